@@ -1,0 +1,60 @@
+"""Keep a complete copy of append-only logs, through plugins.
+
+These names, and those of `ctingest.coverage`, are the public API. Importing them loads no heavy
+library.
+"""
+
+from ctingest._cli import main
+from ctingest._command import Command, Context, Report
+from ctingest._console import Progress, counted
+from ctingest._errors import Error, Retryable, UsageError
+from ctingest._hookspecs import hookimpl
+from ctingest._roles import (
+    PARTITION_BY,
+    Batch,
+    Connection,
+    Deliver,
+    Merged,
+    Merger,
+    Missing,
+    Planner,
+    Route,
+    Sink,
+    Source,
+    TwoPhaseSink,
+    Writer,
+)
+from ctingest._settings import Option, Settings
+from ctingest._spans import Span, canonical_url
+from ctingest._version import __version__
+
+__all__ = [
+    "PARTITION_BY",
+    "Batch",
+    "Command",
+    "Connection",
+    "Context",
+    "Deliver",
+    "Error",
+    "Merged",
+    "Merger",
+    "Missing",
+    "Option",
+    "Planner",
+    "Progress",
+    "Report",
+    "Retryable",
+    "Route",
+    "Settings",
+    "Sink",
+    "Source",
+    "Span",
+    "TwoPhaseSink",
+    "UsageError",
+    "Writer",
+    "__version__",
+    "canonical_url",
+    "counted",
+    "hookimpl",
+    "main",
+]

@@ -1,0 +1,3 @@
+from ctingest import main
+
+raise SystemExit(main())

@@ -1,0 +1,179 @@
+"""The command line: find the plugins, parse, run one command, print its report."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from ctingest import _commands, _options
+from ctingest._command import Command, Context, Report
+from ctingest._config import Config, read_config
+from ctingest._console import log, messages, printable
+from ctingest._errors import Error, UsageError, leaves
+from ctingest._plugins import Plugins
+from ctingest._settings import Option, Settings, environment_layer, flag_layer, resolve, suggest
+from ctingest._version import __version__
+
+Named = TypeVar("Named", Option, Command)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words
+    with messages():
+        try:
+            command, context = _prepare(words)
+            as_json = context.settings["json"]
+            report = command.run(context)
+            code = 1 if report.failure else 0
+        except SystemExit as stop:  # how argparse ends --help and --version
+            return int(stop.code or 0)
+        except BaseException as caught:
+            error = _expected(caught)
+            report, code = Report({}, failure=str(error)), error.exit_code
+        _print(report, as_json)
+        return code
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _prepare(words: list[str]) -> tuple[Command, Context]:
+    early = _Parser(prog="ctingest", add_help=False, allow_abbrev=False)
+    _add_flags(early, _options.EARLY)
+    flags = vars(early.parse_known_args(words)[0])
+    config = read_config(_settings(_options.EARLY, flags, None)["config"])
+    chosen = _settings(_options.EARLY, flags, config)
+    plugins = Plugins(chosen["plugin"], chosen["no-plugin"])
+    for plugin in plugins.broken:
+        log.warning("plugin %s (%s) is left out: %s", plugin.name, plugin.origin, plugin.problem)
+    options = _gather(plugins, "options", _options.CORE)
+    commands = _gather(plugins, "commands", _commands.CORE)
+    command, flags = _parse(words, commands, list(options.values()))
+    config.check_keys(options.keys() - {"config"})
+    settings = _settings(list(options.values()), flags, config)
+    if settings["verbose"] or settings["quiet"]:
+        log.setLevel(logging.DEBUG if settings["verbose"] else logging.WARNING)
+    return command, Context(settings, plugins)
+
+
+def _settings(
+    options: Sequence[Option], flags: Mapping[str, Any], config: Config | None
+) -> Settings:
+    layers = [flag_layer(flags), environment_layer(options)]
+    return resolve(options, [*layers, config.layer] if config else layers)
+
+
+def _gather(plugins: Plugins, role: str, core: Sequence[Named]) -> dict[str, Named]:
+    found = {item.name: item for item in core}
+    owners = dict.fromkeys(found, "the core")
+    for offer in plugins.collect(role):
+        name = offer.value.name
+        if name in found:
+            raise UsageError(
+                f"plugin {offer.plugin} adds {name} to the {role}, as {owners[name]} does; "
+                f"pass --no-plugin {offer.plugin}"
+            )
+        found[name], owners[name] = offer.value, f"plugin {offer.plugin}"
+    return found
+
+
+def _parse(
+    words: list[str], commands: Mapping[str, Command], options: Sequence[Option]
+) -> tuple[Command, dict[str, Any]]:
+    name = words[0] if words else "--help"
+    if name in ("-h", "--help", "--version"):
+        _overview(commands).parse_args([name])
+    if name.startswith("-"):
+        raise UsageError(f"flags go after the command, as in `ctingest run {name} ...`")
+    if name not in commands:
+        raise UsageError(f"there is no command {name!r}; {suggest(name, commands)}")
+    command = commands[name]
+    parser = _Parser(prog=f"ctingest {name}", description=command.help, allow_abbrev=False)
+    parser.usage = "%(prog)s [flags]"
+    parser.epilog = "A flag can also be set as CTINGEST_ITS_NAME, or as a key of ctingest.toml."
+    taken = [option for option in options if option.topic in ("", *command.topics)]
+    for topic in (*command.topics, ""):
+        group = parser.add_argument_group(topic or "general")
+        _add_flags(group, [option for option in taken if option.topic == topic])
+    flags, strays = parser.parse_known_args(words[1:])
+    if strays:
+        stray = strays[0].partition("=")[0]
+        remedy = suggest(stray, (f"--{option.name}" for option in taken))
+        raise UsageError(f"`ctingest {name}` does not take {stray}; {remedy}")
+    return command, vars(flags)
+
+
+def _overview(commands: Mapping[str, Command]) -> _Parser:
+    parser = _Parser(
+        prog="ctingest",
+        description="Keep a complete copy of Certificate Transparency logs.",
+        epilog="Try `ctingest demo`. Each command lists its flags under --help.",
+    )
+    parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
+    listed = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for command in commands.values():
+        listed.add_parser(command.name, help=command.help.replace("%", "%%"))
+    return parser
+
+
+def _add_flags(group: argparse._ActionsContainer, options: Sequence[Option]) -> None:
+    for option in options:
+        names = [f"-{option.short}"] * bool(option.short) + [f"--{option.name}"]
+        text = option.help + ("" if option.default is None else f" (default: {option.default})")
+        kind: dict[str, Any] = {"action": "store_true"}
+        if option.metavar:
+            kind = {"action": "append" if option.repeatable else "store", "metavar": option.metavar}
+        # Values stay text here, so that flags, variables and keys are checked by the same code.
+        group.add_argument(
+            *names,
+            dest=option.name,
+            default=argparse.SUPPRESS,
+            help=text.replace("%", "%%"),
+            **kind,
+        )
+
+
+def _expected(caught: BaseException) -> Error:
+    """The failure to report. A bug is raised again, with its traceback."""
+    errors = list(leaves(caught))
+    if not all(isinstance(error, Error | KeyboardInterrupt) for error in errors):
+        raise caught
+    interrupted = Error("interrupted; run the same command again to carry on")
+    return next((error for error in errors if isinstance(error, Error)), interrupted)
+
+
+def _print(report: Report, as_json: bool) -> None:
+    try:
+        if as_json:
+            failure = {"error": printable(report.failure)} if report.failure else {}
+            sys.stdout.writelines(_json({**report.data, **failure}))
+        else:
+            sys.stdout.writelines(printable(line) + "\n" for line in report.lines)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Keep the flush at exit from complaining.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if report.failure:
+        log.error("%s", report.failure)
+
+
+def _json(data: Mapping[str, object]) -> Iterator[str]:
+    yield "{"
+    for position, (key, value) in enumerate(data.items()):
+        yield f"{', ' * bool(position)}{json.dumps(key)}: "
+        if isinstance(value, Iterator):
+            yield "["
+            yield from (", " * bool(n) + json.dumps(item) for n, item in enumerate(value))
+            yield "]"
+        else:
+            yield json.dumps(value)
+    yield "}\n"

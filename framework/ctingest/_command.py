@@ -1,0 +1,36 @@
+"""What a subcommand is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from ctingest._plugins import Plugins
+from ctingest._settings import Settings
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    plugins: Plugins
+
+
+@dataclass(frozen=True)
+class Report:
+    """A command's result. Standard output gets `data` under `--json`, and `lines` otherwise.
+
+    A value of `data` may be an iterator, which is written as an array without being held whole.
+    With a `failure`, that line goes to standard error and the exit code is 1.
+    """
+
+    data: Mapping[str, object]
+    lines: Iterable[str] = ()
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand. It takes the options whose topic is among `topics`, and the general ones."""
+
+    name: str
+    help: str
+    run: Callable[[Context], Report]
+    topics: tuple[str, ...] = ()

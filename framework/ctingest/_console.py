@@ -1,0 +1,109 @@
+"""Standard error: messages and progress."""
+
+import logging
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+log = logging.getLogger("ctingest")
+
+_PASSWORD = re.compile(r"(://[^/@:\s]*:)[^/\s]*(?=@)|((?:password|secret|token)=)[^&\s]*", re.I)
+
+
+def printable(text: str) -> str:
+    """Text as one line that cannot drive a terminal and shows no password of a URL."""
+    text = _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(number: int, one: str = "entry", many: str = "") -> str:
+    """A number with its noun: `1 entry`, `2,000 entries`, `3 gaps`."""
+    return f"{number:,} {one if number == 1 else many or re.sub('y$', 'ie', one) + 's'}"
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time, because a progress bar swaps the stream while it is shown.
+        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def messages() -> Iterator[None]:
+    """Show what the core and plugins log under `ctingest`, for the length of one command."""
+    before = log.handlers, log.level, log.propagate
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
+
+
+class Progress:
+    """While entered, a bar on a terminal and a line now and then elsewhere.
+
+    Set `total` once it is known, and add to `done`. Work that ends quickly shows nothing.
+    """
+
+    def __init__(self, doing: str, total: int | None = None) -> None:
+        self.doing, self.total, self.done = doing, total, 0
+        self._began = time.monotonic()
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True)
+
+    def __enter__(self) -> "Progress":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def _show(self) -> None:
+        if not log.isEnabledFor(logging.INFO):
+            return
+        if not sys.stderr.isatty():
+            pause = 15.0 if self.total is None else 2.0
+            while not self._ended.wait(pause):
+                log.info("%s: %s", self.doing, self._figures())
+                pause = min(pause * 2, 60)
+        elif not self._ended.wait(0.5):
+            self._draw()
+
+    def _draw(self) -> None:
+        from rich import console, progress
+
+        figures = progress.TextColumn("{task.fields[figures]}", markup=False)
+        with progress.Progress(
+            progress.TextColumn(self.doing, markup=False),
+            progress.BarColumn(bar_width=None),
+            figures,
+            console=console.Console(stderr=True, soft_wrap=True),
+            transient=True,
+            redirect_stdout=False,
+            auto_refresh=False,
+        ) as bar:
+            task = bar.add_task("", total=None, figures="")
+            while not self._ended.is_set():
+                bar.update(task, total=self.total, completed=self.done, figures=self._figures())
+                bar.refresh()
+                self._ended.wait(0.2)
+
+    def _figures(self) -> str:
+        elapsed = time.monotonic() - self._began
+        if not self.total:
+            return f"{elapsed:.0f} s so far"
+        figures = f"{self.done:,} of {self.total:,}"
+        if self.done:
+            rate = self.done / elapsed
+            left = min((self.total - self.done) / rate, 1e10)
+            figures += f", {rate:,.0f} a second, {timedelta(seconds=round(left))} left"
+        return figures

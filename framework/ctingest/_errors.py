@@ -1,0 +1,34 @@
+"""Expected failures. Each prints as one line; anything else is a bug and keeps its traceback."""
+
+from collections.abc import Iterator
+
+
+class Error(Exception):
+    """Something is wrong with a log, a table or a sink. The message gives cause and remedy."""
+
+    exit_code = 1
+
+
+class UsageError(Error):
+    """The flags, the config file or the state file are wrong, so trying again cannot help."""
+
+    exit_code = 2
+
+
+class Retryable(Error):
+    """Raised by a sink when the same call may well succeed a little later."""
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions inside however many groups the nurseries wrapped around them."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from leaves(inner)
+    else:
+        yield error
+
+
+def describe(error: BaseException) -> str:
+    """A stranger's exception, in words that fit inside one of our lines."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

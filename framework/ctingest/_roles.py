@@ -1,0 +1,141 @@
+"""What plugins hand to the core: a source, a gap planner, sinks and a merger."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ctingest._spans import Span
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ctingest._console import Progress
+
+PARTITION_BY = b"ctingest.partition_by"
+"""The key, in the metadata of a source's schema, that names a string column to partition by."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one log, in the source's schema. Strings other than the key may be dictionaries."""
+
+    rows: pa.Table
+    unparsed: int = 0
+    verified: int = 0
+
+
+@dataclass(frozen=True, order=True)
+class Missing:
+    """A span that could not be had, and why."""
+
+    span: Span
+    reason: str
+
+
+Deliver = Callable[[Batch | Missing], Awaitable[None]]
+
+
+class Source(Protocol):
+    """Where entries come from. It holds settings alone, so that it can be pickled for a worker."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of its rows, with `source_url` (string) and `cert_index` (int64)."""
+
+    def log_url(self, text: str) -> str:
+        """The `source_url` of the log that a user means by `text`, or a `UsageError`."""
+
+    def connect(self) -> AbstractAsyncContextManager[Connection]:
+        """Set up what a process needs to fetch. No request is made yet."""
+
+
+class Connection(Protocol):
+    """A source at work in one process. Calls overlap, for one log and for many."""
+
+    async def size(self, log: str) -> int:
+        """How many entries the log has now. Runs on the driver; the source does the retrying."""
+
+    async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
+        """Deliver each entry of some sorted spans of one log, once, in batches of any order.
+
+        Runs on a worker. The source does the retrying: it delivers `Missing` for a span that it
+        gives up, and raises `Error` to give up the whole log. `deliver` blocks while the sink is
+        behind.
+        """
+
+
+class Planner(Protocol):
+    def plan(self, wanted: Sequence[Span], coverage: Sequence[pa.Table]) -> pa.Table:
+        """The parts of `wanted` (one span for each log) that none of the tables covers.
+
+        Runs on the driver. Coverage and result have the columns `source_url`, `start` and `stop`.
+        """
+
+
+class Sink(Protocol):
+    """A plain sink: blocking code that lives on one thread of the driver.
+
+    It may also have `close()`, and `coverage()`, which returns what it holds as an Arrow table of
+    `source_url`, `start` and `stop`. Without that, the core keeps a ledger for it.
+    """
+
+    def write(self, batch: pa.Table) -> None:
+        """Store the rows, durably, before returning. An exception is final unless `Retryable`."""
+
+
+class Writer(Protocol):
+    """The half of a two-phase sink that is pickled and sent to workers."""
+
+    def write(self, batch: pa.Table) -> Any:
+        """Put rows of one log where a commit can publish them, and return a small receipt.
+
+        Runs on a worker, on several threads at once. The receipt may never be committed, and no
+        call announces that.
+        """
+
+
+class TwoPhaseSink(Protocol):
+    """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s."""
+
+    def writer(self) -> Writer:
+        """Get ready to be written. Runs on the driver, and only if there is something to write."""
+
+    def commit(self, receipts: Sequence[Any]) -> int:
+        """Publish the receipts' rows, durably, and say how many were new.
+
+        Runs on the driver. After `Retryable` it is called again with the same receipts.
+        """
+
+
+@dataclass(frozen=True)
+class Route:
+    """The URLs of the sinks that a command works on. With `staging`, rows are written there."""
+
+    main: str
+    staging: str | None = None
+    main_is_named: bool = True
+
+
+@dataclass(frozen=True)
+class Merged:
+    inserted: int = 0
+    skipped: int = 0
+
+
+class Merger(Protocol):
+    """Moves rows from a staging sink to a main one. Blocking code that runs on the driver."""
+
+    def pair(self) -> Route:
+        """The route to use, which staging may decide, or a `UsageError` for an unsafe pair.
+
+        Called first, by every command that has a staging path. It changes nothing.
+        """
+
+    def merge(self, progress: Progress, checkpoint: Callable[[], None]) -> Merged:
+        """Give main each staged key that it lacks, once; then take the merged rows from staging.
+
+        `checkpoint` raises once the user has interrupted. Call it wherever stopping is safe.
+        """

@@ -1,0 +1,34 @@
+"""Stopping on SIGINT and SIGTERM without losing what is in hand."""
+
+import os
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import trio
+
+from ctingest._console import log
+
+T = TypeVar("T")
+
+
+async def stoppable(work: Callable[[], Awaitable[T]], stop: Callable[[], None]) -> T:
+    """Do `work`. The first signal calls `stop`; the second exits at once, as safely as a kill."""
+    if threading.current_thread() is not threading.main_thread():
+        return await work()
+
+    async def listen(task_status: trio.TaskStatus[None]) -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            task_status.started()
+            await anext(signals)
+            log.info("Stopping; interrupt again to exit at once")
+            stop()
+            await anext(signals)
+            os._exit(1)
+
+    async with trio.open_nursery() as nursery:
+        await nursery.start(listen)
+        result = await work()
+        nursery.cancel_scope.cancel()
+    return result

@@ -1,0 +1,146 @@
+"""The driver's hold on a sink: one thread, one shape for both tiers, retries, the ledger."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import trio
+
+from ctingest._command import Context
+from ctingest._console import log
+from ctingest._errors import Error, Retryable, UsageError, describe
+from ctingest._ledger import Ledger
+from ctingest._roles import Sink, TwoPhaseSink, Writer
+from ctingest.coverage import SCHEMA, IndexSet, from_arrow
+
+T = TypeVar("T")
+
+_PLAIN_BATCH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class _PassingWriter:
+    def write(self, batch: pa.Table) -> pa.Table:
+        return batch
+
+
+@dataclass(frozen=True)
+class _PlainAdapter:
+    """A plain sink in the shape of a two-phase one: the receipt carries the rows."""
+
+    sink: Sink
+    schema: pa.Schema
+
+    def writer(self) -> Writer:
+        return _PassingWriter()
+
+    def commit(self, receipts: Sequence[pa.Table]) -> int:
+        rows = pa.concat_tables(receipts).cast(self.schema)
+        self.sink.write(rows)
+        return len(rows)
+
+
+class OpenSink:
+    """A sink of either tier, with its methods made awaitable."""
+
+    def __init__(self, url: str, context: Context, schema: pa.Schema) -> None:
+        self.url = url
+        self.ledger: Ledger | None = None
+        # A plain sink's write is its commit, so it gets small batches, one to a commit.
+        self.batch_rows: int | None = None
+        self.receipts_per_commit = 256
+        self._context, self._schema = context, schema
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
+        self._plugin = ""
+        self._sink: Any = None
+        self._two_phase: TwoPhaseSink
+
+    async def open(self, staging_for: str | None) -> None:
+        settings = self._context.settings
+        ask = partial(self._context.plugins.require, "sink", f" for {self.url}")
+        offer = await self._on_thread(
+            partial(
+                ask, url=self.url, schema=self._schema, staging_for=staging_for, settings=settings
+            )
+        )
+        self._plugin, self._sink = offer.plugin, offer.value
+        if self._has("writer") and self._has("commit"):
+            self._two_phase = self._sink
+        elif self._has("write"):
+            self._two_phase = _PlainAdapter(self._sink, self._schema)
+            self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
+        else:
+            raise UsageError(f"the sink of plugin {self._plugin} has no write(batch); add it")
+        if not self._has("coverage"):
+            self.ledger = Ledger.of(self.url, settings["ledger"])
+
+    async def coverage(self) -> dict[str, IndexSet]:
+        def read() -> dict[str, IndexSet]:
+            spans = pa.table((self.ledger or self._sink).coverage())
+            return from_arrow(spans.select(SCHEMA.names).cast(SCHEMA))
+
+        return await self.call("report its coverage", read)
+
+    async def writer(self) -> Writer:
+        await self._record({})  # finds an unusable ledger before the sink is given any row
+        return await self.call("get ready", self._two_phase.writer)
+
+    async def commit(self, receipts: Sequence[Any], keys: dict[str, IndexSet]) -> int:
+        added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
+        await self._record(keys)
+        return added
+
+    async def close(self) -> None:
+        try:
+            if self._has("close"):
+                await self.call("close", self._sink.close)
+        finally:
+            self._thread.shutdown()
+
+    async def call(self, doing: str, function: Callable[[], T], *, any_thread: bool = False) -> T:
+        """Run the sink's code, again while it raises `Retryable`. Other errors are final."""
+        deadline, pause = trio.current_time() + self._context.settings["retry-for"], 0.1
+        while True:
+            try:
+                return await (trio.to_thread.run_sync if any_thread else self._on_thread)(function)
+            except Exception as error:
+                if not isinstance(error, Retryable) or trio.current_time() >= deadline:
+                    raise self._blame(doing, error) from error
+                log.debug("plugin %s could not %s yet: %s", self._plugin, doing, error)
+            await trio.sleep_until(min(trio.current_time() + pause, deadline))
+            pause = min(pause * 2, 10)
+
+    def _blame(self, doing: str, error: Exception) -> Error:
+        cause = f"the sink of plugin {self._plugin} could not {doing}"
+        if isinstance(error, Error) and not isinstance(error, Retryable):
+            return type(error)(f"{error} (plugin {self._plugin})")
+        return Error(f"{cause}: {describe(error)}; mend that, and run again to carry on")
+
+    async def _record(self, keys: dict[str, IndexSet]) -> None:
+        if self.ledger:
+            await self._on_thread(partial(self.ledger.record, keys))
+
+    async def _on_thread(self, function: Callable[[], T]) -> T:
+        # Shielded, because a call that has been handed to the thread cannot be taken back.
+        with trio.CancelScope(shield=True):
+            result = await trio.to_thread.run_sync(self._thread.submit(function).result)
+        return result  # noqa: RET504 (mypy cannot know that the scope is never cancelled)
+
+    def _has(self, method: str) -> bool:
+        return callable(getattr(self._sink, method, None))
+
+
+@asynccontextmanager
+async def open_sink(
+    url: str, context: Context, schema: pa.Schema, staging_for: str | None = None
+) -> AsyncIterator[OpenSink]:
+    sink = OpenSink(url, context, schema)
+    try:
+        await sink.open(staging_for)
+        yield sink
+    finally:
+        await sink.close()

@@ -1,0 +1,59 @@
+"""The live service's state file, which says how far it has committed each log."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ctingest._errors import UsageError
+from ctingest._spans import MAX_INDEX
+from ctingest._textfile import read_text
+
+DEFAULT = Path("certstream_state.json")
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class State:
+    path: Path
+    current_index: dict[str, int]
+
+
+def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
+    if named is None and not DEFAULT.exists():
+        return State(DEFAULT, {})
+    path = Path(named or DEFAULT)
+    text = read_text(path, "state file")
+    try:
+        return State(path, _indexes(json.loads(text), log_url))
+    except (ValueError, RecursionError, UsageError) as error:
+        raise UsageError(
+            f"the state file {path} is damaged ({error}); restore it, or move it away and set "
+            "the ceiling with --to"
+        ) from None
+
+
+def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
+    state = _fields(document)
+    if state.get("version", VERSION) not in (VERSION, str(VERSION)):
+        raise ValueError(f"its version is {state['version']!r}, and this release reads {VERSION}")
+    logs = state.get("logs")
+    if not isinstance(logs, dict):
+        raise ValueError('it has no "logs" object')
+    indexes: dict[str, int] = {}
+    for key, entry in logs.items():
+        index = _fields(entry).get("current_index")
+        if type(index) is not int or not 0 <= index <= MAX_INDEX:
+            raise ValueError(f"current_index of {key} is {json.dumps(index)}, not an index")
+        log = log_url(key)
+        # Of two spellings of one log, the lower index is the one that is surely committed.
+        indexes[log] = min(index, indexes.get(log, index))
+    return indexes
+
+
+def _fields(value: object) -> dict[str, object]:
+    return (
+        {key.strip().lower(): item for key, item in value.items()}
+        if isinstance(value, dict)
+        else {}
+    )

@@ -1,0 +1,124 @@
+"""Sets of log positions, and the Arrow form in which sinks report them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from ctingest._spans import MAX_INDEX, canonical_url
+
+__all__ = ["SCHEMA", "IndexSet", "from_arrow", "keys_of", "to_arrow"]
+
+SCHEMA = pa.schema([("source_url", pa.string()), ("start", pa.int64()), ("stop", pa.int64())])
+
+
+@dataclass(frozen=True, eq=False)
+class IndexSet:
+    """Indexes of one log, kept as sorted spans that neither overlap nor touch.
+
+    Its cost follows the number of spans, not the number of indexes.
+    """
+
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    @classmethod
+    def spanning(cls, starts: ArrayLike = (), stops: ArrayLike = ()) -> Self:
+        """The union of half-open spans, which may overlap and come in any order."""
+        low, high = np.array(starts, np.int64, ndmin=1), np.array(stops, np.int64, ndmin=1)
+        filled = low < high
+        low, high = np.sort(low[filled]), np.sort(high[filled])
+        # With both ends sorted, the union breaks just where a start lies past the previous stop.
+        breaks = low[1:] > high[:-1]
+        return cls(np.r_[low[:1], low[1:][breaks]], np.r_[high[:-1][breaks], high[-1:]])
+
+    @classmethod
+    def of(cls, indexes: ArrayLike) -> Self:
+        values = np.asarray(indexes, np.int64)
+        return cls.spanning(values, values + 1)
+
+    @classmethod
+    def union(cls, sets: Iterable["IndexSet"]) -> Self:
+        parts: list[IndexSet] = [cls.spanning(), *sets]
+        return cls.spanning(
+            np.concatenate([part.starts for part in parts]),
+            np.concatenate([part.stops for part in parts]),
+        )
+
+    def __or__(self, other: "IndexSet") -> "IndexSet":
+        return IndexSet.union([self, other])
+
+    def __and__(self, other: "IndexSet") -> "IndexSet":
+        first = np.searchsorted(other.stops, self.starts, side="right")
+        counts = np.searchsorted(other.starts, self.stops, side="left") - first
+        ours = np.repeat(np.arange(len(counts)), counts)
+        theirs = np.arange(len(ours)) + np.repeat(first - (counts.cumsum() - counts), counts)
+        return IndexSet(
+            np.maximum(self.starts[ours], other.starts[theirs]),
+            np.minimum(self.stops[ours], other.stops[theirs]),
+        )
+
+    def __sub__(self, other: "IndexSet") -> "IndexSet":
+        shared = self & other
+        return self & IndexSet.spanning(np.r_[0, shared.stops], np.r_[shared.starts, MAX_INDEX])
+
+    def __len__(self) -> int:
+        return int((self.stops - self.starts).sum())
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        """Each span, as `(start, stop)`."""
+        return zip(map(int, self.starts), map(int, self.stops), strict=True)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, IndexSet)
+            and np.array_equal(self.starts, other.starts)
+            and np.array_equal(self.stops, other.stops)
+        )
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The smallest span around a set that is not empty."""
+        return int(self.starts[0]), int(self.stops[-1])
+
+    def holds(self, indexes: ArrayLike) -> NDArray[np.bool_]:
+        """For each index, whether it is in the set."""
+        values = np.asarray(indexes, np.int64)
+        begun = np.searchsorted(self.starts, values, side="right")
+        return np.asarray(begun > np.searchsorted(self.stops, values, side="right"))
+
+
+def keys_of(rows: pa.Table) -> dict[str, IndexSet]:
+    """The indexes in `rows`, for each `source_url` as it is spelt there."""
+    return {url: IndexSet.of(part["cert_index"]) for url, part in _by_url(rows, "cert_index")}
+
+
+def to_arrow(sets: Mapping[str, IndexSet]) -> pa.Table:
+    """Coverage as a sink reports it: rows of `(source_url, start, stop)`."""
+    return pa.Table.from_batches(
+        [
+            pa.record_batch([pa.repeat(url, len(held.starts)), held.starts, held.stops], SCHEMA)
+            for url, held in sets.items()
+        ],
+        SCHEMA,
+    )
+
+
+def from_arrow(coverage: pa.Table) -> dict[str, IndexSet]:
+    """The reverse of `to_arrow`. Spellings of one URL are folded into the canonical one."""
+    sets: dict[str, IndexSet] = {}
+    for url, part in _by_url(coverage, "start", "stop"):
+        log, held = canonical_url(url), IndexSet.spanning(part["start"], part["stop"])
+        if held:
+            sets[log] = sets[log] | held if log in sets else held
+    return sets
+
+
+def _by_url(rows: pa.Table, *columns: str) -> Iterator[tuple[str, pa.Table]]:
+    keyed = rows.select(["source_url", *columns]).drop_null()
+    for url in keyed["source_url"].unique().to_pylist():
+        yield url, keyed.filter(pc.equal(keyed["source_url"], url))

@@ -1,0 +1,100 @@
+"""Just enough ASN.1: a reader that takes what it can from damaged bytes and never raises."""
+
+from collections.abc import Iterable
+
+BOOLEAN, INTEGER, BIT_STRING, OCTET_STRING, OID = 0x01, 0x02, 0x03, 0x04, 0x06
+UTC_TIME, GENERALIZED_TIME, SEQUENCE, SET = 0x17, 0x18, 0x30, 0x31
+
+# Both are far beyond any certificate, and bound the work that hostile bytes can cause.
+MAX_DEPTH = 16
+MAX_ELEMENTS = 1 << 16
+
+_CONSTRUCTED = 0x20
+
+Element = tuple[int, bytes]
+"""A tag, and the content that follows the length."""
+
+
+def elements(data: bytes) -> list[Element]:
+    """The elements in `data`, up to the first that cannot be read."""
+    found: list[Element] = []
+    at, end = 0, len(data)
+    while at + 1 < end and len(found) < MAX_ELEMENTS:
+        tag, length = data[at], data[at + 1]
+        at += 2
+        if length == 0x80:
+            stop = _end_of_indefinite(data, at)
+            found.append((tag, data[at:stop]))
+            at = stop + 2
+            continue
+        if length > 0x80:
+            start = at + length - 0x80
+            at, length = start, int.from_bytes(data[at:start])
+        # Of a container that is cut short, the first parts are still good. Half a value is not.
+        if at + length > end and not tag & _CONSTRUCTED:
+            break
+        found.append((tag, data[at : at + length]))
+        at += length
+    return found
+
+
+def first(data: bytes, tag: int = SEQUENCE) -> bytes:
+    """The content of the first element, if it has this tag."""
+    found = elements(data)
+    return found[0][1] if found and found[0][0] == tag else b""
+
+
+def _end_of_indefinite(data: bytes, at: int) -> int:
+    """Where the two zero bytes are that close a BER element with no stated length."""
+    depth = 1
+    for _ in range(MAX_ELEMENTS):
+        if at + 1 >= len(data) or depth > MAX_DEPTH:
+            break
+        tag, length = data[at], data[at + 1]
+        if tag == length == 0:
+            depth -= 1
+            if depth == 0:
+                return at
+        elif length == 0x80:
+            depth, length = depth + 1, 0
+        elif length > 0x80:
+            width = length - 0x80
+            length = width + int.from_bytes(data[at + 2 : at + 2 + width])
+        at += 2 + length
+    return len(data)
+
+
+def encode(tag: int, content: bytes) -> bytes:
+    size = len(content)
+    if size < 0x80:
+        return bytes((tag, size)) + content
+    width = (size.bit_length() + 7) // 8
+    return bytes((tag, 0x80 + width)) + size.to_bytes(width) + content
+
+
+def join(parts: Iterable[Element]) -> bytes:
+    return b"".join([encode(tag, content) for tag, content in parts])
+
+
+def oid(text: str) -> bytes:
+    """The content bytes of a dotted object identifier."""
+    top, second, *rest = map(int, text.split("."))
+    content = bytearray()
+    for arc in (top * 40 + second, *rest):
+        shifts = range((max(arc.bit_length(), 1) - 1) // 7 * 7, -1, -7)
+        content += bytes(arc >> shift & 0x7F | (0x80 if shift else 0) for shift in shifts)
+    return bytes(content)
+
+
+def dotted(content: bytes) -> str:
+    """The reverse of `oid`. An absurdly long one reads as nothing."""
+    arcs, arc = [], 0
+    for byte in content if len(content) <= 128 else b"":
+        arc = arc << 7 | byte & 0x7F
+        if byte < 0x80:
+            arcs.append(arc)
+            arc = 0
+    if not arcs:
+        return ""
+    top = min(arcs[0] // 40, 2)
+    return ".".join(map(str, (top, arcs[0] - 40 * top, *arcs[1:])))

@@ -1,0 +1,158 @@
+"""The one seam to the network: a GET that gives bytes, or a `Failure` that says what kind."""
+
+import ssl
+import time
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from functools import cached_property
+
+import httpx
+import trio
+from isal import isal_zlib
+
+from ctingest import UsageError, __version__
+
+MAX_REPLY = 32 << 20
+MAX_INFLATED = 64 << 20
+MAX_REDIRECTS = 5
+
+
+class Fault(Enum):
+    UNREACHABLE = auto()  # no connection, a timeout or a server error
+    THROTTLED = auto()
+    ABSENT = auto()
+    REJECTED = auto()  # any other 4xx
+    GARBLED = auto()  # a body that is cut short, too large, or not what was asked for
+
+
+class Failure(Exception):
+    def __init__(self, fault: Fault, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.fault, self.retry_after = fault, retry_after
+
+
+class Http:
+    """Keeps a client for each connection, which costs httpx less than one pool of many."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._idle: dict[str, list[httpx.AsyncClient]] = {}
+        self._headers = {"User-Agent": f"ctingest/{__version__}", "Accept-Encoding": "gzip"}
+
+    async def get(self, url: str) -> bytes:
+        idle = self._idle.setdefault(url.split("/", 3)[2], [])
+        client = idle.pop() if idle else self._new_client()
+        try:
+            # httpx's own timeouts are for each read, so a trickle would never meet them.
+            with trio.move_on_after(self._timeout):
+                return inflate(await _follow(client, url))
+            raise Failure(Fault.UNREACHABLE, f"no whole reply within {self._timeout:g} s")
+        except (httpx.RemoteProtocolError, httpx.ReadError) as error:
+            raise Failure(Fault.GARBLED, f"the reply broke off ({_cause(error)})") from error
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            raise Failure(Fault.UNREACHABLE, f"cannot connect ({_cause(error)})") from error
+        finally:
+            idle.append(client)
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(2, shield=True):
+            for clients in self._idle.values():
+                for client in clients:
+                    await client.aclose()
+
+    def _new_client(self) -> httpx.AsyncClient:
+        try:
+            return httpx.AsyncClient(headers=self._headers, timeout=None, verify=self._tls)
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            raise UsageError(
+                f"cannot use the proxy: {error}; check HTTPS_PROXY and its kin"
+            ) from None
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            return httpx.create_ssl_context()
+        except OSError as error:
+            raise UsageError(f"cannot load the trusted CAs: {error}; check SSL_CERT_FILE") from None
+
+
+async def _follow(client: httpx.AsyncClient, url: str) -> bytes:
+    request = client.build_request("GET", url)
+    for _ in range(MAX_REDIRECTS + 1):
+        response = await client.send(request, stream=True)
+        try:
+            if response.next_request is None:
+                return await _body(response)
+        finally:
+            await response.aclose()
+        if response.next_request.url.scheme not in ("https", request.url.scheme):
+            raise Failure(
+                Fault.REJECTED, f"it redirects to the insecure {response.next_request.url}"
+            )
+        request = response.next_request
+    raise Failure(Fault.REJECTED, f"it redirects more than {MAX_REDIRECTS} times")
+
+
+async def _body(response: httpx.Response) -> bytes:
+    # The status comes first: an error page need not be what its headers say.
+    if response.status_code != 200:
+        raise _refusal(response)
+    chunks, size = [], 0
+    async for chunk in response.aiter_raw():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > MAX_REPLY:
+            raise Failure(Fault.GARBLED, f"the reply is over {MAX_REPLY >> 20} MiB")
+    return b"".join(chunks)
+
+
+def _refusal(response: httpx.Response) -> Failure:
+    status, wait = response.status_code, retry_after(response.headers.get("Retry-After", ""))
+    if status == 429 or (status == 503 and wait is not None):
+        fault = Fault.THROTTLED
+    elif status in (403, 404, 410):
+        fault = Fault.ABSENT
+    else:
+        fault = Fault.UNREACHABLE if status >= 500 or status == 408 else Fault.REJECTED
+    return Failure(fault, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
+
+
+def retry_after(header: str) -> float | None:
+    """Seconds to wait, from a number or a date. Junk says nothing."""
+    try:
+        wait = float(header)
+    except ValueError:
+        try:
+            date = parsedate_to_datetime(header)
+            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return max(0.0, wait)
+
+
+def inflate(body: bytes) -> bytes:
+    """Go by the magic bytes, since logs send gzip unlabelled and label what is not gzip."""
+    parts, room = [], MAX_INFLATED
+    while body.startswith(b"\x1f\x8b\x08"):
+        stream = isal_zlib.decompressobj(wbits=31)
+        try:
+            parts.append(stream.decompress(body, room + 1))
+        except isal_zlib.error as error:  # type: ignore[misc]  # the stub has it as an instance
+            raise Failure(Fault.GARBLED, f"the reply is damaged gzip ({error})") from None
+        room -= max(len(parts[-1]), 1 << 16)  # which also bounds the number of members
+        if room < 0:
+            raise Failure(Fault.GARBLED, f"the reply inflates to over {MAX_INFLATED >> 20} MiB")
+        if not stream.eof:
+            raise Failure(Fault.GARBLED, "the reply is gzip that was cut short")
+        body = stream.unused_data
+    return b"".join(parts) if parts else body
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost message, which is the one that says what happened."""
+    while inner := getattr(error, "exceptions", [error.__cause__ or error.__context__])[0]:
+        if isinstance(inner, trio.Cancelled | trio.WouldBlock):
+            break
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,0 +1,62 @@
+"""What a log is called, and where its parts are."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from ctingest import UsageError, canonical_url
+
+TILE_WIDTH = 256
+
+_ENDPOINT = re.compile(r"(/ct/v1(/get-[a-z-]+)?|/checkpoint)/*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Log:
+    url: str
+    name: str
+    tiled: bool
+
+    def links(self, indexes: Sequence[int]) -> list[str]:
+        """Where each entry can be fetched again."""
+        if not self.tiled:
+            return [f"{self.url}/ct/v1/get-entries?start={i}&end={i}" for i in indexes]
+        tiles = [index // TILE_WIDTH for index in indexes]
+        links = {tile: f"{self.url}/{tile_path('data', tile)}" for tile in set(tiles)}
+        return [links[tile] for tile in tiles]
+
+
+def tile_path(level: int | str, number: int, width: int = TILE_WIDTH) -> str:
+    """Tile 1234067 is `x001/x234/067`, and a partial one ends in `.p/WIDTH`."""
+    *upper, last = (group.zfill(3) for group in f"{number:,}".split(","))
+    partial = f".p/{width}" if width < TILE_WIDTH else ""
+    return f"tile/{level}/{''.join(f'x{group}/' for group in upper)}{last}{partial}"
+
+
+def log_url(text: str) -> str:
+    """The one spelling of a log's URL, from any that people type or paste."""
+    typed = text.strip()
+    try:
+        parts = urlsplit(typed if "://" in typed else f"//{typed}")
+        host, port = parts.hostname, parts.port
+        if not host or not re.fullmatch(r"[\w.:-]+", host) or re.search(r"\s", typed):
+            raise ValueError
+        host.encode("idna")
+    except ValueError:
+        raise UsageError(f"{typed!r} is not a log's URL; write it as https://HOST/PATH") from None
+    scheme = parts.scheme or ("http" if is_loopback(host) else "https")
+    if scheme not in ("http", "https") or "@" in parts.netloc or not typed.isprintable():
+        raise UsageError(f"{typed} is not a log's URL; write it as https://HOST/PATH")
+    origin = parts.netloc
+    if port == {"http": 80, "https": 443}[scheme]:
+        origin = origin.rpartition(":")[0]
+    return canonical_url(f"{scheme}://{origin}{_ENDPOINT.sub('', parts.path)}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

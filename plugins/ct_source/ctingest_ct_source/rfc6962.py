@@ -1,0 +1,69 @@
+"""The RFC 6962 API: JSON pages under /ct/v1/."""
+
+from functools import partial
+
+import msgspec
+import pybase64
+
+from ctingest_ct_source.chains import Chains
+from ctingest_ct_source.client import Client, Patience
+from ctingest_ct_source.decode import Page
+from ctingest_ct_source.entries import Entry, Malformed, from_page
+from ctingest_ct_source.heads import Head, parse_sth
+from ctingest_ct_source.http import Failure, Fault
+from ctingest_ct_source.paging import PageSize
+
+
+class _Item(msgspec.Struct, gc=False):
+    leaf_input: str
+    extra_data: str | None = None
+
+
+class _Reply(msgspec.Struct):
+    entries: list[_Item] | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Reply)
+
+
+def parse_page(body: bytes, asked: int) -> list[Entry]:
+    decode = partial(pybase64.b64decode, validate=True)
+    try:
+        items = (_DECODER.decode(body).entries or [])[:asked]
+        entries = [from_page(decode(i.leaf_input), decode(i.extra_data or "")) for i in items]
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        raise Malformed("is not a page of entries") from None
+    if not entries:
+        raise Malformed("has no entries")
+    return entries
+
+
+class Rfc6962Pages:
+    divisible = True
+
+    def __init__(self, client: Client, chains: Chains) -> None:
+        self._client, self._chains = client, chains
+        self._size = PageSize()
+
+    async def head(self) -> Head:
+        return await self._client.ask("ct/v1/get-sth", parse_sth)
+
+    def cut(self, start: int, stop: int) -> int:
+        return self._size.cut(start, stop)
+
+    async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
+        patience, width = Patience(seconds), stop - start
+        while True:
+            path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
+            try:
+                entries = await self._client.ask(path, partial(parse_page, asked=width))
+                break
+            except Failure as failure:
+                if failure.fault is Fault.REJECTED and width > 1:
+                    width //= 2  # the range may be too wide, which no pause would mend
+                    continue
+                await patience.wait(failure)
+                if failure.fault is not Fault.THROTTLED and patience.failures > 1:
+                    width = max(1, width // 2)
+        self._size.learn(start, stop - start, len(entries))
+        return Page(start, entries, [self._chains.of_certificates(e.chain) for e in entries])

@@ -1,0 +1,3 @@
+"""The Delta Lake sink, and the merger that goes with it."""
+
+KIND = "delta:"

@@ -1,0 +1,25 @@
+"""The `delta` plugin: a two-phase sink for `delta:PATH`, which `--table PATH` is short for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import ctingest
+from ctingest_delta_sink import KIND
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@ctingest.hookimpl
+def ctingest_sink(
+    url: str, schema: pa.Schema, staging_for: str | None
+) -> ctingest.TwoPhaseSink | None:
+    if not url.startswith(KIND):
+        return None
+    from ctingest_delta_sink.sink import DeltaSink
+    from ctingest_delta_sink.store import locate
+    from ctingest_delta_sink.table import Table
+
+    main = Table(locate(staging_for), schema) if staging_for else None
+    return DeltaSink(Table(locate(url), schema), main)

@@ -1,0 +1,69 @@
+"""An HTTP server on loopback that can misbehave on request."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: bytes = b""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    delay: float = 0
+    """Seconds before anything is sent."""
+    trickle: float = 0
+    """Seconds before each byte of the body."""
+    cut_at: int | None = None
+    """Hang up after this many bytes of the body."""
+
+
+Answer = Callable[[str, Mapping[str, str]], Reply]
+
+
+class Server(ThreadingHTTPServer):
+    """Answers each GET with `answer(path, headers)`, from a thread, until closed."""
+
+    request_queue_size = 256
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer, self.closed = answer, False
+        self.origin = f"http://127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def close(self) -> None:
+        self.closed = True
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def handle(self) -> None:
+        with suppress(OSError):  # a client may hang up whenever it likes
+            super().handle()
+
+    def do_GET(self) -> None:
+        if self.server.closed:
+            raise ConnectionAbortedError
+        reply = self.server.answer(self.path, dict(self.headers))
+        time.sleep(reply.delay)
+        self.send_response(reply.status)
+        for name, value in {"Content-Length": str(len(reply.body)), **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        body = reply.body[: reply.cut_at]
+        for piece in [body[n : n + 1] for n in range(len(body))] if reply.trickle else [body]:
+            time.sleep(reply.trickle)
+            self.wfile.write(piece)
+        self.close_connection |= reply.cut_at is not None
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Keep quiet."""

@@ -1,0 +1,129 @@
+"""`ctingest demo`: the real commands, run one after another against two loopback logs."""
+
+import json
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from ctingest import Error, Report, Settings, UsageError
+from ctingest_demo.log import LoopbackLog, Request
+from ctingest_demo.server import Reply
+
+logger = logging.getLogger("ctingest.demo")
+
+_QUERY = """
+    SELECT source_url, count(*) AS rows, count(DISTINCT cert_index) AS entries,
+           count(*) FILTER (len(list_filter(all_domains, lambda n: n LIKE '*.%')) > 0) AS wildcards
+    FROM ct GROUP BY source_url ORDER BY rows DESC
+"""
+
+
+def run(settings: Settings) -> Report:
+    with _folder(settings["dir"]) as folder, LoopbackLog(3000, page_size=250) as paged:
+        with LoopbackLog(2000, tiled=True, seed=1) as tiled:
+            steps = _tour(folder, paged, tiled, settings)
+        answer = _query(folder / "ct")
+    kept = (
+        f"The table is {folder / 'ct'}" if settings["dir"] else "To keep the table, pass --dir DIR"
+    )
+    lines = [
+        "",
+        "5. Ask the table: how many entries has each log, and how many are for wildcard names?",
+        *(
+            f"{row['source_url']}: {row['rows']:,} rows, {row['entries']:,} distinct entries, "
+            f"{row['wildcards']:,} with a wildcard"
+            for row in answer
+        ),
+        kept,
+    ]
+    return Report({**steps, "answer": answer}, lines)
+
+
+def _tour(
+    folder: Path, paged: LoopbackLog, tiled: LoopbackLog, settings: Settings
+) -> dict[str, Any]:
+    def step(title: str, *words: str, expect: int = 0) -> Any:
+        logger.info("")
+        logger.info("%s", title)
+        logger.info("$ ctingest %s", shlex.join(words))
+        return _command(folder, words, expect, settings)
+
+    def outage(request: Request, _: Reply) -> Reply | None:
+        lost = (
+            request.kind == "entries" and request.indexes[0] < 1250 and request.indexes[-1] >= 1024
+        )
+        return Reply(b"try later", 503) if lost else None
+
+    logger.info("Two logs are running on this machine: one speaks RFC 6962, the other static CT.")
+    paged.fault = tiled.fault = outage
+    logs, staging = ("--log", paged.url, "--log", tiled.url), ("--staging-path", "stg")
+    steps = {}
+    steps["run"] = step(
+        "1. Copy both logs while each fails to serve a stretch. The run names what it lacks.",
+        *("run", *logs, "--from", "0", "--table", "ct", "--retry-for", "0.2"),
+        expect=1,
+    )
+    paged.fault = tiled.fault = lambda request, reply: None
+    steps["gaps"] = step("2. The table alone tells where the holes are.", "gaps", "--table", "ct")
+    steps["staged"] = step(
+        "3. The logs have recovered. Fetch just the holes, into a staging table.",
+        *("run", "--plugin", "staging", *staging, "--table", "ct"),
+    )
+    steps["merge"] = step("4. Merge them in.", "merge", *staging, "--table", "ct")
+    steps["check"] = step("   No hole is left.", "gaps", "--table", "ct", "--check")
+    return steps
+
+
+def _command(folder: Path, words: tuple[str, ...], expect: int, settings: Settings) -> Any:
+    """Run a command apart from the user's own settings, which could point at real tables."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
+    environment |= {"no_proxy": "*", "NO_PROXY": "*"}
+    flags = ["--config", os.devnull, *(f"--{name}" for name in ("json", "quiet") if settings[name])]
+    result = subprocess.run(
+        [sys.executable, "-P", "-m", "ctingest", *words, *flags],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE if settings["json"] else None,
+        check=False,
+    )
+    if result.returncode != expect:
+        raise Error(f"`ctingest {words[0]}` exited with {result.returncode}; see its message above")
+    return json.loads(result.stdout) if settings["json"] else None
+
+
+def _query(table: Path) -> list[dict[str, Any]]:
+    columns = ["source_url", "cert_index", "all_domains"]
+    rows = pa.RecordBatchReader.from_stream(DeltaTable(table).scan(columns)).read_all()
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.register("ct", rows)
+        return list(pa.table(db.sql(_QUERY)).to_pylist())
+
+
+@contextmanager
+def _folder(named: str | None) -> Iterator[Path]:
+    if named is None:
+        with tempfile.TemporaryDirectory(prefix="ctingest-demo-") as temporary:
+            yield Path(temporary)
+        return
+    folder = Path(named).expanduser()
+    for taken in ("ct", "stg", "certstream_state.json"):
+        if os.path.lexists(folder / taken):
+            raise UsageError(
+                f"{folder / taken} exists, and the demo would use it; give --dir a new folder"
+            )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make {folder}: {error.strerror}; give --dir another folder") from None
+    yield folder

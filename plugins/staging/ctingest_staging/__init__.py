@@ -1,0 +1,1 @@
+"""Staging, and the gap planner that sees main and staging as one."""
