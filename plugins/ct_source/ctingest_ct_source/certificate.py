@@ -9,16 +9,14 @@ Extension       SEQUENCE { OID, critical?, OCTET STRING }
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
 
 from ctingest_ct_source import der
 from ctingest_ct_source.names import Name, read_issuer, read_name, text
 
 UNPARSED = "unparsed"
-VERSION, EXTENSIONS = 0xA0, 0xA3
+VERSION, EXTENSIONS, DNS_NAME = 0xA0, 0xA3, 0x82
 SUBJECT_ALT_NAME, BASIC_CONSTRAINTS = der.oid("2.5.29.17"), der.oid("2.5.29.19")
 
-_DNS_NAME = 0x82
 _NOTHING: list[der.Element] = [(0, b"")] * 6
 _RSA_PSS = "1.2.840.113549.1.1.10"
 _ALGORITHMS = {
@@ -91,10 +89,10 @@ def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
         if oid == BASIC_CONSTRAINTS:
             is_ca = is_ca or any(der.first(der.first(value), der.BOOLEAN))
         elif oid == SUBJECT_ALT_NAME:
-            dns_names += [text(n) for tag, n in der.elements(der.first(value)) if tag == _DNS_NAME]
+            dns_names += [text(n) for tag, n in der.elements(der.first(value)) if tag == DNS_NAME]
     found = Certificate(
         _serial_number(*serial),
-        _algorithm((outer_algorithm or algorithm)[1][:256]),
+        algorithm_name((outer_algorithm or algorithm)[1]),
         read_issuer(issuer[1]),
         _time(*before),
         _time(*after),
@@ -125,8 +123,7 @@ def _serial_number(tag: int, content: bytes) -> str:
     return content.lstrip(b"\0").hex().upper() or "00"
 
 
-@lru_cache(maxsize=256)
-def _algorithm(content: bytes) -> str:
+def algorithm_name(content: bytes) -> str:
     oid = der.dotted(der.first(content, der.OID))
     if oid != _RSA_PSS:
         return _ALGORITHMS.get(oid, "unknown")

@@ -11,7 +11,7 @@ from ctingest_ct_source.leaf import Hints
 _REMEMBERED_BYTES = 32 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Chain:
     objects: tuple[str, ...]
     """One JSON object for each issuer, nearest first."""

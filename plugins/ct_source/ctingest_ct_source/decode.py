@@ -1,20 +1,27 @@
-"""From pages of entries to a batch of rows, a column at a time."""
+"""From pages of entries to a batch of rows.
+
+The batch readers take all entries at once and mark those that are odd in any way. The plain readers
+then do the odd ones, one by one.
+"""
 
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from itertools import chain as concatenate
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctingest import Batch
-from ctingest_ct_source import leaf
+from ctingest_ct_source import columns, leaf, leaves
 from ctingest_ct_source.certificate import UNPARSED, read_certificate, read_tbs
 from ctingest_ct_source.chains import Chain
-from ctingest_ct_source.entries import PRECERT, X509, Entry
+from ctingest_ct_source.entries import PRECERT, X509, Entry, read_entry
 from ctingest_ct_source.logs import Log
+from ctingest_ct_source.page import Page
 from ctingest_ct_source.record import SCHEMA
+from ctingest_ct_source.walk import Ints, Mask, Walk
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -24,65 +31,130 @@ _CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _BATCH_SCHEMA = SCHEMA.set(SCHEMA.get_field_index("chain"), pa.field("chain", _CHAIN, False))
 
 
-@dataclass(frozen=True)
-class Page:
-    """Entries of one log, from `start` on, each with its chain."""
-
-    start: int
-    entries: Sequence[Entry]
-    chains: Sequence[Chain]
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.entries)
-
-    def part(self, start: int, stop: int) -> "Page":
-        within = slice(start - self.start, stop - self.start)
-        return Page(start, self.entries[within], self.chains[within])
-
-
 def decode(log: Log, pages: Sequence[Page]) -> Batch:
-    indexes = [index for page in pages for index in range(page.start, page.stop)]
-    entries = [entry for page in pages for entry in page.entries]
-    chains = [chain for page in pages for chain in page.chains]
-    rows = len(entries)
-    # A precertificate's fields come from the part that the tree covers.
-    read = [(read_tbs if e.update_type == PRECERT else read_certificate)(e.logged) for e in entries]
-    as_der = [_as_der(entry) for entry in entries]
+    batch = _Batch(log, pages)
+    fields = batch.fields()
+    as_der = batch.as_der()
     sha1 = _colon_hex([hashlib.sha1(data).digest() for data in as_der])
-    times = np.array([min(entry.timestamp, leaf.LAST_TIMESTAMP) for entry in entries], np.int64)
-    algorithms = [found.signature_algorithm for found in read]
-    columns = {
-        "cert_index": indexes,
-        "update_type": [entry.update_type for entry in entries],
-        "seen": pa.array(times * 1000, pa.timestamp("us", "UTC")),
-        "seen_date": pa.array((times // 86_400_000).astype(np.int32), pa.date32()).cast(
-            pa.string()
-        ),
-        "source_name": pa.repeat(log.name, rows),
-        "source_url": pa.repeat(log.url, rows),
-        "cert_link": log.links(indexes),
-        "serial_number": [found.serial_number for found in read],
+    days = fields["seen"].cast(pa.date32()).dictionary_encode()
+    rows = {
+        **fields,
+        "cert_index": batch.indexes,
+        "seen": fields["seen"].cast(SCHEMA.field("seen").type),
+        "seen_date": days.dictionary.cast(pa.string()).take(days.indices),
+        "source_name": pa.repeat(log.name, len(as_der)),
+        "source_url": pa.repeat(log.url, len(as_der)),
+        "cert_link": log.links(batch.indexes),
         "fingerprint": sha1,
         "sha256": _colon_hex([hashlib.sha256(data).digest() for data in as_der]),
         "sha1": sha1,
-        "not_before": [found.not_before for found in read],
-        "not_after": [found.not_after for found in read],
-        "is_ca": [found.is_ca for found in read],
-        "signature_algorithm": algorithms,
-        "subject_aggregated": [found.subject.aggregated for found in read],
-        "issuer_aggregated": [found.issuer.aggregated for found in read],
-        "all_domains": [found.all_domains for found in read],
         "as_der": as_der,
-        "chain": _chains(log, zip(indexes, entries, chains, strict=True)),
+        "chain": batch.chains(),
     }
-    return Batch(pa.table(columns, _BATCH_SCHEMA), unparsed=algorithms.count(UNPARSED))
+    unparsed = pc.sum(pc.equal(fields["signature_algorithm"], UNPARSED)).as_py()
+    return Batch(pa.table(rows, _BATCH_SCHEMA), unparsed)
 
 
-def _as_der(entry: Entry) -> bytes:
-    if entry.update_type == PRECERT:
-        return entry.precertificate or entry.logged
-    return entry.logged if entry.update_type == X509 else entry.leaf
+def plain_fields(entry: Entry) -> dict[str, object]:
+    """What the plain readers make of one entry."""
+    # A precertificate's fields come from the part that the tree covers.
+    found = (read_tbs if entry.update_type == PRECERT else read_certificate)(entry.logged)
+    return {
+        "update_type": entry.update_type,
+        "seen": min(entry.timestamp, leaf.LAST_TIMESTAMP),
+        "serial_number": found.serial_number,
+        "not_before": found.not_before,
+        "not_after": found.not_after,
+        "is_ca": found.is_ca,
+        "signature_algorithm": found.signature_algorithm,
+        "subject_aggregated": found.subject.aggregated,
+        "issuer_aggregated": found.issuer.aggregated,
+        "all_domains": found.all_domains,
+    }
+
+
+class _Batch:
+    def __init__(self, log: Log, pages: Sequence[Page]) -> None:
+        self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
+        self._log = log
+        self._leaves = list(concatenate.from_iterable(page.leaves for page in pages))
+        self._precertificates = list(concatenate.from_iterable(p.precertificates for p in pages))
+        self._chains = list(concatenate.from_iterable(page.chains for page in pages))
+        self._walk = walk = Walk(self._leaves)
+        self._framing = framing = leaves.read_framing(walk)
+        self._tbs, algorithm = columns.open_logged(walk, framing.logged, framing.is_precertificate)
+        self._fields = {
+            "update_type": pc.if_else(framing.is_precertificate, PRECERT, X509),
+            "seen": pa.array(framing.timestamps, pa.timestamp("ms")),
+            **columns.read_fields(walk, self._tbs, algorithm),
+        }
+        self._odd = {row: self._entry(row) for row in np.flatnonzero(walk.odd).tolist()}
+
+    def fields(self) -> Mapping[str, pa.Array]:
+        if not self._odd:
+            return self._fields
+        usual = pa.record_batch(self._fields)
+        odd = pa.RecordBatch.from_pylist(list(map(plain_fields, self._odd.values())), usual.schema)
+        place = np.arange(len(usual))
+        place[self._walk.odd] = len(usual) + np.arange(len(odd))
+        mended = pa.concat_batches([usual, odd]).take(place)
+        return dict(zip(mended.column_names, mended.columns, strict=True))
+
+    def as_der(self) -> list[bytes]:
+        logged, starts = self._framing.logged, self._walk.rows.start
+        bounds = (logged.start - starts).tolist(), (logged.stop - starts).tolist()
+        rows = zip(self._precertificates, self._leaves, *bounds, strict=True)
+        values = [precertificate or leaf[start:stop] for precertificate, leaf, start, stop in rows]
+        for row, entry in self._odd.items():
+            values[row] = entry.as_der
+        return values
+
+    def chains(self) -> pa.Array:
+        distinct = {chain: number for number, chain in enumerate(dict.fromkeys(self._chains))}
+        numbers = np.fromiter(map(distinct.__getitem__, self._chains), np.int64, len(self._chains))
+        lists = [chain.objects for chain in distinct]
+        hinted: dict[tuple[Chain, tuple[tuple[str, str], ...]], int] = {}
+        for row in np.flatnonzero(~self._need_no_hints(list(distinct), numbers)).tolist():
+            if hints := self._hints(row):
+                key = (self._chains[row], tuple(hints.items()))
+                if key not in hinted:
+                    hinted[key] = len(lists)
+                    lists.append(self._chains[row].with_hints(hints))
+                numbers[row] = hinted[key]
+        spelt = pa.array(lists, pa.list_(pa.string()))
+        return pa.ListArray.from_arrays(spelt.offsets, spelt.values.dictionary_encode()).take(
+            numbers
+        )
+
+    def _need_no_hints(self, chains: Sequence[Chain], numbers: Ints) -> Mask:
+        walk, framing = self._walk, self._framing
+        usual = ~walk.odd & leaves.usual_extensions(
+            walk, framing, self.indexes, tiled=self._log.tiled
+        )
+        (rows,) = np.nonzero(usual & framing.is_precertificate)
+        known = np.array([chain.issuer_key_hash is not None for chain in chains])
+        hashes = b"".join(chain.issuer_key_hash or bytes(32) for chain in chains)
+        expected = np.frombuffer(hashes, np.uint8).reshape(-1, 32)[numbers[rows]]
+        same_key = (walk.matrix(walk.rows.start[rows] + 12, 32) == expected).all(axis=1)
+        precertificates = [self._precertificates[row] for row in rows.tolist()]
+        same_tbs = leaves.just_unpoisoned(walk, self._tbs, rows, precertificates)
+        usual[rows] = known[numbers[rows]] & same_key & same_tbs
+        return usual
+
+    def _hints(self, row: int) -> leaf.Hints:
+        index, key_hash = int(self.indexes[row]), self._chains[row].issuer_key_hash
+        hints = leaf.hints_for(self._entry(row), index, key_hash, tiled=self._log.tiled)
+        if "tbs" in hints:
+            logger.warning(
+                "%s: the precertificate of entry %d is not the one that the tree covers; the row "
+                "has the tree's fields, and keeps both",
+                self._log.url,
+                index,
+            )
+        return hints
+
+    def _entry(self, row: int) -> Entry:
+        return read_entry(self._leaves[row], self._precertificates[row])
 
 
 def _colon_hex(digests: list[bytes]) -> pa.Array:
@@ -92,24 +164,3 @@ def _colon_hex(digests: list[bytes]) -> pa.Array:
     text = np.ascontiguousarray(characters[:, :-1])
     offsets = np.arange(rows + 1, dtype=np.int32) * text.shape[1]
     return pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(text))
-
-
-def _chains(log: Log, rows: Iterable[tuple[int, Entry, Chain]]) -> pa.Array:
-    numbers: dict[str, int] = {}
-    items: list[int] = []
-    offsets = [0]
-    for index, entry, chain in rows:
-        hints = leaf.hints_for(entry, index, chain.issuer_key_hash, tiled=log.tiled)
-        if "tbs" in hints:
-            logger.warning(
-                "%s: the precertificate of entry %d is not the one that the tree covers; the row "
-                "has the tree's fields, and keeps both",
-                log.url,
-                index,
-            )
-        for text in chain.with_hints(hints) if hints else chain.objects:
-            items.append(numbers.setdefault(text, len(numbers)))
-        offsets.append(len(items))
-    texts = pa.array(list(numbers), pa.string())
-    values = pa.DictionaryArray.from_arrays(pa.array(items, pa.int32()), texts)
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)

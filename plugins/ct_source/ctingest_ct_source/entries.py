@@ -7,7 +7,7 @@ tile entry  a leaf less its first two bytes;  type 1: <3>precertificate;  <2>(fi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 X509, PRECERT, UNKNOWN = "X509LogEntry", "PrecertLogEntry", "UnknownLogEntry"
 MAX_ISSUERS = 64
@@ -17,87 +17,91 @@ class Malformed(Exception):
     """A reply is not what the protocol says. The text completes "the reply ..."."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
+class Served:
+    """Entries as a log serves them, as three lists of equal length."""
+
+    leaves: list[bytes] = field(default_factory=list)
+    """The MerkleTreeLeaf, which is all that the tree covers."""
+    precertificates: list[bytes] = field(default_factory=list)
+    """Empty where the entry is none."""
+    issuers: list[bytes] = field(default_factory=list)
+    """As the log frames them: certificates, or in a tile their fingerprints."""
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
-    leaf: bytes
-    """The MerkleTreeLeaf: all that the tree covers."""
+    """One entry, taken apart."""
+
     update_type: str
     timestamp: int
+    as_der: bytes
     logged: bytes = b""
     """The certificate, or a precertificate's TBSCertificate."""
     issuer_key_hash: bytes = b""
     extensions: bytes = b""
-    precertificate: bytes = b""
-    chain: bytes = b""
-    """The issuers as the log frames them: certificates, or in a tile their fingerprints."""
 
 
-def from_page(leaf: bytes, extra_data: bytes) -> Entry:
-    """An entry of `get-entries`. Whatever the two hold, it is an entry."""
-    entry, end = _timestamped_entry(leaf, 2)
-    if entry is None or end != len(leaf) or not leaf.startswith(b"\0\0"):
-        return Entry(leaf, UNKNOWN, int.from_bytes(leaf[2:10]) if len(leaf) >= 10 else 0)
+def read_entry(leaf: bytes, precertificate: bytes) -> Entry:
+    """Whatever the bytes are, they are an entry."""
+    timestamp = int.from_bytes(leaf[2:10]) if len(leaf) >= 10 else 0
+    body = {b"\0\0\0\0": 12, b"\0\0\0\1": 44}.get(leaf[:2] + leaf[10:12], 0)
+    end = body + 3 + int.from_bytes(leaf[body : body + 3])
+    if not body or end + 2 + int.from_bytes(leaf[end : end + 2]) != len(leaf):
+        return Entry(UNKNOWN, timestamp, leaf)
+    logged, extensions = leaf[body + 3 : end], leaf[end + 2 :]
+    if body == 12:
+        return Entry(X509, timestamp, logged, logged, b"", extensions)
+    return Entry(PRECERT, timestamp, precertificate or logged, logged, leaf[12:44], extensions)
+
+
+def from_page(leaves: list[bytes], extra_data: list[bytes]) -> Served:
+    served = Served(leaves)
+    for leaf, extra in zip(leaves, extra_data, strict=True):
+        at = 3 + int.from_bytes(extra[:3]) if leaf[10:12] == b"\0\1" else 0
+        served.precertificates.append(extra[3:at])
+        served.issuers.append(extra[at + 3 :])
+    return served
+
+
+def from_tile(tile: bytes, width: int) -> Served:
+    """The first `width` entries of a data tile, which has no framing but theirs."""
+    leaves, precertificates, issuers = [], [], []
     at = 0
-    if entry.update_type == PRECERT:
-        at = 3 + int.from_bytes(extra_data[:3])
-        entry.precertificate = extra_data[3:at]
-    entry.chain = extra_data[at + 3 : at + 3 + int.from_bytes(extra_data[at : at + 3])]
-    return entry
-
-
-def from_tile(tile: bytes, width: int) -> list[Entry]:
-    """The entries of a data tile, which has no framing but theirs."""
-    entries: list[Entry] = []
-    at = 0
-    while at < len(tile) and len(entries) < width:
-        entry, at = _timestamped_entry(tile, at)
-        if entry is None:
-            raise Malformed("is not a data tile")
-        if entry.update_type == PRECERT:
-            start, at = at + 3, at + 3 + int.from_bytes(tile[at : at + 3])
-            entry.precertificate = tile[start:at]
-        start, at = at + 2, at + 2 + int.from_bytes(tile[at : at + 2])
-        entry.chain = tile[start:at]
-        entries.append(entry)
-    if at > len(tile) or len(entries) < width or any(len(e.chain) % 32 for e in entries):
+    try:
+        for _ in range(width):
+            start, kind = at, tile[at + 8] << 8 | tile[at + 9]
+            if kind > 1:
+                raise Malformed("is not a data tile")
+            at += 42 if kind else 10
+            at += 3 + (tile[at] << 16 | tile[at + 1] << 8 | tile[at + 2])
+            start_extra = at = at + 2 + (tile[at] << 8 | tile[at + 1])
+            leaves.append(b"\0\0" + tile[start:at])
+            if kind:
+                at += 3 + (tile[at] << 16 | tile[at + 1] << 8 | tile[at + 2])
+            precertificates.append(tile[start_extra + 3 : at])
+            start, at = at + 2, at + 2 + (tile[at] << 8 | tile[at + 1])
+            issuers.append(tile[start:at])
+    except IndexError:
+        at = len(tile) + 1
+    if at > len(tile) or any(len(framed) % 32 for framed in set(issuers)):
         raise Malformed("is a data tile that was cut short")
-    return entries
+    return Served(leaves, precertificates, issuers)
 
 
-def certificates_in(chain: bytes) -> Iterator[bytes]:
+def certificates_in(framed: bytes) -> Iterator[bytes]:
     at = 0
     for _ in range(MAX_ISSUERS):
-        if at + 3 > len(chain):
+        if at + 3 > len(framed):
             break
-        start, at = at + 3, at + 3 + int.from_bytes(chain[at : at + 3])
-        yield chain[start:at]
+        start, at = at + 3, at + 3 + int.from_bytes(framed[at : at + 3])
+        yield framed[start:at]
 
 
-def fingerprints_in(chain: bytes) -> list[bytes]:
-    return [chain[at : at + 32] for at in range(0, min(len(chain), 32 * MAX_ISSUERS), 32)]
+def fingerprints_in(framed: bytes) -> list[bytes]:
+    return [framed[at : at + 32] for at in range(0, min(len(framed), 32 * MAX_ISSUERS), 32)]
 
 
 def index_extension(index: int) -> bytes:
     """The extensions that a static log gives each leaf."""
     return b"\0\0\5" + (index % 2**40).to_bytes(5)
-
-
-def _timestamped_entry(data: bytes, begin: int) -> tuple[Entry | None, int]:
-    kind = data[begin + 8 : begin + 10]
-    if kind == b"\0\0":
-        update_type, body = X509, begin + 10
-    elif kind == b"\0\1":
-        update_type, body = PRECERT, begin + 42
-    else:
-        return None, begin
-    logged_end = body + 3 + int.from_bytes(data[body : body + 3])
-    end = logged_end + 2 + int.from_bytes(data[logged_end : logged_end + 2])
-    entry = Entry(
-        b"\0\0" + data[begin:end],
-        update_type,
-        int.from_bytes(data[begin : begin + 8]),
-        data[body + 3 : logged_end],
-        data[begin + 10 : body],
-        data[logged_end + 2 : end],
-    )
-    return entry, end

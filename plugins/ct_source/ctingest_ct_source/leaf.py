@@ -18,7 +18,7 @@ from ctingest_ct_source.entries import PRECERT, UNKNOWN, Entry, index_extension
 # The last millisecond of the year 9999, past which dates stop being portable.
 LAST_TIMESTAMP = 253_402_300_799_999
 
-_POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
+POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
 _AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -38,10 +38,10 @@ def hints_for(entry: Entry, index: int, issuer_key_hash: bytes | None, *, tiled:
     if entry.update_type == PRECERT:
         if entry.issuer_key_hash != issuer_key_hash:
             hints["issuer_key_hash"] = entry.issuer_key_hash.hex()
-        if _logged_tbs(entry.precertificate, {}) != entry.logged:
+        if _logged_tbs(entry.as_der, {}) != entry.logged:
             # Under a Precertificate Signing Certificate, the log swaps these two for the real CA's.
             swapped = _issuer_fields(entry.logged)
-            fits = _logged_tbs(entry.precertificate, swapped) == entry.logged
+            fits = _logged_tbs(entry.as_der, swapped) == entry.logged
             hints |= swapped if fits else {"tbs": _text(entry.logged)}
     return hints
 
@@ -72,7 +72,7 @@ def _logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
     parts, issuer, extensions = _split(der.first(der.first(precertificate)))
     if issuer >= len(parts):
         return b""
-    kept = [e for e in extensions if not e[1].startswith(_POISON)]
+    kept = [e for e in extensions if not e[1].startswith(POISON)]
     if "issuer" in hints:
         parts[issuer] = (der.SEQUENCE, base64.b64decode(hints["issuer"]))
         found = (n for n, e in enumerate(kept) if e[1].startswith(_AUTHORITY_KEY))

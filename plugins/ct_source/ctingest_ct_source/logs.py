@@ -2,9 +2,13 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ctingest import UsageError, canonical_url
 
@@ -19,13 +23,16 @@ class Log:
     name: str
     tiled: bool
 
-    def links(self, indexes: Sequence[int]) -> list[str]:
+    def links(self, indexes: NDArray[np.int64]) -> pa.Array:
         """Where each entry can be fetched again."""
         if not self.tiled:
-            return [f"{self.url}/ct/v1/get-entries?start={i}&end={i}" for i in indexes]
-        tiles = [index // TILE_WIDTH for index in indexes]
-        links = {tile: f"{self.url}/{tile_path('data', tile)}" for tile in set(tiles)}
-        return [links[tile] for tile in tiles]
+            text, prefix = (
+                pa.array(indexes).cast(pa.string()),
+                f"{self.url}/ct/v1/get-entries?start=",
+            )
+            return pc.binary_join_element_wise(prefix, text, "&end=", text, "")
+        tiles, places = np.unique(indexes // TILE_WIDTH, return_inverse=True)
+        return pa.array([f"{self.url}/{tile_path('data', n)}" for n in tiles.tolist()]).take(places)
 
 
 def tile_path(level: int | str, number: int, width: int = TILE_WIDTH) -> str:

@@ -5,13 +5,12 @@ from functools import lru_cache
 
 from ctingest_ct_source import der
 
+ARCS = {"C": 6, "CN": 3, "L": 7, "O": 10, "OU": 11, "ST": 8}
+WIDE = {0x1E: "utf-16-be", 0x1C: "utf-32-be"}  # BMPString and UniversalString
+
 _T61_STRING = 0x14
-_WIDE = {0x1E: "utf-16-be", 0x1C: "utf-32-be"}  # BMPString and UniversalString
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
-_ATTRIBUTES = {
-    der.oid(f"2.5.4.{arc}"): key
-    for key, arc in {"C": 6, "CN": 3, "L": 7, "O": 10, "OU": 11, "ST": 8}.items()
-}
+_ATTRIBUTES = {der.oid(f"2.5.4.{arc}"): key for key, arc in ARCS.items()}
 
 
 @dataclass(slots=True)
@@ -25,10 +24,10 @@ class Name:
 def text(content: bytes, tag: int = 0) -> str:
     r"""A string's value, with control characters and bytes that do not decode written as \xNN."""
     try:
-        value = content.decode(_WIDE.get(tag, "utf-8"))
+        value = content.decode(WIDE.get(tag, "utf-8"))
     except UnicodeDecodeError:
         # In practice T61String holds UTF-8 if it decodes as that, and Latin-1 if not.
-        encoding = "latin-1" if tag == _T61_STRING else _WIDE.get(tag, "utf-8")
+        encoding = "latin-1" if tag == _T61_STRING else WIDE.get(tag, "utf-8")
         value = content.decode(encoding, "backslashreplace")
     return value if value.isprintable() else value.translate(_CONTROLS)
 

@@ -8,9 +8,9 @@ import trio
 
 from ctingest import Error, Missing, Span
 from ctingest_ct_source.client import Client
-from ctingest_ct_source.decode import Page
 from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault
+from ctingest_ct_source.page import Page
 
 # Pages that are waiting to be tried again hold no connection, but there must be an end to them.
 _PAGES_AT_ONCE = 64

@@ -3,14 +3,14 @@
 from functools import partial
 
 import msgspec
-import pybase64
+from pybase64 import b64decode
 
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client, Patience
-from ctingest_ct_source.decode import Page
-from ctingest_ct_source.entries import Entry, Malformed, from_page
+from ctingest_ct_source.entries import Malformed, Served, from_page
 from ctingest_ct_source.heads import Head, parse_sth
 from ctingest_ct_source.http import Failure, Fault
+from ctingest_ct_source.page import Page
 from ctingest_ct_source.paging import PageSize
 
 
@@ -26,16 +26,16 @@ class _Reply(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(_Reply)
 
 
-def parse_page(body: bytes, asked: int) -> list[Entry]:
-    decode = partial(pybase64.b64decode, validate=True)
+def parse_page(body: bytes, asked: int) -> Served:
     try:
         items = (_DECODER.decode(body).entries or [])[:asked]
-        entries = [from_page(decode(i.leaf_input), decode(i.extra_data or "")) for i in items]
+        leaves = [b64decode(item.leaf_input, None, True) for item in items]
+        extra_data = [b64decode(item.extra_data or "", None, True) for item in items]
     except (msgspec.MsgspecError, ValueError, RecursionError):
         raise Malformed("is not a page of entries") from None
-    if not entries:
+    if not items:
         raise Malformed("has no entries")
-    return entries
+    return from_page(leaves, extra_data)
 
 
 class Rfc6962Pages:
@@ -56,7 +56,7 @@ class Rfc6962Pages:
         while True:
             path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
             try:
-                entries = await self._client.ask(path, partial(parse_page, asked=width))
+                served = await self._client.ask(path, partial(parse_page, asked=width))
                 break
             except Failure as failure:
                 if failure.fault is Fault.REJECTED and width > 1:
@@ -65,5 +65,6 @@ class Rfc6962Pages:
                 await patience.wait(failure)
                 if failure.fault is not Fault.THROTTLED and patience.failures > 1:
                     width = max(1, width // 2)
-        self._size.learn(start, stop - start, len(entries))
-        return Page(start, entries, [self._chains.of_certificates(e.chain) for e in entries])
+        self._size.learn(start, stop - start, len(served.leaves))
+        chains = list(map(self._chains.of_certificates, served.issuers))
+        return Page(start, served.leaves, served.precertificates, chains)

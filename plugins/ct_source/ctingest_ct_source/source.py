@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import trio
 
-from ctingest import Deliver, Error, Missing, Settings, Span, UsageError
+from ctingest import Deliver, Error, Settings, Span, UsageError
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import logs, record
 from ctingest_ct_source.budget import Budget
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
-from ctingest_ct_source.decode import Page, decode
+from ctingest_ct_source.gather import Gatherer
 from ctingest_ct_source.http import Failure, Fault, Http
 from ctingest_ct_source.reader import Pages, Reader
 from ctingest_ct_source.rfc6962 import Rfc6962Pages
@@ -58,14 +58,12 @@ class CTConnection:
         reader = await self._reader(url)
         log = logs.Log(url, url.partition("://")[2], isinstance(reader.pages, TiledPages))
         wanted = IndexSet.spanning([s.start for s in spans], [s.stop for s in spans])
-
-        async def receive(item: Page | Missing) -> None:
-            if isinstance(item, Missing):
-                await deliver(item)
-            elif parts := wanted & IndexSet.spanning(item.start, item.stop):
-                await deliver(decode(log, [item.part(*part) for part in parts]))
-
-        await reader.read(whole_tiles(spans) if log.tiled else spans, receive)
+        gatherer = Gatherer(log, wanted, deliver)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(gatherer.flush_by_age)
+            await reader.read(whole_tiles(spans) if log.tiled else spans, gatherer.receive)
+            await gatherer.flush()
+            nursery.cancel_scope.cancel()
 
     async def _reader(self, url: str) -> Reader:
         async with self._opening[url]:

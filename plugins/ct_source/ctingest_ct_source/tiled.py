@@ -12,11 +12,11 @@ import trio
 from ctingest import Span
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
-from ctingest_ct_source.decode import Page
 from ctingest_ct_source.entries import Malformed, fingerprints_in, from_tile
 from ctingest_ct_source.heads import Head, parse_checkpoint
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.logs import TILE_WIDTH, tile_path
+from ctingest_ct_source.page import Page
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -52,14 +52,17 @@ class TiledPages:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
 
     async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
-        number, offset = divmod(start, TILE_WIDTH)
+        number = start // TILE_WIDTH
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
         attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
-        entries = (await self._client.insist(attempt, seconds))[offset : offset + stop - start]
-        framed = {entry.chain for entry in entries}
-        issuers = await self._issuers.get({f for chain in framed for f in fingerprints_in(chain)})
-        chains = {chain: self._chains.of_fingerprints(chain, issuers) for chain in framed}
-        return Page(start, entries, [chains[entry.chain] for entry in entries])
+        served = await self._client.insist(attempt, seconds)
+        distinct = set(served.issuers)
+        issuers = await self._issuers.get({f for each in distinct for f in fingerprints_in(each)})
+        known = {framed: self._chains.of_fingerprints(framed, issuers) for framed in distinct}
+        chains = [known[framed] for framed in served.issuers]
+        return Page(number * TILE_WIDTH, served.leaves, served.precertificates, chains).part(
+            start, stop
+        )
 
     async def tile(
         self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]

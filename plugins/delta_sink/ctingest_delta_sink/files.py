@@ -77,10 +77,7 @@ class DataFile:
 
 def write(store: Store, rows: pa.Table, partition_by: list[str]) -> list[DataFile]:
     """Write rows of one log, with no key twice, as one file for each partition."""
-    indexes = np.asarray(rows["cert_index"])
-    rows = rows.unify_dictionaries()
-    if (indexes[1:] < indexes[:-1]).any():
-        rows = rows.take(np.argsort(indexes))
+    rows = _sorted(rows.unify_dictionaries())
     if not partition_by:
         return [_write_one(store, rows, {})]
     (name,) = partition_by
@@ -90,6 +87,16 @@ def write(store: Store, rows: pa.Table, partition_by: list[str]) -> list[DataFil
         _write_one(store, rows.filter(pc.equal(column, v)) if len(values) > 1 else rows, {name: v})
         for v in values
     ]
+
+
+def _sorted(rows: pa.Table) -> pa.Table:
+    """Rows mostly come in long runs, which can be put in order without a copy."""
+    indexes = np.asarray(rows["cert_index"])
+    edges = np.r_[0, np.flatnonzero(np.diff(indexes) != 1) + 1, len(rows)]
+    if len(edges) > len(rows) // 64 + 2:
+        return rows.take(np.argsort(indexes))
+    order = np.argsort(indexes[edges[:-1]])
+    return pa.concat_tables(rows[edges[run] : edges[run + 1]] for run in order)
 
 
 def _write_one(store: Store, rows: pa.Table, partition: Mapping[str, str]) -> DataFile:

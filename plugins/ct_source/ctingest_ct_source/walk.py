@@ -1,0 +1,127 @@
+"""Walking many DER structures at once: each step is a few NumPy operations over all of them.
+
+This reader is strict. Whatever is not plain, minimal DER marks its row as odd, and odd rows are
+left to the tolerant reader in `der`. Positions in an odd row are junk, but always safe to read.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+# One round for each child. A row with more is cheaper to read on its own.
+_MOST_CHILDREN = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Slices:
+    """Byte ranges in a `Walk`, each in one of its rows. Of an element, the range is the content."""
+
+    row: Ints
+    start: Ints
+    stop: Ints
+    tag: Ints
+
+    def __getitem__(self, which: Mask | Ints) -> "Slices":
+        return Slices(self.row[which], self.start[which], self.stop[which], self.tag[which])
+
+    @property
+    def size(self) -> Ints:
+        return self.stop - self.start
+
+    def between(self, start: Ints, stop: Ints) -> "Slices":
+        return Slices(self.row, start, stop, self.tag)
+
+
+class Walk:
+    def __init__(self, rows: Sequence[bytes]) -> None:
+        self._data = b"".join([*rows, bytes(64)])
+        self._end = len(self._data) - 64
+        # The eight bytes from each position, as one big-endian number.
+        self._words = np.ndarray((self._end + 57,), ">i8", self._data, strides=(1,))
+        stops = np.fromiter(map(len, rows), np.int64, len(rows)).cumsum()
+        numbers = np.arange(len(rows))
+        self.rows = Slices(numbers, np.r_[0, stops][:-1], stops, numbers)
+        self.odd: Mask = np.zeros(len(rows), bool)
+
+    def require(self, where: Slices, holds: Mask) -> None:
+        self.odd[where.row[~holds]] = True
+
+    def number(self, at: Ints, width: int) -> Ints:
+        """The `width` bytes at each position. Eight of them may come out negative."""
+        words = self._words[np.minimum(at, self._end)].astype(np.int64)
+        return words if width == 8 else words >> 64 - 8 * width & (1 << 8 * width) - 1
+
+    def matrix(self, at: Ints, width: int) -> NDArray[np.uint8]:
+        """The `width` bytes at each position, as one line each."""
+        lines = np.lib.stride_tricks.sliding_window_view(np.frombuffer(self._data, np.uint8), width)
+        return lines[np.minimum(at, self._end)]
+
+    def element(self, within: Slices, at: Ints | None = None, tag: int | None = None) -> Slices:
+        """The element at `at`, by default the first, which has to end within its parent."""
+        at = within.start if at is None else at
+        header = self.number(at, 4)
+        first = header >> 16 & 0xFF
+        one, two = first == 0x81, first == 0x82
+        size = np.where(two, header & 0xFFFF, np.where(one, header >> 8 & 0xFF, first))
+        start = at + 2 + one + 2 * two
+        found = Slices(within.row, start, start + size, header >> 24)
+        minimal = (first < 0x80) | one & (size >= 0x80) | two & (size >= 0x100)
+        sound = minimal & (found.stop <= within.stop)
+        self.require(found, sound if tag is None else sound & (found.tag == tag))
+        return found
+
+    def last(self, within: Slices, at: Ints | None = None, tag: int | None = None) -> Slices:
+        """An element that has to end just where its parent does."""
+        found = self.element(within, at, tag)
+        self.require(found, found.stop == within.stop)
+        return found
+
+    def children(self, parents: Slices) -> Slices:
+        """All the elements directly inside the parents, in order."""
+        rounds = []
+        for _ in range(_MOST_CHILDREN):
+            parents = parents[(parents.size > 0) & ~self.odd[parents.row]]
+            rounds.append(found := self.element(parents))
+            if not len(parents.row):
+                break
+            parents = parents.between(found.stop, parents.stop)
+        self.require(parents, parents.size <= 0)
+        return self.in_order(*rounds)
+
+    def in_order(self, *parts: Slices) -> Slices:
+        """The slices of rows that are not odd, sorted by position."""
+        every = Slices(
+            *(np.concatenate([getattr(p, name) for p in parts]) for name in Slices.__slots__)
+        )
+        (sound,) = np.nonzero(~self.odd[every.row])
+        return every[sound[np.argsort(every.start[sound], kind="stable")]]
+
+    def gather(self, slices: Slices) -> pa.BinaryArray:
+        """Copy out sorted slices that do not overlap. Those of odd rows come out empty."""
+        # Seen as the edges of one Arrow array, every other item is a slice.
+        edges = np.stack([slices.start, slices.stop], axis=1)
+        edges[self.odd[slices.row]] = 0
+        offsets = np.maximum.accumulate(np.r_[0, edges.ravel()]).astype(np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._data)]
+        items = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+        return items.take(np.arange(1, len(items), 2))
+
+    def text(self, slices: Slices) -> pa.StringArray:
+        """`gather`, for slices that have to be printable ASCII."""
+        values = self.gather(slices)
+        offsets, data = contents(values)
+        (unprintable,) = np.nonzero((data < 0x20) | (data > 0x7E))
+        self.odd[slices.row[np.searchsorted(offsets, unprintable, side="right") - 1]] = True
+        return values.view(pa.string())
+
+
+def contents(values: pa.BinaryArray) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """The offsets and the bytes of a freshly made array."""
+    offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
+    return offsets, np.frombuffer(values.buffers()[2] or b"", np.uint8, offsets[-1])
