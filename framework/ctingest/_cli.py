@@ -92,7 +92,7 @@ def _parse(
     if name in ("-h", "--help", "--version"):
         _overview(commands).parse_args([name])
     if name.startswith("-"):
-        raise UsageError(f"flags go after the command, as in `ctingest run {name} ...`")
+        raise UsageError(f"flags go after the command; write `ctingest COMMAND {name} ...`")
     if name not in commands:
         raise UsageError(f"there is no command {name!r}; {suggest(name, commands)}")
     command = commands[name]

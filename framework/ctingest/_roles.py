@@ -63,7 +63,7 @@ class Connection(Protocol):
 
         Runs on a worker. The source does the retrying: it delivers `Missing` for a span that it
         gives up, and raises `Error` to give up the whole log. `deliver` blocks while the sink is
-        behind.
+        behind. Once cancelled, the source may still deliver what it holds, under a shield.
         """
 
 

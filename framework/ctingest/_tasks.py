@@ -95,11 +95,16 @@ class Task:
                     await connection.fetch(self.spans, send.send)
                 except* Error as errors:
                     self.fatal = str(next(leaves(errors)))
+                except* trio.BrokenResourceError:
+                    if receive.statistics().open_receive_channels:
+                        raise
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(fetch)
-            async for item in receive:
-                await self._take(item)
+            # Shielded, so that a source that is cancelled can still hand over what it holds.
+            with receive, trio.CancelScope(shield=True):
+                async for item in receive:
+                    await self._take(item)
 
     async def _take(self, item: Batch | Missing) -> None:
         if isinstance(item, Missing):

@@ -1,5 +1,7 @@
 """Gathering pages into batches that are large enough to decode cheaply."""
 
+from collections.abc import Awaitable, Callable
+
 import trio
 
 from ctingest import Deliver, Missing
@@ -7,6 +9,7 @@ from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode import decode
 from ctingest_ct_source.logs import Log
 from ctingest_ct_source.page import Page
+from ctingest_ct_source.reader import Receive
 
 _BATCH_BYTES = 4 << 20
 _LONGEST_WAIT = 0.5
@@ -30,13 +33,26 @@ class Gatherer:
         if self._bytes >= _BATCH_BYTES:
             await self.flush()
 
-    async def flush_by_age(self) -> None:
-        """Keep a slow log's entries moving. Runs until cancelled."""
+    async def run(self, read: Callable[[Receive], Awaitable[None]]) -> None:
+        """Deliver what `read` gives, even if it fails or is cancelled partway."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._flush_by_age)
+                await read(self.receive)
+                nursery.cancel_scope.cancel()
+        finally:
+            await self.flush()
+
+    async def _flush_by_age(self) -> None:
         while True:
             await trio.sleep(_LONGEST_WAIT)
             await self.flush()
 
     async def flush(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._flush()
+
+    async def _flush(self) -> None:
         async with self._flushing:
             pages, self._pages, self._bytes = self._pages, [], 0
             parts = [

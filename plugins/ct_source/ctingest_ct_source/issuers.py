@@ -99,7 +99,9 @@ def _policies(value: bytes) -> str:
 
 
 def _purposes(value: bytes) -> str:
-    return ", ".join(_PURPOSES.get(oid, oid) for oid in map(der.dotted, _items(value)))
+    oids = [der.dotted(item) for item in _items(value)]
+    named = [name for oid, name in _PURPOSES.items() if oid in oids]
+    return ", ".join(named + [oid for oid in oids if oid not in _PURPOSES])
 
 
 def _key_usages(value: bytes) -> str:

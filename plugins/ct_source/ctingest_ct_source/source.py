@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import trio
@@ -58,12 +59,8 @@ class CTConnection:
         reader = await self._reader(url)
         log = logs.Log(url, url.partition("://")[2], isinstance(reader.pages, TiledPages))
         wanted = IndexSet.spanning([s.start for s in spans], [s.stop for s in spans])
-        gatherer = Gatherer(log, wanted, deliver)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(gatherer.flush_by_age)
-            await reader.read(whole_tiles(spans) if log.tiled else spans, gatherer.receive)
-            await gatherer.flush()
-            nursery.cancel_scope.cancel()
+        read = partial(reader.read, whole_tiles(spans) if log.tiled else spans)
+        await Gatherer(log, wanted, deliver).run(read)
 
     async def _reader(self, url: str) -> Reader:
         async with self._opening[url]:

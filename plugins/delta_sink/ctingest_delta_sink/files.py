@@ -47,6 +47,7 @@ class DataFile:
     rows: int
     keys: Mapping[str, IndexSet]
     """The indexes under each spelling of `source_url`. A file of ours has one spelling."""
+    has_statistics: bool = True
 
     @property
     def is_ours(self) -> bool:
@@ -145,6 +146,7 @@ def _repetitive_columns(rows: pa.Table) -> Iterator[str]:
 def inspect(store: Store, file: DataFile, url: str | None) -> DataFile:
     """Fill in the keys of a file, as cheaply as it allows. `url` is from its statistics."""
     name = NAME.fullmatch(file.path.rpartition("/")[2])
+    file = replace(file, has_statistics=url is not None)
     if name and url and name[1] == _hash(url) and file.rows == int(name[3]) - int(name[2]):
         return replace(
             file, keys={url: IndexSet(np.array([int(name[2])]), np.array([int(name[3])]))}

@@ -1,7 +1,7 @@
 """Delta's own MERGE INTO, in pieces small enough for memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,16 @@ from deltalake import WriterProperties
 from deltalake.exceptions import CommitFailedError
 
 from ctingest import Error, canonical_url
-from ctingest_delta_sink.commits import attempts
+from ctingest_delta_sink import files
+from ctingest_delta_sink.commits import append, attempts
 from ctingest_delta_sink.schema import respell
 from ctingest_delta_sink.table import FAILURES, Table, commit_path, gist
 
-_PIECE_BYTES = 48 << 20
+_PIECE_BYTES = 24 << 20
+# MERGE holds every row of each file that its bounds cannot rule out, at about 6 KB a row.
+_MOST_ROWS_SCANNED = 70_000
+# deltalake cuts the strings in its statistics here.
+_STATISTICS_LENGTH = 64
 
 
 class MergeInto:
@@ -46,14 +51,19 @@ class MergeInto:
         rows = pa.concat_tables(self._held.pop(log))
         # MERGE would insert a key that repeats in its source once for each repeat.
         _, firsts = np.unique(np.asarray(rows["cert_index"]), return_index=True)
-        repeats = len(rows) - len(firsts)
-        rows = rows.take(firsts)
-        for piece in self._pieces(log, rows):
-            self._merged(len(piece) + repeats, self._merge(log, piece))
-            repeats = 0
+        unique = rows.take(firsts)
+        start, last = (unique["cert_index"][n].as_py() for n in (0, -1))
+        fits = _rows_scanned(self._main, log, start, last + 1) <= _MOST_ROWS_SCANNED
+        self._merged(len(rows), (self._merge if fits else self._append)(log, unique))
 
-    def _pieces(self, log: str, rows: pa.Table) -> Iterator[pa.Table]:
-        yield rows
+    def _append(self, log: str, rows: pa.Table) -> int:
+        """The same result as MERGE INTO, from the keys alone."""
+        main = self._main
+        rows = rows.filter(~main.held(log).holds(rows["cert_index"]))
+        if not len(rows):
+            return 0
+        rows = respell(rows, main.spellings.get(log, log))
+        return append(main, files.write(main.store, rows, main.partition_by))
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
@@ -85,6 +95,22 @@ class MergeInto:
             main.store.sync([*(main.files.keys() - known), *commits])
             break
         return int(metrics["num_target_rows_inserted"])
+
+
+def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
+    """The rows of the files whose statistics allow keys of this log in this span."""
+
+    def in_reach(file: files.DataFile) -> bool:
+        if not file.has_statistics or not file.keys:
+            return True
+        length = None if file.is_ours else _STATISTICS_LENGTH
+        low, high = min(file.keys)[:length], max(file.keys)[:length]
+        starts, stops = zip(*(indexes.bounds for indexes in file.keys.values()), strict=True)
+        has_log = any(low <= url[:length] <= high for url in spellings)
+        return has_log and min(starts) < stop and max(stops) > start
+
+    spellings = main.all_spellings(log)
+    return sum(file.rows for file in main.files.values() if in_reach(file))
 
 
 def _predicate(spellings: set[str], indexes: pa.ChunkedArray) -> str:

@@ -1,0 +1,66 @@
+import base64
+import json
+from pathlib import Path
+
+import httpx
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from ctingest_ct_source.entries import read_entry
+from ctingest_demo.certificates import MIDNIGHT, make_entries
+from ctingest_demo.tree import Tree
+from tests.ct_source import captured, oracles
+from tests.tables import rows
+
+
+def test_the_demo_leaves_holes_fills_them_and_answers_from_the_table(cli, monkeypatch):
+    monkeypatch.setenv("CTINGEST_TO", "5")  # the user's own settings must not reach it
+    report = cli("demo", "--dir", "kept", "--json").json
+    holes = report["gaps"]["entries"]
+    assert holes == 5000 - report["run"]["written"] == report["merge"]["inserted"] > 0
+    assert report["check"]["entries"] == 0
+    stored = rows("kept/ct", "all_domains")
+    for answer in report["answer"]:
+        names = [row["all_domains"] for row in stored if row["source_url"] == answer["source_url"]]
+        assert answer["rows"] == answer["entries"] == len(names)
+        assert answer["wildcards"] == sum(any(n.startswith("*.") for n in each) for each in names)
+    assert len(stored) == sum(answer["rows"] for answer in report["answer"]) == 5000
+
+
+def test_the_demo_never_uses_a_table_that_is_there(cli):
+    Path("ct").mkdir()
+    assert "give --dir a new folder" in cli("demo", "--dir", ".", code=2).line
+
+
+def test_made_up_entries_are_like_real_ones():
+    made = make_entries(1000)
+    entries = [read_entry(entry.leaf, entry.precertificate or b"") for entry in made]
+    read = [oracles.by_cryptography(entry.as_der) for entry in entries]
+    assert all(oracles.by_cryptography(issuer)["is_ca"] for issuer in made[0].chain)
+    assert 1050 < sum(len(entry.as_der) for entry in entries) / 1000 < 1250
+    assert 1.3 < sum(len(fields["all_domains"]) for fields in read) / 1000 < 1.5
+    assert 2.1 < sum(len(entry.chain) for entry in made) / 1000 < 2.3
+    after_midnight = [entry.timestamp >= MIDNIGHT for entry in entries]
+    assert after_midnight != sorted(after_midnight)
+
+
+def test_heads_are_signed(log):
+    head = json.loads(httpx.get(f"{log.url}/ct/v1/get-sth").content)
+    root, signature = (
+        base64.b64decode(head[k]) for k in ("sha256_root_hash", "tree_head_signature")
+    )
+    signed = b"\0\1" + head["timestamp"].to_bytes(8) + head["tree_size"].to_bytes(8) + root
+    log.private_key.public_key().verify(signature[4:], signed, ec.ECDSA(hashes.SHA256()))
+    assert (head["tree_size"], root) == (40, Tree(entry.leaf for entry in log.entries).root(0, 40))
+
+
+def test_leaf_hashes_equal_a_real_logs(real):
+    folder = real / "static/navigli2025h2/tile"
+    tree = Tree(entry.leaf for entry in captured.tile_entries(folder / "data/000"))
+    assert b"".join(tree.root(n, n + 1) for n in range(256)) == (folder / "0/000").read_bytes()
+
+
+def test_a_tree_that_starts_late_equals_one_padded_with_empty_leaves():
+    leaves = [b"a", b"b", b"c"]
+    for size in range(15):
+        assert Tree(leaves, first=11).root(0, size) == Tree([b""] * 11 + leaves).root(0, size)

@@ -1,0 +1,58 @@
+"""The docs' commands and code are run, with a loopback log in place of any real one."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ctingest._options import CORE
+from ctingest._plugins import HOOKS, Plugins
+from ctingest_ct_source.record import SCHEMA
+from tests.commands import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(text):
+    return re.findall(r"^```(\w+)(?: title=\"(\S*)\")?\n(.*?)^```", text, re.M | re.S)
+
+
+def commands_in(page):
+    shell = [code for kind, _, code in blocks(page.read_text()) if kind == "sh"]
+    return [line for code in shell for line in code.splitlines()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(cli, serve, capfd, page):
+    log = serve(300)
+    text = re.sub(r"https://ct\.[\w./-]+", log.url, page.read_text())
+    for kind, title, code in blocks(text):
+        if title:
+            Path(title).write_text(code)
+        elif kind == "python":
+            exec(code, {})
+            assert capfd.readouterr().out
+        elif kind == "sh":
+            for words in (shlex.split(line, comments=True) for line in code.splitlines()):
+                if words[:1] == ["ctingest"]:
+                    cli(*words[1:])
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = (line for line in commands_in(ROOT / "README.md") if line.endswith("tox"))
+    assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+def test_every_flag_hook_and_column_is_documented():
+    options = [*CORE, *(offer.value for offer in Plugins().collect("options"))]
+    names = {
+        "commands.md": [f"`--{option.name}" for option in options],
+        "plugins.md": [f"`{hook}(" for hook in HOOKS],
+        "table.md": [f"`{column}`" for column in SCHEMA.names],
+    }
+    for page, expected in names.items():
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in expected if name not in text] == []

@@ -1,0 +1,52 @@
+"""Installing as a new user would, outside the checkout. pip may reach its package index."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.commands import ROOT, program
+from tests.project.test_docs import commands_in
+
+
+def shell(command, **options):
+    environment = {k: v for k, v in os.environ.items() if k != "NETWORK_GUARD_LOG"} | PROXIES
+    result = subprocess.run(
+        command, shell=True, env=environment, capture_output=True, text=True, **options
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
+
+
+@pytest.mark.timeout(900)
+def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
+    git = f"{program('git')} -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false"
+    for name in ("framework", "plugins"):
+        shutil.copytree(ROOT / name, f"clone/{name}", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "clone")
+    shell(f"{git} init -q && {git} add . && {git} commit -qm copy", cwd="clone")
+
+    (install,) = (
+        line
+        for line in commands_in(ROOT / "README.md")
+        if line.endswith("ctingest demo") and "pip" in line
+    )
+    assert "3,000 rows, 3,000 distinct entries" in shell(install, cwd="clone")
+
+    pip, ctingest = (tmp_path / "clone/.venv/bin" / name for name in ("pip", "ctingest"))
+    shell(
+        f"{pip} uninstall -qy ctingest && {pip} install -q --no-deps git+{(tmp_path / 'clone').as_uri()}"
+    )
+    assert "delta-merge" in shell(f"{ctingest} plugins")
+
+    shell(f"{pip} wheel -q --no-deps -w dist ./clone && {pip} uninstall -qy ctingest")
+    for name in ("framework", "plugins"):
+        shutil.rmtree(f"clone/{name}")
+    shell(f"{pip} install -q dist/ctingest-*.whl")
+    demo = subprocess.run([ctingest, "demo"], capture_output=True, text=True, check=True)
+    assert "2,000 rows, 2,000 distinct entries" in demo.stdout

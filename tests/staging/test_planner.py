@@ -1,0 +1,42 @@
+import random
+
+import pyarrow as pa
+import pytest
+
+from ctingest import Span
+from ctingest.coverage import SCHEMA
+from ctingest_staging.planner import IbisPlanner
+
+
+def runs(numbers):
+    starts = sorted(n for n in numbers if n - 1 not in numbers)
+    stops = sorted(n + 1 for n in numbers if n + 1 not in numbers)
+    return zip(starts, stops, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_planner_equals_set_arithmetic(seed):
+    rng = random.Random(seed)
+    base = rng.choice([0, 2**32 - 20, 2**63 - 100])
+    logs = [f"https://log.example/{number}'; --" for number in range(60)]
+    wanted = [Span(url, *sorted(base + rng.randrange(50) for _ in "ab")) for url in logs[5:]]
+    coverage = [
+        [
+            Span(url, start := base + rng.randrange(60), start + rng.choice([0, 1, 1, 1, 2, 5, 30]))
+            for url in logs
+            for _ in range(rng.choice([0, 1, 3, 20]))
+        ]
+        for _ in range(seed % 4)
+    ]
+    expected = []
+    for span in sorted(wanted):
+        lacking = set(range(span.start, span.stop))
+        for held in (s for spans in coverage for s in spans if s.source_url == span.source_url):
+            lacking -= set(range(held.start, held.stop))
+        expected += [Span(span.source_url, *run) for run in runs(lacking)]
+    tables = [
+        pa.table([[getattr(s, name) for s in spans] for name in SCHEMA.names], SCHEMA)
+        for spans in coverage
+    ]
+    found = IbisPlanner().plan(wanted, tables)
+    assert [Span(**row) for row in found.to_pylist()] == expected
