@@ -24,7 +24,7 @@ PROXIES = {name: value for name, value in os.environ.items() if name.lower().end
 
 @pytest.mark.timeout(900)
 def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
-    git = f"{program('git')} -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false"
+    git = f"{program('git')} -c user.name=test -c user.email=test@example.invalid"
     for name in ("framework", "plugins"):
         shutil.copytree(ROOT / name, f"clone/{name}", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
@@ -39,9 +39,7 @@ def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
     assert "3,000 rows, 3,000 distinct entries" in shell(install, cwd="clone")
 
     pip, ctingest = (tmp_path / "clone/.venv/bin" / name for name in ("pip", "ctingest"))
-    shell(
-        f"{pip} uninstall -qy ctingest && {pip} install -q --no-deps git+{(tmp_path / 'clone').as_uri()}"
-    )
+    shell(f"{pip} uninstall -qy ctingest && {pip} install -q --no-deps git+file://{tmp_path}/clone")
     assert "delta-merge" in shell(f"{ctingest} plugins")
 
     shell(f"{pip} wheel -q --no-deps -w dist ./clone && {pip} uninstall -qy ctingest")
