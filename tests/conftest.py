@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -114,6 +115,21 @@ def install(tmp_path_factory, monkeypatch):
     yield run
     for module in modules:
         sys.modules.pop(module, None)
+
+
+@pytest.fixture
+def listed():
+    """The flags for a log list that describes some logs."""
+
+    def write(*logs, **changes):
+        kinds = {"logs": False, "tiled_logs": True}
+        operator = {
+            k: [x.listing() | changes for x in logs if x.tiled == t] for k, t in kinds.items()
+        }
+        Path("list.json").write_text(json.dumps({"operators": [{"name": "Loopback", **operator}]}))
+        return "--log-list", "list.json"
+
+    return write
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,12 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of `ctingest.coverage`, are the public API. Importing them loads no heavy
-library.
+These names, and those of `ctingest.coverage` and `ctingest.jobs`, are the public API. Importing
+this module loads no heavy library.
 """
 
 from ctingest._cli import main
 from ctingest._command import Command, Context, Report
-from ctingest._console import Progress, counted
+from ctingest._console import Progress, columns, counted
 from ctingest._errors import Error, Retryable, UsageError
 from ctingest._hookspecs import hookimpl
 from ctingest._roles import (
@@ -17,6 +17,7 @@ from ctingest._roles import (
     Merged,
     Merger,
     Missing,
+    Notes,
     Planner,
     Route,
     Sink,
@@ -26,6 +27,7 @@ from ctingest._roles import (
 )
 from ctingest._settings import Option, Settings
 from ctingest._spans import Span, canonical_url
+from ctingest._textfile import read_text
 from ctingest._version import __version__
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "Merged",
     "Merger",
     "Missing",
+    "Notes",
     "Option",
     "Planner",
     "Progress",
@@ -54,7 +57,9 @@ __all__ = [
     "Writer",
     "__version__",
     "canonical_url",
+    "columns",
     "counted",
     "hookimpl",
     "main",
+    "read_text",
 ]

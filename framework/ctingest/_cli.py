@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ctingest import _commands, _options
@@ -29,15 +31,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             command, context = _prepare(words)
             as_json = context.settings["json"]
-            report = command.run(context)
+            run = import_module(command.run).run if isinstance(command.run, str) else command.run
+            report = run(context)
             code = 1 if report.failure else 0
         except SystemExit as stop:  # how argparse ends --help and --version
             return int(stop.code or 0)
         except BaseException as caught:
             error = _expected(caught)
             report, code = Report({}, failure=str(error)), error.exit_code
-        _print(report, as_json)
-        return code
+        return code if _print(report, as_json) else code or 1
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,7 +51,12 @@ def _prepare(words: list[str]) -> tuple[Command, Context]:
     early = _Parser(prog="ctingest", add_help=False, allow_abbrev=False)
     _add_flags(early, _options.EARLY)
     flags = vars(early.parse_known_args(words)[0])
-    config = read_config(_settings(_options.EARLY, flags, None)["config"])
+    try:
+        config = read_config(_settings(_options.EARLY, flags, None)["config"])
+    except UsageError:
+        if words and not {"-h", "--help", "--version"} & set(words):
+            raise
+        config = Config(Path(), {})
     chosen = _settings(_options.EARLY, flags, config)
     plugins = Plugins(chosen["plugin"], chosen["no-plugin"])
     for plugin in plugins.broken:
@@ -60,7 +67,7 @@ def _prepare(words: list[str]) -> tuple[Command, Context]:
     config.check_keys(options.keys() - {"config"})
     settings = _settings(list(options.values()), flags, config)
     if settings["verbose"] or settings["quiet"]:
-        log.setLevel(logging.DEBUG if settings["verbose"] else logging.WARNING)
+        log.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
     return command, Context(settings, plugins)
 
 
@@ -99,7 +106,7 @@ def _parse(
     parser = _Parser(prog=f"ctingest {name}", description=command.help, allow_abbrev=False)
     parser.usage = "%(prog)s [flags]"
     parser.epilog = "A flag can also be set as CTINGEST_ITS_NAME, or as a key of ctingest.toml."
-    taken = [option for option in options if option.topic in ("", *command.topics)]
+    taken = [o for o in options if o.topic in ("", *command.topics) and not o.is_table]
     for topic in (*command.topics, ""):
         group = parser.add_argument_group(topic or "general")
         _add_flags(group, [option for option in taken if option.topic == topic])
@@ -150,20 +157,28 @@ def _expected(caught: BaseException) -> Error:
     return next((error for error in errors if isinstance(error, Error)), interrupted)
 
 
-def _print(report: Report, as_json: bool) -> None:
+def _print(report: Report, as_json: bool) -> bool:
+    """False if standard output would not take the report."""
+    failure, printed = report.failure, True
+    data = {**report.data, **({"error": printable(failure)} if failure else {})}
     try:
-        if as_json:
-            failure = {"error": printable(report.failure)} if report.failure else {}
-            sys.stdout.writelines(_json({**report.data, **failure}))
-        else:
-            sys.stdout.writelines(printable(line) + "\n" for line in report.lines)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Keep the flush at exit from complaining.
-        with suppress(OSError):
+        if sys.stdout is not None:
+            sys.stdout.writelines(
+                _json(data) if as_json else (f"{printable(s)}\n" for s in report.lines)
+            )
+            sys.stdout.flush()
+    except OSError as error:
+        # A closed pipe only means that the reader has seen enough, as `head` does.
+        if not isinstance(error, BrokenPipeError):
+            failure, printed = (
+                failure or f"cannot print: {error.strerror}; send it elsewhere",
+                False,
+            )
+        with suppress(OSError):  # or the flush at exit would complain again
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if report.failure:
-        log.error("%s", report.failure)
+    if failure:
+        log.error("%s", failure)
+    return printed
 
 
 def _json(data: Mapping[str, object]) -> Iterator[str]:

@@ -28,9 +28,12 @@ class Report:
 
 @dataclass(frozen=True)
 class Command:
-    """A subcommand. It takes the options whose topic is among `topics`, and the general ones."""
+    """A subcommand. It takes the options whose topic is among `topics`, and the general ones.
+
+    `run` may be the name of a module with a function `run`, which is imported only when needed.
+    """
 
     name: str
     help: str
-    run: Callable[[Context], Report]
+    run: Callable[[Context], Report] | str
     topics: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """The config file: TOML with one key for each option."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,7 @@ class Config:
 
 
 def read_config(named: str | None) -> Config:
-    if named is None and not DEFAULT.exists():
+    if named is None and not os.path.exists(DEFAULT):
         return Config(DEFAULT, {})
     import tomllib
 

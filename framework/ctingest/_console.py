@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -25,6 +25,13 @@ def printable(text: str) -> str:
 def counted(number: int, one: str = "entry", many: str = "") -> str:
     """A number with its noun: `1 entry`, `2,000 entries`, `3 gaps`."""
     return f"{number:,} {one if number == 1 else many or re.sub('y$', 'ie', one) + 's'}"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Lines in which the cells of the rows are aligned."""
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 class _Handler(logging.Handler):

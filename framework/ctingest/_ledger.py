@@ -1,6 +1,7 @@
 """The ledger: which spans a sink was given, for a sink that cannot say so itself."""
 
 import hashlib
+import os
 import re
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -29,10 +30,10 @@ class Ledger:
     def of(cls, url: str, named: str | None) -> "Ledger":
         sink = hashlib.sha256(url.encode(errors="surrogateescape")).hexdigest()[:16]
         kind = re.sub(r"\W", "", url.partition(":")[0])[:20]
-        return cls(Path(named or f".ctingest/{kind}-{sink}.sqlite").expanduser(), sink)
+        return cls(Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite")), sink)
 
     def coverage(self) -> pa.Table:
-        if not self.path.exists():
+        if not os.path.exists(self.path):
             return SCHEMA.empty_table()
         with self.transaction() as db:
             rows = db.execute(
@@ -44,7 +45,7 @@ class Ledger:
         """Add spans, durably, joining each to those it touches so that the file stays small."""
         with self.transaction() as db:
             for url, indexes in keys.items():
-                for start, stop in indexes:
+                for start, stop in indexes.spans():
                     near = (self.sink, url, stop, start)
                     low, high = db.execute(
                         f"SELECT min(start), max(stop) {_TOUCHING}", near

@@ -2,9 +2,12 @@
 
 import math
 import re
+from datetime import UTC, datetime, timedelta
 
 from ctingest._settings import Option
 from ctingest._spans import MAX_INDEX
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def index(text: str) -> int:
@@ -25,6 +28,18 @@ def seconds(text: str) -> float:
     return value
 
 
+def moment(text: str) -> datetime:
+    """A date, in UTC unless it says otherwise, or a time ago."""
+    ago = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *([smhdw])", text.lower())
+    try:
+        if ago:
+            return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _UNITS[ago[2]])
+        date = datetime.fromisoformat(text.upper())
+    except (ValueError, OverflowError):
+        raise ValueError("a date such as 2026-05-01, or a time ago such as 30d or 12h") from None
+    return date.replace(tzinfo=date.tzinfo or UTC)
+
+
 # These decide which other options exist, so they are read first.
 EARLY = (
     Option("config", "read settings from this file (default: ctingest.toml)", "FILE", topic=""),
@@ -36,12 +51,22 @@ CORE = (
     *EARLY,
     Option("json", "print one JSON object on standard output", topic=""),
     Option("verbose", "say more on standard error", topic="", short="v", group="noise"),
-    Option("quiet", "say only what is wrong", topic="", short="q", group="noise"),
-    Option("log", "a log to work on; repeatable", "URL", repeatable=True, topic="logs"),
+    Option("quiet", "say only what failed", topic="", short="q", group="noise"),
+    Option(
+        "log", "a log to work on, or its archive; repeatable", "URL", repeatable=True, topic="logs"
+    ),
     Option(
         "from", "take all that is missing from index N on", "N", index, topic="range", group="from"
     ),
     Option("last", "start N entries below the ceiling", "N", index, topic="range", group="from"),
+    Option(
+        "since",
+        "start at this time, by the log's clock",
+        "DATE|30d",
+        moment,
+        topic="range",
+        group="from",
+    ),
     Option("to", "stop before index N", "N", index, topic="range"),
     Option(
         "state-file",

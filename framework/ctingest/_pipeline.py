@@ -5,8 +5,8 @@
 Neither channel has a buffer, so a slow sink stops the writers and they stop the source.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,7 +29,7 @@ _HELD_ENTRIES = 1 << 17
 _LARGEST_TASK, _SMALLEST_TASK = 1 << 15, 1 << 10
 _TASKS_AT_ONCE = _HELD_ENTRIES // _SMALLEST_TASK
 # A log that yields nothing for this many tasks in a row is given up, however long it is.
-_FRUITLESS_TASKS = 32
+_FRUITLESS_TASKS = 8
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Tally:
     outstanding: dict[str, IndexSet]
     written: int = 0
     unparsed: int = 0
-    verified: int = 0
+    verified: Counter[str] = field(default_factory=Counter)
     given_up: list[Missing] = field(default_factory=list)
     abandoned: dict[str, str] = field(default_factory=dict)
     failure: str | None = None
@@ -52,20 +52,27 @@ class Tally:
         missing: list[Missing] = []
         for log, rest in self.outstanding.items():
             for reason, spans in by_reason[log].items():
-                named = rest & IndexSet.spanning([s.start for s in spans], [s.stop for s in spans])
-                missing += (Missing(Span(log, *span), reason) for span in named)
+                named = rest & IndexSet.covering(spans)
+                missing += (Missing(Span(log, *span), reason) for span in named.spans())
                 rest -= named
             reason = self.abandoned.get(log) or self.failure or "the source did not deliver it"
-            missing += (Missing(Span(log, *span), reason) for span in rest)
+            missing += (Missing(Span(log, *span), reason) for span in rest.spans())
         return sorted(missing)
 
 
 class Pipeline:
     def __init__(
-        self, connection: Connection, sink: OpenSink, writer: Writer, gaps: Mapping[str, IndexSet]
+        self,
+        connection: Connection,
+        sink: OpenSink,
+        writer: Writer,
+        commit: Callable[[Sequence[Any], Mapping[str, IndexSet]], Awaitable[int]],
+        gaps: Mapping[str, IndexSet],
     ) -> None:
         self.tally = Tally(dict(gaps))
-        self._connection, self._sink, self._writer, self._gaps = connection, sink, writer, gaps
+        self._connection, self._sink, self._writer, self._publish = connection, sink, writer, commit
+        self._gaps = gaps = {log: indexes for log, indexes in gaps.items() if indexes}
+        self._lost = dict.fromkeys(gaps, IndexSet.spanning())
         self._progress = Progress("Fetching", sum(map(len, gaps.values())))
         self._fetching = trio.CancelScope()
         self._began = trio.current_time()
@@ -74,7 +81,7 @@ class Pipeline:
         self._fruitless = dict.fromkeys(gaps, 0)
         # With few logs, a second task keeps each busy while the first waits for its last page.
         self._lanes = 2 if len(gaps) <= 8 else 1
-        tasks = min(len(gaps) * self._lanes, _TASKS_AT_ONCE)
+        tasks = min(len(gaps) * self._lanes, _TASKS_AT_ONCE) or 1
         self._task_size = min(_LARGEST_TASK, _HELD_ENTRIES >> (tasks - 1).bit_length())
         self._limits = Limits(_HELD_BYTES // max(tasks, 4), sink.batch_rows, self._patience)
 
@@ -116,17 +123,26 @@ class Pipeline:
             async with self._slots:
                 if log in self.tally.abandoned:
                     return
+                if not task.wanted - self._lost[log]:
+                    continue
                 try:
                     await task.perform(self._connection)
                 finally:
                     self.tally.given_up += task.missing
-            fruitless = task.outstanding == task.wanted
-            self._fruitless[log] = self._fruitless[log] + 1 if fruitless else 0
-            if task.fatal:
-                self.tally.abandoned.setdefault(log, task.fatal)
-            elif self._fruitless[log] >= _FRUITLESS_TASKS:
-                reason = f"not tried, as nothing came for long; --from {spans[-1].stop} skips ahead"
-                self.tally.abandoned.setdefault(log, reason)
+            self._learn_from(task)
+
+    def _learn_from(self, task: Task) -> None:
+        log, spans = task.log, [item.span for item in task.missing]
+        # A source that knows of a long loss may say so beyond the task, which spares later ones.
+        beyond = [span for span in spans if span.stop > task.spans[-1].stop]
+        self._lost[log] |= IndexSet.covering(beyond)
+        fruitless = task.outstanding == task.wanted and not beyond
+        self._fruitless[log] = self._fruitless[log] + 1 if fruitless else 0
+        if task.fatal:
+            self.tally.abandoned.setdefault(log, task.fatal)
+        elif self._fruitless[log] >= _FRUITLESS_TASKS:
+            reason = "not tried, as nothing came for a long stretch before; --from skips ahead"
+            self.tally.abandoned.setdefault(log, reason)
 
     def _advance(self, entries: int) -> None:
         self._progress.done += entries
@@ -151,9 +167,10 @@ class Pipeline:
     async def _commit(self, group: list[Written]) -> None:
         logs = {item.log for item in group}
         keys = {log: IndexSet.union(i.indexes for i in group if i.log == log) for log in logs}
-        added = await self._sink.commit([item.receipt for item in group], keys)
+        added = await self._publish([item.receipt for item in group], keys)
         self.tally.written += added
         self.tally.unparsed += sum(item.unparsed for item in group)
-        self.tally.verified += sum(item.verified for item in group)
+        for item in group:
+            self.tally.verified[item.log] += item.verified
         for log, indexes in keys.items():
             self.tally.outstanding[log] -= indexes

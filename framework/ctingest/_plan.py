@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import trio
 
 from ctingest import coverage
 from ctingest._console import Progress, counted, log
 from ctingest._errors import Error, UsageError
-from ctingest._job import Job
 from ctingest._settings import Settings
 from ctingest._spans import Span
 from ctingest._state import State, read_state
 from ctingest.coverage import IndexSet
+from ctingest.jobs import Job
 
 
 @dataclass(frozen=True, order=True)
@@ -38,7 +39,7 @@ class LogPlan:
 
     @property
     def spans(self) -> list[Span]:
-        return [Span(self.source_url, start, stop) for start, stop in self.gaps]
+        return [Span(self.source_url, start, stop) for start, stop in self.gaps.spans()]
 
     def under(self, ceiling: Ceiling) -> "LogPlan":
         lowest = self.ceiling if self.ceiling and self.ceiling.index <= ceiling.index else ceiling
@@ -70,10 +71,10 @@ class LogPlan:
 async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
     """Plan each log. In catch-up mode a log is asked only if there is something `to_fetch`."""
     settings = job.context.settings
-    named = {job.source.log_url(text) for text in settings["log"]}
     state = read_state(settings["state-file"], job.source.log_url)
-    historical = settings["from"] is not None or settings["last"] is not None
+    historical = bool(settings.given & {"from", "last", "since"})
     with Progress("Planning"):
+        named = set(await job.connection.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
         logs = sorted(named or {*state.current_index, *(url for each in held for url in each)})
         if historical and not logs:
@@ -120,12 +121,18 @@ def _stored_range(plan: LogPlan, held: Iterable[Mapping[str, IndexSet]]) -> LogP
 
 async def _ask_sizes(job: Job, plans: list[LogPlan], logs: Iterable[str]) -> list[LogPlan]:
     by_url = {plan.source_url: plan for plan in plans}
+    index_at: Any = getattr(job.connection, "index_at", None)
+    if job.context.settings["since"] and index_at is None:
+        raise UsageError("this source cannot find a time in its logs; use --from or --last")
 
     async def ask(url: str) -> None:
         try:
-            by_url[url] = by_url[url].under(
-                Ceiling(await job.connection.size(url), "the tree size")
-            )
+            size = await job.connection.size(url)
+            by_url[url] = by_url[url].under(Ceiling(size, "the tree size"))
+            if since := job.context.settings["since"]:
+                by_url[url] = replace(by_url[url], start=await index_at(url, since))
+        except UsageError:
+            raise
         except Error as error:
             by_url[url] = replace(by_url[url], error=str(error))
 

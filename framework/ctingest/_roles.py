@@ -38,6 +38,24 @@ class Missing:
 Deliver = Callable[[Batch | Missing], Awaitable[None]]
 
 
+class Notes(Protocol):
+    """Small files that a source keeps beside its rows. Blocking code, for any thread.
+
+    A name is `FOLDER/FILE`. A merge carries the folders `heads` and `evidence` over to main.
+    """
+
+    def read(self, prefix: str) -> dict[str, bytes]:
+        """The notes whose names begin so, from main and from staging."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Store a note, whole or not at all, durably."""
+
+    def delete(self, name: str) -> None: ...
+
+    def locate(self, name: str) -> str:
+        """Where a user would find the note."""
+
+
 class Source(Protocol):
     """Where entries come from. It holds settings alone, so that it can be pickled for a worker."""
 
@@ -46,14 +64,20 @@ class Source(Protocol):
         """The columns of its rows, with `source_url` (string) and `cert_index` (int64)."""
 
     def log_url(self, text: str) -> str:
-        """The `source_url` of the log that a user means by `text`, or a `UsageError`."""
+        """The `source_url` for a key of the state file, or a `UsageError`."""
 
-    def connect(self) -> AbstractAsyncContextManager[Connection]:
+    def connect(self, notes: Notes) -> AbstractAsyncContextManager[Connection]:
         """Set up what a process needs to fetch. No request is made yet."""
 
 
 class Connection(Protocol):
-    """A source at work in one process. Calls overlap, for one log and for many."""
+    """A source at work in one process. Calls overlap, for one log and for many.
+
+    For `--since` it also needs `async index_at(log, time)`: an index below which all is older.
+    """
+
+    async def select(self, named: Sequence[str]) -> Sequence[str]:
+        """The `source_url` of each log that `--log` names, or the source's own options choose."""
 
     async def size(self, log: str) -> int:
         """How many entries the log has now. Runs on the driver; the source does the retrying."""
@@ -79,7 +103,9 @@ class Sink(Protocol):
     """A plain sink: blocking code that lives on one thread of the driver.
 
     It may also have `close()`, and `coverage()`, which returns what it holds as an Arrow table of
-    `source_url`, `start` and `stop`. Without that, the core keeps a ledger for it.
+    `source_url`, `start` and `stop`. Without that, the core keeps a ledger for it. With
+    `read(span, columns)`, which yields the stored rows of a span, it can be verified. With
+    `notes()`, it keeps the source's `Notes` itself.
     """
 
     def write(self, batch: pa.Table) -> None:
@@ -98,7 +124,11 @@ class Writer(Protocol):
 
 
 class TwoPhaseSink(Protocol):
-    """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s."""
+    """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s.
+
+    `verify --repair` also needs `replace(keys, receipts)`, which in one commit deletes the rows
+    with those keys (an `IndexSet` for each log) and publishes the receipts.
+    """
 
     def writer(self) -> Writer:
         """Get ready to be written. Runs on the driver, and only if there is something to write."""

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,8 @@ class Option:
     topic: str = "storage"
     group: str | None = None
     short: str | None = None
+    is_table: bool = False
+    """A table of the config file, passed on as it is, with no flag and no variable."""
 
     @property
     def variable(self) -> str:
@@ -68,8 +71,8 @@ def flag_layer(flags: Mapping[str, object]) -> Layer:
 def environment_layer(options: Iterable[Option]) -> Layer:
     raw: dict[str, object] = {}
     for option in options:
-        if text := os.environ.get(option.variable, "").strip():
-            raw[option.name] = text.replace(",", " ").split() if option.repeatable else text
+        if not option.is_table and (text := os.environ.get(option.variable, "").strip()):
+            raw[option.name] = re.findall(r"[^,\s][^,]*", text) if option.repeatable else text
     return Layer(raw, lambda option: option.variable)
 
 
@@ -109,6 +112,10 @@ def _default(option: Option) -> object:
 
 def _value(option: Option, layer: Layer) -> object:
     raw = layer.raw[option.name]
+    if option.is_table:
+        if not isinstance(raw, dict):
+            raise UsageError(f"{layer.label(option)} is {raw!r}; make it a table")
+        return raw
     if not option.repeatable:
         return _parse(option, raw, layer)
     return tuple(_parse(option, item, layer) for item in (raw if isinstance(raw, list) else [raw]))

@@ -12,6 +12,8 @@ from ctingest._console import log
 
 T = TypeVar("T")
 
+_SHOW_CURSOR = b"\x1b[?25h\n"
+
 
 async def stoppable(work: Callable[[], Awaitable[T]], stop: Callable[[], None]) -> T:
     """Do `work`. The first signal calls `stop`; the second exits at once, as safely as a kill."""
@@ -25,6 +27,8 @@ async def stoppable(work: Callable[[], Awaitable[T]], stop: Callable[[], None]) 
             log.info("Stopping; interrupt again to exit at once")
             stop()
             await anext(signals)
+            if os.isatty(2):
+                os.write(2, _SHOW_CURSOR)  # which the progress bar has hidden
             os._exit(1)
 
     async with trio.open_nursery() as nursery:

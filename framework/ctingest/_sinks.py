@@ -1,6 +1,6 @@
 """The driver's hold on a sink: one thread, one shape for both tiers, retries, the ledger."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from ctingest._command import Context
 from ctingest._console import log
 from ctingest._errors import Error, Retryable, UsageError, describe
 from ctingest._ledger import Ledger
-from ctingest._roles import Sink, TwoPhaseSink, Writer
+from ctingest._notes import FolderNotes
+from ctingest._roles import Notes, Sink, TwoPhaseSink, Writer
+from ctingest._spans import Span
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
 T = TypeVar("T")
@@ -85,11 +87,34 @@ class OpenSink:
 
         return await self.call("report its coverage", read)
 
+    async def notes(self) -> Notes:
+        if self._has("notes"):
+            notes: Notes = await self.call("open its notes", self._sink.notes)
+            return notes
+        ledger = Ledger.of(self.url, self._context.settings["ledger"]).path
+        return FolderNotes(ledger.with_name(f"{ledger.name}.notes"))
+
+    def require(self, *methods: str) -> None:
+        for method in methods:
+            if not self._has(method):
+                raise UsageError(
+                    f"the sink of plugin {self._plugin} has no {method}(); use --table"
+                )
+
+    async def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
+        """The stored rows of a span, with their keys, in batches of any order."""
+        batches = await self.call("read", lambda: iter(self._sink.read(span, columns)))
+        while (rows := await self.call("read", partial(next, batches, None))) is not None:
+            yield rows
+
+    async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:
+        await self.call("replace rows", partial(self._sink.replace, keys, receipts))
+
     async def writer(self) -> Writer:
         await self._record({})  # finds an unusable ledger before the sink is given any row
         return await self.call("get ready", self._two_phase.writer)
 
-    async def commit(self, receipts: Sequence[Any], keys: dict[str, IndexSet]) -> int:
+    async def commit(self, receipts: Sequence[Any], keys: Mapping[str, IndexSet]) -> int:
         added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
         await self._record(keys)
         return added
@@ -120,7 +145,7 @@ class OpenSink:
             return type(error)(f"{error} (plugin {self._plugin})")
         return Error(f"{cause}: {describe(error)}; mend that, and run again to carry on")
 
-    async def _record(self, keys: dict[str, IndexSet]) -> None:
+    async def _record(self, keys: Mapping[str, IndexSet]) -> None:
         if self.ledger:
             await self._on_thread(partial(self.ledger.record, keys))
 

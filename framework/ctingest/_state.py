@@ -1,6 +1,7 @@
 """The live service's state file, which says how far it has committed each log."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ class State:
 
 
 def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
-    if named is None and not DEFAULT.exists():
+    if named is None and not os.path.exists(DEFAULT):
         return State(DEFAULT, {})
     path = Path(named or DEFAULT)
     text = read_text(path, "state file")

@@ -41,7 +41,7 @@ def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
     """
     task: list[Span] = []
     room = size
-    for start, stop in gaps:
+    for start, stop in gaps.spans():
         while start < stop:
             span = Span(log, start, min(stop, start - start % size + size))
             if len(span) > room:
@@ -66,7 +66,7 @@ class Task:
         fetched: Callable[[int], None],
     ) -> None:
         self.spans, self.log = spans, spans[0].source_url
-        self.wanted = IndexSet.spanning([s.start for s in spans], [s.stop for s in spans])
+        self.wanted = IndexSet.covering(spans)
         self.outstanding = self.wanted
         self.missing: list[Missing] = []
         self.fatal: str | None = None

@@ -1,6 +1,7 @@
 """Small text files, read the way people's editors save them."""
 
 import codecs
+import os
 from pathlib import Path
 
 from ctingest._errors import UsageError
@@ -11,7 +12,7 @@ MAX_BYTES = 16 << 20
 def read_text(path: Path, what: str) -> str:
     """The text of a file in UTF-8 or UTF-16, with or without a byte-order mark."""
     try:
-        with path.expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(

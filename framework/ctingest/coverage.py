@@ -1,6 +1,6 @@
 """Sets of log positions, and the Arrow form in which sinks report them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from ctingest._spans import MAX_INDEX, canonical_url
+from ctingest._spans import MAX_INDEX, Span, canonical_url
 
 __all__ = ["SCHEMA", "IndexSet", "from_arrow", "keys_of", "to_arrow"]
 
@@ -42,6 +42,10 @@ class IndexSet:
         return cls.spanning(values, values + 1)
 
     @classmethod
+    def covering(cls, spans: Sequence[Span]) -> Self:
+        return cls.spanning([span.start for span in spans], [span.stop for span in spans])
+
+    @classmethod
     def union(cls, sets: Iterable["IndexSet"]) -> Self:
         parts: list[IndexSet] = [cls.spanning(), *sets]
         return cls.spanning(
@@ -69,7 +73,7 @@ class IndexSet:
     def __len__(self) -> int:
         return int((self.stops - self.starts).sum())
 
-    def __iter__(self) -> Iterator[tuple[int, int]]:
+    def spans(self) -> Iterator[tuple[int, int]]:
         """Each span, as `(start, stop)`."""
         return zip(map(int, self.starts), map(int, self.stops), strict=True)
 
@@ -84,6 +88,10 @@ class IndexSet:
     def bounds(self) -> tuple[int, int]:
         """The smallest span around a set that is not empty."""
         return int(self.starts[0]), int(self.stops[-1])
+
+    def overlaps(self, other: "IndexSet") -> bool:
+        begun = other.starts.searchsorted(self.stops)
+        return bool((begun > other.stops.searchsorted(self.starts, side="right")).any())
 
     def holds(self, indexes: ArrayLike) -> NDArray[np.bool_]:
         """For each index, whether it is in the set."""

@@ -60,6 +60,7 @@ def test_navigli_tiles_give_the_names_and_times_of_their_names_tiles(cli, serve,
     serve_folder(log, folder)
     cli("run", "--log", log.url, "--from", 0, "--table", "ct")
     assert_equals_log("ct", log)
+    assert cli("verify", "--table", "ct", "--deep", "--json").json["verified"] == log.size
     lines = [line for t in tiles for line in (folder / "tile/names" / t).read_text().splitlines()]
     for row, names in zip(rows("ct"), map(json.loads, lines), strict=True):
         common_name = names.get("Subject", {}).get("CommonName")

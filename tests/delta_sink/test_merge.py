@@ -14,6 +14,10 @@ def operations(table):
     return [commit["operation"] for commit in DeltaTable(table).history()]
 
 
+def flip_middle(data):
+    return data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 1]) + data[len(data) // 2 + 1 :]
+
+
 @pytest.fixture
 def staged(cli, log, fill):
     """`ct` has the first ten entries, and its staging table `stg` the others."""
@@ -104,12 +108,44 @@ def test_two_merges_at_once_insert_each_row_once(spawn, log, staged):
 
 def test_a_damaged_staged_file_does_not_reach_main(cli, staged, strategy):
     path = data_files("stg")[0]
-    path.write_bytes(path.read_bytes()[:4] + bytes(40) + path.read_bytes()[44:])
+    path.write_bytes(flip_middle(path.read_bytes()))
     assert (
         "is damaged" in cli("merge", "--staging-path", "stg", "--strategy", strategy, code=1).line
     )
     assert path.exists()
     assert indexes("ct") == list(range(10))
+
+
+def test_a_staged_row_is_not_dropped_for_a_damaged_copy_in_main(cli, log, staged, fill):
+    before = set(data_files("ct"))
+    fill(log, "ct", (10, 40))
+    path = max(set(data_files("ct")) - before)
+    path.write_bytes(flip_middle(path.read_bytes()))
+    assert path.name in cli("merge", "--staging-path", "stg", code=1).line
+    assert indexes("stg") == list(range(10, 40))
+
+
+def test_an_emptied_commit_file_does_not_make_staging_look_empty(cli, staged):
+    Path(f"stg/_delta_log/{1:020}.json").write_text("")
+    before = contents()
+    assert "is torn" in cli("merge", "--staging-path", "stg", code=1).line
+    assert contents() == before
+
+
+def test_staging_is_kept_if_main_is_replaced_at_the_moment_of_a_commit(
+    cli, log, staged, monkeypatch
+):
+    commit = DeltaTable.create_write_transaction
+
+    def replace_first(*args, **options):
+        shutil.rmtree("ct")
+        for index in (100, 101):
+            write_foreign("ct", keys(log.url, [index]))
+        commit(*args, **options)
+
+    monkeypatch.setattr(DeltaTable, "create_write_transaction", replace_first)
+    cli("merge", "--staging-path", "stg", code=1)
+    assert indexes("stg") == list(range(10, 40))
 
 
 @pytest.mark.parametrize("force", [(), ("--force",)])
@@ -215,5 +251,6 @@ def test_files_that_staging_only_links_to_are_not_deleted(cli, log, staged):
     partition.symlink_to(Path("outside").absolute())
     before = contents("outside")
     cli("merge", "--staging-path", "stg")
+    assert "Nothing to merge" in cli("merge", "--staging-path", "stg").err
     assert contents("outside") == before
     assert_equals_log("ct", log)

@@ -51,7 +51,7 @@ def test_planning_reads_no_row_of_our_files_and_sees_into_sparse_ones(
         row["cert_index"] for row in rows("ct", "seen_date") if row["seen_date"] == "2026-05-01"
     }
     DeltaTable("ct").delete("seen_date = '2026-05-01'")
-    monkeypatch.setattr(files, "scan_keys", None)
+    monkeypatch.setattr(files, "_scan_keys", None)
     found = cli("gaps", "--table", "ct", "--from", 0, "--json").spans("gaps")
     assert {index for span in found for index in range(*span)} == lost
     assert len(found) > 1
@@ -99,6 +99,7 @@ def test_a_commit_that_raises_is_settled_by_reading_the_table(cli, log, monkeypa
     result = cli("run", "--log", log.url, "--from", 0, "--table", "ct", "--json", code=None)
     expected = {"lost the race": (0, 39, 40), "landed": (0, 40, 40), "nothing stored": (1, 0, 0)}
     assert (result.code, result.json["written"], len(indexes("ct"))) == expected[mishap]
+    assert len(data_files("ct")) == len(DeltaTable("ct").file_uris())
 
 
 def test_a_table_replaced_during_a_run_is_not_committed_to(cli, log):
@@ -196,6 +197,7 @@ DAMAGE = {
     "torn commit": lambda: Path(f"ct/_delta_log/{2:020}.json").write_text(
         json.dumps({"add": {}})[:-3]
     ),
+    "empty commit": lambda: os.truncate(f"ct/_delta_log/{1:020}.json", 0),
     "lost commit": lambda: Path(f"ct/_delta_log/{1:020}.json").unlink(),
     "lost log": lambda: shutil.rmtree("ct/_delta_log"),
     "lost data file": lambda: data_files("ct")[0].unlink(),
@@ -213,6 +215,15 @@ def test_a_damaged_table_is_one_line_and_is_left_as_it_is(cli, log, fill, damage
         assert "from a backup" in line
         assert len(line) < 700
     assert contents() == before
+
+
+def test_the_remedy_for_a_torn_commit_works(cli, log, fill):
+    fill(log, "ct", (0, 10), (20, 30))
+    DAMAGE["torn commit"]()
+    assert f"_delta_log/{2:020}.json, is torn" in cli("gaps", "--table", "ct", code=1).line
+    Path(f"ct/_delta_log/{2:020}.json").unlink()
+    cli("run", "--from", 0, "--table", "ct")
+    assert_equals_log("ct", log)
 
 
 def test_the_remedy_for_a_lost_data_file_works(cli, log, fill):

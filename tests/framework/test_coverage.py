@@ -6,7 +6,7 @@ from ctingest.coverage import IndexSet, from_arrow, to_arrow
 
 
 def members(indexes):
-    return {n for start, stop in indexes for n in range(start, stop)}
+    return {n for start, stop in indexes.spans() for n in range(start, stop)}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -21,11 +21,15 @@ def test_index_sets_behave_as_sets(seed):
         assert x | y == IndexSet.of(list(a | b))
         assert x & y == IndexSet.of(list(a & b))
         assert x - y == IndexSet.of(list(a - b))
+        assert x.overlaps(y) == bool(a & b)
         assert x.holds(range(42)).tolist() == [n in a for n in range(42)]
 
 
 def test_spans_that_overlap_or_touch_are_joined_and_empty_ones_dropped():
-    assert list(IndexSet.spanning([7, 0, 2, 20, 9, 30], [9, 5, 3, 20, 11, 25])) == [(0, 5), (7, 11)]
+    assert list(IndexSet.spanning([7, 0, 2, 20, 9, 30], [9, 5, 3, 20, 11, 25]).spans()) == [
+        (0, 5),
+        (7, 11),
+    ]
 
 
 def test_spellings_of_one_log_are_folded():

@@ -7,7 +7,8 @@ import pytest
 from ctingest._pipeline import Pipeline
 from ctingest._tasks import cut
 from ctingest.coverage import IndexSet
-from ctingest_ct_source import gather
+from ctingest_ct_source.holding import Holder
+from ctingest_ct_source.session import Session
 from tests.commands import Result, asked, wait_until
 from tests.tables import assert_equals_log, indexes, stored
 
@@ -48,16 +49,16 @@ def test_an_interrupted_run_keeps_its_work_and_the_same_command_finishes_it(
 
 def test_a_cancelled_fetch_still_hands_over_what_it_holds(cli, stuck, monkeypatch):
     # With no write by age, only the interrupt can make these rows reach the table.
-    monkeypatch.setattr(gather, "_LONGEST_WAIT", 1000)
+    monkeypatch.setattr(Session, "patience", lambda self: 1000)
     monkeypatch.setattr(Pipeline, "_patience", lambda self: 1000)
-    receive = gather.Gatherer.receive
+    receive = Holder.add
 
     async def interrupt_after_two_pages(self, page):
         await receive(self, page)
         if page.stop == 256:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(gather.Gatherer, "receive", interrupt_after_two_pages)
+    monkeypatch.setattr(Holder, "add", interrupt_after_two_pages)
     assert "interrupted" in cli("run", "--log", stuck.url, "--from", 0, "--table", "ct", code=1).err
     assert indexes("ct") == list(range(256))
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.commands import write_state
-from tests.tables import indexes
+from tests.tables import indexes, keys, write_foreign
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def test_catch_up_gaps_needs_no_network_and_check_sets_the_exit_code(cli, log, f
     assert "[3, 9): no gaps" in cli("gaps", "--check").out
 
 
-def test_catch_up_asks_for_nothing_past_the_tree_size(cli, log, fill):
-    fill(log, "ct-table", (0, 5), (30, 31))
+def test_catch_up_asks_for_nothing_past_the_tree_size(cli, log):
+    write_foreign("ct-table", keys(log.url, [*range(5), 30]))
     log.size = 10
     assert cli("run", "--json").json["planned"] == 5
 

@@ -58,6 +58,7 @@ def test_a_damaged_config_file_is_one_line(cli, text, says):
     line = cli("run", code=2).line
     assert says in line
     assert "ctingest.toml" in line
+    assert "--table" in cli("run", "--help").out
 
 
 def test_a_bad_variable_is_named(cli, monkeypatch):
@@ -66,8 +67,9 @@ def test_a_bad_variable_is_named(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("flag", ["--config", "--state-file"])
-def test_a_named_file_has_to_exist(cli, flag):
-    assert "nowhere" in cli("run", flag, "nowhere", code=2).line
+@pytest.mark.parametrize("path", ["nowhere", "~nobody-at-all/file"])
+def test_a_named_file_has_to_exist(cli, flag, path):
+    assert path in cli("run", flag, path, code=2).line
 
 
 @pytest.mark.parametrize("encoding", SAVED_AS)

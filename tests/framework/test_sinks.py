@@ -89,7 +89,7 @@ def test_the_ledger_lets_a_plain_sink_resume(cli, log, plain):
     cli("run", "--log", log.url, "--from", 10, "--to", 20, *sink)
     result = cli("run", "--from", 0, *sink)
     assert received(plain) == list(range(40))
-    (ledger,) = Path(".ctingest").iterdir()
+    (ledger,) = Path(".ctingest").glob("*.sqlite")
     assert str(ledger) in result.err
     assert "hunter2" not in result.err + str(contents())
     assert cli("gaps", "--from", 0, *sink, "--json").json["entries"] == 0
@@ -135,7 +135,7 @@ def test_a_two_phase_sink_that_reports_coverage_needs_no_ledger(cli, log, instal
     cli("run", "--log", log.url, "--from", 30, "--sink", "two:")
     assert cli("run", "--from", 0, "--sink", "two:", "--json").json["written"] == 30
     assert sorted(row["cert_index"] for row in sys.modules[module].committed) == list(range(40))
-    assert not list(Path().iterdir())
+    assert not list(Path().rglob("*.sqlite"))
 
 
 def test_an_unknown_sink_url_lists_the_installed_kinds(cli, plain):

@@ -24,8 +24,11 @@ def commands_in(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(cli, serve, capfd, page):
+def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(
+    cli, serve, listed, capfd, page
+):
     log = serve(300)
+    listed(log)
     text = re.sub(r"https://ct\.[\w./-]+", log.url, page.read_text())
     for kind, title, code in blocks(text):
         if title:
@@ -49,7 +52,7 @@ def test_ci_runs_the_readmes_test_command():
 def test_every_flag_hook_and_column_is_documented():
     options = [*CORE, *(offer.value for offer in Plugins().collect("options"))]
     names = {
-        "commands.md": [f"`--{option.name}" for option in options],
+        "commands.md": [f"`--{option.name}" for option in options if not option.is_table],
         "plugins.md": [f"`{hook}(" for hook in HOOKS],
         "table.md": [f"`{column}`" for column in SCHEMA.names],
     }

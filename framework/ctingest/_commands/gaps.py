@@ -6,8 +6,8 @@ import trio
 
 from ctingest._command import Context, Report
 from ctingest._console import counted
-from ctingest._job import open_job
 from ctingest._plan import LogPlan, first_error, make_plan
+from ctingest.jobs import open_job
 
 
 def run(context: Context) -> Report:
@@ -19,7 +19,7 @@ def run(context: Context) -> Report:
         "gaps": (
             {"source_url": plan.source_url, "start": start, "stop": stop}
             for plan in reached
-            for start, stop in plan.gaps
+            for start, stop in plan.gaps.spans()
         ),
         "logs": [plan.as_json() for plan in plans],
     }
@@ -37,4 +37,6 @@ async def _plan(context: Context) -> list[LogPlan]:
 def _lines(plans: list[LogPlan]) -> Iterator[str]:
     for plan in plans:
         yield plan.describe()
-        yield from (f"  [{start}, {stop})  {counted(stop - start)}" for start, stop in plan.gaps)
+        yield from (
+            f"  [{start}, {stop})  {counted(stop - start)}" for start, stop in plan.gaps.spans()
+        )

@@ -9,8 +9,8 @@ import trio
 from ctingest._command import Context, Report
 from ctingest._console import Progress, counted, log
 from ctingest._errors import Error, UsageError
-from ctingest._job import find_merger, find_route, find_source
 from ctingest._signals import stoppable
+from ctingest._wiring import find_merger, find_route, find_source
 
 
 def run(context: Context) -> Report:

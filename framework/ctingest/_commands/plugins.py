@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from ctingest._command import Context, Report
+from ctingest._console import columns
 
 
 def run(context: Context) -> Report:
@@ -11,6 +12,4 @@ def run(context: Context) -> Report:
         (p.name, p.origin, "(off)" if p.off else "(broken)" if p.problem else ", ".join(p.roles))
         for p in plugins
     ]
-    names, origins = (max(len(row[column]) for row in rows) for column in (0, 1))
-    lines = (f"{name:{names}}  {origin:{origins}}  {roles}" for name, origin, roles in rows)
-    return Report({"plugins": [asdict(plugin) for plugin in plugins]}, lines)
+    return Report({"plugins": [asdict(plugin) for plugin in plugins]}, columns(rows))

@@ -7,11 +7,9 @@ import trio
 
 from ctingest._command import Context, Report
 from ctingest._console import counted, log
-from ctingest._job import Job, open_job
-from ctingest._pipeline import Pipeline, Tally
 from ctingest._plan import LogPlan, first_error, make_plan
 from ctingest._roles import Missing
-from ctingest._signals import stoppable
+from ctingest.jobs import Job, Tally, open_job
 
 _SPANS_SHOWN = 10
 
@@ -30,7 +28,7 @@ async def _run(context: Context) -> Report:
         "planned": sum(len(plan.gaps) for plan in plans),
         "written": tally.written,
         "unparsed": tally.unparsed,
-        "verified": tally.verified,
+        "verified": tally.verified.total(),
         "missing": ({**asdict(m.span), "reason": m.reason} for m in sorted(missing + unreached)),
         "logs": [plan.as_json() for plan in plans],
     }
@@ -41,7 +39,7 @@ async def _run(context: Context) -> Report:
 
 
 async def _fetch(job: Job, plans: list[LogPlan]) -> Tally:
-    sink = job.sinks[0]
+    sink = job.sink
     gaps = {plan.source_url: plan.gaps for plan in plans if plan.gaps}
     writer = await sink.writer() if gaps else None
     for plan in plans:
@@ -50,11 +48,10 @@ async def _fetch(job: Job, plans: list[LogPlan]) -> Tally:
         return Tally({})
     log.info("Fetching %s into %s", counted(sum(map(len, gaps.values()))), sink.url)
     began = time.monotonic()
-    pipeline = Pipeline(job.connection, sink, writer, gaps)
-    interrupted = "interrupted; what came is stored, so run the same command to carry on"
-    tally = await stoppable(pipeline.run, lambda: pipeline.stop(interrupted))
+    tally = await job.fetch(gaps, writer)
+    wrote = f"Wrote {counted(tally.written)} in {time.monotonic() - began:.1f} s"
     unparsed = f"; {tally.unparsed:,} could not be parsed and are kept raw" * bool(tally.unparsed)
-    log.info("Wrote %s in %.1f s%s", counted(tally.written), time.monotonic() - began, unparsed)
+    log.info("%s; %s proved%s", wrote, f"{tally.verified.total():,}", unparsed)
     return tally
 
 

@@ -16,6 +16,9 @@ logger = logging.getLogger("ctingest.ct")
 T = TypeVar("T")
 
 _FEWEST_TRIES = 3
+_JUNK_PROOFS, _REST_AFTER_OUTAGE = 12, 30.0
+# How surely a failure says that the log has no such proof. A wrong one may be a cache's.
+_DENIAL = {Fault.ABSENT: 1, Fault.REJECTED: 1, Fault.GARBLED: 0.5}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 
 
@@ -41,16 +44,26 @@ class Patience:
 
 class Client:
     def __init__(
-        self, url: str, get: Callable[[str], Awaitable[bytes]], budget: Budget, retry_for: float
+        self,
+        url: str,
+        get: Callable[[str], Awaitable[bytes]],
+        budget: Budget,
+        retry_for: float,
+        *,
+        strict: bool,
     ) -> None:
         self.url, self.budget, self.retry_for = url, budget, retry_for
-        self._get = get
+        self._get, self._strict = get, strict
+        self._resting_until = 0.0
+        self._junk_proofs = 0
 
     async def ask(self, path: str, parse: Callable[[bytes], T]) -> T:
         """One attempt. A reply that does not parse is a failure like any other."""
         try:
             async with self.budget.request():
-                body = await self._get(f"{self.url}/{path}")
+                began = trio.current_time()
+                body = await self._get(path)
+                self.budget.took(trio.current_time() - began, len(body))
             try:
                 return parse(body)
             except Malformed as error:
@@ -73,3 +86,38 @@ class Client:
                     if denials == 0:
                         raise
                 await patience.wait(failure)
+
+    async def proof(self, attempt: Callable[[], Awaitable[T]], *, denials: float) -> T | None:
+        """Some part of a proof, or None if the log will not give it."""
+        patience = Patience(self.retry_for if self._strict else min(self.retry_for, 10))
+        while not self.is_resting and denials > 0:
+            try:
+                found = await attempt()
+            except Failure as failure:
+                denials -= _DENIAL.get(failure.fault, 0)
+                self._junk_proofs += failure.fault is Fault.GARBLED
+                if self._junk_proofs >= _JUNK_PROOFS or (
+                    denials > 0 and await _ran_out(patience, failure)
+                ):
+                    self._junk_proofs = 0
+                    self.rest(min(max(self.retry_for, 1), _REST_AFTER_OUTAGE))
+            else:
+                self._junk_proofs = 0
+                return found
+        return None
+
+    def rest(self, seconds: float) -> None:
+        """Ask for no proof for a while, so that a log which gives none is not flooded."""
+        self._resting_until = trio.current_time() + seconds
+
+    @property
+    def is_resting(self) -> bool:
+        return trio.current_time() < self._resting_until
+
+
+async def _ran_out(patience: Patience, failure: Failure) -> bool:
+    try:
+        await patience.wait(failure)
+    except Failure:
+        return True
+    return False

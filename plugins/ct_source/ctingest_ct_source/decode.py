@@ -31,8 +31,8 @@ _CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _BATCH_SCHEMA = SCHEMA.set(SCHEMA.get_field_index("chain"), pa.field("chain", _CHAIN, False))
 
 
-def decode(log: Log, pages: Sequence[Page]) -> Batch:
-    batch = _Batch(log, pages)
+def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
+    batch = _Batch(log, pages, quiet)
     fields = batch.fields()
     as_der = batch.as_der()
     sha1 = _colon_hex([hashlib.sha1(data).digest() for data in as_der])
@@ -74,9 +74,9 @@ def plain_fields(entry: Entry) -> dict[str, object]:
 
 
 class _Batch:
-    def __init__(self, log: Log, pages: Sequence[Page]) -> None:
+    def __init__(self, log: Log, pages: Sequence[Page], quiet: bool) -> None:
         self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
-        self._log = log
+        self._log, self._quiet = log, quiet
         self._leaves = list(concatenate.from_iterable(page.leaves for page in pages))
         self._precertificates = list(concatenate.from_iterable(p.precertificates for p in pages))
         self._chains = list(concatenate.from_iterable(page.chains for page in pages))
@@ -144,7 +144,7 @@ class _Batch:
     def _hints(self, row: int) -> leaf.Hints:
         index, key_hash = int(self.indexes[row]), self._chains[row].issuer_key_hash
         hints = leaf.hints_for(self._entry(row), index, key_hash, tiled=self._log.tiled)
-        if "tbs" in hints:
+        if "tbs" in hints and not self._quiet:
             logger.warning(
                 "%s: the precertificate of entry %d is not the one that the tree covers; the row "
                 "has the tree's fields, and keeps both",

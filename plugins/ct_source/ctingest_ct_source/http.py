@@ -35,19 +35,22 @@ class Failure(Exception):
 class Http:
     """Keeps a client for each connection, which costs httpx less than one pool of many."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._idle: dict[str, list[httpx.AsyncClient]] = {}
-        self._headers = {"User-Agent": f"ctingest/{__version__}", "Accept-Encoding": "gzip"}
+    transport: httpx.AsyncBaseTransport | None = None
+    """Stands in for the network, in tests of the defaults."""
 
-    async def get(self, url: str) -> bytes:
+    def __init__(self, contact: str | None) -> None:
+        self._idle: dict[str, list[httpx.AsyncClient]] = {}
+        agent = f"ctingest/{__version__}" + (f" ({contact})" if contact else "")
+        self._headers = {"User-Agent": agent, "Accept-Encoding": "gzip"}
+
+    async def get(self, url: str, seconds: float = 10, keep_alive: bool = True) -> bytes:
         idle = self._idle.setdefault(url.split("/", 3)[2], [])
         client = idle.pop() if idle else self._new_client()
         try:
             # httpx's own timeouts are for each read, so a trickle would never meet them.
-            with trio.move_on_after(self._timeout):
-                return inflate(await _follow(client, url))
-            raise Failure(Fault.UNREACHABLE, f"no whole reply within {self._timeout:g} s")
+            with trio.move_on_after(seconds):
+                return inflate(await _follow(client, url, keep_alive))
+            raise Failure(Fault.UNREACHABLE, f"no whole reply within {seconds:g} s")
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
             raise Failure(Fault.GARBLED, f"the reply broke off ({_cause(error)})") from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
@@ -63,7 +66,9 @@ class Http:
 
     def _new_client(self) -> httpx.AsyncClient:
         try:
-            return httpx.AsyncClient(headers=self._headers, timeout=None, verify=self._tls)
+            return httpx.AsyncClient(
+                headers=self._headers, timeout=None, verify=self._tls, transport=self.transport
+            )
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             raise UsageError(
                 f"cannot use the proxy: {error}; check HTTPS_PROXY and its kin"
@@ -77,8 +82,10 @@ class Http:
             raise UsageError(f"cannot load the trusted CAs: {error}; check SSL_CERT_FILE") from None
 
 
-async def _follow(client: httpx.AsyncClient, url: str) -> bytes:
-    request = client.build_request("GET", url)
+async def _follow(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:
+    request = client.build_request(
+        "GET", url, headers={} if keep_alive else {"Connection": "close"}
+    )
     for _ in range(MAX_REDIRECTS + 1):
         response = await client.send(request, stream=True)
         try:

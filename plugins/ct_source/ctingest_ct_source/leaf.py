@@ -13,7 +13,7 @@ from typing import Any
 
 from ctingest_ct_source import der
 from ctingest_ct_source.certificate import EXTENSIONS, VERSION
-from ctingest_ct_source.entries import PRECERT, UNKNOWN, Entry, index_extension
+from ctingest_ct_source.entries import PRECERT, UNKNOWN, X509, Entry, index_extension
 
 # The last millisecond of the year 9999, past which dates stop being portable.
 LAST_TIMESTAMP = 253_402_300_799_999
@@ -21,6 +21,7 @@ LAST_TIMESTAMP = 253_402_300_799_999
 POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
 _AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 Hints = dict[str, str]
 
@@ -47,14 +48,17 @@ def hints_for(entry: Entry, index: int, issuer_key_hash: bytes | None, *, tiled:
 
 
 def rebuild(row: Mapping[str, Any]) -> bytes:
-    """The MerkleTreeLeaf of a row that ctingest wrote."""
+    """The MerkleTreeLeaf of a row that ctingest wrote. `seen` may be in microseconds."""
     as_der = row["as_der"]
     data = base64.b64decode(as_der) if isinstance(as_der, str) else bytes(as_der)
     if row["update_type"] == UNKNOWN:
         return data
     nearest = json.loads(row["chain"][0]) if row["chain"] else {}
     hints: Hints = nearest.get("leaf", {})
-    timestamp = int(hints.get("timestamp", (row["seen"] - _EPOCH) // timedelta(milliseconds=1)))
+    seen = row["seen"] if isinstance(row["seen"], int) else (row["seen"] - _EPOCH) // _MICROSECOND
+    timestamp = int(hints.get("timestamp", seen // 1000))
+    if seen != min(timestamp, LAST_TIMESTAMP) * 1000 or row["update_type"] not in (X509, PRECERT):
+        raise ValueError("no leaf gives this row's seen and update_type")
     body = b"\0\0"
     if row["update_type"] == PRECERT:
         body = b"\0\1" + bytes.fromhex(hints.get("issuer_key_hash") or nearest["spki_sha256"])

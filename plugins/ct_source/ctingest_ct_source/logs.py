@@ -22,6 +22,10 @@ class Log:
     url: str
     name: str
     tiled: bool
+    key: bytes | None = None
+    """The public key, in DER."""
+    merge_delay: int | None = None
+    """The most seconds between an entry's timestamp and its place in the tree."""
 
     def links(self, indexes: NDArray[np.int64]) -> pa.Array:
         """Where each entry can be fetched again."""

@@ -1,6 +1,7 @@
 """A run of entries that came in one reply."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ctingest_ct_source.chains import Chain
 
@@ -16,7 +17,7 @@ class Page:
     def stop(self) -> int:
         return self.start + len(self.leaves)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Roughly, in bytes."""
         return sum(map(len, self.leaves)) + sum(map(len, self.precertificates))

@@ -11,8 +11,8 @@ _PROBE_EVERY = 64
 class PageSize:
     """Logs cap their pages, change the cap, and may cut a page at the next multiple of it."""
 
-    def __init__(self) -> None:
-        self.cap = LARGEST
+    def __init__(self, largest: int) -> None:
+        self.cap = self._largest = largest
         self._short: deque[tuple[int, int]] = deque(maxlen=3)
         self._until_probe = _PROBE_EVERY
 
@@ -20,7 +20,7 @@ class PageSize:
         """Where the page that begins at `start` should end."""
         end = start - start % self.cap + self.cap
         self._until_probe -= 1
-        if self._until_probe <= 0 and 2 * self.cap <= LARGEST:
+        if self._until_probe <= 0 and 2 * self.cap <= self._largest:
             # Now and then ask for two pages, to notice if the cap has risen.
             self._until_probe = _PROBE_EVERY
             end += self.cap
@@ -36,5 +36,5 @@ class PageSize:
             lengths, ends = zip(*self._short, strict=True)
             longest, common = max(lengths), math.gcd(*ends)
             # Pages of differing lengths that all end on multiples of one number were cut there.
-            was_cut = lengths.count(longest) == 1 and longest <= common <= LARGEST
+            was_cut = lengths.count(longest) == 1 and longest <= common <= self._largest
             self.cap = common if was_cut else longest

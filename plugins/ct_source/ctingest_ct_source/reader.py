@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import trio
@@ -11,6 +12,7 @@ from ctingest_ct_source.client import Client
 from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.page import Page
+from ctingest_ct_source.proof import SignedTree
 
 # Pages that are waiting to be tried again hold no connection, but there must be an end to them.
 _PAGES_AT_ONCE = 64
@@ -27,28 +29,37 @@ class Pages(Protocol):
     async def head(self) -> Head:
         """One attempt at the latest head."""
 
+    def tree(self, head: Head) -> SignedTree:
+        """A way to learn the hashes under a head."""
+
+    def join(self, spans: Sequence[Span]) -> list[Span]:
+        """Sorted spans, with those joined that one request serves anyway."""
+
     def cut(self, start: int, stop: int) -> int:
         """Where the request for the entries from `start` should end."""
 
+    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+        """One leaf, without its chain. Retries for `seconds`."""
+
     async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
-        """At least the entry at `start`, and none from `stop` on. Retries for `seconds`."""
+        """A page with the entry at `start` in it. Retries for `seconds`."""
+
+
+@dataclass
+class Health:
+    last_page: float = 0.0
+    stalled: bool = False
 
 
 class Reader:
-    def __init__(self, client: Client, pages: Pages, head: Head) -> None:
-        self.client, self.pages, self.head = client, pages, head
-        self._last_page = trio.current_time()
-        self._stalled = False
+    """Reads under one head. `health` is shared by all of a log's readers."""
 
-    async def refresh(self, seconds: float) -> Head:
-        """Ask for the head again. A smaller one is a stale replica's, and is passed over."""
-        latest = await self.client.insist(self.pages.head, seconds)
-        self.head = max(self.head, latest, key=lambda head: head.size)
-        return self.head
+    def __init__(self, client: Client, pages: Pages, head: Head, health: Health) -> None:
+        self.client, self.pages, self._head, self._health = client, pages, head, health
 
     async def read(self, spans: Sequence[Span], receive: Receive) -> None:
         """Pass on each entry of the spans, or the reason for its absence."""
-        waiting = sorted(spans)
+        waiting = self.pages.join(spans)
         room = trio.Semaphore(_PAGES_AT_ONCE)
         ended = trio.Event()
 
@@ -82,7 +93,7 @@ class Reader:
         try:
             # Once a stretch has proved to be lost, its other pages get just a few tries.
             page = await self._page(
-                span.start, span.stop, 0 if self._stalled else self.client.retry_for
+                span.start, span.stop, 0 if self._health.stalled else self.client.retry_for
             )
         except Failure as failure:
             await self._check_alive(failure, began)
@@ -92,22 +103,22 @@ class Reader:
         return page.stop
 
     async def _page(self, start: int, stop: int, seconds: float) -> Page:
-        page = await self.pages.page(start, stop, self.head, seconds)
-        self._last_page, self._stalled = trio.current_time(), False
+        page = await self.pages.page(start, stop, self._head, seconds)
+        self._health.last_page, self._health.stalled = trio.current_time(), False
         return page
 
     async def _check_alive(self, failure: Failure, since: float) -> None:
         """Tell a lost page from a lost log, whose every page would fail just as slowly."""
-        if self._last_page > since:
+        if self._health.last_page > since:
             return
         if failure.fault is Fault.THROTTLED:
             raise Error(f"the log keeps refusing us ({failure})")
-        if not self._stalled:
+        if not self._health.stalled:
             try:
-                await self.refresh(min(self.client.retry_for, 2))
+                await self.client.insist(self.pages.head, 2)
             except Failure:
                 raise Error(f"the log is down: {failure}") from None
-            self._stalled = True
+            self._health.stalled = True
 
     async def _salvage(self, span: Span, failure: Failure, receive: Receive) -> None:
         """Get what can be had of a page that failed: one bad entry should cost no others."""

@@ -1,10 +1,13 @@
 """The RFC 6962 API: JSON pages under /ct/v1/."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
 from pybase64 import b64decode
 
+from ctingest import Span
+from ctingest_ct_source.audit_paths import AuditPaths
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client, Patience
 from ctingest_ct_source.entries import Malformed, Served, from_page
@@ -41,12 +44,21 @@ def parse_page(body: bytes, asked: int) -> Served:
 class Rfc6962Pages:
     divisible = True
 
-    def __init__(self, client: Client, chains: Chains) -> None:
+    def __init__(self, client: Client, chains: Chains, largest_page: int) -> None:
         self._client, self._chains = client, chains
-        self._size = PageSize()
+        self._size = PageSize(largest_page)
 
     async def head(self) -> Head:
         return await self._client.ask("ct/v1/get-sth", parse_sth)
+
+    def tree(self, head: Head) -> AuditPaths:
+        return AuditPaths(self._client, head, partial(self.leaf, head=head, seconds=0))
+
+    def join(self, spans: Sequence[Span]) -> list[Span]:
+        return list(spans)
+
+    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+        return (await self.page(index, index + 1, head, seconds)).leaves[0]
 
     def cut(self, start: int, stop: int) -> int:
         return self._size.cut(start, stop)

@@ -1,25 +1,36 @@
-"""The source: finds out which protocol a log speaks, and turns its pages into batches."""
+"""The source: where a log's client, protocol, heads and decoder are wired together."""
 
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 import pyarrow as pa
 import trio
 
-from ctingest import Deliver, Error, Settings, Span, UsageError
+from ctingest import Deliver, Error, Missing, Notes, Settings, Span, UsageError
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import logs, record
-from ctingest_ct_source.budget import Budget
+from ctingest_ct_source.budget import Budget, Host
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
-from ctingest_ct_source.gather import Gatherer
+from ctingest_ct_source.directory import Directory
+from ctingest_ct_source.fetch import Fetch
+from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault, Http
-from ctingest_ct_source.reader import Pages, Reader
+from ctingest_ct_source.keeping import Keeper
+from ctingest_ct_source.pace import Pace
+from ctingest_ct_source.reader import Pages
 from ctingest_ct_source.rfc6962 import Rfc6962Pages
-from ctingest_ct_source.tiled import TiledPages, whole_tiles
+from ctingest_ct_source.session import Session
+from ctingest_ct_source.tiled import TiledPages
+from ctingest_ct_source.transport import Transport, read_transports
+from ctingest_ct_source.trust import Trust
+
+logger = logging.getLogger("ctingest.ct")
 
 # A mistyped URL should not take a minute to be called one.
 _FIRST_CONTACT = 10.0
@@ -38,69 +49,131 @@ class CTSource:
         return logs.log_url(text)
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator["CTConnection"]:
-        timeout = min(max(self.settings["retry-for"], 5), 30)
-        async with aclosing(Http(timeout)) as http:
-            yield CTConnection(self.settings, http)
+    async def connect(self, notes: Notes) -> AsyncIterator["CTConnection"]:
+        async with aclosing(Http(self.settings["contact"])) as http:
+            with closing(Directory(self.settings, http.get)) as directory:
+                yield CTConnection(self.settings, http, directory, notes)
 
 
 class CTConnection:
-    def __init__(self, settings: Settings, http: Http) -> None:
-        self._settings, self._http = settings, http
+    def __init__(self, settings: Settings, http: Http, directory: Directory, notes: Notes) -> None:
+        self._settings, self._http, self._directory, self._notes = settings, http, directory, notes
         self._chains = Chains(with_der=settings["chain-der"])
-        self._readers: dict[str, Reader] = {}
+        self._transport, self._transports = read_transports(settings)
+        self._longest_pause = max(settings["retry-for"], 5)
+        self._hosts: dict[str, Host] = defaultdict(partial(Host, self._longest_pause))
+        self._sessions: dict[str, Session] = {}
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
+        self._head_patience = (
+            settings["retry-for"] if "retry-for" in settings.given else _FIRST_CONTACT
+        )
+
+    async def select(self, named: Sequence[str]) -> Sequence[str]:
+        return await self._directory.select(named)
 
     async def size(self, log: str) -> int:
-        return (await self._reader(log)).head.size
+        if log in self._sessions:
+            return (await self._sessions[log].refresh(self._head_patience)).size
+        return (await self.session(log)).tree.head.size
+
+    async def index_at(self, log: str, time: datetime) -> int:
+        return await (await self.session(log)).index_at(int(time.timestamp() * 1000))
 
     async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
         url = spans[0].source_url
-        reader = await self._reader(url)
-        log = logs.Log(url, url.partition("://")[2], isinstance(reader.pages, TiledPages))
-        wanted = IndexSet.spanning([s.start for s in spans], [s.stop for s in spans])
-        read = partial(reader.read, whole_tiles(spans) if log.tiled else spans)
-        await Gatherer(log, wanted, deliver).run(read)
+        session = await self.session(url)
+        if self._lacks_contact and url not in self._directory.archives:
+            self._lacks_contact = False
+            logger.warning(
+                "some logs slow down clients that give no real contact; pass --contact EMAIL"
+            )
+        session.warn_if_unauthenticated()
+        await session.trust.keep()
+        wanted = IndexSet.covering(spans)
+        for start, stop in session.absent.spans():
+            if wanted & IndexSet.spanning(start, stop):
+                await deliver(Missing(Span(url, start, stop), "the archive lacks their zip"))
+        await Fetch(session, wanted - session.absent, deliver).run()
 
-    async def _reader(self, url: str) -> Reader:
+    async def session(self, url: str) -> Session:
+        """The log, with a head that has passed the checks."""
         async with self._opening[url]:
-            if url not in self._readers:
-                self._readers[url] = await self._open(url)
-        return self._readers[url]
+            if url not in self._sessions:
+                self._sessions[url] = await self._open(url)
+        return self._sessions[url]
 
-    async def _open(self, url: str) -> Reader:
-        retry_for = self._settings["retry-for"]
+    async def _open(self, url: str) -> Session:
         try:
-            # A table that another program wrote may spell it without the scheme.
+            # A table that another program wrote may spell it in a way that we would not.
             address = logs.log_url(url)
         except UsageError as error:
             raise Error(str(error)) from None
-        client = Client(address, self._http.get, Budget(max(retry_for, 5)), retry_for)
-        protocols: list[Pages] = [
-            Rfc6962Pages(client, self._chains),
-            TiledPages(client, self._chains),
-        ]
+        keeper, mode = Keeper(self._notes, url), self._settings["verify"]
+        kept = await keeper.read()
+        known = await self._directory.describe(address, kept[-1].log if kept else None)
+        client, protocols = self._client(address)
+        if known and known.tiled:
+            protocols.reverse()
+        pages, head = await _detect(client, protocols, min(self._head_patience, client.retry_for))
+        log = replace(known or logs.Log(url, address.partition("://")[2], False), url=url)
+        archive = self._directory.archives.get(url)
+        if not archive:
+            log = replace(log, tiled=isinstance(pages, TiledPages))
+        if mode == "strict" and not log.key:
+            raise Error(f"{url}: its key is not known, and --verify is strict; pass --log-list")
+        session = Session(log, mode, client, pages, Trust(log, mode, keeper, kept, pages.tree))
+        size = (await session.refresh(self._head_patience, head)).size
+        if archive:
+            lacking = [*archive.absent(head.size), (head.size, size)]
+            session.absent = IndexSet.spanning(*zip(*lacking, strict=True))
+        return session
 
-        async def detect() -> Reader:
-            failures = []
-            for pages in protocols:
-                try:
-                    return Reader(client, pages, await pages.head())
-                except Failure as failure:
-                    failures.append(failure)
-            passing = [f for f in failures if f.fault in (Fault.UNREACHABLE, Fault.THROTTLED)]
-            answers = "get-sth: {}; checkpoint: {}".format(*failures)
-            raise passing[0] if passing else Failure(Fault.ABSENT, answers)
+    def _client(self, url: str) -> tuple[Client, list[Pages]]:
+        if archive := self._directory.archives.get(url):
+            client = Client(url, archive.get, Budget(Host(0), Pace(0)), 0, strict=False)
+            return client, [TiledPages(client, self._chains)]
+        transport = self._transport_of(url)
+        host = self._hosts[url.split("/")[2]]
+        budget = Budget(host, Pace(self._longest_pause, transport.rate), transport.connections)
 
-        seconds = retry_for if "retry-for" in self._settings.given else _FIRST_CONTACT
-        try:
-            return await client.insist(detect, seconds, denials=_DENIALS)
-        except Failure as failure:
-            if failure.fault is Fault.ABSENT:
-                raise Error(
-                    f"{url} is not a CT log ({failure}); check the URL, which for a static log is "
-                    "its monitoring prefix"
-                ) from None
+        async def get(path: str) -> bytes:
+            return await self._http.get(f"{url}/{path}", transport.timeout, transport.keep_alive)
+
+        strict = self._settings["verify"] == "strict"
+        client = Client(url, get, budget, self._settings["retry-for"], strict=strict)
+        paged = Rfc6962Pages(client, self._chains, transport.page_size)
+        return client, [paged, TiledPages(client, self._chains)]
+
+    def _transport_of(self, url: str) -> Transport:
+        prefixes = [each for each in self._transports if f"{url}/".startswith(f"{each}/")]
+        return self._transports[max(prefixes, key=len)] if prefixes else self._transport
+
+
+async def _detect(client: Client, protocols: list[Pages], seconds: float) -> tuple[Pages, Head]:
+    """The first protocol in which the log gives a head."""
+
+    async def attempt() -> tuple[Pages, Head]:
+        failures = []
+        for pages in protocols:
+            try:
+                return pages, await pages.head()
+            except Failure as failure:
+                if failure.fault is Fault.THROTTLED:
+                    raise
+                failures.append(failure)
+        passing = [failure for failure in failures if failure.fault is Fault.UNREACHABLE]
+        answers = " and ".join(dict.fromkeys(map(str, failures)))
+        raise passing[0] if passing else Failure(Fault.ABSENT, answers)
+
+    try:
+        return await client.insist(attempt, seconds, denials=_DENIALS)
+    except Failure as failure:
+        if failure.fault is Fault.ABSENT:
             raise Error(
-                f"{url} is down: {failure}; check the URL, try later, or raise --retry-for"
+                f"{client.url} is not a CT log (at ct/v1/get-sth and at checkpoint: {failure}); "
+                "check the URL, which for a static log is its monitoring prefix"
             ) from None
+        raise Error(
+            f"{client.url} is down: {failure}; check the URL, try later, or raise --retry-for"
+        ) from None

@@ -12,7 +12,8 @@ import trio
 from ctingest import Span
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
-from ctingest_ct_source.entries import Malformed, fingerprints_in, from_tile
+from ctingest_ct_source.entries import Malformed, Served, fingerprints_in, from_tile
+from ctingest_ct_source.hash_tiles import HashTiles
 from ctingest_ct_source.heads import Head, parse_checkpoint
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.logs import TILE_WIDTH, tile_path
@@ -25,17 +26,7 @@ T = TypeVar("T")
 _ISSUER_PATIENCE = 10.0
 _ISSUER_ASKED_AGAIN_AFTER = 300.0
 _ISSUER_BYTES = 32 << 20
-
-
-def whole_tiles(spans: Sequence[Span]) -> list[Span]:
-    """Join sorted spans that share a tile, so that it is fetched once."""
-    joined = list(spans[:1])
-    for span in spans[1:]:
-        if (joined[-1].stop - 1) // TILE_WIDTH == span.start // TILE_WIDTH:
-            joined[-1] = replace(joined[-1], stop=span.stop)
-        else:
-            joined.append(span)
-    return joined
+_ISSUERS_NAMED = 3
 
 
 class TiledPages:
@@ -51,18 +42,36 @@ class TiledPages:
     def cut(self, start: int, stop: int) -> int:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
 
+    def tree(self, head: Head) -> HashTiles:
+        return HashTiles(self._client, head, self.tile)
+
+    def join(self, spans: Sequence[Span]) -> list[Span]:
+        joined = list(spans[:1])
+        for span in spans[1:]:
+            if (joined[-1].stop - 1) // TILE_WIDTH == span.start // TILE_WIDTH:
+                joined[-1] = replace(joined[-1], stop=span.stop)
+            else:
+                joined.append(span)
+        return joined
+
+    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+        number, offset = divmod(index, TILE_WIDTH)
+        return (await self._data(number, head, seconds)).leaves[offset]
+
     async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
+        """The whole tile, which can be proved without the lowest hash tile."""
         number = start // TILE_WIDTH
-        width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
-        attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
-        served = await self._client.insist(attempt, seconds)
+        served = await self._data(number, head, seconds)
         distinct = set(served.issuers)
         issuers = await self._issuers.get({f for each in distinct for f in fingerprints_in(each)})
         known = {framed: self._chains.of_fingerprints(framed, issuers) for framed in distinct}
         chains = [known[framed] for framed in served.issuers]
-        return Page(number * TILE_WIDTH, served.leaves, served.precertificates, chains).part(
-            start, stop
-        )
+        return Page(number * TILE_WIDTH, served.leaves, served.precertificates, chains)
+
+    async def _data(self, number: int, head: Head, seconds: float) -> Served:
+        width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
+        attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
+        return await self._client.insist(attempt, seconds)
 
     async def tile(
         self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]
@@ -108,7 +117,7 @@ class _Issuers:
         except Failure as failure:
             if failure.fault is Fault.THROTTLED:
                 raise  # it will come, and a row is written only once
-            if fingerprint not in self._lacking:
+            if fingerprint not in self._lacking and len(self._lacking) < _ISSUERS_NAMED:
                 logger.warning("%s/%s: %s; chains get its sha256 alone", client.url, path, failure)
             self._lacking[fingerprint] = trio.current_time() + _ISSUER_ASKED_AGAIN_AFTER
             return None

@@ -2,12 +2,12 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import unquote
 
-from ctingest_delta_sink import commits, files
+from ctingest_delta_sink import commits
 from ctingest_delta_sink.files import DataFile
+from ctingest_delta_sink.notes import CARRIED
 from ctingest_delta_sink.sink import WRITERS
 from ctingest_delta_sink.store import OURS, Store
 from ctingest_delta_sink.table import LOG, LOG_FILE, Table
@@ -19,41 +19,41 @@ MERGE = "merge"
 _DEAD_LOG = f"{OURS}/dead-log"
 
 
-def clear(staging: Table, merged: Sequence[DataFile]) -> None:
+def clear(staging: Table, merged: Sequence[DataFile], carry_notes: Callable[[], None]) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
         staging.store.delete(file.path for file in merged)
     with staging.store.lock(WRITERS, wait=False) as alone:
+        carry_notes()
         staging.refresh()
         if staging.files:
             log.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not alone:
             log.info("%s stays: it is empty, but a run is still writing to it", staging)
-        elif _delete(staging):
+        elif not _delete_data(staging):
+            log.info("%s stays, empty: some of its old files are behind a link", staging)
+        elif _delete_rest(staging):
             log.info("Deleted the staging table %s", staging)
         else:
             log.info("Deleted the staging table; other files in %s are left as they were", staging)
 
 
-def _delete(staging: Table) -> bool:
-    """Delete what belongs to an empty table, and say whether that was the whole folder."""
-    store = staging.store
-    prefixes = tuple(f"{column}=" for column in staging.partition_by)
-    folders = [name for name in store.names() if name.startswith(prefixes)]
+def _delete_data(staging: Table) -> bool:
+    """Delete the data files that an empty table still has, and say whether all have gone."""
     # Files of ours that no commit names are what a killed run left behind.
-    strays = [
-        str(PurePosixPath(folder, name))
-        for folder in ("", *folders)
-        for name in store.names(folder)
-        if files.NAME.fullmatch(name)
-    ]
     with staging.reading():
-        store.delete([*strays, *_once_named(store)])
+        staging.store.delete([*staging.our_files(), *_once_named(staging.store)])
+    return not any(staging.our_files())
+
+
+def _delete_rest(staging: Table) -> bool:
+    """Delete the log and our own folders, and say whether that was all there was."""
+    store = staging.store
     if staging.exists:
         _delete_log(store)
     store.delete(f"{OURS}/{name}.lock" for name in (MERGE, WRITERS))
-    for folder in (*folders, OURS):
+    for folder in (*staging.partition_folders(), *(f"{OURS}/{name}" for name in CARRIED), OURS):
         store.remove_if_empty(folder)
     return store.remove_if_empty()
 
@@ -62,10 +62,9 @@ def _once_named(store: Store) -> Iterator[str]:
     """Data files that earlier versions of the table had."""
     for name in store.names(LOG):
         if name.endswith(".json") and LOG_FILE.fullmatch(name):
-            with store.open(f"{LOG}/{name}") as stream:
-                for line in filter(bytes.strip, stream.read().splitlines()):
-                    if removed := json.loads(line).get("remove"):
-                        yield unquote(removed["path"])
+            for line in filter(bytes.strip, store.get(f"{LOG}/{name}").splitlines()):
+                if removed := json.loads(line).get("remove"):
+                    yield unquote(removed["path"])
 
 
 def _delete_log(store: Store) -> None:

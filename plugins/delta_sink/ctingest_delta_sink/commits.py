@@ -4,12 +4,11 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Error, canonical_url
 from ctingest.coverage import IndexSet
-from ctingest_delta_sink import files
+from ctingest_delta_sink import rows
 from ctingest_delta_sink.files import DataFile
 from ctingest_delta_sink.table import CONDITIONAL, FAILURES, Table, commit_path, gist
 
@@ -33,6 +32,21 @@ def remove(table: Table, old: Sequence[DataFile]) -> None:
             break
 
 
+def replace(table: Table, keys: rows.Keys, new: Sequence[DataFile]) -> None:
+    """In one commit, delete every row that has one of the keys, and add the new files."""
+    remains: dict[str, list[DataFile]] = {}
+    for _ in attempts(table):
+        old = rows.holding(table, keys)
+        for file in old:
+            if file.path not in remains:
+                remains[file.path] = list(rows.rewrite_without(table, file, keys))
+        added = [*new, *(rest for file in old for rest in remains[file.path])]
+        actions: list[AddAction | RemoveAction] = [file.remove() for file in old]
+        actions += [file.add() for file in added]
+        if not actions or _commit(table, actions, _landed(table, added)):
+            break
+
+
 def attempts(table: Table) -> Iterator[None]:
     """Each step stands on the latest version of the same table, after a pause that grows."""
     identity = table.id
@@ -46,7 +60,7 @@ def attempts(table: Table) -> Iterator[None]:
 
 
 def _landed(table: Table, new: Sequence[DataFile]) -> Callable[[], bool]:
-    return lambda: new[0].path in table.files
+    return lambda: bool(new) and new[0].path in table.files
 
 
 def _commit(
@@ -63,6 +77,7 @@ def _commit(
         # An exception does not prove that nothing was committed. Only the table can tell.
         table.refresh()
         if table.state == before:
+            table.store.delete(each.path for each in actions if isinstance(each, AddAction))
             raise Error(
                 f"cannot commit to {table}: {gist(error)}; mend that, and run again to carry on"
             ) from error
@@ -77,15 +92,12 @@ def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile
     for file in new:
         log, indexes = canonical_url(file.url), file.keys[file.url]
         earlier = taken.get(log, IndexSet.spanning())
-        fresh = indexes - table.held(log) - earlier
-        taken[log] = earlier | fresh
-        if fresh == indexes:
+        overlap = indexes & table.held(log) | indexes & earlier
+        taken[log] = earlier | indexes
+        if not overlap:
             yield file
             continue
-        if fresh:
-            with table.reading(file.path):
-                parts = files.read(table.store, file, table.schema)
-                rows = pa.concat_tables(p.filter(fresh.holds(p["cert_index"])) for p in parts)
-            yield from files.write(table.store, rows, table.partition_by)
+        if overlap != indexes:
+            yield from rows.rewrite_without(table, file, {log: overlap})
         if file.path not in table.files:
             table.store.delete([file.path])

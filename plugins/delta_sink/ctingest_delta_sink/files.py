@@ -2,18 +2,18 @@
 
 A file of ours has one log and one partition, sorted by index, no key twice. It is called
 
-    ct1-LOG-START-STOP-UNIQUE.parquet
+    ct1-LOG-START-STOP-CRC-UNIQUE.parquet
 
-where 1 is the format's version and LOG is a hash of the `source_url`. If its row count equals
-STOP - START, then name and statistics say all that it holds; otherwise its footer lists the spans.
-Any other file is foreign, and its key columns are read.
+where 1 is the format's version, LOG a hash of the `source_url`, and CRC the CRC-32 of the file. If
+its row count equals STOP - START, then name and statistics say all that it holds; otherwise its
+footer lists the spans. Any other file is foreign, and its key columns are read.
 """
 
 import hashlib
 import json
 import re
+import secrets
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -25,12 +25,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction, RemoveAction
+from isal.isal_zlib import crc32
 
+from ctingest import Error
 from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink.schema import conform
 from ctingest_delta_sink.store import Store
 
-NAME = re.compile(r"ct1-([0-9a-f]{16})-([0-9]+)-([0-9]+)-[0-9a-f]{16}\.parquet")
+NAME = re.compile(r"ct1-([0-9a-f]{16})-([0-9]+)-([0-9]+)-([0-9a-f]{8})-[0-9a-f]{16}\.parquet")
 KEY = ["source_url", "cert_index"]
 
 _FOOTER_KEY = b"ctingest.coverage"
@@ -60,7 +62,7 @@ class DataFile:
 
     def renamed(self) -> "DataFile":
         """The same file of ours under a name that no table has seen."""
-        return replace(self, path=_path(self.partition, self.url, self.keys[self.url]))
+        return replace(self, path=f"{self.path.rpartition('-')[0]}-{_unique()}")
 
     def add(self) -> AddAction:
         start, stop = self.keys[self.url].bounds
@@ -127,7 +129,8 @@ def _write_one(store: Store, rows: pa.Table, partition: Mapping[str, str]) -> Da
             "stops": indexes.stops.tolist(),
         }
         writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(footer)})
-    data, path = out.getvalue(), _path(partition, url, indexes)
+    data = out.getvalue()
+    path = _path(partition, url, indexes, crc32(data))
     store.put(path, data)
     return DataFile(path, data.size, partition, len(rows), {url: indexes})
 
@@ -157,10 +160,26 @@ def inspect(store: Store, file: DataFile, url: str | None) -> DataFile:
         footer = json.loads((metadata.metadata or {}).get(_FOOTER_KEY, "{}"))
         indexes = IndexSet.spanning(footer["starts"], footer["stops"])
         return replace(file, rows=metadata.num_rows, keys={footer["source_url"]: indexes})
-    return scan_keys(store, file)
+    return _scan_keys(store, file)
 
 
-def scan_keys(store: Store, file: DataFile) -> DataFile:
+def check(store: Store, file: DataFile) -> None:
+    """Raise `ValueError` unless a file of ours is, to the byte, what was written."""
+    if name := NAME.fullmatch(file.path.rpartition("/")[2]):
+        checksum = 0
+        with store.open(file.path) as stream:
+            while block := stream.read(1 << 20):
+                checksum = crc32(block, checksum)
+        if checksum != int(name[4], 16):
+            raise ValueError("its bytes have changed since it was written")
+
+
+def require_keys(rows: pa.Table) -> None:
+    if any(rows[name].null_count for name in KEY):
+        raise Error("some rows have no source_url or no cert_index; delete those rows")
+
+
+def _scan_keys(store: Store, file: DataFile) -> DataFile:
     """Fill in the keys and the row count from the rows themselves."""
     found: dict[str, list[IndexSet]] = defaultdict(list)
     rows = 0
@@ -204,10 +223,14 @@ def _plain(field: pa.Field) -> pa.Field:
     return field.with_type(plain.get(kind, kind))
 
 
-def _path(partition: Mapping[str, str | None], url: str, indexes: IndexSet) -> str:
+def _path(partition: Mapping[str, str | None], url: str, indexes: IndexSet, checksum: int) -> str:
     folders = "".join(f"{name}={quote(value or '', safe='')}/" for name, value in partition.items())
     start, stop = indexes.bounds
-    return f"{folders}ct1-{_hash(url)}-{start:012}-{stop:012}-{uuid.uuid4().hex[-16:]}.parquet"
+    return f"{folders}ct1-{_hash(url)}-{start:012}-{stop:012}-{checksum:08x}-{_unique()}"
+
+
+def _unique() -> str:
+    return f"{secrets.token_hex(8)}.parquet"
 
 
 @lru_cache(maxsize=4096)

@@ -32,9 +32,8 @@ class MergeInto:
         self._bytes: dict[str, int] = defaultdict(int)
 
     def add(self, rows: pa.Table) -> None:
+        files.require_keys(rows)
         urls = rows["source_url"]
-        if urls.null_count or rows["cert_index"].null_count:
-            raise Error("some staged rows have no source_url or no cert_index; delete those rows")
         for url in urls.unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(urls, url))
             self._held[log].append(part)

@@ -4,11 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
-from ctingest import Merged, Progress, Route, Settings, canonical_url
-from ctingest_delta_sink import cleanup, commits, files, pairing
+from ctingest import Error, Merged, Progress, Route, Settings, canonical_url
+from ctingest_delta_sink import cleanup, commits, files, notes, pairing, rows
 from ctingest_delta_sink.files import DataFile
 from ctingest_delta_sink.merge_into import MergeInto
 from ctingest_delta_sink.sink import WRITERS
@@ -44,7 +45,7 @@ class DeltaMerger:
             else:
                 log.info("Nothing to merge: the staging table %s is empty", staging)
             checkpoint()
-            cleanup.clear(staging, staged)
+            cleanup.clear(staging, staged, partial(notes.carry_over, staging.store, main.store))
         return Merged(move.inserted, progress.total - move.inserted)
 
 
@@ -76,13 +77,22 @@ class _Move:
 
     def run(self, staged: Sequence[DataFile], *, adopting: bool) -> None:
         # Ours go first under either strategy, so that of two rows with one key the same one wins.
-        staged = sorted(staged, key=_order)
+        staged, main = sorted(staged, key=_order), self._main
+        identity = main.id
+        # Staging's copy of a key is about to go, on the word of main's.
+        for file in rows.holding(main, self._staging.coverage):
+            self._checkpoint()
+            with main.reading(file.path):
+                files.check(main.store, file)
         rest = list(self._adopt_or_skip(staged)) if adopting else staged
         merge_into = MergeInto(self._main, self._advance)
         for file in rest:
-            for rows in self._read(file):
-                merge_into.add(rows)
+            for part in self._read(file):
+                merge_into.add(part)
         merge_into.finish()
+        main.refresh()
+        if main.id != identity or any(k - main.held(u) for f in staged for u, k in f.keys.items()):
+            raise Error(f"{main} was changed under the merge; staging is intact, so merge again")
 
     def _adopt_or_skip(self, staged: Sequence[DataFile]) -> Iterator[DataFile]:
         """Settle whole files where that is possible, and yield the others."""
@@ -110,9 +120,7 @@ class _Move:
     def _link(self, file: DataFile) -> DataFile:
         self._checkpoint()
         with self._staging.reading(file.path):
-            # From here on, main will trust the name.
-            if files.scan_keys(self._staging.store, file) != file:
-                raise ValueError("it holds other keys than it claims")
+            files.check(self._staging.store, file)
         adopted = file.renamed()
         self._main.store.adopt(self._staging.store, file.path, adopted.path)
         return adopted

@@ -1,14 +1,15 @@
 """The two-phase sink: workers write sorted Parquet files, and the driver commits them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctingest import coverage
-from ctingest_delta_sink import commits, files, pairing
+from ctingest import Span, coverage
+from ctingest_delta_sink import commits, files, pairing, rows
 from ctingest_delta_sink.files import DataFile
+from ctingest_delta_sink.notes import TableNotes
 from ctingest_delta_sink.schema import conform, respell
 from ctingest_delta_sink.store import Store
 from ctingest_delta_sink.table import Table
@@ -25,8 +26,8 @@ class FileWriter:
 
     def write(self, batch: pa.Table) -> list[DataFile]:
         log = batch["source_url"][0].as_py()
-        rows = conform(respell(batch, self.spellings.get(log, log)), self.schema)
-        return files.write(self.store, rows, self.partition_by)
+        fitted = conform(respell(batch, self.spellings.get(log, log)), self.schema)
+        return files.write(self.store, fitted, self.partition_by)
 
 
 class DeltaSink:
@@ -39,6 +40,17 @@ class DeltaSink:
     def coverage(self) -> pa.Table:
         self._table.refresh()
         return coverage.to_arrow(self._table.coverage)
+
+    def notes(self) -> TableNotes:
+        return TableNotes(self._table.store)
+
+    def read(self, span: Span, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        """The rows as of the last `coverage`."""
+        keys = {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}
+        return rows.select(self._table, keys, columns)
+
+    def replace(self, keys: rows.Keys, receipts: Sequence[list[DataFile]]) -> None:
+        commits.replace(self._table, keys, [file for receipt in receipts for file in receipt])
 
     def writer(self) -> FileWriter:
         table, main = self._table, self._main

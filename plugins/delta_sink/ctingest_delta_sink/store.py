@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import posixpath
 import re
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -80,7 +82,18 @@ class Store:
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(self._at(path))
 
-    def put(self, path: str, data: pa.Buffer) -> None:
+    def get(self, path: str) -> bytes:
+        return Path(self._at(path)).read_bytes()
+
+    def publish(self, path: str, data: bytes) -> None:
+        """`put`, for a file that others may read at any moment."""
+        draft = posixpath.join(posixpath.dirname(path), f".{uuid.uuid4().hex}")
+        self.put(draft, data)
+        self.rename(draft, path)
+        with self._writing():
+            _fsync((self.root / path).parent)
+
+    def put(self, path: str, data: bytes | pa.Buffer) -> None:
         with self._creating(path) as target:
             target.write_bytes(data)
 

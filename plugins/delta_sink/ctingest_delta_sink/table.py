@@ -1,9 +1,11 @@
 """A Delta table as we last saw it: opening it, creating it, and which keys it holds."""
 
+import json
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -48,6 +50,7 @@ class Table:
         self.partition_by = partitions_of(source_schema)
         self.files: dict[str, DataFile] = {}
         self._delta: DeltaTable | None = None
+        self._sound_commits: set[str] = set()
         self._held: dict[str, IndexSet] = {}
         self._spellings: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -103,14 +106,16 @@ class Table:
         if self._has_log():
             try:
                 with self.reading():
+                    self._check_commits()
                     delta = DeltaTable(self.store.delta_uri)
             except Error:
                 if self._has_log():  # else a merge has just deleted it
+                    self._check_last_commit()
                     raise
             else:
                 self._check(delta)
                 self._delta = delta
-        elif self._has_data() and not self._has_log():
+        elif any(self.our_files()) and not self._has_log():
             raise Error(
                 f"the table {self} has data files but no {LOG}; restore that folder from a backup, "
                 "or start a new table elsewhere"
@@ -160,6 +165,10 @@ class Table:
         try:
             yield
         except FAILURES as error:
+            if isinstance(error, PermissionError) or "ermission denied" in str(error):
+                raise Error(
+                    f"cannot read {self}/{path}: permission denied; ask for access"
+                ) from error
             remedy = "restore it from a backup"
             if path != LOG:
                 remedy += ", or delete it and have deltalake's DeltaTable.repair() forget it"
@@ -170,10 +179,42 @@ class Table:
     def _has_log(self) -> bool:
         return any(LOG_FILE.fullmatch(name) for name in self.store.names(LOG))
 
-    def _has_data(self) -> bool:
+    def partition_folders(self) -> list[str]:
         prefixes = tuple(f"{column}=" for column in self.partition_by)
-        folders = [name for name in self.store.names() if name.startswith(prefixes)]
-        return any(files.NAME.fullmatch(n) for f in ("", *folders) for n in self.store.names(f))
+        return [name for name in self.store.names() if name.startswith(prefixes)]
+
+    def our_files(self) -> Iterator[str]:
+        """The data files of ours that are in the folder, whether or not a commit names them."""
+        for folder in self.partition_folders() if self.partition_by else [""]:
+            found = filter(files.NAME.fullmatch, self.store.names(folder))
+            yield from (posixpath.join(folder, name) for name in found)
+
+    def _commits(self) -> list[str]:
+        names = (name for name in self.store.names(LOG) if re.fullmatch(r"[0-9]{20}\.json", name))
+        return [f"{LOG}/{name}" for name in sorted(names)]
+
+    def _check_commits(self) -> None:
+        """deltalake takes an empty commit file for a commit that changed nothing."""
+        for path in set(self._commits()) - self._sound_commits:
+            with suppress(FileNotFoundError):  # expired a moment ago
+                if self.store.size(path) == 0:
+                    raise ValueError(f"{path} is empty")
+            self._sound_commits.add(path)
+
+    def _check_last_commit(self) -> None:
+        """A crash can tear the last commit file, and no other. That one can be done without."""
+        for path in self._commits()[1:][-1:]:
+            try:
+                actions = [json.loads(line) for line in self.store.get(path).splitlines() if line]
+            except ValueError:
+                actions = []
+            except OSError:
+                return
+            if not actions:
+                raise Error(
+                    f"the table {self} is damaged: its last commit, {path}, is torn; restore it "
+                    "from a backup, or delete that file, and `run` fetches its entries again"
+                )
 
     def _check(self, delta: DeltaTable) -> None:
         if found := differences(delta, self.source_schema):

@@ -12,10 +12,4 @@ def ctingest_options() -> list[ctingest.Option]:
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
     text = "Show the whole workflow against built-in logs on loopback"
-    return [ctingest.Command("demo", text, _run, ("demo",))]
-
-
-def _run(context: ctingest.Context) -> ctingest.Report:
-    from ctingest_demo.tour import run
-
-    return run(context.settings)
+    return [ctingest.Command("demo", text, "ctingest_demo.tour", ("demo",))]

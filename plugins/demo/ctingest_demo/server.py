@@ -1,5 +1,6 @@
 """An HTTP server on loopback that can misbehave on request."""
 
+import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -29,10 +30,12 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: Answer, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer, self.closed = answer, False
-        self.origin = f"http://127.0.0.1:{self.server_address[1]}"
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self) -> None:

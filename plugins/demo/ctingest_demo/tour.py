@@ -16,7 +16,7 @@ import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from ctingest import Error, Report, Settings, UsageError
+from ctingest import Context, Error, Report, Settings, UsageError
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
 
@@ -29,7 +29,8 @@ _QUERY = """
 """
 
 
-def run(settings: Settings) -> Report:
+def run(context: Context) -> Report:
+    settings = context.settings
     with _folder(settings["dir"]) as folder, LoopbackLog(3000, page_size=250) as paged:
         with LoopbackLog(2000, tiled=True, seed=1) as tiled:
             steps = _tour(folder, paged, tiled, settings)
@@ -39,7 +40,7 @@ def run(settings: Settings) -> Report:
     )
     lines = [
         "",
-        "5. Ask the table: how many entries has each log, and how many are for wildcard names?",
+        "6. Ask the table: how many entries has each log, and how many are for wildcard names?",
         *(
             f"{row['source_url']}: {row['rows']:,} rows, {row['entries']:,} distinct entries, "
             f"{row['wildcards']:,} with a wildcard"
@@ -67,7 +68,9 @@ def _tour(
 
     logger.info("Two logs are running on this machine: one speaks RFC 6962, the other static CT.")
     paged.fault = tiled.fault = outage
-    logs, staging = ("--log", paged.url, "--log", tiled.url), ("--staging-path", "stg")
+    operator = {"name": "Demo", "logs": [paged.listing()], "tiled_logs": [tiled.listing()]}
+    (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
+    logs, staging = ("--log-list", "logs.json", "--logs", "all"), ("--staging-path", "stg")
     steps = {}
     steps["run"] = step(
         "1. Copy both logs while each fails to serve a stretch. The run names what it lacks.",
@@ -82,13 +85,16 @@ def _tour(
     )
     steps["merge"] = step("4. Merge them in.", "merge", *staging, "--table", "ct")
     steps["check"] = step("   No hole is left.", "gaps", "--table", "ct", "--check")
+    steps["verify"] = step(
+        "5. Prove the rows against the logs' signed heads.", "verify", "--table", "ct"
+    )
     return steps
 
 
 def _command(folder: Path, words: tuple[str, ...], expect: int, settings: Settings) -> Any:
     """Run a command apart from the user's own settings, which could point at real tables."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
-    environment |= {"no_proxy": "*", "NO_PROXY": "*"}
+    environment |= {"no_proxy": "*", "NO_PROXY": "*", "CTINGEST_CONTACT": "demo"}
     flags = ["--config", os.devnull, *(f"--{name}" for name in ("json", "quiet") if settings[name])]
     result = subprocess.run(
         [sys.executable, "-P", "-m", "ctingest", *words, *flags],
@@ -116,8 +122,8 @@ def _folder(named: str | None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="ctingest-demo-") as temporary:
             yield Path(temporary)
         return
-    folder = Path(named).expanduser()
-    for taken in ("ct", "stg", "certstream_state.json"):
+    folder = Path(os.path.expanduser(named))
+    for taken in ("ct", "stg", "logs.json", "certstream_state.json"):
         if os.path.lexists(folder / taken):
             raise UsageError(
                 f"{folder / taken} exists, and the demo would use it; give --dir a new folder"

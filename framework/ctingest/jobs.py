@@ -1,0 +1,81 @@
+"""For commands that move entries: the source and the sinks that the settings ask for, wired up."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ctingest._command import Context
+from ctingest._errors import Error
+from ctingest._notes import LayeredNotes
+from ctingest._pipeline import Pipeline, Tally
+from ctingest._roles import Connection, Source, Writer
+from ctingest._signals import stoppable
+from ctingest._sinks import OpenSink, open_sink
+from ctingest._tasks import cut
+from ctingest._wiring import find_merger, find_route, find_source
+from ctingest.coverage import IndexSet
+
+__all__ = ["Job", "OpenSink", "Tally", "cut", "open_job"]
+
+Keys = Mapping[str, IndexSet]
+
+
+@dataclass(frozen=True)
+class Job:
+    context: Context
+    source: Source
+    connection: Connection
+    sinks: list[OpenSink]
+    """The one to write comes first. Any other only counts as coverage."""
+
+    @property
+    def sink(self) -> OpenSink:
+        return self.sinks[0]
+
+    async def fetch(self, gaps: Keys, writer: Writer) -> Tally:
+        """Fetch entries into the sink, committing as they come, until done or interrupted."""
+        return await self._pump(gaps, writer, self.sink.commit)
+
+    async def replace(self, wanted: Keys, *, drop: Keys) -> Tally:
+        """Fetch entries again. One commit swaps in those that came, and deletes `drop`."""
+        receipts: list[Any] = []
+
+        async def hold(group: Sequence[Any], keys: Keys) -> int:
+            receipts.extend(group)
+            return sum(map(len, keys.values()))
+
+        tally = await self._pump(wanted, await self.sink.writer(), hold)
+        if tally.failure:
+            raise Error(tally.failure)
+        came = {log: indexes - tally.outstanding[log] for log, indexes in wanted.items()}
+        logs = came.keys() | drop.keys()
+        old = {
+            log: IndexSet.union(each[log] for each in (came, drop) if log in each) for log in logs
+        }
+        await self.sink.replace(old, receipts)
+        return tally
+
+    async def _pump(
+        self, gaps: Keys, writer: Writer, commit: Callable[[Sequence[Any], Keys], Awaitable[int]]
+    ) -> Tally:
+        pipeline = Pipeline(self.connection, self.sink, writer, commit, gaps)
+        interrupted = "interrupted; run the same command again to carry on"
+        return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted))
+
+
+@asynccontextmanager
+async def open_job(context: Context) -> AsyncIterator[Job]:
+    route, source = find_route(context), find_source(context)
+    if route.staging:
+        route = find_merger(context, route, source).pair()
+    async with AsyncExitStack() as stack:
+        sinks = []
+        # Staging is read first. A merge adds rows to main before it takes them from staging, so in
+        # this order a row on the move is seen at least once.
+        if route.staging:
+            staging = open_sink(route.staging, context, source.schema, staging_for=route.main)
+            sinks.append(await stack.enter_async_context(staging))
+        sinks.append(await stack.enter_async_context(open_sink(route.main, context, source.schema)))
+        notes = LayeredNotes([await sink.notes() for sink in sinks])
+        yield Job(context, source, await stack.enter_async_context(source.connect(notes)), sinks)

@@ -1,0 +1,84 @@
+"""Holding leaves, and earlier heads, against a head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ctingest.coverage import IndexSet
+from ctingest_ct_source import merkle
+from ctingest_ct_source.heads import Head
+from ctingest_ct_source.merkle import Node
+
+
+class SignedTree(Protocol):
+    """The hashes of one head's tree. It gives out only those that it has traced to the root."""
+
+    head: Head
+
+    async def hash_of(self, node: Node, leaves: Sequence[bytes], *, trusted: bool) -> bytes | None:
+        """The true hash of a node, or None if the log will not show it.
+
+        `leaves` are what we take the leaf hashes under it to be, if we have them. If they are not
+        `trusted` to be mostly right, little effort is spent.
+        """
+
+    async def prepare(self, old: Head) -> None:
+        """Fetch, if the protocol has one, the proof made for comparing an older head."""
+
+
+@dataclass
+class Verdict:
+    """What became of some leaves. Those in neither list could not be proved either way."""
+
+    proven: list[Node] = field(default_factory=list)
+    contradicted: list[Node] = field(default_factory=list)
+
+
+def indexes(nodes: Sequence[Node]) -> IndexSet:
+    return IndexSet.spanning([start for start, _ in nodes], [stop for _, stop in nodes])
+
+
+async def prove(
+    tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: Verdict, *, trusted: bool = True
+) -> None:
+    """Judge the leaf hashes from index `start` on, and narrow any mismatch down."""
+
+    async def judge(node: Node) -> bool:
+        """False if the log will not show the node."""
+        ours = hashes[node[0] - start : node[1] - start]
+        theirs = await tree.hash_of(node, ours, trusted=trusted)
+        if theirs is None:
+            return False
+        if theirs == merkle.root_of(ours):
+            verdict.proven.append(node)
+        elif len(ours) == 1:
+            verdict.contradicted.append(node)
+        else:
+            # The fault is in here, so a part that cannot be looked into stays under suspicion.
+            unshown = await judge_all(merkle.children(node))
+            verdict.contradicted += unshown
+        return True
+
+    async def judge_all(nodes: Sequence[Node]) -> list[Node]:
+        unshown = [node for node in nodes if not await judge(node)]
+        if len(unshown) == len(nodes):
+            return unshown
+        # The proof for one node often shows another.
+        return [node for node in unshown if not await judge(node)]
+
+    nodes = list(merkle.cover((0, tree.head.size), start, start + len(hashes)))
+    # The proofs for the two outermost nodes show all those further in.
+    await judge_all(nodes[:1] + nodes[:0:-1])
+
+
+async def is_prefix(old: Head, tree: SignedTree) -> bool | None:
+    """Whether the tree extends an older head's, or None if the log will not show either."""
+    if old.size in (0, tree.head.size):
+        return old.size == 0 or old.root == tree.head.root
+    await tree.prepare(old)
+    parts = []
+    for node in merkle.cover((0, tree.head.size), 0, old.size):
+        if (part := await tree.hash_of(node, (), trusted=True)) is None:
+            return None
+        parts.append(part)
+    return merkle.fold(parts) == old.root
