@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,8 @@ def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
     indexes: dict[str, int] = {}
     for key, entry in logs.items():
         index = _fields(entry).get("current_index")
+        if re.fullmatch(r"[0-9]{1,19}(\.0)?", str(index).strip()):
+            index = int(str(index).partition(".")[0])
         if type(index) is not int or not 0 <= index <= MAX_INDEX:
             raise ValueError(f"current_index of {key} is {json.dumps(index)}, not an index")
         log = log_url(key)
