@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 import textwrap
+import uuid
 from pathlib import Path
 
 import pytest
 
 import ctingest
 from ctingest_demo.log import LoopbackLog
-from tests.commands import ROOT, Result
+from tests.commands import ROOT, Result, free_port, program, status_of, wait_until
 from tests.guard import sitecustomize
 
 
@@ -22,6 +23,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("CTINGEST_", "AWS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    # With this and no keys, ctingest refuses S3 before its clients can look for a cloud.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     aside = tmp_path_factory.mktemp("aside")
     monkeypatch.setenv("NETWORK_GUARD_LOG", str(aside / "contacts"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(aside / "cache"))
@@ -130,6 +133,48 @@ def listed():
         return "--log-list", "list.json"
 
     return write
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The AWS variables for a real MinIO on loopback, which has the bucket `tests`."""
+    data, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+    (data / "tests").mkdir()
+    secret = "secret-that-must-not-show"
+    settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": secret, "HOME": str(data)}
+    settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
+    command = [program("minio"), "server", data, "--address", address, "--quiet"]
+    command += ["--certs-dir", tmp_path_factory.mktemp("certs")]
+    with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: status_of(f"http://{address}/minio/health/cluster") == 200)
+            yield {
+                "AWS_ENDPOINT_URL": f"http://{address}",
+                "AWS_ACCESS_KEY_ID": "tester",
+                "AWS_SECRET_ACCESS_KEY": secret,
+                "AWS_REGION": "us-east-1",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            }
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(request, monkeypatch):
+    """A new place on S3."""
+    for name, value in request.getfixturevalue("minio").items():
+        monkeypatch.setenv(name, value)
+    return f"s3://tests/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request):
+    """Where a test's tables go."""
+    return request.getfixturevalue("s3") if request.param == "s3" else "."
+
+
+def pytest_addoption(parser):
+    parser.addoption("--crashes", type=int, default=1, help="rounds of the crash test")
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,18 @@ from deltalake import DeltaTable, write_deltalake
 
 from ctingest_ct_source.leaf import rebuild
 from ctingest_ct_source.record import SCHEMA
+from ctingest_delta_sink.store import locate
+
+
+def delta(table):
+    store = locate(str(table))
+    return DeltaTable(store.delta_uri, storage_options=store.delta_options)
 
 
 def rows(table, *columns):
     """The table's rows as dicts, in the order of their keys."""
     wanted = list({"source_url", "cert_index", *columns}) if columns else None
-    scan = DeltaTable(Path(table).resolve().as_uri()).scan(wanted)
+    scan = delta(table).scan(wanted)
     found = pa.RecordBatchReader.from_stream(scan).read_all().to_pylist()
     return sorted(found, key=lambda row: (row["source_url"], row["cert_index"]))
 
@@ -26,7 +32,7 @@ def indexes(table, url=None):
 
 def stored(table):
     """How many rows a table has, if it exists yet."""
-    return len(indexes(table)) if Path(table, "_delta_log", f"{0:020}.json").exists() else 0
+    return len(indexes(table)) if locate(table).sizes([f"_delta_log/{0:020}.json"]) else 0
 
 
 def assert_equals_log(table, log):

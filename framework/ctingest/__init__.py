@@ -1,13 +1,13 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of `ctingest.coverage` and `ctingest.jobs`, are the public API. Importing
+These names, and those of the modules `coverage`, `disk` and `jobs`, are the public API. Importing
 this module loads no heavy library.
 """
 
 from ctingest._cli import main
 from ctingest._command import Command, Context, Report
 from ctingest._console import Progress, columns, counted
-from ctingest._errors import Error, Retryable, UsageError
+from ctingest._errors import Error, Final, Retryable, UsageError
 from ctingest._hookspecs import hookimpl
 from ctingest._roles import (
     PARTITION_BY,
@@ -38,6 +38,7 @@ __all__ = [
     "Context",
     "Deliver",
     "Error",
+    "Final",
     "Merged",
     "Merger",
     "Missing",

@@ -66,6 +66,7 @@ def _prepare(words: list[str]) -> tuple[Command, Context]:
     command, flags = _parse(words, commands, list(options.values()))
     config.check_keys(options.keys() - {"config"})
     settings = _settings(list(options.values()), flags, config)
+    log.handlers[0].name = settings["log-format"]
     if settings["verbose"] or settings["quiet"]:
         log.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
     return command, Context(settings, plugins)

@@ -1,22 +1,27 @@
 """Standard error: messages and progress."""
 
+import json
 import logging
+import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 log = logging.getLogger("ctingest")
 
 _PASSWORD = re.compile(r"(://[^/@:\s]*:)[^/\s]*(?=@)|((?:password|secret|token)=)[^&\s]*", re.I)
+_SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 
 
 def printable(text: str) -> str:
-    """Text as one line that cannot drive a terminal and shows no password of a URL."""
+    """Text as one line that cannot drive a terminal and shows no secret."""
     text = _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+    for secret in map(os.environ.get, _SECRET_VARIABLES):
+        text = text.replace(secret, "***") if secret and len(secret) >= 8 else text
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -36,9 +41,17 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        level, line = record.levelname.lower(), printable(record.getMessage())
+        if self.name == "json":
+            moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            line = json.dumps(
+                {"time": moment, "level": level, "logger": record.name, "message": line}
+            )
+        elif record.levelno >= logging.WARNING:
+            line = f"{level}: {line}"
         # Looked up each time, because a progress bar swaps the stream while it is shown.
-        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
+        with suppress(OSError):
+            print(line, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -77,7 +90,7 @@ class Progress:
     def _show(self) -> None:
         if not log.isEnabledFor(logging.INFO):
             return
-        if not sys.stderr.isatty():
+        if not sys.stderr.isatty() or any(handler.name == "json" for handler in log.handlers):
             pause = 15.0 if self.total is None else 2.0
             while not self._ended.wait(pause):
                 log.info("%s: %s", self.doing, self._figures())

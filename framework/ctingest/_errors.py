@@ -9,7 +9,11 @@ class Error(Exception):
     exit_code = 1
 
 
-class UsageError(Error):
+class Final(Error):
+    """A failure that waiting will not mend. `follow` rides out any other."""
+
+
+class UsageError(Final):
     """The flags, the config file or the state file are wrong, so trying again cannot help."""
 
     exit_code = 2

@@ -1,12 +1,11 @@
 """Small files that a source keeps beside its rows, such as the heads that it has trusted."""
 
-import os
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ctingest import disk
 from ctingest._errors import Error
 from ctingest._roles import Notes
 
@@ -22,19 +21,24 @@ class FolderNotes:
         with self._translating():
             for path in self.folder.glob(f"{prefix}*"):
                 with suppress(FileNotFoundError):
-                    found[path.relative_to(self.folder).as_posix()] = path.read_bytes()
+                    if not path.name.startswith("."):
+                        found[path.relative_to(self.folder).as_posix()] = path.read_bytes()
         return found
 
     def write(self, name: str, data: bytes) -> None:
-        path = self.folder / name
-        draft = path.with_name(f".{uuid.uuid4().hex}")
         with self._translating():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            disk.publish(self.folder / name, data)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        with ExitStack() as stack:
+            with self._translating():
+                got = stack.enter_context(disk.lock(self.folder / "locks" / name, wait=False))
+            yield got
+
+    def is_locked(self, name: str) -> bool:
+        with self._translating():
+            return disk.is_locked(self.folder / "locks" / name)
 
     def delete(self, name: str) -> None:
         with self._translating():
@@ -67,6 +71,12 @@ class LayeredNotes:
 
     def delete(self, name: str) -> None:
         self.layers[0].delete(name)
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        return self.layers[0].lock(name)
+
+    def is_locked(self, name: str) -> bool:
+        return any(notes.is_locked(name) for notes in self.layers)
 
     def locate(self, name: str) -> str:
         return next((notes for notes in self.layers if notes.read(name)), self.layers[0]).locate(

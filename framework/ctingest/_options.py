@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from ctingest._settings import Option
 from ctingest._spans import MAX_INDEX
 
+RETENTION = 86_400.0
+
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -28,12 +30,32 @@ def seconds(text: str) -> float:
     return value
 
 
+def interval(text: str) -> float:
+    if seconds(text) == 0:
+        raise ValueError("a number of seconds above 0")
+    return seconds(text)
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdw]?)", text.lower())
+    # A bare 24 could be meant as hours, and taking it for seconds would delete too much.
+    if not found or not (found[2] or float(found[1]) == 0):
+        raise ValueError("a time with its unit, such as 90s, 12h or 7d")
+    return float(found[1]) * _UNITS[found[2] or "s"]
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
+        raise ValueError("a port, or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
 def moment(text: str) -> datetime:
     """A date, in UTC unless it says otherwise, or a time ago."""
-    ago = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *([smhdw])", text.lower())
     try:
-        if ago:
-            return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _UNITS[ago[2]])
+        if text[-1:].lower() in _UNITS:
+            return datetime.now(UTC) - timedelta(seconds=duration(text))
         date = datetime.fromisoformat(text.upper())
     except (ValueError, OverflowError):
         raise ValueError("a date such as 2026-05-01, or a time ago such as 30d or 12h") from None
@@ -53,6 +75,14 @@ CORE = (
     Option("verbose", "say more on standard error", topic="", short="v", group="noise"),
     Option("quiet", "say only what failed", topic="", short="q", group="noise"),
     Option(
+        "log-format",
+        "how messages are written",
+        "text|json",
+        default="text",
+        choices=("text", "json"),
+        topic="",
+    ),
+    Option(
         "log", "a log to work on, or its archive; repeatable", "URL", repeatable=True, topic="logs"
     ),
     Option(
@@ -67,10 +97,10 @@ CORE = (
         topic="range",
         group="from",
     ),
-    Option("to", "stop before index N", "N", index, topic="range"),
+    Option("to", "stop before index N", "N", index, topic="ceiling"),
     Option(
         "state-file",
-        "the live service's state, which sets ceilings (default: certstream_state.json, if there)",
+        "the live service's state: follow writes it, and run takes ceilings from it",
         "FILE",
         topic="range",
     ),
@@ -82,12 +112,53 @@ CORE = (
         default=60.0,
         topic="fetching",
     ),
-    Option("table", "the main table: a path or file://", "URI", default="./ct-table", group="main"),
+    Option(
+        "table",
+        "the main table: a path, file:// or s3://",
+        "URI",
+        default="./ct-table",
+        group="main",
+    ),
     Option("sink", "write to this sink in place of the table", "URL", group="main"),
     Option(
         "ledger",
         "progress for a sink that reports none (default: a file under ./.ctingest/)",
         "FILE",
+    ),
+    Option("dry-run", "print the counts, and change nothing", topic="merging"),
+    Option("vacuum", "also delete dead files", topic="optimizing"),
+    Option(
+        "retention",
+        "how long dead files are kept for readers of older versions (default: 24h)",
+        "TIME",
+        duration,
+        topic="upkeep",
+    ),
+    Option(
+        "poll",
+        "ask each log for its head this often",
+        "SECONDS",
+        interval,
+        default=10.0,
+        topic="following",
+    ),
+    Option(
+        "commit-every", "commit this often", "SECONDS", seconds, default=30.0, topic="following"
+    ),
+    Option(
+        "list-every",
+        "choose the logs again this often",
+        "SECONDS",
+        interval,
+        default=3600.0,
+        topic="following",
+    ),
+    Option(
+        "metrics",
+        "serve /metrics and /health, on loopback unless a host is given",
+        "[HOST:]PORT",
+        address,
+        topic="following",
     ),
     Option("check", "exit with 1 if anything is missing", topic="checking"),
 )

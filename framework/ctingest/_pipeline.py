@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
 import trio
 
+from ctingest._buffer import Buffer, regroup
 from ctingest._console import Progress
 from ctingest._errors import Error, leaves
-from ctingest._roles import Connection, Missing, Writer
-from ctingest._sinks import OpenSink
+from ctingest._roles import Batch, Connection, Missing, Writer
+from ctingest._sinks import OpenSink, Written
 from ctingest._spans import Span
-from ctingest._tasks import Limits, Task, Written, cut
+from ctingest._tasks import Task, cut
 from ctingest.coverage import IndexSet
 
 # What all tasks together may hold. Each gets an equal share, so more logs mean smaller files.
@@ -83,7 +83,7 @@ class Pipeline:
         self._lanes = 2 if len(gaps) <= 8 else 1
         tasks = min(len(gaps) * self._lanes, _TASKS_AT_ONCE) or 1
         self._task_size = min(_LARGEST_TASK, _HELD_ENTRIES >> (tasks - 1).bit_length())
-        self._limits = Limits(_HELD_BYTES // max(tasks, 4), sink.batch_rows, self._patience)
+        self._share = _HELD_BYTES // max(tasks, 4)
 
     def stop(self, reason: str) -> None:
         """Fetch no more. What is in hand is still written and committed."""
@@ -119,14 +119,15 @@ class Pipeline:
 
     async def _lane(self, log: str, tasks: Iterator[list[Span]]) -> None:
         for spans in tasks:
-            task = Task(spans, self._limits, self._write, self._hand_over, self._advance)
+            buffer = Buffer(self._share, self._patience, self._write)
+            task = Task(spans, partial(self._collect, buffer))
             async with self._slots:
                 if log in self.tally.abandoned:
                     return
                 if not task.wanted - self._lost[log]:
                     continue
                 try:
-                    await task.perform(self._connection)
+                    await buffer.fill(partial(task.perform, self._connection))
                 finally:
                     self.tally.given_up += task.missing
             self._learn_from(task)
@@ -144,16 +145,15 @@ class Pipeline:
             reason = "not tried, as nothing came for a long stretch before; --from skips ahead"
             self.tally.abandoned.setdefault(log, reason)
 
-    def _advance(self, entries: int) -> None:
-        self._progress.done += entries
+    async def _collect(self, buffer: Buffer, batch: Batch) -> None:
+        self._progress.done += len(batch.rows)
+        await buffer.add(batch)
 
-    async def _write(self, rows: pa.Table) -> Any:
-        write = partial(self._writer.write, rows)
-        return await self._sink.call("write a batch", write, any_thread=True)
-
-    async def _hand_over(self, written: Written) -> None:
-        with suppress(trio.BrokenResourceError):  # commits have failed, and that is reported
-            await self._send.send(written)
+    async def _write(self, batches: list[Batch]) -> None:
+        for part in regroup(batches, self._sink.batch_rows):
+            written = await self._sink.write(self._writer, part)
+            with suppress(trio.BrokenResourceError):  # commits have failed, and that is reported
+                await self._send.send(written)
 
     async def _commit_all(self) -> None:
         with self._receive:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import trio
 
@@ -11,7 +10,7 @@ from ctingest._console import Progress, counted, log
 from ctingest._errors import Error, UsageError
 from ctingest._settings import Settings
 from ctingest._spans import Span
-from ctingest._state import State, read_state
+from ctingest._state import State, live_indexes, read_state
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
 
@@ -80,6 +79,11 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
         if historical and not logs:
             raise UsageError("there is no log to start; name one with --log URL")
         plans = [_limit(LogPlan(url, settings["from"], None), settings, state) for url in logs]
+        live = await trio.to_thread.run_sync(live_indexes, job.notes)
+        plans = [
+            p.under(Ceiling(live[p.source_url], "the live follower")) if p.source_url in live else p
+            for p in plans
+        ]
         if historical:
             plans = await _ask_sizes(job, plans, logs)
             plans = [_start_from_last(plan, settings["last"]) for plan in plans]
@@ -121,16 +125,13 @@ def _stored_range(plan: LogPlan, held: Iterable[Mapping[str, IndexSet]]) -> LogP
 
 async def _ask_sizes(job: Job, plans: list[LogPlan], logs: Iterable[str]) -> list[LogPlan]:
     by_url = {plan.source_url: plan for plan in plans}
-    index_at: Any = getattr(job.connection, "index_at", None)
-    if job.context.settings["since"] and index_at is None:
-        raise UsageError("this source cannot find a time in its logs; use --from or --last")
 
     async def ask(url: str) -> None:
         try:
             size = await job.connection.size(url)
             by_url[url] = by_url[url].under(Ceiling(size, "the tree size"))
             if since := job.context.settings["since"]:
-                by_url[url] = replace(by_url[url], start=await index_at(url, since))
+                by_url[url] = replace(by_url[url], start=await job.index_at(url, since))
         except UsageError:
             raise
         except Error as error:

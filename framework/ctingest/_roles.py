@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -41,7 +41,7 @@ Deliver = Callable[[Batch | Missing], Awaitable[None]]
 class Notes(Protocol):
     """Small files that a source keeps beside its rows. Blocking code, for any thread.
 
-    A name is `FOLDER/FILE`. A merge carries the folders `heads` and `evidence` over to main.
+    A name is `FOLDER/FILE`. A merge carries `heads`, `evidence` and `following` over to main.
     """
 
     def read(self, prefix: str) -> dict[str, bytes]:
@@ -51,6 +51,11 @@ class Notes(Protocol):
         """Store a note, whole or not at all, durably."""
 
     def delete(self, name: str) -> None: ...
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        """Hold a lock alone, if nobody has it. It does not outlive its process for long."""
+
+    def is_locked(self, name: str) -> bool: ...
 
     def locate(self, name: str) -> str:
         """Where a user would find the note."""
@@ -74,6 +79,7 @@ class Connection(Protocol):
     """A source at work in one process. Calls overlap, for one log and for many.
 
     For `--since` it also needs `async index_at(log, time)`: an index below which all is older.
+    With `requests()`, a count for each `(log, outcome)`, its requests are in the metrics.
     """
 
     async def select(self, named: Sequence[str]) -> Sequence[str]:
@@ -127,7 +133,8 @@ class TwoPhaseSink(Protocol):
     """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s.
 
     `verify --repair` also needs `replace(keys, receipts)`, which in one commit deletes the rows
-    with those keys (an `IndexSet` for each log) and publishes the receipts.
+    with those keys (an `IndexSet` for each log) and publishes the receipts. `optimize` and `follow`
+    use `optimize(progress, checkpoint, retention, lazily)`, on a thread beside the commits.
     """
 
     def writer(self) -> Writer:

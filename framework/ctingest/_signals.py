@@ -4,11 +4,13 @@ import os
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import trio
 
 from ctingest._console import log
+from ctingest._errors import Error
 
 T = TypeVar("T")
 
@@ -36,3 +38,14 @@ async def stoppable(work: Callable[[], Awaitable[T]], stop: Callable[[], None]) 
         result = await work()
         nursery.cancel_scope.cancel()
     return result
+
+
+async def interruptible(work: Callable[[Callable[[], None]], Awaitable[T]]) -> T:
+    """Blocking work is given a function to call now and then, which raises after a signal."""
+    interrupted = threading.Event()
+
+    def checkpoint() -> None:
+        if interrupted.is_set():
+            raise Error("interrupted; nothing is lost, so run the same command again to carry on")
+
+    return await stoppable(partial(work, checkpoint), interrupted.set)

@@ -11,17 +11,28 @@ import pyarrow as pa
 import trio
 
 from ctingest._command import Context
-from ctingest._console import log
-from ctingest._errors import Error, Retryable, UsageError, describe
+from ctingest._console import Progress, log
+from ctingest._errors import Error, Final, Retryable, UsageError, describe
 from ctingest._ledger import Ledger
 from ctingest._notes import FolderNotes
-from ctingest._roles import Notes, Sink, TwoPhaseSink, Writer
+from ctingest._roles import Batch, Notes, Sink, TwoPhaseSink, Writer
 from ctingest._spans import Span
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
 T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Written:
+    """A receipt, with what the driver needs to know about its rows."""
+
+    receipt: Any
+    log: str
+    indexes: IndexSet
+    unparsed: int
+    verified: int
 
 
 @dataclass(frozen=True)
@@ -70,14 +81,14 @@ class OpenSink:
             )
         )
         self._plugin, self._sink = offer.plugin, offer.value
-        if self._has("writer") and self._has("commit"):
+        if self.has("writer") and self.has("commit"):
             self._two_phase = self._sink
-        elif self._has("write"):
+        elif self.has("write"):
             self._two_phase = _PlainAdapter(self._sink, self._schema)
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
         else:
             raise UsageError(f"the sink of plugin {self._plugin} has no write(batch); add it")
-        if not self._has("coverage"):
+        if not self.has("coverage"):
             self.ledger = Ledger.of(self.url, settings["ledger"])
 
     async def coverage(self) -> dict[str, IndexSet]:
@@ -88,7 +99,7 @@ class OpenSink:
         return await self.call("report its coverage", read)
 
     async def notes(self) -> Notes:
-        if self._has("notes"):
+        if self.has("notes"):
             notes: Notes = await self.call("open its notes", self._sink.notes)
             return notes
         ledger = Ledger.of(self.url, self._context.settings["ledger"]).path
@@ -96,7 +107,7 @@ class OpenSink:
 
     def require(self, *methods: str) -> None:
         for method in methods:
-            if not self._has(method):
+            if not self.has(method):
                 raise UsageError(
                     f"the sink of plugin {self._plugin} has no {method}(); use --table"
                 )
@@ -110,9 +121,28 @@ class OpenSink:
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:
         await self.call("replace rows", partial(self._sink.replace, keys, receipts))
 
+    async def optimize(
+        self,
+        progress: Progress,
+        checkpoint: Callable[[], None],
+        retention: float | None,
+        *,
+        lazily: bool,
+    ) -> Mapping[str, int]:
+        work = partial(self._sink.optimize, progress, checkpoint, retention, lazily)
+        counts: Mapping[str, int] = await self.call("tidy up", work, any_thread=True)
+        return counts
+
     async def writer(self) -> Writer:
         await self._record({})  # finds an unusable ledger before the sink is given any row
         return await self.call("get ready", self._two_phase.writer)
+
+    async def write(self, writer: Writer, batch: Batch) -> Written:
+        receipt = await self.call(
+            "write a batch", partial(writer.write, batch.rows), any_thread=True
+        )
+        log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
+        return Written(receipt, log, indexes, batch.unparsed, batch.verified)
 
     async def commit(self, receipts: Sequence[Any], keys: Mapping[str, IndexSet]) -> int:
         added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
@@ -121,7 +151,7 @@ class OpenSink:
 
     async def close(self) -> None:
         try:
-            if self._has("close"):
+            if self.has("close"):
                 await self.call("close", self._sink.close)
         finally:
             self._thread.shutdown()
@@ -134,7 +164,7 @@ class OpenSink:
                 return await (trio.to_thread.run_sync if any_thread else self._on_thread)(function)
             except Exception as error:
                 if not isinstance(error, Retryable) or trio.current_time() >= deadline:
-                    raise self._blame(doing, error) from error
+                    raise self._blame(doing, error) from None
                 log.debug("plugin %s could not %s yet: %s", self._plugin, doing, error)
             await trio.sleep_until(min(trio.current_time() + pause, deadline))
             pause = min(pause * 2, 10)
@@ -142,8 +172,9 @@ class OpenSink:
     def _blame(self, doing: str, error: Exception) -> Error:
         cause = f"the sink of plugin {self._plugin} could not {doing}"
         if isinstance(error, Error) and not isinstance(error, Retryable):
-            return type(error)(f"{error} (plugin {self._plugin})")
-        return Error(f"{cause}: {describe(error)}; mend that, and run again to carry on")
+            return error
+        kind = Error if isinstance(error, Retryable) else Final
+        return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")
 
     async def _record(self, keys: Mapping[str, IndexSet]) -> None:
         if self.ledger:
@@ -155,7 +186,7 @@ class OpenSink:
             result = await trio.to_thread.run_sync(self._thread.submit(function).result)
         return result  # noqa: RET504 (mypy cannot know that the scope is never cancelled)
 
-    def _has(self, method: str) -> bool:
+    def has(self, method: str) -> bool:
         return callable(getattr(self._sink, method, None))
 
 

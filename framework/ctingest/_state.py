@@ -3,36 +3,71 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ctingest._errors import UsageError
+from ctingest._roles import Notes
 from ctingest._spans import MAX_INDEX
 from ctingest._textfile import read_text
 
 DEFAULT = Path("certstream_state.json")
 VERSION = 1
+FOLLOWERS = "follower"
+"""The folder of notes in which each of our own followers keeps a state file."""
 
 
 @dataclass(frozen=True)
 class State:
     path: Path
     current_index: dict[str, int]
+    document: dict[str, Any]
 
 
 def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
     if named is None and not os.path.exists(DEFAULT):
-        return State(DEFAULT, {})
+        return State(DEFAULT, {}, {})
     path = Path(named or DEFAULT)
     text = read_text(path, "state file")
     try:
-        return State(path, _indexes(json.loads(text), log_url))
+        document = json.loads(text)
+        return State(path, _indexes(document, log_url), _fields(document))
     except (ValueError, RecursionError, UsageError) as error:
         raise UsageError(
             f"the state file {path} is damaged ({error}); restore it, or move it away and set "
             "the ceiling with --to"
         ) from None
+
+
+def live_indexes(notes: Notes) -> dict[str, int]:
+    """How far the followers that are alive have committed each log."""
+    found: dict[str, int] = {}
+    for name, data in notes.read(f"{FOLLOWERS}/").items():
+        if notes.is_locked(follower_lock(name)):
+            with suppress(ValueError):  # its owner is about to write it again
+                found |= _indexes(json.loads(data), str)
+    return found
+
+
+def follower_lock(note: str) -> str:
+    return note.removesuffix(".json").replace("/", "-")
+
+
+def updated(
+    document: Mapping[str, Any],
+    logs: Mapping[str, Mapping[str, int]],
+    log_url: Callable[[str], str],
+) -> bytes:
+    """A state file with new figures for some logs. All else in it is kept, spellings too."""
+    entries, old = {}, document.get("logs", {})
+    for key, entry in old.items():
+        entries[key] = _fields(entry) | dict(logs.get(log_url(key), {}))
+    known = set(map(log_url, old))
+    entries |= {url: dict(figures) for url, figures in logs.items() if url not in known}
+    return json.dumps({**document, "version": VERSION, "logs": entries}, indent=1).encode()
 
 
 def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
@@ -55,7 +90,7 @@ def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
     return indexes
 
 
-def _fields(value: object) -> dict[str, object]:
+def _fields(value: object) -> dict[str, Any]:
     return (
         {key.strip().lower(): item for key, item in value.items()}
         if isinstance(value, dict)

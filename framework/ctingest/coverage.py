@@ -68,7 +68,9 @@ class IndexSet:
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
         shared = self & other
-        return self & IndexSet.spanning(np.r_[0, shared.stops], np.r_[shared.starts, MAX_INDEX])
+        return self & IndexSet.spanning(
+            np.r_[-MAX_INDEX, shared.stops], np.r_[shared.starts, MAX_INDEX]
+        )
 
     def __len__(self) -> int:
         return int((self.stops - self.starts).sum())

@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from ctingest._command import Context
-from ctingest._errors import Error
+from ctingest._errors import Error, UsageError
 from ctingest._notes import LayeredNotes
 from ctingest._pipeline import Pipeline, Tally
-from ctingest._roles import Connection, Source, Writer
+from ctingest._roles import Connection, Notes, Source, Writer
 from ctingest._signals import stoppable
 from ctingest._sinks import OpenSink, open_sink
 from ctingest._tasks import cut
@@ -26,12 +27,24 @@ class Job:
     context: Context
     source: Source
     connection: Connection
+    notes: Notes
     sinks: list[OpenSink]
     """The one to write comes first. Any other only counts as coverage."""
 
     @property
     def sink(self) -> OpenSink:
         return self.sinks[0]
+
+    async def coverage(self) -> dict[str, IndexSet]:
+        """What all the sinks together hold."""
+        held = [await sink.coverage() for sink in self.sinks]
+        logs = {url for each in held for url in each}
+        return {url: IndexSet.union(each[url] for each in held if url in each) for url in logs}
+
+    async def index_at(self, log: str, time: datetime) -> int:
+        if not hasattr(self.connection, "index_at"):
+            raise UsageError("this source cannot find a time in its logs; use --from or --last")
+        return int(await self.connection.index_at(log, time))
 
     async def fetch(self, gaps: Keys, writer: Writer) -> Tally:
         """Fetch entries into the sink, committing as they come, until done or interrupted."""
@@ -78,4 +91,6 @@ async def open_job(context: Context) -> AsyncIterator[Job]:
             sinks.append(await stack.enter_async_context(staging))
         sinks.append(await stack.enter_async_context(open_sink(route.main, context, source.schema)))
         notes = LayeredNotes([await sink.notes() for sink in sinks])
-        yield Job(context, source, await stack.enter_async_context(source.connect(notes)), sinks)
+        yield Job(
+            context, source, await stack.enter_async_context(source.connect(notes)), notes, sinks
+        )

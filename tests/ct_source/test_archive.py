@@ -106,3 +106,11 @@ def test_a_path_that_is_no_archive_is_one_line(cli, path, code):
     Path("empty").mkdir()
     Path("text.zip").write_text("not a zip")
     assert path.removeprefix("./") in cli("run", "--log", path, "--from", 0, code=code).line
+
+
+def test_an_archive_older_than_the_kept_head_is_read_under_its_own(cli, serve, listed):
+    log = serve(900, tiled=True)
+    cli("run", "--log", log.url, *listed(log), "--from", 890)
+    log.size = 600
+    save("old", members(log))
+    assert cli("run", "--log", "old", "--from", 0, "--json").json["verified"] == 600

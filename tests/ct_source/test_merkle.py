@@ -54,7 +54,7 @@ def test_just_the_changed_leaves_of_any_span_are_contradicted(seed):
     tree = Tree(leaves)
 
     class Honest:
-        async def hash_of(self, node, leaves, trusted):
+        async def hash_of(self, node, leaves, effort):
             return tree.root(*node)
 
     for _ in range(30):

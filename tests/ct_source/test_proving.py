@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -201,8 +202,8 @@ def test_a_log_that_will_not_prove_consistency_is_not_accused(cli, log, listed):
     cli(*run(log, *listed(log)))
     log.size = 40
     log.fault = lambda request, _: Reply(status=400) if request.kind == "proof" else None
-    assert "will not prove" in cli(*run(log, "--verify", "strict"), code=1).line
-    assert "will not prove" in cli(*run(log, "--to", 20)).err
+    assert "will not prove" in cli(*run(log, "--verify", "strict", "--retry-for", 0), code=1).line
+    assert "will not prove" in cli(*run(log, "--to", 20, "--retry-for", 0)).err
     assert (kept_sizes("ct"), evidence()) == ([13, 40], [])
     log.fault = lambda request, _: None
     cli(*run(log))
@@ -226,3 +227,63 @@ def test_a_damaged_kept_head_is_named(cli, log):
     (path,) = Path("ct").glob("_ctingest/heads/*")
     path.write_text("{")
     assert path.name in cli(*run(log), code=1).line
+
+
+def test_what_was_contradicted_is_not_stored_because_a_later_try_cannot_prove_it(cli, serve):
+    log = serve(64)
+    corrupt(log, [40])
+
+    def fault(request, _):
+        halved = request.kind == "entries" and len(asked(log)) > 64 and 0 in request.indexes
+        return Reply(status=404) if request.kind == "proof" or halved else None
+
+    log.fault = fault
+    cli(*run(log, "--retry-for", 0), code=1)
+    assert 40 not in indexes("ct")
+
+
+def test_proofs_that_lag_are_waited_for(cli, log):
+    corrupt(log, [20])
+    began = []
+
+    def lag(request, _):
+        began.extend([time.monotonic()] * (request.kind == "proof"))
+        return Reply(status=400) if request.kind == "proof" and began[-1] - began[0] < 1 else None
+
+    log.fault = lag
+    assert cli(*run(log, "--to", 39, "--retry-for", 3), code=1).spans("missing") == [(20, 21)]
+
+
+def test_a_log_that_answers_500_for_an_unknown_hash_still_gives_a_wrong_entry_away(cli, log):
+    corrupt(log, [20])
+    log.fault = lambda _, reply: Reply(status=500) if reply.status == 404 else None
+    assert cli(*run(log, "--to", 21, "--retry-for", 0), code=1).spans("missing") == [(20, 21)]
+
+
+def test_a_long_wrong_span_is_narrowed_with_few_requests(cli, serve):
+    log = serve(1200)
+    corrupt(log, range(100, 1100))
+    assert cli(*run(log, "--retry-for", 0), code=1).spans("missing") == [(100, 1100)]
+    assert len(log.requests) < 400
+
+
+def test_one_signed_fork_is_enough_and_one_garbled_head_is_not(cli, serve, log, listed):
+    cli(*run(log, *listed(log), "--to", 10))
+    forked = serve(40, seed=1)
+    forked.private_key = log.private_key
+    once = [Reply(log.head(40).replace(b'"timestamp": 1', b'"timestamp": 2'))]
+    log.fault = lambda *_: once.pop() if once else Reply(status=503)
+    assert "is down" in cli(*run(log, "--retry-for", 0), code=1).line
+    assert evidence() == []
+    once.append(Reply(forked.head(40)))
+    log.fault = lambda *_: once.pop() if once else None
+    assert "cannot both be true" in cli(*run(log), code=1).line
+
+
+def test_a_head_kept_without_the_key_is_dropped_if_the_key_disowns_it(cli, serve, log, listed):
+    false = serve(60, seed=1).head(60)
+    log.fault = lambda request, _: Reply(false) if request.kind == "head" else None
+    cli(*run(log, "--to", 10, "--retry-for", 0))
+    log.fault = lambda *_: None
+    assert cli(*run(log, *listed(log), "--verify", "strict")).json["verified"] == 30
+    assert kept_sizes("ct") == [40]

@@ -95,7 +95,9 @@ def test_odd_leaves_and_chains_still_give_the_leaf_back(ingest, serve):
     assert found[4]["seen_date"] == "9999-12-31"
 
 
-@pytest.mark.parametrize("reply", [Reply(status=404), Reply(b"another certificate")])
+@pytest.mark.parametrize(
+    "reply", [Reply(status=404), Reply(status=429), Reply(b"another certificate")]
+)
 def test_an_issuer_that_cannot_be_had_keeps_its_place(ingest, serve, reply):
     log = serve(300, tiled=True)
     lost = next(entry.chain[0] for entry in log.entries if entry.precertificate)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from datetime import timedelta
 
 import pyarrow as pa
@@ -173,3 +174,16 @@ def test_a_log_that_is_down_leaves_its_rows_unverified(cli, log):
 
 def test_a_table_with_no_rows_is_not_called_sound(cli):
     assert "no rows" in cli("verify", code=1).line
+
+
+def test_a_stale_head_condemns_no_row(cli, log):
+    shutil.rmtree("ct/_ctingest")
+    log.size = 100
+    report = cli(*VERIFY, "--repair").json
+    assert (report["verified"], report["unverified"], report["repaired"]) == (100, 500, [])
+
+
+def test_a_repair_swaps_in_nothing_unproven(cli, log):
+    rewrite(TAMPERINGS["repeated key"][0])
+    log.fault = lambda request, _: Reply(status=404) if request.kind == "proof" else None
+    assert cli(*VERIFY, "--repair", "--retry-for", 0, code=1).spans("bad") == [(33, 34)]

@@ -130,7 +130,7 @@ def test_a_path_is_taken_as_it_is_written(cli, log, name):
     assert_equals_log(name, log)
 
 
-@pytest.mark.parametrize("uri", ["gs://bucket/ct", "file://host/ct", "a%20b"])
+@pytest.mark.parametrize("uri", ["gs://bucket/ct", "s3://", "file://host/ct", "a%20b"])
 def test_a_place_that_cannot_hold_a_table_is_refused(cli, uri):
     assert uri in cli("gaps", "--table", uri, code=2).line
 

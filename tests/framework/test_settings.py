@@ -75,7 +75,7 @@ def test_a_named_file_has_to_exist(cli, flag, path):
 @pytest.mark.parametrize("encoding", SAVED_AS)
 def test_a_state_file_reads_however_it_was_saved(planned, log, encoding):
     key = log.url.removeprefix("http://") + "/"
-    state = {"version": 1, "note": "kept", "logs": {key: {"current_index": 12, "other": None}}}
+    state = {"version": 1, "note": "kept", "logs": {key: {"current_index": "12", "other": None}}}
     Path("live.json").write_bytes(
         json.dumps(state, indent=1).replace("\n", "\r\n").encode(encoding)
     )

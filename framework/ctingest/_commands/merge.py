@@ -1,15 +1,15 @@
 """`ctingest merge`: move staged rows into the main table."""
 
-import threading
+from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 
 import trio
 
 from ctingest._command import Context, Report
 from ctingest._console import Progress, counted, log
-from ctingest._errors import Error, UsageError
-from ctingest._signals import stoppable
+from ctingest._errors import UsageError
+from ctingest._roles import Merged
+from ctingest._signals import interruptible
 from ctingest._wiring import find_merger, find_route, find_source
 
 
@@ -19,20 +19,17 @@ def run(context: Context) -> Report:
         raise UsageError("merge needs the staging table; name it with --staging-path URI")
     merger = find_merger(context, route, find_source(context))
     route = merger.pair()
-    interrupted = threading.Event()
 
-    def checkpoint() -> None:
-        if interrupted.is_set():
-            raise Error("interrupted; staging is intact, so run the same command to carry on")
+    async def merge(checkpoint: Callable[[], None]) -> Merged:
+        return await trio.to_thread.run_sync(merger.merge, progress, checkpoint)
 
     with Progress("Merging", 0) as progress:
-        work = partial(trio.to_thread.run_sync, merger.merge, progress, checkpoint)
-        merged = trio.run(stoppable, work, interrupted.set)
+        merged = trio.run(interruptible, merge)
+    counts = (
+        f"{counted(merged.inserted, 'row')} inserted, {merged.skipped:,} skipped as already there"
+    )
+    if context.settings["dry-run"]:
+        return Report(asdict(merged), [f"A merge into {route.main} would give: {counts}"])
     if merged.inserted or merged.skipped:
-        log.info(
-            "Merged into %s: %s inserted, %s skipped as already there",
-            route.main,
-            counted(merged.inserted, "row"),
-            f"{merged.skipped:,}",
-        )
+        log.info("Merged into %s: %s", route.main, counts)
     return Report(asdict(merged))

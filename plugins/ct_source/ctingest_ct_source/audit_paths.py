@@ -15,6 +15,7 @@ from ctingest_ct_source.entries import Malformed
 from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure
 from ctingest_ct_source.merkle import Node
+from ctingest_ct_source.proof import Effort
 
 _REMEMBERED = 100_000
 
@@ -46,12 +47,13 @@ class AuditPaths:
         self._client, self._leaf_at = client, leaf_at
         self._known: dict[Node, bytes] = {}
         self._asking = trio.Lock()
+        self._finds_hashes = False
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], *, trusted: bool) -> bytes | None:
+    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
         if node == (0, self.head.size):
             return self.head.root or None
         # One at a time, because the answer to one question often answers the next.
-        async with self._asking, aclosing(self._ways(node, leaves, trusted)) as ways:
+        async with self._asking, aclosing(self._ways(node, leaves, effort)) as ways:
             while node not in self._known and await anext(ways, False):
                 pass
             return self._known.get(node)
@@ -60,7 +62,7 @@ class AuditPaths:
         await self._by_size(old.size, old.root)
 
     async def _ways(
-        self, node: Node, leaves: Sequence[bytes], trusted: bool
+        self, node: Node, leaves: Sequence[bytes], effort: Effort
     ) -> AsyncGenerator[bool, None]:
         """Ask for one proof after another that would show the node."""
         count, size = len(leaves), self.head.size
@@ -69,7 +71,7 @@ class AuditPaths:
         for place in dict.fromkeys(places):
             await self._by_hash(leaves[place])
             yield True
-        if not trusted:
+        if effort is Effort.LEAST or (effort is Effort.NARROWING and self._finds_hashes):
             return
         # None of those leaves is in the tree, or the log cannot find them. Any leaf under the
         # node's parent will do instead.
@@ -92,7 +94,7 @@ class AuditPaths:
             return merkle.climb((index, index + 1), leaf, path, self.head.size) if inside else {}
 
         query = f"hash={quote(base64.b64encode(leaf), safe='')}&tree_size={self.head.size}"
-        await self._learn(f"ct/v1/get-proof-by-hash?{query}", climb)
+        self._finds_hashes |= await self._learn(f"ct/v1/get-proof-by-hash?{query}", climb)
 
     async def _by_size(self, old: int, root: bytes) -> None:
         await self._learn(
@@ -102,7 +104,7 @@ class AuditPaths:
 
     async def _learn(
         self, path: str, climb: Callable[[int, list[bytes]], dict[Node, bytes]]
-    ) -> None:
+    ) -> bool:
         def traced(body: bytes) -> dict[Node, bytes]:
             hashes = climb(*parse_proof(body))
             if hashes.get((0, self.head.size)) != self.head.root:
@@ -113,3 +115,4 @@ class AuditPaths:
             if len(self._known) > _REMEMBERED:
                 self._known.clear()
             self._known |= hashes
+        return bool(hashes)

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -9,16 +10,22 @@ import trio
 
 from ctingest_ct_source.budget import Budget
 from ctingest_ct_source.entries import Malformed
-from ctingest_ct_source.http import Failure, Fault
+from ctingest_ct_source.http import Failure, Fault, Timeout
 
 logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
 _FEWEST_TRIES = 3
-_JUNK_PROOFS, _REST_AFTER_OUTAGE = 12, 30.0
-# How surely a failure says that the log has no such proof. A wrong one may be a cache's.
-_DENIAL = {Fault.ABSENT: 1, Fault.REJECTED: 1, Fault.GARBLED: 0.5}
+_FAILED_PROOFS, _SHORT_REST = 24, 0.5
+# How surely a failure says that the log has no such proof. Some answer 500 for an unknown hash.
+_DENIAL = {
+    Fault.ABSENT: 1,
+    Fault.REJECTED: 1,
+    Fault.GARBLED: 0.5,
+    Fault.UNREACHABLE: 0.5,
+    Fault.THROTTLED: 0,
+}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 
 
@@ -54,8 +61,9 @@ class Client:
     ) -> None:
         self.url, self.budget, self.retry_for = url, budget, retry_for
         self._get, self._strict = get, strict
+        self.outcomes: Counter[str] = Counter()
         self._resting_until = 0.0
-        self._junk_proofs = 0
+        self._failed_proofs = 0
 
     async def ask(self, path: str, parse: Callable[[bytes], T]) -> T:
         """One attempt. A reply that does not parse is a failure like any other."""
@@ -65,12 +73,15 @@ class Client:
                 body = await self._get(path)
                 self.budget.took(trio.current_time() - began, len(body))
             try:
-                return parse(body)
+                found = parse(body)
             except Malformed as error:
                 raise Failure(Fault.GARBLED, f"the reply {error}") from None
         except Failure as failure:
             logger.debug("%s/%s: %s", self.url, path, failure)
+            self.outcomes[failure.fault.name.lower()] += 1
             raise
+        self.outcomes["ok"] += 1
+        return found
 
     async def insist(
         self, attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
@@ -89,26 +100,32 @@ class Client:
 
     async def proof(self, attempt: Callable[[], Awaitable[T]], *, denials: float) -> T | None:
         """Some part of a proof, or None if the log will not give it."""
-        patience = Patience(self.retry_for if self._strict else min(self.retry_for, 10))
-        while not self.is_resting and denials > 0:
+        patience = Patience(self.proof_patience)
+        while not self.is_resting:
             try:
                 found = await attempt()
             except Failure as failure:
-                denials -= _DENIAL.get(failure.fault, 0)
-                self._junk_proofs += failure.fault is Fault.GARBLED
-                if self._junk_proofs >= _JUNK_PROOFS or (
-                    denials > 0 and await _ran_out(patience, failure)
-                ):
-                    self._junk_proofs = 0
-                    self.rest(min(max(self.retry_for, 1), _REST_AFTER_OUTAGE))
+                denials -= _DENIAL[failure.fault]
+                self._failed_proofs += 1
+                if self._failed_proofs >= _FAILED_PROOFS or isinstance(failure, Timeout):
+                    self._failed_proofs = 0
+                    self.rest(_SHORT_REST)
+                if denials <= 0 or await _ran_out(patience, failure):
+                    break
             else:
-                self._junk_proofs = 0
+                self._failed_proofs = 0
                 return found
         return None
 
-    def rest(self, seconds: float) -> None:
+    @property
+    def proof_patience(self) -> float:
+        """Long enough for a replica to catch up, unless nothing may be stored without a proof."""
+        return self.retry_for if self._strict else min(self.retry_for, 4)
+
+    def rest(self, seconds: float) -> float:
         """Ask for no proof for a while, so that a log which gives none is not flooded."""
         self._resting_until = trio.current_time() + seconds
+        return self._resting_until
 
     @property
     def is_resting(self) -> bool:

@@ -32,6 +32,10 @@ class Directory:
     async def select(self, texts: Sequence[str]) -> list[str]:
         """The logs of `--log` and `--logs`."""
         patterns = self._settings["logs"]
+        if self._listed is not None:  # a follower asks again, to learn of new logs
+            self._listed = await listcache.load_list(
+                self._settings["log-list"], self._get, afresh=True
+            )
         urls = [each.log.url for each in choose(await self.listed(), patterns)] if patterns else []
         listed = await self._if_to_be_had() if self._settings["log-list"] else []
         # People know many static logs by the URL that certificates are submitted to.
@@ -75,5 +79,7 @@ class Directory:
                 f"{self.archives[url].path} and {archive.path} are of one log; put the zips in one "
                 "folder, and give --log that"
             )
-        self.archives[url], self._archived[url] = archive, log
+        if self.archives.setdefault(url, archive) is not archive:
+            archive.close()
+        self._archived[url] = log
         return url

@@ -25,7 +25,7 @@ _FETCHES_OF_A_MISMATCH = 6
 _PROOFS_AFTER_A_SIGNAL = 3.0
 
 _MISMATCH = "the log serves entries that contradict its signed head"
-_UNPROVEN = "the log would not prove them, and --verify is strict"
+_UNPROVEN = "the log would not prove them, and nothing unproven may be stored"
 
 
 class Fetch:
@@ -33,7 +33,7 @@ class Fetch:
         self._session, self._deliver = session, deliver
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
-        self._mismatched = IndexSet.spanning()
+        self._mismatched = self._suspect = IndexSet.spanning()
         self._reader = Reader(session.client, session.pages, self._tree.head, session.health)
         by_request = session.mode != "off" and session.pages.divisible
         self._ripeness = Ripeness(
@@ -72,9 +72,11 @@ class Fetch:
         pages = [page for stretch in stretches for page in stretch]
         held = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
         proven, contradicted = await self._judge(stretches)
-        self._mismatched |= held & contradicted
-        unproven = held - proven - contradicted
-        if unproven and self._session.mode == "strict":
+        # What has once been contradicted is stored only if it is proved.
+        self._suspect |= held & contradicted
+        self._mismatched |= (held & self._suspect) - proven
+        unproven = held - proven - self._suspect
+        if unproven and not self._session.stores_unproven:
             await self._give_up(unproven, _UNPROVEN)
             unproven = IndexSet.spanning()
         elif unproven and self._session.mode == "auto":

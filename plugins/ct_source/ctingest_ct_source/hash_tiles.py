@@ -17,6 +17,7 @@ from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.logs import TILE_WIDTH
 from ctingest_ct_source.merkle import Node
+from ctingest_ct_source.proof import Effort
 
 _REMEMBERED = 256
 
@@ -41,7 +42,7 @@ class HashTiles:
         self._full: dict[tuple[int, int], Hashes] = {}
         self._asking = trio.Lock()
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], *, trusted: bool) -> bytes | None:
+    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
         if node == (0, self.head.size):
             return self.head.root
         async with self._asking:

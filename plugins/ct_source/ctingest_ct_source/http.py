@@ -32,6 +32,10 @@ class Failure(Exception):
         self.fault, self.retry_after = fault, retry_after
 
 
+class Timeout(Failure):
+    """The kind of failure that is too slow to try many times."""
+
+
 class Http:
     """Keeps a client for each connection, which costs httpx less than one pool of many."""
 
@@ -50,7 +54,7 @@ class Http:
             # httpx's own timeouts are for each read, so a trickle would never meet them.
             with trio.move_on_after(seconds):
                 return inflate(await _follow(client, url, keep_alive))
-            raise Failure(Fault.UNREACHABLE, f"no whole reply within {seconds:g} s")
+            raise Timeout(Fault.UNREACHABLE, f"no whole reply within {seconds:g} s")
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
             raise Failure(Fault.GARBLED, f"the reply broke off ({_cause(error)})") from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:

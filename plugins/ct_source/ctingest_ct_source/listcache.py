@@ -23,12 +23,12 @@ _KNOWN = {
     "chrome": _CHROME + "log_list.json",
     "apple": "https://valid.apple.com/ct/log_list/current_log_list.json",
 }
-FRESH_FOR = 3600
+_FRESH_FOR = 3600
 
 Get = Callable[[str], Awaitable[bytes]]
 
 
-async def load_list(named: str | None, get: Get) -> list[Listed]:
+async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> list[Listed]:
     """The list that `--log-list` names, by default Chrome's."""
     url = _KNOWN.get((named or "chrome").lower(), named or "")
     if not url.lower().startswith(("http://", "https://")):
@@ -40,7 +40,7 @@ async def load_list(named: str | None, get: Get) -> list[Listed]:
             ) from None
     cache = _Cache(url)
     kept, age = cache.read()
-    if kept is not None and 0 <= age < FRESH_FOR:
+    if kept is not None and 0 <= age < _FRESH_FOR and not afresh:
         return kept
     patience = Patience(0)
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
 from ctingest.coverage import IndexSet
@@ -10,16 +11,23 @@ from ctingest_ct_source.heads import Head
 from ctingest_ct_source.merkle import Node
 
 
+class Effort(Enum):
+    """How much to ask of the log, if it cannot find a node's leaves by their hashes."""
+
+    LEAST = auto()  # the leaves are probably not in the tree
+    NARROWING = auto()  # the node lies in one that is known to be wrong
+    MOST = auto()
+
+
 class SignedTree(Protocol):
     """The hashes of one head's tree. It gives out only those that it has traced to the root."""
 
     head: Head
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], *, trusted: bool) -> bytes | None:
+    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
         """The true hash of a node, or None if the log will not show it.
 
-        `leaves` are what we take the leaf hashes under it to be, if we have them. If they are not
-        `trusted` to be mostly right, little effort is spent.
+        `leaves` are what we take the leaf hashes under it to be, if we have them.
         """
 
     async def prepare(self, old: Head) -> None:
@@ -39,14 +47,18 @@ def indexes(nodes: Sequence[Node]) -> IndexSet:
 
 
 async def prove(
-    tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: Verdict, *, trusted: bool = True
+    tree: SignedTree,
+    start: int,
+    hashes: Sequence[bytes],
+    verdict: Verdict,
+    effort: Effort = Effort.MOST,
 ) -> None:
     """Judge the leaf hashes from index `start` on, and narrow any mismatch down."""
 
-    async def judge(node: Node) -> bool:
+    async def judge(node: Node, effort: Effort) -> bool:
         """False if the log will not show the node."""
         ours = hashes[node[0] - start : node[1] - start]
-        theirs = await tree.hash_of(node, ours, trusted=trusted)
+        theirs = await tree.hash_of(node, ours, effort)
         if theirs is None:
             return False
         if theirs == merkle.root_of(ours):
@@ -55,20 +67,22 @@ async def prove(
             verdict.contradicted.append(node)
         else:
             # The fault is in here, so a part that cannot be looked into stays under suspicion.
-            unshown = await judge_all(merkle.children(node))
+            unshown = await judge_all(
+                merkle.children(node), Effort.NARROWING if effort is Effort.MOST else effort
+            )
             verdict.contradicted += unshown
         return True
 
-    async def judge_all(nodes: Sequence[Node]) -> list[Node]:
-        unshown = [node for node in nodes if not await judge(node)]
+    async def judge_all(nodes: Sequence[Node], effort: Effort) -> list[Node]:
+        unshown = [node for node in nodes if not await judge(node, effort)]
         if len(unshown) == len(nodes):
             return unshown
         # The proof for one node often shows another.
-        return [node for node in unshown if not await judge(node)]
+        return [node for node in unshown if not await judge(node, effort)]
 
     nodes = list(merkle.cover((0, tree.head.size), start, start + len(hashes)))
     # The proofs for the two outermost nodes show all those further in.
-    await judge_all(nodes[:1] + nodes[:0:-1])
+    await judge_all(nodes[:1] + nodes[:0:-1], effort)
 
 
 async def is_prefix(old: Head, tree: SignedTree) -> bool | None:
@@ -78,7 +92,7 @@ async def is_prefix(old: Head, tree: SignedTree) -> bool | None:
     await tree.prepare(old)
     parts = []
     for node in merkle.cover((0, tree.head.size), 0, old.size):
-        if (part := await tree.hash_of(node, (), trusted=True)) is None:
+        if (part := await tree.hash_of(node, (), Effort.MOST)) is None:
             return None
         parts.append(part)
     return merkle.fold(parts) == old.root

@@ -1,6 +1,7 @@
 """What both protocols share: asking for many pages at once, and knowing when to give up."""
 
 import heapq
+import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -124,8 +125,10 @@ class Reader:
         """Get what can be had of a page that failed: one bad entry should cost no others."""
         url, start, stop = span.source_url, span.start, span.stop
         if self.pages.divisible and len(span) > 1:
-            # If both ends and the middle are lost, the rest is taken to be, to spare the log.
-            for index in dict.fromkeys((stop - 1, (start + stop) // 2, start)):
+            # If a few samples are all lost, the rest is taken to be, to spare the log. One is
+            # drawn by chance, so that the next run does not come to the same wrong end.
+            samples = (stop - 1, (start + stop) // 2, start, random.randrange(start, stop))
+            for index in dict.fromkeys(samples):
                 try:
                     await receive(await self._page(index, index + 1, 0))
                 except Failure:

@@ -39,6 +39,8 @@ class Session:
         self._began = trio.current_time()
         self._warned: set[str] = set()
         self._ever_proved = False
+        self._no_proofs_until = 0.0
+        self.stores_unproven = self.mode != "strict"
 
     @property
     def tree(self) -> SignedTree:
@@ -47,29 +49,34 @@ class Session:
 
     async def refresh(self, seconds: float, first: Head | None = None) -> Head:
         """Get the latest head and check it. `first` is one that was just fetched."""
-        fetched, findings = [first] if first else [], []
+        fetched, sightings = [first] if first else [], 0
 
         async def attempt() -> Head:
+            nonlocal sightings
             head = fetched.pop() if fetched else await self.pages.head()
             try:
                 return (await self.trust.consider(head)).head
             except Distrust as distrust:
-                findings.append(distrust)
+                sightings += 1
+                # Two signed heads that conflict cannot be an accident on the way.
+                if sightings == _ACCUSATIONS or (self.log.key and len(distrust.heads) > 1):
+                    raise await self.trust.accuse(distrust) from None
                 raise
 
         try:
-            return await self.client.insist(attempt, seconds, denials=_ACCUSATIONS)
+            return await self.client.insist(attempt, seconds)
         except Failure as failure:
-            if findings:
-                raise await self.trust.accuse(findings[-1]) from None
+            if isinstance(failure, Distrust) and sightings > 1:
+                raise await self.trust.accuse(failure) from None
             raise Error(f"{self.log.url} is down: {failure}; try again later") from None
 
     async def prove(
         self, tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: Verdict
     ) -> None:
         """Judge leaves that ought to be right. "Could not prove" is said only after some tries."""
-        patience = Patience(min(self.client.retry_for, 10) if self.mode == "strict" else 0)
+        patience = Patience(self.client.proof_patience)
         undecided = IndexSet.spanning(start, start + len(hashes))
+        hopeless = trio.current_time() < self._no_proofs_until
         with suppress(Failure):
             while True:
                 found = Verdict()
@@ -79,11 +86,11 @@ class Session:
                 verdict.contradicted += found.contradicted
                 self._ever_proved |= bool(found.proven)
                 undecided -= indexes(found.proven + found.contradicted)
-                if not undecided or self.client.is_resting:
+                if not undecided or hopeless:
                     return
                 await patience.wait(Failure(Fault.ABSENT, "no proof"))
         if not self._ever_proved:
-            self.client.rest(_REST_FROM_PROOFS)
+            self._no_proofs_until = self.client.rest(_REST_FROM_PROOFS)
 
     async def index_at(self, milliseconds: int) -> int:
         """An index below which no entry is that recent.

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -11,7 +11,7 @@ from functools import partial
 import pyarrow as pa
 import trio
 
-from ctingest import Deliver, Error, Missing, Notes, Settings, Span, UsageError
+from ctingest import Deliver, Error, Final, Missing, Notes, Settings, Span, UsageError
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import logs, record
 from ctingest_ct_source.budget import Budget, Host
@@ -23,6 +23,7 @@ from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault, Http
 from ctingest_ct_source.keeping import Keeper
 from ctingest_ct_source.pace import Pace
+from ctingest_ct_source.proof import indexes
 from ctingest_ct_source.reader import Pages
 from ctingest_ct_source.rfc6962 import Rfc6962Pages
 from ctingest_ct_source.session import Session
@@ -52,7 +53,9 @@ class CTSource:
     async def connect(self, notes: Notes) -> AsyncIterator["CTConnection"]:
         async with aclosing(Http(self.settings["contact"])) as http:
             with closing(Directory(self.settings, http.get)) as directory:
-                yield CTConnection(self.settings, http, directory, notes)
+                connection = CTConnection(self.settings, http, directory, notes)
+                yield connection
+                await connection.keep_heads()
 
 
 class CTConnection:
@@ -62,6 +65,7 @@ class CTConnection:
         self._transport, self._transports = read_transports(settings)
         self._longest_pause = max(settings["retry-for"], 5)
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._longest_pause))
+        self._clients: dict[str, tuple[Client, list[Pages]]] = {}
         self._sessions: dict[str, Session] = {}
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
@@ -96,6 +100,15 @@ class CTConnection:
                 await deliver(Missing(Span(url, start, stop), "the archive lacks their zip"))
         await Fetch(session, wanted - session.absent, deliver).run()
 
+    def requests(self) -> dict[tuple[str, str], int]:
+        clients = list(self._clients.items())
+        return {(url, what): n for url, (c, _) in clients for what, n in list(c.outcomes.items())}
+
+    async def keep_heads(self) -> None:
+        for session in self._sessions.values():
+            with suppress(Error):  # an earlier head is kept, and the rows are safe
+                await session.trust.keep(at_last=True)
+
     async def session(self, url: str) -> Session:
         """The log, with a head that has passed the checks."""
         async with self._opening[url]:
@@ -108,25 +121,31 @@ class CTConnection:
             # A table that another program wrote may spell it in a way that we would not.
             address = logs.log_url(url)
         except UsageError as error:
-            raise Error(str(error)) from None
+            raise Final(str(error)) from None
         keeper, mode = Keeper(self._notes, url), self._settings["verify"]
         kept = await keeper.read()
         known = await self._directory.describe(address, kept[-1].log if kept else None)
-        client, protocols = self._client(address)
-        if known and known.tiled:
-            protocols.reverse()
-        pages, head = await _detect(client, protocols, min(self._head_patience, client.retry_for))
+        if url not in self._clients:
+            self._clients[url] = self._client(address)
+        client, protocols = self._clients[url]
+        ordered = protocols[::-1] if known and known.tiled else protocols
+        pages, head = await _detect(
+            client, ordered, min(self._head_patience, client.retry_for), bool(known)
+        )
         log = replace(known or logs.Log(url, address.partition("://")[2], False), url=url)
         archive = self._directory.archives.get(url)
         if not archive:
             log = replace(log, tiled=isinstance(pages, TiledPages))
         if mode == "strict" and not log.key:
-            raise Error(f"{url}: its key is not known, and --verify is strict; pass --log-list")
-        session = Session(log, mode, client, pages, Trust(log, mode, keeper, kept, pages.tree))
-        size = (await session.refresh(self._head_patience, head)).size
+            raise Final(f"{url}: its key is not known, and --verify is strict; pass --log-list")
         if archive:
-            lacking = [*archive.absent(head.size), (head.size, size)]
-            session.absent = IndexSet.spanning(*zip(*lacking, strict=True))
+            # Its tiles end at its own checkpoint, and can show nothing of a later head.
+            kept = [each for each in kept if each.head.size <= head.size]
+        trust = Trust(log, mode, keeper, kept, pages.tree, client.proof_patience)
+        session = Session(log, mode, client, pages, trust)
+        await session.refresh(self._head_patience, head)
+        if archive:
+            session.absent = indexes(list(archive.absent(head.size)))
         return session
 
     def _client(self, url: str) -> tuple[Client, list[Pages]]:
@@ -150,7 +169,9 @@ class CTConnection:
         return self._transports[max(prefixes, key=len)] if prefixes else self._transport
 
 
-async def _detect(client: Client, protocols: list[Pages], seconds: float) -> tuple[Pages, Head]:
+async def _detect(
+    client: Client, protocols: list[Pages], seconds: float, is_known: bool
+) -> tuple[Pages, Head]:
     """The first protocol in which the log gives a head."""
 
     async def attempt() -> tuple[Pages, Head]:
@@ -170,7 +191,8 @@ async def _detect(client: Client, protocols: list[Pages], seconds: float) -> tup
         return await client.insist(attempt, seconds, denials=_DENIALS)
     except Failure as failure:
         if failure.fault is Fault.ABSENT:
-            raise Error(
+            # A log that we know to be one may answer so during an outage.
+            raise (Error if is_known else Final)(
                 f"{client.url} is not a CT log (at ct/v1/get-sth and at checkpoint: {failure}); "
                 "check the URL, which for a static log is its monitoring prefix"
             ) from None

@@ -15,7 +15,7 @@ from ctingest_ct_source.decode import decode
 from ctingest_ct_source.entries import PRECERT, UNKNOWN
 from ctingest_ct_source.issuers import colon_hex
 from ctingest_ct_source.leaf import rebuild
-from ctingest_ct_source.logs import Log
+from ctingest_ct_source.logs import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.page import Page
 from ctingest_ct_source.record import SCHEMA
 
@@ -31,6 +31,16 @@ class Claim:
     is_ours: bool
     leaf_hash: bytes | None
     """None if the row disagrees with itself, or no leaf can be made of it."""
+    link: str
+
+    @property
+    def was_moved(self) -> bool:
+        """Whether the row's own link is to another place than its index."""
+        places = (
+            f"?start={self.index}&end={self.index}",
+            tile_path("data", self.index // TILE_WIDTH),
+        )
+        return not self.link.endswith(places)
 
 
 def claims(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[Claim]:
@@ -46,7 +56,7 @@ def claims(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[Claim]:
     for record, leaf, is_marked in zip(records, leaves, marked.to_pylist(), strict=True):
         is_ours = bool(is_marked) or record["update_type"] == UNKNOWN
         leaf_hash = None if leaf is None else merkle.leaf_hashes([leaf])[0]
-        yield Claim(record["cert_index"], is_ours, leaf_hash)
+        yield Claim(record["cert_index"], is_ours, leaf_hash, record["cert_link"] or "")
 
 
 def _leaf(record: dict[str, Any]) -> bytes | None:

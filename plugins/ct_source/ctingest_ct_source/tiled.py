@@ -23,7 +23,7 @@ logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
-_ISSUER_PATIENCE = 10.0
+_ISSUER_PATIENCE = 15.0
 _ISSUER_ASKED_AGAIN_AFTER = 300.0
 _ISSUER_BYTES = 32 << 20
 _ISSUERS_NAMED = 3
@@ -115,8 +115,6 @@ class _Issuers:
         try:
             data = await client.insist(attempt, min(client.retry_for, _ISSUER_PATIENCE), denials=4)
         except Failure as failure:
-            if failure.fault is Fault.THROTTLED:
-                raise  # it will come, and a row is written only once
             if fingerprint not in self._lacking and len(self._lacking) < _ISSUERS_NAMED:
                 logger.warning("%s/%s: %s; chains get its sha256 alone", client.url, path, failure)
             self._lacking[fingerprint] = trio.current_time() + _ISSUER_ASKED_AGAIN_AFTER

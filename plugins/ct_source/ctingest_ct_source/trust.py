@@ -1,11 +1,12 @@
 """Deciding which head of a log to believe."""
 
 import logging
+import math
 from collections.abc import Callable
 
 import trio
 
-from ctingest import Error
+from ctingest import Error, Final
 from ctingest_ct_source.client import Patience
 from ctingest_ct_source.heads import Head
 from ctingest_ct_source.http import Failure, Fault
@@ -17,6 +18,7 @@ logger = logging.getLogger("ctingest.ct")
 
 # Of heads that could never be shown consistent, we keep trying the newest few.
 _MOST_KEPT = 4
+_KEPT_EVERY = 30.0
 
 
 class Distrust(Failure):
@@ -37,12 +39,16 @@ class Trust:
         keeper: Keeper,
         kept: list[Kept],
         tree_of: Callable[[Head], SignedTree],
+        patience: float,
     ) -> None:
         self.tree: SignedTree | None = None
         self._log, self._mode, self._keeper, self._tree_of = log, mode, keeper, tree_of
         self._kept = kept
-        self._unsettled = [each.head for each in kept]
+        # A head that was kept before the key was known counts only if the key bears it out.
+        self._unsettled = [k.head for k in kept if not log.key or k.head.is_signed_by(log.key)]
+        self._patience = patience
         self._keeping = trio.Lock()
+        self._kept_at = -math.inf
 
     async def consider(self, head: Head) -> SignedTree:
         """Check a head that was just served. One smaller than the best so far is only stale."""
@@ -66,27 +72,29 @@ class Trust:
             remedy = (
                 f"if the log was reset on purpose, use a new table or delete {self._keeper.place}"
             )
-        return Error(
+        return Final(
             f"{self._log.url} is stopped: {distrust}; the evidence is in {place}, so report it to "
             f"the operator, or {remedy}"
         )
 
-    async def keep(self) -> None:
-        """Store the head, before any row that it vouches for."""
+    async def keep(self, *, at_last: bool = False) -> None:
+        """Store the head that rows are being proved against: at once, now and then, and at last."""
         async with self._keeping:
-            if self.tree is None or self._mode == "off":
+            age = trio.current_time() - self._kept_at
+            due = age < math.inf if at_last else age > _KEPT_EVERY
+            if self.tree is None or self._mode == "off" or not due:
                 return
             head = self.tree.head
             current = [k for k in self._kept if (k.log, k.head.root) == (self._log, head.root)]
             current = current[:1] or [await self._keeper.keep(self._log, head)]
             needed = [k for k in self._kept if k.head in self._unsettled] + current
             await self._keeper.forget({k.name for k in self._kept} - {k.name for k in needed})
-            self._kept = needed
+            self._kept, self._kept_at = needed, trio.current_time()
 
     async def _agree(self, old: Head, tree: SignedTree) -> bool:
         """True if the tree extends the old head, False if that cannot be told."""
         sizes = f"its heads of sizes {old.size} and {tree.head.size}"
-        patience = Patience(0)
+        patience = Patience(self._patience)
         try:
             while (agrees := await is_prefix(old, tree)) is None:
                 await patience.wait(Failure(Fault.ABSENT, f"it will not prove {sizes} consistent"))
@@ -95,7 +103,8 @@ class Trust:
                 raise Error(
                     f"{self._log.url}: {failure}; try later, or use --verify auto"
                 ) from None
-            if old not in self._unsettled or self.tree is None:
+            if self._patience or self.tree is None:
+                self._patience = 0  # so that a follower neither waits nor warns at each poll
                 logger.warning("%s: %s; going on with the larger", self._log.url, failure)
             return False
         if not agrees:

@@ -11,7 +11,7 @@ import trio
 from ctingest import Context, Error, Progress, Report, Settings, Span, UsageError, counted
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, cut, open_job
-from ctingest_ct_source.proof import Verdict, indexes, prove
+from ctingest_ct_source.proof import Effort, Verdict, indexes, prove
 from ctingest_ct_source.session import Session
 from ctingest_ct_source.source import CTConnection
 from ctingest_ct_source.stored import COLUMNS, Claim, claims
@@ -104,10 +104,10 @@ async def _verify(context: Context) -> list[Audit]:
             async with limit:
                 try:
                     session = await connection.session(audit.url)
+                    session.stores_unproven = False  # a repair must not make things worse
+                    await _audit(job, session, audit, progress)
                 except Error as error:
                     audit.error = str(error)
-                else:
-                    await _audit(job, session, audit, progress)
 
         with Progress("Verifying", sum(len(audit.held) for audit in audits)) as progress:
             async with trio.open_nursery() as nursery:
@@ -138,9 +138,11 @@ async def _audit(job: Job, session: Session, audit: Audit, progress: Progress) -
 
 async def _judge(session: Session, audit: Audit, found: Sequence[Claim]) -> None:
     uses = Counter(claim.index for claim in found)
-    sound = [c for c in found if c.leaf_hash and uses[c.index] == 1 and c.index < audit.size]
-    provable = {claim.index for claim in sound}
-    bad = {claim.index for claim in found if claim.is_ours} - provable
+    whole = [claim for claim in found if claim.leaf_hash and uses[claim.index] == 1]
+    sound = [claim for claim in whole if 0 <= claim.index < audit.size]
+    # A head can be stale, so it alone does not condemn a row that lies past it.
+    fine = {c.index for c in whole if 0 <= c.index < audit.size or not c.was_moved}
+    bad = {claim.index for claim in found if claim.is_ours} - fine
     audit.bad |= IndexSet.of(list(bad))
     audit.foreign_repeats += sum(count > 1 and index not in bad for index, count in uses.items())
     ours, foreign = Verdict(), Verdict()
@@ -154,7 +156,7 @@ async def _judge(session: Session, audit: Audit, found: Sequence[Claim]) -> None
             await session.prove(session.tree, run[0].index, hashes, ours)
         elif audit.foreign_misses < _FOREIGN_MISSES:
             before = len(foreign.proven)
-            await prove(session.tree, run[0].index, hashes, foreign, trusted=False)
+            await prove(session.tree, run[0].index, hashes, foreign, Effort.LEAST)
             audit.foreign_misses = 0 if len(foreign.proven) > before else audit.foreign_misses + 1
     audit.verified += len(indexes(ours.proven + foreign.proven))
     audit.bad |= indexes(ours.contradicted)

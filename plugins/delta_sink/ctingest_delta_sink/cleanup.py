@@ -1,31 +1,23 @@
 """Taking merged rows out of staging, and deleting the table once nothing needs it."""
 
-import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from urllib.parse import unquote
+from collections.abc import Sequence
 
-from ctingest_delta_sink import commits
+from ctingest_delta_sink import commits, notes
 from ctingest_delta_sink.files import DataFile
-from ctingest_delta_sink.notes import CARRIED
-from ctingest_delta_sink.sink import WRITERS
 from ctingest_delta_sink.store import OURS, Store
-from ctingest_delta_sink.table import LOG, LOG_FILE, Table
+from ctingest_delta_sink.table import WRITERS, Table
 
 log = logging.getLogger("ctingest.delta")
 
-MERGE = "merge"
 
-_DEAD_LOG = f"{OURS}/dead-log"
-
-
-def clear(staging: Table, merged: Sequence[DataFile], carry_notes: Callable[[], None]) -> None:
+def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
         staging.store.delete(file.path for file in merged)
     with staging.store.lock(WRITERS, wait=False) as alone:
-        carry_notes()
+        notes.carry_over(staging.store, main.store)
         staging.refresh()
         if staging.files:
             log.info("%s stays: more rows were staged meanwhile, so merge again", staging)
@@ -42,39 +34,25 @@ def clear(staging: Table, merged: Sequence[DataFile], carry_notes: Callable[[], 
 def _delete_data(staging: Table) -> bool:
     """Delete the data files that an empty table still has, and say whether all have gone."""
     # Files of ours that no commit names are what a killed run left behind.
-    with staging.reading():
-        staging.store.delete([*staging.our_files(), *_once_named(staging.store)])
+    staging.store.delete([*staging.our_files(), *staging.log.removed_since(0)])
     return not any(staging.our_files())
 
 
 def _delete_rest(staging: Table) -> bool:
     """Delete the log and our own folders, and say whether that was all there was."""
     store = staging.store
-    if staging.exists:
-        _delete_log(store)
-    store.delete(f"{OURS}/{name}.lock" for name in (MERGE, WRITERS))
-    for folder in (*staging.partition_folders(), *(f"{OURS}/{name}" for name in CARRIED), OURS):
+    store.sync(())
+    staging.log.erase()
+    for folder in filter(None, staging.partition_folders()):
         store.remove_if_empty(folder)
+    _delete_notes(store)
     return store.remove_if_empty()
 
 
-def _once_named(store: Store) -> Iterator[str]:
-    """Data files that earlier versions of the table had."""
-    for name in store.names(LOG):
-        if name.endswith(".json") and LOG_FILE.fullmatch(name):
-            for line in filter(bytes.strip, store.get(f"{LOG}/{name}").splitlines()):
-                if removed := json.loads(line).get("remove"):
-                    yield unquote(removed["path"])
-
-
-def _delete_log(store: Store) -> None:
-    def empty_dead_log() -> bool:
-        names = filter(LOG_FILE.fullmatch, store.names(_DEAD_LOG))
-        store.delete(f"{_DEAD_LOG}/{name}" for name in names)
-        return store.remove_if_empty(_DEAD_LOG)
-
-    empty_dead_log()
-    # One rename ends the table. Deleting file by file could be cut short, and leave it damaged.
-    store.rename(LOG, _DEAD_LOG)
-    if not empty_dead_log():
-        store.rename(_DEAD_LOG, LOG)
+def _delete_notes(store: Store) -> None:
+    # Locks go last, since a writer may start as soon as they have. Leases go with their holders.
+    for folder in (*notes.CARRIED, *notes.LEFT, *["locks"] * (not store.is_remote)):
+        names = sorted(store.stats(f"{OURS}/{folder}"), key=lambda name: name == WRITERS)
+        store.delete(f"{OURS}/{folder}/{name}" for name in names)
+        store.remove_if_empty(f"{OURS}/{folder}")
+    store.remove_if_empty(OURS)

@@ -2,15 +2,16 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Error, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import rows
+from ctingest_delta_sink.deltalog import FAILURES, gist
 from ctingest_delta_sink.files import DataFile
-from ctingest_delta_sink.table import CONDITIONAL, FAILURES, Table, commit_path, gist
+from ctingest_delta_sink.table import Table
 
 _TRIES = 200
 
@@ -19,7 +20,7 @@ def append(table: Table, new: Sequence[DataFile]) -> int:
     """Commit files of ours, less the keys that the table has by then. Returns the rows added."""
     for _ in attempts(table):
         new = list(_without_overlap(table, new))
-        if not new or _commit(table, [file.add() for file in new], _landed(table, new)):
+        if commit(table, new, ()):
             break
     return sum(file.rows for file in new)
 
@@ -27,8 +28,7 @@ def append(table: Table, new: Sequence[DataFile]) -> int:
 def remove(table: Table, old: Sequence[DataFile]) -> None:
     """Commit the removal of those of the files that are still in the table."""
     for _ in attempts(table):
-        live = [file for file in old if file.path in table.files]
-        if not live or _commit(table, [file.remove() for file in live], lambda: False):
+        if commit(table, (), [file for file in old if file.path in table.files]):
             break
 
 
@@ -40,50 +40,47 @@ def replace(table: Table, keys: rows.Keys, new: Sequence[DataFile]) -> None:
         for file in old:
             if file.path not in remains:
                 remains[file.path] = list(rows.rewrite_without(table, file, keys))
-        added = [*new, *(rest for file in old for rest in remains[file.path])]
-        actions: list[AddAction | RemoveAction] = [file.remove() for file in old]
-        actions += [file.add() for file in added]
-        if not actions or _commit(table, actions, _landed(table, added)):
+        if commit(table, [*new, *(rest for file in old for rest in remains[file.path])], old):
             break
 
 
 def attempts(table: Table) -> Iterator[None]:
     """Each step stands on the latest version of the same table, after a pause that grows."""
-    identity = table.id
+    identity = table.header.id
     for attempt in range(_TRIES):
         time.sleep(random.uniform(0, min(attempt * 0.01, 0.2)))
         table.refresh()
-        if table.id != identity:
+        if table.header.id != identity:
             raise Error(f"the table {table} was replaced while in use; run the command again")
         yield
     raise Error(f"other writers beat {_TRIES} commits to {table} in a row; run the command again")
 
 
-def _landed(table: Table, new: Sequence[DataFile]) -> Callable[[], bool]:
-    return lambda: bool(new) and new[0].path in table.files
-
-
-def _commit(
-    table: Table, actions: list[AddAction | RemoveAction], landed: Callable[[], bool]
+def commit(
+    table: Table, new: Sequence[DataFile], old: Sequence[DataFile], *, changes_rows: bool = True
 ) -> bool:
-    """Commit on the version in hand. False means that the table has moved on: look again."""
-    delta, before = table.delta, table.state
-    version = delta.version() + 1
+    """Commit, durably, on the version in hand. False means that the table has moved on."""
+    if not new and not old:
+        return True
+    if {file.path for file in new} - table.store.sizes(file.path for file in new).keys():
+        raise Error(f"files were deleted from {table} before their commit; run the command again")
+    actions: list[AddAction | RemoveAction] = [file.remove(changes_rows) for file in old]
+    actions += [file.add(changes_rows) for file in new]
+    before, version = table.state, table.header.version + 1
     try:
-        delta.create_write_transaction(
-            actions, "append", delta.schema(), table.partition_by, commit_properties=CONDITIONAL
-        )
+        table.log.commit(actions)
     except FAILURES as error:
         # An exception does not prove that nothing was committed. Only the table can tell.
         table.refresh()
         if table.state == before:
-            table.store.delete(each.path for each in actions if isinstance(each, AddAction))
+            if not table.store.is_remote:
+                table.store.delete(file.path for file in new)
             raise Error(
                 f"cannot commit to {table}: {gist(error)}; mend that, and run again to carry on"
             ) from error
-        table.store.sync([commit_path(version)])
-        return landed()
-    table.store.sync([commit_path(version)])
+        if not (new and table.exists and table.log.added(version, new[0].path)):
+            return False
+    table.log.sync(range(version, version + 1))
     return True
 
 

@@ -64,7 +64,7 @@ class DataFile:
         """The same file of ours under a name that no table has seen."""
         return replace(self, path=f"{self.path.rpartition('-')[0]}-{_unique()}")
 
-    def add(self) -> AddAction:
+    def add(self, changes_rows: bool) -> AddAction:
         start, stop = self.keys[self.url].bounds
         statistics = {
             "numRecords": self.rows,
@@ -72,10 +72,12 @@ class DataFile:
             "maxValues": {"cert_index": stop - 1, "source_url": self.url},
             "nullCount": dict.fromkeys(KEY, 0),
         }
-        return AddAction(self.path, self.size, self.partition, _now(), True, json.dumps(statistics))
+        return AddAction(
+            self.path, self.size, self.partition, _now(), changes_rows, json.dumps(statistics)
+        )
 
-    def remove(self) -> RemoveAction:
-        return RemoveAction(self.path, True, _now(), self.size, dict(self.partition))
+    def remove(self, changes_rows: bool) -> RemoveAction:
+        return RemoveAction(self.path, changes_rows, _now(), self.size, dict(self.partition))
 
 
 def write(store: Store, rows: pa.Table, partition_by: list[str]) -> list[DataFile]:
@@ -140,9 +142,8 @@ def _repetitive_columns(rows: pa.Table) -> Iterator[str]:
     for name, sample in zip(rows.column_names, rows.slice(0, 512).columns, strict=True):
         if pa.types.is_list(sample.type):
             name, sample = f"{name}.list.element", pc.list_flatten(sample)
-        if pa.types.is_dictionary(sample.type) or (
-            pa.types.is_string(sample.type) and len(sample.unique()) * 2 <= len(sample)
-        ):
+        values = sample.cast(pa.string()) if pa.types.is_dictionary(sample.type) else sample
+        if pa.types.is_string(values.type) and len(values.unique()) * 2 <= len(values):
             yield name
 
 
@@ -165,7 +166,7 @@ def inspect(store: Store, file: DataFile, url: str | None) -> DataFile:
 
 def check(store: Store, file: DataFile) -> None:
     """Raise `ValueError` unless a file of ours is, to the byte, what was written."""
-    if name := NAME.fullmatch(file.path.rpartition("/")[2]):
+    if not store.is_remote and (name := NAME.fullmatch(file.path.rpartition("/")[2])):
         checksum = 0
         with store.open(file.path) as stream:
             while block := stream.read(1 << 20):
@@ -194,21 +195,29 @@ def _scan_keys(store: Store, file: DataFile) -> DataFile:
     return replace(file, rows=rows, keys={url: IndexSet.union(sets) for url, sets in found.items()})
 
 
-def read(store: Store, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
-    """A file's rows, a few thousand at a time, with the columns and types of `schema`."""
-    with store.open(file.path) as stream:
+def read(
+    store: Store, file: DataFile, schema: pa.Schema, *, compactly: bool = False
+) -> Iterator[pa.Table]:
+    """A file's rows, a few thousand at a time, with the columns and types of `schema`.
+
+    `compactly` reads a file of ours by whole row groups, and leaves lists of text as dictionaries.
+    """
+    lists = [f"{f.name}.list.element" for f in schema if f.type == pa.list_(pa.string())]
+    with store.open(file.path, whole=len(schema) > len(KEY) + 2) as stream:
         parquet = pq.ParquetFile(
             stream,
             buffer_size=1 << 20,
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
-            binary_type=pa.binary(),
+            read_dictionary=lists if compactly else None,
         )
         stored = [
             n for n in parquet.schema_arrow.names if n in schema.names and n not in file.partition
         ]
-        for batch in parquet.iter_batches(2048, columns=stored, use_threads=False):
+        for batch in parquet.iter_batches(
+            _ROW_GROUP if compactly else 2048, columns=stored, use_threads=False
+        ):
             rows = pa.table(batch).cast(pa.schema(map(_plain, batch.schema)))
             for name in set(schema.names) - set(stored):
                 rows = rows.append_column(name, pa.repeat(file.partition.get(name), len(rows)))

@@ -12,8 +12,9 @@ from deltalake.exceptions import CommitFailedError
 from ctingest import Error, canonical_url
 from ctingest_delta_sink import files
 from ctingest_delta_sink.commits import append, attempts
+from ctingest_delta_sink.deltalog import FAILURES, gist
 from ctingest_delta_sink.schema import respell
-from ctingest_delta_sink.table import FAILURES, Table, commit_path, gist
+from ctingest_delta_sink.table import Table
 
 _PIECE_BYTES = 24 << 20
 # MERGE holds every row of each file that its bounds cannot rule out, at about 6 KB a row.
@@ -68,10 +69,10 @@ class MergeInto:
         main = self._main
         for _ in attempts(main):
             source = respell(rows, main.spellings.get(log, log))
-            known, version = set(main.files), main.delta.version()
+            version = main.header.version
             try:
                 metrics = (
-                    main.delta.merge(
+                    main.log.delta.merge(
                         source,
                         _predicate(main.all_spellings(log), source["cert_index"]),
                         source_alias="s",
@@ -83,15 +84,12 @@ class MergeInto:
                 )
             except FAILURES as error:
                 main.refresh()
-                if isinstance(error, CommitFailedError) and main.delta.version() != version:
+                if isinstance(error, CommitFailedError) and main.header.version != version:
                     continue
                 raise Error(
                     f"MERGE INTO {main} failed: {gist(error)}; staging is intact, so mend that and "
                     "run the same command again"
                 ) from error
-            main.refresh()
-            commits = map(commit_path, range(version + 1, main.delta.version() + 1))
-            main.store.sync([*(main.files.keys() - known), *commits])
             break
         return int(metrics["num_target_rows_inserted"])
 

@@ -1,19 +1,18 @@
 """The merger: first every staged row reaches main, and only then does any leave staging."""
 
 import logging
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
 from ctingest import Error, Merged, Progress, Route, Settings, canonical_url
-from ctingest_delta_sink import cleanup, commits, files, notes, pairing, rows
+from ctingest_delta_sink import cleanup, commits, files, pairing, rows
 from ctingest_delta_sink.files import DataFile
 from ctingest_delta_sink.merge_into import MergeInto
-from ctingest_delta_sink.sink import WRITERS
-from ctingest_delta_sink.table import Table
+from ctingest_delta_sink.table import WRITERS, Table
 
 log = logging.getLogger("ctingest.delta")
 
@@ -23,16 +22,24 @@ _FILES_PER_COMMIT = 256
 class DeltaMerger:
     def __init__(self, route: Route, schema: pa.Schema, settings: Settings) -> None:
         self._staging, self._main = pairing.pair(route, schema, force=settings.get("force", False))
+        self._dry_run = settings["dry-run"]
         self._adopting = settings["strategy"] == "auto"
 
     def pair(self) -> Route:
-        return Route(self._main.store.url, self._staging.store.url)
+        return Route(self._main.url, self._staging.url)
 
     def merge(self, progress: Progress, checkpoint: Callable[[], None]) -> Merged:
         staging, main = self._staging, self._main
         if not staging.exists:
             log.info("Nothing to merge: there is no Delta table at %s", staging)
+            if not self._dry_run:
+                staging.log.finish_erasing()
             return Merged()
+        if self._dry_run:
+            staging.refresh()
+            main.refresh()
+            fresh = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
+            return Merged(fresh, sum(file.rows for file in staging.files.values()) - fresh)
         with _only_merge(staging, checkpoint):
             staging.refresh()
             staged = list(staging.files.values())
@@ -45,7 +52,7 @@ class DeltaMerger:
             else:
                 log.info("Nothing to merge: the staging table %s is empty", staging)
             checkpoint()
-            cleanup.clear(staging, staged, partial(notes.carry_over, staging.store, main.store))
+            cleanup.clear(staging, staged, main)
         return Merged(move.inserted, progress.total - move.inserted)
 
 
@@ -54,7 +61,7 @@ def _only_merge(staging: Table, checkpoint: Callable[[], None]) -> Iterator[None
     """Merges of one staging table take turns, as each deletes the files that the other reads."""
     told = False
     while True:
-        with staging.store.lock(cleanup.MERGE, wait=False) as held:
+        with staging.store.lock("merge", wait=False) as held:
             if held:
                 yield
                 return
@@ -62,7 +69,7 @@ def _only_merge(staging: Table, checkpoint: Callable[[], None]) -> Iterator[None
             log.info("Waiting for another merge of %s", staging)
             told = True
         checkpoint()
-        time.sleep(0.1)
+        time.sleep(random.uniform(0.05, 0.3))
 
 
 class _Move:
@@ -78,11 +85,12 @@ class _Move:
     def run(self, staged: Sequence[DataFile], *, adopting: bool) -> None:
         # Ours go first under either strategy, so that of two rows with one key the same one wins.
         staged, main = sorted(staged, key=_order), self._main
-        identity = main.id
+        first_version = main.header.version
+        identity = main.header.id
         # Staging's copy of a key is about to go, on the word of main's.
         for file in rows.holding(main, self._staging.coverage):
             self._checkpoint()
-            with main.reading(file.path):
+            with main.reading(file.path), suppress(FileNotFoundError):  # compacted just now
                 files.check(main.store, file)
         rest = list(self._adopt_or_skip(staged)) if adopting else staged
         merge_into = MergeInto(self._main, self._advance)
@@ -91,8 +99,13 @@ class _Move:
                 merge_into.add(part)
         merge_into.finish()
         main.refresh()
-        if main.id != identity or any(k - main.held(u) for f in staged for u, k in f.keys.items()):
+        if main.header.id != identity or any(
+            k - main.held(u) for f in staged for u, k in f.keys.items()
+        ):
             raise Error(f"{main} was changed under the merge; staging is intact, so merge again")
+        # MERGE INTO syncs nothing, and nor may whoever else wrote main's copy of a key.
+        main.store.sync(file.path for file in rows.holding(main, self._staging.coverage))
+        main.log.sync(range(first_version, main.header.version + 1))
 
     def _adopt_or_skip(self, staged: Sequence[DataFile]) -> Iterator[DataFile]:
         """Settle whole files where that is possible, and yield the others."""

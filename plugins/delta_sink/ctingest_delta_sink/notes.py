@@ -1,14 +1,15 @@
 """The source's notes, kept under `_ctingest/` in the table."""
 
 import posixpath
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from ctingest import Error
 from ctingest_delta_sink.store import OURS, Store
 
-# What a merge carries from staging to main. Other things under `_ctingest/` belong to one table.
-CARRIED = ("heads", "evidence")
+# What a merge carries from staging to main. The rest is about one table alone.
+CARRIED = ("heads", "evidence", "following")
+LEFT = ("follower",)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class TableNotes:
 
     def delete(self, name: str) -> None:
         self.store.delete([f"{OURS}/{name}"])
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        return self.store.lock(name, wait=False)
+
+    def is_locked(self, name: str) -> bool:
+        return self.store.is_locked(name)
 
     def locate(self, name: str) -> str:
         return f"{self.store}/{OURS}/{name}"

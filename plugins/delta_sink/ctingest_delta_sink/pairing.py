@@ -11,7 +11,7 @@ _MAIN, _MAIN_ID = "ctingest.mainTable", "ctingest.mainTableId"
 
 def mark(main: Table) -> dict[str, str]:
     """The properties of a new staging table. The id still finds a main table that has moved."""
-    return {_MAIN: str(main.store)} | ({_MAIN_ID: main.id} if main.exists else {})
+    return {_MAIN: str(main.store)} | ({_MAIN_ID: main.header.id} if main.exists else {})
 
 
 def is_marked(table: Table) -> bool:
@@ -37,7 +37,7 @@ def pair(route: Route, schema: pa.Schema, *, force: bool) -> tuple[Table, Table]
         )
     if _MAIN in marks and not force:
         same_place = _same(locate(marks[_MAIN]), main.store)
-        if not same_place and not (main.exists and main.id == marks.get(_MAIN_ID)):
+        if not same_place and not (main.exists and main.header.id == marks.get(_MAIN_ID)):
             raise UsageError(
                 f"{staging} is the staging table of {marks[_MAIN]}, not of {main}; leave --table "
                 "out, or pass --force"

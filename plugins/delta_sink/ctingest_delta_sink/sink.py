@@ -1,20 +1,20 @@
 """The two-phase sink: workers write sorted Parquet files, and the driver commits them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctingest import Span, coverage
+from ctingest import Error, Progress, Span, coverage
 from ctingest_delta_sink import commits, files, pairing, rows
+from ctingest_delta_sink.deltalog import FAILURES, gist
 from ctingest_delta_sink.files import DataFile
 from ctingest_delta_sink.notes import TableNotes
 from ctingest_delta_sink.schema import conform, respell
 from ctingest_delta_sink.store import Store
-from ctingest_delta_sink.table import Table
-
-WRITERS = "writers"
+from ctingest_delta_sink.table import WRITERS, Table
+from ctingest_delta_sink.upkeep import Upkeep
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class DeltaSink:
 
     def __init__(self, table: Table, main: Table | None) -> None:
         self._table, self._main = table, main
+        # Upkeep runs on a thread of its own, beside the commits.
+        self._tidied = Table(table.store, table.source_schema)
         self._locks = ExitStack()
 
     def coverage(self) -> pa.Table:
@@ -49,12 +51,9 @@ class DeltaSink:
         keys = {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}
         return rows.select(self._table, keys, columns)
 
-    def replace(self, keys: rows.Keys, receipts: Sequence[list[DataFile]]) -> None:
-        commits.replace(self._table, keys, [file for receipt in receipts for file in receipt])
-
     def writer(self) -> FileWriter:
         table, main = self._table, self._main
-        # While any writer holds this, a merge that has emptied the table does not delete it.
+        self._locks.close()
         self._locks.enter_context(table.store.lock(WRITERS, shared=True))
         if main is None:
             table.ensure(table.source_schema, {})
@@ -68,5 +67,41 @@ class DeltaSink:
     def commit(self, receipts: Sequence[list[DataFile]]) -> int:
         return commits.append(self._table, [file for receipt in receipts for file in receipt])
 
+    def replace(self, keys: rows.Keys, receipts: Sequence[list[DataFile]]) -> None:
+        commits.replace(self._table, keys, [file for receipt in receipts for file in receipt])
+
+    def optimize(
+        self,
+        progress: Progress,
+        checkpoint: Callable[[], None],
+        retention: float | None,
+        lazily: bool,
+    ) -> Mapping[str, int]:
+        table = self._tidied
+        upkeep = Upkeep(table, progress, checkpoint)
+        if not table.refresh():
+            raise Error(f"there is no table at {table}; check --table")
+        with table.store.lock("upkeep", wait=not lazily) as ours:
+            if ours:
+                with table.store.lock(WRITERS, shared=True):
+                    table.refresh()
+                    upkeep.rewrite_foreign(lazily=lazily)
+                    upkeep.compact(lazily=lazily)
+                    if not lazily:
+                        self._checkpoint()
+                if retention is not None:
+                    upkeep.vacuum(retention)
+        return upkeep.counts
+
     def close(self) -> None:
         self._locks.close()
+
+    def _checkpoint(self) -> None:
+        table = self._tidied
+        try:
+            table.log.delta.create_checkpoint()
+        except FAILURES as error:
+            raise Error(
+                f"cannot write a checkpoint of {table}: {gist(error)}; try again"
+            ) from error
+        table.log.sync(range(table.header.version, table.header.version + 1))

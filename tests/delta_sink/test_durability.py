@@ -1,0 +1,173 @@
+"""Crashes, and storage that fails. After each, running the command again gives the right rows."""
+
+import errno
+import os
+import random
+import signal
+from itertools import count
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+from deltalake.table import TableMerger
+
+from ctingest import Error, disk
+from ctingest_delta_sink.deltalog import DeltaLog
+from ctingest_delta_sink.store import locate
+from tests.commands import Result
+from tests.tables import assert_equals_log, data_files, indexes, stored
+
+COMMANDS = ["run", "merge", "merge-into", "optimize"]
+
+
+class Scene:
+    """A table, and a command that leaves it equal to the log."""
+
+    def __init__(self, cli, fill, log, place, name):
+        self.cli, self.log, self.table, staging = cli, log, f"{place}/ct", f"{place}/stg"
+        half, table = log.size // 2, ("--table", self.table)
+        if name in ("run", "follow"):
+            self.command = (name, "--log", log.url, "--from", 0, *table)
+        elif name == "optimize":
+            fill(log, self.table, (0, half // 2), (half // 2, half), (half, log.size))
+            self.command = ("optimize", "--vacuum", "--retention", 0, *table)
+        else:
+            fill(log, self.table, (0, 3))
+            fill(log, staging, (0, half), (half, log.size))
+            strategy = name if name == "merge-into" else "auto"
+            self.command = ("merge", "--staging-path", staging, "--strategy", strategy, *table)
+
+    def check(self):
+        self.cli("gaps", "--table", self.table)
+        found = indexes(self.table) if stored(self.table) else []
+        assert len(found) == len(set(found))
+        self.cli(*("run", *self.command[1:]) if self.command[0] == "follow" else self.command)
+        assert_equals_log(self.table, self.log)
+
+
+def pytest_generate_tests(metafunc):
+    if "round_" in metafunc.fixturenames:
+        metafunc.parametrize("round_", range(metafunc.config.getoption("crashes")))
+
+
+@pytest.mark.parametrize("name", [*COMMANDS, "follow"])
+def test_a_kill_at_a_random_moment_loses_nothing(
+    cli, fill, spawn, serve, install, place, name, round_
+):
+    rng = random.Random(f"{name} {place == '.'} {round_}")
+    scene = Scene(cli, fill, serve(600, page_size=50), place, name)
+    # Start-up takes longer than the work, so the moment is counted from the first lock.
+    install(
+        "signal",
+        f"""
+        import contextlib, os, threading
+        from ctingest_delta_sink.{"local" if place == "." else "s3"} import {"Local" if place == "." else "S3"}Store as Store
+        lock = Store.lock
+        def timed(*args, **options):
+            Store.lock = lock
+            threading.Timer({rng.uniform(0, 0.25 if place == "." else 0.5)}, os.kill, [os.getpid(), 9]).start()
+            return lock(*args, **options)
+        if os.getpid() != {os.getpid()}:
+            Store.lock = timed
+        """,
+    )
+    flags = ("--poll", 0.01, "--commit-every", 0.01) if name == "follow" else ()
+    assert Result.of(spawn(*scene.command, *flags)).code == -signal.SIGKILL
+    scene.check()
+
+
+@pytest.mark.parametrize("landed", [False, True], ids=["nothing stored", "it landed"])
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_failure_of_each_storage_step_loses_nothing(
+    cli, fill, serve, place, name, landed, request
+):
+    log, store, failed = serve(8), type(locate(place)), set()
+    steps = [(store, step) for step in ("put", "publish", "adopt", "sync", "delete")]
+    steps += [(DeltaLog, "create"), (DeltaLog, "commit"), (TableMerger, "execute")]
+    every_call = request.config.getoption("crashes") > 1
+    for round_ in count():
+        scene, calls, before = Scene(cli, fill, log, f"{place}/{round_}", name), [], len(failed)
+
+        def failing(owner, step, calls=calls, before=before):
+            real = getattr(owner, step)
+
+            def call(*args, **options):
+                calls.append(step)
+                # A quick round fails the first call of each step. A long one fails each call.
+                key = (step, calls.count(step) * every_call)
+                if key in failed or len(failed) > before:
+                    return real(*args, **options)
+                failed.add(key)
+                if landed:
+                    real(*args, **options)
+                raise (
+                    Error("the store failed; try again") if owner is store else OSError("it failed")
+                )
+
+            return call
+
+        with pytest.MonkeyPatch.context() as patch:
+            for owner, step in steps:
+                patch.setattr(owner, step, failing(owner, step))
+            result = cli(*scene.command, code=None)
+        if result.code == 0:
+            assert_equals_log(scene.table, log)
+        scene.check()
+        if len(failed) == before:
+            break
+    assert len(failed) >= 4
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """The order in which files are synced, and commits are made."""
+    found, fsync = [], disk.fsync
+    monkeypatch.setattr(
+        disk, "fsync", lambda path: (fsync(path), found.append(Path(path).resolve()))
+    )
+    commit = DeltaTable.create_write_transaction
+
+    def noted(self, *args, **options):
+        found.append(f"commit to {Path(self.table_uri).name}")
+        commit(self, *args, **options)
+
+    monkeypatch.setattr(DeltaTable, "create_write_transaction", noted)
+    return found
+
+
+def resolved(*paths):
+    return {each.resolve() for path in map(Path, paths) for each in (path, path.parent)}
+
+
+def test_files_are_synced_before_their_commit_and_the_commit_before_it_is_reported(
+    log, fill, events
+):
+    fill(log, "ct", (0, 40))
+    at = events.index("commit to ct")
+    assert resolved(*data_files("ct"), "ct") <= set(events[:at])
+    assert resolved(f"ct/_delta_log/{1:020}.json") <= set(events[at:])
+
+
+def test_what_a_merge_wrote_is_synced_before_staged_rows_go(cli, log, fill, events, strategy):
+    fill(log, "stg", (0, 40))
+    events.clear()
+    cli("merge", "--staging-path", "stg", "--table", "ct", "--strategy", strategy)
+    written = resolved(*data_files("ct"), *Path("ct/_delta_log").glob("*.json"))
+    assert written <= set(events[: events.index("commit to stg")])
+
+
+def test_a_full_disk_is_an_error_that_loses_nothing(cli, log, fill, monkeypatch):
+    fill(log, "ct", (0, 10))
+    before, write = data_files("ct"), Path.write_bytes
+
+    def half(path, data):
+        write(path, bytes(data)[: len(data) // 2])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", half)
+        result = cli("run", "--from", 0, "--table", "ct", "--json", code=1)
+    assert "No space left" in result.json["error"]
+    assert (result.spans("missing"), data_files("ct")) == ([(10, 40)], before)
+    cli("run", "--from", 0, "--table", "ct")
+    assert_equals_log("ct", log)
