@@ -56,17 +56,26 @@ def test_a_kill_at_a_random_moment_loses_nothing(
 ):
     rng = random.Random(f"{name} {place == '.'} {round_}")
     scene = Scene(cli, fill, serve(600, page_size=50), place, name)
+    delay = rng.uniform(
+        0, (0.1 if name in ("merge", "optimize") else 0.3) * (1 if place == "." else 3)
+    )
     # Start-up takes longer than the work, so the moment is counted from the first lock.
     install(
-        "signal",
+        "killer",
         f"""
-        import contextlib, os, threading
-        from ctingest_delta_sink.{"local" if place == "." else "s3"} import {"Local" if place == "." else "S3"}Store as Store
+        import os, threading
+        from ctingest_delta_sink.store import locate
+
+        Store = type(locate({place!r}))
         lock = Store.lock
+
         def timed(*args, **options):
             Store.lock = lock
-            threading.Timer({rng.uniform(0, 0.25 if place == "." else 0.5)}, os.kill, [os.getpid(), 9]).start()
+            timer = threading.Timer({delay}, os.kill, [os.getpid(), 9])
+            timer.daemon = False
+            timer.start()
             return lock(*args, **options)
+
         if os.getpid() != {os.getpid()}:
             Store.lock = timed
         """,

@@ -82,7 +82,8 @@ class S3Store:
                 if "NotImplemented" not in str(failure):
                     raise
                 conditional = False
-        self.delete([probe])
+        with suppress(Error):
+            self.delete([probe])
         if not conditional:
             raise Error(
                 f"the store of {self} has no conditional put (If-None-Match), so two writers could "
@@ -92,7 +93,7 @@ class S3Store:
     def put_if_absent(self, path: str) -> bool:
         with self._calling() as client:
             try:
-                client.put(self._key(path), b"", mode="create")
+                client.put(self._key(path), b"probe", mode="create")
             except (AlreadyExistsError, PreconditionError):
                 return False
         return True
@@ -155,8 +156,10 @@ class S3Store:
 
     def delete(self, paths: Iterable[str]) -> None:
         inside = [p for p in paths if "://" not in p and not {"", ".."} & set(p.split("/"))]
-        with self._failing(), self._calling() as client:
-            client.delete([self._key(path) for path in inside])
+        # obstore does not repeat a bulk delete whose connection was closed under it.
+        for tries_left in (2, 1, 0) if inside else ():
+            with self._failing(), suppress(*[S3Failure] * tries_left), self._calling() as client:
+                return client.delete([self._key(path) for path in inside])
 
     def remove_if_empty(self, folder: str = "") -> bool:
         return set(self.names(folder)) <= {OURS}  # our own leases go when we let go of them
