@@ -1,4 +1,4 @@
-"""The live service: how soon an entry can be queried, and its memory on 64 busy logs. Linux only."""
+"""How soon `follow` makes an entry queryable, and its memory on 64 busy logs. Linux only."""
 
 import argparse
 import re
@@ -60,9 +60,8 @@ def latency(seconds: int) -> None:
             stored, now = rows_in(table), time.monotonic()
             delays += [now - moment for moment in covered[len(delays) : stored]]
             time.sleep(0.05)
-    print(
-        f"99% of entries could be queried within {statistics.quantiles(delays, n=100)[98]:.1f} s (target: 3)"
-    )
+    slow = statistics.quantiles(delays, n=100)[98]
+    print(f"99% of entries could be queried within {slow:.1f} s (target: 3)")
 
 
 def memory(seconds: int) -> None:

@@ -63,6 +63,7 @@ class Client:
         self._get, self._strict = get, strict
         self.outcomes: Counter[str] = Counter()
         self._resting_until = 0.0
+        self._gives_proofs = False
         self._failed_proofs = 0
 
     async def ask(self, path: str, parse: Callable[[bytes], T]) -> T:
@@ -106,14 +107,15 @@ class Client:
                 found = await attempt()
             except Failure as failure:
                 denials -= _DENIAL[failure.fault]
-                self._failed_proofs += 1
+                # From a log that gives proofs, a 404 is an answer: it has no such leaf.
+                self._failed_proofs += not (self._gives_proofs and failure.fault is Fault.ABSENT)
                 if self._failed_proofs >= _FAILED_PROOFS or isinstance(failure, Timeout):
                     self._failed_proofs = 0
                     self.rest(_SHORT_REST)
                 if denials <= 0 or await _ran_out(patience, failure):
                     break
             else:
-                self._failed_proofs = 0
+                self._failed_proofs, self._gives_proofs = 0, True
                 return found
         return None
 

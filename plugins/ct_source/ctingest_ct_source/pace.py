@@ -85,13 +85,16 @@ class Pace:
         return self._served / self._confidence / max(self._limit * _RETURN_SECONDS, _RETURN_REPLIES)
 
     def _cut(self, now: float) -> None:
-        calm = self._served >= (_TELLING_REPLIES if self._progress > 0.7 else _CALM_REPLIES)
-        self._cuts = 0 if calm else self._cuts + 1
         # A limit found from a few replies may be chance. We linger longer each time it holds.
+        held = self._served >= 3 and self._progress > 0.3
+        if self._served >= (_TELLING_REPLIES if held else _CALM_REPLIES):
+            self._cuts = 0
+        elif not held:
+            self._cuts += 1
         doubt = _FIRST_CONFIDENCE if self._served < _TELLING_REPLIES else 1
-        self._confidence = min(self._confidence * 3, 1) if self._progress > 0.7 else doubt
+        self._confidence = min(self._confidence * 3, 1) if held else doubt
         if self._rate == math.inf:
-            self._burst = sum(now - time < 1 for time in self._recent)
+            self._burst = max(sum(now - time < 1 for time in self._recent), 1)
             self._rate, self._cuts = max(self._burst, _FIRST_RATE), 0
             self._refusals.clear()
         elif self._cuts >= _FUTILE_CUTS:

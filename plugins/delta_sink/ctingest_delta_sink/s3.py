@@ -159,7 +159,8 @@ class S3Store:
         # obstore does not repeat a bulk delete whose connection was closed under it.
         for tries_left in (2, 1, 0) if inside else ():
             with self._failing(), suppress(*[S3Failure] * tries_left), self._calling() as client:
-                return client.delete([self._key(path) for path in inside])
+                client.delete([self._key(path) for path in inside])
+                break
 
     def remove_if_empty(self, folder: str = "") -> bool:
         return set(self.names(folder)) <= {OURS}  # our own leases go when we let go of them
@@ -242,6 +243,9 @@ class _Ranges(io.RawIOBase):
 
     def __init__(self, store: S3Store, path: str, size: int) -> None:
         self._store, self._path, self._size, self._at = store, path, size, 0
+
+    def readable(self) -> bool:
+        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._at = offset + (0, self._at, self._size)[whence]
