@@ -1,16 +1,19 @@
-import contextlib
+import glob
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import uuid
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import ctingest
-from ctingest_demo.log import LoopbackLog
 from tests.commands import ROOT, Result, free_port, program, status_of, wait_until
 from tests.guard import sitecustomize
 
@@ -66,10 +69,8 @@ def spawn():
 
 
 @pytest.fixture
-def serve():
-    """Start a `LoopbackLog`."""
-    with contextlib.ExitStack() as stack:
-        yield lambda *args, **options: stack.enter_context(LoopbackLog(*args, **options))
+def serve(loopback_log):
+    return loopback_log
 
 
 @pytest.fixture
@@ -157,6 +158,58 @@ def minio(tmp_path_factory):
             }
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The URL of a real PostgreSQL on loopback, without a database."""
+    debian = os.pathsep.join(glob.glob("/usr/lib/postgresql/*/bin"))
+    initdb = shutil.which("initdb", path=debian) or program("initdb")
+    # It refuses to run as root, and that user could not enter pytest's folders.
+    user = {"user": "nobody"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text("pw-that-must-not-show")
+        if user:
+            shutil.chown(folder, **user)
+        options = {
+            "cwd": folder,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+            **user,
+        }
+        subprocess.run(
+            [initdb, "-NE", "utf8", "-A", "md5", "-U", "tester", "--pwfile=password", "data"],
+            check=True,
+            **options,
+        )
+        port = free_port()
+        command = [
+            Path(initdb).resolve().with_name("postgres"),
+            "-FD",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-p",
+            str(port),
+        ]
+        with subprocess.Popen(command, **options) as server:
+            try:
+                status = Path(folder, "data/postmaster.pid")
+                wait_until(lambda: status.exists() and "ready" in status.read_text())
+                yield f"postgresql://tester:pw-that-must-not-show@127.0.0.1:{port}"
+            finally:
+                server.send_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of a new database."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as db:
+        db.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_server}/{name}"
 
 
 @pytest.fixture

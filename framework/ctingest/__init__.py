@@ -1,7 +1,7 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of the modules `coverage`, `disk` and `jobs`, are the public API. Importing
-this module loads no heavy library.
+These names, and those of the modules `coverage`, `disk`, `jobs`, `testing` and `values`, are the
+public API. Importing this module loads no heavy library.
 """
 
 from ctingest._cli import main
@@ -14,6 +14,7 @@ from ctingest._roles import (
     Batch,
     Connection,
     Deliver,
+    Filter,
     Merged,
     Merger,
     Missing,
@@ -38,6 +39,7 @@ __all__ = [
     "Context",
     "Deliver",
     "Error",
+    "Filter",
     "Final",
     "Merged",
     "Merger",

@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TypeVar
 from ctingest import _commands, _options
 from ctingest._command import Command, Context, Report
 from ctingest._config import Config, read_config
-from ctingest._console import log, messages, printable
-from ctingest._errors import Error, UsageError, leaves
+from ctingest._console import hide_password_of, log, messages, printable
+from ctingest._errors import Error, ReaderGone, UsageError, leaves
 from ctingest._plugins import Plugins
 from ctingest._settings import Option, Settings, environment_layer, flag_layer, resolve, suggest
 from ctingest._version import __version__
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = "--json" in words
     with messages():
         try:
-            command, context = _prepare(words)
+            command, context = prepare(words)
             as_json = context.settings["json"]
             run = import_module(command.run).run if isinstance(command.run, str) else command.run
             report = run(context)
@@ -38,8 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(stop.code or 0)
         except BaseException as caught:
             error = _expected(caught)
+            if isinstance(error, ReaderGone):
+                _silence_stdout()
+                return 0
             report, code = Report({}, failure=str(error)), error.exit_code
-        return code if _print(report, as_json) else code or 1
+        return code if _print(report, as_json or report.as_json) else code or 1
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +50,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 
-def _prepare(words: list[str]) -> tuple[Command, Context]:
+def prepare(words: list[str]) -> tuple[Command, Context]:
     early = _Parser(prog="ctingest", add_help=False, allow_abbrev=False)
     _add_flags(early, _options.EARLY)
     flags = vars(early.parse_known_args(words)[0])
@@ -66,10 +69,12 @@ def _prepare(words: list[str]) -> tuple[Command, Context]:
     command, flags = _parse(words, commands, list(options.values()))
     config.check_keys(options.keys() - {"config"})
     settings = _settings(list(options.values()), flags, config)
-    log.handlers[0].name = settings["log-format"]
+    for handler in log.handlers:
+        handler.name = settings["log-format"]
+    hide_password_of(settings["sink"] or "")
     if settings["verbose"] or settings["quiet"]:
         log.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
-    return command, Context(settings, plugins)
+    return command, Context(settings, plugins, thins="thinning" in command.topics)
 
 
 def _settings(
@@ -105,10 +110,16 @@ def _parse(
         raise UsageError(f"there is no command {name!r}; {suggest(name, commands)}")
     command = commands[name]
     parser = _Parser(prog=f"ctingest {name}", description=command.help, allow_abbrev=False)
-    parser.usage = "%(prog)s [flags]"
+    words_wanted = "".join(
+        f"{option.metavar} "
+        for option in options
+        if option.is_argument and option.topic in command.topics
+    )
+    parser.usage = f"%(prog)s {words_wanted}[flags]"
     parser.epilog = "A flag can also be set as CTINGEST_ITS_NAME, or as a key of ctingest.toml."
-    taken = [o for o in options if o.topic in ("", *command.topics) and not o.is_table]
-    for topic in (*command.topics, ""):
+    topics = {"", *command.topics}
+    taken = [o for o in options if {o.topic, f"--{o.name}"} & topics and not o.is_table]
+    for topic in dict.fromkeys([*command.topics, *(option.topic for option in taken)]):
         group = parser.add_argument_group(topic or "general")
         _add_flags(group, [option for option in taken if option.topic == topic])
     flags, strays = parser.parse_known_args(words[1:])
@@ -134,6 +145,9 @@ def _overview(commands: Mapping[str, Command]) -> _Parser:
 
 def _add_flags(group: argparse._ActionsContainer, options: Sequence[Option]) -> None:
     for option in options:
+        if option.is_argument:
+            group.add_argument(option.name, metavar=option.metavar, help=option.help)
+            continue
         names = [f"-{option.short}"] * bool(option.short) + [f"--{option.name}"]
         text = option.help + ("" if option.default is None else f" (default: {option.default})")
         kind: dict[str, Any] = {"action": "store_true"}
@@ -175,11 +189,16 @@ def _print(report: Report, as_json: bool) -> bool:
                 failure or f"cannot print: {error.strerror}; send it elsewhere",
                 False,
             )
-        with suppress(OSError):  # or the flush at exit would complain again
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _silence_stdout()
     if failure:
         log.error("%s", failure)
     return printed
+
+
+def _silence_stdout() -> None:
+    """Or the flush at exit would complain again."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _json(data: Mapping[str, object]) -> Iterator[str]:

@@ -11,6 +11,8 @@ from ctingest._settings import Settings
 class Context:
     settings: Settings
     plugins: Plugins
+    thins: bool = False
+    """Whether the command takes `--columns` and `--match`."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,14 @@ class Report:
     data: Mapping[str, object]
     lines: Iterable[str] = ()
     failure: str | None = None
+    as_json: bool = False
 
 
 @dataclass(frozen=True)
 class Command:
     """A subcommand. It takes the options whose topic is among `topics`, and the general ones.
+
+    A topic such as `--since` stands for that one option.
 
     `run` may be the name of a module with a function `run`, which is imported only when needed.
     """

@@ -10,18 +10,34 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from urllib.parse import unquote
 
 log = logging.getLogger("ctingest")
 
 _PASSWORD = re.compile(r"(://[^/@:\s]*:)[^/\s]*(?=@)|((?:password|secret|token)=)[^&\s]*", re.I)
 _SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
+_passwords: set[str] = set()
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", url)
+
+
+def hide_password_of(url: str) -> None:
+    """A driver's message may repeat a password outside its URL, or one that breaks the syntax."""
+    for found in re.findall(r"://[^/@:]*:(.*)@|password=([^&]*)", url, re.IGNORECASE):
+        spellings = {"".join(found), unquote("".join(found))}
+        # To hide one that is also the user's name would hide little, and garble much.
+        _passwords.update(each for each in spellings if len(each) > 3 and url.count(each) < 2)
 
 
 def printable(text: str) -> str:
     """Text as one line that cannot drive a terminal and shows no secret."""
-    text = _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+    for password in _passwords:
+        text = text.replace(password, "***")
     for secret in map(os.environ.get, _SECRET_VARIABLES):
         text = text.replace(secret, "***") if secret and len(secret) >= 8 else text
+    text = without_password(text)
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -65,6 +81,7 @@ def messages() -> Iterator[None]:
     finally:
         log.handlers, level, log.propagate = before
         log.setLevel(level)
+        _passwords.clear()
 
 
 class Progress:

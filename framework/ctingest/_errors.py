@@ -19,6 +19,10 @@ class UsageError(Final):
     exit_code = 2
 
 
+class ReaderGone(Final):
+    """Whoever read our standard output has seen enough, as `head` does. That is no failure."""
+
+
 class Retryable(Error):
     """Raised by a sink when the same call may well succeed a little later."""
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ctingest._command import Command
-    from ctingest._roles import Merger, Planner, Route, Sink, Source, TwoPhaseSink
+    from ctingest._roles import Filter, Merger, Planner, Route, Sink, Source, TwoPhaseSink
     from ctingest._settings import Option, Settings
 
 hookspec = pluggy.HookspecMarker("ctingest")
@@ -45,6 +45,11 @@ def ctingest_source(settings: Settings) -> Source | None:
 @hookspec
 def ctingest_planner(settings: Settings) -> Planner | None:
     """Offer a gap planner. Called once the coverage and the ceilings are known."""
+
+
+@hookspec
+def ctingest_filter(settings: Settings) -> Filter | None:
+    """Offer a choice of rows for a `--sink`. Called before it is opened; with no offer, all go."""
 
 
 @hookspec

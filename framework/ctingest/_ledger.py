@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ctingest._console import without_password
 from ctingest._errors import Error, UsageError
 from ctingest.coverage import SCHEMA, IndexSet
 
@@ -27,10 +28,17 @@ class Ledger:
     sink: str
 
     @classmethod
-    def of(cls, url: str, named: str | None) -> "Ledger":
-        sink = hashlib.sha256(url.encode(errors="surrogateescape")).hexdigest()[:16]
-        kind = re.sub(r"\W", "", url.partition(":")[0])[:20]
-        return cls(Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite")), sink)
+    def of(cls, url: str, named: str | None, choice: str = "") -> "Ledger":
+        """`choice` tells apart the runs that send the sink different rows."""
+        # Without the password, so that changing that does not start the sink over.
+        sink, kind = _digest(without_password(url)), re.sub(r"\W", "", url.partition(":")[0])[:20]
+        path = Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite"))
+        return cls(path, f"{sink}:{choice and _digest(choice)}")
+
+    def forget(self) -> None:
+        """Start this sink over, whatever was chosen for it."""
+        with self.transaction() as db:
+            db.execute("DELETE FROM spans WHERE sink LIKE ?", [self.sink.partition(":")[0] + ":%"])
 
     def coverage(self) -> pa.Table:
         if not os.path.exists(self.path):
@@ -81,3 +89,7 @@ class Ledger:
             raise UsageError(f"{self.path} is another program's database; give --ledger a new file")
         if db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
             raise Error(f"the ledger {self.path} is from a newer release; upgrade ctingest")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]

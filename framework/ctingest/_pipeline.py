@@ -16,7 +16,7 @@ import trio
 
 from ctingest._buffer import Buffer, regroup
 from ctingest._console import Progress
-from ctingest._errors import Error, leaves
+from ctingest._errors import Error, ReaderGone, leaves
 from ctingest._roles import Batch, Connection, Missing, Writer
 from ctingest._sinks import OpenSink, Written
 from ctingest._spans import Span
@@ -103,7 +103,9 @@ class Pipeline:
         try:
             await stage()
         except* Error as errors:
-            self.stop(str(next(leaves(errors))))
+            if isinstance(error := next(leaves(errors)), ReaderGone):
+                raise
+            self.stop(str(error))
 
     def _patience(self) -> float:
         """How long rows wait to be written: a kill costs little, and a long run's files grow."""

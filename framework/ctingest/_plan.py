@@ -71,7 +71,7 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
     """Plan each log. In catch-up mode a log is asked only if there is something `to_fetch`."""
     settings = job.context.settings
     state = read_state(settings["state-file"], job.source.log_url)
-    historical = bool(settings.given & {"from", "last", "since"})
+    historical = bool(settings.given.keys() & {"from", "last", "since"})
     with Progress("Planning"):
         named = set(await job.connection.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
@@ -95,8 +95,7 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
     if not plans:
         log.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
     for sink, spans in zip(job.sinks, held, strict=True):
-        if sink.ledger and spans.keys() & logs:
-            log.info("Going by the ledger %s; delete it to send all again", sink.ledger.path)
+        sink.mention_ledger(spans, logs)
     return plans
 
 

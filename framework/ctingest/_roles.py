@@ -105,13 +105,33 @@ class Planner(Protocol):
         """
 
 
+class Filter(Protocol):
+    """Chooses the rows that a sink receives. Runs on a worker."""
+
+    @property
+    def key(self) -> str:
+        """The same for two filters just if they choose the same rows. Progress is kept by it."""
+
+    @property
+    def column(self) -> str:
+        """The one column that it looks at."""
+
+    def __call__(self, rows: pa.Table) -> Any:
+        """A boolean array, true for the rows to keep."""
+
+
 class Sink(Protocol):
     """A plain sink: blocking code that lives on one thread of the driver.
 
-    It may also have `close()`, and `coverage()`, which returns what it holds as an Arrow table of
-    `source_url`, `start` and `stop`. Without that, the core keeps a ledger for it. With
-    `read(span, columns)`, which yields the stored rows of a span, it can be verified. With
-    `notes()`, it keeps the source's `Notes` itself.
+    All else is optional:
+
+    - `close()`.
+    - `coverage()`: what it holds, as an Arrow table of `source_url`, `start` and `stop`. Without
+      it, the core keeps a ledger.
+    - `is_empty()`: if true, the ledger starts over.
+    - `uses_stdout = True`: no ledger unless asked, and a closed pipe ends the run quietly.
+    - `read(span, columns)`: yields the stored rows of a span, for `verify`.
+    - `notes()`: its own place for the source's `Notes`.
     """
 
     def write(self, batch: pa.Table) -> None:
@@ -132,9 +152,13 @@ class Writer(Protocol):
 class TwoPhaseSink(Protocol):
     """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s.
 
-    `verify --repair` also needs `replace(keys, receipts)`, which in one commit deletes the rows
-    with those keys (an `IndexSet` for each log) and publishes the receipts. `optimize` and `follow`
-    use `optimize(progress, checkpoint, retention, lazily)`, on a thread beside the commits.
+    Some commands need more:
+
+    - `replace(keys, receipts)`, for `verify --repair`: one commit that deletes the rows with those
+      keys (an `IndexSet` for each log) and publishes the receipts.
+    - `optimize(progress, checkpoint, retention, lazily)`, for `optimize` and `follow`. It runs on
+      a thread beside the commits.
+    - `find(filter, columns, may_hold, progress)`, for `search`: yields the rows that are kept.
     """
 
     def writer(self) -> Writer:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ctingest._errors import UsageError
@@ -31,6 +31,8 @@ class Option:
     topic: str = "storage"
     group: str | None = None
     short: str | None = None
+    is_argument: bool = False
+    """A word after the command, which has to be there, in place of a flag."""
     is_table: bool = False
     """A table of the config file, passed on as it is, with no flag and no variable."""
 
@@ -41,10 +43,13 @@ class Option:
 
 @dataclass(frozen=True)
 class Settings(Mapping[str, Any]):
-    """The value of each option, by name. `given` holds the names that are not at their default."""
+    """The value of each option, by name.
+
+    `given` has those that are not at their default: 0 for a flag, 1 for a variable, 2 for the file.
+    """
 
     by_name: Mapping[str, Any]
-    given: frozenset[str] = frozenset()
+    given: Mapping[str, int] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
         return self.by_name[name]
@@ -79,9 +84,9 @@ def environment_layer(options: Iterable[Option]) -> Layer:
 def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
     """Give each option its value from the first layer that speaks of it or of its group."""
     values = {option.name: _default(option) for option in options}
-    given: set[str] = set()
+    given: dict[str, int] = {}
     settled: set[str] = set()
-    for layer in layers:
+    for rank, layer in enumerate(layers):
         taken: dict[str, Option] = {}
         for option in options:
             group = option.group or option.name
@@ -92,9 +97,9 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
                 raise UsageError(f"{both} say the same thing in two ways; keep one of them")
             taken[group] = option
             values[option.name] = _value(option, layer)
-            given.add(option.name)
+            given[option.name] = rank
         settled.update(taken)
-    return Settings(values, frozenset(given))
+    return Settings(values, given)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

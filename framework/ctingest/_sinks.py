@@ -1,10 +1,12 @@
 """The driver's hold on a sink: one thread, one shape for both tiers, retries, the ledger."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -12,16 +14,18 @@ import trio
 
 from ctingest._command import Context
 from ctingest._console import Progress, log
-from ctingest._errors import Error, Final, Retryable, UsageError, describe
+from ctingest._errors import Error, Final, ReaderGone, Retryable, UsageError, describe
 from ctingest._ledger import Ledger
 from ctingest._notes import FolderNotes
-from ctingest._roles import Batch, Notes, Sink, TwoPhaseSink, Writer
+from ctingest._roles import Batch, Filter, Notes, Sink, TwoPhaseSink, Writer
 from ctingest._spans import Span
+from ctingest._thinning import Thinning
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
 T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
+_NO_ROWS = object()
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,11 @@ class _PlainAdapter:
         return _PassingWriter()
 
     def commit(self, receipts: Sequence[pa.Table]) -> int:
-        rows = pa.concat_tables(receipts).cast(self.schema)
+        rows = pa.concat_tables(receipts)
+        # Column by column, since another program's table may have nulls where ours has none.
+        rows = pa.Table.from_arrays(
+            [rows[f.name].cast(f.type) for f in self.schema], schema=self.schema
+        )
         self.sink.write(rows)
         return len(rows)
 
@@ -60,13 +68,15 @@ class _PlainAdapter:
 class OpenSink:
     """A sink of either tier, with its methods made awaitable."""
 
-    def __init__(self, url: str, context: Context, schema: pa.Schema) -> None:
-        self.url = url
+    def __init__(self, url: str, context: Context, thinning: Thinning) -> None:
+        self.url, self.thinning = url, thinning
         self.ledger: Ledger | None = None
         # A plain sink's write is its commit, so it gets small batches, one to a commit.
         self.batch_rows: int | None = None
         self.receipts_per_commit = 256
-        self._context, self._schema = context, schema
+        self._context, self._schema = context, thinning.schema
+        self._starts_over = False
+        self._scratch = ExitStack()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
         self._plugin = ""
         self._sink: Any = None
@@ -88,20 +98,35 @@ class OpenSink:
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
         else:
             raise UsageError(f"the sink of plugin {self._plugin} has no write(batch); add it")
-        if not self.has("coverage"):
-            self.ledger = Ledger.of(self.url, settings["ledger"])
+        if self._uses_stdout and settings["json"] and self._context.thins:
+            raise UsageError(f"{self.url} and --json both want standard output; leave --json out")
+        chosen = self.thinning.filter
+        # What a sink holds says nothing of the rows that a filter has passed over.
+        if (chosen or not self.has("coverage")) and (settings["ledger"] or not self._uses_stdout):
+            self.ledger = Ledger.of(self.url, settings["ledger"], chosen.key if chosen else "")
+            self._starts_over = self.has("is_empty") and await self.call(
+                "look", self._sink.is_empty
+            )
 
     async def coverage(self) -> dict[str, IndexSet]:
         def read() -> dict[str, IndexSet]:
             spans = pa.table((self.ledger or self._sink).coverage())
             return from_arrow(spans.select(SCHEMA.names).cast(SCHEMA))
 
+        if self._starts_over or not (self.ledger or self.has("coverage")):
+            return {}
         return await self.call("report its coverage", read)
+
+    def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
+        if self.ledger and held.keys() & set(logs):
+            log.info("Going by the ledger %s; delete it to send all again", self.ledger.path)
 
     async def notes(self) -> Notes:
         if self.has("notes"):
             notes: Notes = await self.call("open its notes", self._sink.notes)
             return notes
+        if self._uses_stdout and not self.ledger:
+            return FolderNotes(Path(self._scratch.enter_context(TemporaryDirectory())))
         ledger = Ledger.of(self.url, self._context.settings["ledger"]).path
         return FolderNotes(ledger.with_name(f"{ledger.name}.notes"))
 
@@ -112,10 +137,24 @@ class OpenSink:
                     f"the sink of plugin {self._plugin} has no {method}(); use --table"
                 )
 
-    async def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
+    def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""
-        batches = await self.call("read", lambda: iter(self._sink.read(span, columns)))
+        return self._batches(partial(self._sink.read, span, columns))
+
+    def find(
+        self,
+        chosen: Filter,
+        columns: Sequence[str],
+        may_hold: Callable[[Mapping[str, str | None]], bool],
+        progress: Progress,
+    ) -> AsyncIterator[pa.Table]:
+        """The stored rows that a filter keeps, from the partitions that may hold any."""
+        return self._batches(partial(self._sink.find, chosen, columns, may_hold, progress))
+
+    async def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
+        batches: Iterator[pa.Table] = await self.call("read", lambda: iter(start()))
         while (rows := await self.call("read", partial(next, batches, None))) is not None:
+            await trio.lowlevel.checkpoint_if_cancelled()
             yield rows
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:
@@ -134,18 +173,24 @@ class OpenSink:
         return counts
 
     async def writer(self) -> Writer:
+        if self.ledger and self._starts_over:
+            await self._on_thread(self.ledger.forget)
+            self._starts_over = False
         await self._record({})  # finds an unusable ledger before the sink is given any row
         return await self.call("get ready", self._two_phase.writer)
 
     async def write(self, writer: Writer, batch: Batch) -> Written:
-        receipt = await self.call(
-            "write a batch", partial(writer.write, batch.rows), any_thread=True
-        )
+        def thin_and_write() -> object:
+            return writer.write(rows) if len(rows := self.thinning(batch.rows)) else _NO_ROWS
+
+        receipt = await self.call("write a batch", thin_and_write, any_thread=True)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
         return Written(receipt, log, indexes, batch.unparsed, batch.verified)
 
     async def commit(self, receipts: Sequence[Any], keys: Mapping[str, IndexSet]) -> int:
-        added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
+        added = 0
+        if receipts := [receipt for receipt in receipts if receipt is not _NO_ROWS]:
+            added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
         await self._record(keys)
         return added
 
@@ -155,6 +200,7 @@ class OpenSink:
                 await self.call("close", self._sink.close)
         finally:
             self._thread.shutdown()
+            self._scratch.close()
 
     async def call(self, doing: str, function: Callable[[], T], *, any_thread: bool = False) -> T:
         """Run the sink's code, again while it raises `Retryable`. Other errors are final."""
@@ -171,8 +217,10 @@ class OpenSink:
 
     def _blame(self, doing: str, error: Exception) -> Error:
         cause = f"the sink of plugin {self._plugin} could not {doing}"
+        if isinstance(error, BrokenPipeError) and self._uses_stdout:
+            return ReaderGone()
         if isinstance(error, Error) and not isinstance(error, Retryable):
-            return error
+            return error if self.has("commit") else type(error)(f"plugin {self._plugin}: {error}")
         kind = Error if isinstance(error, Retryable) else Final
         return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")
 
@@ -186,15 +234,19 @@ class OpenSink:
             result = await trio.to_thread.run_sync(self._thread.submit(function).result)
         return result  # noqa: RET504 (mypy cannot know that the scope is never cancelled)
 
+    @property
+    def _uses_stdout(self) -> bool:
+        return bool(getattr(self._sink, "uses_stdout", False))
+
     def has(self, method: str) -> bool:
         return callable(getattr(self._sink, method, None))
 
 
 @asynccontextmanager
 async def open_sink(
-    url: str, context: Context, schema: pa.Schema, staging_for: str | None = None
+    url: str, context: Context, thinning: Thinning, staging_for: str | None = None
 ) -> AsyncIterator[OpenSink]:
-    sink = OpenSink(url, context, schema)
+    sink = OpenSink(url, context, thinning)
     try:
         await sink.open(staging_for)
         yield sink

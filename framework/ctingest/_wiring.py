@@ -2,6 +2,7 @@
 
 from ctingest._command import Context
 from ctingest._roles import Merger, Route, Source
+from ctingest._settings import Settings
 
 # `--table X` is short for `--sink delta:X`.
 _TABLE_KIND = "delta:"
@@ -12,10 +13,16 @@ def find_source(context: Context) -> Source:
     return source
 
 
-def find_route(context: Context) -> Route:
-    settings = context.settings
-    main = settings["sink"] or _TABLE_KIND + settings["table"].removeprefix(_TABLE_KIND)
-    route = Route(main, main_is_named=bool(settings.given & {"sink", "table"}))
+def table_url(settings: Settings) -> str:
+    return _TABLE_KIND + str(settings["table"]).removeprefix(_TABLE_KIND)
+
+
+def find_route(context: Context, *, to_sink: bool = False) -> Route:
+    settings, given = context.settings, context.settings.given
+    # A sink stands in place of the table, unless a table is named from nearer at hand.
+    is_sink = "sink" in given and (to_sink or given["sink"] <= given.get("table", given["sink"]))
+    main = settings["sink"] if is_sink else table_url(settings)
+    route = Route(main, main_is_named=bool(given.keys() & {"sink", "table"}))
     offer = context.plugins.offer("route", route=route, settings=settings)
     return offer.value if offer else route
 

@@ -14,6 +14,7 @@ from ctingest._roles import Connection, Notes, Source, Writer
 from ctingest._signals import stoppable
 from ctingest._sinks import OpenSink, open_sink
 from ctingest._tasks import cut
+from ctingest._thinning import find_thinning
 from ctingest._wiring import find_merger, find_route, find_source
 from ctingest.coverage import IndexSet
 
@@ -78,8 +79,9 @@ class Job:
 
 
 @asynccontextmanager
-async def open_job(context: Context) -> AsyncIterator[Job]:
-    route, source = find_route(context), find_source(context)
+async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[Job]:
+    route, source = find_route(context, to_sink=to_sink), find_source(context)
+    thinning = find_thinning(context, route, source.schema)
     if route.staging:
         route = find_merger(context, route, source).pair()
     async with AsyncExitStack() as stack:
@@ -87,9 +89,9 @@ async def open_job(context: Context) -> AsyncIterator[Job]:
         # Staging is read first. A merge adds rows to main before it takes them from staging, so in
         # this order a row on the move is seen at least once.
         if route.staging:
-            staging = open_sink(route.staging, context, source.schema, staging_for=route.main)
+            staging = open_sink(route.staging, context, thinning, staging_for=route.main)
             sinks.append(await stack.enter_async_context(staging))
-        sinks.append(await stack.enter_async_context(open_sink(route.main, context, source.schema)))
+        sinks.append(await stack.enter_async_context(open_sink(route.main, context, thinning)))
         notes = LayeredNotes([await sink.notes() for sink in sinks])
         yield Job(
             context, source, await stack.enter_async_context(source.connect(notes)), notes, sinks

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import ctingest
-from ctingest._options import moment
 from ctingest._state import read_state
+from ctingest.values import moment
 from ctingest_ct_source import http
 from ctingest_ct_source.archive import Archive
 from ctingest_ct_source.audit_paths import parse_proof

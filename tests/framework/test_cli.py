@@ -38,7 +38,6 @@ def test_version(cli):
         (["run", "--from"], "expected one argument"),
         (["run", "--from", "0"], "name one with --log"),
         (["run", "--from", "1", "--last", "2"], "--from and --last"),
-        (["run", "--table", "a", "--sink", "b:c"], "--table and --sink"),
         (["run", "--table", ""], "--table is ''"),
         (["run", "--retry-for", "nan"], "a number of seconds"),
         (["merge", "--staging-path", "s", "--strategy", "x"], "auto or merge-into"),

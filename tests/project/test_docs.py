@@ -10,6 +10,7 @@ from ctingest._options import CORE
 from ctingest._plugins import HOOKS, Plugins
 from ctingest_ct_source.record import SCHEMA
 from tests.commands import ROOT
+from tests.tables import rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,17 +30,22 @@ def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(
 ):
     log = serve(300)
     listed(log)
+    printed = []
     text = re.sub(r"https://ct\.[\w./-]+", log.url, page.read_text())
     for kind, title, code in blocks(text):
         if title:
             Path(title).write_text(code)
         elif kind == "python":
             exec(code, {})
-            assert capfd.readouterr().out
+            printed.append(capfd.readouterr().out)
+            assert printed[-1]
         elif kind == "sh":
             for words in (shlex.split(line, comments=True) for line in code.splitlines()):
                 if words[:1] == ["ctingest"]:
                     cli(*words[1:])
+    if page.name == "search.md":
+        wildcards = [r for r in rows("ct-table") if any(n[0] == "*" for n in r["all_domains"])]
+        assert printed == [f"{len(wildcards)}\n"] * 3
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
 
@@ -52,7 +58,9 @@ def test_ci_runs_the_readmes_test_command():
 def test_every_flag_hook_and_column_is_documented():
     options = [*CORE, *(offer.value for offer in Plugins().collect("options"))]
     names = {
-        "commands.md": [f"`--{option.name}" for option in options if not option.is_table],
+        "commands.md": [
+            f"`--{option.name}" for option in options if not (option.is_table or option.is_argument)
+        ],
         "plugins.md": [f"`{hook}(" for hook in HOOKS],
         "table.md": [f"`{column}`" for column in SCHEMA.names],
     }

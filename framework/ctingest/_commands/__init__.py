@@ -2,7 +2,7 @@
 
 from ctingest._command import Command
 
-_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "fetching")
+_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "thinning", "fetching")
 
 CORE = (
     Command("run", "Fetch what is missing, then exit", f"{__name__}.run", _PLANNING),
@@ -14,7 +14,7 @@ CORE = (
         "follow",
         "Tail the logs until stopped",
         f"{__name__}.follow",
-        ("logs", "lists", "range", "following", "upkeep", "storage", "fetching"),
+        ("logs", "lists", "range", "following", "upkeep", "storage", "thinning", "fetching"),
     ),
     Command(
         "status",
@@ -27,6 +27,12 @@ CORE = (
         "Compact small files",
         f"{__name__}.optimize",
         ("storage", "optimizing", "upkeep"),
+    ),
+    Command(
+        "export",
+        "Copy to a sink what it lacks of the table",
+        f"{__name__}.export",
+        ("storage", "thinning", "logs", "--from", "--to", "--retry-for"),
     ),
     Command("plugins", "List the plugins and their roles", f"{__name__}.plugins"),
 )

@@ -1,14 +1,16 @@
 """`ctingest run`: fetch what is missing."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import trio
 
 from ctingest._command import Context, Report
-from ctingest._console import counted, log
-from ctingest._plan import LogPlan, first_error, make_plan
+from ctingest._console import counted, log, printable
+from ctingest._plan import first_error, make_plan
 from ctingest._roles import Missing
+from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, Tally, open_job
 
 _SPANS_SHOWN = 10
@@ -21,38 +23,54 @@ def run(context: Context) -> Report:
 async def _run(context: Context) -> Report:
     async with open_job(context) as job:
         plans = await make_plan(job, to_fetch=True)
-        tally = await _fetch(job, [plan for plan in plans if not plan.error])
+        reached = [plan for plan in plans if not plan.error]
+        gaps = {plan.source_url: plan.gaps for plan in reached}
+        tally = await fetch(job, gaps, [plan.describe() for plan in reached])
     unreached = [Missing(span, p.error) for p in plans if p.error for span in p.spans or [p.wanted]]
+    done, error = (
+        report(tally, sum(len(plan.gaps) for plan in plans), unreached),
+        first_error(plans),
+    )
+    if done.failure and error:
+        log.error("%s", error)
+    return Report(
+        {**done.data, "logs": [plan.as_json() for plan in plans]}, failure=done.failure or error
+    )
+
+
+async def fetch(job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = ()) -> Tally:
+    """Say what is about to be done, once the sink is known to take it, and do it."""
+    total = sum(map(len, gaps.values()))
+    writer = await job.sink.writer() if total else None
+    for line in plan:
+        log.info("%s", line)
+    if writer is None:
+        return Tally({})
+    log.info("Fetching %s into %s", counted(total), job.sink.url)
+    began = time.monotonic()
+    tally = await job.fetch(gaps, writer)
+    remarks = {
+        "proved": tally.verified.total(),
+        "kept raw, as they could not be parsed": tally.unparsed,
+    }
+    said = "".join(f"; {count:,} {remark}" for remark, count in remarks.items() if count)
+    log.info("Wrote %s in %.1f s%s", counted(tally.written), time.monotonic() - began, said)
+    return tally
+
+
+def report(tally: Tally, planned: int, unreached: Sequence[Missing] = ()) -> Report:
     missing = tally.missing()
     data = {
-        "planned": sum(len(plan.gaps) for plan in plans),
+        "planned": planned,
         "written": tally.written,
         "unparsed": tally.unparsed,
         "verified": tally.verified.total(),
-        "missing": ({**asdict(m.span), "reason": m.reason} for m in sorted(missing + unreached)),
-        "logs": [plan.as_json() for plan in plans],
+        "missing": (
+            {**asdict(m.span), "reason": printable(m.reason)}
+            for m in sorted([*missing, *unreached])
+        ),
     }
-    failure, error = tally.failure or _shortfall(missing), first_error(plans)
-    if failure and error:
-        log.error("%s", error)
-    return Report(data, failure=failure or error)
-
-
-async def _fetch(job: Job, plans: list[LogPlan]) -> Tally:
-    sink = job.sink
-    gaps = {plan.source_url: plan.gaps for plan in plans if plan.gaps}
-    writer = await sink.writer() if gaps else None
-    for plan in plans:
-        log.info("%s", plan.describe())
-    if writer is None:
-        return Tally({})
-    log.info("Fetching %s into %s", counted(sum(map(len, gaps.values()))), sink.url)
-    began = time.monotonic()
-    tally = await job.fetch(gaps, writer)
-    wrote = f"Wrote {counted(tally.written)} in {time.monotonic() - began:.1f} s"
-    unparsed = f"; {tally.unparsed:,} could not be parsed and are kept raw" * bool(tally.unparsed)
-    log.info("%s; %s proved%s", wrote, f"{tally.verified.total():,}", unparsed)
-    return tally
+    return Report(data, failure=tally.failure or _shortfall(missing))
 
 
 def _shortfall(missing: list[Missing]) -> str | None:

@@ -1,6 +1,5 @@
 """What a stored row says of itself, before the log is asked: its leaf, and whether it is sound."""
 
-import base64
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -61,8 +60,6 @@ def claims(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[Claim]:
 
 def _leaf(record: dict[str, Any]) -> bytes | None:
     try:
-        if isinstance(record["as_der"], str):
-            record["as_der"] = base64.b64decode(record["as_der"], validate=True)
         if colon_hex(hashlib.sha256(record["as_der"]).digest()) != record["sha256"]:
             return None
         return rebuild(record)

@@ -26,8 +26,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction, RemoveAction
 from isal.isal_zlib import crc32
+from numpy.typing import NDArray
 
-from ctingest import Error
+from ctingest import Error, Filter
 from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink.schema import conform
 from ctingest_delta_sink.store import Store
@@ -212,16 +213,54 @@ def read(
             page_checksum_verification=True,
             read_dictionary=lists if compactly else None,
         )
-        stored = [
-            n for n in parquet.schema_arrow.names if n in schema.names and n not in file.partition
-        ]
-        for batch in parquet.iter_batches(
-            _ROW_GROUP if compactly else 2048, columns=stored, use_threads=False
-        ):
-            rows = pa.table(batch).cast(pa.schema(map(_plain, batch.schema)))
-            for name in set(schema.names) - set(stored):
-                rows = rows.append_column(name, pa.repeat(file.partition.get(name), len(rows)))
-            yield conform(rows, schema)
+        yield from _batches(parquet, file, schema, _ROW_GROUP if compactly else 2048)
+
+
+def search(
+    store: Store, file: DataFile, column: pa.Schema, chosen: Filter
+) -> dict[int, NDArray[np.bool_]]:
+    """For each row group in which a filter keeps any row, which it keeps."""
+    masks = {}
+    with store.open(file.path) as stream:
+        parquet = pq.ParquetFile(stream)
+        for group in range(parquet.num_row_groups):
+            parts = [
+                np.asarray(chosen(rows))
+                for rows in _batches(parquet, file, column, _ROW_GROUP, group)
+            ]
+            if any(part.any() for part in parts):
+                masks[group] = np.concatenate(parts)
+    return masks
+
+
+def read_chosen(
+    store: Store, file: DataFile, schema: pa.Schema, masks: Mapping[int, NDArray[np.bool_]]
+) -> Iterator[pa.Table]:
+    """The rows that `search` found."""
+    for group, mask in masks.items():
+        with store.open(file.path) as stream:
+            parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+            for rows in _batches(parquet, file, schema, 8192, group):
+                kept, mask = mask[: len(rows)], mask[len(rows) :]
+                if kept.any():
+                    yield rows.filter(kept)
+                if not mask.any():
+                    break
+
+
+def _batches(
+    parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema, size: int, group: int | None = None
+) -> Iterator[pa.Table]:
+    stored = [
+        n for n in parquet.schema_arrow.names if n in schema.names and n not in file.partition
+    ]
+    for batch in parquet.iter_batches(
+        size, None if group is None else [group], stored, use_threads=False
+    ):
+        rows = pa.table(batch).cast(pa.schema(map(_plain, batch.schema)))
+        for name in set(schema.names) - set(stored):
+            rows = rows.append_column(name, pa.repeat(file.partition.get(name), len(rows)))
+        yield conform(rows, schema)
 
 
 def _plain(field: pa.Field) -> pa.Field:

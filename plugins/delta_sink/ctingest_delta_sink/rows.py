@@ -1,21 +1,27 @@
 """Reading a table's rows by key, and writing files again without some of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import canonical_url
+from ctingest import Filter, Progress, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import files
 from ctingest_delta_sink.files import DataFile
+from ctingest_delta_sink.schema import decode_base64
 from ctingest_delta_sink.table import Table
 
 Keys = Mapping[str, IndexSet]
 """Indexes by the canonical URL of their log."""
 
 _REWRITE_BYTES = 64 << 20
+_SEARCH_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def holding(table: Table, keys: Keys) -> list[DataFile]:
@@ -44,12 +50,48 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
 def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Iterator[pa.Table]:
     """Every row with one of the keys, repeats included, in no order."""
     names = dict.fromkeys([*files.KEY, *columns]) if columns else table.schema.names
-    schema = pa.schema(table.schema.field(name).with_nullable(True) for name in names)
+    schema = _lenient(table.schema, names)
     for file in holding(table, keys):
         with table.reading(file.path):
             for rows in files.read(table.store, file, schema):
                 if len(wanted := rows.filter(among(rows, keys))):
-                    yield wanted
+                    yield decode_base64(wanted, table.source_schema)
+
+
+def find(
+    table: Table,
+    chosen: Filter,
+    columns: Sequence[str],
+    some: Sequence[DataFile],
+    progress: Progress,
+) -> Iterator[pa.Table]:
+    """The rows that a filter keeps. Its column is searched ahead, on several threads."""
+    schema = _lenient(table.schema, columns)
+    progress.total = (progress.total or 0) + sum(file.rows for file in some)
+
+    def search(file: DataFile) -> tuple[DataFile, dict[int, Any]]:
+        with table.reading(file.path):
+            return file, files.search(
+                table.store, file, _lenient(table.schema, [chosen.column]), chosen
+            )
+
+    def matches(file: DataFile, masks: dict[int, Any]) -> Iterator[pa.Table]:
+        with table.reading(file.path):
+            yield from files.read_chosen(table.store, file, schema, masks)
+        progress.done += file.rows
+
+    with ThreadPoolExecutor(_SEARCH_THREADS) as threads:
+        ahead: deque[Future[tuple[DataFile, dict[int, Any]]]] = deque()
+        for file in some:
+            ahead.append(threads.submit(search, file))
+            if len(ahead) > 2 * _SEARCH_THREADS:
+                yield from matches(*ahead.popleft().result())
+        for each in ahead:
+            yield from matches(*each.result())
+
+
+def _lenient(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    return pa.schema(schema.field(name).with_nullable(True) for name in names)
 
 
 def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:

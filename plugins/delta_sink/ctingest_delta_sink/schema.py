@@ -58,6 +58,22 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
+def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
+    """Bytes again, where a table keeps them as text. Text that is no base64 stays as it is."""
+
+    def decode(text: str | None) -> bytes | None:
+        try:
+            return None if text is None else base64.b64decode(text, validate=True)
+        except ValueError:
+            return str(text).encode()
+
+    for position, field in enumerate(rows.schema):
+        if (field.type, source.field(field.name).type) == (pa.string(), pa.binary()):
+            values = pa.array(map(decode, rows[field.name].to_pylist()), pa.binary())
+            rows = rows.set_column(position, field.name, values)
+    return rows
+
+
 def respell(rows: pa.Table, url: str) -> pa.Table:
     """Rows of one log, under the given spelling of its URL."""
     if pc.all(pc.equal(rows["source_url"], url)).as_py():

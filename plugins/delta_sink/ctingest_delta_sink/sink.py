@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctingest import Error, Progress, Span, coverage
+from ctingest import Error, Filter, Progress, Span, coverage
 from ctingest_delta_sink import commits, files, pairing, rows
 from ctingest_delta_sink.deltalog import FAILURES, gist
 from ctingest_delta_sink.files import DataFile
@@ -50,6 +50,16 @@ class DeltaSink:
         """The rows as of the last `coverage`."""
         keys = {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}
         return rows.select(self._table, keys, columns)
+
+    def find(
+        self,
+        chosen: Filter,
+        columns: Sequence[str],
+        may_hold: Callable[[Mapping[str, str | None]], bool],
+        progress: Progress,
+    ) -> Iterator[pa.Table]:
+        some = [file for file in self._table.files.values() if may_hold(file.partition)]
+        return rows.find(self._table, chosen, columns, some, progress)
 
     def writer(self) -> FileWriter:
         table, main = self._table, self._main

@@ -1,0 +1,61 @@
+"""Parsers for the values of options. The `ValueError` of each says what was expected."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+
+from ctingest._spans import MAX_INDEX
+
+__all__ = ["address", "duration", "index", "interval", "moment", "seconds"]
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def index(text: str) -> int:
+    if re.fullmatch(r"[0-9]{1,19}|[0-9]{1,3}([_,][0-9]{3}){1,6}", text):
+        value = int(text.replace(",", ""))
+        if value <= MAX_INDEX:
+            return value
+    raise ValueError("a whole number from 0 to 2^63 - 1")
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError("a number of seconds, 0 or more")
+    return value
+
+
+def interval(text: str) -> float:
+    if seconds(text) == 0:
+        raise ValueError("a number of seconds above 0")
+    return seconds(text)
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdw]?)", text.lower())
+    # A bare 24 could be meant as hours, and taking it for seconds would delete too much.
+    if not found or not (found[2] or float(found[1]) == 0):
+        raise ValueError("a time with its unit, such as 90s, 12h or 7d")
+    return float(found[1]) * _UNITS[found[2] or "s"]
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
+        raise ValueError("a port, or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def moment(text: str) -> datetime:
+    """A date, in UTC unless it says otherwise, or a time ago."""
+    try:
+        if text[-1:].lower() in _UNITS:
+            return datetime.now(UTC) - timedelta(seconds=duration(text))
+        date = datetime.fromisoformat(text.upper())
+        return date.replace(tzinfo=date.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("a date such as 2026-05-01, or a time ago such as 30d or 12h") from None

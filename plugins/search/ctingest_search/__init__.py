@@ -1,0 +1,1 @@
+"""Finding certificates by name: the `search` command, and `--match` for sinks."""

@@ -1,0 +1,85 @@
+"""Patterns of names, matched against whole columns at once."""
+
+import re
+import unicodedata
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ctingest import UsageError
+
+MAX_LENGTH = 512
+
+_DOTS = re.compile("[.\u3002]")
+
+
+def to_unicode(name: str) -> str:
+    """One spelling for a name, whatever its case, its trailing dot or its punycode."""
+    labels = _DOTS.split(unicodedata.normalize("NFKC", name).lower())
+    for at, label in enumerate(labels):
+        if label.startswith("xn--") and len(label) < 64:
+            with suppress(UnicodeError):
+                decoded = label[4:].encode().decode("punycode")
+                labels[at] = decoded if decoded.isprintable() and not decoded.isascii() else label
+    return ".".join(labels).removesuffix(".")
+
+
+def to_ascii(name: str) -> str:
+    labels = to_unicode(name).split(".")
+    return ".".join(
+        s if s.isascii() or len(s) > 64 else "xn--" + s.encode("punycode").decode() for s in labels
+    )
+
+
+class Pattern:
+    column = "all_domains"
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH or not text.isprintable() or not text.strip(". "):
+            raise UsageError(
+                f"{text[:80]!r} is no pattern; write example.com, .example.com or *example*"
+            )
+        self.key = to_unicode(text.strip())
+        # Part of a label has no punycode of its own, so such a pattern is held against Unicode.
+        self._in_unicode = any("*" in s and not s.isascii() for s in self.key.split("."))
+        form = self.key if self._in_unicode else to_ascii(self.key)
+        below, name = form.startswith("."), form.removeprefix(".")
+        body = ".*".join(map(_quoted, name.split("*")))
+        # What every match has in it, which is much quicker to look for.
+        self._needle = max(name.split("*"), key=len)
+        if below:
+            body = rf"(.*\.)?{body}"
+        elif "*" not in name and "." in name:
+            self._needle = name[name.index(".") :]
+            body = rf"{body}|\*{_quoted(self._needle)}"
+        self._regex = rf"(?s)^({body})\.?$"
+
+    def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
+        """For each row, whether any of its names matches."""
+        lists = rows[self.column].combine_chunks()
+        found = np.zeros(len(rows), bool)
+        if len(hits := self.hits(lists.flatten())):
+            found[np.asarray(pc.list_parent_indices(lists))[hits]] = True
+        return found
+
+    def hits(self, names: pa.Array) -> NDArray[np.intp]:
+        """The places of the names that match."""
+        names = self._in_our_form(pc.ascii_lower(names.fill_null("")))
+        near = np.flatnonzero(np.asarray(pc.match_substring(names, self._needle)))
+        return np.compress(pc.match_substring_regex(names.take(near), self._regex), near)
+
+    def _in_our_form(self, names: pa.Array) -> pa.Array:
+        odd = pc.invert(pc.string_is_ascii(names))
+        if self._in_unicode:
+            odd = pc.or_(odd, pc.match_substring(names, "xn--"))
+        if not odd.true_count:
+            return names
+        spelt = map(to_unicode if self._in_unicode else to_ascii, names.filter(odd).to_pylist())
+        return pc.replace_with_mask(names, odd, pa.array(spelt, pa.string()))
+
+
+def _quoted(text: str) -> str:
+    return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)

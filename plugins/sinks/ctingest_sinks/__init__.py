@@ -1,0 +1,1 @@
+"""Two plain sinks: JSON Lines and PostgreSQL."""

@@ -1,0 +1,76 @@
+"""The `jsonl` plugin: `jsonl:FILE` appends one JSON object a row, and `jsonl:-` prints them."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import ctingest
+from ctingest import disk
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@ctingest.hookimpl
+def ctingest_sink(url: str) -> ctingest.Sink | None:
+    if not url.startswith("jsonl:"):
+        return None
+    target = url.removeprefix("jsonl:")
+    if not target:
+        raise ctingest.UsageError("jsonl: names no file; write jsonl:FILE, or jsonl:- for a pipe")
+    return StdoutSink() if target == "-" else FileSink(Path(os.path.expanduser(target)))
+
+
+def lines(batch: pa.Table) -> bytes:
+    """Times are ISO 8601, and bytes are base64."""
+    import msgspec
+
+    return msgspec.json.Encoder().encode_lines(batch.to_pylist())
+
+
+class StdoutSink:
+    uses_stdout = True
+
+    def write(self, batch: pa.Table) -> None:
+        sys.stdout.buffer.write(lines(batch))
+        sys.stdout.buffer.flush()
+
+
+class FileSink:
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+
+    def is_empty(self) -> bool:
+        return not self._path.exists() or (self._path.is_file() and self._path.stat().st_size == 0)
+
+    def write(self, batch: pa.Table) -> None:
+        data = lines(batch)
+        disk.make_folder(self._path.parent)
+        with self._path.open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # another run may be appending too
+            _mend_last_line(file)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        disk.fsync(self._path.parent)
+
+
+def _mend_last_line(file: BinaryIO) -> None:
+    """Drop the half of a row that a crash left, which is sent again. Other text is only ended."""
+    size = start = file.seek(0, os.SEEK_END)
+    while start:
+        file.seek(low := max(0, start - (1 << 16)))
+        start = low + (found := file.read(start - low).rfind(b"\n") + 1)
+        if found:
+            break
+    file.seek(start)
+    if start == size:
+        return
+    if b'{"cert_index":'.startswith(file.read(14)):
+        file.truncate(start)
+    else:
+        file.write(b"\n")

@@ -1,0 +1,135 @@
+"""A sink for PostgreSQL: COPY into a temporary table, then insert the keys that are new."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg import sql
+
+from ctingest import Error, Final, Retryable, UsageError, coverage
+
+DEFAULT_TABLE = "ct_entries"
+
+_TYPES = {
+    pa.int64(): "int8",
+    pa.float64(): "float8",
+    pa.bool_(): "bool",
+    pa.string(): "text",
+    pa.binary(): "bytea",
+    pa.timestamp("us", "UTC"): "timestamptz",
+    pa.list_(pa.string()): "text[]",
+}
+# In a run of consecutive indexes, the index less its rank stays the same.
+_COVERAGE = """
+    SELECT source_url, min(cert_index), max(cert_index) + 1 FROM (
+        SELECT source_url, cert_index,
+               cert_index - dense_rank() OVER (PARTITION BY source_url ORDER BY cert_index) AS run
+        FROM {table}) AS keys
+    GROUP BY source_url, run
+"""
+_COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0"
+
+
+class PostgresSink:
+    def __init__(self, url: str, schema: pa.Schema) -> None:
+        base, _, query = url.partition("?")
+        parameters = [p for p in query.split("&") if p]
+        named = [unquote(p.removeprefix("table=")) for p in parameters if p.startswith("table=")]
+        self._url = (
+            f"{base}?{'&'.join(p for p in parameters if not p.startswith('table='))}".rstrip("?")
+        )
+        self._name = named[-1] if named else DEFAULT_TABLE
+        self._table = sql.Identifier(*self._name.split(".", 1))
+        if odd := [field.name for field in schema if field.type not in _TYPES]:
+            raise UsageError(
+                f"PostgreSQL has no type for {', '.join(odd)}; leave it out with --columns"
+            )
+        self._types = {field.name: _TYPES[field.type] for field in schema}
+        try:
+            self._db = self._connect()
+        except psycopg.Error as error:
+            raise Error(
+                f"cannot connect to {url}: {_first_line(error)}; check the URL and the server"
+            ) from None
+
+    def coverage(self) -> pa.Table:
+        with self._transaction() as cursor:
+            query = sql.SQL(_COVERAGE).format(table=self._table)
+            spans = cursor.execute(query).fetchall() if self._exists(cursor) else []
+        return pa.table([[span[n] for span in spans] for n in range(3)], coverage.SCHEMA)
+
+    def write(self, batch: pa.Table) -> None:
+        names = sql.SQL(", ").join(map(sql.Identifier, self._types))
+        typed = sql.SQL(", ").join(
+            sql.SQL("{} {}").format(sql.Identifier(name), sql.SQL(kind))
+            for name, kind in self._types.items()
+        )
+        with self._transaction() as cursor:
+
+            def run(statement: str) -> None:
+                cursor.execute(
+                    sql.SQL(statement).format(table=self._table, names=names, typed=typed)
+                )
+
+            if not self._exists(cursor):
+                cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [self._name])
+                run(
+                    "CREATE TABLE IF NOT EXISTS {table}"
+                    " ({typed}, PRIMARY KEY (source_url, cert_index))"
+                )
+            run("CREATE TEMPORARY TABLE ctingest_batch ({typed}) ON COMMIT DROP")
+            with cursor.copy("COPY ctingest_batch FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(list(self._types.values()))
+                for row in zip(*(_values(batch[name]) for name in self._types), strict=True):
+                    copy.write_row(row)
+            run(
+                "INSERT INTO {table} ({names}) SELECT {names} FROM ctingest_batch"
+                " ORDER BY source_url, cert_index ON CONFLICT (source_url, cert_index) DO NOTHING"
+            )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        patience: Any = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
+        return psycopg.connect(self._url, client_encoding="utf8", **patience)
+
+    def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
+        found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
+        if found and (lacking := [name for name in self._types if name not in found]):
+            raise Final(
+                f"the table {self._name} lacks {', '.join(lacking)}; choose its columns with "
+                "--columns, or add ?table=ANOTHER to the URL"
+            )
+        return bool(found)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[psycopg.Cursor[Any]]:
+        try:
+            if self._db.closed:
+                self._db = self._connect()
+            with self._db.transaction(), self._db.cursor() as cursor:
+                yield cursor
+        except psycopg.OperationalError as error:  # a lost connection, a deadlock, a full disk
+            raise Retryable(_first_line(error)) from None
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """PostgreSQL's text cannot hold a zero byte, which another program's rows may have."""
+    values: list[Any] = column.to_pylist()
+    texts = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+    if not pa.types.is_string(texts.type) or not pc.any(pc.match_substring(texts, "\0")).as_py():
+        return values
+    return [[_escaped(text) for text in v] if isinstance(v, list) else _escaped(v) for v in values]
+
+
+def _escaped(text: str | None) -> str | None:
+    return text and text.replace("\0", "\\x00")
+
+
+def _first_line(error: psycopg.Error) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,66 @@
+import psycopg
+import pytest
+
+from tests.commands import asked, contents, free_port
+from tests.tables import keys, write_foreign
+
+
+def query(url, text):
+    with psycopg.connect(url) as db:
+        cursor = db.execute(text)
+        return cursor.fetchall() if cursor.description else None
+
+
+def run(log, url, *flags):
+    return ("run", "--log", log.url, "--from", 0, "--sink", url, "--json", *flags)
+
+
+def test_rows_deleted_from_the_database_are_gaps_and_no_password_shows(cli, log, postgres):
+    first = cli(*run(log, postgres, "-v"))
+    query(postgres, "DELETE FROM ct_entries WHERE cert_index BETWEEN 5 AND 9")
+    log.requests.clear()
+    cli("run", "--sink", postgres)
+    assert asked(log) == [5, 6, 7, 8, 9]
+    assert query(postgres, "SELECT count(*), count(DISTINCT cert_index) FROM ct_entries") == [
+        (40, 40)
+    ]
+    assert "must-not-show" not in first.out + first.err + str(contents())
+
+
+def test_a_table_can_be_named_and_thinned(cli, log, postgres):
+    url = postgres + "?table=my%22%20names&application_name=ct"
+    cli(*run(log, url, "--columns", "all_domains", "--to", 5))
+    assert len(query(postgres, 'SELECT * FROM "my"" names"')[0]) == 3
+    assert "lacks update_type" in cli(*run(log, url), code=1).line
+
+
+def test_a_lost_connection_is_made_again(cli, log, postgres):
+    others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+
+    def cut(request, _):
+        if request.kind == "entries":
+            assert query(postgres, f"SELECT pg_terminate_backend(pid) FROM {others}")
+
+    log.fault = cut
+    assert cli(*run(log, postgres)).json["written"] == 40
+
+
+def test_a_zero_byte_in_another_programs_row_is_escaped(cli, postgres):
+    write_foreign("ct-table", keys("https://ct.example", [1]), mark="a\0b")
+    cli("export", "--sink", postgres)
+    assert query(postgres, "SELECT sha1, all_domains FROM ct_entries") == [("a\\x00b", ["a\\x00b"])]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "me:hunter2@127.0.0.1:{}/db",
+        "127.0.0.1:{}/db?password=hunter2",
+        "me:hunter2%zz@127.0.0.1:{}",
+    ],
+)
+def test_a_server_that_cannot_be_reached_is_one_line(cli, log, url):
+    result = cli(*run(log, "postgresql://" + url.format(free_port())), code=1)
+    assert "plugin postgresql" in result.line
+    assert "hunter2" not in result.out + result.err
+    assert not log.requests
