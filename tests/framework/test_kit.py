@@ -1,5 +1,7 @@
 """The conformance kit fails sinks that are broken, and says what to mend."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,8 @@ class Sink:
         self.rows.update({{self.key(row): row for row in batch.to_pylist()}})
 
     def coverage(self):
-        spans = [(r["source_url"], r["cert_index"], r["cert_index"] + 1) for r in self.rows.values()]
+        keys = [(row["source_url"], row["cert_index"]) for row in self.rows.values()]
+        spans = [(url, index, index + 1) for url, index in keys]
         return pa.table([[s[n] for s in spans] for n in range(3)], ["source_url", "start", "stop"])
 
 class Broken(Sink):
@@ -77,13 +80,10 @@ FLAWS = {
 
 
 @pytest.mark.parametrize("says", [None, *FLAWS])
-def test_a_broken_sink_fails_with_its_remedy(pytester, says):
+def test_a_broken_sink_fails_with_its_remedy(says):
     Path("broken.py").write_text(SINK.format(flaw=FLAWS.get(says, "    pass")))
     Path("test_mine.py").write_text(TEST)
-    pytester.syspathinsert()
-    result = pytester.runpytest("--tb=line", "-p", "no:xdist", "-p", "no:timeout")
-    if says is None:
-        result.assert_outcomes(passed=6)
-    else:
-        assert result.ret == 1
-        assert says in result.stdout.str()
+    command = [sys.executable, "-m", "pytest", "--tb=line"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == bool(says)
+    assert (says or "6 passed") in result.stdout

@@ -8,7 +8,7 @@ SQUARES = """
     from contextlib import nullcontext
     import pyarrow as pa
 
-    SCHEMA = pa.schema([("source_url", pa.string()), ("cert_index", pa.int64()), ("square", pa.int64())])
+    SCHEMA = pa.schema({"source_url": pa.string(), "cert_index": pa.int64(), "square": pa.int64()})
 
     class Squares:
         schema = SCHEMA
@@ -27,7 +27,8 @@ SQUARES = """
 
         async def fetch(self, spans, deliver):
             for span in spans:
-                numbers = [n for n in range(span.start, span.stop) if n != 49] * (1 + (span.source_url == "twice"))
+                numbers = [n for n in range(span.start, span.stop) if n != 49]
+                numbers *= 2 if span.source_url == "twice" else 1
                 columns = [[span.source_url] * len(numbers), numbers, [n * n for n in numbers]]
                 await deliver(ctingest.Batch(pa.table(columns, SCHEMA)))
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ctingest_demo.certificates import make_entries
-from tests.commands import ROOT, Result, wait_until
+from tests.commands import ROOT, Result, asked, wait_until
 from tests.project.test_docs import blocks
 from tests.project.test_install import shell
 
@@ -85,12 +85,12 @@ def test_a_slow_sink_slows_the_fetching(cli, serve, install, monkeypatch):
 
     def write(self, batch):
         time.sleep(0.03)
-        ahead.append(sum(request.kind == "entries" for request in log.requests) - len(ahead))
+        ahead.append(len(asked(log)) - 100 * (len(ahead) + 1))
 
     monkeypatch.setattr(sys.modules[module].Sink, "write", write)
     cli("run", "--log", log.url, "--from", 0, "--sink", "slow:", "--verify", "off")
     assert len(ahead) == 30
-    assert max(ahead) <= 3
+    assert max(ahead) <= 200, "two tasks may be ahead of the batch that is being written"
 
 
 def test_two_plugins_that_claim_one_url_are_both_named(cli, install):

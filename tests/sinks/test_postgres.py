@@ -61,6 +61,6 @@ def test_a_zero_byte_in_another_programs_row_is_escaped(cli, postgres):
 )
 def test_a_server_that_cannot_be_reached_is_one_line(cli, log, url):
     result = cli(*run(log, "postgresql://" + url.format(free_port())), code=1)
-    assert "plugin postgresql" in result.line
+    assert "cannot connect to postgresql://" in result.line
     assert "hunter2" not in result.out + result.err
     assert not log.requests

@@ -36,7 +36,9 @@ class StdoutSink:
     uses_stdout = True
 
     def write(self, batch: pa.Table) -> None:
-        sys.stdout.buffer.write(lines(batch))
+        rest = memoryview(lines(batch))
+        while rest:  # with PYTHONUNBUFFERED, a write may take only a part
+            rest = rest[sys.stdout.buffer.write(rest) :]
         sys.stdout.buffer.flush()
 
 
