@@ -1,6 +1,7 @@
 """The command line: find the plugins, parse, run one command, print its report."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -177,6 +178,8 @@ def _print(report: Report, as_json: bool) -> bool:
     failure, printed = report.failure, True
     data = {**report.data, **({"error": printable(failure)} if failure else {})}
     try:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         if sys.stdout is not None:
             sys.stdout.writelines(
                 _json(data) if as_json else (f"{printable(s)}\n" for s in report.lines)

@@ -5,8 +5,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from ctingest import Progress
+from ctingest_ct_source.record import SCHEMA
 from ctingest_delta_sink import files, upkeep
 from ctingest_delta_sink.store import locate
+from ctingest_delta_sink.table import Table
 from tests.tables import assert_equals_log, data_files, delta, indexes, keys, rows, write_foreign
 
 OPTIMIZE = ("optimize", "--table", "ct", "--json")
@@ -97,3 +100,30 @@ def test_vacuum_expires_the_log_below_an_old_checkpoint(cli, scattered):
 def test_a_table_that_is_not_there_is_not_made(cli):
     assert "no table" in cli(*OPTIMIZE, code=1).line
     assert not list(Path().iterdir())
+
+
+def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
+    write_foreign("ct", keys("https://ct.example", [1]))
+    commit = Path(f"ct/_delta_log/{0:020}.json")
+    commit.write_text(
+        commit.read_text().replace('"path":"', f'"path":"{Path("ct").resolve().as_uri()}/')
+    )
+    os.utime(data_files("ct")[0], (0, 0))
+    (table := Table(locate("ct"), SCHEMA)).refresh()
+    upkeep.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=False)
+    assert len(data_files("ct")) == 1
+
+
+@pytest.mark.parametrize("whose", ["another program's", "ours, with a retention"])
+def test_a_followers_vacuum_leaves_history_that_is_not_its_to_end(log, fill, whose):
+    if whose == "another program's":
+        write_foreign("ct", keys(log.url, [1]))
+    else:
+        fill(log, "ct", (0, 1))
+        delta("ct").alter.set_table_properties(
+            {"delta.deletedFileRetentionDuration": "interval 30 days"}
+        )
+    delta("ct").delete()
+    (table := Table(locate("ct"), SCHEMA)).refresh()
+    upkeep.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=True)
+    assert len(data_files("ct")) == 1

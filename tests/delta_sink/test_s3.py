@@ -1,3 +1,4 @@
+import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -113,3 +114,17 @@ def test_leases_exclude_each_other_as_locks_do_and_expire(s3, monkeypatch):
         with store.lock("x", wait=False) as alone:
             assert alone
     assert not store.names()
+
+
+def test_a_followers_lapsed_lease_fails_no_commit(s3, monkeypatch):
+    with locate(s3).lock("follower-1") as held:
+        monkeypatch.setattr(leases, "LIFETIME", 0)
+        locate(s3).sync(())
+    assert held
+
+
+def test_variables_from_a_windows_file_work(cli, log, s3, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_ENDPOINT_URL"):
+        monkeypatch.setenv(name, os.environ[name] + " \r")
+    cli("run", "--log", log.url, "--from", 0, "--table", s3)
+    assert_equals_log(s3, log)

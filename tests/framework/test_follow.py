@@ -161,6 +161,34 @@ def test_it_rides_out_outages_of_a_log_and_of_the_storage_and_shows_them(follow,
     assert_equals_log("ct", log)
 
 
+def test_stuck_entries_do_not_hold_up_the_head(follow, log):
+    log.size = 0
+    log.fault = lambda request, _: (
+        Reply(status=500) if request.kind == "entries" and request.indexes[0] < 4 else None
+    )
+    follow("--log", log.url, "--retry-for", 1000)
+    for size in (0, 1, 2, 3, 4, 40):
+        log.size = size
+        polled(log)
+    wait_until(lambda: stored("ct") == 36, 30)
+
+
+def test_rows_that_leave_the_table_are_fetched_again_and_a_log_without_entries_is_unhealthy(
+    follow, log
+):
+    port, log.size = free_port(), 10
+    health = f"http://127.0.0.1:{port}/health"
+    follow("--log", log.url, "--from", 0, "--metrics", port, "--retry-for", 0)
+    wait_until(lambda: stored("ct") == 10)
+    (commit := Path(f"ct/_delta_log/{1:020}.json")).write_text("{")
+    log.size = 20
+    wait_until(lambda: status_of(health) == 503)
+    commit.unlink()
+    wait_until(lambda: stored("ct") == 20 and status_of(health) == 200)
+    log.fault, log.size = (lambda r, _: Reply(status=503) if r.kind == "entries" else None), 21
+    wait_until(lambda: status_of(health) == 503)
+
+
 def test_it_takes_up_a_log_that_joins_the_list_and_stops_one_that_lies(follow, serve, listed):
     one, other = serve(10), serve(20, tiled=True)
     follower = follow(*listed(one), "--logs", "all", "--from", 0, "--list-every", 0.2)

@@ -20,3 +20,9 @@ def test_a_log_that_is_down_still_has_its_rows_shown(cli, log, fill):
 
 def test_one_missing_entry_in_billions_shows():
     assert bar(IndexSet.spanning([0, 2**31 + 1], [2**31, 2**32]), 2**32, 4) == "██▒█"
+
+
+def test_the_bar_falls_back_to_ascii(spawn, log, fill, monkeypatch):
+    fill(log, "ct-table", (0, 20))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "#." in spawn("status").communicate()[0]

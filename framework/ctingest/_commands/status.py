@@ -1,6 +1,7 @@
 """`ctingest status`: for each log, its size, what is stored, the holes, and the lag."""
 
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -65,6 +66,8 @@ def run(context: Context) -> Report:
     lines = [line for status in found for line in status.lines(width)]
     if any(status.held for status in found):
         lines.append("  █ stored   ▒ has holes   blank: missing   · lag")
+    if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
+        lines = [line.translate(str.maketrans("█▒·", "#+.")) for line in lines]
     errors = [status.error for status in found if status.error]
     for error in errors[1:]:
         log.error("%s", error)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 import trio
@@ -29,6 +29,7 @@ class Committer:
     records: Records
     positions: Mapping[str, Position]
     stopping: trio.Event
+    reread: Callable[[], Awaitable[None]]
     commits: int = 0
     commit_seconds: float = 0
     last_commit: float = 0
@@ -55,6 +56,8 @@ class Committer:
                     await self.stopping.wait()
             else:
                 del parts[: self.sink.receipts_per_commit]
+        if self.trouble:
+            await self.reread()
         await self.save_state()
 
     async def save_state(self) -> None:

@@ -27,7 +27,9 @@ class Follower:
         self.positions: dict[str, Position] = {}
         self._job, self._settings = job, job.context.settings
         self._records = Records(job.notes, self._settings, job.source.log_url)
-        self.committer = Committer(job.sink, None, self._records, self.positions, trio.Event())
+        self.committer = Committer(
+            job.sink, None, self._records, self.positions, trio.Event(), self._reread
+        )
         self._buffer = Buffer(
             _BUFFER_BYTES, lambda: self._settings["commit-every"], self.committer.commit
         )
@@ -124,15 +126,22 @@ class Follower:
             self._records.resume_at.get(url, size) if settings["from"] is None else settings["from"]
         )
 
+    async def _reread(self) -> None:
+        """Others fill holes too, and rows can leave: the table is the progress, not our memory."""
+        if not (self._job.sink.ledger or self._job.sink.has("coverage")):
+            return
+        before = {url: at.held for url, at in self.positions.items()}
+        with suppress(Error):
+            found = await self._job.coverage()
+            for url, known in before.items():
+                at = self.positions[url]
+                at.held = found.get(url, IndexSet.spanning()) | (at.held - known)
+
     async def _report(self) -> None:
         while True:
             before = sum(at.written for at in self.positions.values())
             await trio.sleep(_REPORT_EVERY)
-            # Others fill holes too, and what they have stored need not be fetched.
-            with suppress(Error):
-                for url, indexes in (await self._job.coverage()).items():
-                    if url in self.positions:
-                        self.positions[url].held |= indexes
+            await self._reread()
             log.info(
                 "%s in the last minute; %s behind the heads, %s in holes",
                 counted(sum(at.written for at in self.positions.values()) - before),

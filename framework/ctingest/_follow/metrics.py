@@ -71,7 +71,11 @@ def _counter(name: str, text: str, labels: list[str], values: Mapping[Any, float
 
 def health(follower: Follower) -> tuple[bool, dict[str, object]]:
     """Healthy while the storage works and some log does. One log's outage is not ours."""
-    troubles = {at.url: printable(at.trouble) for at in follower.followed if at.trouble}
+    troubles = {
+        at.url: printable(why)
+        for at in follower.followed
+        if (why := at.trouble or at.fetch_trouble)
+    }
     storage = follower.committer.trouble
     healthy = storage is None and len(troubles) < max(len(follower.followed), 1)
     return healthy, {

@@ -33,6 +33,8 @@ class Position:
     last_success: float = 0
     errors: Counter[str] = field(default_factory=Counter)
     trouble: str | None = None
+    fetch_trouble: str | None = None
+    """Why the latest request for new entries gave none."""
     stopped: bool = False
 
     @property
@@ -68,7 +70,7 @@ class Tail:
         self._at, self._services = position, services
         self._served = 0
         self._resting = IndexSet.spanning()
-        self._head_tasks = 0
+        self._head_tasks, self._head_began = 0, 0.0
         self._changed = trio.Event()
 
     async def run(self) -> None:
@@ -102,15 +104,16 @@ class Tail:
         """Fetch the newest entries. Any more than one task's worth are holes like the others."""
         size = self._at.size
         start = max(first, self._served, size - self._services.head_entries())
-        if self._head_tasks < _HEAD_TASKS:
-            self._served = size
-            if wanted := self._claim(IndexSet.spanning(start, size)):
-                self._head_tasks += 1
-                nursery.start_soon(self._fetch_head, wanted)
-            self._changed.set()
+        self._served = size
+        if self._head_tasks < _HEAD_TASKS and (
+            wanted := self._claim(IndexSet.spanning(start, size))
+        ):
+            self._head_tasks, self._head_began = self._head_tasks + 1, trio.current_time()
+            nursery.start_soon(self._fetch_head, wanted)
+        self._changed.set()
 
     async def _fetch_head(self, wanted: IndexSet) -> None:
-        await self._fetch(wanted)
+        self._at.fetch_trouble = await self._fetch(wanted)
         self._head_tasks -= 1
         self._changed.set()
 
@@ -135,7 +138,7 @@ class Tail:
 
     async def _yield_to_head(self) -> None:
         """Wait for the head's tasks, but not for one that is stuck on a failing page."""
-        with trio.move_on_after(max(self._services.poll, 1) * _HEAD_TASKS):
+        with trio.move_on_at(self._head_began + 2 * max(self._services.poll, 1)):
             while self._head_tasks:
                 self._changed = trio.Event()
                 await self._changed.wait()
@@ -149,9 +152,10 @@ class Tail:
         self._at.taken |= fresh
         return fresh
 
-    async def _fetch(self, wanted: IndexSet) -> None:
+    async def _fetch(self, wanted: IndexSet) -> str | None:
+        """If nothing at all comes, say why."""
         if not wanted:
-            return
+            return None
         task = Task([Span(self._at.url, *span) for span in wanted.spans()], self._services.collect)
         try:
             await task.perform(self._services.connection)
@@ -163,6 +167,10 @@ class Tail:
             lacking = Span(self._at.url, *task.outstanding.bounds)
             self._at.errors["fetch"] += 1
             log.warning("%s is missing: %s; it will be asked for again", lacking, reason)
+            if task.outstanding == wanted:
+                return reason
+        self._at.fetch_trouble = None
+        return None
 
     def _note(self, kind: str, trouble: str | None) -> None:
         """Say when trouble begins, changes and ends, and not at every poll."""

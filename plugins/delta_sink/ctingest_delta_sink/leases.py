@@ -63,9 +63,11 @@ def is_held(store: Store, name: str) -> bool:
 
 
 def require_all(store: Store) -> None:
-    if any(
-        time.time() - at > LIFETIME * 0.75 for at in list(_renewed.get(str(store), {}).values())
-    ):
+    # A follower's own lease only shows that it is alive, and guards no write.
+    guards = [
+        at for path, at in _renewed.get(str(store), {}).copy().items() if "/follower-" not in path
+    ]
+    if any(time.time() - at > LIFETIME * 0.75 for at in guards):
         raise Error(f"our lease on {store} ran out; run the command again, which checks the table")
 
 

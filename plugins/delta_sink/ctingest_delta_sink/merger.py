@@ -1,10 +1,8 @@
 """The merger: first every staged row reaches main, and only then does any leave staging."""
 
 import logging
-import random
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -40,7 +38,8 @@ class DeltaMerger:
             main.refresh()
             fresh = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
             return Merged(fresh, sum(file.rows for file in staging.files.values()) - fresh)
-        with _only_merge(staging, checkpoint):
+        # Merges of one staging table take turns, as each deletes the files that the other reads.
+        with staging.take_turn("merge", checkpoint):
             staging.refresh()
             staged = list(staging.files.values())
             progress.total = sum(file.rows for file in staged)
@@ -54,22 +53,6 @@ class DeltaMerger:
             checkpoint()
             cleanup.clear(staging, staged, main)
         return Merged(move.inserted, progress.total - move.inserted)
-
-
-@contextmanager
-def _only_merge(staging: Table, checkpoint: Callable[[], None]) -> Iterator[None]:
-    """Merges of one staging table take turns, as each deletes the files that the other reads."""
-    told = False
-    while True:
-        with staging.store.lock("merge", wait=False) as held:
-            if held:
-                yield
-                return
-        if not told:
-            log.info("Waiting for another merge of %s", staging)
-            told = True
-        checkpoint()
-        time.sleep(random.uniform(0.05, 0.3))
 
 
 class _Move:

@@ -30,6 +30,8 @@ _REMEDIES = {
     "SignatureDoesNotMatch": _KEYS,
     "AccessDenied": _KEYS,
     "ExpiredToken": "renew AWS_SESSION_TOKEN",
+    "InvalidToken": "check AWS_SESSION_TOKEN",
+    "InvalidTokenId": "check AWS_SESSION_TOKEN",
     "XMinioStorageFull": "make room",
 }
 _CREDENTIALS = ("ACCESS_KEY_ID", "WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_")
@@ -205,6 +207,12 @@ class S3Store:
 
 def _settings() -> tuple[tuple[str, str], ...]:
     """What both S3 clients are told, beyond the variables that each reads for itself."""
+    # Both clients read these too, and panic at the line end that a file from Windows leaves.
+    for name, value in os.environ.items():
+        if name.startswith("AWS_") and value != value.strip():
+            os.environ[name] = value.strip()
+        if name.startswith("AWS_") and not value.strip().isprintable():
+            raise UsageError(f"{name} has a control character in it; set it again")
     variable = {k[4:]: v for k, v in os.environ.items() if k.startswith("AWS_") and v}
     if variable.get("EC2_METADATA_DISABLED", "").lower() == "true" and not any(
         name.startswith(_CREDENTIALS) for name in variable
@@ -218,7 +226,7 @@ def _settings() -> tuple[tuple[str, str], ...]:
         "access_key_id": variable.get("ACCESS_KEY_ID"),
         "secret_access_key": variable.get("SECRET_ACCESS_KEY"),
     }
-    if not re.match(r"https?://[^/\s]+", settings["endpoint"] or "http://unset"):
+    if not re.fullmatch(r"https?://[^/\s]+\S*", settings["endpoint"] or "http://unset"):
         raise UsageError("AWS_ENDPOINT_URL is not a URL; write it as https://HOST:PORT")
     return tuple((key, value) for key, value in settings.items() if value)
 

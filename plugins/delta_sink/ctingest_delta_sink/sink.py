@@ -91,7 +91,12 @@ class DeltaSink:
         upkeep = Upkeep(table, progress, checkpoint)
         if not table.refresh():
             raise Error(f"there is no table at {table}; check --table")
-        with table.store.lock("upkeep", wait=not lazily) as ours:
+        turn = (
+            table.store.lock("upkeep", wait=False)
+            if lazily
+            else table.take_turn("upkeep", checkpoint)
+        )
+        with turn as ours:
             if ours:
                 with table.store.lock(WRITERS, shared=True):
                     table.refresh()
@@ -100,7 +105,7 @@ class DeltaSink:
                     if not lazily:
                         self._checkpoint()
                 if retention is not None:
-                    upkeep.vacuum(retention)
+                    upkeep.vacuum(retention, lazily=lazily)
         return upkeep.counts
 
     def close(self) -> None:

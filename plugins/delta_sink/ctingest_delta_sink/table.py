@@ -1,9 +1,13 @@
 """A Delta table as we last saw it: its files, and which keys they hold."""
 
+import logging
 import posixpath
+import random
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 
 import pyarrow as pa
 
@@ -94,6 +98,19 @@ class Table:
 
     def reading(self, path: str = LOG) -> AbstractContextManager[None]:
         return reading(self.store, path)
+
+    @contextmanager
+    def take_turn(self, work: str, checkpoint: Callable[[], None]) -> Iterator[bool]:
+        """Wait for a lock, say so, and stay open to an interrupt."""
+        for attempt in count():
+            with self.store.lock(work, wait=False) as held:
+                if held:
+                    yield True
+                    return
+            if attempt == 0:
+                logging.getLogger("ctingest.delta").info("Waiting for another %s of %s", work, self)
+            checkpoint()
+            time.sleep(random.uniform(0.05, 0.3))
 
     def open(self) -> bool:
         """Read the latest version's header alone, and say whether there is a table."""

@@ -1,5 +1,6 @@
 """Keeping a table tidy: few files, all in our layout, no key twice, and no dead files."""
 
+import math
 import posixpath
 import re
 import time
@@ -26,6 +27,8 @@ _FAN_IN = 8
 _JOINS_PER_COMMIT = 64
 # A file that no commit names may be one that a writer is about to commit.
 _STRAY_AGE = 3600.0
+_RETENTIONS = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _FOREIGN_NAME = re.compile(r"part-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
 
 
@@ -63,28 +66,36 @@ class Upkeep:
                 [f for group in some for f in self._join(group)], [f for g in some for f in g]
             )
 
-    def vacuum(self, retention: float) -> None:
+    def vacuum(self, retention: float, *, lazily: bool) -> None:
         """Delete the files that no version of the last `retention` seconds has."""
         table, now = self.table, time.time()
+        # Unasked, we clear up nothing that is another program's, and keep to the table's own rules.
+        all_ours = table.is_ours or not lazily
+        if lazily:
+            retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
         with table.store.lock(WRITERS, wait=False) as alone:
             # Listed before the table is read, so that a file committed meanwhile counts as live.
-            found = {
-                posixpath.join(folder, name): stat.modified
+            found = [
+                (folder, name, stat.modified)
                 for folder in table.partition_folders()
                 for name, stat in table.store.stats(folder).items()
-                if files.NAME.fullmatch(name) or _FOREIGN_NAME.fullmatch(name)
-            }
+                if files.NAME.fullmatch(name) or (all_ours and _FOREIGN_NAME.fullmatch(name))
+            ]
             table.refresh()
         grace = retention if alone else max(retention, _STRAY_AGE)
-        removed = table.log.removed_since(now - grace)
+        # By name alone, since a log may spell a path in many ways, absolute ones too.
+        live = set(map(posixpath.basename, table.files))
+        removals = sorted(table.log.removed_since(now - grace).items(), key=lambda item: item[1])
+        removed = {posixpath.basename(path): moment for path, moment in removals}
         dead = [
-            path
-            for path, written in found.items()
-            if path not in table.files
-            and (removed[path] <= now - retention if path in removed else written <= now - grace)
+            posixpath.join(folder, name)
+            for folder, name, written in found
+            if name not in live
+            and (removed[name] <= now - retention if name in removed else written <= now - grace)
         ]
         table.store.delete(dead)
-        table.log.expire(now - max(retention, _STRAY_AGE))
+        if all_ours:
+            table.log.expire(now - max(retention, _STRAY_AGE))
         self.counts["vacuumed"] += len(dead)
 
     def _untidy(self, claimed: dict[str, IndexSet]) -> Iterator[DataFile]:
@@ -179,6 +190,14 @@ class Upkeep:
             [*new, *(file for file in self.table.files.values() if file.path not in going)]
         )
         return any(keys - after.get(log, IndexSet.spanning()) for log, keys in _keys(old).items())
+
+
+def _seconds(interval: str | None) -> float:
+    """Of a table property such as `interval 30 days`. One that we cannot read keeps everything."""
+    found = re.fullmatch(
+        r"(?:interval +)?([0-9]+) +([a-z]+?)s?", (interval or "0 second").strip().lower()
+    )
+    return int(found[1]) * _UNITS[found[2]] if found and found[2] in _UNITS else math.inf
 
 
 def _keys(some: Iterable[DataFile]) -> dict[str, IndexSet]:
