@@ -203,18 +203,17 @@ def test_it_takes_up_a_log_that_joins_the_list_and_stops_one_that_lies(follow, s
 
 
 def test_its_files_do_not_grow_with_its_commits(follow, serve):
-    log = serve(80)
-    log.size = 0
-    follower = follow("--log", log.url, "--retention", 0, "--poll", 0.01, "--commit-every", 0.01)
-    polled(log)
-    while log.size < 80:
-        log.size += 1
-        polled(log, 1)
-        time.sleep(0.02)
-    wait_until(lambda: len(asked(log)) == 80)
-    polled(log, 5)
-    commits = stop(follower).json["commits"]
-    assert commits > 40
+    def committed():
+        states = [json.loads(path.read_text()) for path in Path("ct").glob("*/follower/[!.]*")]
+        return states and states[0]["logs"][log.url]["current_index"]
+
+    log = serve(48)
+    log.size = 1
+    follower = follow("--log", log.url, "--from", 0, "--retention", 0, "--poll", 0.01)
+    for size in range(1, 49):
+        log.size = size
+        wait_until(lambda: committed() == log.size)
+    assert stop(follower).json["commits"] == 48
     assert len(delta("ct").file_uris()) < 30
     assert len(list(Path("ct").rglob("ct1-*"))) < 40
     assert_equals_log("ct", log)

@@ -123,6 +123,7 @@ class _Move:
 
     def _read(self, file: DataFile) -> Iterator[pa.Table]:
         with self._staging.reading(file.path):
+            files.check(self._staging.store, file)
             yield from files.read(self._staging.store, file, self._main.schema)
 
     def _advance(self, rows: int, inserted: int) -> None:
