@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 from ctingest import _commands, _options
 from ctingest._command import Command, Context, Report
 from ctingest._config import Config, read_config
-from ctingest._console import hide_password_of, log, messages, printable
+from ctingest._console import discreet, hide_password_of, log, messages, printable
 from ctingest._errors import Error, ReaderGone, UsageError, leaves
 from ctingest._plugins import Plugins
 from ctingest._settings import Option, Settings, environment_layer, flag_layer, resolve, suggest
@@ -176,7 +176,7 @@ def _expected(caught: BaseException) -> Error:
 def _print(report: Report, as_json: bool) -> bool:
     """False if standard output would not take the report."""
     failure, printed = report.failure, True
-    data = {**report.data, **({"error": printable(failure)} if failure else {})}
+    data = {**report.data, **({"error": discreet(failure)} if failure else {})}
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

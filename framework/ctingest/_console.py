@@ -14,7 +14,8 @@ from urllib.parse import unquote
 
 log = logging.getLogger("ctingest")
 
-_PASSWORD = re.compile(r"(://[^/@:\s]*:)[^/\s]*(?=@)|((?:password|secret|token)=)[^&\s]*", re.I)
+_PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_TOKEN = re.compile(r"((?:secret|token)=)[^&\s]*", re.IGNORECASE)
 _SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 _passwords: set[str] = set()
 
@@ -25,22 +26,25 @@ def without_password(url: str) -> str:
 
 def hide_password_of(url: str) -> None:
     """A driver's message may repeat a password outside its URL, or one that breaks the syntax."""
-    for found in re.findall(r"://[^/@:]*:(.*)@|password=([^&]*)", url, re.IGNORECASE):
+    for user, *found in re.findall(r"://([^/:]*):(.*)@|password=([^&]*)", url, re.IGNORECASE):
         spellings = {"".join(found), unquote("".join(found))}
         # To hide one that is also the user's name would hide little, and garble much.
-        _passwords.update(each for each in spellings if len(each) > 3 and url.count(each) < 2)
+        _passwords.update(each for each in spellings if len(each) > 3 and each != user)
 
 
 def printable(text: str) -> str:
-    """Text as one line that cannot drive a terminal and shows no secret."""
-    for password in _passwords:
-        text = text.replace(password, "***")
-    for secret in map(os.environ.get, _SECRET_VARIABLES):
-        text = text.replace(secret, "***") if secret and len(secret) >= 8 else text
-    text = without_password(text)
+    """Text as one line that cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def discreet(message: str) -> str:
+    """`printable`, and with no secret in it. For messages, and not for data."""
+    variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
+    for secret in (*_passwords, *(value for value in variables if len(value) >= 8)):
+        message = message.replace(secret, "***")
+    return printable(_TOKEN.sub(r"\1***", without_password(message)))
 
 
 def counted(number: int, one: str = "entry", many: str = "") -> str:
@@ -57,7 +61,7 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        level, line = record.levelname.lower(), printable(record.getMessage())
+        level, line = record.levelname.lower(), discreet(record.getMessage())
         if self.name == "json":
             moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             line = json.dumps(

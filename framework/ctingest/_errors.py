@@ -40,3 +40,9 @@ def describe(error: BaseException) -> str:
     """A stranger's exception, in words that fit inside one of our lines."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def naming(plugin: str, error: Error) -> Error:
+    """A failure of the same kind that says whose it is."""
+    kind = next(each for each in (UsageError, Final, Error) if isinstance(error, each))
+    return kind(f"{error} (plugin {plugin})")

@@ -35,6 +35,17 @@ class Ledger:
         path = Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite"))
         return cls(path, f"{sink}:{choice and _digest(choice)}")
 
+    def note_delivery(self) -> None:
+        """Remember that the sink has had rows, so that finding it empty means something."""
+        self._deliveries.record({"": IndexSet.of([0])})
+
+    def has_delivered(self) -> bool:
+        return len(self._deliveries.coverage()) > 0
+
+    @property
+    def _deliveries(self) -> "Ledger":
+        return Ledger(self.path, self.sink.partition(":")[0] + ":delivered")
+
     def forget(self) -> None:
         """Start this sink over, whatever was chosen for it."""
         with self.transaction() as db:

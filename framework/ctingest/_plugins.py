@@ -13,7 +13,7 @@ from typing import Any
 import pluggy
 
 from ctingest import _hookspecs
-from ctingest._errors import Error, UsageError, describe
+from ctingest._errors import Error, UsageError, describe, naming
 from ctingest._settings import suggest
 
 HOOKS = tuple(name for name in vars(_hookspecs) if name.startswith("ctingest_"))
@@ -111,8 +111,8 @@ class Plugins:
             wanted = (*each.argnames, *(name for name in each.kwargnames if name in arguments))
             try:
                 value = each.function(**{name: arguments[name] for name in wanted})
-            except Error:
-                raise
+            except Error as error:
+                raise naming(each.plugin_name, error) if role == "sink" else error from None
             except Exception as error:
                 raise Error(
                     f"plugin {each.plugin_name} failed in ctingest_{role}: {describe(error)}; "

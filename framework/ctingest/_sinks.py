@@ -1,5 +1,6 @@
 """The driver's hold on a sink: one thread, one shape for both tiers, retries, the ledger."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
@@ -14,7 +15,7 @@ import trio
 
 from ctingest._command import Context
 from ctingest._console import Progress, log
-from ctingest._errors import Error, Final, ReaderGone, Retryable, UsageError, describe
+from ctingest._errors import Error, Final, ReaderGone, Retryable, UsageError, describe, naming
 from ctingest._ledger import Ledger
 from ctingest._notes import FolderNotes
 from ctingest._roles import Batch, Filter, Notes, Sink, TwoPhaseSink, Writer
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
 _NO_ROWS = object()
+_LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class OpenSink:
         self.batch_rows: int | None = None
         self.receipts_per_commit = 256
         self._context, self._schema = context, thinning.schema
-        self._starts_over = False
+        self._starts_over = self._has_delivered = False
         self._scratch = ExitStack()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
         self._plugin = ""
@@ -98,15 +100,20 @@ class OpenSink:
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
         else:
             raise UsageError(f"the sink of plugin {self._plugin} has no write(batch); add it")
+        for name in ("write", "commit"):
+            method = getattr(self._sink, name, None)
+            if any(is_lazy(method) for is_lazy in _LAZY):
+                raise UsageError(
+                    f"{name}() of plugin {self._plugin} would return before it has done anything; "
+                    "make it a plain `def`, with no `async` and no `yield`"
+                )
         if self._uses_stdout and settings["json"] and self._context.thins:
             raise UsageError(f"{self.url} and --json both want standard output; leave --json out")
         chosen = self.thinning.filter
         # What a sink holds says nothing of the rows that a filter has passed over.
         if (chosen or not self.has("coverage")) and (settings["ledger"] or not self._uses_stdout):
             self.ledger = Ledger.of(self.url, settings["ledger"], chosen.key if chosen else "")
-            self._starts_over = self.has("is_empty") and await self.call(
-                "look", self._sink.is_empty
-            )
+            self._starts_over = await self.call("look at itself", self._has_lost_its_rows)
 
     async def coverage(self) -> dict[str, IndexSet]:
         def read() -> dict[str, IndexSet]:
@@ -191,6 +198,11 @@ class OpenSink:
         added = 0
         if receipts := [receipt for receipt in receipts if receipt is not _NO_ROWS]:
             added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
+            if not isinstance(added, int):  # the sink does not count
+                added = sum(map(len, keys.values()))
+            if self.ledger and not self._has_delivered:
+                await self._on_thread(self.ledger.note_delivery)
+                self._has_delivered = True
         await self._record(keys)
         return added
 
@@ -208,19 +220,27 @@ class OpenSink:
         while True:
             try:
                 return await (trio.to_thread.run_sync if any_thread else self._on_thread)(function)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 if not isinstance(error, Retryable) or trio.current_time() >= deadline:
                     raise self._blame(doing, error) from None
                 log.debug("plugin %s could not %s yet: %s", self._plugin, doing, error)
             await trio.sleep_until(min(trio.current_time() + pause, deadline))
             pause = min(pause * 2, 10)
 
-    def _blame(self, doing: str, error: Exception) -> Error:
+    def _has_lost_its_rows(self) -> bool:
+        """An empty sink is no sign of that if a filter has yet to let a row through."""
+        if not (self.ledger and self.ledger.has_delivered()):
+            return False
+        if self.has("is_empty"):
+            return bool(self._sink.is_empty())
+        return self.has("coverage") and not len(pa.table(self._sink.coverage()))
+
+    def _blame(self, doing: str, error: BaseException) -> Error:
         cause = f"the sink of plugin {self._plugin} could not {doing}"
         if isinstance(error, BrokenPipeError) and self._uses_stdout:
             return ReaderGone()
         if isinstance(error, Error) and not isinstance(error, Retryable):
-            return error if self.has("commit") else type(error)(f"plugin {self._plugin}: {error}")
+            return naming(self._plugin, error)
         kind = Error if isinstance(error, Retryable) else Final
         return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")
 
@@ -251,4 +271,8 @@ async def open_sink(
         await sink.open(staging_for)
         yield sink
     finally:
-        await sink.close()
+        try:
+            await sink.close()
+        except Error as error:
+            # Each write was durable, and an earlier failure is the one to end on.
+            log.warning("%s", error)

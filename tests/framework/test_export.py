@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -75,7 +76,16 @@ def test_with_match_even_a_sink_with_coverage_goes_by_the_ledger(cli, log):
     for _ in range(2):
         cli(*flags)
     assert asked(log) == list(range(40))
-    assert 0 < len(rows("few")) < 40
+    assert 0 < (matching := len(rows("few"))) < 40
+    shutil.rmtree("few")
+    cli(*flags)
+    assert len(rows("few")) == matching
+
+
+def test_a_pattern_that_has_matched_nothing_yet_keeps_its_progress(cli, log):
+    for _ in range(2):
+        cli("run", "--log", log.url, "--from", 0, "--sink", "jsonl:out", "--match", "none.test")
+    assert asked(log) == list(range(40))
 
 
 def test_follow_thins_too(spawn, log):

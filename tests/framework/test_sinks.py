@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from ctingest._ledger import Ledger
 from ctingest_ct_source.record import SCHEMA
 from tests.commands import contents
 
@@ -152,3 +153,27 @@ def test_staging_for_a_sink_that_no_merger_serves_is_refused_before_fetching(cli
     flags = ("--sink", "mine:a", "--staging-path", "b", "--log", log.url, "--from", 0)
     assert "no plugin offers a merger" in cli("run", *flags, code=2).line
     assert not log.requests
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "async def write(self, batch): pass",
+        "def write(self, batch): yield",
+        "def write(self, batch): raise SystemExit",
+        "def write(self, batch): raise ctingest.Final('over quota; pay')",
+        "def __init__(self): raise ctingest.Error('bad credentials; mend them')",
+    ],
+)
+def test_a_sink_that_stores_nothing_is_named_and_nothing_is_recorded(cli, log, install, body):
+    hook = "@ctingest.hookimpl\ndef ctingest_sink(url): return Sink() if url == 'x:' else None"
+    install("mine", f"class Sink:\n    {body}\n{hook}")
+    result = cli("run", "--log", log.url, "--from", 0, "--sink", "x:", "-q", code=None)
+    assert result.code
+    assert "plugin mine" in result.line
+    assert not len(Ledger.of("x:", None).coverage())
+
+
+def test_sinks_are_told_apart_by_all_but_their_password():
+    assert Ledger.of("x://me:old@host", None) == Ledger.of("x://me:new@host", None)
+    assert Ledger.of("x://host?token=a", None) != Ledger.of("x://host?token=b", None)

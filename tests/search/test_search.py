@@ -40,6 +40,8 @@ NAMES = [
         ("bu\u0308cher.example", [7, 8]),
         ("XN--BCHER-KVA.example", [7, 8]),
         ("*üch*", [7, 8]),
+        ("b*er.example", [7, 8]),
+        ("xn--*", [7, 8]),
         ("100%_it's.test", [9]),
         ("%", []),
         ("e_ample.com", []),
@@ -135,6 +137,8 @@ def test_certificate_text_stays_text_in_every_format(cli):
     assert shown["names"] == '=cmd("x",1)\\x1b[2j\\n\n'
     (row,) = csv.DictReader(shown["csv"].splitlines())
     assert row["all_domains"] == row["sha256"] == "'" + '=CMD("x",1)\\x1b[2J\\n'
+    write_foreign("ct-table", keys("https://ct.example/", [2]), mark="token=abc.test")
+    assert cli("search", "token*", "--format", "names").out == "token=abc.test\n"
     assert cli("search", "nothing.test").out == "No certificate matches.\n"
 
 

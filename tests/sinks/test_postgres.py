@@ -55,6 +55,7 @@ def test_a_zero_byte_in_another_programs_row_is_escaped(cli, postgres):
     "url",
     [
         "me:hunter2@127.0.0.1:{}/db",
+        "me@corp:hunter2@127.0.0.1:{0}/db?host=127.0.0.1&port={0}",
         "127.0.0.1:{}/db?password=hunter2",
         "me:hunter2%zz@127.0.0.1:{}",
     ],

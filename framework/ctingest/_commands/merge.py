@@ -6,7 +6,7 @@ from dataclasses import asdict
 import trio
 
 from ctingest._command import Context, Report
-from ctingest._console import Progress, counted, log
+from ctingest._console import Progress, counted, discreet, log
 from ctingest._errors import UsageError
 from ctingest._roles import Merged
 from ctingest._signals import interruptible
@@ -29,7 +29,7 @@ def run(context: Context) -> Report:
         f"{counted(merged.inserted, 'row')} inserted, {merged.skipped:,} skipped as already there"
     )
     if context.settings["dry-run"]:
-        return Report(asdict(merged), [f"A merge into {route.main} would give: {counts}"])
+        return Report(asdict(merged), [f"A merge into {discreet(route.main)} would give: {counts}"])
     if merged.inserted or merged.skipped:
         log.info("Merged into %s: %s", route.main, counts)
     return Report(asdict(merged))

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import trio
 
 from ctingest._command import Context, Report
-from ctingest._console import counted, log, printable
+from ctingest._console import counted, discreet, log
 from ctingest._plan import first_error, make_plan
 from ctingest._roles import Missing
 from ctingest.coverage import IndexSet
@@ -66,8 +66,7 @@ def report(tally: Tally, planned: int, unreached: Sequence[Missing] = ()) -> Rep
         "unparsed": tally.unparsed,
         "verified": tally.verified.total(),
         "missing": (
-            {**asdict(m.span), "reason": printable(m.reason)}
-            for m in sorted([*missing, *unreached])
+            {**asdict(m.span), "reason": discreet(m.reason)} for m in sorted([*missing, *unreached])
         ),
     }
     return Report(data, failure=tally.failure or _shortfall(missing))

@@ -18,7 +18,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ctingest._console import log, printable
+from ctingest._console import discreet, log
 from ctingest._errors import Error
 from ctingest._follow.follower import Follower
 from ctingest._follow.tail import Position
@@ -72,15 +72,13 @@ def _counter(name: str, text: str, labels: list[str], values: Mapping[Any, float
 def health(follower: Follower) -> tuple[bool, dict[str, object]]:
     """Healthy while the storage works and some log does. One log's outage is not ours."""
     troubles = {
-        at.url: printable(why)
-        for at in follower.followed
-        if (why := at.trouble or at.fetch_trouble)
+        at.url: discreet(why) for at in follower.followed if (why := at.trouble or at.fetch_trouble)
     }
     storage = follower.committer.trouble
     healthy = storage is None and len(troubles) < max(len(follower.followed), 1)
     return healthy, {
         "healthy": healthy,
-        "storage": storage and printable(storage),
+        "storage": storage and discreet(storage),
         "logs": troubles,
     }
 

@@ -82,9 +82,8 @@ def _tidy(rows: pa.Table) -> pa.Table:
 def _narrow(rows: pa.Table, settings: Settings, logs: list[str]) -> pa.Table:
     tests = [pc.is_in(rows["source_url"], pa.array(logs))]
     if settings["issuer"]:
-        tests.append(
-            pc.match_substring(rows["issuer_aggregated"], settings["issuer"], ignore_case=True)
-        )
+        issuer = settings["issuer"].encode(errors="replace").decode()
+        tests.append(pc.match_substring(rows["issuer_aggregated"], issuer, ignore_case=True))
     for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
         if settings[name]:
             tests.append(compare(rows["seen"], round(settings[name].timestamp() * 1e6)))

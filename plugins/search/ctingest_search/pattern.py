@@ -43,19 +43,9 @@ class Pattern:
                 f"{text[:80]!r} is no pattern; write example.com, .example.com or *example*"
             )
         self.key = to_unicode(text.strip())
-        # Part of a label has no punycode of its own, so such a pattern is held against Unicode.
-        self._in_unicode = any("*" in s and not s.isascii() for s in self.key.split("."))
-        form = self.key if self._in_unicode else to_ascii(self.key)
-        below, name = form.startswith("."), form.removeprefix(".")
-        body = ".*".join(map(_quoted, name.split("*")))
-        # What every match has in it, which is much quicker to look for.
-        self._needle = max(name.split("*"), key=len)
-        if below:
-            body = rf"(.*\.)?{body}"
-        elif "*" not in name and "." in name:
-            self._needle = name[name.index(".") :]
-            body = rf"{body}|\*{_quoted(self._needle)}"
-        self._regex = rf"(?s)^({body})\.?$"
+        # Part of a label has no punycode of its own, so a star is held against Unicode too.
+        self._forms = [_Form(to_ascii(self.key), in_unicode=False)]
+        self._forms += [_Form(self.key, in_unicode=True)] if "*" in self.key else []
 
     def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
         """For each row, whether any of its names matches."""
@@ -67,7 +57,28 @@ class Pattern:
 
     def hits(self, names: pa.Array) -> NDArray[np.intp]:
         """The places of the names that match."""
-        names = self._in_our_form(pc.ascii_lower(names.fill_null("")))
+        lowered = pc.ascii_lower(names.fill_null(""))
+        return np.unique(np.concatenate([form.hits(lowered) for form in self._forms]))
+
+
+class _Form:
+    """A pattern in one spelling: punycode or Unicode."""
+
+    def __init__(self, text: str, *, in_unicode: bool) -> None:
+        self._in_unicode = in_unicode
+        below, name = text.startswith("."), text.removeprefix(".")
+        body = ".*".join(map(_quoted, name.split("*")))
+        # What every match has in it, which is much quicker to look for.
+        self._needle = max(name.split("*"), key=len)
+        if below:
+            body = rf"(.*\.)?{body}"
+        elif "*" not in name and "." in name:
+            self._needle = name[name.index(".") :]
+            body = rf"{body}|\*{_quoted(self._needle)}"
+        self._regex = rf"(?s)^({body})\.?$"
+
+    def hits(self, lowered: pa.Array) -> NDArray[np.intp]:
+        names = self._in_our_form(lowered)
         near = np.flatnonzero(np.asarray(pc.match_substring(names, self._needle)))
         return np.compress(pc.match_substring_regex(names.take(near), self._regex), near)
 

@@ -19,7 +19,7 @@ def ctingest_options() -> list[Option]:
             "until", "only if logged before this time", "DATE|30d", values.moment, topic="searching"
         ),
         Option("unexpired", "only certificates that have not expired", topic="searching"),
-        Option("limit", "print the newest N results alone", "N", values.index, topic="searching"),
+        Option("limit", "print the first N results alone", "N", values.index, topic="searching"),
         Option(
             "format",
             "how to print",
