@@ -122,7 +122,7 @@ def test_racing_runs_of_one_range_store_each_entry_once(spawn, serve):
     assert_equals_log("ct", log)
 
 
-@pytest.mark.parametrize("name", ["a b#c?d", "é'\"[x]*", "100%", "deep/er/still"])
+@pytest.mark.parametrize("name", ["a b#c?d", "é'\"[x]*", "100%^", "deep/er/still"])
 def test_a_path_is_taken_as_it_is_written(cli, log, name):
     cli("run", "--log", log.url, "--from", 20, "--table", name)
     cli("run", "--from", 0, "--table", Path(name).absolute().as_uri(), "--staging-path", name + "2")
@@ -130,7 +130,9 @@ def test_a_path_is_taken_as_it_is_written(cli, log, name):
     assert_equals_log(name, log)
 
 
-@pytest.mark.parametrize("uri", ["gs://bucket/ct", "s3://", "file://host/ct", "a%20b"])
+@pytest.mark.parametrize(
+    "uri", ["gs://bucket/ct", "s3://", "file://host/ct", "a%20b", "a|b", "a\\b"]
+)
 def test_a_place_that_cannot_hold_a_table_is_refused(cli, uri):
     assert uri in cli("gaps", "--table", uri, code=2).line
 

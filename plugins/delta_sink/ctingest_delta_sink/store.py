@@ -111,6 +111,6 @@ def locate(url: str) -> Store:
 
 
 def checked_path(path: str) -> str:
-    if odd := re.search(r"%[0-9A-Fa-f]{2}|[\\^|\x00-\x1f\x7f\udc80-\udcff]", path):
+    if odd := re.search(r"%[0-9A-Fa-f]{2}|[\\|\x00-\x1f\x7f\udc80-\udcff]", path):
         raise UsageError(f"deltalake cannot open a path with {odd[0]!r} in it: {path}; rename it")
     return path
