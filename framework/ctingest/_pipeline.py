@@ -18,7 +18,7 @@ from ctingest._buffer import Buffer, regroup
 from ctingest._console import Progress
 from ctingest._errors import Error, ReaderGone, leaves
 from ctingest._roles import Batch, Connection, Missing, Writer
-from ctingest._sinks import OpenSink, Written
+from ctingest._sinks import OpenSink, Written, keys_by_log
 from ctingest._spans import Span
 from ctingest._tasks import Task, cut
 from ctingest.coverage import IndexSet
@@ -167,8 +167,7 @@ class Pipeline:
                 await self._commit(group)
 
     async def _commit(self, group: list[Written]) -> None:
-        logs = {item.log for item in group}
-        keys = {log: IndexSet.union(i.indexes for i in group if i.log == log) for log in logs}
+        keys = keys_by_log(group)
         added = await self._publish([item.receipt for item in group], keys)
         self.tally.written += added
         self.tally.unparsed += sum(item.unparsed for item in group)

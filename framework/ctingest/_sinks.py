@@ -41,6 +41,11 @@ class Written:
     verified: int
 
 
+def keys_by_log(written: Sequence[Written]) -> dict[str, IndexSet]:
+    logs = {item.log for item in written}
+    return {url: IndexSet.union(i.indexes for i in written if i.log == url) for url in logs}
+
+
 @dataclass(frozen=True)
 class _PassingWriter:
     def write(self, batch: pa.Table) -> pa.Table:

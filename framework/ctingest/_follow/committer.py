@@ -14,8 +14,7 @@ from ctingest._errors import Error, Final
 from ctingest._follow.records import Records
 from ctingest._follow.tail import Position
 from ctingest._roles import Batch, Writer
-from ctingest._sinks import OpenSink
-from ctingest.coverage import IndexSet
+from ctingest._sinks import OpenSink, keys_by_log
 
 _LONGEST_PAUSE = 30.0
 _COMMITS_BETWEEN_UPKEEP = 8
@@ -93,26 +92,22 @@ class Committer:
             vacuumed = now if vacuum else vacuumed
             try:
                 await self.sink.optimize(
-                    Progress(""), self._checkpoint(), retention if vacuum else None, lazily=True
+                    Progress(""), self._checkpoint, retention if vacuum else None, lazily=True
                 )
             except Error as error:
                 if not self.stopping.is_set():
                     log.warning("upkeep is put off: %s", error)
 
-    def _checkpoint(self) -> Callable[[], None]:
-        def checkpoint() -> None:
-            if self.stopping.is_set():
-                raise Error("stopping")
-
-        return checkpoint
+    def _checkpoint(self) -> None:
+        if self.stopping.is_set():
+            raise Error("stopping")
 
     async def _commit(self, parts: list[Batch]) -> None:
         began = trio.current_time()
         # After a failure the table may be another one, and what was written for it may be gone.
         writer = self.writer = self.writer or await self.sink.writer()
         written = [await self.sink.write(writer, part) for part in parts]
-        logs = {item.log for item in written}
-        keys = {url: IndexSet.union(i.indexes for i in written if i.log == url) for url in logs}
+        keys = keys_by_log(written)
         added = await self.sink.commit([item.receipt for item in written], keys)
         for url, indexes in keys.items():
             at = self.positions[url]
