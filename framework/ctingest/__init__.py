@@ -1,12 +1,12 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of the modules `coverage`, `disk`, `jobs`, `testing` and `values`, are the
-public API. Importing this module loads no heavy library.
+These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, `testing` and
+`values`, are the public API. Importing this module loads no heavy library.
 """
 
 from ctingest._cli import main
 from ctingest._command import Command, Context, Report
-from ctingest._console import Progress, columns, counted
+from ctingest._console import Progress, columns, counted, discreet
 from ctingest._errors import Error, Final, Retryable, UsageError
 from ctingest._hookspecs import hookimpl
 from ctingest._roles import (
@@ -17,6 +17,7 @@ from ctingest._roles import (
     Filter,
     Merged,
     Merger,
+    Metric,
     Missing,
     Notes,
     Planner,
@@ -43,6 +44,7 @@ __all__ = [
     "Final",
     "Merged",
     "Merger",
+    "Metric",
     "Missing",
     "Notes",
     "Option",
@@ -62,6 +64,7 @@ __all__ = [
     "canonical_url",
     "columns",
     "counted",
+    "discreet",
     "hookimpl",
     "main",
     "read_text",

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 from ctingest import _commands, _options
 from ctingest._command import Command, Context, Report
 from ctingest._config import Config, read_config
-from ctingest._console import discreet, hide_password_of, log, messages, printable
+from ctingest._console import columns, discreet, log, messages, printable
 from ctingest._errors import Error, ReaderGone, UsageError, leaves
 from ctingest._plugins import Plugins
 from ctingest._settings import Option, Settings, environment_layer, flag_layer, resolve, suggest
@@ -72,7 +72,6 @@ def prepare(words: list[str]) -> tuple[Command, Context]:
     settings = _settings(list(options.values()), flags, config)
     for handler in log.handlers:
         handler.name = settings["log-format"]
-    hide_password_of(settings["sink"] or "")
     if settings["verbose"] or settings["quiet"]:
         log.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
     return command, Context(settings, plugins, thins="thinning" in command.topics)
@@ -102,14 +101,8 @@ def _gather(plugins: Plugins, role: str, core: Sequence[Named]) -> dict[str, Nam
 def _parse(
     words: list[str], commands: Mapping[str, Command], options: Sequence[Option]
 ) -> tuple[Command, dict[str, Any]]:
-    name = words[0] if words else "--help"
-    if name in ("-h", "--help", "--version"):
-        _overview(commands).parse_args([name])
-    if name.startswith("-"):
-        raise UsageError(f"flags go after the command; write `ctingest COMMAND {name} ...`")
-    if name not in commands:
-        raise UsageError(f"there is no command {name!r}; {suggest(name, commands)}")
-    command = commands[name]
+    command = _find_command(words, commands)
+    name = command.name
     parser = _Parser(prog=f"ctingest {name}", description=command.help, allow_abbrev=False)
     words_wanted = "".join(
         f"{option.metavar} "
@@ -123,7 +116,7 @@ def _parse(
     for topic in dict.fromkeys([*command.topics, *(option.topic for option in taken)]):
         group = parser.add_argument_group(topic or "general")
         _add_flags(group, [option for option in taken if option.topic == topic])
-    flags, strays = parser.parse_known_args(words[1:])
+    flags, strays = parser.parse_known_args(words[len(name.split()) :])
     if strays:
         stray = strays[0].partition("=")[0]
         remedy = suggest(stray, (f"--{option.name}" for option in taken))
@@ -131,16 +124,31 @@ def _parse(
     return command, vars(flags)
 
 
-def _overview(commands: Mapping[str, Command]) -> _Parser:
+def _find_command(words: list[str], commands: Mapping[str, Command], group: str = "") -> Command:
+    word, prog = words[0] if words else "--help", f"ctingest {group}".strip()
+    within = {n.removeprefix(group): c for n, c in commands.items() if n.startswith(group)}
+    if word in ("-h", "--help", "--version"):
+        _overview(prog, within).parse_args([word])
+    if word.startswith("-"):
+        raise UsageError(f"flags go after the command; write `{prog} COMMAND {word} ...`")
+    if word in within and " " not in word:
+        return within[word]
+    if word not in (known := {name.partition(" ")[0] for name in within}):
+        raise UsageError(f"there is no command {group + word!r}; {suggest(word, known)}")
+    return _find_command(words[1:], commands, f"{group}{word} ")
+
+
+def _overview(prog: str, commands: Mapping[str, Command]) -> _Parser:
     parser = _Parser(
-        prog="ctingest",
+        prog=prog,
         description="Keep a complete copy of Certificate Transparency logs.",
         epilog="Try `ctingest demo`. Each command lists its flags under --help.",
+        formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
-    listed = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in commands.values():
-        listed.add_parser(command.name, help=command.help.replace("%", "%%"))
+    lines = columns([(name, command.help) for name, command in commands.items()])
+    parser.add_argument_group("commands", "\n".join(lines))
+    parser.usage = "%(prog)s COMMAND [flags]"
     return parser
 
 

@@ -33,7 +33,8 @@ class Report:
 class Command:
     """A subcommand. It takes the options whose topic is among `topics`, and the general ones.
 
-    A topic such as `--since` stands for that one option.
+    A topic such as `--since` stands for that one option. A name of two words, such as
+    `catalog status`, puts the command in a group.
 
     `run` may be the name of a module with a function `run`, which is imported only when needed.
     """

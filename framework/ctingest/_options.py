@@ -61,7 +61,7 @@ CORE = (
         "URI",
         default="./ct-table",
     ),
-    Option("sink", "write to this sink in place of the table", "URL"),
+    Option("sink", "write to this sink in place of the table", "URL", is_secret=True),
     Option(
         "ledger",
         "progress for a sink that reports none (default: a file under ./.ctingest/)",

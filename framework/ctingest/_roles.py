@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ctingest._spans import Span
@@ -36,6 +36,16 @@ class Missing:
 
 
 Deliver = Callable[[Batch | Missing], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One sample, shown as `ctingest_NAME`. It is of a counter if the name ends in `_total`."""
+
+    name: str
+    help: str
+    value: float
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 class Notes(Protocol):
@@ -132,6 +142,8 @@ class Sink(Protocol):
     - `uses_stdout = True`: no ledger unless asked, and a closed pipe ends the run quietly.
     - `read(span, columns)`: yields the stored rows of a span, for `verify`.
     - `notes()`: its own place for the source's `Notes`.
+    - `catch_up()`: called in place of any write by a run that has nothing to fetch.
+    - `metrics()`: yields `Metric`s of its own for `follow`, on another thread.
     """
 
     def write(self, batch: pa.Table) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctingest._console import hide_password_of
 from ctingest._errors import UsageError
 
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True}
@@ -33,6 +34,8 @@ class Option:
     short: str | None = None
     is_argument: bool = False
     """A word after the command, which has to be there, in place of a flag."""
+    is_secret: bool = False
+    """A URL whose password, if it has one, is kept out of all messages."""
     is_table: bool = False
     """A table of the config file, passed on as it is, with no flag and no variable."""
 
@@ -128,6 +131,8 @@ def _value(option: Option, layer: Layer) -> object:
 
 def _parse(option: Option, raw: object, layer: Layer) -> object:
     text = str(raw).strip()
+    if option.is_secret:
+        hide_password_of(text)
     try:
         if option.metavar is None:
             return _one_of(text, _SWITCH, "true or false")

@@ -18,7 +18,7 @@ from ctingest._console import Progress, log
 from ctingest._errors import Error, Final, ReaderGone, Retryable, UsageError, describe, naming
 from ctingest._ledger import Ledger
 from ctingest._notes import FolderNotes
-from ctingest._roles import Batch, Filter, Notes, Sink, TwoPhaseSink, Writer
+from ctingest._roles import Batch, Filter, Metric, Notes, Sink, TwoPhaseSink, Writer
 from ctingest._spans import Span
 from ctingest._thinning import Thinning
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
@@ -190,6 +190,13 @@ class OpenSink:
             self._starts_over = False
         await self._record({})  # finds an unusable ledger before the sink is given any row
         return await self.call("get ready", self._two_phase.writer)
+
+    async def catch_up(self) -> None:
+        if self.has("catch_up"):
+            await self.call("catch up", self._sink.catch_up)
+
+    def metrics(self) -> Iterable[Metric]:
+        return self._sink.metrics() if self.has("metrics") else ()
 
     async def write(self, writer: Writer, batch: Batch) -> Written:
         def thin_and_write() -> object:

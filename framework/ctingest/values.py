@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from ctingest._spans import MAX_INDEX
 
-__all__ = ["address", "duration", "index", "interval", "moment", "seconds"]
+__all__ = ["address", "count", "duration", "index", "interval", "moment", "seconds"]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -17,6 +17,12 @@ def index(text: str) -> int:
         if value <= MAX_INDEX:
             return value
     raise ValueError("a whole number from 0 to 2^63 - 1")
+
+
+def count(text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,9}", text) and int(text)):
+        raise ValueError("a whole number above 0")
+    return int(text)
 
 
 def seconds(text: str) -> float:

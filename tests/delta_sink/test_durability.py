@@ -12,7 +12,6 @@ from deltalake import DeltaTable
 from deltalake.table import TableMerger
 
 from ctingest import Error, disk
-from ctingest_delta_sink.deltalog import DeltaLog
 from ctingest_delta_sink.store import locate
 from tests.commands import Result
 from tests.tables import assert_equals_log, data_files, indexes, stored
@@ -92,7 +91,11 @@ def test_a_failure_of_each_storage_step_loses_nothing(
 ):
     log, store, failed = serve(8), type(locate(place)), set()
     steps = [(store, step) for step in ("put", "publish", "adopt", "sync", "delete")]
-    steps += [(DeltaLog, "create"), (DeltaLog, "commit"), (TableMerger, "execute")]
+    steps += [
+        (DeltaTable, "create"),
+        (DeltaTable, "create_write_transaction"),
+        (TableMerger, "execute"),
+    ]
     every_call = request.config.getoption("crashes") > 1
     for round_ in count():
         scene, calls, before = Scene(cli, fill, log, f"{place}/{round_}", name), [], len(failed)

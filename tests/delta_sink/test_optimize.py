@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from ctingest import Progress
+from ctingest import Progress, Settings
 from ctingest_ct_source.record import SCHEMA
 from ctingest_delta_sink import files, upkeep
 from ctingest_delta_sink.store import locate
@@ -109,7 +109,7 @@ def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
         commit.read_text().replace('"path":"', f'"path":"{Path("ct").resolve().as_uri()}/')
     )
     os.utime(data_files("ct")[0], (0, 0))
-    (table := Table(locate("ct"), SCHEMA)).refresh()
+    (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
     upkeep.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=False)
     assert len(data_files("ct")) == 1
 
@@ -124,6 +124,6 @@ def test_a_followers_vacuum_leaves_history_that_is_not_its_to_end(log, fill, who
             {"delta.deletedFileRetentionDuration": "interval 30 days"}
         )
     delta("ct").delete()
-    (table := Table(locate("ct"), SCHEMA)).refresh()
+    (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
     upkeep.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=True)
     assert len(data_files("ct")) == 1

@@ -12,6 +12,7 @@ from tests.project.test_docs import commands_in
 
 def shell(command, **options):
     environment = {k: v for k, v in os.environ.items() if k != "NETWORK_GUARD_LOG"} | PROXIES
+    environment["PIP_NO_COMPILE"] = "1"  # most of what is installed is never imported
     result = subprocess.run(
         command, shell=True, env=environment, capture_output=True, text=True, **options
     )

@@ -1,15 +1,17 @@
 """`ctingest follow`: the live service."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import trio
 
 from ctingest._command import Context, Report
 from ctingest._console import counted, log
-from ctingest._errors import UsageError
 from ctingest._follow.follower import Follower
+from ctingest._follow.metrics import collect, health
 from ctingest._signals import stoppable
 from ctingest.jobs import Job, open_job
+from ctingest.monitoring import serve
 
 
 def run(context: Context) -> Report:
@@ -32,8 +34,4 @@ async def _follow(context: Context) -> Report:
 def _metrics(job: Job, follower: Follower) -> AbstractContextManager[None]:
     if (address := job.context.settings["metrics"]) is None:
         return nullcontext()
-    try:
-        from ctingest._follow.metrics import serve
-    except ImportError:
-        raise UsageError("--metrics needs prometheus-client; install the `metrics` extra") from None
-    return serve(address, follower, getattr(job.connection, "requests", dict))
+    return serve(address, partial(collect, job, follower), partial(health, follower))

@@ -42,6 +42,8 @@ async def fetch(job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = ()
     """Say what is about to be done, once the sink is known to take it, and do it."""
     total = sum(map(len, gaps.values()))
     writer = await job.sink.writer() if total else None
+    if writer is None:
+        await job.sink.catch_up()
     for line in plan:
         log.info("%s", line)
     if writer is None:

@@ -15,7 +15,8 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
-        staging.store.delete(file.path for file in merged)
+        if staging.log.settle():
+            staging.store.delete(file.path for file in merged)
     with staging.store.lock(WRITERS, wait=False) as alone:
         notes.carry_over(staging.store, main.store)
         staging.refresh()
@@ -23,6 +24,8 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
             log.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not alone:
             log.info("%s stays: it is empty, but a run is still writing to it", staging)
+        elif not staging.log.settle():
+            log.info("%s stays: its readers are behind, so merge again once they are not", staging)
         elif not _delete_data(staging):
             log.info("%s stays, empty: some of its old files are behind a link", staging)
         elif _delete_rest(staging):

@@ -4,13 +4,11 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 
-from deltalake.transaction import AddAction, RemoveAction
-
 from ctingest import Error, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import rows
-from ctingest_delta_sink.deltalog import FAILURES, gist
-from ctingest_delta_sink.files import DataFile
+from ctingest_delta_sink.files import DataFile, keys_in
+from ctingest_delta_sink.history import Action, History, NotCommitted
 from ctingest_delta_sink.table import Table
 
 _TRIES = 200
@@ -21,6 +19,21 @@ def append(table: Table, new: Sequence[DataFile]) -> int:
     for _ in attempts(table):
         new = list(_without_overlap(table, new))
         if commit(table, new, ()):
+            break
+    return sum(file.rows for file in new)
+
+
+def move(main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[DataFile]) -> int:
+    """`append` to main and `remove` from staging, in one commit. Returns the rows added."""
+    for _ in zip(attempts(main), attempts(staging), strict=False):
+        new = list(_without_overlap(main, new))
+        coming = keys_in(new)
+        if any(file.path not in staging.files for file in old) or any(
+            keys - main.held(log) - coming.get(log, IndexSet.spanning())
+            for log, keys in keys_in(old).items()
+        ):
+            raise Error(f"{main} or {staging} was changed under the merge; merge again")
+        if _commit(main, new, {staging.log: [file.remove(True) for file in old]}, True):
             break
     return sum(file.rows for file in new)
 
@@ -62,26 +75,22 @@ def commit(
     """Commit, durably, on the version in hand. False means that the table has moved on."""
     if not new and not old:
         return True
+    removals: list[Action] = [file.remove(changes_rows) for file in old]
+    return _commit(table, new, {table.log: removals}, changes_rows)
+
+
+def _commit(
+    table: Table, new: Sequence[DataFile], actions: dict[History, list[Action]], changes_rows: bool
+) -> bool:
     if {file.path for file in new} - table.store.sizes(file.path for file in new).keys():
         raise Error(f"files were deleted from {table} before their commit; run the command again")
-    actions: list[AddAction | RemoveAction] = [file.remove(changes_rows) for file in old]
-    actions += [file.add(changes_rows) for file in new]
-    before, version = table.state, table.header.version + 1
+    # Even with nothing to add, the commit depends on this table's version.
+    actions.setdefault(table.log, []).extend(file.add(changes_rows) for file in new)
     try:
-        table.log.commit(actions)
-    except FAILURES as error:
-        # An exception does not prove that nothing was committed. Only the table can tell.
-        table.refresh()
-        if table.state == before:
-            if not table.store.is_remote:
-                table.store.delete(file.path for file in new)
-            raise Error(
-                f"cannot commit to {table}: {gist(error)}; mend that, and run again to carry on"
-            ) from error
-        if not (new and table.exists and table.log.added(version, new[0].path)):
-            return False
-    table.log.sync(range(version, version + 1))
-    return True
+        return table.log.commit(actions)
+    except NotCommitted:
+        table.store.delete(file.path for file in new)
+        raise
 
 
 def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile]:

@@ -15,7 +15,7 @@ import re
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import quote
@@ -28,7 +28,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
-from ctingest import Error, Filter
+from ctingest import Error, Filter, canonical_url
 from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink.schema import conform
 from ctingest_delta_sink.store import Store
@@ -79,6 +79,15 @@ class DataFile:
 
     def remove(self, changes_rows: bool) -> RemoveAction:
         return RemoveAction(self.path, changes_rows, _now(), self.size, dict(self.partition))
+
+
+def keys_in(some: Iterable[DataFile]) -> dict[str, IndexSet]:
+    """What some files hold together, by the canonical URL of each log."""
+    by_log = defaultdict(list)
+    for file in some:
+        for url, indexes in file.keys.items():
+            by_log[canonical_url(url)].append(indexes)
+    return {log: IndexSet.union(sets) for log, sets in by_log.items()}
 
 
 def write(store: Store, rows: pa.Table, partition_by: list[str]) -> list[DataFile]:

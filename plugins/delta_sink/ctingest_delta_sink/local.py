@@ -1,6 +1,7 @@
 """A table on a local disk. deltalake never calls fsync, so all durability is from here."""
 
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -81,6 +82,19 @@ class LocalStore:
     def publish(self, path: str, data: bytes) -> None:
         with self._writing():
             disk.publish(self.root / path, data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        # Named as deltalake names its drafts, which Delta readers pass over.
+        with self._creating(f"{path}#{secrets.randbits(60)}") as draft:
+            draft.write_bytes(data)
+        try:
+            with self._writing(), suppress(FileExistsError):
+                os.link(draft, self.root / path)
+                return True
+            return False
+        finally:
+            self.delete([str(draft)])
+            self.sync([path])
 
     def adopt(self, other: Store, path: str, new_path: str) -> None:
         with self._creating(new_path) as target:

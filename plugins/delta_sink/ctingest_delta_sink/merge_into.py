@@ -12,7 +12,8 @@ from deltalake.exceptions import CommitFailedError
 from ctingest import Error, canonical_url
 from ctingest_delta_sink import files
 from ctingest_delta_sink.commits import append, attempts
-from ctingest_delta_sink.deltalog import FAILURES, gist
+from ctingest_delta_sink.deltalog import DeltaLog
+from ctingest_delta_sink.history import FAILURES, gist
 from ctingest_delta_sink.schema import respell
 from ctingest_delta_sink.table import Table
 
@@ -67,6 +68,7 @@ class MergeInto:
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
+        assert isinstance(main.log, DeltaLog)
         for _ in attempts(main):
             source = respell(rows, main.spellings.get(log, log))
             version = main.header.version

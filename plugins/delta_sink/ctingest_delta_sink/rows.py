@@ -14,13 +14,13 @@ from ctingest import Filter, Progress, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import files
 from ctingest_delta_sink.files import DataFile
-from ctingest_delta_sink.schema import decode_base64
+from ctingest_delta_sink.schema import decode_base64, respell
 from ctingest_delta_sink.table import Table
 
 Keys = Mapping[str, IndexSet]
 """Indexes by the canonical URL of their log."""
 
-_REWRITE_BYTES = 64 << 20
+_PIECE_BYTES = 96 << 20
 _SEARCH_THREADS = min(os.cpu_count() or 1, 4)
 
 
@@ -96,15 +96,39 @@ def _lenient(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
 
 def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
     """New files of ours with all the other rows of a file. They are not committed."""
-    held: list[pa.Table] = []
     with table.reading(file.path):
-        for rows in files.read(table.store, file, table.schema):
-            held.append(rows.filter(pc.invert(among(rows, keys))))
-            if sum(part.nbytes for part in held) >= _REWRITE_BYTES:
-                yield from _write_any(table, pa.concat_tables(held))
-                held = []
+        batches = files.read(table.store, file, table.schema)
+        for piece in _pieces(rows.filter(pc.invert(among(rows, keys))) for rows in batches):
+            yield from _write_any(table, piece)
+
+
+def write_unclaimed(
+    table: Table, batches: Iterable[pa.Table], claimed: dict[str, IndexSet]
+) -> Iterator[DataFile]:
+    """New files of ours with the first row of each key that is not `claimed`, which it then is."""
+    spellings = table.spellings
+    for rows in _pieces(batches):
+        files.require_keys(rows)
+        for url in rows["source_url"].unique().to_pylist():
+            log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
+            taken = claimed.get(log, IndexSet.spanning())
+            indexes, firsts = np.unique(np.asarray(part["cert_index"]), return_index=True)
+            if len(fresh := firsts[~taken.holds(indexes)]):
+                kept = respell(part.take(fresh), spellings.get(log, log))
+                yield from files.write(table.store, kept, table.partition_by)
+            claimed[log] = taken | IndexSet.of(indexes)
+
+
+def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for rows in batches:
+        held.append(rows)
+        size += rows.nbytes
+        if size >= _PIECE_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
     if held:
-        yield from _write_any(table, pa.concat_tables(held))
+        yield pa.concat_tables(held)
 
 
 def _write_any(table: Table, rows: pa.Table) -> Iterator[DataFile]:

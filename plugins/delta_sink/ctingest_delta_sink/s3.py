@@ -79,7 +79,7 @@ class S3Store:
         probe = f"{OURS}/probe-{uuid.uuid4().hex}"
         with self._failing():
             try:
-                conditional = self.put_if_absent(probe) and not self.put_if_absent(probe)
+                conditional = self._create(probe, b"1") and not self._create(probe, b"2")
             except S3Failure as failure:
                 if "NotImplemented" not in str(failure):
                     raise
@@ -92,10 +92,14 @@ class S3Store:
                 "overwrite each other's commits; use one that has"
             )
 
-    def put_if_absent(self, path: str) -> bool:
+    def create(self, path: str, data: bytes) -> bool:
+        with self._failing():
+            return self._create(path, data)
+
+    def _create(self, path: str, data: bytes) -> bool:
         with self._calling() as client:
             try:
-                client.put(self._key(path), b"probe", mode="create")
+                client.put(self._key(path), data, mode="create", use_multipart=False)
             except (AlreadyExistsError, PreconditionError):
                 return False
         return True

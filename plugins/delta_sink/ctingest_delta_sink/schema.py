@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,9 +21,9 @@ def partitions_of(source: pa.Schema) -> list[str]:
     return [column.decode()] if column else []
 
 
-def differences(table: DeltaTable, source: pa.Schema) -> list[str]:
+def differences(schema: Schema, partitions: Sequence[str], source: pa.Schema) -> list[str]:
     """How the table's columns depart from the source's, beyond nullability and base64."""
-    ours, theirs = _types(Schema.from_arrow(source)), _types(table.schema())
+    ours, theirs = _types(Schema.from_arrow(source)), _types(schema)
     found = [f"{name} is missing" for name in ours if name not in theirs]
     found += [f"{name} is extra" for name in theirs if name not in ours]
     found += [
@@ -33,8 +34,7 @@ def differences(table: DeltaTable, source: pa.Schema) -> list[str]:
     if not found:
         moved = [name for name, other in zip(theirs, ours, strict=True) if name != other]
         found += [f"{', '.join(moved)} are in another order"] * bool(moved)
-    partitions, wanted = table.metadata().partition_columns, partitions_of(source)
-    if partitions != wanted:
+    if list(partitions) != (wanted := partitions_of(source)):
         named = (", ".join(columns) or "nothing" for columns in (partitions, wanted))
         found.append("it is partitioned by {}, not {}".format(*named))
     return found

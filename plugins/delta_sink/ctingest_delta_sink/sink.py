@@ -1,14 +1,13 @@
 """The two-phase sink: workers write sorted Parquet files, and the driver commits them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctingest import Error, Filter, Progress, Span, coverage
+from ctingest import Error, Filter, Metric, Progress, Span, coverage
 from ctingest_delta_sink import commits, files, pairing, rows
-from ctingest_delta_sink.deltalog import FAILURES, gist
 from ctingest_delta_sink.files import DataFile
 from ctingest_delta_sink.notes import TableNotes
 from ctingest_delta_sink.schema import conform, respell
@@ -36,7 +35,7 @@ class DeltaSink:
     def __init__(self, table: Table, main: Table | None) -> None:
         self._table, self._main = table, main
         # Upkeep runs on a thread of its own, beside the commits.
-        self._tidied = Table(table.store, table.source_schema)
+        self._tidied = Table(table.store, table.source_schema, table.settings)
         self._locks = ExitStack()
 
     def coverage(self) -> pa.Table:
@@ -74,6 +73,9 @@ class DeltaSink:
             spellings = main.spellings | table.spellings
         return FileWriter(table.store, table.schema, table.partition_by, spellings)
 
+    def catch_up(self) -> None:
+        self._table.log.catch_up()
+
     def commit(self, receipts: Sequence[list[DataFile]]) -> int:
         return commits.append(self._table, [file for receipt in receipts for file in receipt])
 
@@ -100,23 +102,19 @@ class DeltaSink:
             if ours:
                 with table.store.lock(WRITERS, shared=True):
                     table.refresh()
+                    table.log.claim()
                     upkeep.rewrite_foreign(lazily=lazily)
                     upkeep.compact(lazily=lazily)
                     if not lazily:
-                        self._checkpoint()
+                        table.log.checkpoint()
                 if retention is not None:
                     upkeep.vacuum(retention, lazily=lazily)
         return upkeep.counts
 
-    def close(self) -> None:
-        self._locks.close()
+    def metrics(self) -> Iterable[Metric]:
+        return self._table.log.metrics()
 
-    def _checkpoint(self) -> None:
-        table = self._tidied
-        try:
-            table.log.delta.create_checkpoint()
-        except FAILURES as error:
-            raise Error(
-                f"cannot write a checkpoint of {table}: {gist(error)}; try again"
-            ) from error
-        table.log.sync(range(table.header.version, table.header.version + 1))
+    def close(self) -> None:
+        with self._locks:
+            for table in filter(None, (self._table, self._tidied, self._main)):
+                table.log.close()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @ctingest.hookimpl
 def ctingest_sink(
-    url: str, schema: pa.Schema, staging_for: str | None
+    url: str, schema: pa.Schema, staging_for: str | None, settings: ctingest.Settings
 ) -> ctingest.TwoPhaseSink | None:
     if not url.startswith(KIND):
         return None
@@ -21,5 +21,5 @@ def ctingest_sink(
     from ctingest_delta_sink.store import locate
     from ctingest_delta_sink.table import Table
 
-    main = Table(locate(staging_for), schema) if staging_for else None
-    return DeltaSink(Table(locate(url), schema), main)
+    main = Table(locate(staging_for), schema, settings) if staging_for else None
+    return DeltaSink(Table(locate(url), schema, settings), main)

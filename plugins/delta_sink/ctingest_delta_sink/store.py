@@ -65,6 +65,9 @@ class Store(Protocol):
     def publish(self, path: str, data: bytes) -> None:
         """Write a file that others may read at any moment."""
 
+    def create(self, path: str, data: bytes) -> bool:
+        """`publish`, unless there is such a file already. Of two that try at once, one succeeds."""
+
     def adopt(self, other: "Store", path: str, new_path: str) -> None:
         """Get another table's file, without moving its bytes if that can be helped."""
 

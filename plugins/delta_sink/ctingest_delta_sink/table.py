@@ -11,21 +11,12 @@ from itertools import count
 
 import pyarrow as pa
 
-from ctingest import Error, canonical_url
+from ctingest import Error, Settings, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND, files
-from ctingest_delta_sink.deltalog import (
-    FAILURES,
-    FORMAT_PROPERTY,
-    LOG,
-    Added,
-    Changes,
-    DeltaLog,
-    Header,
-    gist,
-    reading,
-)
+from ctingest_delta_sink.deltalog import LOG, DeltaLog, reading, refuse_stray_mirror
 from ctingest_delta_sink.files import DataFile
+from ctingest_delta_sink.history import FORMAT_PROPERTY, Added, Changes, Header, History, Keeper
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.store import Store
 
@@ -36,9 +27,14 @@ WRITERS = "writers"
 class Table:
     """Nothing is read until `open` or `refresh`. Use it from one thread at a time."""
 
-    def __init__(self, store: Store, source_schema: pa.Schema) -> None:
-        self.store, self.source_schema = store, source_schema
-        self.log = DeltaLog(store, source_schema)
+    def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
+        self.store, self.source_schema, self.settings = store, source_schema, settings
+        keeper: Keeper | None = settings.get("catalog")
+        self.log: History = (
+            keeper.history(store, source_schema, settings)
+            if keeper
+            else DeltaLog(store, source_schema)
+        )
         self.partition_by = partitions_of(source_schema)
         self.files: dict[str, DataFile] = {}
         self._indexed: tuple[str, int] | None = None
@@ -97,7 +93,7 @@ class Table:
         return self._held.get(canonical_url(url)) or IndexSet.spanning()
 
     def reading(self, path: str = LOG) -> AbstractContextManager[None]:
-        return reading(self.store, path)
+        return reading(self.store, path, "" if path == LOG else self.log.forgetting)
 
     @contextmanager
     def take_turn(self, work: str, checkpoint: Callable[[], None]) -> Iterator[bool]:
@@ -118,6 +114,8 @@ class Table:
         if not self.exists and any(self.our_files()):
             self.log.open()  # it may have been created this instant
             if not self.exists and any(self.our_files()):
+                if isinstance(self.log, DeltaLog):
+                    refuse_stray_mirror(self.store)
                 raise Error(
                     f"the table {self} has data files but no {LOG}; restore that folder from a "
                     "backup, or start a new table elsewhere"
@@ -146,18 +144,18 @@ class Table:
     def ensure(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         """`refresh`, creating the table if there is none. Racing creators agree on one."""
         self.store.prepare()
-        if self.refresh():
+        self.refresh()
+        self.log.claim()
+        if self.exists:
             return
         try:
             self.log.create(schema, properties)
-        except FAILURES as error:
+        except Error:
             if not self.refresh():
-                raise Error(
-                    f"cannot create the table {self}: {gist(error)}; give it a place that you can "
-                    "write and that has room"
-                ) from error
+                raise
         self.log.sync(range(1))
         self.refresh()
+        self.log.claim()  # it may have been created in a catalog at the same moment
 
     def partition_folders(self) -> list[str]:
         if not self.partition_by:

@@ -8,20 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ctingest import Progress, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import commits, files
-from ctingest_delta_sink.files import DataFile
-from ctingest_delta_sink.schema import respell
+from ctingest_delta_sink.files import DataFile, keys_in
+from ctingest_delta_sink.rows import write_unclaimed
 from ctingest_delta_sink.table import WRITERS, Table
 
 _FILE_ROWS = 1 << 16
 _FILE_BYTES = 64 << 20
-_PIECE_BYTES = 96 << 20
 # A follower joins files only once it has this many of a size, so that a row is rewritten few times.
 _FAN_IN = 8
 _JOINS_PER_COMMIT = 64
@@ -52,7 +49,7 @@ class Upkeep:
             return
         self.progress.total = (self.progress.total or 0) + sum(file.rows for file in untidy)
         for group in _bins(untidy):
-            new = list(self._write_unclaimed(group, claimed))
+            new = list(write_unclaimed(self.table, self._read(group), claimed))
             if not self._swap(new, group):
                 return  # what has been claimed is no longer true; the next round starts afresh
 
@@ -68,9 +65,11 @@ class Upkeep:
 
     def vacuum(self, retention: float, *, lazily: bool) -> None:
         """Delete the files that no version of the last `retention` seconds has."""
-        table, now = self.table, time.time()
+        table = self.table
         # Unasked, we clear up nothing that is another program's, and keep to the table's own rules.
-        all_ours = table.is_ours or not lazily
+        # Nor do we while a mirror is stuck, perhaps on a commit of that program's.
+        all_ours = table.log.settle() and (table.is_ours or not lazily)
+        now = time.time()
         if lazily:
             retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
         with table.store.lock(WRITERS, wait=False) as alone:
@@ -117,20 +116,6 @@ class Upkeep:
                         claimed[log] |= file.keys[file.url]
         yield from sorted(foreign, key=lambda file: file.path)
 
-    def _write_unclaimed(
-        self, group: Sequence[DataFile], claimed: dict[str, IndexSet]
-    ) -> Iterator[DataFile]:
-        table, spellings = self.table, self.table.spellings
-        for rows in _pieces(self._read(group)):
-            files.require_keys(rows)
-            for url in rows["source_url"].unique().to_pylist():
-                log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
-                indexes, firsts = np.unique(np.asarray(part["cert_index"]), return_index=True)
-                if len(fresh := firsts[~claimed[log].holds(indexes)]):
-                    kept = respell(part.take(fresh), spellings[log])
-                    yield from files.write(table.store, kept, table.partition_by)
-                claimed[log] |= IndexSet.of(indexes)
-
     def _joinable(self, lazily: bool) -> Iterator[list[DataFile]]:
         small: dict[tuple[str, str], list[DataFile]] = defaultdict(list)
         latest: dict[str, str] = {}
@@ -155,7 +140,7 @@ class Upkeep:
     def _join(self, group: Sequence[DataFile]) -> list[DataFile]:
         table = self.table
         if len(IndexSet.union(file.keys[file.url] for file in group)) < sum(f.rows for f in group):
-            return list(self._write_unclaimed(group, defaultdict(IndexSet.spanning)))
+            return list(write_unclaimed(table, self._read(group), {}))
         rows = pa.concat_tables(self._read(group, compactly=True))
         return files.write(table.store, rows, table.partition_by)
 
@@ -186,10 +171,10 @@ class Upkeep:
 
     def _loses(self, new: Sequence[DataFile], old: Sequence[DataFile]) -> bool:
         going = {file.path for file in old}
-        after = _keys(
+        after = keys_in(
             [*new, *(file for file in self.table.files.values() if file.path not in going)]
         )
-        return any(keys - after.get(log, IndexSet.spanning()) for log, keys in _keys(old).items())
+        return any(keys - after.get(log, IndexSet.spanning()) for log, keys in keys_in(old).items())
 
 
 def _seconds(interval: str | None) -> float:
@@ -198,14 +183,6 @@ def _seconds(interval: str | None) -> float:
         r"(?:interval +)?([0-9]+) +([a-z]+?)s?", (interval or "0 second").strip().lower()
     )
     return int(found[1]) * _UNITS[found[2]] if found and found[2] in _UNITS else math.inf
-
-
-def _keys(some: Iterable[DataFile]) -> dict[str, IndexSet]:
-    by_log = defaultdict(list)
-    for file in some:
-        for url, indexes in file.keys.items():
-            by_log[canonical_url(url)].append(indexes)
-    return {log: IndexSet.union(sets) for log, sets in by_log.items()}
 
 
 def _bins(some: Iterable[DataFile]) -> Iterator[list[DataFile]]:
@@ -220,15 +197,3 @@ def _bins(some: Iterable[DataFile]) -> Iterator[list[DataFile]]:
         rows, size = rows + file.rows, size + file.size
     if group:
         yield group
-
-
-def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for rows in batches:
-        held.append(rows)
-        size += rows.nbytes
-        if size >= _PIECE_BYTES:
-            yield pa.concat_tables(held)
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held)

@@ -11,7 +11,7 @@ def ctingest_options() -> list[ctingest.Option]:
         ctingest.Option(
             "staging-path", "the staging table: run writes it, merge empties it", "URI"
         ),
-        ctingest.Option("force", "use a main table that is not the one the staging table names"),
+        ctingest.Option("force", "go on with a pair of tables, or a detach, that is refused"),
     ]
 
 

@@ -1,0 +1,53 @@
+"""Delta's actions as the catalog stores them, and the canonical bytes of a commit."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+KINDS = ("protocol", "metaData", "txn", "remove", "add")
+"""Those that make up a table's state, in the order in which a commit lists them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One action. A later one about the same subject ends it."""
+
+    kind: str
+    subject: str
+    body: str
+
+    @classmethod
+    def of(cls, kind: str, fields: Mapping[str, Any]) -> "Record":
+        subject = unquote(fields["path"]) if "path" in fields else fields.get("appId", "")
+        return cls(kind, subject, _json({k: v for k, v in fields.items() if v is not None}))
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = json.loads(self.body)
+        return fields
+
+    @property
+    def line(self) -> str:
+        return f'{{"{self.kind}":{self.body}}}\n'
+
+
+def in_order(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (KINDS.index(record.kind), record.subject))
+
+
+def render(committed_at: int, operation: str, records: Sequence[Record]) -> bytes:
+    """A commit file. These bytes are part of the catalog's format: they never change."""
+    about = {"timestamp": committed_at, "operation": operation, "operationParameters": {}}
+    about |= {"engineInfo": "ctingest"}
+    return "".join(r.line for r in (Record.of("commitInfo", about), *records)).encode()
+
+
+def checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -1,0 +1,46 @@
+"""Whether a table is this catalog's. One that is plain, or another's, is refused."""
+
+from ctingest import Error, UsageError
+from ctingest_catalog import versions
+from ctingest_catalog.database import Database
+from ctingest_catalog.versions import Listed
+from ctingest_delta_sink.seam import LOG, MARK_FILE, DeltaLog, Mark, Store, read_mark
+
+
+def find(db: Database, files: DeltaLog) -> Listed | None:
+    """The table at a place, or None if there is none of any kind."""
+    store = files.store
+    if table := versions.find(db, str(store)):
+        return table
+    mark = read_mark(store, {})
+    has_log = LOG not in store.stats("") and files.exists()
+    # It may have been created this instant, and mirrored too.
+    if table := versions.find(db, str(store)):
+        return table
+    refuse_anothers(db, store, mark)
+    if has_log and files.exists():
+        kind = f"not in the catalog {db} under that path" if mark else "a plain Delta table"
+        raise UsageError(
+            f"{store} is {kind}; take it over with `ctingest catalog import --table {store}`"
+            + ("" if mark else ", or leave --catalog out")
+        )
+    return None
+
+
+def mark(db: Database, store: Store) -> None:
+    """Shut out the writers that do not go through this catalog."""
+    if not (found := read_mark(store, {})):
+        if store.create(MARK_FILE, Mark(db.id, str(db)).encode()):
+            return
+        if not (found := read_mark(store, {})):
+            raise Error(f"the table {store} was deleted while in use; run the command again")
+    refuse_anothers(db, store, found)
+
+
+def refuse_anothers(db: Database, store: Store, found: Mark | None) -> None:
+    if found and found.catalog_id != db.id:
+        other = "an earlier catalog of that name" if found.url == str(db) else found
+        raise UsageError(
+            f"the table {store} belongs to {other}, not to {db}; pass that catalog, or if it is "
+            "lost, run `ctingest catalog detach --force`"
+        )
