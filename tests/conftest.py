@@ -31,6 +31,10 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     aside = tmp_path_factory.mktemp("aside")
     monkeypatch.setenv("NETWORK_GUARD_LOG", str(aside / "contacts"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(aside / "cache"))
+    # The compiled query is the same for all tests, and compiling it is slow.
+    (queries := tmp_path_factory.getbasetemp() / "queries").mkdir(exist_ok=True)
+    (aside / "cache/ctingest").mkdir(parents=True)
+    (aside / "cache/ctingest/queries").symlink_to(queries)
     monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
     yield
     contacts = aside / "contacts"

@@ -1,3 +1,3 @@
-from ctingest import main
+from ctingest._cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -6,13 +6,13 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ctingest import _commands, _options
+from ctingest import _commands, _options, _process
 from ctingest._command import Command, Context, Report
 from ctingest._config import Config, read_config
 from ctingest._console import columns, discreet, log, messages, printable
@@ -26,12 +26,24 @@ Named = TypeVar("Named", Option, Command)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit code."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    return _run(list(sys.argv[1:] if argv is None else argv), lambda plugins: None)
+
+
+def program() -> int:
+    """`main`, for a process that does nothing else."""
+    _process.tune()
+    code = _run(sys.argv[1:], _process.spare_pandas)
+    _process.wind_up()
+    return code
+
+
+def _run(words: list[str], warm_up: Callable[[Plugins], None]) -> int:
     as_json = "--json" in words
     with messages():
         try:
             command, context = prepare(words)
             as_json = context.settings["json"]
+            warm_up(context.plugins)
             run = import_module(command.run).run if isinstance(command.run, str) else command.run
             report = run(context)
             code = 1 if report.failure else 0

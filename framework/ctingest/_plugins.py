@@ -27,6 +27,10 @@ class Plugin:
     off: bool = False
     problem: str | None = None
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.startswith("ctingest ")
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -48,8 +52,10 @@ class Plugins:
         turned_off = {aliases.get(name, name) for name in off}
         for name in sorted(turned_off - set(uses) - self._named):
             raise UsageError(f"--no-plugin: no plugin is called {name}; {suggest(name, uses)}")
+        # Each look at a distribution's name parses its metadata again.
+        origins = {d: f"{d.name} {d.version}" for d in {entry.dist for entry in installed} if d}
         for entry in installed:
-            origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            origin = origins[entry.dist] if entry.dist else entry.value
             if entry.name in turned_off:
                 self.listed.append(Plugin(entry.name, origin, off=True))
             elif uses[entry.name] > 1:

@@ -8,7 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-__all__ = ["fsync", "is_locked", "lock", "make_folder", "publish"]
+__all__ = ["cache_folder", "fsync", "is_locked", "lock", "make_folder", "publish"]
+
+
+def cache_folder() -> Path:
+    """For what can be had again. It may not exist, or be writable."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctingest")
 
 
 def fsync(path: Path) -> None:

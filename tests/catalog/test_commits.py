@@ -129,11 +129,12 @@ def test_a_commit_whose_answer_is_lost_is_settled_by_looking(cli, sqlite, log, m
     assert_equals_log("ct", log)
 
 
-def test_repair_replaces_rows_through_it(cli, sqlite, log):
-    write_foreign("ct", keys(log.url, range(40)))
+def test_repair_replaces_rows_through_it(cli, sqlite, fill, log):
+    with sqlite.left_out():
+        fill(log, "ct", (0, 40))
+    delta("ct").update({"seen": "'2020-01-01T00:00:00Z'"}, predicate="cert_index = 7")
     cli("catalog", "import", "--table", "ct")
-    cli("verify", "--table", "ct", "--repair")
-    assert cli("verify", "--table", "ct", "--json").json["verified"] == 40
+    assert cli("verify", "--table", "ct", "--repair", "--json").spans("repaired") == [(7, 8)]
     assert_equals_log("ct", log)
 
 

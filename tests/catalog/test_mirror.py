@@ -107,7 +107,7 @@ def test_the_canonical_bytes_never_change():
     ]
     checkpoint = checkpoints.render([records])
     assert pa.__version__.encode() not in checkpoint
-    assert actions.checksum(checkpoint)[:16] == "GOLD"
+    assert actions.checksum(checkpoint)[:16] == "f464aee4cf011379"
     with pytest.raises(ValueError, match="protocol"):
         checkpoints.render([records[1:]])
 
@@ -247,6 +247,9 @@ def steps(limit):
 FORKS = """
 import os, sys
 import ctingest, ctingest_ct_source.source, ctingest_delta_sink.sink, ctingest_staging.planner
+import ctingest_catalog.history, ctingest_delta_sink.merger, ctingest.jobs, httpcore, psycopg
+
+ctingest._process.spare_pandas(ctingest._plugins.Plugins())
 
 # Started once, with the libraries loaded but not yet used, since start-up is most of each run.
 for line in sys.stdin:

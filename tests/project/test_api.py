@@ -12,12 +12,12 @@ from tests.commands import ROOT
 PUBLIC = {
     "ctingest": """
         PARTITION_BY Batch Command Connection Context Deliver Error Filter Final Merged Merger
-        Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source Span
-        TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
+        Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source
+        Span TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
         hookimpl main read_text
     """,
     "ctingest.coverage": "SCHEMA IndexSet from_arrow keys_of to_arrow",
-    "ctingest.disk": "fsync is_locked lock make_folder publish",
+    "ctingest.disk": "cache_folder fsync is_locked lock make_folder publish",
     "ctingest.jobs": "Job OpenSink Tally cut open_job",
     "ctingest.monitoring": "serve",
     "ctingest.testing": "SinkContract",

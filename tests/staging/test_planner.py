@@ -5,6 +5,7 @@ import pytest
 
 from ctingest import Span
 from ctingest.coverage import SCHEMA
+from ctingest_staging import expression, planner
 from ctingest_staging.planner import IbisPlanner
 
 
@@ -40,3 +41,14 @@ def test_the_planner_equals_set_arithmetic(seed):
     ]
     found = IbisPlanner().plan(wanted, tables)
     assert [Span(**row) for row in found.to_pylist()] == expected
+
+
+def test_the_compiled_query_is_kept_and_a_damaged_one_is_not_used(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    query = planner._query.__wrapped__
+    assert query() == expression.compiled()
+    (kept,) = tmp_path.glob("ctingest/queries/*")
+    kept.write_text(kept.read_text().replace("<", ">"))
+    assert query() == (expected := expression.compiled())
+    monkeypatch.delattr(expression, "compiled")
+    assert query() == expected

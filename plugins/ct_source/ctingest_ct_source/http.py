@@ -1,11 +1,12 @@
 """The one seam to the network: a GET that gives bytes, or a `Failure` that says what kind."""
 
+import os
 import ssl
 import time
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache
 
 import httpx
 import trio
@@ -69,21 +70,24 @@ class Http:
                     await client.aclose()
 
     def _new_client(self) -> httpx.AsyncClient:
+        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         try:
             return httpx.AsyncClient(
-                headers=self._headers, timeout=None, verify=self._tls, transport=self.transport
+                headers=self._headers, timeout=None, verify=tls, transport=self.transport
             )
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             raise UsageError(
                 f"cannot use the proxy: {error}; check HTTPS_PROXY and its kin"
             ) from None
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        try:
-            return httpx.create_ssl_context()
-        except OSError as error:
-            raise UsageError(f"cannot load the trusted CAs: {error}; check SSL_CERT_FILE") from None
+
+@cache
+def _tls(*environment: str | None) -> ssl.SSLContext:
+    """Loading the CAs is slow, so it is done once for each place that they can come from."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise UsageError(f"cannot load the trusted CAs: {error}; check SSL_CERT_FILE") from None
 
 
 async def _follow(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:

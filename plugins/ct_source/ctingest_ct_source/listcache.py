@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
-from ctingest import Error, UsageError, read_text
+from ctingest import Error, UsageError, disk, read_text
 from ctingest_ct_source.client import Patience
 from ctingest_ct_source.heads import signature_holds
 from ctingest_ct_source.http import Failure, Fault
@@ -76,9 +76,8 @@ class _Cache:
     """Only a list that was checked gets in. Trouble with the folder costs the cache and no more."""
 
     def __init__(self, url: str) -> None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
-        self._path = folder / "ctingest" / f"log-list-{name}.json"
+        self._path = disk.cache_folder() / f"log-list-{name}.json"
 
     def read(self) -> tuple[list[Listed] | None, float]:
         try:

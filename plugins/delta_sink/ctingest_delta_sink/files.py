@@ -142,7 +142,7 @@ def _write_one(store: Store, rows: pa.Table, partition: Mapping[str, str]) -> Da
         }
         writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(footer)})
     data = out.getvalue()
-    path = _path(partition, url, indexes, crc32(data))
+    path = path_of(partition, url, indexes, crc32(data))
     store.put(path, data)
     return DataFile(path, data.size, partition, len(rows), {url: indexes})
 
@@ -280,7 +280,7 @@ def _plain(field: pa.Field) -> pa.Field:
     return field.with_type(plain.get(kind, kind))
 
 
-def _path(partition: Mapping[str, str | None], url: str, indexes: IndexSet, checksum: int) -> str:
+def path_of(partition: Mapping[str, str | None], url: str, indexes: IndexSet, checksum: int) -> str:
     folders = "".join(f"{name}={quote(value or '', safe='')}/" for name, value in partition.items())
     start, stop = indexes.bounds
     return f"{folders}ct1-{_hash(url)}-{start:012}-{stop:012}-{checksum:08x}-{_unique()}"

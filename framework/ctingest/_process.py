@@ -1,0 +1,38 @@
+"""Savings at the start and the end of a process that is all ours. `main` alone makes none."""
+
+import gc
+import sys
+
+from ctingest._plugins import Plugins
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def tune() -> None:
+    # Importing makes many objects and no garbage, and batches of entries make few cycles.
+    gc.set_threshold(100_000, 20, 20)
+
+
+def spare_pandas(plugins: Plugins) -> None:
+    """pyarrow takes a third of a second to import pandas, just to see that a list is no Series.
+
+    It remembers a failure, so we let it fail once, unless someone else's plugin may use pandas.
+    """
+    if "pandas" in sys.modules or not all(plugin.is_built_in for plugin in plugins.listed):
+        return
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(finder)
+
+
+def wind_up() -> None:
+    """Nothing is worth collecting just before the exit."""
+    gc.freeze()
