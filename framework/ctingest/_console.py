@@ -26,10 +26,11 @@ def without_password(url: str) -> str:
 
 def hide_password_of(url: str) -> None:
     """A driver's message may repeat a password outside its URL, or one that breaks the syntax."""
-    for user, *found in re.findall(r"://([^/:]*):(.*)@|password=([^&]*)", url, re.IGNORECASE):
-        spellings = {"".join(found), unquote("".join(found))}
-        # To hide one that is also the user's name would hide little, and garble much.
-        _passwords.update(each for each in spellings if len(each) > 3 and each != user)
+    for found in re.finditer(r"://[^/:]*:(.*)@|password=([^&]*)", url, re.IGNORECASE):
+        password = found[1] or found[2] or ""
+        # To hide one that is also the user's name, or the scheme, would only give it away.
+        rest = url.replace(f":{password}@", "").replace(f"={password}", "")
+        _passwords.update(p for p in (password, unquote(password)) if len(p) > 3 and p not in rest)
 
 
 def printable(text: str) -> str:

@@ -142,7 +142,8 @@ def _parse(option: Option, raw: object, layer: Layer) -> object:
             return _one_of(text, {c: c for c in option.choices}, " or ".join(option.choices))
         return option.parse(text)
     except ValueError as expected:
-        raise UsageError(f"{layer.label(option)} is {text!r}; give it {expected}") from None
+        shown = "not usable" if option.is_secret and re.search("[@=]", text) else repr(text)
+        raise UsageError(f"{layer.label(option)} is {shown}; give it {expected}") from None
 
 
 def _one_of(text: str, meanings: Mapping[str, object], expected: str) -> object:

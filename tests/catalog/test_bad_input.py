@@ -16,6 +16,9 @@ HOLD = "import duckdb, sys; db = duckdb.connect('cat'); print(flush=True); sys.s
     "url",
     [
         "mysql://me:hunter/2@host/db",
+        "postgresql:/me:hunter2@host/db",
+        "postgresql://me:hunter/2@127.0.0.1:1/db",
+        "postgresql://127.0.0.1:1/db?password=a&hunter",
         "cat.db",
         "sqlite://cat",
         "sqlite:///:memory:",
@@ -24,13 +27,13 @@ HOLD = "import duckdb, sys; db = duckdb.connect('cat'); print(flush=True); sys.s
 )
 def test_a_url_that_names_no_catalog(cli, url):
     line = cli("gaps", "--catalog", url, code=2).line
-    assert "--catalog" in line
+    assert "catalog" in line
     assert "hunter" not in line
 
 
 def test_a_server_that_is_down_or_refuses_us(cli, postgres):
     down = f"postgresql+psycopg://me:hunter2@127.0.0.1:{free_port()}/db"
-    for url in (down, postgres.replace("pw-that", "hunter2"), postgres + "x", down + "?a=%"):
+    for url in (down, postgres.replace("pw-that", "hunter2"), postgres + "x"):
         result = cli("catalog", "status", "--catalog", url, "--json", code=1)
         assert "cannot connect" in result.line
         assert not any(word in result.out + result.err for word in ("hunter2", "must-not-show"))

@@ -152,6 +152,7 @@ def test_racing_mirrors_publish_in_order_and_agree(cli, catalog, history, outage
 def test_other_bytes_are_a_conflict_that_is_never_overwritten(cli, catalog, fill, log):
     fill(log, "ct", (0, 10))
     commit_file(2).write_text(theirs := '{"commitInfo":{}}\n')
+    assert "ahead of the catalog" in cli("catalog", "status", code=1).line
     assert "is foreign" in cli("catalog", "verify", code=1).out
     assert "at a conflict" in cli("run", "--from", 0, "--table", "ct").err
     for command in (["status"], ["reconcile", "--rebuild"], ["retry"], ["verify"]):
@@ -179,6 +180,38 @@ def test_verify_names_a_changed_file_and_a_changed_catalog(cli, sqlite, history)
     assert bad("verify") == [*expected, ("_last_checkpoint", "changed")]
     assert bad("reconcile", "--rebuild") == expected
     assert commit_file(1).read_text() == "{}"
+
+
+def test_a_strangers_checkpoint_and_pointer_are_found(cli, sqlite, fill, log):
+    fill(log, "ct", (0, 10))
+    DeltaTable("ct").create_checkpoint()
+    found = cli("catalog", "verify", "--json", code=1).json["bad"]
+    assert {(each["path"], each["problem"]) for each in found} == {
+        (path, "foreign") for path in (checkpoints.POINTER, checkpoints.path_of(1))
+    }
+
+
+def test_a_catalog_from_an_old_backup_deletes_nothing_and_can_be_replaced(cli, sqlite, fill, log):
+    fill(log, "ct", (0, 10))
+    shutil.copytree("db", "backup")
+    fill(log, "ct", (10, 40))
+    shutil.copytree("backup", "db", dirs_exist_ok=True)
+    assert "not in step" in cli("optimize", "--table", "ct", "--vacuum", "--retention", 0).err
+    cli("catalog", "detach", "--table", "ct", "--force")
+    cli("catalog", "import", "--table", "ct")
+    assert cli("verify", "--table", "ct", "--json").json["verified"] == 40
+
+
+def test_nothing_is_mirrored_to_where_the_table_is_not(cli, sqlite, fill, log, outage):
+    with outage("ct"):
+        fill(log, "ct", (0, 40))
+    Path("ct").rename("unmounted")
+    for flags in ([], ["--rebuild"]):
+        assert "not there" in cli("catalog", "reconcile", *flags, code=1).err
+    assert not Path("ct").exists()
+    Path("unmounted").rename("ct")
+    cli("catalog", "reconcile")
+    assert_equals_log("ct", log)
 
 
 def test_failures_back_off_and_end_in_a_dead_letter_that_retry_puts_back(
@@ -249,7 +282,7 @@ import os, sys
 import ctingest, ctingest_ct_source.source, ctingest_delta_sink.sink, ctingest_staging.planner
 import ctingest_catalog.history, ctingest_delta_sink.merger, ctingest.jobs, httpcore, psycopg
 
-ctingest._process.spare_pandas(ctingest._plugins.Plugins())
+ctingest._process.spare_pandas()
 
 # Started once, with the libraries loaded but not yet used, since start-up is most of each run.
 for line in sys.stdin:

@@ -119,3 +119,29 @@ def test_a_copy_is_not_the_table_and_a_deleted_table_can_be_forgotten(cli, sqlit
     cli("catalog", "import", "--table", "copy")
     fill(log, "copy", (10, 12))
     assert (indexes("copy"), stored("ct")) == (list(range(12)), 0)
+
+
+def test_a_catalog_does_not_take_back_a_table_that_was_detached_without_it(cli, sqlite, fill, log):
+    fill(log, "ct", (0, 10))
+    Path("broken").write_text("x" * 999)
+    cli("catalog", "detach", "--table", "ct", "--force", "--catalog", "sqlite:///broken")
+    for words in (("run", "--from", 0), ("optimize", "--vacuum")):
+        assert "as a plain table" in cli(*words, "--table", "ct", code=2).line
+
+
+def test_a_detach_that_cannot_finish_changes_nothing(cli, sqlite, fill, log, outage):
+    fill(log, "ct", (0, 10))
+    with outage("ct"):
+        for flags in ([], ["--force"]):
+            cli("catalog", "detach", "--table", "ct", *flags, code=1)
+    fill(log, "ct", (10, 40))
+    assert_equals_log("ct", log)
+
+
+def test_detach_takes_just_the_table_that_is_named(cli, sqlite, fill, log, monkeypatch):
+    fill(log, "ct", (0, 10))
+    fill(log, "stg", (10, 20))
+    monkeypatch.setenv("CTINGEST_TABLE", "ct")
+    assert "no table" in cli("catalog", "detach", "--table", "typo", code=1).line
+    cli("catalog", "detach", "--staging-path", "stg")
+    assert (bool(sqlite.table("ct")), bool(sqlite.table("stg"))) == (True, False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from ctingest import Settings, discreet
+from ctingest import Settings
 from ctingest.values import seconds
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Address:
             raise ValueError("sqlite:///FILE, duckdb:///FILE or postgresql://USER@HOST/DATABASE")
         engine, rest = _SCHEMES[found[1].lower()], found[2]
         if engine == "postgresql":
+            if re.match(r"[^/@]*:[^/@]*[^/@0-9\]][^/@]*/.*@|[^/]*@[^/]*@", rest):
+                raise ValueError("a URL whose password has %2F for / and %40 for @")
             return cls(engine, f"postgresql://{rest}")
         path, _, query = rest.partition("?")
         if not path.startswith("/") or path[1:] in ("", ":memory:"):
@@ -49,8 +51,9 @@ class Address:
         return cls(engine, target, seconds(query.removeprefix("timeout=")) if query else _PATIENCE)
 
     def __str__(self) -> str:
-        is_server = self.engine == "postgresql"
-        return discreet(self.target) if is_server else f"{self.engine}:///{self.target}"
+        if self.engine == "postgresql":
+            return re.sub(r"(?<=//)([^/:]*):.*@", r"\1:***@", self.target).partition("?")[0]
+        return f"{self.engine}:///{self.target}"
 
     @property
     def path(self) -> Path:

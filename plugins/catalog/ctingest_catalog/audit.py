@@ -14,6 +14,8 @@ from ctingest_delta_sink.seam import LOG, commit_path
 
 MISSING, CHANGED, FOREIGN, DAMAGED = "missing", "changed", "foreign", "damaged in the catalog"
 
+# What readers go by. Checksums and drafts mean nothing to them.
+_LOG_FILE = re.compile(r"([0-9]{20})\.(.*\.)?(json|parquet)")
 _AT_ONCE = 1000
 
 
@@ -43,7 +45,7 @@ class Audit:
         if not (table := versions.find(db, str(store))):
             return []
         if self.restoring:
-            ownership.mark(db, store)
+            ownership.mark_again(self.mirror)
             with store.lock(LOCK):
                 table = versions.find(db, str(store))
                 flaws = list(self._check(table)) if table else []
@@ -51,10 +53,11 @@ class Audit:
             flaws = list(self._check(table))
         if not (latest := versions.find(db, str(store))):
             return []
+        found = ((name, _LOG_FILE.fullmatch(name)) for name in sorted(names))
         flaws += (
-            (int(name[:20]), f"{LOG}/{name}", FOREIGN)
-            for name in sorted(names)
-            if re.fullmatch(r"[0-9]{20}\.json", name) and int(name[:20]) > latest.version
+            (int(parts[1]), f"{LOG}/{name}", FOREIGN)
+            for name, parts in found
+            if parts and not self._is_ours(latest, int(parts[1]), f"{LOG}/{name}")
         )
         # A vacuum may have deleted the oldest versions under us.
         return [Flaw(str(store), *rest) for at, *rest in flaws if at >= latest.first_version]
@@ -67,8 +70,14 @@ class Audit:
                 yield from ((item.version, *flaw) for flaw in self._check_version(item))
                 last = item if item.has_checkpoint else last
                 self.progress.done += 1
-        if last and (problem := self._check_pointer(last)):
-            yield last.version, checkpoints.POINTER, problem
+        if problem := self._check_pointer(table, last):
+            yield table.version, checkpoints.POINTER, problem
+
+    def _is_ours(self, table: Listed, version: int, path: str) -> bool:
+        if path == commit_path(version):
+            return version <= table.version
+        found = mirror_queue.items(self.mirror.db, table.id, range(version, version + 1))
+        return path == checkpoints.path_of(version) and any(i.has_checkpoint for i in found)
 
     def _check_version(self, item: Item) -> Iterator[tuple[str, str]]:
         mirror, commit = self.mirror, commit_path(item.version)
@@ -96,15 +105,18 @@ class Audit:
         self.mirror.publish(path, data)
         self.restored += 1
 
-    def _check_pointer(self, last: Item) -> str | None:
-        mirror = self.mirror
-        found, checkpoint = map(
-            mirror.read, (checkpoints.POINTER, checkpoints.path_of(last.version))
-        )
+    def _check_pointer(self, table: Listed, last: Item | None) -> str | None:
+        mirror, found = self.mirror, self.mirror.read(checkpoints.POINTER)
+        named = checkpoints.version_in(found)
+        if named > table.mirrored_version and self._is_ours(
+            table, named, checkpoints.path_of(named)
+        ):
+            return None  # a mirror has moved on
+        if last is None:
+            return FOREIGN if named >= table.first_version else None
         self.checked += 1
-        if checkpoints.points_past(found, last.version):
-            return None
         try:
+            checkpoint = mirror.read(checkpoints.path_of(last.version))
             pointer = checkpoints.pointer(last.version, checkpoint or b"")
         except (ValueError, OSError):
             return None  # the checkpoint itself has been reported

@@ -1,6 +1,7 @@
 """A thread that mirrors a table while a command writes it."""
 
 import logging
+import math
 import threading
 import time
 
@@ -18,7 +19,7 @@ class Background:
         self._mirror = mirror
         self._changed = threading.Condition()
         self._asked = self._answered = 0
-        self._stopped = False
+        self._stopped, self._gave_up_at = False, -math.inf
         self._lag: Lag | None = None
         self._trouble: str | None = None
         self._thread = threading.Thread(target=self._run, name="mirror", daemon=True)
@@ -31,7 +32,14 @@ class Background:
 
     def drain(self, seconds: float) -> str | None:
         """Wait for all that is committed to be mirrored. If it is not, say why."""
-        deadline = time.monotonic() + seconds
+        # A command may ask several times as it ends, and should wait for one outage only once.
+        began = time.monotonic()
+        is_hopeless = began < self._gave_up_at + _POLL
+        if (behind := self._wait(began if is_hopeless else began + seconds)) and not is_hopeless:
+            self._gave_up_at = time.monotonic()
+        return behind
+
+    def _wait(self, deadline: float) -> str | None:
         self.wake()
         with self._changed:
             while (left := deadline - time.monotonic()) > 0:
@@ -42,7 +50,7 @@ class Background:
                         return None
                     if self._lag.due_in is None or self._lag.due_in > left:
                         return str(self._lag)
-                self._changed.wait(left)
+                self._changed.wait(min(left, _POLL))
         try:
             lag = self._mirror.lag()
         except Error as error:

@@ -90,10 +90,11 @@ def pointer(version: int, checkpoint: bytes) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
-def points_past(pointer: bytes | None, version: int) -> bool:
-    with suppress(ValueError, LookupError, TypeError):
-        return bool(json.loads(pointer or b"")["version"] > version)
-    return False
+def version_in(pointer: bytes | None) -> int:
+    """-1 if it names none."""
+    with suppress(ValueError, LookupError, TypeError, OverflowError):
+        return min(int(json.loads(pointer or b"")["version"]), 2**62)
+    return -1
 
 
 def _unsigned(data: bytes) -> bytes:

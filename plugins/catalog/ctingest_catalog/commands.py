@@ -1,17 +1,17 @@
 """`ctingest catalog ...`"""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
 from ctingest import Context, Error, Progress, Report, UsageError, columns, counted
 from ctingest_catalog import handover, mirror_queue
 from ctingest_catalog.audit import DAMAGED, MISSING, Audit, Flaw
 from ctingest_catalog.database import Database
-from ctingest_catalog.mirror import Lag
+from ctingest_catalog.mirror import CONFLICT_REMEDY, Lag
 from ctingest_catalog.mirror_queue import CONFLICT, DEAD
-from ctingest_catalog.scope import Scope, named
+from ctingest_catalog.scope import Scope
 from ctingest_catalog.watch import watch
 from ctingest_delta_sink.seam import DeltaLog, locate
 
@@ -21,6 +21,7 @@ log = logging.getLogger("ctingest.catalog")
 def run_status(context: Context) -> Report:
     with _open(context) as scope:
         lags = scope.lags()
+        strays = _stray_commits(scope)
     late = [lag for lag in lags if _is_stuck(lag) or lag.seconds > context.settings["max-lag"]]
     rows = [("TABLE", "VERSION", "MIRRORED", "LAG", "STATE")] + [
         (
@@ -32,7 +33,7 @@ def run_status(context: Context) -> Report:
         )
         for lag in lags
     ]
-    return Report({"tables": list(map(_as_json, lags))}, columns(rows), _failure(late))
+    return Report({"tables": list(map(_as_json, lags))}, columns(rows), _failure([*late, *strays]))
 
 
 def run_reconcile(context: Context) -> Report:
@@ -97,6 +98,13 @@ def run_detach(context: Context) -> Report:
         scope = None
         if context.settings["catalog"] or not force:
             scope = stack.enter_context(_open(context, existing=False))
+            try:
+                scope.db.exists()
+            except Error as error:
+                if not force:
+                    raise
+                log.warning("the catalog is taken to be lost: %s", error)
+                scope = None
         for files in _files(context):
             mirror = scope.mirror(files.store) if scope else None
             if handover.give_back(mirror, files, force=force):
@@ -118,8 +126,11 @@ def _open(context: Context, *, existing: bool = True) -> Iterator[Scope]:
 
 def _files(context: Context) -> list[DeltaLog]:
     schema = context.plugins.require("source", settings=context.settings).value.schema
-    stores = named(context.settings) or [locate(context.settings["table"])]
-    return [DeltaLog(store, schema) for store in stores]
+    settings, given = context.settings, context.settings.given
+    # Beside --staging-path, a main table that only the config file names is not meant.
+    nearest = min(given.get(name, 9) for name in ("table", "staging-path"))
+    names = [name for name in ("staging-path", "table") if given.get(name) == nearest] or ["table"]
+    return [DeltaLog(locate(settings[name]), schema) for name in names]
 
 
 def _reconcile(scope: Scope) -> Report:
@@ -158,7 +169,17 @@ def _is_stuck(lag: Lag) -> bool:
     return lag.state in (DEAD, CONFLICT)
 
 
-def _failure(lags: list[Lag]) -> str | None:
+def _stray_commits(scope: Scope) -> list[str]:
+    """Conflicts in waiting. A store that cannot be read from here hides none of the catalog."""
+    found = []
+    for mirror in scope.mirrors():
+        with suppress(Error):
+            if path := mirror.stray_commit():
+                found.append(f"{path} is ahead of the catalog; {CONFLICT_REMEDY}")
+    return found
+
+
+def _failure(lags: Sequence[Lag | str]) -> str | None:
     for lag in lags[1:]:
         log.error("%s", lag)
     return str(lags[0]) if lags else None

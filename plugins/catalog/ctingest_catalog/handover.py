@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ctingest import Error, Progress, UsageError
 from ctingest_catalog import ownership, versions
@@ -17,6 +17,8 @@ from ctingest_delta_sink.seam import CATALOG_PROPERTY, DeltaLog, Store
 
 log = logging.getLogger("ctingest.catalog")
 
+_UNSET = "UNSET TBLPROPERTIES"
+
 
 def take_over(db: Database, files: DeltaLog) -> bool:
     """False if the catalog has the table already."""
@@ -24,7 +26,7 @@ def take_over(db: Database, files: DeltaLog) -> bool:
     if versions.find(db, str(store)):
         return False
     if not files.exists():
-        raise Error(f"there is no Delta table at {store}; check --table")
+        raise Error(f"there is no Delta table at {store}; check the path")
     with _alone(store):
         files.open()
         if not (header := files.header):
@@ -48,53 +50,61 @@ def take_over(db: Database, files: DeltaLog) -> bool:
 
 
 def give_back(mirror: Mirror | None, files: DeltaLog, *, force: bool) -> bool:
-    """False if the table is plain already. With no mirror, its catalog is taken to be lost."""
+    """False if the table is plain already. With no mirror, its catalog is taken to be lost.
+
+    The catalog forgets the table only once `_delta_log` stands on its own.
+    """
     store = files.store
     listed = mirror and versions.find(mirror.db, str(store))
     if not listed:
-        mark = seam.read_mark(store, {}) or seam.read_mark(store, _properties(files))
+        if not (mark := seam.read_mark(store, {}) or seam.read_mark(store, _properties(files))):
+            if not files.header:
+                raise Error(f"there is no table at {store}; check the path")
+            return False
         if mirror and not force:
             ownership.refuse_anothers(mirror.db, store, mark)
-        if not mark:
-            return False
-    with _alone(store):
-        if mirror and listed:
-            _drop(mirror, force=force)
-        elif mirror and not force:
             _refuse_twin(mirror.db, files)
-        if CATALOG_PROPERTY in _properties(files):
-            assert files.header is not None
-            version = files.header.version
-            commit = render(now(), "UNSET TBLPROPERTIES", [_metadata(replay(store, version), None)])
-            if not store.create(seam.commit_path(version + 1), commit):
-                raise Error(f"something else writes {store}; stop it, and detach again")
+    is_gone = force and set(store.names()) <= {"_ctingest"}
+    with nullcontext() if is_gone else _alone(store):
+        if mirror and listed and not is_gone and (problem := _complete(mirror)):
+            if not force:
+                raise Error(f"{problem}, or pass --force to give up what is not mirrored")
+            log.warning("what is not mirrored is given up, for `run` to fetch again: %s", problem)
+        with nullcontext() if is_gone else store.lock(LOCK):
+            if not is_gone:
+                _unmark_log(files)
+            if mirror and (listed := versions.find(mirror.db, str(store))):
+                versions.drop(mirror.db, listed.id, listed.version)
         store.delete([seam.MARK_FILE])
     return True
 
 
-def _drop(mirror: Mirror, *, force: bool) -> None:
-    store = mirror.store
-    if force and not any(name != "_ctingest" for name in store.names()):
-        log.info("The files of %s are gone, so the catalog only forgets it", store)
-    elif problem := _complete(mirror):
-        if not force:
-            raise Error(f"{problem}, or pass --force to give up what is not mirrored")
-        log.warning("what is not mirrored is given up, and `run` fetches it again: %s", problem)
-    with store.lock(LOCK):
-        lag = mirror.lag()
-        if lag and (
-            (lag.versions and not force)
-            or not versions.drop(mirror.db, lag.table.id, lag.table.version)
-        ):
-            raise Error(f"{store} was changed while it was being detached; detach again")
+def _unmark_log(files: DeltaLog) -> None:
+    store, is_marked = files.store, CATALOG_PROPERTY in _properties(files)
+    if not files.header:
+        raise Error(
+            f"{store} has no {seam.LOG} to go back to; run `ctingest catalog reconcile --rebuild`, "
+            "or delete the folder"
+        )
+    if is_marked:
+        version = files.header.version
+        commit = render(now(), _UNSET, [_metadata(replay(store, version), None)])
+        if not store.create(seam.commit_path(version + 1), commit):
+            raise Error(f"something else writes {store}; stop it, and detach again")
 
 
 def _complete(mirror: Mirror) -> str | None:
-    """Make `_delta_log` all that the catalog is, or say why it is not."""
+    """Make `_delta_log` all that the catalog is, less the mark, or say why it is not."""
     try:
         with Progress("Checking the mirror") as progress:
             flaws = Audit(mirror, progress, restoring=True).run()
             lag = mirror.advance(at_once=True)
+        if lag and not lag.versions and not flaws:
+            table = lag.table
+            metadata = versions.in_force(mirror.db, table.id, table.version, "metaData")
+            if [plain := _metadata(metadata, None)] != metadata:
+                versions.commit(mirror.db, [Commit(table.id, table.version + 1, _UNSET, [plain])])
+                lag = mirror.advance(at_once=True)
     except Error as error:
         return str(error)
     if lag and lag.versions:

@@ -33,7 +33,10 @@ class CatalogHistory:
     """A `History`."""
 
     spans_tables = True
-    forgetting = "run `ctingest catalog detach` (with --force if the folder is gone) and try again"
+    forgetting = (
+        "run `ctingest catalog detach` (with --force if the whole folder is gone), have "
+        "deltalake's DeltaTable.repair() forget it, and import the table again"
+    )
 
     def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
         self.header: Header | None = None
@@ -74,7 +77,7 @@ class CatalogHistory:
 
     def claim(self) -> None:
         if self.header:
-            ownership.mark(self._db, self._store)
+            ownership.mark_again(self._mirror)
             self._store.delete([seam.ERASING])  # of an `erase` that never reached the catalog
             self.catch_up()
 
@@ -128,7 +131,11 @@ class CatalogHistory:
 
     def settle(self) -> bool:
         self.catch_up()
-        return not (self._background and self._background.drain(self._settings["drain"]))
+        if self._background and self._background.drain(self._settings["drain"]):
+            return False
+        with suppress(Error):
+            return self._mirror.is_in_step()
+        return False
 
     def removed_since(self, moment: float) -> dict[str, float]:
         table = versions.find(self._db, str(self._store))

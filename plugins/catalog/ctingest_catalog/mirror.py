@@ -13,10 +13,15 @@ from ctingest_catalog.actions import checksum
 from ctingest_catalog.database import Database, now
 from ctingest_catalog.mirror_queue import CONFLICT, DEAD, MIRRORED, PENDING, Item
 from ctingest_catalog.versions import Listed
-from ctingest_delta_sink.seam import Store, commit_path
+from ctingest_delta_sink.seam import MARK_FILE, Store, commit_path
 
 LOCK = "mirror"
 """Shared while publishing, and held alone to delete from `_delta_log` or to drop the table."""
+
+CONFLICT_REMEDY = (
+    "to keep what _delta_log says, run `ctingest catalog detach --force` and `import`; to keep "
+    "what the catalog says, stop the other writer and move its files away"
+)
 
 _AT_ONCE = 256
 
@@ -92,6 +97,24 @@ class Mirror:
                 return self.lag()
         return lag
 
+    def stray_commit(self) -> str | None:
+        """The path of a commit past the catalog's last: another writer's, or a newer catalog's."""
+        table = versions.find(self.db, str(self.store))
+        if not table or self.read(path := commit_path(table.version + 1)) is None:
+            return None
+        latest = versions.find(self.db, str(self.store))  # it may be ours, made this instant
+        return f"{self.store}/{path}" if latest and latest.version == table.version else None
+
+    def is_in_step(self) -> bool:
+        """Whether the mirror ends where the catalog takes it to, and so needs no other files."""
+        if not (table := versions.find(self.db, str(self.store))):
+            return True
+        mirrored = range(table.first_version, table.mirrored_version + 1)
+        return not self.stray_commit() and all(
+            checksum(self.read(commit_path(item.version)) or b"") == item.checksum
+            for item in mirror_queue.items(self.db, table.id, mirrored[-1:])
+        )
+
     def files_of(self, item: Item) -> Iterator[tuple[str, bytes]]:
         """A version's files, each checked against the catalog before it is given out."""
         commit = versions.commit_file(self.db, item.table_id, item.version)
@@ -107,14 +130,11 @@ class Mirror:
 
     def publish(self, path: str, data: bytes) -> None:
         if not self.store.create(path, data) and self.read(path) != data:
-            raise Conflict(
-                f"{self.store}/{path} is not the catalog's, so something else writes this table; "
-                "stop that and move the file away"
-            )
+            raise Conflict(f"{self.store}/{path} is not the catalog's; {CONFLICT_REMEDY}")
 
     def point_at(self, version: int, checkpoint: bytes) -> None:
         """The one file that is replaced. It is only a hint, so a race for it does no harm."""
-        if not checkpoints.points_past(self.read(checkpoints.POINTER), version):
+        if checkpoints.version_in(self.read(checkpoints.POINTER)) <= version:
             self.store.publish(checkpoints.POINTER, checkpoints.pointer(version, checkpoint))
 
     def read(self, path: str) -> bytes | None:
@@ -138,13 +158,14 @@ class Mirror:
     def _mirror_some(self, table: Listed, step: Callable[[], bool]) -> bool:
         item = None
         try:
+            self._require(MARK_FILE)  # or this is not the table's folder, as if nothing is mounted
             with self.store.lock(LOCK, shared=True):
                 # Read under the lock, so that nothing is published for a table that has gone.
                 for number, item in enumerate(self._waiting(table, _AT_ONCE)):
                     if item.state in (DEAD, CONFLICT):
                         return False
                     if number == 0 and item.version > table.first_version:
-                        self._require(commit_path(item.version - 1))
+                        self._require(commit_path(item.version - 1))  # no reader can pass a hole
                     self._mirror(item)
                     if not step():
                         return False
@@ -157,7 +178,6 @@ class Mirror:
         return True
 
     def _require(self, path: str) -> None:
-        """A version after a hole would be of no use to any reader."""
         if self.read(path) is None:
             raise Error(
                 f"{self.store}/{path} is not there; put it back, or restore it with `ctingest "

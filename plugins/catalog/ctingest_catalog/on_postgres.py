@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from ctingest import Error
+from ctingest import Error, UsageError
 from ctingest_catalog.address import Address
 from ctingest_catalog.engine import Row, locked, unusable
 
@@ -80,6 +80,12 @@ class Postgres:
     def _connect(self) -> psycopg.Connection[Any]:
         try:
             settings: Any = _DEFAULTS | conninfo_to_dict(self._address.target)
+        except (psycopg.Error, UnicodeError):  # whose message would quote part of a password
+            raise UsageError(
+                f"the URL of the catalog {self._address} is malformed; check its parameters, and "
+                "percent-encode odd characters"
+            ) from None
+        try:
             # Unprepared, each query is planned for the table's present size, and suits a pooler.
             return psycopg.connect(
                 **settings | {"client_encoding": "utf8"}, autocommit=True, prepare_threshold=None

@@ -3,6 +3,7 @@
 from ctingest import Error, UsageError
 from ctingest_catalog import versions
 from ctingest_catalog.database import Database
+from ctingest_catalog.mirror import Mirror
 from ctingest_catalog.versions import Listed
 from ctingest_delta_sink.seam import LOG, MARK_FILE, DeltaLog, Mark, Store, read_mark
 
@@ -35,6 +36,21 @@ def mark(db: Database, store: Store) -> None:
         if not (found := read_mark(store, {})):
             raise Error(f"the table {store} was deleted while in use; run the command again")
     refuse_anothers(db, store, found)
+
+
+def mark_again(mirror: Mirror) -> None:
+    """Restore the mark of one of the catalog's tables, unless it has gone for a reason."""
+    db, store = mirror.db, mirror.store
+    if not read_mark(store, {}) and (table := versions.find(db, str(store))):
+        forget = (
+            f"make the catalog forget it with `ctingest catalog detach --force --table {store}`"
+        )
+        if mirror.stray_commit():
+            raise UsageError(f"{store} has been written as a plain table since; {forget}")
+        live = [each.subject for each in versions.in_force(db, table.id, table.version, "add")]
+        if live and not store.sizes(live[:8]):
+            raise Error(f"the files of {store} are not there; mount or restore them, or {forget}")
+    mark(db, store)
 
 
 def refuse_anothers(db: Database, store: Store, found: Mark | None) -> None:

@@ -15,7 +15,7 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
-        if staging.log.settle():
+        if main.log.settle() and staging.log.settle():
             staging.store.delete(file.path for file in merged)
     with staging.store.lock(WRITERS, wait=False) as alone:
         notes.carry_over(staging.store, main.store)
@@ -24,8 +24,8 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
             log.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not alone:
             log.info("%s stays: it is empty, but a run is still writing to it", staging)
-        elif not staging.log.settle():
-            log.info("%s stays: its readers are behind, so merge again once they are not", staging)
+        elif not (main.log.settle() and staging.log.settle()):
+            log.info("%s stays: readers are behind, so merge again once they are not", staging)
         elif not _delete_data(staging):
             log.info("%s stays, empty: some of its old files are behind a link", staging)
         elif _delete_rest(staging):

@@ -87,7 +87,7 @@ class History(Protocol):
         """Spare readers the commits so far, if checkpoints do not come by themselves."""
 
     def settle(self) -> bool:
-        """Wait a little for other readers to see the version in hand, and say whether they do."""
+        """Wait a little for other readers to see our commits. If they do not, delete nothing."""
 
     def removed_since(self, moment: float) -> dict[str, float]:
         """When readers learned of each removal from that moment on. Infinity if they have not."""

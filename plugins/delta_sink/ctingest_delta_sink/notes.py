@@ -9,7 +9,7 @@ from ctingest_delta_sink.store import OURS, Store
 
 # What a merge carries from staging to main. The rest is about one table alone.
 CARRIED = ("heads", "evidence", "following")
-LEFT = ("follower",)
+LEFT = ("follower", "probes")
 
 
 @dataclass(frozen=True)

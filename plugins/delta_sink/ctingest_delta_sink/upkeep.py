@@ -1,5 +1,6 @@
 """Keeping a table tidy: few files, all in our layout, no key twice, and no dead files."""
 
+import logging
 import math
 import posixpath
 import re
@@ -16,6 +17,8 @@ from ctingest_delta_sink import commits, files
 from ctingest_delta_sink.files import DataFile, keys_in
 from ctingest_delta_sink.rows import write_unclaimed
 from ctingest_delta_sink.table import WRITERS, Table
+
+logger = logging.getLogger("ctingest.delta")
 
 _FILE_ROWS = 1 << 16
 _FILE_BYTES = 64 << 20
@@ -66,9 +69,15 @@ class Upkeep:
     def vacuum(self, retention: float, *, lazily: bool) -> None:
         """Delete the files that no version of the last `retention` seconds has."""
         table = self.table
+        if not table.log.settle():
+            logger.warning(
+                "nothing is deleted from %s: its mirror is not in step; "
+                "see `ctingest catalog verify`",
+                table,
+            )
+            return
         # Unasked, we clear up nothing that is another program's, and keep to the table's own rules.
-        # Nor do we while a mirror is stuck, perhaps on a commit of that program's.
-        all_ours = table.log.settle() and (table.is_ours or not lazily)
+        all_ours = table.is_ours or not lazily
         now = time.time()
         if lazily:
             retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
