@@ -1,7 +1,7 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, `testing` and
-`values`, are the public API. Importing this module loads no heavy library.
+These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, `testing`,
+`values` and `worker`, are the public API. Importing this module loads no heavy library.
 """
 
 from ctingest._cli import main
@@ -14,7 +14,9 @@ from ctingest._roles import (
     Batch,
     Connection,
     Deliver,
+    Executor,
     Filter,
+    Link,
     Merged,
     Merger,
     Metric,
@@ -40,8 +42,10 @@ __all__ = [
     "Context",
     "Deliver",
     "Error",
+    "Executor",
     "Filter",
     "Final",
+    "Link",
     "Merged",
     "Merger",
     "Metric",

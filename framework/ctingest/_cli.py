@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -26,24 +26,25 @@ Named = TypeVar("Named", Option, Command)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit code."""
-    return _run(list(sys.argv[1:] if argv is None else argv), lambda plugins: None)
+    return _run(list(sys.argv[1:] if argv is None else argv), owns_process=False)
 
 
 def program() -> int:
     """`main`, for a process that does nothing else."""
     _process.tune()
-    code = _run(sys.argv[1:], _process.spare_pandas)
+    code = _run(sys.argv[1:], owns_process=True)
     _process.wind_up()
     return code
 
 
-def _run(words: list[str], warm_up: Callable[[Plugins], None]) -> int:
+def _run(words: list[str], *, owns_process: bool) -> int:
     as_json = "--json" in words
     with messages():
         try:
             command, context = prepare(words)
             as_json = context.settings["json"]
-            warm_up(context.plugins)
+            if owns_process and all(plugin.is_built_in for plugin in context.plugins.listed):
+                _process.spare_pandas()
             run = import_module(command.run).run if isinstance(command.run, str) else command.run
             report = run(context)
             code = 1 if report.failure else 0

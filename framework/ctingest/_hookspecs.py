@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ctingest._command import Command
-    from ctingest._roles import Filter, Merger, Planner, Route, Sink, Source, TwoPhaseSink
+    from ctingest._roles import Executor, Filter, Merger, Planner, Route, Sink, Source, TwoPhaseSink
     from ctingest._settings import Option, Settings
 
 hookspec = pluggy.HookspecMarker("ctingest")
@@ -66,3 +66,8 @@ def ctingest_sink(
 @hookspec
 def ctingest_merger(route: Route, schema: pa.Schema, settings: Settings) -> Merger | None:
     """Offer a merger for a route with staging. Called before any of its sinks is opened."""
+
+
+@hookspec
+def ctingest_executor(settings: Settings) -> Executor | None:
+    """Offer workers. Called by `run` if it has anything to fetch; with no offer, it works alone."""

@@ -1,12 +1,13 @@
-"""The pipeline: tasks fetch and write, side by side, and the driver commits their receipts.
+"""The pipeline: workers fetch and write, side by side, and the driver commits their receipts.
 
     gaps ─► tasks ─► source.fetch ─► channel ─► writer.write ─► channel ─► sink.commit
+                     └──────────── on a worker ────────────┘
 
 Neither channel has a buffer, so a slow sink stops the writers and they stop the source.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,22 +15,21 @@ from typing import Any
 
 import trio
 
-from ctingest._buffer import Buffer, regroup
 from ctingest._console import Progress
+from ctingest._crew.remote import Lost
+from ctingest._crew.roster import Hand, Roster
 from ctingest._errors import Error, ReaderGone, leaves
-from ctingest._roles import Batch, Connection, Missing, Writer
-from ctingest._sinks import OpenSink, Written, keys_by_log
+from ctingest._performer import Event
+from ctingest._roles import Missing
+from ctingest._scribe import Written, keys_by_log, receipts_of
 from ctingest._spans import Span
-from ctingest._tasks import Task, cut
+from ctingest._tasks import Backlog
 from ctingest.coverage import IndexSet
 
-# What all tasks together may hold. Each gets an equal share, so more logs mean smaller files.
-_HELD_BYTES = 256 << 20
-_HELD_ENTRIES = 1 << 17
-_LARGEST_TASK, _SMALLEST_TASK = 1 << 15, 1 << 10
-_TASKS_AT_ONCE = _HELD_ENTRIES // _SMALLEST_TASK
 # A log that yields nothing for this many tasks in a row is given up, however long it is.
 _FRUITLESS_TASKS = 8
+
+Commit = Callable[[Sequence[Any], Mapping[str, IndexSet]], Awaitable[int]]
 
 
 @dataclass
@@ -60,30 +60,27 @@ class Tally:
         return sorted(missing)
 
 
+@dataclass
+class _Attempt:
+    """What has come of one task so far."""
+
+    fetched: int = 0
+    written: IndexSet = field(default_factory=IndexSet.spanning)
+    missing: list[Span] = field(default_factory=list)
+
+
 class Pipeline:
     def __init__(
-        self,
-        connection: Connection,
-        sink: OpenSink,
-        writer: Writer,
-        commit: Callable[[Sequence[Any], Mapping[str, IndexSet]], Awaitable[int]],
-        gaps: Mapping[str, IndexSet],
+        self, roster: Roster, commit: Commit, receipts_per_commit: int, gaps: Mapping[str, IndexSet]
     ) -> None:
         self.tally = Tally(dict(gaps))
-        self._connection, self._sink, self._writer, self._publish = connection, sink, writer, commit
-        self._gaps = gaps = {log: indexes for log, indexes in gaps.items() if indexes}
+        self._roster, self._publish, self._receipts_per_commit = roster, commit, receipts_per_commit
+        self._gaps = gaps
         self._lost = dict.fromkeys(gaps, IndexSet.spanning())
         self._progress = Progress("Fetching", sum(map(len, gaps.values())))
         self._fetching = trio.CancelScope()
-        self._began = trio.current_time()
         self._send, self._receive = trio.open_memory_channel[Written](0)
-        self._slots = trio.CapacityLimiter(_TASKS_AT_ONCE)
         self._fruitless = dict.fromkeys(gaps, 0)
-        # With few logs, a second task keeps each busy while the first waits for its last page.
-        self._lanes = 2 if len(gaps) <= 8 else 1
-        tasks = min(len(gaps) * self._lanes, _TASKS_AT_ONCE) or 1
-        self._task_size = min(_LARGEST_TASK, _HELD_ENTRIES >> (tasks - 1).bit_length())
-        self._share = _HELD_BYTES // max(tasks, 4)
 
     def stop(self, reason: str) -> None:
         """Fetch no more. What is in hand is still written and committed."""
@@ -107,68 +104,81 @@ class Pipeline:
                 raise
             self.stop(str(error))
 
-    def _patience(self) -> float:
-        """How long rows wait to be written: a kill costs little, and a long run's files grow."""
-        return min(max((trio.current_time() - self._began) / 10, 2), 60)
-
     async def _fetch_all(self) -> None:
         with self._fetching:
             async with trio.open_nursery() as nursery:
                 for log, gaps in self._gaps.items():
-                    tasks = cut(log, gaps, self._task_size)
-                    for _ in range(self._lanes):
-                        nursery.start_soon(self._lane, log, tasks)
+                    backlog = Backlog(log, gaps, self._roster.limits.task_entries)
+                    nursery.start_soon(self._fetch_log, log, backlog)
 
-    async def _lane(self, log: str, tasks: Iterator[list[Span]]) -> None:
-        for spans in tasks:
-            buffer = Buffer(self._share, self._patience, self._write)
-            task = Task(spans, partial(self._collect, buffer))
-            async with self._slots:
-                if log in self.tally.abandoned:
-                    return
-                if not task.wanted - self._lost[log]:
-                    continue
-                try:
-                    await buffer.fill(partial(task.perform, self._connection))
-                finally:
-                    self.tally.given_up += task.missing
-            self._learn_from(task)
+    async def _fetch_log(self, log: str, backlog: Backlog) -> None:
+        roster = self._roster
+        async with trio.open_nursery() as nursery:
+            # Until the last worker has left, one may die and give its tasks back.
+            while backlog or roster.is_busy_with(log):
+                if backlog and (hand := roster.recruit(log)):
+                    nursery.start_soon(self._employ, hand, roster.slots[hand], backlog)
+                else:
+                    await roster.changed()
 
-    def _learn_from(self, task: Task) -> None:
-        log, spans = task.log, [item.span for item in task.missing]
+    async def _employ(self, hand: Hand, slots: trio.CapacityLimiter, backlog: Backlog) -> None:
+        async def lane() -> None:
+            with suppress(Lost):
+                while backlog:
+                    async with slots:
+                        if spans := backlog.take():
+                            await self._perform(hand, spans, backlog)
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(self._roster.limits.lanes):
+                nursery.start_soon(lane)
+        self._roster.release(backlog.log, hand)
+
+    async def _perform(self, hand: Hand, spans: list[Span], backlog: Backlog) -> None:
+        log, wanted, attempt = backlog.log, IndexSet.covering(spans), _Attempt()
+        if not wanted - self._lost[log]:
+            return
+        try:
+            fatal = await hand.perform(spans, partial(self._hear, attempt))
+        except Lost:
+            # What it handed in is committed. What it wrote and did not hand in, never is.
+            self._progress.done -= attempt.fetched - len(attempt.written)
+            backlog.give_back(wanted - attempt.written)
+            raise
         # A source that knows of a long loss may say so beyond the task, which spares later ones.
-        beyond = [span for span in spans if span.stop > task.spans[-1].stop]
+        beyond = [span for span in attempt.missing if span.stop > spans[-1].stop]
         self._lost[log] |= IndexSet.covering(beyond)
-        fruitless = task.outstanding == task.wanted and not beyond
-        self._fruitless[log] = self._fruitless[log] + 1 if fruitless else 0
-        if task.fatal:
-            self.tally.abandoned.setdefault(log, task.fatal)
-        elif self._fruitless[log] >= _FRUITLESS_TASKS:
-            reason = "not tried, as nothing came for a long stretch before; --from skips ahead"
-            self.tally.abandoned.setdefault(log, reason)
+        self._fruitless[log] = 0 if attempt.fetched or beyond else self._fruitless[log] + 1
+        if not fatal and self._fruitless[log] >= _FRUITLESS_TASKS:
+            fatal = "not tried, as nothing came for a long stretch before; --from skips ahead"
+        if fatal:
+            self.tally.abandoned.setdefault(log, fatal)
+            backlog.abandon()
 
-    async def _collect(self, buffer: Buffer, batch: Batch) -> None:
-        self._progress.done += len(batch.rows)
-        await buffer.add(batch)
-
-    async def _write(self, batches: list[Batch]) -> None:
-        for part in regroup(batches, self._sink.batch_rows):
-            written = await self._sink.write(self._writer, part)
+    async def _hear(self, attempt: _Attempt, event: Event) -> None:
+        if isinstance(event, int):
+            attempt.fetched += event
+            self._progress.done += event
+        elif isinstance(event, Missing):
+            attempt.missing.append(event.span)
+            self.tally.given_up.append(event)
+        else:
+            attempt.written |= event.indexes
             with suppress(trio.BrokenResourceError):  # commits have failed, and that is reported
-                await self._send.send(written)
+                await self._send.send(event)
 
     async def _commit_all(self) -> None:
         with self._receive:
             async for first in self._receive:
                 group = [first]
                 with suppress(trio.WouldBlock, trio.EndOfChannel):
-                    while len(group) < self._sink.receipts_per_commit:
+                    while len(group) < self._receipts_per_commit:
                         group.append(self._receive.receive_nowait())
                 await self._commit(group)
 
     async def _commit(self, group: list[Written]) -> None:
         keys = keys_by_log(group)
-        added = await self._publish([item.receipt for item in group], keys)
+        added = await self._publish(receipts_of(group), keys)
         self.tally.written += added
         self.tally.unparsed += sum(item.unparsed for item in group)
         for item in group:

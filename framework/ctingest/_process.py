@@ -3,8 +3,6 @@
 import gc
 import sys
 
-from ctingest._plugins import Plugins
-
 
 class _NoPandas:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
@@ -17,12 +15,12 @@ def tune() -> None:
     gc.set_threshold(100_000, 20, 20)
 
 
-def spare_pandas(plugins: Plugins) -> None:
+def spare_pandas() -> None:
     """pyarrow takes a third of a second to import pandas, just to see that a list is no Series.
 
-    It remembers a failure, so we let it fail once, unless someone else's plugin may use pandas.
+    It remembers a failure, so we let it fail once. Not for a process that may use pandas.
     """
-    if "pandas" in sys.modules or not all(plugin.is_built_in for plugin in plugins.listed):
+    if "pandas" in sys.modules:
         return
     import pyarrow as pa
 

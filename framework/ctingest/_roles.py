@@ -1,4 +1,4 @@
-"""What plugins hand to the core: a source, a gap planner, sinks and a merger."""
+"""What plugins hand to the core: a source, a gap planner, sinks, a merger and an executor."""
 
 from __future__ import annotations
 
@@ -90,6 +90,14 @@ class Connection(Protocol):
 
     For `--since` it also needs `async index_at(log, time)`: an index below which all is older.
     With `requests()`, a count for each `(log, outcome)`, its requests are in the metrics.
+
+    For workers to act as one towards a log, it needs these too:
+
+    - `most_workers(log)`, on the driver: how many are of any use.
+    - `async brief(log)`, on the driver: what each needs to know, to be pickled.
+    - `join(log, briefing, tell)`, on a worker, before any work. `tell(news)` reaches the others.
+    - `hear(log, news)`, on a worker.
+    - `share(log, fraction)`, on a worker: its part of all that the log may be asked.
     """
 
     async def select(self, named: Sequence[str]) -> Sequence[str]:
@@ -212,3 +220,38 @@ class Merger(Protocol):
 
         `checkpoint` raises once the user has interrupted. Call it wherever stopping is safe.
         """
+
+
+class Link(Protocol):
+    """One end of a line between the driver and a worker. Blocking code.
+
+    One thread sends and another receives. Either raises `EOFError` once the line has ended.
+    """
+
+    name: str
+    """The other end, for messages."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> bytes: ...
+
+    def close(self) -> None:
+        """End the line, for both ends. Called on a third thread."""
+
+
+class Executor(Protocol):
+    """Where workers run. Blocking code, for any thread of the driver."""
+
+    is_local: bool
+    """If so, workers see the driver's files, and the driver does a job that is worth but one."""
+
+    def workers_for(self, entries: int) -> int:
+        """How many a job of this size is worth."""
+
+    def start(self) -> Link | None:
+        """Have a worker run `ctingest.worker.serve` on a new link. None if none is free just now.
+
+        It is called again for each worker that dies.
+        """
+
+    def close(self) -> None: ...

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import trio
 
+from ctingest._calls import Caller
 from ctingest._command import Context
 from ctingest._console import Progress, log
-from ctingest._errors import Error, Final, ReaderGone, Retryable, UsageError, describe, naming
+from ctingest._errors import Error, UsageError
 from ctingest._ledger import Ledger
 from ctingest._notes import FolderNotes
-from ctingest._roles import Batch, Filter, Metric, Notes, Sink, TwoPhaseSink, Writer
+from ctingest._roles import Filter, Metric, Notes, Sink, TwoPhaseSink, Writer
+from ctingest._scribe import Scribe
 from ctingest._spans import Span
 from ctingest._thinning import Thinning
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
@@ -26,24 +28,7 @@ from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
-_NO_ROWS = object()
 _LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-
-
-@dataclass(frozen=True)
-class Written:
-    """A receipt, with what the driver needs to know about its rows."""
-
-    receipt: Any
-    log: str
-    indexes: IndexSet
-    unparsed: int
-    verified: int
-
-
-def keys_by_log(written: Sequence[Written]) -> dict[str, IndexSet]:
-    logs = {item.log for item in written}
-    return {url: IndexSet.union(i.indexes for i in written if i.log == url) for url in logs}
 
 
 @dataclass(frozen=True)
@@ -184,12 +169,13 @@ class OpenSink:
         counts: Mapping[str, int] = await self.call("tidy up", work, any_thread=True)
         return counts
 
-    async def writer(self) -> Writer:
+    async def writer(self) -> Scribe:
         if self.ledger and self._starts_over:
             await self._on_thread(self.ledger.forget)
             self._starts_over = False
         await self._record({})  # finds an unusable ledger before the sink is given any row
-        return await self.call("get ready", self._two_phase.writer)
+        writer = await self.call("get ready", self._two_phase.writer)
+        return Scribe(writer, self.thinning, self._caller, self.batch_rows)
 
     async def catch_up(self) -> None:
         if self.has("catch_up"):
@@ -198,17 +184,9 @@ class OpenSink:
     def metrics(self) -> Iterable[Metric]:
         return self._sink.metrics() if self.has("metrics") else ()
 
-    async def write(self, writer: Writer, batch: Batch) -> Written:
-        def thin_and_write() -> object:
-            return writer.write(rows) if len(rows := self.thinning(batch.rows)) else _NO_ROWS
-
-        receipt = await self.call("write a batch", thin_and_write, any_thread=True)
-        log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        return Written(receipt, log, indexes, batch.unparsed, batch.verified)
-
     async def commit(self, receipts: Sequence[Any], keys: Mapping[str, IndexSet]) -> int:
         added = 0
-        if receipts := [receipt for receipt in receipts if receipt is not _NO_ROWS]:
+        if receipts:
             added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
             if not isinstance(added, int):  # the sink does not count
                 added = sum(map(len, keys.values()))
@@ -228,16 +206,8 @@ class OpenSink:
 
     async def call(self, doing: str, function: Callable[[], T], *, any_thread: bool = False) -> T:
         """Run the sink's code, again while it raises `Retryable`. Other errors are final."""
-        deadline, pause = trio.current_time() + self._context.settings["retry-for"], 0.1
-        while True:
-            try:
-                return await (trio.to_thread.run_sync if any_thread else self._on_thread)(function)
-            except (Exception, SystemExit) as error:
-                if not isinstance(error, Retryable) or trio.current_time() >= deadline:
-                    raise self._blame(doing, error) from None
-                log.debug("plugin %s could not %s yet: %s", self._plugin, doing, error)
-            await trio.sleep_until(min(trio.current_time() + pause, deadline))
-            pause = min(pause * 2, 10)
+        run = trio.to_thread.run_sync if any_thread else self._on_thread
+        return await self._caller.call(doing, partial(run, function))
 
     def _has_lost_its_rows(self) -> bool:
         """An empty sink is no sign of that if a filter has yet to let a row through."""
@@ -247,14 +217,9 @@ class OpenSink:
             return bool(self._sink.is_empty())
         return self.has("coverage") and not len(pa.table(self._sink.coverage()))
 
-    def _blame(self, doing: str, error: BaseException) -> Error:
-        cause = f"the sink of plugin {self._plugin} could not {doing}"
-        if isinstance(error, BrokenPipeError) and self._uses_stdout:
-            return ReaderGone()
-        if isinstance(error, Error) and not isinstance(error, Retryable):
-            return naming(self._plugin, error)
-        kind = Error if isinstance(error, Retryable) else Final
-        return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")
+    @property
+    def _caller(self) -> Caller:
+        return Caller(self._plugin, self._context.settings["retry-for"], self._uses_stdout)
 
     async def _record(self, keys: Mapping[str, IndexSet]) -> None:
         if self.ledger:

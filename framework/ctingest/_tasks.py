@@ -1,6 +1,8 @@
 """A task is some spans of one log, fetched by one worker."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
 
 import trio
 
@@ -29,6 +31,33 @@ def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
             start = span.stop
     if task:
         yield task
+
+
+class Backlog:
+    """The tasks of one log that nobody is doing. It is true while there are any."""
+
+    def __init__(self, log: str, gaps: IndexSet, size: int) -> None:
+        self.log = log
+        self._later = cut(log, gaps, size)
+        self._next = deque(islice(self._later, 1))
+        self._is_abandoned = False
+
+    def __bool__(self) -> bool:
+        return bool(self._next) and not self._is_abandoned
+
+    def take(self) -> list[Span] | None:
+        if not self:
+            return None
+        if len(self._next) == 1:
+            self._next.extend(islice(self._later, 1))
+        return self._next.popleft()
+
+    def give_back(self, indexes: IndexSet) -> None:
+        if indexes:
+            self._next.appendleft([Span(self.log, *span) for span in indexes.spans()])
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
 
 
 class Task:

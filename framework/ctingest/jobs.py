@@ -1,16 +1,19 @@
 """For commands that move entries: the source and the sinks that the settings ask for, wired up."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from ctingest._command import Context
+from ctingest._crew.hiring import alone, hire
+from ctingest._crew.roster import Roster
 from ctingest._errors import Error, UsageError
 from ctingest._notes import LayeredNotes
-from ctingest._pipeline import Pipeline, Tally
-from ctingest._roles import Connection, Notes, Source, Writer
+from ctingest._pipeline import Commit, Pipeline, Tally
+from ctingest._roles import Connection, Executor, Notes, Source
+from ctingest._scribe import Scribe
 from ctingest._signals import stoppable
 from ctingest._sinks import OpenSink, open_sink
 from ctingest._tasks import cut
@@ -47,9 +50,18 @@ class Job:
             raise UsageError("this source cannot find a time in its logs; use --from or --last")
         return int(await self.connection.index_at(log, time))
 
-    async def fetch(self, gaps: Keys, writer: Writer) -> Tally:
-        """Fetch entries into the sink, committing as they come, until done or interrupted."""
-        return await self._pump(gaps, writer, self.sink.commit)
+    async def fetch(self, gaps: Keys, scribe: Scribe, executor: Executor | None = None) -> Tally:
+        """Fetch entries into the sink, committing as they come, until done or interrupted.
+
+        `scribe` is from `sink.writer()`. With no executor, this process does the work.
+        """
+        gaps = {log: indexes for log, indexes in gaps.items() if indexes}
+        if executor is None:
+            return await self._pump(gaps, alone(self.connection, scribe, gaps), self.sink.commit)
+        writes_files = self.sink.has("commit") and self.sink.has("notes")
+        parts = self.source, self.connection, self.notes, scribe
+        async with hire(executor, *parts, gaps, must_see_notes=writes_files) as roster:
+            return await self._pump(gaps, roster, self.sink.commit)
 
     async def replace(self, wanted: Keys, *, drop: Keys) -> Tally:
         """Fetch entries again. One commit swaps in those that came, and deletes `drop`."""
@@ -59,7 +71,8 @@ class Job:
             receipts.extend(group)
             return sum(map(len, keys.values()))
 
-        tally = await self._pump(wanted, await self.sink.writer(), hold)
+        roster = alone(self.connection, await self.sink.writer(), wanted)
+        tally = await self._pump(wanted, roster, hold)
         if tally.failure:
             raise Error(tally.failure)
         came = {log: indexes - tally.outstanding[log] for log, indexes in wanted.items()}
@@ -70,10 +83,8 @@ class Job:
         await self.sink.replace(old, receipts)
         return tally
 
-    async def _pump(
-        self, gaps: Keys, writer: Writer, commit: Callable[[Sequence[Any], Keys], Awaitable[int]]
-    ) -> Tally:
-        pipeline = Pipeline(self.connection, self.sink, writer, commit, gaps)
+    async def _pump(self, gaps: Keys, roster: Roster, commit: Commit) -> Tally:
+        pipeline = Pipeline(roster, commit, self.sink.receipts_per_commit, gaps)
         interrupted = "interrupted; run the same command again to carry on"
         return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted))
 

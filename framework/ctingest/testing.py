@@ -175,7 +175,7 @@ class SinkContract:
         async def write(sink: OpenSink) -> Counter[tuple[str, int]]:
             writer = await sink.writer()
             for rows in batches:
-                await sink.commit([(await sink.write(writer, Batch(rows))).receipt], keys_of(rows))
+                await sink.commit((await writer.write(Batch(rows))).receipts, keys_of(rows))
             return self._stored()
 
         stored: Counter[tuple[str, int]] = self._with_sink(write, remedy)

@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from ctingest._pipeline import Pipeline
+from ctingest._performer import Performer
 from ctingest._tasks import cut
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.holding import Holder
@@ -50,7 +50,7 @@ def test_an_interrupted_run_keeps_its_work_and_the_same_command_finishes_it(
 def test_a_cancelled_fetch_still_hands_over_what_it_holds(cli, stuck, monkeypatch):
     # With no write by age, only the interrupt can make these rows reach the table.
     monkeypatch.setattr(Session, "patience", lambda self: 1000)
-    monkeypatch.setattr(Pipeline, "_patience", lambda self: 1000)
+    monkeypatch.setattr(Performer, "_patience", lambda self: 1000)
     receive = Holder.add
 
     async def interrupt_after_two_pages(self, page):

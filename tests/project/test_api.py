@@ -11,7 +11,8 @@ from tests.commands import ROOT
 
 PUBLIC = {
     "ctingest": """
-        PARTITION_BY Batch Command Connection Context Deliver Error Filter Final Merged Merger
+        PARTITION_BY Batch Command Connection Context Deliver Error Executor Filter Final Link
+        Merged Merger
         Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source
         Span TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
         hookimpl main read_text
@@ -20,6 +21,7 @@ PUBLIC = {
     "ctingest.disk": "cache_folder fsync is_locked lock make_folder publish",
     "ctingest.jobs": "Job OpenSink Tally cut open_job",
     "ctingest.monitoring": "serve",
+    "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract",
     "ctingest.values": "address count duration index interval moment seconds",
 }

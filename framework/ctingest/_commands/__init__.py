@@ -2,7 +2,7 @@
 
 from ctingest._command import Command
 
-_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "thinning", "fetching")
+_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "thinning", "fetching", "scaling")
 
 CORE = (
     Command("run", "Fetch what is missing, then exit", f"{__name__}.run", _PLANNING),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 
 import trio
@@ -25,7 +26,7 @@ async def _run(context: Context) -> Report:
         plans = await make_plan(job, to_fetch=True)
         reached = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reached}
-        tally = await fetch(job, gaps, [plan.describe() for plan in reached])
+        tally = await fetch(job, gaps, [plan.describe() for plan in reached], spread=True)
     unreached = [Missing(span, p.error) for p in plans if p.error for span in p.spans or [p.wanted]]
     done, error = (
         report(tally, sum(len(plan.gaps) for plan in plans), unreached),
@@ -38,8 +39,13 @@ async def _run(context: Context) -> Report:
     )
 
 
-async def fetch(job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = ()) -> Tally:
-    """Say what is about to be done, once the sink is known to take it, and do it."""
+async def fetch(
+    job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = (), *, spread: bool = False
+) -> Tally:
+    """Say what is about to be done, once the sink is known to take it, and do it.
+
+    With `spread`, an executor may have workers do it.
+    """
     total = sum(map(len, gaps.values()))
     writer = await job.sink.writer() if total else None
     if writer is None:
@@ -50,7 +56,10 @@ async def fetch(job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = ()
         return Tally({})
     log.info("Fetching %s into %s", counted(total), job.sink.url)
     began = time.monotonic()
-    tally = await job.fetch(gaps, writer)
+    with ExitStack() as stack:
+        offer = spread and job.context.plugins.offer("executor", settings=job.context.settings)
+        executor = stack.enter_context(closing(offer.value)) if offer else None
+        tally = await job.fetch(gaps, writer, executor)
     remarks = {
         "proved": tally.verified.total(),
         "kept raw, as they could not be parsed": tally.unparsed,

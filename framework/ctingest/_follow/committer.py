@@ -13,8 +13,9 @@ from ctingest._console import Progress, log
 from ctingest._errors import Error, Final
 from ctingest._follow.records import Records
 from ctingest._follow.tail import Position
-from ctingest._roles import Batch, Writer
-from ctingest._sinks import OpenSink, keys_by_log
+from ctingest._roles import Batch
+from ctingest._scribe import Scribe, keys_by_log, receipts_of
+from ctingest._sinks import OpenSink
 
 _LONGEST_PAUSE = 30.0
 _COMMITS_BETWEEN_UPKEEP = 8
@@ -24,7 +25,7 @@ _SECONDS_BETWEEN_VACUUMS = 3600.0
 @dataclass
 class Committer:
     sink: OpenSink
-    writer: Writer | None
+    writer: Scribe | None
     records: Records
     positions: Mapping[str, Position]
     stopping: trio.Event
@@ -106,9 +107,9 @@ class Committer:
         began = trio.current_time()
         # After a failure the table may be another one, and what was written for it may be gone.
         writer = self.writer = self.writer or await self.sink.writer()
-        written = [await self.sink.write(writer, part) for part in parts]
+        written = [await writer.write(part) for part in parts]
         keys = keys_by_log(written)
-        added = await self.sink.commit([item.receipt for item in written], keys)
+        added = await self.sink.commit(receipts_of(written), keys)
         for url, indexes in keys.items():
             at = self.positions[url]
             at.held, at.taken = at.held | indexes, at.taken - indexes

@@ -1,8 +1,9 @@
 """How hard a log may be asked. Every request and every retry draws on its budget."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 import trio
 
@@ -18,6 +19,15 @@ _USEFUL_RATE = 400
 _BYTES_IN_FLIGHT = 64 << 20
 # Refusals of two logs this close together are taken to be the host's.
 _SAME_CAUSE = 5.0
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A log has told one worker to slow down, which goes for all."""
+
+    age: float
+    """Seconds since the request began."""
+    retry_after: float | None
 
 
 class Host:
@@ -39,7 +49,9 @@ class Budget:
     """A window of requests in flight, which grows while the log keeps up, and a pace."""
 
     def __init__(self, host: Host, pace: Pace, connections: int = MOST_CONNECTIONS) -> None:
+        self.tell: Callable[[Refusal], None] = lambda refusal: None
         self._host, self._pace, self._connections = host, pace, connections
+        self._rate, self._fraction = pace.most, 1.0
         self._window = float(min(_FIRST_WINDOW, connections))
         self._slots = trio.CapacityLimiter(int(self._window))
         self._fastest = math.inf
@@ -80,17 +92,28 @@ class Budget:
         elif self._slots.statistics().tasks_waiting or not self._slots.available_tokens:
             self._resize(self._window + 0.25)
 
+    def share(self, fraction: float) -> None:
+        """Leave the rest of the rate and of the connections to other workers."""
+        self._fraction, self._pace.most = fraction, self._rate * fraction
+        self._resize(self._window)
+
+    def refused(self, refusal: Refusal) -> None:
+        began = trio.current_time() - refusal.age
+        self._pace.refused(began, refusal.retry_after)
+        self._host.refused(self, began, refusal.retry_after)
+
     def _failed(self, began: float, failure: Failure) -> None:
         if failure.fault is Fault.THROTTLED:
-            self._pace.refused(began, failure.retry_after)
-            self._host.refused(self, began, failure.retry_after)
+            self.refused(refusal := Refusal(trio.current_time() - began, failure.retry_after))
+            self.tell(refusal)
         if failure.fault in (Fault.THROTTLED, Fault.UNREACHABLE) and began > self._shrunk_at:
             self._shrunk_at = trio.current_time()
             self._resize(self._window * 0.7)
 
     def _resize(self, window: float) -> None:
-        share = max(_HOST_CONNECTIONS / max(len(self._host.busy), 1), 2)
+        ours = max(self._connections * self._fraction, 1)
+        of_the_host = _HOST_CONNECTIONS * self._fraction / max(len(self._host.busy), 1)
         useful = _FIRST_WINDOW + _USEFUL_RATE * self._fastest
-        most = min(self._connections, share, useful, max(_BYTES_IN_FLIGHT / self._reply_bytes, 2))
-        self._window = max(min(window, most), min(2, self._connections))
+        most = min(ours, of_the_host, useful, _BYTES_IN_FLIGHT / self._reply_bytes)
+        self._window = max(min(window, most), min(2, ours))
         self._slots.total_tokens = int(self._window)

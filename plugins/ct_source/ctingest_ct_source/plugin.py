@@ -74,4 +74,6 @@ def ctingest_commands() -> list[Command]:
 def ctingest_source(settings: ctingest.Settings) -> ctingest.Source:
     from ctingest_ct_source.source import CTSource
 
-    return CTSource(settings)
+    # It is sent to workers, who have no need of a sink's password.
+    names = {"retry-for", *(option.name for option in ctingest_options())}
+    return CTSource(ctingest.Settings({name: settings[name] for name in names}, settings.given))

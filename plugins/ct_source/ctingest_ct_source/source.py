@@ -1,12 +1,14 @@
 """The source: where a log's client, protocol, heads and decoder are wired together."""
 
 import logging
+import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import trio
@@ -14,7 +16,8 @@ import trio
 from ctingest import Deliver, Error, Final, Missing, Notes, Settings, Span, UsageError
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import logs, record
-from ctingest_ct_source.budget import Budget, Host
+from ctingest_ct_source.archive import Archive
+from ctingest_ct_source.budget import Budget, Host, Refusal
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
 from ctingest_ct_source.directory import Directory
@@ -36,6 +39,7 @@ logger = logging.getLogger("ctingest.ct")
 # A mistyped URL should not take a minute to be called one.
 _FIRST_CONTACT = 10.0
 _DENIALS = 5
+_CONNECTIONS_FOR_A_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,17 @@ class CTSource:
                 await connection.keep_heads()
 
 
+@dataclass(frozen=True)
+class Briefing:
+    """What the driver has learnt of a log, so that all workers prove against its one head."""
+
+    log: logs.Log
+    head: Head
+    protocol: int
+    archive: Path | None
+    absent: IndexSet
+
+
 class CTConnection:
     def __init__(self, settings: Settings, http: Http, directory: Directory, notes: Notes) -> None:
         self._settings, self._http, self._directory, self._notes = settings, http, directory, notes
@@ -67,6 +82,7 @@ class CTConnection:
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._longest_pause))
         self._clients: dict[str, tuple[Client, list[Pages]]] = {}
         self._sessions: dict[str, Session] = {}
+        self._joined: set[str] = set()
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
         self._head_patience = (
@@ -86,19 +102,40 @@ class CTConnection:
 
     async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
         url = spans[0].source_url
-        session = await self.session(url)
-        if self._lacks_contact and url not in self._directory.archives:
-            self._lacks_contact = False
-            logger.warning(
-                "some logs slow down clients that give no real contact; pass --contact EMAIL"
-            )
-        session.warn_if_unauthenticated()
-        await session.trust.keep()
+        session = self._sessions[url] if url in self._joined else await self._begin(url)
         wanted = IndexSet.covering(spans)
         for start, stop in session.absent.spans():
             if wanted & IndexSet.spanning(start, stop):
                 await deliver(Missing(Span(url, start, stop), "the archive lacks their zip"))
         await Fetch(session, wanted - session.absent, deliver).run()
+
+    def most_workers(self, log: str) -> float:
+        if log in self._directory.archives:
+            return math.inf
+        return max(self._transport_of(log).connections // _CONNECTIONS_FOR_A_WORKER, 1)
+
+    async def brief(self, log: str) -> Briefing:
+        session, archive = await self._begin(log), self._directory.archives.get(log)
+        protocol = self._clients[log][1].index(session.pages)
+        path = archive.path.resolve() if archive else None
+        return Briefing(session.log, session.tree.head, protocol, path, session.absent)
+
+    def join(self, log: str, briefing: Briefing, tell: Callable[[Refusal], None]) -> None:
+        if briefing.archive:
+            self._directory.archives[log] = Archive(briefing.archive)
+        client, protocols = self._clients[log] = self._client(logs.log_url(log))
+        client.budget.tell = tell
+        pages, mode = protocols[briefing.protocol], self._settings["verify"]
+        trust = Trust(briefing.log, mode, Keeper(self._notes, log), [], pages.tree, 0)
+        trust.tree = pages.tree(briefing.head)
+        self._sessions[log] = Session(briefing.log, mode, client, pages, trust, briefing.absent)
+        self._joined.add(log)
+
+    def hear(self, log: str, news: Refusal) -> None:
+        self._clients[log][0].budget.refused(news)
+
+    def share(self, log: str, fraction: float) -> None:
+        self._clients[log][0].budget.share(fraction)
 
     def requests(self) -> dict[tuple[str, str], int]:
         clients = list(self._clients.items())
@@ -115,6 +152,18 @@ class CTConnection:
             if url not in self._sessions:
                 self._sessions[url] = await self._open(url)
         return self._sessions[url]
+
+    async def _begin(self, url: str) -> Session:
+        """What comes before any entry is stored. It runs on the driver."""
+        session = await self.session(url)
+        if self._lacks_contact and url not in self._directory.archives:
+            self._lacks_contact = False
+            logger.warning(
+                "some logs slow down clients that give no real contact; pass --contact EMAIL"
+            )
+        session.warn_if_unauthenticated()
+        await session.trust.keep()
+        return session
 
     async def _open(self, url: str) -> Session:
         try:

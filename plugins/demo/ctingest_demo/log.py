@@ -104,7 +104,7 @@ class LoopbackLog:
         }
 
     def answer(self, target: str, headers: Mapping[str, str]) -> Reply:
-        request = _parse(target, headers)
+        request = parse_request(target, headers)
         self.requests.append(request)
         try:
             reply = self._static(request) if self.tiled else self._rfc6962(request)
@@ -199,7 +199,7 @@ def tile_of(entries: Sequence[LogEntry]) -> bytes:
     )
 
 
-def _parse(target: str, headers: Mapping[str, str]) -> Request:
+def parse_request(target: str, headers: Mapping[str, str]) -> Request:
     parts = urlsplit(target)
     path, query = parts.path.removeprefix(PATH + "/"), dict(parse_qsl(parts.query))
     kind, indexes = _KINDS.get(path, "issuer" if path.startswith("issuer/") else "other"), range(0)

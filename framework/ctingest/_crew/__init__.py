@@ -1,0 +1,1 @@
+"""Who does the tasks: the driver itself, or workers that an executor starts."""

@@ -1,0 +1,87 @@
+"""Which workers there are, which logs each is on, and its share of each log's allowance."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import trio
+
+from ctingest._crew.messages import News, Said, Share
+from ctingest._crew.remote import Remote
+from ctingest._errors import Error
+from ctingest._performer import TASKS_AT_ONCE, Limits, Performer
+
+Hand = Performer | Remote
+
+_REMEMBERED = 1000
+
+
+class Roster:
+    def __init__(self, limits: Limits, most: Mapping[str, float], patience: float) -> None:
+        """`most` is how many workers each log can use. With none at all, we wait for `patience`."""
+        self.limits = limits
+        self.is_open = False
+        """Whether the work has begun."""
+        self.slots: dict[Hand, trio.CapacityLimiter] = {}
+        self._most, self._patience = most, patience
+        self._on: dict[str, list[Hand]] = defaultdict(list)
+        self._load: Counter[Hand] = Counter()
+        self._changed = trio.Event()
+        self._first_to_say: dict[Said, Remote] = {}
+
+    def add(self, hand: Hand) -> None:
+        self.slots[hand] = trio.CapacityLimiter(TASKS_AT_ONCE)
+        self._announce()
+
+    def remove(self, hand: Hand) -> None:
+        self.slots.pop(hand, None)
+        self._announce()
+
+    def is_busy_with(self, log: str) -> bool:
+        return bool(self._on[log])
+
+    def recruit(self, log: str) -> Hand | None:
+        """Put the least busy of the other workers on a log, if it can use one more."""
+        free = [hand for hand in self.slots if hand not in self._on[log]]
+        if not free or len(self._on[log]) >= self._most.get(log, math.inf):
+            return None
+        self._on[log].append(hand := min(free, key=self._load.__getitem__))
+        self._load[hand] += 1
+        self._share_out(log)
+        return hand
+
+    def release(self, log: str, hand: Hand) -> None:
+        self._on[log].remove(hand)
+        self._load[hand] -= 1
+        self._share_out(log)
+        self._announce()
+
+    async def changed(self) -> None:
+        with trio.move_on_after(math.inf if self.slots else self._patience):
+            return await self._changed.wait()
+        raise Error(
+            f"there has been no worker for {self._patience:g} s; start some, and run the same "
+            "command again to carry on"
+        )
+
+    def overhear(self, sender: Remote, message: object) -> None:
+        if isinstance(message, News):
+            for hand in self.slots:
+                if isinstance(hand, Remote) and hand is not sender:
+                    hand.post.send(message)
+        elif isinstance(message, Said):
+            # What a source says once, each worker's would say.
+            if len(self._first_to_say) > _REMEMBERED:
+                self._first_to_say.clear()
+            if self._first_to_say.setdefault(message, sender) is sender:
+                logging.getLogger(message.logger).log(message.level, "%s", message.text)
+
+    def _share_out(self, log: str) -> None:
+        for hand in self._on[log]:
+            if isinstance(hand, Remote):
+                hand.post.send(Share(log, 1 / len(self._on[log])))
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()

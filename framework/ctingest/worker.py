@@ -1,0 +1,162 @@
+"""A worker: what an executor runs at the far end of a link."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import trio
+
+from ctingest import _process
+from ctingest._console import log
+from ctingest._crew.messages import (
+    Assignment,
+    Cancel,
+    Done,
+    News,
+    Perform,
+    Post,
+    Said,
+    Share,
+    Taken,
+    Told,
+)
+from ctingest._errors import Error, Final, describe, leaves
+from ctingest._performer import Event, Performer
+from ctingest._roles import Link
+from ctingest._scribe import Written
+
+__all__ = ["serve"]
+
+
+def serve(link: Link, *, owns_process: bool = False) -> None:
+    """Do the tasks that come over the link until it ends. Blocking code, for any thread.
+
+    A process that does nothing else is tuned for the work.
+    """
+    if owns_process:
+        _process.tune()
+    trio.run(_serve, link, owns_process)
+    if owns_process:
+        _process.wind_up()
+
+
+async def _serve(link: Link, owns_process: bool) -> None:
+    with closing(Post(link)) as post:
+        try:
+            assignment = await _read_assignment(post)
+            if owns_process and assignment.spares_pandas:
+                _process.spare_pandas()
+            with _forwarding(post, assignment.log_level):
+                async with assignment.source.connect(assignment.notes) as connection:
+                    await _Worker(post, assignment, connection).run()
+        except* EOFError:
+            pass
+        except* Exception as errors:
+            post.send(Done(0, _portable(errors)))
+            with suppress(EOFError):
+                while True:  # the driver hangs up once it has heard
+                    await post.receive()
+
+
+async def _read_assignment(post: Post) -> Assignment:
+    try:
+        assignment = await post.receive()
+    except (ImportError, AttributeError) as error:
+        raise Final(
+            f"it lacks a plugin ({describe(error)}); install there all that is installed here"
+        ) from None
+    assert isinstance(assignment, Assignment)
+    if probe := assignment.probe:
+        notes = assignment.notes
+        if not notes.read(probe):
+            raise Final(
+                f"it does not see {notes.locate(probe).removesuffix(probe)}; keep the table on S3, "
+                "or on a disk that all mount at one path"
+            )
+        notes.write(probe, b"")
+    return assignment
+
+
+class _Worker:
+    def __init__(self, post: Post, assignment: Assignment, connection: Any) -> None:
+        self._post, self._connection = post, connection
+        self._briefings = assignment.briefings
+        self._performer = Performer(connection, assignment.scribe, assignment.limits)
+        self._scopes: dict[int, trio.CancelScope] = {}
+        self._taken: dict[int, trio.Event] = {}
+        self._is_orphan = False
+
+    async def run(self) -> None:
+        for url, briefing in self._briefings.items():
+            self._connection.join(url, briefing, partial(self._pass_on, url))
+        self._post.send(Done(0, None))
+        async with trio.open_nursery() as nursery:
+            try:
+                while True:
+                    self._obey(await self._post.receive(), nursery)
+            finally:
+                self._is_orphan = True
+                for taken in self._taken.values():
+                    taken.set()
+
+    def _obey(self, message: object, nursery: trio.Nursery) -> None:
+        match message:
+            case Perform(task):
+                self._scopes[task] = trio.CancelScope()
+                nursery.start_soon(self._perform, message)
+            case Cancel(task) if task in self._scopes:
+                self._scopes[task].cancel()
+            case Taken(task):
+                self._taken.pop(task).set()
+            case Share(url, fraction) if url in self._briefings:
+                self._connection.share(url, fraction)
+            case News(url, news):
+                self._connection.hear(url, news)
+
+    async def _perform(self, order: Perform) -> None:
+        async def tell(event: Event) -> None:
+            self._post.send(Told(order.task, event))
+            if isinstance(event, Written) and not self._is_orphan:
+                await self._taken.setdefault(order.task, trio.Event()).wait()
+
+        result: str | Exception | None = None
+        try:
+            with self._scopes[order.task]:
+                result = await self._performer.perform(order.spans, tell)
+        except* Exception as errors:
+            result = _portable(errors)
+        del self._scopes[order.task]
+        self._post.send(Done(order.task, result))
+
+    def _pass_on(self, url: str, news: object) -> None:
+        self._post.send(News(url, news))
+
+
+def _portable(errors: BaseException) -> Exception:
+    """An expected failure as it is, and a bug as the text of its traceback."""
+    found = list(leaves(errors))
+    if all(isinstance(error, Error) for error in found):
+        return (Final if isinstance(found[0], Final) else Error)(str(found[0]))
+    return RuntimeError("in a worker:\n" + "".join(traceback.format_exception(errors)))
+
+
+@contextmanager
+def _forwarding(post: Post, level: int) -> Iterator[None]:
+    """Send the driver what is logged on this thread. Another job may be at work on another."""
+    thread = threading.get_ident()
+
+    class Forwarder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                post.send(Said(record.name, record.levelno, record.getMessage()))
+
+    log.setLevel(level)
+    log.addHandler(handler := Forwarder())
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,1 @@
+"""Two executors: processes on this machine, and a Dask cluster."""

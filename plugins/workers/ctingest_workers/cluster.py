@@ -1,0 +1,139 @@
+"""Workers on a Dask cluster. Each is one long task, linked to the driver by two queues."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import distributed
+
+from ctingest import Error, Final, UsageError, __version__
+
+_END = b""
+_LOOK_EVERY = 0.5
+
+
+class Cluster:
+    is_local = False
+
+    def __init__(self, address: str, patience: float) -> None:
+        self._address, self._patience = address, patience
+        self._links: dict[str, QueueLink] = {}
+        self._choosing = threading.Lock()
+        # Its warnings come with tracebacks. What matters of them reaches us as an exception.
+        for name in ("distributed", "tornado"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        try:
+            self._client = distributed.Client(address, timeout=patience, set_as_default=False)
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"cannot use --scheduler {address}: {error}; give tcp://HOST:PORT"
+            ) from None
+        except Exception:
+            raise Error(f"no Dask scheduler answers at {address}; check --scheduler") from None
+
+    def workers_for(self, entries: int) -> int:
+        with self._asking():
+            with suppress(TimeoutError):
+                self._client.wait_for_workers(1, self._patience)
+            if not (workers := self._client.nthreads()):
+                raise Error(f"the scheduler {self._address} has no workers; start some")
+        return len(workers)
+
+    def start(self) -> "QueueLink | None":
+        with self._choosing, self._asking():
+            taken = {worker for worker, link in self._links.items() if link.is_open}
+            free = [worker for worker in self._client.nthreads() if worker not in taken]
+            if not free:
+                return None
+            self._links[free[0]] = link = self._link_to(free[0])
+        return link
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _link_to(self, worker: str) -> "QueueLink":
+        client, name = self._client, f"ctingest-{uuid.uuid4().hex}"
+        found = client.run(version, "ctingest", workers=[worker], on_error="return")[worker]
+        if found != __version__:
+            has = "no ctingest" if isinstance(found, Exception) else f"ctingest {found}"
+            raise Final(f"the worker {worker} has {has}; install ctingest {__version__} there")
+
+        def run() -> None:
+            # Nested, so that it travels by value, and the scheduler needs no ctingest.
+            import_module("ctingest_workers.cluster").work(name)
+
+        up, down = (distributed.Queue(f"{name}-{way}", client) for way in ("up", "down"))
+        task = client.submit(run, key=name, workers=[worker], retries=0)
+        return QueueLink(worker, up, down, lambda: not task.done() and worker in client.nthreads())
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(
+                f"the scheduler {self._address} failed: {error}; mend that, and run again"
+            ) from None
+
+
+class QueueLink:
+    def __init__(self, name: str, inbox: Any, outbox: Any, is_alive: Callable[[], bool]) -> None:
+        self.name, self._inbox, self._outbox = name, inbox, outbox
+        self._ended = threading.Event()
+        threading.Thread(target=self._watch, args=[is_alive], daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return not self._ended.is_set()
+
+    def send(self, data: bytes) -> None:
+        try:
+            self._outbox.put(data)
+        except Exception:
+            raise EOFError from None
+
+    def receive(self) -> bytes:
+        # With no timeout, as the scheduler logs each as an error. `_watch` ends the wait.
+        with suppress(Exception):
+            if data := self._inbox.get():
+                return bytes(data)
+        raise EOFError
+
+    def close(self) -> None:
+        self._ended.set()
+        for queue in (self._outbox, self._inbox):
+            with suppress(Exception):
+                queue.put(_END)
+                queue.close()
+
+    def _watch(self, is_alive: Callable[[], bool]) -> None:
+        with suppress(Exception):
+            while not self._ended.wait(_LOOK_EVERY) and is_alive():
+                pass
+            if self.is_open:
+                self._inbox.put(_END)
+
+
+def work(name: str) -> None:
+    """Runs on a worker. If the driver dies, the scheduler cancels the task, which ends the link."""
+    from ctingest.worker import serve
+
+    worker, client = distributed.get_worker(), distributed.get_client()
+    up, down = (distributed.Queue(f"{name}-{way}", client) for way in ("up", "down"))
+    # Dask runs a task again if its worker comes back at the same address. We need a new link.
+    if (began := distributed.Event(name, client)).is_set():
+        return
+    began.set()
+    try:
+        serve(
+            QueueLink("the driver", down, up, lambda: worker.state.tasks[name].state != "cancelled")
+        )
+    finally:
+        began.clear()

@@ -1,0 +1,151 @@
+import os
+import signal
+import subprocess
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from ctingest_demo.server import Reply
+from ctingest_workers import processes
+from tests.commands import Result, asked, wait_until
+from tests.ct_source.test_archive import members, save
+from tests.tables import assert_equals_log, indexes, stored
+
+RUN = ("run", "--from", 0, "--table", "ct", "--json", "--workers", 2)
+
+
+def children(process):
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [int(pid) for task in tasks for pid in task.read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return "(zombie)" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+def test_workers_prove_and_store_what_one_process_would(cli, big):
+    paged, tiled = big(), big(tiled=True)
+    save("archive.zip", members(tiled))
+    tiled.requests.clear()
+    result = cli(*RUN, "--log", paged.url, "--log", "archive.zip")
+    assert "Working with 2 workers" in result.err
+    assert result.err.count("pass --contact") == 1
+    assert result.json["written"] == result.json["verified"] == 2 * 8192
+    assert set(asked(paged)) == set(range(8192))
+    assert (sum(r.kind == "head" for r in paged.requests), tiled.requests) == (1, [])
+    assert len(list(Path("ct/_ctingest/heads").iterdir())) == 2
+    for log in (paged, tiled):
+        assert_equals_log("ct", log)
+
+
+@pytest.mark.parametrize(
+    ("asked_for", "entries", "expected"),
+    [(None, 200_000, 1), (None, 10**9, 8), (4, 8000, 1), (4, 9000, 2), (4, 10**9, 4)],
+)
+def test_a_job_gets_the_workers_that_it_is_worth(monkeypatch, asked_for, entries, expected):
+    monkeypatch.setattr(processes, "cores", lambda: 8)
+    assert processes.Processes(asked_for).workers_for(entries) == expected
+
+
+def test_a_small_job_starts_none(cli, log, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert cli(*RUN, "--log", log.url).json["written"] == 40
+
+
+def test_a_killed_workers_spans_are_done_again_and_stored_once(spawn, stalled):
+    run = spawn(*RUN, "--log", stalled.url)
+    wait_until(lambda: stored("ct") == 4096)
+    victim, _ = children(run)
+    stalled.requests.clear()
+    os.kill(victim, signal.SIGKILL)
+    stalled.release()
+    result = Result.of(run)
+    assert (result.code, result.json["written"], result.json["missing"]) == (0, 8192, [])
+    assert f"process {victim} has gone" in result.err
+    assert all(index % 2048 >= 1024 for index in asked(stalled))
+    assert indexes("ct") == list(range(8192))
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_the_driver_and_hand_in_what_they_can(spawn, stalled, how):
+    run = spawn(*RUN, "--log", stalled.url)
+    wait_until(lambda: any(index % 2048 >= 1024 for index in asked(stalled)))
+    wait_until(lambda: len(set(asked(stalled))) == 8192)
+    workers = children(run)
+    for pid in [run.pid, *workers * (how == signal.SIGTERM)]:  # as systemd stops a service
+        os.kill(pid, how)
+    result = Result.of(run)
+    wait_until(lambda: not any(map(is_running, workers)))
+    assert (len(workers), "Traceback" in result.err) == (2, False)
+    if how == signal.SIGTERM:
+        lacking = sum(stop - start for start, stop in result.spans("missing"))
+        assert (result.code, stored("ct")) == (1, 8192 - lacking)
+        assert stored("ct") > 0
+
+
+def test_the_rate_and_a_pause_hold_for_all_workers_together(cli, big):
+    log, times = big(page_size=256), []
+
+    def refuse_once(request, _):
+        times.append(time.monotonic())
+        return Reply(status=429, headers={"Retry-After": "2"}) if len(times) == 10 else None
+
+    log.fault = refuse_once
+    cli(*RUN, "--log", log.url, "--rate", 12, "--verify", "off")
+    # Only least times are asserted, which a slow machine cannot break.
+    assert max(later - earlier for earlier, later in pairwise(times[9:20])) > 1
+    assert times[-1] - times[1] >= (len(times) - 8) / 12 + 1
+    assert stored("ct") == 8192
+
+
+SINK = """
+import os
+
+class Writer:
+    def write(self, batch):
+        {write}
+        return os.getpid(), len(batch)
+
+class Sink:
+    def writer(self):
+        return {writer}
+
+    def commit(self, receipts):
+        with open("commits", "a") as file:
+            file.writelines(f"{{os.getpid()}} {{pid}} {{rows}}\\n" for pid, rows in receipts)
+
+@ctingest.hookimpl
+def ctingest_sink(url):
+    return Sink() if url == "mine:" else None
+"""
+
+
+@pytest.mark.parametrize("writer", ["Writer()", "type('Local', (Writer,), {})()"])
+def test_a_plugins_writer_runs_on_the_workers_if_it_can_be_sent(cli, big, install, writer):
+    install("mine", SINK.format(write="", writer=writer))
+    result = cli(*RUN[:3], "--workers", 2, "--log", big().url, "--sink", "mine:")
+    drivers, writers, rows = zip(
+        *map(str.split, Path("commits").read_text().splitlines()), strict=True
+    )
+    assert (set(drivers), sum(map(int, rows))) == ({str(os.getpid())}, 8192)
+    can_be_sent = writer == "Writer()"
+    assert len(set(writers) - set(drivers)) == 2 * can_be_sent
+    assert ("cannot be sent" in result.err) != can_be_sent
+
+
+def test_a_failure_on_a_worker_is_one_line(cli, big, install):
+    install("mine", SINK.format(write="raise OSError('no room')", writer="Writer()"))
+    result = cli(*RUN[:3], "-q", "--workers", 2, "--log", big().url, "--sink", "mine:", code=1)
+    assert "plugin mine could not write a batch: OSError: no room" in result.line
+
+
+def test_a_plain_sink_stays_in_the_driver(cli, big):
+    flags = ("--sink", "jsonl:-", "--columns", "sha1", "--workers", 2)
+    result = cli(*RUN[:3], "--log", big().url, *flags)
+    assert "2 workers" in result.err
+    assert len(set(result.out.splitlines())) == len(result.out.splitlines()) == 8192
