@@ -1,7 +1,12 @@
 """Savings at the start and the end of a process that is all ours. `main` alone makes none."""
 
+import ctypes
 import gc
+import os
 import sys
+from contextlib import suppress
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class _NoPandas:
@@ -13,6 +18,12 @@ class _NoPandas:
 def tune() -> None:
     # Importing makes many objects and no garbage, and batches of entries make few cycles.
     gc.set_threshold(100_000, 20, 20)
+    # NumPy would start a thread for each core, for algebra that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # glibc gives each large block back at once, and each page of the next then costs a fault.
+    with suppress(AttributeError):
+        for setting, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def spare_pandas() -> None:

@@ -23,7 +23,7 @@ from ctingest_ct_source.certificate import DNS_NAME, EXTENSIONS, VERSION, algori
 from ctingest_ct_source.names import ARCS, WIDE, read_issuer
 from ctingest_ct_source.walk import Ints, Mask, Slices, Walk, contents
 
-_HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
+HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
 _ATTRIBUTE, _ALT_NAME, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13
 
 
@@ -40,6 +40,8 @@ class Tbs:
     key: Slices
     extension_list: Slices
     extensions: Slices
+    extension_ids: Ints
+    """The first five bytes of each, which for the two that we read is the whole OID."""
 
 
 def locate(walk: Walk, whole: Slices) -> Tbs:
@@ -52,7 +54,9 @@ def locate(walk: Walk, whole: Slices) -> Tbs:
     key = walk.element(whole, subject.stop, der.SEQUENCE)
     listed = walk.last(walk.last(whole, key.stop, EXTENSIONS), tag=der.SEQUENCE)
     extensions = walk.children(listed)
-    return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions)
+    ids = walk.number(extensions.start, 5)
+    walk.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
+    return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions, ids)
 
 
 def open_logged(walk: Walk, logged: Slices, bare: Mask) -> tuple[Tbs, Slices]:
@@ -69,10 +73,9 @@ def read_fields(walk: Walk, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
     before = walk.element(tbs.validity, tag=der.UTC_TIME)
     after = walk.element(tbs.validity, before.stop, der.UTC_TIME)
     subject, common_name = _subject(walk, tbs.subject)
-    extension_ids = _extension_ids(walk, tbs.extensions)
-    constraints = _value(walk, tbs.extensions[extension_ids == _CONSTRAINTS])
+    constraints = _value(walk, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
     walk.require(constraints, constraints.size == 0)
-    names = walk.children(_value(walk, tbs.extensions[extension_ids == _ALT_NAME]))
+    names = walk.children(_value(walk, tbs.extensions[tbs.extension_ids == _ALT_NAME]))
     return {
         "serial_number": _serial_numbers(walk, tbs.serial),
         "not_before": pa.array(_times(walk, before)),
@@ -109,7 +112,7 @@ def _serial_numbers(walk: Walk, serial: Slices) -> pa.Array:
     digits = serial.between(serial.start + (walk.number(serial.start, 1) == 0), serial.stop)
     walk.require(digits, (digits.size > 0) & (walk.number(digits.start, 1) != 0))
     offsets, data = contents(walk.gather(digits))
-    buffers = pa.py_buffer(offsets * 2), pa.py_buffer(_HEX[data])
+    buffers = pa.py_buffer(offsets * 2), pa.py_buffer(HEX.take(data))
     return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
@@ -145,13 +148,6 @@ def _subject(walk: Walk, subject: Slices) -> tuple[pa.Array, Slices]:
             parts.append(pc.fill_null(labelled.take(pa.array(place, mask=place < 0)), ""))
     common_name = values[ids == _ATTRIBUTE << 8 | ARCS["CN"]]
     return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
-
-
-def _extension_ids(walk: Walk, extensions: Slices) -> Ints:
-    """The first five bytes of each, which for the two that we read is the whole OID."""
-    ids = walk.number(extensions.start, 5)
-    walk.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
-    return ids
 
 
 def _value(walk: Walk, extensions: Slices) -> Slices:

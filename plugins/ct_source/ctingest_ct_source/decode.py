@@ -21,11 +21,10 @@ from ctingest_ct_source.entries import PRECERT, X509, Entry, read_entry
 from ctingest_ct_source.logs import Log
 from ctingest_ct_source.page import Page
 from ctingest_ct_source.record import SCHEMA
-from ctingest_ct_source.walk import Ints, Mask, Walk
+from ctingest_ct_source.walk import Ints, Walk
 
 logger = logging.getLogger("ctingest.ct")
 
-_HEX = np.frombuffer(b"".join(b"%02X:" % byte for byte in range(256)), "S3")
 # Spelt out for each row, the chain would be twice the size of all the other columns together.
 _CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _BATCH_SCHEMA = SCHEMA.set(SCHEMA.get_field_index("chain"), pa.field("chain", _CHAIN, False))
@@ -48,7 +47,7 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
         "fingerprint": sha1,
         "sha256": _colon_hex([hashlib.sha256(data).digest() for data in as_der]),
         "sha1": sha1,
-        "as_der": as_der,
+        "as_der": _binary(as_der),
         "chain": batch.chains(),
     }
     unparsed = pc.sum(pc.equal(fields["signature_algorithm"], UNPARSED)).as_py()
@@ -114,32 +113,41 @@ class _Batch:
         numbers = np.fromiter(map(distinct.__getitem__, self._chains), np.int64, len(self._chains))
         lists = [chain.objects for chain in distinct]
         hinted: dict[tuple[Chain, tuple[tuple[str, str], ...]], int] = {}
-        for row in np.flatnonzero(~self._need_no_hints(list(distinct), numbers)).tolist():
-            if hints := self._hints(row):
-                key = (self._chains[row], tuple(hints.items()))
+        rows, models = self._need_hints(list(distinct), numbers)
+        for model in np.unique(models).tolist():
+            if hints := self._hints(model):
+                key = (self._chains[model], tuple(hints.items()))
                 if key not in hinted:
                     hinted[key] = len(lists)
-                    lists.append(self._chains[row].with_hints(hints))
-                numbers[row] = hinted[key]
+                    lists.append(self._chains[model].with_hints(hints))
+                numbers[model] = hinted[key]
+        numbers[rows] = numbers[models]
         spelt = pa.array(lists, pa.list_(pa.string()))
         return pa.ListArray.from_arrays(spelt.offsets, spelt.values.dictionary_encode()).take(
             numbers
         )
 
-    def _need_no_hints(self, chains: Sequence[Chain], numbers: Ints) -> Mask:
+    def _need_hints(self, chains: Sequence[Chain], numbers: Ints) -> tuple[Ints, Ints]:
+        """The rows that may, and for each, the first row whose hints are sure to be the same."""
         walk, framing = self._walk, self._framing
         usual = ~walk.odd & leaves.usual_extensions(
             walk, framing, self.indexes, tiled=self._log.tiled
         )
         (rows,) = np.nonzero(usual & framing.is_precertificate)
-        known = np.array([chain.issuer_key_hash is not None for chain in chains])
-        hashes = b"".join(chain.issuer_key_hash or bytes(32) for chain in chains)
-        expected = np.frombuffer(hashes, np.uint8).reshape(-1, 32)[numbers[rows]]
-        same_key = (walk.matrix(walk.rows.start[rows] + 12, 32) == expected).all(axis=1)
         precertificates = [self._precertificates[row] for row in rows.tolist()]
-        same_tbs = leaves.just_unpoisoned(walk, self._tbs, rows, precertificates)
-        usual[rows] = known[numbers[rows]] & same_key & same_tbs
-        return usual
+        likeness = leaves.compare(walk, self._tbs, rows, precertificates)
+        usual[rows] = likeness.fits
+        # Hints follow from the chain, the issuer's key hash in the leaf, and what was swapped.
+        at = walk.rows.start[rows]
+        key_hashes = walk.splice(rows, np.stack([at + 12, at + 44], axis=1))
+        found = pc.binary_join_element_wise(key_hashes, likeness.swap, b"")
+        expected = pa.array([chain.issuer_key_hash or b"" for chain in chains]).take(numbers[rows])
+        hinted = likeness.fits & np.asarray(pc.not_equal(found, expected))
+        kind = np.asarray(found.dictionary_encode().indices, np.int64) * len(chains) + numbers[rows]
+        alike = rows[hinted]
+        _, firsts, places = np.unique(kind[hinted], return_index=True, return_inverse=True)
+        (others,) = np.nonzero(~usual)
+        return np.r_[others, alike], np.r_[others, alike[firsts][places]]
 
     def _hints(self, row: int) -> leaf.Hints:
         index, key_hash = int(self.indexes[row]), self._chains[row].issuer_key_hash
@@ -157,10 +165,23 @@ class _Batch:
         return read_entry(self._leaves[row], self._precertificates[row])
 
 
+def _binary(values: list[bytes]) -> pa.Array:
+    """As `pa.array`, whose buffer would grow, and be copied, step by step."""
+    offsets = np.zeros(len(values) + 1, np.int32)
+    offsets[1:] = np.fromiter(map(len, values), np.int32, len(values)).cumsum()
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
 def _colon_hex(digests: list[bytes]) -> pa.Array:
-    """`AB:CD:...` for each digest, by looking up three characters for each byte."""
+    """`AB:CD:...` for each digest, by looking up two characters for each byte."""
     rows = len(digests)
-    characters = _HEX[np.frombuffer(b"".join(digests), np.uint8)].view(np.uint8).reshape(rows, -1)
-    text = np.ascontiguousarray(characters[:, :-1])
+    pairs = (
+        columns.HEX.take(np.frombuffer(b"".join(digests), np.uint8))
+        .view(np.uint8)
+        .reshape(rows, -1)
+    )
+    text = np.full((rows, pairs.shape[1] // 2 * 3 - 1), ord(":"), np.uint8)
+    text[:, 0::3], text[:, 1::3] = pairs[:, 0::2], pairs[:, 1::2]
     offsets = np.arange(rows + 1, dtype=np.int32) * text.shape[1]
     return pa.StringArray.from_buffers(rows, pa.py_buffer(offsets), pa.py_buffer(text))

@@ -18,7 +18,8 @@ from ctingest_ct_source.proof import Verdict, indexes
 from ctingest_ct_source.reader import Reader
 from ctingest_ct_source.session import Session
 
-_BATCH_BYTES = 4 << 20
+# Decoding a batch has a fixed cost, of about that of a thousand entries.
+_BATCH_BYTES = 12 << 20
 # A stretch costs an RFC 6962 log one request for its proof.
 _PAGES_FOR_A_PROOF = 48
 _FETCHES_OF_A_MISMATCH = 6
@@ -104,7 +105,7 @@ class Fetch:
 
 
 def _batches(pages: Sequence[Page], wanted: IndexSet) -> Iterator[list[Page]]:
-    """The wanted parts of the pages, in groups that fit the processor's cache."""
+    """The wanted parts of the pages, in batches."""
     parts: list[Page] = []
     size = 0
     for page in pages if wanted else ():

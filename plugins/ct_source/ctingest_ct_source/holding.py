@@ -53,7 +53,8 @@ class Holder:
         oldest = min(self._pages[page.start][1] for page in stretch)
         if now - self._last_arrival > patience or now - oldest > max(patience, 5):
             return True
-        return len(stretch) >= self._ripe.pages or self._bytes >= _MOST_BYTES
+        is_enough = len(stretch) >= self._ripe.pages and self._bytes >= self._ripe.bytes
+        return is_enough or self._bytes >= _MOST_BYTES
 
     async def _release(self, is_ripe: Callable[[Stretch], bool]) -> None:
         async with self._settling:

@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from functools import cache
 
+import httpcore
 import httpx
 import trio
 from isal import isal_zlib
@@ -17,6 +18,9 @@ from ctingest import UsageError, __version__
 MAX_REPLY = 32 << 20
 MAX_INFLATED = 64 << 20
 MAX_REDIRECTS = 5
+
+# A page is megabytes long, and each of httpcore's reads of 64 KiB costs a turn of the event loop.
+httpcore.AsyncHTTP11Connection.READ_NUM_BYTES = 1 << 20
 
 
 class Fault(Enum):

@@ -19,7 +19,7 @@ from ctingest_ct_source.entries import PRECERT, UNKNOWN, X509, Entry, index_exte
 LAST_TIMESTAMP = 253_402_300_799_999
 
 POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
-_AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
+AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -79,7 +79,7 @@ def _logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
     kept = [e for e in extensions if not e[1].startswith(POISON)]
     if "issuer" in hints:
         parts[issuer] = (der.SEQUENCE, base64.b64decode(hints["issuer"]))
-        found = (n for n, e in enumerate(kept) if e[1].startswith(_AUTHORITY_KEY))
+        found = (n for n, e in enumerate(kept) if e[1].startswith(AUTHORITY_KEY))
         at, key = next(found, len(kept)), base64.b64decode(hints["authority_key_identifier"])
         kept[at : at + 1] = [(der.SEQUENCE, key)] if key else []
     if kept:
@@ -89,7 +89,7 @@ def _logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
 
 def _issuer_fields(tbs: bytes) -> Hints:
     parts, issuer, extensions = _split(der.first(tbs))
-    key = next((content for _, content in extensions if content.startswith(_AUTHORITY_KEY)), b"")
+    key = next((content for _, content in extensions if content.startswith(AUTHORITY_KEY)), b"")
     name = parts[issuer][1] if issuer < len(parts) else b""
     return {"issuer": _text(name), "authority_key_identifier": _text(key)}
 

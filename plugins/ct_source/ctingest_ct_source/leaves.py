@@ -1,14 +1,15 @@
-"""The batch reader for leaves: their framing, and which of them need no hints (see `leaf`)."""
+"""The batch reader for leaves: their framing, and how each stands to its precertificate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest_ct_source import der
 from ctingest_ct_source.columns import Tbs, locate
-from ctingest_ct_source.leaf import LAST_TIMESTAMP, POISON
+from ctingest_ct_source.leaf import AUTHORITY_KEY, LAST_TIMESTAMP, POISON
 from ctingest_ct_source.walk import Ints, Mask, Slices, Walk
 
 
@@ -41,35 +42,78 @@ def usual_extensions(walk: Walk, framing: Framing, indexes: Ints, *, tiled: bool
     )
 
 
-def just_unpoisoned(walk: Walk, tbs: Tbs, rows: Ints, precertificates: Sequence[bytes]) -> Mask:
-    """For the given rows, whether what was logged is the precertificate's TBS less the poison.
+@dataclass(frozen=True)
+class Likeness:
+    """How some logged TBSCertificates compare with their precertificates'."""
 
-    precertificate  | version ... key | A3 30 | extensions | poison | extensions |
-    logged          | version ... key | A3 30 | extensions | extensions |
+    fits: Mask
+    """They differ by the poison, and at most by the issuer and its key identifier too."""
+    swap: pa.Array
+    """Of those that fit: the same for two just if the log changed them in the same way."""
+
+
+def compare(walk: Walk, tbs: Tbs, rows: Ints, precertificates: Sequence[bytes]) -> Likeness:
+    """Under a signing certificate, the log swaps the parts in capitals for the real CA's.
+
+    precertificate  | version ... | ISSUER | validity ... key | A3 30 | ... KEY ID ... poison ... |
+    logged          | version ... | ISSUER | validity ... key | A3 30 | ... KEY ID ...        ... |
     """
     other = Walk(precertificates)
     outer = other.element(other.rows, tag=der.SEQUENCE)
     signed = locate(other, other.element(outer, tag=der.SEQUENCE))
-    prefixes = other.matrix(signed.extensions.start, len(POISON))
-    marked = (prefixes == np.frombuffer(POISON, np.uint8)).all(axis=1)
-    poison = signed.extensions[marked & (signed.extensions.size >= len(POISON))]
-    other.require(poison, poison.size < 0x80)
-    other.require(other.rows, np.bincount(poison.row, minlength=len(rows)) == 1)
-    before, after = signed.extension_list.start.copy(), signed.extension_list.start.copy()
-    before[poison.row], after[poison.row] = poison.start - 2, poison.stop
-    theirs = (
-        signed.whole.between(signed.whole.start, signed.key.stop),
-        signed.whole.between(signed.extension_list.start, before),
-        signed.whole.between(after, signed.extension_list.stop),
+    ours = _Parts.of(walk, tbs, rows)
+    theirs = _Parts.of(other, signed, other.rows.row)
+    fits = ours.is_usual & theirs.is_usual & (ours.poisons == 0) & (theirs.poisons == 1)
+    fits &= (ours.key_id_at == theirs.key_id_at) & (tbs.extension_list.size[rows] > 0)
+    for mine, its in zip(ours.fixed, theirs.fixed, strict=True):
+        fits &= np.asarray(pc.equal(mine, its))
+    return Likeness(
+        fits, pc.if_else(pc.equal(ours.swappable, theirs.swappable), b"", ours.swappable)
     )
-    listed = tbs.extension_list[rows]
-    cut = np.clip(listed.start + theirs[1].size, listed.start, listed.stop)
-    ours = (
-        listed.between(tbs.whole.start[rows], tbs.key.stop[rows]),
-        listed.between(listed.start, cut),
-        listed.between(cut, listed.stop),
-    )
-    same = ~other.odd & ~walk.odd[rows] & (listed.size > 0)
-    for mine, its in zip(ours, theirs, strict=True):
-        same &= np.asarray(pc.equal(walk.gather(mine), other.gather(its)))
-    return np.asarray(same)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """TBSCertificates, cut around the two parts that a log may swap, and without the poison."""
+
+    is_usual: Mask
+    poisons: Ints
+    key_id_at: Ints
+    """Its offset among the other extensions, or -1."""
+    swappable: pa.Array
+    fixed: tuple[pa.Array, ...]
+
+    @classmethod
+    def of(cls, walk: Walk, tbs: Tbs, rows: Ints) -> "_Parts":
+        listed = tbs.extension_list[rows]
+        key_ids, key_id = _find(walk, tbs, rows, AUTHORITY_KEY)
+        poisons, poison = _find(walk, tbs, rows, POISON)
+        is_usual = ~walk.odd[rows] & (key_ids <= 1) & (key_id.tag == der.SEQUENCE)
+        is_late = poison.start < key_id.start
+        key_id_at = np.where(key_ids, key_id.start - listed.start - poison.size * is_late, -1)
+
+        def cut(*edges: Ints) -> pa.Array:
+            """The bytes from the first edge to the second, the third to the fourth, and so on."""
+            return walk.splice(listed.row, np.stack(edges, axis=1))
+
+        holes = np.sort([key_id.start, key_id.stop, poison.start, poison.stop], axis=0)
+        issuer = tbs.algorithm.stop[rows], tbs.issuer.stop[rows]
+        fixed = (
+            cut(tbs.whole.start[rows], issuer[0]),
+            cut(issuer[1], tbs.key.stop[rows]),
+            cut(listed.start, *holes, listed.stop),
+        )
+        return cls(is_usual, poisons, key_id_at, cut(*issuer, key_id.start, key_id.stop), fixed)
+
+
+def _find(walk: Walk, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
+    """How many extensions of a kind each row has, and one, header and all; or the list's end."""
+    found = tbs.extensions[np.flatnonzero(tbs.extension_ids == int.from_bytes(oid[:5]))]
+    found = found[found.size >= len(oid)]
+    found = found[(walk.matrix(found.start, len(oid)) == np.frombuffer(oid, np.uint8)).all(axis=1)]
+    listed = tbs.extension_list
+    start, stop, tag = listed.stop.copy(), listed.stop.copy(), listed.tag.copy()
+    start[found.row] = found.start - 2 - (found.size >= 0x80) - (found.size >= 0x100)
+    stop[found.row], tag[found.row] = found.stop, found.tag
+    counts = np.bincount(found.row, minlength=len(walk.odd))
+    return counts[rows], Slices(listed.row, start, stop, tag)[rows]

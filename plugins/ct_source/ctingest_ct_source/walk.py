@@ -28,7 +28,9 @@ class Slices:
     tag: Ints
 
     def __getitem__(self, which: Mask | Ints) -> "Slices":
-        return Slices(self.row[which], self.start[which], self.stop[which], self.tag[which])
+        # NumPy takes by position several times faster than by a mask.
+        at = np.flatnonzero(which) if which.dtype == bool else which
+        return Slices(*(each.take(at) for each in (self.row, self.start, self.stop, self.tag)))
 
     @property
     def size(self) -> Ints:
@@ -104,13 +106,18 @@ class Walk:
 
     def gather(self, slices: Slices) -> pa.BinaryArray:
         """Copy out sorted slices that do not overlap. Those of odd rows come out empty."""
+        return self.splice(slices.row, np.stack([slices.start, slices.stop], axis=1))
+
+    def splice(self, rows: Ints, edges: Ints) -> pa.BinaryArray:
+        """`gather`, with each value made of several slices: a line of `edges` has their ends."""
         # Seen as the edges of one Arrow array, every other item is a slice.
-        edges = np.stack([slices.start, slices.stop], axis=1)
-        edges[self.odd[slices.row]] = 0
-        offsets = np.maximum.accumulate(np.r_[0, edges.ravel()]).astype(np.int32)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._data)]
-        items = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
-        return items.take(np.arange(1, len(items), 2))
+        offsets = np.zeros(edges.size + 1, np.int32)
+        offsets[1:] = (edges * ~self.odd[rows, None]).ravel()
+        buffers = [None, pa.py_buffer(np.maximum.accumulate(offsets)), pa.py_buffer(self._data)]
+        items = pa.Array.from_buffers(pa.binary(), edges.size, buffers)
+        ends, data = contents(items.take(np.arange(1, edges.size, 2)))
+        joined = pa.py_buffer(ends[:: edges.shape[1] // 2].copy())
+        return pa.Array.from_buffers(pa.binary(), len(rows), [None, joined, pa.py_buffer(data)])
 
     def text(self, slices: Slices) -> pa.StringArray:
         """`gather`, for slices that have to be printable ASCII."""
