@@ -1,4 +1,4 @@
-"""Entries a CPU-second, against certspotter on the same loopback log. Start-up is included."""
+"""Every target for speed, memory and size, side by side with certspotter in one run."""
 
 import argparse
 import json
@@ -6,54 +6,135 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Cost, ctingest, machine, measure
-from ctingest_demo.log import LoopbackLog
+from benchmarks import chart, overheads
+from benchmarks.corpus import Corpus, corpus
+from benchmarks.measure import Cost, ctingest, machine, measure, report
+
+Contender = Callable[[int, Path], Cost]
 
 
-def ours(log: LoopbackLog, folder: Path) -> Cost:
-    cost = ctingest("run", "--log", log.url, "--from", 0, "--table", folder / "ct", "--json")
-    assert json.loads(cost.output)["written"] == log.size
-    return cost
+@dataclass(frozen=True)
+class Result:
+    """The runs of one contender, at a tenth of the size and at the whole."""
+
+    entries: int
+    small: list[Cost]
+    large: list[Cost]
+    stored: int
+
+    @property
+    def cpu_each(self) -> float:
+        small, large = (statistics.median(c.cpu for c in runs) for runs in (self.small, self.large))
+        return (large - small) / (self.entries - self.entries // 10)
+
+    @property
+    def start_up(self) -> float:
+        return statistics.median(c.cpu for c in self.large) - self.cpu_each * self.entries
+
+    @property
+    def cores(self) -> float:
+        return statistics.median(cost.cpu / cost.wall for cost in self.large)
+
+    @property
+    def peaks(self) -> list[int]:
+        return [max(cost.peak for cost in runs) for runs in (self.small, self.large)]
 
 
-def certspotter(log: LoopbackLog, folder: Path) -> Cost:
-    operator = {"name": "Loopback", "email": [], "logs": [log.listing()]}
+def ours(logs: Corpus, log: object, *flags: object) -> Contender:
+    def run(entries: int, folder: Path) -> Cost:
+        source = ("--log", log, "--log-list", logs.log_list, "--from", 0, "--to", entries)
+        cost = ctingest("run", *source, "--table", folder / "ct", "--json", *flags)
+        result = json.loads(cost.output)
+        assert result["written"] == result["verified"] == entries
+        return cost
+
+    return run
+
+
+def certspotter(logs: Corpus, entries: int, folder: Path) -> Cost:
+    operator = {"name": "Loopback", "email": [], "logs": [logs.paged.listing()]}
     (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
     (folder / "watchlist").write_text(".matches-nothing.invalid\n")
+    whole, logs.paged.size = logs.paged.size, entries
     cost = measure(
         *("certspotter", "-logs", folder / "logs.json", "-watchlist", folder / "watchlist"),
         *("-state_dir", folder / "state", "-stdout", "-no_save", "-verbose"),
         until="saving state in defer",
     )
+    logs.paged.size = whole
     (state,) = folder.glob("state/logs/*/state.json")
-    assert json.loads(state.read_text())["verified_position"]["size"] == log.size
+    assert json.loads(state.read_text())["verified_position"]["size"] == entries
     return cost
+
+
+def race(logs: Corpus, rounds: int) -> dict[str, Result]:
+    contenders = {
+        "pages": ours(logs, logs.paged.url),
+        "certspotter": partial(certspotter, logs),
+        "tiles": ours(logs, logs.tiled.url),
+        "archive": ours(logs, logs.tiled.folder),
+        "archive, one worker": ours(logs, logs.tiled.folder, "--workers", 1),
+    }
+    entries, stored = logs.paged.size, {}
+    costs: dict[tuple[str, int], list[Cost]] = {}
+    # In turn, so that a change in the machine's speed falls on all alike.
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            for size in (entries // 10, entries):
+                with tempfile.TemporaryDirectory() as folder:
+                    costs.setdefault((name, size), []).append(cost := contender(size, Path(folder)))
+                    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+                    stored[name] = sum(path.stat().st_size for path in files)
+                print(f"  {name}, {size:,}: {cost.cpu:.1f} CPU s, {cost.wall:.1f} s", flush=True)
+    return {
+        name: Result(entries, costs[name, entries // 10], costs[name, entries], stored[name])
+        for name in contenders
+    }
+
+
+def judge(results: dict[str, Result], der_bytes: int) -> None:
+    for name, result in results.items():
+        print(
+            f"{name}: {1 / result.cpu_each:,.0f} entries a CPU-second, {result.start_up:.1f} CPU s "
+            f"to start, {result.cores:.2f} cores, {result.stored / result.entries:.0f} bytes a "
+            "row, peak {:.0f} MB and {:.0f} MB".format(*(peak / 1e6 for peak in result.peaks))
+        )
+    peer = results["certspotter"]
+    own = [result for result in results.values() if result is not peer]
+    for name, target in (("pages", 3.5), ("tiles", 5)):
+        report(f"{name} against certspotter", peer.cpu_each / results[name].cpu_each, least=target)
+    spread, single = results["archive"], results["archive, one worker"]
+    report("cores kept busy", spread.cores, least=1.7)
+    report("CPU against one worker", spread.cpu_each / single.cpu_each, most=1.1)
+    report("peak GB of any process", max(max(result.peaks) for result in own) / 1e9, most=1)
+    report("its growth at ten times", max(r.peaks[1] / r.peaks[0] for r in own), most=1.2)
+    report("bytes against DER", max(result.stored for result in own) / der_bytes, most=0.75)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--entries", type=int, default=200_000)
+    parser.add_argument("--entries", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     flags = parser.parse_args()
     if not shutil.which("certspotter"):
         sys.exit("certspotter is not installed; on Debian, `apt-get install certspotter`")
-    print(f"{machine()}; {flags.entries:,} entries in pages of 1,000", flush=True)
-    costs: dict[str, list[Cost]] = {"ctingest": [], "certspotter": []}
-    with LoopbackLog(flags.entries, page_size=1000) as log:
-        log.head(log.size)
-        ctingest("gaps", "--log", log.url, "--from", 0)  # so that bytecode is cached
-        for _ in range(flags.rounds):
-            for name, contender in (("ctingest", ours), ("certspotter", certspotter)):
-                with tempfile.TemporaryDirectory() as folder:
-                    costs[name].append(cost := contender(log, Path(folder)))
-                print(f"  {name}: {cost.cpu:.1f} CPU s, {cost.wall:.1f} s", flush=True)
-    rates = {n: flags.entries / statistics.median(c.cpu for c in each) for n, each in costs.items()}
-    for name, rate in rates.items():
-        peak = max(cost.peak for cost in costs[name])
-        print(f"{name}: {rate:,.0f} entries a CPU-second, peak memory {peak / 1e6:,.0f} MB")
-    print(f"ratio: {rates['ctingest'] / rates['certspotter']:.2f} (target: 1.5)")
+    print(machine(), flush=True)
+    overheads.main()
+    print(f"Rendering {flags.entries:,} entries", flush=True)
+    with tempfile.TemporaryDirectory() as folder, corpus(flags.entries, Path(folder)) as logs:
+        results = race(logs, flags.rounds)
+    judge(results, logs.der_bytes)
+    if flags.chart:
+        labels = {"certspotter": "certspotter, pages", "pages": "ctingest, pages"}
+        labels |= {"tiles": "ctingest, tiles", "archive": "ctingest, archive"}
+        rates = {label: 1 / results[name].cpu_each for name, label in labels.items()}
+        flags.chart.write_text(chart.bars("Entries a CPU-second", rates))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Running a program and reading what it cost."""
 
 import json
+import math
 import os
 import platform
 import re
@@ -62,3 +63,11 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     name = model[1] if model else platform.machine()
     return f"{os.cpu_count()} cores of {name}, Python {platform.python_version()}"
+
+
+def report(what: str, value: float, *, least: float = 0, most: float = math.inf) -> None:
+    target = f"at least {least}" if least else f"at most {most}"
+    print(
+        f"{what}: {value:.2f} ({target}: {'met' if least <= value <= most else 'MISSED'})",
+        flush=True,
+    )

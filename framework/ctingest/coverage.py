@@ -31,10 +31,17 @@ class IndexSet:
         """The union of half-open spans, which may overlap and come in any order."""
         low, high = np.array(starts, np.int64, ndmin=1), np.array(stops, np.int64, ndmin=1)
         filled = low < high
-        low, high = np.sort(low[filled]), np.sort(high[filled])
+        return cls._joining(low[filled], high[filled])
+
+    @classmethod
+    def _joining(cls, low: NDArray[np.int64], high: NDArray[np.int64]) -> Self:
+        """Sorts its arguments in place."""
+        low.sort()
+        high.sort()
         # With both ends sorted, the union breaks just where a start lies past the previous stop.
-        breaks = low[1:] > high[:-1]
-        return cls(np.r_[low[:1], low[1:][breaks]], np.r_[high[:-1][breaks], high[-1:]])
+        edges = np.ones(len(low) + 1, bool)
+        edges[1:-1] = low[1:] > high[:-1]
+        return cls(low[edges[:-1]], high[edges[1:]])
 
     @classmethod
     def of(cls, indexes: ArrayLike) -> Self:
@@ -47,11 +54,18 @@ class IndexSet:
 
     @classmethod
     def union(cls, sets: Iterable["IndexSet"]) -> Self:
-        parts: list[IndexSet] = [cls.spanning(), *sets]
-        return cls.spanning(
-            np.concatenate([part.starts for part in parts]),
-            np.concatenate([part.stops for part in parts]),
-        )
+        def joined(parts: list[IndexSet]) -> Self:
+            starts, stops = [part.starts for part in parts], [part.stops for part in parts]
+            return cls._joining(np.concatenate(starts), np.concatenate(stops))
+
+        # A few million spans at a time, since scattered ones mostly merge on the way.
+        parts: list[IndexSet] = [cls.spanning()]
+        waiting = 0
+        for each in sets:
+            parts.append(each)
+            if (waiting := waiting + len(each.starts)) > max(1 << 21, len(parts[0].starts) // 4):
+                parts, waiting = [joined(parts)], 0
+        return joined(parts)
 
     def __or__(self, other: "IndexSet") -> "IndexSet":
         return IndexSet.union([self, other])

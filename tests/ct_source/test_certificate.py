@@ -220,6 +220,17 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
         assert rebuild(row) == leaf
 
 
+def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeypatch):
+    entries, known, seen = make_entries(2000), Chains(with_der=False), []
+    chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
+    page = Page(0, [e.leaf for e in entries], [e.precertificate or b"" for e in entries], chains)
+    monkeypatch.setattr(decode, "read_entry", lambda *each: seen.append(1) or read_entry(*each))
+    found = decode.decode(Log("https://ct.example", "name", False), [page]).rows.to_pylist()
+    hinted = [row["chain"][0] for row in found if '"leaf"' in row["chain"][0]]
+    assert len(seen) == len(set(hinted)) < len(hinted) / 5
+    assert list(map(rebuild, found)) == page.leaves
+
+
 def test_ordinary_entries_never_reach_the_plain_reader(monkeypatch, real):
     entries = captured.page_entries(real)[:40]
     known = Chains(with_der=False)

@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from ctingest.coverage import IndexSet, from_arrow, to_arrow
@@ -38,3 +39,8 @@ def test_spellings_of_one_log_are_folded():
     assert (
         from_arrow(to_arrow(spelt | other)) == {"https://ct.example/a": IndexSet.of([1, 2])} | other
     )
+
+
+def test_a_union_of_millions_of_spans_is_whole():
+    parts = (IndexSet.of(np.arange(first, 4_500_000, 3)) for first in (2, 0, 1))
+    assert list(IndexSet.union(parts).spans()) == [(0, 4_500_000)]

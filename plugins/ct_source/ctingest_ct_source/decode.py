@@ -12,6 +12,7 @@ from itertools import chain as concatenate
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ctingest import Batch
 from ctingest_ct_source import columns, leaf, leaves
@@ -34,7 +35,10 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
     batch = _Batch(log, pages, quiet)
     fields = batch.fields()
     as_der = batch.as_der()
-    sha1 = _colon_hex([hashlib.sha1(data).digest() for data in as_der])
+    # In one pass, so that each certificate is fetched from memory once.
+    digests = b"".join([hashlib.sha1(c).digest() + hashlib.sha256(c).digest() for c in as_der])
+    both = np.frombuffer(digests, np.uint8).reshape(len(as_der), -1)
+    sha1, sha256 = _colon_hex(both[:, :20]), _colon_hex(both[:, 20:])
     days = fields["seen"].cast(pa.date32()).dictionary_encode()
     rows = {
         **fields,
@@ -45,7 +49,7 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
         "source_url": pa.repeat(log.url, len(as_der)),
         "cert_link": log.links(batch.indexes),
         "fingerprint": sha1,
-        "sha256": _colon_hex([hashlib.sha256(data).digest() for data in as_der]),
+        "sha256": sha256,
         "sha1": sha1,
         "as_der": _binary(as_der),
         "chain": batch.chains(),
@@ -173,7 +177,7 @@ def _binary(values: list[bytes]) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(values), buffers)
 
 
-def _colon_hex(digests: list[bytes]) -> pa.Array:
+def _colon_hex(digests: NDArray[np.uint8]) -> pa.Array:
     """`AB:CD:...` for each digest, by looking up two characters for each byte."""
     rows = len(digests)
     pairs = (
