@@ -53,8 +53,8 @@ class IndexSet:
         return cls.spanning([span.start for span in spans], [span.stop for span in spans])
 
     @classmethod
-    def union(cls, sets: Iterable["IndexSet"]) -> Self:
-        def joined(parts: list[IndexSet]) -> Self:
+    def union(cls, sets: Iterable["IndexSet"]) -> "IndexSet":
+        def joined(parts: list[IndexSet]) -> IndexSet:
             starts, stops = [part.starts for part in parts], [part.stops for part in parts]
             return cls._joining(np.concatenate(starts), np.concatenate(stops))
 

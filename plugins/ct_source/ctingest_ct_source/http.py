@@ -74,7 +74,7 @@ class Http:
                     await client.aclose()
 
     def _new_client(self) -> httpx.AsyncClient:
-        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        tls = _tls(_stamp("SSL_CERT_FILE"), _stamp("SSL_CERT_DIR"))
         try:
             return httpx.AsyncClient(
                 headers=self._headers, timeout=None, verify=tls, transport=self.transport
@@ -85,9 +85,18 @@ class Http:
             ) from None
 
 
+def _stamp(variable: str) -> object:
+    """Changes when the variable does, or the file that it names."""
+    path = os.environ.get(variable, "")
+    try:
+        return os.path.abspath(path), os.stat(path).st_mtime_ns
+    except OSError:
+        return path
+
+
 @cache
-def _tls(*environment: str | None) -> ssl.SSLContext:
-    """Loading the CAs is slow, so it is done once for each place that they can come from."""
+def _tls(*stamps: object) -> ssl.SSLContext:
+    """Loading the CAs is slow, so it is done again only when they may have changed."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:
