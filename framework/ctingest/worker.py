@@ -19,6 +19,7 @@ from ctingest._crew.messages import (
     News,
     Perform,
     Post,
+    Pulse,
     Said,
     Share,
     Taken,
@@ -95,6 +96,7 @@ class _Worker:
             self._connection.join(url, briefing, partial(self._pass_on, url))
         self._post.send(Done(0, None))
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._pulse)
             try:
                 while True:
                     self._obey(await self._post.receive(), nursery)
@@ -102,6 +104,11 @@ class _Worker:
                 self._is_orphan = True
                 for taken in self._taken.values():
                     taken.set()
+
+    async def _pulse(self) -> None:
+        while True:
+            await trio.sleep(1)
+            self._post.send(Pulse())
 
     def _obey(self, message: object, nursery: trio.Nursery) -> None:
         match message:

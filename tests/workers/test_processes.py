@@ -57,16 +57,18 @@ def test_a_small_job_starts_none(cli, log, monkeypatch):
     assert cli(*RUN, "--log", log.url).json["written"] == 40
 
 
-def test_a_killed_workers_spans_are_done_again_and_stored_once(spawn, stalled):
-    run = spawn(*RUN, "--log", stalled.url)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_killed_or_frozen_workers_spans_are_done_again_and_stored_once(spawn, stalled, how):
+    run = spawn(*RUN, "--log", stalled.url, "--retry-for", 10)
     wait_until(lambda: stored("ct") == 4096)
     victim, _ = children(run)
     stalled.requests.clear()
-    os.kill(victim, signal.SIGKILL)
+    os.kill(victim, how)
     stalled.release()
     result = Result.of(run)
     assert (result.code, result.json["written"], result.json["missing"]) == (0, 8192, [])
     assert f"process {victim} has gone" in result.err
+    assert not is_running(victim)
     assert all(index % 2048 >= 1024 for index in asked(stalled))
     assert indexes("ct") == list(range(8192))
 

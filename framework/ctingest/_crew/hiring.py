@@ -91,7 +91,8 @@ class _Vacancy:
     async def _replace_the_dead(self) -> None:
         deaths = 0
         while deaths < _DEATHS_IN_A_ROW:
-            if link := await trio.to_thread.run_sync(self._executor.start):
+            # A cluster may take minutes to answer for a worker that hangs.
+            if link := await trio.to_thread.run_sync(self._executor.start, abandon_on_cancel=True):
                 await self._employ(remote := Remote(link))
                 deaths = 1 if remote.has_worked else deaths + 1
                 log.warning(
@@ -112,7 +113,7 @@ class _Vacancy:
                 await remote.assign(self._assignment, overhear)
                 self._roster.add(remote)
                 self.tried.set()
-                await remote.listen(overhear)
+                await remote.listen(overhear, self._roster.patience)
         finally:
             self._roster.remove(remote)
             with trio.CancelScope(shield=True):

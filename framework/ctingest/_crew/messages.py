@@ -61,6 +61,11 @@ class Done:
 
 
 @dataclass(frozen=True)
+class Pulse:
+    """From a worker, each second. One that is frozen or cut off does not end its link."""
+
+
+@dataclass(frozen=True)
 class Share:
     log: str
     fraction: float

@@ -34,11 +34,14 @@ class Remote:
         if isinstance(error, Exception):
             raise error
 
-    async def listen(self, overhear: Callable[[object], None]) -> None:
-        """Pass on the worker's messages until it has gone."""
+    async def listen(self, overhear: Callable[[object], None], patience: float) -> None:
+        """Pass on the worker's messages until it has gone, or been silent for `patience`."""
         try:
             while True:
-                message = await self.post.receive()
+                with trio.move_on_after(patience) as silence:
+                    message = await self.post.receive()
+                if silence.cancelled_caught:
+                    raise EOFError
                 if not isinstance(message, Told | Done):
                     overhear(message)
                 elif isinstance(message, Done) and message.task == 0:

@@ -19,12 +19,15 @@ _REMEMBERED = 1000
 
 class Roster:
     def __init__(self, limits: Limits, most: Mapping[str, float], patience: float) -> None:
-        """`most` is how many workers each log can use. With none at all, we wait for `patience`."""
+        """`most` is how many workers each log can use.
+
+        A silent worker is waited for `patience` seconds, and so is a first one when none is left.
+        """
         self.limits = limits
         self.is_open = False
         """Whether the work has begun."""
         self.slots: dict[Hand, trio.CapacityLimiter] = {}
-        self._most, self._patience = most, patience
+        self._most, self.patience = most, patience
         self._on: dict[str, list[Hand]] = defaultdict(list)
         self._load: Counter[Hand] = Counter()
         self._changed = trio.Event()
@@ -58,10 +61,10 @@ class Roster:
         self._announce()
 
     async def changed(self) -> None:
-        with trio.move_on_after(math.inf if self.slots else self._patience):
+        with trio.move_on_after(math.inf if self.slots else self.patience):
             return await self._changed.wait()
         raise Error(
-            f"there has been no worker for {self._patience:g} s; start some, and run the same "
+            f"there has been no worker for {self.patience:g} s; start some, and run the same "
             "command again to carry on"
         )
 
