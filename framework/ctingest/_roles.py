@@ -95,9 +95,9 @@ class Connection(Protocol):
 
     - `most_workers(log)`, on the driver: how many are of any use.
     - `async brief(log)`, on the driver: what each needs to know, to be pickled.
-    - `join(log, briefing, tell)`, on a worker, before any work. `tell(news)` reaches the others.
-    - `hear(log, news)`, on a worker.
-    - `share(log, fraction)`, on a worker: its part of all that the log may be asked.
+    - `join(log, briefing, driver)`, on a worker, before any work. See `Driver`.
+    - `hear(log, news)` and `async answer(log, question)`, on the driver, if workers use that.
+    - `share(log, fraction)`, on a worker, each time that another takes up the log or leaves it.
     """
 
     async def select(self, named: Sequence[str]) -> Sequence[str]:
@@ -113,6 +113,16 @@ class Connection(Protocol):
         gives up, and raises `Error` to give up the whole log. `deliver` blocks while the sink is
         behind. Once cancelled, the source may still deliver what it holds, under a shield.
         """
+
+
+class Driver(Protocol):
+    """A worker's line to the driver's connection, about one log. What crosses it is pickled."""
+
+    def tell(self, news: object) -> None:
+        """Have its `hear` called, before anything that is asked later."""
+
+    async def ask(self, question: object) -> Any:
+        """The result of its `answer`."""
 
 
 class Planner(Protocol):

@@ -5,7 +5,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from itertools import count
 from typing import Any
 
 import trio
@@ -13,17 +13,22 @@ import trio
 from ctingest import _process
 from ctingest._console import log
 from ctingest._crew.messages import (
+    Answer,
     Assignment,
     Cancel,
     Done,
+    Failed,
     News,
     Perform,
     Post,
     Pulse,
+    Question,
+    Ready,
     Said,
     Share,
     Taken,
     Told,
+    Unsendable,
 )
 from ctingest._errors import Error, Final, describe, leaves
 from ctingest._performer import Event, Performer
@@ -57,7 +62,7 @@ async def _serve(link: Link, owns_process: bool) -> None:
         except* EOFError:
             pass
         except* Exception as errors:
-            post.send(Done(0, _portable(errors)))
+            post.send(Failed(_portable(errors)))
             with suppress(EOFError):
                 while True:  # the driver hangs up once it has heard
                     await post.receive()
@@ -67,7 +72,7 @@ async def _read_assignment(post: Post) -> Assignment:
     try:
         assignment = await post.receive()
     except (ImportError, AttributeError) as error:
-        raise Final(
+        raise Unsendable(
             f"it lacks a plugin ({describe(error)}); install there all that is installed here"
         ) from None
     assert isinstance(assignment, Assignment)
@@ -85,16 +90,17 @@ async def _read_assignment(post: Post) -> Assignment:
 class _Worker:
     def __init__(self, post: Post, assignment: Assignment, connection: Any) -> None:
         self._post, self._connection = post, connection
-        self._briefings = assignment.briefings
+        self._briefings, self._plugin = assignment.briefings, assignment.scribe.caller.plugin
         self._performer = Performer(connection, assignment.scribe, assignment.limits)
         self._scopes: dict[int, trio.CancelScope] = {}
         self._taken: dict[int, trio.Event] = {}
+        self._lines = {url: _Line(post, url) for url in self._briefings}
         self._is_orphan = False
 
     async def run(self) -> None:
         for url, briefing in self._briefings.items():
-            self._connection.join(url, briefing, partial(self._pass_on, url))
-        self._post.send(Done(0, None))
+            self._connection.join(url, briefing, self._lines[url])
+        self._post.send(Ready())
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pulse)
             try:
@@ -121,12 +127,18 @@ class _Worker:
                 self._taken.pop(task).set()
             case Share(url, fraction) if url in self._briefings:
                 self._connection.share(url, fraction)
-            case News(url, news):
-                self._connection.hear(url, news)
+            case Answer(url, number, answer):
+                self._lines[url].answered(number, answer)
 
     async def _perform(self, order: Perform) -> None:
         async def tell(event: Event) -> None:
-            self._post.send(Told(order.task, event))
+            try:
+                self._post.send(Told(order.task, event))
+            except Exception as error:
+                raise Final(
+                    f"a receipt of plugin {self._plugin} cannot be sent to the driver "
+                    f"({describe(error)}); report that to its author, or pass --workers 1"
+                ) from None
             if isinstance(event, Written) and not self._is_orphan:
                 await self._taken.setdefault(order.task, trio.Event()).wait()
 
@@ -139,15 +151,33 @@ class _Worker:
         del self._scopes[order.task]
         self._post.send(Done(order.task, result))
 
-    def _pass_on(self, url: str, news: object) -> None:
-        self._post.send(News(url, news))
+
+class _Line:
+    """The `Driver` that a source is given for one log."""
+
+    def __init__(self, post: Post, url: str) -> None:
+        self._post, self._url, self._numbers = post, url, count()
+        self._waiting: dict[int, trio.MemorySendChannel[object]] = {}
+
+    def tell(self, news: object) -> None:
+        self._post.send(News(self._url, news))
+
+    async def ask(self, question: object) -> Any:
+        number = next(self._numbers)
+        self._waiting[number], answers = trio.open_memory_channel[object](1)
+        self._post.send(Question(self._url, number, question))
+        return await answers.receive()
+
+    def answered(self, number: int, answer: object) -> None:
+        self._waiting.pop(number).send_nowait(answer)
 
 
 def _portable(errors: BaseException) -> Exception:
     """An expected failure as it is, and a bug as the text of its traceback."""
     found = list(leaves(errors))
     if all(isinstance(error, Error) for error in found):
-        return (Final if isinstance(found[0], Final) else Error)(str(found[0]))
+        kind = next(each for each in (Unsendable, Final, Error) if isinstance(found[0], each))
+        return kind(str(found[0]))
     return RuntimeError("in a worker:\n" + "".join(traceback.format_exception(errors)))
 
 

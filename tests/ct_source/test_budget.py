@@ -6,9 +6,10 @@ import pytest
 import trio
 import trio.testing
 
-from ctingest_ct_source.budget import Budget, Host
+from ctingest_ct_source.budget import Budget
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.pace import Pace
+from ctingest_ct_source.turns import AskedTurns, Host, Turns
 from ctingest_demo.faults import RateLimit
 
 
@@ -61,6 +62,39 @@ def test_the_pace_settles_just_under_a_limit(rate, burst, retry_after, requests)
         limit = RateLimit(rate, burst, clock=trio.current_time)
         assert await drive(budget(), server(limit.admits, retry_after), requests) > 0.8 * rate
         assert limit.refused < 0.05 * requests
+
+    simulate(scenario)
+
+
+class Line:
+    """To a driver that is 2 ms away."""
+
+    def __init__(self, turns):
+        self.tell, self._turns = turns.hear, turns
+
+    async def ask(self, outcomes):
+        await trio.sleep(0.002)
+        grant = await self._turns.grant(outcomes)
+        await trio.sleep(0.002)
+        return grant
+
+
+@pytest.mark.parametrize(
+    ("rate", "burst", "retry_after", "requests"),
+    [(50, 50, 1, 1600), (50, 5, None, 3200), (5, 5, 1, 480), (1 / 6, 1, 6, 320)],
+)
+def test_eight_workers_find_a_limit_as_one_does(rate, burst, retry_after, requests):
+    async def scenario():
+        limit, began = RateLimit(rate, burst, clock=trio.current_time), trio.current_time()
+        turns = Turns(Host(60), Pace(60))
+        async with trio.open_nursery() as nursery:
+            for worker in (budget() for _ in range(8)):
+                worker.turns = AskedTurns(Line(turns))
+                worker.share(1 / 8)
+                nursery.start_soon(drive, worker, server(limit.admits, retry_after), requests // 8)
+        assert requests / (trio.current_time() - began) > 0.8 * rate
+        # Each has two requests on their way when the first is refused.
+        assert limit.refused < 0.05 * requests + 8 * 2
 
     simulate(scenario)
 

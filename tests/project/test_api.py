@@ -11,8 +11,8 @@ from tests.commands import ROOT
 
 PUBLIC = {
     "ctingest": """
-        PARTITION_BY Batch Command Connection Context Deliver Error Executor Filter Final Link
-        Merged Merger
+        PARTITION_BY Batch Command Connection Context Deliver Driver Error Executor Filter Final
+        Link Merged Merger
         Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source
         Span TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
         hookimpl main read_text

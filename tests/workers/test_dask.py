@@ -1,14 +1,17 @@
 """A real `dask scheduler` and two `dask worker` processes, on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import distributed
 import pytest
 
+from ctingest._crew import vacancies
 from tests.commands import Result, free_port, wait_until
 from tests.tables import assert_equals_log, stored
 from tests.workers.test_processes import SINK
@@ -65,9 +68,22 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
     assert_equals_log(s3, stalled)
 
 
+def test_a_worker_that_is_busy_with_another_job_holds_nothing_up(cli, cluster, log, monkeypatch):
+    monkeypatch.setattr(vacancies, "_WAIT_FOR_ALL", 1)
+    with distributed.Client(cluster[0], set_as_default=False) as client:
+        other = client.submit(time.sleep, 1000)
+        wait_until(lambda: any(client.call_stack().values()))
+        result = cli("run", "--log", log.url, "--from", 0, "--scheduler", cluster[0])
+        assert not other.done()
+    assert "no answer yet from" in result.err
+    assert stored("ct-table") == 40
+
+
 def test_a_scheduler_that_is_not_there_is_one_line(cli, log, monkeypatch):
     run = ("run", "--log", log.url, "--from", 0, "-q", "--retry-for", 0, "--scheduler")
     assert "no Dask scheduler" in cli(*run, f"127.0.0.1:{free_port()}", code=1).line
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "no Dask scheduler" in cli(*run, f"127.0.0.1:{silent.getsockname()[1]}", code=1).line
     assert "tcp://HOST:PORT" in cli(*run, "what://127.0.0.1:1", code=2).line
     assert "keep one" in cli(*run, "127.0.0.1:1", "--workers", 2, code=2).line
     monkeypatch.setitem(sys.modules, "distributed", None)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ctingest_demo.faults import flip_a_bit
 from ctingest_demo.server import Reply
 from ctingest_workers import processes
 from tests.commands import Result, asked, wait_until
@@ -105,6 +106,44 @@ def test_the_rate_and_a_pause_hold_for_all_workers_together(cli, big):
     assert stored("ct") == 8192
 
 
+def test_a_new_worker_keeps_to_a_pause_that_began_before_it(spawn, big):
+    log, times = big(page_size=512), []
+
+    def refuse_once(request, _):
+        times.append(time.monotonic())
+        return Reply(status=429, headers={"Retry-After": "6"}) if len(times) == 4 else None
+
+    log.fault = refuse_once
+    run = spawn(*RUN, "--log", log.url, "--rate", 5, "--verify", "off")
+    wait_until(lambda: len(times) >= 4 and time.monotonic() > times[3] + 1.5)
+    before = len(times)
+    for pid in children(run):
+        os.kill(pid, signal.SIGKILL)
+    assert Result.of(run).json["written"] == 8192
+    assert times[before] - times[3] >= 6
+
+
+def test_what_a_dead_worker_saw_contradicted_is_not_stored_unproven(spawn, big):
+    log, killed = big(page_size=512), []
+
+    def lie(request, reply):
+        if request.kind == "entries" and request.indexes[0] == 3072:
+            # A second request shows that the first reply has been found out.
+            if asked(log).count(3072) > 1 and not killed:
+                wait_until(lambda: stored("ct") == 8191)
+                killed.extend(children(run))
+                for pid in killed:
+                    os.kill(pid, signal.SIGKILL)
+            return flip_a_bit(request, reply)
+        return Reply(status=404) if killed and request.kind == "proof" else None
+
+    log.fault = lie
+    run = spawn(*RUN, "--log", log.url, "--retry-for", 4)
+    result = Result.of(run)
+    assert (len(killed), result.code, result.spans("missing")) == (2, 1, [(3072, 3073)])
+    assert 3072 not in indexes("ct")
+
+
 SINK = """
 import os
 
@@ -127,7 +166,12 @@ def ctingest_sink(url):
 """
 
 
-@pytest.mark.parametrize("writer", ["Writer()", "type('Local', (Writer,), {})()"])
+UNPICKLABLE = "type('Local', (Writer,), {})()"
+IN_MAIN = """vars(__import__('__main__')).setdefault(
+    'W', type('W', (Writer,), {'__module__': '__main__'}))()"""
+
+
+@pytest.mark.parametrize("writer", ["Writer()", UNPICKLABLE, IN_MAIN], ids=["yes", "no", "main"])
 def test_a_plugins_writer_runs_on_the_workers_if_it_can_be_sent(cli, big, install, writer):
     install("mine", SINK.format(write="", writer=writer))
     result = cli(*RUN[:3], "--workers", 2, "--log", big().url, "--sink", "mine:")
@@ -137,13 +181,20 @@ def test_a_plugins_writer_runs_on_the_workers_if_it_can_be_sent(cli, big, instal
     assert (set(drivers), sum(map(int, rows))) == ({str(os.getpid())}, 8192)
     can_be_sent = writer == "Writer()"
     assert len(set(writers) - set(drivers)) == 2 * can_be_sent
-    assert ("cannot be sent" in result.err) != can_be_sent
+    assert ("one process does the work" in result.err) != can_be_sent
 
 
-def test_a_failure_on_a_worker_is_one_line(cli, big, install):
-    install("mine", SINK.format(write="raise OSError('no room')", writer="Writer()"))
+@pytest.mark.parametrize(
+    ("write", "said"),
+    [
+        ("raise OSError('no room')", "plugin mine could not write a batch: OSError: no room"),
+        ("return lambda: None", "a receipt of plugin mine cannot be sent"),
+    ],
+)
+def test_a_failure_on_a_worker_is_one_line(cli, big, install, write, said):
+    install("mine", SINK.format(write=write, writer="Writer()"))
     result = cli(*RUN[:3], "-q", "--workers", 2, "--log", big().url, "--sink", "mine:", code=1)
-    assert "plugin mine could not write a batch: OSError: no room" in result.line
+    assert said in result.line
 
 
 def test_a_plain_sink_stays_in_the_driver(cli, big):

@@ -1,28 +1,27 @@
-"""Starting as many workers as a job is worth, and replacing those that die."""
+"""Starting as many workers as a job is worth."""
 
 import math
 import pickle
 import sys
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import trio
 
-from ctingest._console import counted, log
-from ctingest._crew.messages import Assignment
-from ctingest._crew.remote import Remote
+from ctingest._console import log
+from ctingest._crew.desk import Desk
+from ctingest._crew.messages import Assignment, Unsendable
 from ctingest._crew.roster import Roster
-from ctingest._errors import Error, Final, describe
+from ctingest._crew.vacancies import Vacancies
+from ctingest._errors import Error, describe, leaves
 from ctingest._performer import Limits, Performer
 from ctingest._roles import Executor, Notes, Source
 from ctingest._scribe import Scribe
 from ctingest.coverage import IndexSet
 
-_DEATHS_IN_A_ROW = 3
 _LEAST_PATIENCE = 10.0
 
 
@@ -44,92 +43,62 @@ async def hire(
     *,
     must_see_notes: bool,
 ) -> AsyncIterator[Roster]:
-    """A roster whose workers have all been seen to be fit."""
+    """A roster of workers that have been seen to be fit, or else of the driver alone."""
     most = {url: getattr(connection, "most_workers", lambda _: math.inf)(url) for url in gaps}
     entries, useful = sum(map(len, gaps.values())), sum(most.values())
     size = int(min(await trio.to_thread.run_sync(executor.workers_for, entries), useful))
-    limits, level = Limits.of(gaps, size), log.getEffectiveLevel()
-    assignment = Assignment(
-        source, notes, scribe, limits, {}, level, "pandas" not in sys.modules, None
-    )
-    if (executor.is_local and size < 2) or not _can_be_sent(assignment, executor):
-        yield alone(connection, scribe, gaps)
-        return
-    if hasattr(connection, "brief"):
-        briefings = {url: await connection.brief(url) for url in gaps}
-        assignment = replace(assignment, briefings=briefings)
-    roster = Roster(limits, most, max(scribe.caller.retry_for, _LEAST_PATIENCE))
-    async with trio.open_nursery() as nursery, AsyncExitStack() as stack:
-        stack.callback(nursery.cancel_scope.cancel)
-        if must_see_notes and not executor.is_local:
-            assignment = replace(assignment, probe=await stack.enter_async_context(_probe(notes)))
-        vacancies = [_Vacancy(executor, roster, assignment) for _ in range(size)]
-        for vacancy in vacancies:
-            nursery.start_soon(vacancy.keep_filled)
-        for vacancy in vacancies:
-            await vacancy.tried.wait()
-        roster.is_open = True
-        log.info("Working with %s", counted(len(roster.slots), "worker"))
+    async with AsyncExitStack() as stack:
+        roster = alone(connection, scribe, gaps)
+        if size >= 2 or not executor.is_local:
+            assignment = Assignment(
+                source=source,
+                notes=notes,
+                scribe=scribe,
+                limits=Limits.of(gaps, size),
+                briefings=await _briefings(connection, gaps),
+                log_level=log.getEffectiveLevel(),
+                spares_pandas="pandas" not in sys.modules,
+            )
+            if must_see_notes and not executor.is_local:
+                probe = await stack.enter_async_context(_probe(notes))
+                assignment = replace(assignment, probe=probe)
+            try:
+                crew = _crew(executor, connection, assignment, most, size)
+                roster = await stack.enter_async_context(crew)
+            except* Unsendable as errors:
+                if not executor.is_local:
+                    raise
+                cause = str(next(leaves(errors))).rpartition("; ")[0]
+                log.warning("%s, so one process does the work", cause)
         yield roster
 
 
-class _Vacancy:
-    """The place of one worker."""
-
-    def __init__(self, executor: Executor, roster: Roster, assignment: Assignment) -> None:
-        self.tried = trio.Event()
-        self._executor, self._roster, self._assignment = executor, roster, assignment
-
-    async def keep_filled(self) -> None:
-        try:
-            await self._replace_the_dead()
-        except Error as error:
-            if not self._roster.is_open:
-                raise
-            log.warning("%s", error)  # the other workers go on
-
-    async def _replace_the_dead(self) -> None:
-        deaths = 0
-        while deaths < _DEATHS_IN_A_ROW:
-            # A cluster may take minutes to answer for a worker that hangs.
-            if link := await trio.to_thread.run_sync(self._executor.start, abandon_on_cancel=True):
-                await self._employ(remote := Remote(link))
-                deaths = 1 if remote.has_worked else deaths + 1
-                log.warning(
-                    "the worker %s has gone; what it had in hand is done again", remote.name
-                )
-            else:
-                self.tried.set()
-                await trio.sleep(1)
-        raise Error(
-            f"{_DEATHS_IN_A_ROW} workers in a row have died; see that they have enough memory, or "
-            "use fewer"
-        )
-
-    async def _employ(self, remote: Remote) -> None:
-        overhear = partial(self._roster.overhear, remote)
-        try:
-            with suppress(EOFError):
-                await remote.assign(self._assignment, overhear)
-                self._roster.add(remote)
-                self.tried.set()
-                await remote.listen(overhear, self._roster.patience)
-        finally:
-            self._roster.remove(remote)
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(remote.post.close)
+async def _briefings(connection: Any, logs: Iterable[str]) -> dict[str, object]:
+    return {url: await connection.brief(url) for url in logs if hasattr(connection, "brief")}
 
 
-def _can_be_sent(assignment: Assignment, executor: Executor) -> bool:
+@asynccontextmanager
+async def _crew(
+    executor: Executor,
+    connection: Any,
+    assignment: Assignment,
+    most: Mapping[str, float],
+    size: int,
+) -> AsyncIterator[Roster]:
     try:
         pickle.dumps(assignment)
     except Exception as error:
-        cause = f"a plugin's source or writer cannot be sent to workers ({describe(error)})"
-        if not executor.is_local:
-            raise Final(f"{cause}; report that to its author, or run on this machine") from None
-        log.warning("%s, so one process does the work", cause)
-        return False
-    return True
+        raise Unsendable(
+            f"a plugin's source or writer cannot be sent to workers ({describe(error)}); report "
+            "that to its author, or run on this machine"
+        ) from None
+    patience = max(assignment.scribe.caller.retry_for, _LEAST_PATIENCE)
+    roster = Roster(assignment.limits, most, patience)
+    async with trio.open_nursery() as nursery:
+        vacancies = Vacancies(executor, roster, assignment, Desk(connection, nursery))
+        await vacancies.open(nursery, size)
+        yield roster
+        nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from queue import SimpleQueue
 
 import trio
 
+from ctingest._errors import Final
 from ctingest._performer import Event, Limits
 from ctingest._roles import Link, Notes, Source
 from ctingest._scribe import Scribe
@@ -17,7 +19,7 @@ from ctingest._spans import Span
 
 @dataclass(frozen=True)
 class Assignment:
-    """The driver's first message. The worker's first is `Done`, once it is seen to be fit."""
+    """The driver's first message. The worker answers with `Ready` or `Failed`."""
 
     source: Source
     notes: Notes
@@ -26,8 +28,24 @@ class Assignment:
     briefings: Mapping[str, object]
     log_level: int
     spares_pandas: bool
-    probe: str | None
+    probe: str | None = None
     """A note that the worker has to find, to show that it writes where the driver commits."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A worker's last message."""
+
+    error: Exception
+
+
+class Unsendable(Final):
+    """The assignment cannot be pickled, or cannot be loaded where it was sent."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +91,24 @@ class Share:
 
 @dataclass(frozen=True)
 class News:
-    """From one worker's connection to all the others', by way of the driver."""
+    """From a worker's connection to the driver's."""
 
     log: str
     news: object
+
+
+@dataclass(frozen=True)
+class Question:
+    log: str
+    number: int
+    question: object
+
+
+@dataclass(frozen=True)
+class Answer:
+    log: str
+    number: int
+    answer: object
 
 
 @dataclass(frozen=True)
@@ -87,11 +119,12 @@ class Said:
 
 
 class Post:
-    """A link for trio. Sending never waits, and keeps the order."""
+    """A link for trio. Sending never waits, and keeps the order. What piles up goes as one."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self._inbox: deque[bytes] = deque()
         self._reader = trio.CapacityLimiter(1)
         self._sender = threading.Thread(target=self._send_all, daemon=True)
         self._sender.start()
@@ -101,9 +134,12 @@ class Post:
 
     async def receive(self) -> object:
         """Raises `EOFError` once the other end has gone. After a cancel, it is of no more use."""
-        receive = self._link.receive
-        data = await trio.to_thread.run_sync(receive, abandon_on_cancel=True, limiter=self._reader)
-        return pickle.loads(data)
+        if not self._inbox:
+            data = await trio.to_thread.run_sync(
+                self._link.receive, abandon_on_cancel=True, limiter=self._reader
+            )
+            self._inbox += pickle.loads(data)
+        return pickle.loads(self._inbox.popleft())
 
     def close(self) -> None:
         self._outbox.put(None)
@@ -112,5 +148,9 @@ class Post:
 
     def _send_all(self) -> None:
         with suppress(EOFError):  # which the receiving side finds too
-            for data in iter(self._outbox.get, None):
-                self._link.send(data)
+            while True:
+                pile = [self._outbox.get() for _ in range(max(self._outbox.qsize(), 1))]
+                if messages := list(filter(None, pile)):
+                    self._link.send(pickle.dumps(messages, pickle.HIGHEST_PROTOCOL))
+                if None in pile:
+                    return

@@ -6,7 +6,17 @@ from itertools import count
 
 import trio
 
-from ctingest._crew.messages import Assignment, Cancel, Done, Perform, Post, Taken, Told
+from ctingest._crew.messages import (
+    Assignment,
+    Cancel,
+    Done,
+    Failed,
+    Perform,
+    Post,
+    Ready,
+    Taken,
+    Told,
+)
 from ctingest._errors import Error
 from ctingest._performer import Tell
 from ctingest._roles import Link
@@ -27,11 +37,11 @@ class Remote:
 
     async def assign(self, assignment: Assignment, overhear: Callable[[object], None]) -> None:
         self.post.send(assignment)
-        while not isinstance(answer := await self.post.receive(), Done):
+        while not isinstance(answer := await self.post.receive(), Ready | Failed):
             overhear(answer)
-        if isinstance(error := answer.result, Error):
-            raise type(error)(f"the worker {self.name} cannot do the work: {error}")
-        if isinstance(error, Exception):
+        if isinstance(answer, Failed):
+            if isinstance(error := answer.error, Error):
+                raise type(error)(f"the worker {self.name} cannot do the work: {error}")
             raise error
 
     async def listen(self, overhear: Callable[[object], None], patience: float) -> None:
@@ -42,10 +52,10 @@ class Remote:
                     message = await self.post.receive()
                 if silence.cancelled_caught:
                     raise EOFError
+                if isinstance(message, Failed):
+                    raise message.error
                 if not isinstance(message, Told | Done):
                     overhear(message)
-                elif isinstance(message, Done) and message.task == 0:
-                    raise message.result if isinstance(message.result, Exception) else EOFError
                 elif inbox := self._inboxes.get(message.task):
                     inbox.send_nowait(message)
         finally:

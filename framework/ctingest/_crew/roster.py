@@ -1,20 +1,17 @@
-"""Which workers there are, which logs each is on, and its share of each log's allowance."""
+"""Which workers there are, which logs each is on, and its share of each log's connections."""
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import trio
 
-from ctingest._crew.messages import News, Said, Share
+from ctingest._crew.messages import Share
 from ctingest._crew.remote import Remote
 from ctingest._errors import Error
 from ctingest._performer import TASKS_AT_ONCE, Limits, Performer
 
 Hand = Performer | Remote
-
-_REMEMBERED = 1000
 
 
 class Roster:
@@ -24,14 +21,12 @@ class Roster:
         A silent worker is waited for `patience` seconds, and so is a first one when none is left.
         """
         self.limits = limits
-        self.is_open = False
-        """Whether the work has begun."""
         self.slots: dict[Hand, trio.CapacityLimiter] = {}
         self._most, self.patience = most, patience
         self._on: dict[str, list[Hand]] = defaultdict(list)
         self._load: Counter[Hand] = Counter()
         self._changed = trio.Event()
-        self._first_to_say: dict[Said, Remote] = {}
+        self._closed_by: Error | None = None
 
     def add(self, hand: Hand) -> None:
         self.slots[hand] = trio.CapacityLimiter(TASKS_AT_ONCE)
@@ -61,24 +56,19 @@ class Roster:
         self._announce()
 
     async def changed(self) -> None:
+        if self._closed_by:
+            raise self._closed_by
         with trio.move_on_after(math.inf if self.slots else self.patience):
             return await self._changed.wait()
         raise Error(
-            f"there has been no worker for {self.patience:g} s; start some, and run the same "
+            f"there has been no free worker for {self.patience:g} s; start some, and run the same "
             "command again to carry on"
         )
 
-    def overhear(self, sender: Remote, message: object) -> None:
-        if isinstance(message, News):
-            for hand in self.slots:
-                if isinstance(hand, Remote) and hand is not sender:
-                    hand.post.send(message)
-        elif isinstance(message, Said):
-            # What a source says once, each worker's would say.
-            if len(self._first_to_say) > _REMEMBERED:
-                self._first_to_say.clear()
-            if self._first_to_say.setdefault(message, sender) is sender:
-                logging.getLogger(message.logger).log(message.level, "%s", message.text)
+    def close(self, reason: Error) -> None:
+        """No more workers will come."""
+        self._closed_by = reason
+        self._announce()
 
     def _share_out(self, log: str) -> None:
         for hand in self._on[log]:

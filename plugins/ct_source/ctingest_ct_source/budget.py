@@ -1,14 +1,14 @@
 """How hard a log may be asked. Every request and every retry draws on its budget."""
 
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 import trio
 
 from ctingest_ct_source.http import Failure, Fault
 from ctingest_ct_source.pace import Pace
+from ctingest_ct_source.turns import AskedTurns, Host, Turns
 
 MOST_CONNECTIONS = 32
 
@@ -17,41 +17,14 @@ _HOST_CONNECTIONS = 64
 # More requests in flight than this rate needs would only queue, here or there.
 _USEFUL_RATE = 400
 _BYTES_IN_FLIGHT = 64 << 20
-# Refusals of two logs this close together are taken to be the host's.
-_SAME_CAUSE = 5.0
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """A log has told one worker to slow down, which goes for all."""
-
-    age: float
-    """Seconds since the request began."""
-    retry_after: float | None
-
-
-class Host:
-    """What the logs of one host share, since operators often limit them together."""
-
-    def __init__(self, longest_pause: float) -> None:
-        self.pace = Pace(longest_pause)
-        self.busy: set[Budget] = set()
-        self._refused: dict[Budget, float] = {}
-
-    def refused(self, log: "Budget", began: float, retry_after: float | None) -> None:
-        now = self._refused[log] = trio.current_time()
-        # One log's refusals alone must not hold up its neighbours.
-        if sum(now - time < _SAME_CAUSE for time in self._refused.values()) > 1:
-            self.pace.refused(began, retry_after)
 
 
 class Budget:
     """A window of requests in flight, which grows while the log keeps up, and a pace."""
 
     def __init__(self, host: Host, pace: Pace, connections: int = MOST_CONNECTIONS) -> None:
-        self.tell: Callable[[Refusal], None] = lambda refusal: None
-        self._host, self._pace, self._connections = host, pace, connections
-        self._rate, self._fraction = pace.most, 1.0
+        self.turns: Turns | AskedTurns = Turns(host, pace)
+        self._host, self._connections, self._fraction = host, connections, 1.0
         self._window = float(min(_FIRST_WINDOW, connections))
         self._slots = trio.CapacityLimiter(int(self._window))
         self._fastest = math.inf
@@ -68,16 +41,14 @@ class Budget:
         async with self._slots:
             self._host.busy.add(self)
             try:
-                await self._pace.turn()
-                await self._host.pace.turn()
+                await self.turns.take()
                 began = trio.current_time()
                 yield
             except Failure as failure:
                 self._failed(began, failure)
                 raise
             else:
-                self._pace.served(began)
-                self._host.pace.served(began)
+                self.turns.served(began)
             finally:
                 if self._slots.borrowed_tokens == 1:
                     self._host.busy.discard(self)
@@ -93,19 +64,13 @@ class Budget:
             self._resize(self._window + 0.25)
 
     def share(self, fraction: float) -> None:
-        """Leave the rest of the rate and of the connections to other workers."""
-        self._fraction, self._pace.most = fraction, self._rate * fraction
-        self._resize(self._window)
-
-    def refused(self, refusal: Refusal) -> None:
-        began = trio.current_time() - refusal.age
-        self._pace.refused(began, refusal.retry_after)
-        self._host.refused(self, began, refusal.retry_after)
+        """Leave the rest of the connections to other workers."""
+        scale, self._fraction = fraction / self._fraction, fraction
+        self._resize(self._window * scale)
 
     def _failed(self, began: float, failure: Failure) -> None:
         if failure.fault is Fault.THROTTLED:
-            self.refused(refusal := Refusal(trio.current_time() - began, failure.retry_after))
-            self.tell(refusal)
+            self.turns.refused(began, failure.retry_after)
         if failure.fault in (Fault.THROTTLED, Fault.UNREACHABLE) and began > self._shrunk_at:
             self._shrunk_at = trio.current_time()
             self._resize(self._window * 0.7)

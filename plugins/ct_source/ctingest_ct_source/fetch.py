@@ -42,6 +42,7 @@ class Fetch:
         )
 
     async def run(self) -> None:
+        self._suspect = await self._session.suspects_among(self._outstanding)
         await self._round(self._outstanding)
         # Wrong bytes are often one replica's or one cache's, so they are fetched again.
         patience = Patience(self._session.client.retry_for)
@@ -74,7 +75,9 @@ class Fetch:
         held = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
         proven, contradicted = await self._judge(stretches)
         # What has once been contradicted is stored only if it is proved.
-        self._suspect |= held & contradicted
+        if newly := (held & contradicted) - self._suspect:
+            self._suspect |= newly
+            self._session.suspect(newly)
         self._mismatched |= (held & self._suspect) - proven
         unproven = held - proven - self._suspect
         if unproven and not self._session.stores_unproven:

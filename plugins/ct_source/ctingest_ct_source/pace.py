@@ -53,6 +53,8 @@ class Pace:
     def served(self, began: float) -> None:
         self._recent.append(began)
         if began < self._cut_at:
+            if len(self._refusals) == 1:
+                self._burst += 1  # it was on its way at the first refusal
             return
         self._served, self._strikes = self._served + 1, 0
         if self._limit is None:

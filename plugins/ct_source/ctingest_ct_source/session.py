@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ctingest import Error
+from ctingest import Driver, Error
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.client import Client, Patience
 from ctingest_ct_source.entries import read_entry
@@ -33,11 +33,14 @@ class Session:
     trust: Trust
     absent: IndexSet = field(default_factory=IndexSet.spanning)
     """What an archive is known to lack."""
+    driver: Driver | None = None
+    """Set on a worker."""
 
     def __post_init__(self) -> None:
         self.health = Health()
         self._began = trio.current_time()
         self._warned: set[str] = set()
+        self._suspects = IndexSet.spanning()
         self._ever_proved = False
         self._no_proofs_until = 0.0
         self.stores_unproven = self.mode != "strict"
@@ -46,6 +49,17 @@ class Session:
     def tree(self) -> SignedTree:
         assert self.trust.tree is not None, "a session is handed out only after its first head"
         return self.trust.tree
+
+    def suspect(self, contradicted: IndexSet) -> None:
+        """The driver remembers these, since another worker may come to fetch them again."""
+        if self.driver:
+            self.driver.tell(contradicted)
+        else:
+            self._suspects |= contradicted
+
+    async def suspects_among(self, wanted: IndexSet) -> IndexSet:
+        found: IndexSet = await self.driver.ask(wanted) if self.driver else self._suspects & wanted
+        return found
 
     async def refresh(self, seconds: float, first: Head | None = None) -> Head:
         """Get the latest head and check it. `first` is one that was just fetched."""

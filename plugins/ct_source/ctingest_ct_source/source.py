@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -13,11 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 import trio
 
-from ctingest import Deliver, Error, Final, Missing, Notes, Settings, Span, UsageError
+from ctingest import Deliver, Driver, Error, Final, Missing, Notes, Settings, Span, UsageError
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import logs, record
 from ctingest_ct_source.archive import Archive
-from ctingest_ct_source.budget import Budget, Host, Refusal
+from ctingest_ct_source.budget import Budget
 from ctingest_ct_source.chains import Chains
 from ctingest_ct_source.client import Client
 from ctingest_ct_source.directory import Directory
@@ -33,6 +33,7 @@ from ctingest_ct_source.session import Session
 from ctingest_ct_source.tiled import TiledPages
 from ctingest_ct_source.transport import Transport, read_transports
 from ctingest_ct_source.trust import Trust
+from ctingest_ct_source.turns import AskedTurns, Host, Outcomes, Turns
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -82,7 +83,6 @@ class CTConnection:
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._longest_pause))
         self._clients: dict[str, tuple[Client, list[Pages]]] = {}
         self._sessions: dict[str, Session] = {}
-        self._joined: set[str] = set()
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
         self._head_patience = (
@@ -102,7 +102,8 @@ class CTConnection:
 
     async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
         url = spans[0].source_url
-        session = self._sessions[url] if url in self._joined else await self._begin(url)
+        if not ((session := self._sessions.get(url)) and session.driver):
+            session = await self._begin(url)
         wanted = IndexSet.covering(spans)
         for start, stop in session.absent.spans():
             if wanted & IndexSet.spanning(start, stop):
@@ -120,19 +121,29 @@ class CTConnection:
         path = archive.path.resolve() if archive else None
         return Briefing(session.log, session.tree.head, protocol, path, session.absent)
 
-    def join(self, log: str, briefing: Briefing, tell: Callable[[Refusal], None]) -> None:
+    def join(self, log: str, briefing: Briefing, driver: Driver) -> None:
         if briefing.archive:
             self._directory.archives[log] = Archive(briefing.archive)
         client, protocols = self._clients[log] = self._client(logs.log_url(log))
-        client.budget.tell = tell
+        if not briefing.archive:
+            client.budget.turns = AskedTurns(driver)
         pages, mode = protocols[briefing.protocol], self._settings["verify"]
         trust = Trust(briefing.log, mode, Keeper(self._notes, log), [], pages.tree, 0)
         trust.tree = pages.tree(briefing.head)
-        self._sessions[log] = Session(briefing.log, mode, client, pages, trust, briefing.absent)
-        self._joined.add(log)
+        self._sessions[log] = Session(
+            briefing.log, mode, client, pages, trust, briefing.absent, driver
+        )
 
-    def hear(self, log: str, news: Refusal) -> None:
-        self._clients[log][0].budget.refused(news)
+    def hear(self, log: str, news: Outcomes | IndexSet) -> None:
+        if isinstance(news, Outcomes):
+            self._turns(log).hear(news)
+        else:
+            self._sessions[log].suspect(news)
+
+    async def answer(self, log: str, question: Outcomes | IndexSet) -> object:
+        if isinstance(question, Outcomes):
+            return await self._turns(log).grant(question)
+        return await self._sessions[log].suspects_among(question)
 
     def share(self, log: str, fraction: float) -> None:
         self._clients[log][0].budget.share(fraction)
@@ -212,6 +223,11 @@ class CTConnection:
         client = Client(url, get, budget, self._settings["retry-for"], strict=strict)
         paged = Rfc6962Pages(client, self._chains, transport.page_size)
         return client, [paged, TiledPages(client, self._chains)]
+
+    def _turns(self, url: str) -> Turns:
+        turns = self._clients[url][0].budget.turns
+        assert isinstance(turns, Turns), "only the driver is asked"
+        return turns
 
     def _transport_of(self, url: str) -> Transport:
         prefixes = [each for each in self._transports if f"{url}/".startswith(f"{each}/")]

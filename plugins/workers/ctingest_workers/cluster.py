@@ -4,6 +4,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.metadata import version
@@ -25,10 +26,10 @@ class Cluster:
         self._links: dict[str, QueueLink] = {}
         self._choosing = threading.Lock()
         # Its warnings come with tracebacks. What matters of them reaches us as an exception.
-        for name in ("distributed", "tornado"):
+        for name in ("distributed", "distributed.client", "tornado"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         try:
-            self._client = distributed.Client(address, timeout=patience, set_as_default=False)
+            self._client = _connect(address, patience)
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"cannot use --scheduler {address}: {error}; give tcp://HOST:PORT"
@@ -81,6 +82,20 @@ class Cluster:
             raise Error(
                 f"the scheduler {self._address} failed: {error}; mend that, and run again"
             ) from None
+
+
+def _connect(address: str, patience: float) -> Any:
+    """Dask's own timeout does not cover a port that accepts, and speaks something else."""
+    client: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            client.set_result(distributed.Client(address, timeout=patience, set_as_default=False))
+        except Exception as error:
+            client.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return client.result(patience + 5)
 
 
 class QueueLink:
