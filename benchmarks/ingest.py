@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks import chart, overheads
 from benchmarks.corpus import Corpus, corpus
 from benchmarks.measure import Cost, ctingest, machine, measure, report
+from ctingest_workers.processes import Processes
 
 Contender = Callable[[int, Path], Cost]
 
@@ -45,8 +46,11 @@ class Result:
         return [max(cost.peak for cost in runs) for runs in (self.small, self.large)]
 
 
-def ours(logs: Corpus, log: object, *flags: object) -> Contender:
+def ours(logs: Corpus, log: object, workers: int | None = None) -> Contender:
     def run(entries: int, folder: Path) -> Cost:
+        # The small run starts as many workers as the large one chooses, so that start-up cancels.
+        chosen = Processes(None).workers_for(logs.paged.size) if entries < logs.paged.size else None
+        flags = ("--workers", count) if (count := workers or chosen) else ()
         source = ("--log", log, "--log-list", logs.log_list, "--from", 0, "--to", entries)
         cost = ctingest("run", *source, "--table", folder / "ct", "--json", *flags)
         result = json.loads(cost.output)
@@ -78,7 +82,7 @@ def race(logs: Corpus, rounds: int) -> dict[str, Result]:
         "certspotter": partial(certspotter, logs),
         "tiles": ours(logs, logs.tiled.url),
         "archive": ours(logs, logs.tiled.folder),
-        "archive, one worker": ours(logs, logs.tiled.folder, "--workers", 1),
+        "archive, one worker": ours(logs, logs.tiled.folder, workers=1),
     }
     entries, stored = logs.paged.size, {}
     costs: dict[tuple[str, int], list[Cost]] = {}

@@ -20,6 +20,8 @@ def tune() -> None:
     gc.set_threshold(100_000, 20, 20)
     # NumPy would start a thread for each core, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's allocator would give a file's memory back just before the next file needs it.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     # glibc gives each large block back at once, and each page of the next then costs a fault.
     with suppress(AttributeError):
         for setting, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):

@@ -180,11 +180,7 @@ def _binary(values: list[bytes]) -> pa.Array:
 def _colon_hex(digests: NDArray[np.uint8]) -> pa.Array:
     """`AB:CD:...` for each digest, by looking up two characters for each byte."""
     rows = len(digests)
-    pairs = (
-        columns.HEX.take(np.frombuffer(b"".join(digests), np.uint8))
-        .view(np.uint8)
-        .reshape(rows, -1)
-    )
+    pairs = columns.HEX.take(digests).view(np.uint8)
     text = np.full((rows, pairs.shape[1] // 2 * 3 - 1), ord(":"), np.uint8)
     text[:, 0::3], text[:, 1::3] = pairs[:, 0::2], pairs[:, 1::2]
     offsets = np.arange(rows + 1, dtype=np.int32) * text.shape[1]

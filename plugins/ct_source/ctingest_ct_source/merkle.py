@@ -9,7 +9,12 @@ EMPTY_ROOT = sha256().digest()
 
 
 def leaf_hashes(leaves: Sequence[bytes]) -> list[bytes]:
-    return [sha256(b"\0" + leaf).digest() for leaf in leaves]
+    # Copying a hash that has had the prefix is cheaper than copying each leaf behind one.
+    begin, hashes = sha256(b"\0").copy, []
+    for leaf in leaves:
+        (state := begin()).update(leaf)
+        hashes.append(state.digest())
+    return hashes
 
 
 def parent_hash(left: bytes, right: bytes) -> bytes:
