@@ -14,6 +14,7 @@ from ctingest_ct_source.entries import X509, Entry, read_entry
 from ctingest_ct_source.issuers import describe
 from ctingest_ct_source.leaf import hints_for, rebuild
 from ctingest_ct_source.logs import Log
+from ctingest_ct_source.packed import Packed
 from ctingest_ct_source.page import Page
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entries, prefixed, tlv
 from tests.ct_source import captured, oracles
@@ -207,7 +208,7 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
     known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in each)) for each in issuers]
     log = Log("https://ct.example", "name", tiled)
-    batch = decode.decode(log, [Page(1024, leaves, precertificates, chains)]).rows
+    batch = decode.decode(log, [Page(1024, Packed.of(leaves, precertificates), chains)]).rows
     batch.validate(full=True)
     for row, leaf, precertificate, chain in zip(
         batch.to_pylist(), leaves, precertificates, chains, strict=True
@@ -223,18 +224,20 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
 def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeypatch):
     entries, known, seen = make_entries(2000), Chains(with_der=False), []
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
-    page = Page(0, [e.leaf for e in entries], [e.precertificate or b"" for e in entries], chains)
+    packed = Packed.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
+    page = Page(0, packed, chains)
     monkeypatch.setattr(decode, "read_entry", lambda *each: seen.append(1) or read_entry(*each))
     found = decode.decode(Log("https://ct.example", "name", False), [page]).rows.to_pylist()
     hinted = [row["chain"][0] for row in found if '"leaf"' in row["chain"][0]]
     assert len(seen) == len(set(hinted)) < len(hinted) / 5
-    assert list(map(rebuild, found)) == page.leaves
+    assert list(map(rebuild, found)) == [e.leaf for e in entries]
 
 
 def test_ordinary_entries_never_reach_the_plain_reader(monkeypatch, real):
     entries = captured.page_entries(real)[:40]
     known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
-    page = Page(0, [e.leaf for e in entries], [e.precertificate or b"" for e in entries], chains)
+    packed = Packed.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
+    page = Page(0, packed, chains)
     monkeypatch.setattr(decode, "read_entry", None)
     assert len(decode.decode(Log("https://ct.example", "name", False), [page]).rows) == 40

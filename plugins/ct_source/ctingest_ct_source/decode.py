@@ -8,6 +8,7 @@ import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from itertools import chain as concatenate
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +19,12 @@ from ctingest import Batch
 from ctingest_ct_source import columns, leaf, leaves
 from ctingest_ct_source.certificate import UNPARSED, read_certificate, read_tbs
 from ctingest_ct_source.chains import Chain
-from ctingest_ct_source.entries import PRECERT, X509, Entry, read_entry
+from ctingest_ct_source.entries import PRECERT, UNKNOWN, X509, Entry, read_entry
 from ctingest_ct_source.logs import Log
+from ctingest_ct_source.packed import Packed
 from ctingest_ct_source.page import Page
 from ctingest_ct_source.record import SCHEMA
-from ctingest_ct_source.walk import Ints, Walk
+from ctingest_ct_source.walk import SPARE, Ints, Walk, contents, cut_out
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -35,10 +37,7 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
     batch = _Batch(log, pages, quiet)
     fields = batch.fields()
     as_der = batch.as_der()
-    # In one pass, so that each certificate is fetched from memory once.
-    digests = b"".join([hashlib.sha1(c).digest() + hashlib.sha256(c).digest() for c in as_der])
-    both = np.frombuffer(digests, np.uint8).reshape(len(as_der), -1)
-    sha1, sha256 = _colon_hex(both[:, :20]), _colon_hex(both[:, 20:])
+    sha1, sha256 = map(_colon_hex, _digests(as_der))
     days = fields["seen"].cast(pa.date32()).dictionary_encode()
     rows = {
         **fields,
@@ -51,7 +50,7 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
         "fingerprint": sha1,
         "sha256": sha256,
         "sha1": sha1,
-        "as_der": _binary(as_der),
+        "as_der": as_der,
         "chain": batch.chains(),
     }
     unparsed = pc.sum(pc.equal(fields["signature_algorithm"], UNPARSED)).as_py()
@@ -80,10 +79,9 @@ class _Batch:
     def __init__(self, log: Log, pages: Sequence[Page], quiet: bool) -> None:
         self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
         self._log, self._quiet = log, quiet
-        self._leaves = list(concatenate.from_iterable(page.leaves for page in pages))
-        self._precertificates = list(concatenate.from_iterable(p.precertificates for p in pages))
+        self._entries = entries = Packed.join([page.entries for page in pages], SPARE)
         self._chains = list(concatenate.from_iterable(page.chains for page in pages))
-        self._walk = walk = Walk(self._leaves)
+        self._walk = walk = Walk(entries.data, entries.edges[:, 0], entries.edges[:, 1])
         self._framing = framing = leaves.read_framing(walk)
         self._tbs, algorithm = columns.open_logged(walk, framing.logged, framing.is_precertificate)
         self._fields = {
@@ -103,14 +101,17 @@ class _Batch:
         mended = pa.concat_batches([usual, odd]).take(place)
         return dict(zip(mended.column_names, mended.columns, strict=True))
 
-    def as_der(self) -> list[bytes]:
-        logged, starts = self._framing.logged, self._walk.rows.start
-        bounds = (logged.start - starts).tolist(), (logged.stop - starts).tolist()
-        rows = zip(self._precertificates, self._leaves, *bounds, strict=True)
-        values = [precertificate or leaf[start:stop] for precertificate, leaf, start, stop in rows]
+    def as_der(self) -> pa.BinaryArray:
+        edges, logged = self._entries.edges, self._framing.logged
+        chosen = np.stack([logged.start, logged.stop], axis=1)
+        has_precertificate = edges[:, 2] < edges[:, 3]
         for row, entry in self._odd.items():
-            values[row] = entry.as_der
-        return values
+            has_precertificate[row] &= entry.update_type == PRECERT
+            if entry.update_type == UNKNOWN:
+                chosen[row] = edges[row, :2]
+        return cut_out(
+            self._entries.data, np.where(has_precertificate[:, None], edges[:, 2:], chosen)
+        )
 
     def chains(self) -> pa.Array:
         distinct = {chain: number for number, chain in enumerate(dict.fromkeys(self._chains))}
@@ -138,7 +139,7 @@ class _Batch:
             walk, framing, self.indexes, tiled=self._log.tiled
         )
         (rows,) = np.nonzero(usual & framing.is_precertificate)
-        precertificates = [self._precertificates[row] for row in rows.tolist()]
+        precertificates = Walk(self._entries.data, *self._entries.edges[rows, 2:].T)
         likeness = leaves.compare(walk, self._tbs, rows, precertificates)
         usual[rows] = likeness.fits
         # Hints follow from the chain, the issuer's key hash in the leaf, and what was swapped.
@@ -166,15 +167,17 @@ class _Batch:
         return hints
 
     def _entry(self, row: int) -> Entry:
-        return read_entry(self._leaves[row], self._precertificates[row])
+        return read_entry(self._entries.leaf(row), self._entries.precertificate(row))
 
 
-def _binary(values: list[bytes]) -> pa.Array:
-    """As `pa.array`, whose buffer would grow, and be copied, step by step."""
-    offsets = np.zeros(len(values) + 1, np.int32)
-    offsets[1:] = np.fromiter(map(len, values), np.int32, len(values)).cumsum()
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+def _digests(values: pa.BinaryArray) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """SHA-1 and SHA-256 in one pass, so that each value is fetched from memory once."""
+    offsets, data = contents(values)
+    view = data.data
+    each = (view[start:stop] for start, stop in pairwise(offsets.tolist()))
+    digests = b"".join([hashlib.sha1(v).digest() + hashlib.sha256(v).digest() for v in each])
+    both = np.frombuffer(digests, np.uint8).reshape(len(values), -1)
+    return both[:, :20], both[:, 20:]
 
 
 def _colon_hex(digests: NDArray[np.uint8]) -> pa.Array:

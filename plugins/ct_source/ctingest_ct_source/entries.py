@@ -7,7 +7,11 @@ tile entry  a leaf less its first two bytes;  type 1: <3>precertificate;  <2>(fi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctingest_ct_source.packed import Packed
 
 X509, PRECERT, UNKNOWN = "X509LogEntry", "PrecertLogEntry", "UnknownLogEntry"
 MAX_ISSUERS = 64
@@ -19,13 +23,10 @@ class Malformed(Exception):
 
 @dataclass(frozen=True)
 class Served:
-    """Entries as a log serves them, as three lists of equal length."""
+    """Entries as a log serves them."""
 
-    leaves: list[bytes] = field(default_factory=list)
-    """The MerkleTreeLeaf, which is all that the tree covers."""
-    precertificates: list[bytes] = field(default_factory=list)
-    """Empty where the entry is none."""
-    issuers: list[bytes] = field(default_factory=list)
+    entries: Packed
+    issuers: list[bytes]
     """As the log frames them: certificates, or in a tile their fingerprints."""
 
 
@@ -56,18 +57,18 @@ def read_entry(leaf: bytes, precertificate: bytes) -> Entry:
 
 
 def from_page(leaves: list[bytes], extra_data: list[bytes]) -> Served:
-    served = Served(leaves)
+    precertificates, issuers = [], []
     for leaf, extra in zip(leaves, extra_data, strict=True):
         at = 3 + int.from_bytes(extra[:3]) if leaf[10:12] == b"\0\1" else 0
-        served.precertificates.append(extra[3:at])
-        served.issuers.append(extra[at + 3 :])
-    return served
+        precertificates.append(extra[3:at])
+        issuers.append(extra[at + 3 :])
+    return Served(Packed.of(leaves, precertificates), issuers)
 
 
 def from_tile(tile: bytes, width: int) -> Served:
     """The first `width` entries of a data tile, which has no framing but theirs."""
-    leaves, precertificates, issuers = [], [], []
-    at = 0
+    marks: list[int] = []
+    issuers, at = [], 0
     try:
         for _ in range(width):
             start, kind = at, tile[at + 8] << 8 | tile[at + 9]
@@ -75,18 +76,27 @@ def from_tile(tile: bytes, width: int) -> Served:
                 raise Malformed("is not a data tile")
             at += 42 if kind else 10
             at += 3 + (tile[at] << 16 | tile[at + 1] << 8 | tile[at + 2])
-            start_extra = at = at + 2 + (tile[at] << 8 | tile[at + 1])
-            leaves.append(b"\0\0" + tile[start:at])
+            leaf_stop = at = at + 2 + (tile[at] << 8 | tile[at + 1])
             if kind:
                 at += 3 + (tile[at] << 16 | tile[at + 1] << 8 | tile[at + 2])
-            precertificates.append(tile[start_extra + 3 : at])
+            marks += start, leaf_stop, at
             start, at = at + 2, at + 2 + (tile[at] << 8 | tile[at + 1])
             issuers.append(tile[start:at])
     except IndexError:
         at = len(tile) + 1
     if at > len(tile) or any(len(framed) % 32 for framed in set(issuers)):
         raise Malformed("is a data tile that was cut short")
-    return Served(leaves, precertificates, issuers)
+    return Served(_with_whole_leaves(memoryview(tile)[:at], marks), issuers)
+
+
+def _with_whole_leaves(tile: memoryview, marks: list[int]) -> Packed:
+    """Each leaf gets its two zeros, over the end of the entry before, which has been read."""
+    data = np.empty(2 + len(tile), np.uint8)
+    data[2:] = tile
+    start, leaf_stop, stop = np.array(marks, np.int64).reshape(-1, 3).T + 2
+    data[start - 2] = data[start - 1] = 0
+    edges = np.stack([start - 2, leaf_stop, np.minimum(leaf_stop + 3, stop), stop], axis=1)
+    return Packed(data.data, edges)
 
 
 def certificates_in(framed: bytes) -> Iterator[bytes]:

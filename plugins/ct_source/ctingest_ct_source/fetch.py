@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 import trio
 
@@ -95,7 +96,7 @@ class Fetch:
     async def _judge(self, stretches: list[Stretch]) -> tuple[IndexSet, IndexSet]:
         verdict = Verdict()
         for stretch in stretches if self._session.mode != "off" else ():
-            hashes = [value for page in stretch for value in merkle.leaf_hashes(page.leaves)]
+            hashes = merkle.leaf_hashes(chain.from_iterable(p.entries.leaves() for p in stretch))
             await self._session.prove(self._tree, stretch[0].start, hashes, verdict)
         return indexes(verdict.proven), indexes(verdict.contradicted)
 
@@ -113,7 +114,7 @@ def _batches(pages: Sequence[Page], wanted: IndexSet) -> Iterator[list[Page]]:
     size = 0
     for page in pages if wanted else ():
         for start, stop in (IndexSet.spanning(page.start, page.stop) & wanted).spans():
-            parts.append(page if stop - start == len(page.leaves) else page.part(start, stop))
+            parts.append(page if stop - start == len(page.entries) else page.part(start, stop))
             size += parts[-1].size
         if size >= _BATCH_BYTES:
             yield parts

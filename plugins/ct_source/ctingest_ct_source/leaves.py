@@ -1,6 +1,5 @@
 """The batch reader for leaves: their framing, and how each stands to its precertificate."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,13 +51,14 @@ class Likeness:
     """Of those that fit: the same for two just if the log changed them in the same way."""
 
 
-def compare(walk: Walk, tbs: Tbs, rows: Ints, precertificates: Sequence[bytes]) -> Likeness:
-    """Under a signing certificate, the log swaps the parts in capitals for the real CA's.
+def compare(walk: Walk, tbs: Tbs, rows: Ints, other: Walk) -> Likeness:
+    """`other` has the precertificates of `rows`.
+
+    Under a signing certificate, the log swaps the parts in capitals for the real CA's.
 
     precertificate  | version ... | ISSUER | validity ... key | A3 30 | ... KEY ID ... poison ... |
     logged          | version ... | ISSUER | validity ... key | A3 30 | ... KEY ID ...        ... |
     """
-    other = Walk(precertificates)
     outer = other.element(other.rows, tag=der.SEQUENCE)
     signed = locate(other, other.element(outer, tag=der.SEQUENCE))
     ours = _Parts.of(walk, tbs, rows)

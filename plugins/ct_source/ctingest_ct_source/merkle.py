@@ -1,6 +1,6 @@
 """The Merkle tree of RFC 6962, section 2.1. A node is named by the leaves under it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
 Node = tuple[int, int]
@@ -8,7 +8,7 @@ Node = tuple[int, int]
 EMPTY_ROOT = sha256().digest()
 
 
-def leaf_hashes(leaves: Sequence[bytes]) -> list[bytes]:
+def leaf_hashes(leaves: Iterable[bytes | memoryview]) -> list[bytes]:
     # Copying a hash that has had the prefix is cheaper than copying each leaf behind one.
     begin, hashes = sha256(b"\0").copy, []
     for leaf in leaves:

@@ -58,7 +58,7 @@ class Rfc6962Pages:
         return list(spans)
 
     async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
-        return (await self.page(index, index + 1, head, seconds)).leaves[0]
+        return (await self.page(index, index + 1, head, seconds)).entries.leaf(0)
 
     def cut(self, start: int, stop: int) -> int:
         return self._size.cut(start, stop)
@@ -77,6 +77,6 @@ class Rfc6962Pages:
                 await patience.wait(failure)
                 if failure.fault is not Fault.THROTTLED and patience.failures > 1:
                     width = max(1, width // 2)
-        self._size.learn(start, stop - start, len(served.leaves))
+        self._size.learn(start, stop - start, len(served.entries))
         chains = list(map(self._chains.of_certificates, served.issuers))
-        return Page(start, served.leaves, served.precertificates, chains)
+        return Page(start, served.entries, chains)

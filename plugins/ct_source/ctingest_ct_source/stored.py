@@ -15,6 +15,7 @@ from ctingest_ct_source.entries import PRECERT, UNKNOWN
 from ctingest_ct_source.issuers import colon_hex
 from ctingest_ct_source.leaf import rebuild
 from ctingest_ct_source.logs import TILE_WIDTH, Log, tile_path
+from ctingest_ct_source.packed import Packed
 from ctingest_ct_source.page import Page
 from ctingest_ct_source.record import SCHEMA
 
@@ -88,4 +89,4 @@ def _agree_with_leaves(
 
 def _page(record: Mapping[str, Any], leaf: bytes | None) -> Page:
     precertificate = record["as_der"] if leaf and record["update_type"] == PRECERT else b""
-    return Page(record["cert_index"], [leaf or b""], [precertificate], [_NO_CHAIN])
+    return Page(record["cert_index"], Packed.of([leaf or b""], [precertificate]), [_NO_CHAIN])

@@ -56,7 +56,7 @@ class TiledPages:
 
     async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
         number, offset = divmod(index, TILE_WIDTH)
-        return (await self._data(number, head, seconds)).leaves[offset]
+        return (await self._data(number, head, seconds)).entries.leaf(offset)
 
     async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
         """The whole tile, which can be proved without the lowest hash tile."""
@@ -66,7 +66,7 @@ class TiledPages:
         issuers = await self._issuers.get({f for each in distinct for f in fingerprints_in(each)})
         known = {framed: self._chains.of_fingerprints(framed, issuers) for framed in distinct}
         chains = [known[framed] for framed in served.issuers]
-        return Page(number * TILE_WIDTH, served.leaves, served.precertificates, chains)
+        return Page(number * TILE_WIDTH, served.entries, chains)
 
     async def _data(self, number: int, head: Head, seconds: float) -> Served:
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)

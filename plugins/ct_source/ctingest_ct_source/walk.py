@@ -4,7 +4,6 @@ This reader is strict. Whatever is not plain, minimal DER marks its row as odd, 
 left to the tolerant reader in `der`. Positions in an odd row are junk, but always safe to read.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+SPARE = 64
 
 # One round for each child. A row with more is cheaper to read on its own.
 _MOST_CHILDREN = 256
@@ -41,15 +42,14 @@ class Slices:
 
 
 class Walk:
-    def __init__(self, rows: Sequence[bytes]) -> None:
-        self._data = b"".join([*rows, bytes(64)])
-        self._end = len(self._data) - 64
+    def __init__(self, data: memoryview, starts: Ints, stops: Ints) -> None:
+        """The rows are in order, and `data` has `SPARE` bytes after the last."""
+        self._data, self._end = data, len(data) - SPARE
         # The eight bytes from each position, as one big-endian number.
-        self._words = np.ndarray((self._end + 57,), ">i8", self._data, strides=(1,))
-        stops = np.fromiter(map(len, rows), np.int64, len(rows)).cumsum()
-        numbers = np.arange(len(rows))
-        self.rows = Slices(numbers, np.r_[0, stops][:-1], stops, numbers)
-        self.odd: Mask = np.zeros(len(rows), bool)
+        self._words = np.ndarray((len(data) - 7,), ">i8", data, strides=(1,))
+        numbers = np.arange(len(starts))
+        self.rows = Slices(numbers, starts.copy(), stops.copy(), numbers)
+        self.odd: Mask = np.zeros(len(starts), bool)
 
     def require(self, where: Slices, holds: Mask) -> None:
         self.odd[where.row[~holds]] = True
@@ -110,14 +110,7 @@ class Walk:
 
     def splice(self, rows: Ints, edges: Ints) -> pa.BinaryArray:
         """`gather`, with each value made of several slices: a line of `edges` has their ends."""
-        # Seen as the edges of one Arrow array, every other item is a slice.
-        offsets = np.zeros(edges.size + 1, np.int32)
-        offsets[1:] = (edges * ~self.odd[rows, None]).ravel()
-        buffers = [None, pa.py_buffer(np.maximum.accumulate(offsets)), pa.py_buffer(self._data)]
-        items = pa.Array.from_buffers(pa.binary(), edges.size, buffers)
-        ends, data = contents(items.take(np.arange(1, edges.size, 2)))
-        joined = pa.py_buffer(ends[:: edges.shape[1] // 2].copy())
-        return pa.Array.from_buffers(pa.binary(), len(rows), [None, joined, pa.py_buffer(data)])
+        return cut_out(self._data, edges * ~self.odd[rows, None])
 
     def text(self, slices: Slices) -> pa.StringArray:
         """`gather`, for slices that have to be printable ASCII."""
@@ -126,6 +119,18 @@ class Walk:
         (unprintable,) = np.nonzero((data < 0x20) | (data > 0x7E))
         self.odd[slices.row[np.searchsorted(offsets, unprintable, side="right") - 1]] = True
         return values.view(pa.string())
+
+
+def cut_out(data: memoryview, edges: Ints) -> pa.BinaryArray:
+    """A value for each line of `edges`: its first edge to its second, third to fourth, and on."""
+    # Seen as the edges of one Arrow array, every other item is a slice.
+    offsets = np.zeros(edges.size + 1, np.int32)
+    offsets[1:] = edges.ravel()
+    buffers = [None, pa.py_buffer(np.maximum.accumulate(offsets)), pa.py_buffer(data)]
+    items = pa.Array.from_buffers(pa.binary(), edges.size, buffers)
+    ends, values = contents(items.take(np.arange(1, edges.size, 2)))
+    joined = pa.py_buffer(ends[:: edges.shape[1] // 2].copy())
+    return pa.Array.from_buffers(pa.binary(), len(edges), [None, joined, pa.py_buffer(values)])
 
 
 def contents(values: pa.BinaryArray) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
