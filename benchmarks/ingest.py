@@ -46,16 +46,20 @@ class Result:
         return [max(cost.peak for cost in runs) for runs in (self.small, self.large)]
 
 
+def copy(logs: Corpus, log: object, entries: int, folder: Path, *flags: object) -> Cost:
+    source = ("--log", log, "--log-list", logs.log_list, "--from", 0, "--to", entries)
+    cost = ctingest("run", *source, "--table", folder / "ct", "--json", *flags)
+    result = json.loads(cost.output)
+    assert result["written"] == result["verified"] == entries
+    return cost
+
+
 def ours(logs: Corpus, log: object, workers: int | None = None) -> Contender:
     def run(entries: int, folder: Path) -> Cost:
         # The small run starts as many workers as the large one chooses, so that start-up cancels.
         chosen = Processes(None).workers_for(logs.paged.size) if entries < logs.paged.size else None
         flags = ("--workers", count) if (count := workers or chosen) else ()
-        source = ("--log", log, "--log-list", logs.log_list, "--from", 0, "--to", entries)
-        cost = ctingest("run", *source, "--table", folder / "ct", "--json", *flags)
-        result = json.loads(cost.output)
-        assert result["written"] == result["verified"] == entries
-        return cost
+        return copy(logs, log, entries, folder, *flags)
 
     return run
 
@@ -101,7 +105,18 @@ def race(logs: Corpus, rounds: int) -> dict[str, Result]:
     }
 
 
-def judge(results: dict[str, Result], der_bytes: int) -> None:
+def small_peaks(logs: Corpus) -> dict[str, int]:
+    """At a tenth of the size with the default settings, which may then choose fewer workers."""
+    peaks, entries = {}, logs.paged.size // 10
+    sources = {"pages": logs.paged.url, "tiles": logs.tiled.url, "archive": logs.tiled.folder}
+    for name, log in sources.items():
+        with tempfile.TemporaryDirectory() as folder:
+            peaks[name] = copy(logs, log, entries, Path(folder)).peak
+        print(f"  {name}, {entries:,}, by default: peak {peaks[name] / 1e6:.0f} MB", flush=True)
+    return peaks
+
+
+def judge(results: dict[str, Result], by_default: dict[str, int], der_bytes: int) -> None:
     for name, result in results.items():
         print(
             f"{name}: {1 / result.cpu_each:,.0f} entries a CPU-second, {result.start_up:.1f} CPU s "
@@ -116,7 +131,10 @@ def judge(results: dict[str, Result], der_bytes: int) -> None:
     report("cores kept busy", spread.cores, least=1.7)
     report("CPU against one worker", spread.cpu_each / single.cpu_each, most=1.1)
     report("peak GB of any process", max(max(result.peaks) for result in own) / 1e9, most=1)
-    report("its growth at ten times", max(r.peaks[1] / r.peaks[0] for r in own), most=1.2)
+    growth = max(results[name].peaks[1] / peak for name, peak in by_default.items())
+    report("its growth at ten times, by default", growth, most=1.2)
+    report("the same with one worker", single.peaks[1] / single.peaks[0], most=1.2)
+    report("the same with equal workers", max(r.peaks[1] / r.peaks[0] for r in own), most=1.2)
     report("bytes against DER", max(result.stored for result in own) / der_bytes, most=0.75)
 
 
@@ -132,8 +150,8 @@ def main() -> None:
     overheads.main()
     print(f"Rendering {flags.entries:,} entries", flush=True)
     with tempfile.TemporaryDirectory() as folder, corpus(flags.entries, Path(folder)) as logs:
-        results = race(logs, flags.rounds)
-    judge(results, logs.der_bytes)
+        results, by_default = race(logs, flags.rounds), small_peaks(logs)
+    judge(results, by_default, logs.der_bytes)
     if flags.chart:
         labels = {"certspotter": "certspotter, pages", "pages": "ctingest, pages"}
         labels |= {"tiles": "ctingest, tiles", "archive": "ctingest, archive"}

@@ -26,12 +26,12 @@ class Slices:
     row: Ints
     start: Ints
     stop: Ints
-    tag: Ints
+    tag: NDArray[np.uint8]
 
     def __getitem__(self, which: Mask | Ints) -> "Slices":
         # NumPy takes by position several times faster than by a mask.
         at = np.flatnonzero(which) if which.dtype == bool else which
-        return Slices(*(each.take(at) for each in (self.row, self.start, self.stop, self.tag)))
+        return Slices(*(getattr(self, name).take(at) for name in Slices.__slots__))
 
     @property
     def size(self) -> Ints:
@@ -45,10 +45,11 @@ class Walk:
     def __init__(self, data: memoryview, starts: Ints, stops: Ints) -> None:
         """The rows are in order, and `data` has `SPARE` bytes after the last."""
         self._data, self._end = data, len(data) - SPARE
+        self._bytes = np.frombuffer(data, np.uint8)
         # The eight bytes from each position, as one big-endian number.
         self._words = np.ndarray((len(data) - 7,), ">i8", data, strides=(1,))
         numbers = np.arange(len(starts))
-        self.rows = Slices(numbers, starts.copy(), stops.copy(), numbers)
+        self.rows = Slices(numbers, starts.copy(), stops.copy(), np.zeros(len(starts), np.uint8))
         self.odd: Mask = np.zeros(len(starts), bool)
 
     def require(self, where: Slices, holds: Mask) -> None:
@@ -61,19 +62,19 @@ class Walk:
 
     def matrix(self, at: Ints, width: int) -> NDArray[np.uint8]:
         """The `width` bytes at each position, as one line each."""
-        lines = np.lib.stride_tricks.sliding_window_view(np.frombuffer(self._data, np.uint8), width)
+        lines = np.lib.stride_tricks.sliding_window_view(self._bytes, width)
         return lines[np.minimum(at, self._end)]
 
     def element(self, within: Slices, at: Ints | None = None, tag: int | None = None) -> Slices:
         """The element at `at`, by default the first, which has to end within its parent."""
         at = within.start if at is None else at
-        header = self.number(at, 4)
-        first = header >> 16 & 0xFF
-        one, two = first == 0x81, first == 0x82
-        size = np.where(two, header & 0xFFFF, np.where(one, header >> 8 & 0xFF, first))
+        # A header is  tag size,  tag 81 size  or  tag 82 size size.  Single bytes are the quickest.
+        kind, form, first, second = (self._bytes[n:].take(at, mode="clip") for n in range(4))
+        short, one, two = form < 0x80, form == 0x81, form == 0x82
+        high, low = first * two, form * short + first * one + second * two
         start = at + 2 + one + 2 * two
-        found = Slices(within.row, start, start + size, header >> 24)
-        minimal = (first < 0x80) | one & (size >= 0x80) | two & (size >= 0x100)
+        found = Slices(within.row, start, start + (high.astype(np.int64) << 8) + low, kind)
+        minimal = short | one & (low >= 0x80) | (high > 0)
         sound = minimal & (found.stop <= within.stop)
         self.require(found, sound if tag is None else sound & (found.tag == tag))
         return found
