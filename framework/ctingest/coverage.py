@@ -46,7 +46,11 @@ class IndexSet:
     @classmethod
     def of(cls, indexes: ArrayLike) -> Self:
         values = np.asarray(indexes, np.int64)
-        return cls.spanning(values, values + 1)
+        # Indexes mostly come in runs, whose ends are far fewer to sort.
+        edges = np.ones(len(values) + 1, bool)
+        edges[1:-1] = np.diff(values) != 1
+        lasts = np.minimum(values[edges[1:]], 2**63 - 2)  # so that each stop fits
+        return cls.spanning(values[edges[:-1]], lasts + 1)
 
     @classmethod
     def covering(cls, spans: Sequence[Span]) -> Self:
@@ -144,5 +148,6 @@ def from_arrow(coverage: pa.Table) -> dict[str, IndexSet]:
 
 def _by_url(rows: pa.Table, *columns: str) -> Iterator[tuple[str, pa.Table]]:
     keyed = rows.select(["source_url", *columns]).drop_null()
-    for url in keyed["source_url"].unique().to_pylist():
-        yield url, keyed.filter(pc.equal(keyed["source_url"], url))
+    urls = keyed["source_url"].unique().to_pylist()
+    for url in urls:
+        yield url, keyed.filter(pc.equal(keyed["source_url"], url)) if len(urls) > 1 else keyed

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 __all__ = ["cache_folder", "fsync", "is_locked", "lock", "make_folder", "publish"]
 
+_LARGE = 8 << 20
+
 
 def cache_folder() -> Path:
     """For what can be had again. It may not exist, or be writable."""
@@ -21,6 +23,9 @@ def fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        # An archive's files would push all else out of the cache. Their pages serve the next file.
+        if os.fstat(descriptor).st_size > _LARGE and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)
 

@@ -11,7 +11,7 @@ from ctingest_ct_source.pace import Pace
 # Refusals of two logs this close together are taken to be the host's.
 _SAME_CAUSE = 5.0
 # While a log has no limit, a worker asks only this often.
-_FREE_FOR = 0.1
+_FREE_FOR = 0.25
 
 
 class Host:
