@@ -18,6 +18,11 @@ from tests.commands import ROOT, Result, free_port, program, status_of, wait_unt
 from tests.guard import sitecustomize
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or one core would sit idle while it ends."""
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a working folder of its own, none of the user's settings, and no network."""
