@@ -221,11 +221,16 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
         assert rebuild(row) == leaf
 
 
-def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeypatch):
-    entries, known, seen = make_entries(2000), Chains(with_der=False), []
+def page_with(entries):
+    known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
     packed = Packed.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
-    page = Page(0, packed, chains)
+    return Page(0, packed, chains)
+
+
+def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeypatch):
+    entries, seen = make_entries(2000), []
+    page = page_with(entries)
     monkeypatch.setattr(decode, "read_entry", lambda *each: seen.append(1) or read_entry(*each))
     found = decode.decode(Log("https://ct.example", "name", False), [page]).rows.to_pylist()
     hinted = [row["chain"][0] for row in found if '"leaf"' in row["chain"][0]]
@@ -234,10 +239,6 @@ def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeyp
 
 
 def test_ordinary_entries_never_reach_the_plain_reader(monkeypatch, real):
-    entries = captured.page_entries(real)[:40]
-    known = Chains(with_der=False)
-    chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
-    packed = Packed.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
-    page = Page(0, packed, chains)
+    page = page_with(captured.page_entries(real)[:40])
     monkeypatch.setattr(decode, "read_entry", None)
     assert len(decode.decode(Log("https://ct.example", "name", False), [page]).rows) == 40

@@ -91,14 +91,22 @@ def test_workers_end_with_the_driver_and_hand_in_what_they_can(spawn, stalled, h
         assert stored("ct") > 0
 
 
-def test_the_rate_and_a_pause_hold_for_all_workers_together(cli, big):
-    log, times = big(page_size=256), []
+def refuse_once(log, nth, seconds):
+    """Returns a list that gets the time of each request."""
+    times = []
 
-    def refuse_once(request, _):
+    def fault(request, _):
         times.append(time.monotonic())
-        return Reply(status=429, headers={"Retry-After": "2"}) if len(times) == 10 else None
+        refusal = Reply(status=429, headers={"Retry-After": str(seconds)})
+        return refusal if len(times) == nth else None
 
-    log.fault = refuse_once
+    log.fault = fault
+    return times
+
+
+def test_the_rate_and_a_pause_hold_for_all_workers_together(cli, big):
+    log = big(page_size=256)
+    times = refuse_once(log, nth=10, seconds=2)
     cli(*RUN, "--log", log.url, "--rate", 12, "--verify", "off")
     # Only least times are asserted, which a slow machine cannot break.
     assert max(later - earlier for earlier, later in pairwise(times[9:20])) > 1
@@ -107,13 +115,8 @@ def test_the_rate_and_a_pause_hold_for_all_workers_together(cli, big):
 
 
 def test_a_new_worker_keeps_to_a_pause_that_began_before_it(spawn, big):
-    log, times = big(page_size=512), []
-
-    def refuse_once(request, _):
-        times.append(time.monotonic())
-        return Reply(status=429, headers={"Retry-After": "6"}) if len(times) == 4 else None
-
-    log.fault = refuse_once
+    log = big(page_size=512)
+    times = refuse_once(log, nth=4, seconds=6)
     run = spawn(*RUN, "--log", log.url, "--rate", 5, "--verify", "off")
     wait_until(lambda: len(times) >= 4 and time.monotonic() > times[3] + 1.5)
     before = len(times)
@@ -182,6 +185,7 @@ def test_a_plugins_writer_runs_on_the_workers_if_it_can_be_sent(cli, big, instal
     can_be_sent = writer == "Writer()"
     assert len(set(writers) - set(drivers)) == 2 * can_be_sent
     assert ("one process does the work" in result.err) != can_be_sent
+    assert ("cannot be sent" in result.err) == (writer == UNPICKLABLE)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Holder:
         self._last_arrival = trio.current_time()
         self._pages[page.start] = page, self._last_arrival
         self._bytes += page.size
-        if len(self._pages) >= self._ripe.pages and self._bytes >= self._ripe.bytes:
+        if self._is_enough(len(self._pages)):
             await self._release(self._is_ripe)
 
     async def release_by_age(self) -> None:
@@ -53,8 +53,10 @@ class Holder:
         oldest = min(self._pages[page.start][1] for page in stretch)
         if now - self._last_arrival > patience or now - oldest > max(patience, 5):
             return True
-        is_enough = len(stretch) >= self._ripe.pages and self._bytes >= self._ripe.bytes
-        return is_enough or self._bytes >= _MOST_BYTES
+        return self._is_enough(len(stretch)) or self._bytes >= _MOST_BYTES
+
+    def _is_enough(self, pages: int) -> bool:
+        return pages >= self._ripe.pages and self._bytes >= self._ripe.bytes
 
     async def _release(self, is_ripe: Callable[[Stretch], bool]) -> None:
         async with self._settling:

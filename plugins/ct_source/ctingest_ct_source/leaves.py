@@ -108,7 +108,7 @@ class _Parts:
 
 def _find(walk: Walk, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
     """How many extensions of a kind each row has, and one, header and all; or the list's end."""
-    found = tbs.extensions[np.flatnonzero(tbs.extension_ids == int.from_bytes(oid[:5]))]
+    found = tbs.extensions[tbs.extension_ids == int.from_bytes(oid[:5])]
     found = found[found.size >= len(oid)]
     found = found[(walk.matrix(found.start, len(oid)) == np.frombuffer(oid, np.uint8)).all(axis=1)]
     listed = tbs.extension_list

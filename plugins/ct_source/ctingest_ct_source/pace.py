@@ -26,7 +26,7 @@ class Pace:
     """
 
     def __init__(self, longest_pause: float, most: float = math.inf) -> None:
-        self.most = most
+        self._most = most
         self._longest_pause = longest_pause
         self._rate = math.inf
         self._limit: float | None = None
@@ -39,7 +39,7 @@ class Pace:
 
     @property
     def rate(self) -> float:
-        return min(self._rate, self.most)
+        return min(self._rate, self._most)
 
     async def turn(self) -> None:
         """Wait until the next request may start."""
