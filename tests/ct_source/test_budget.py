@@ -1,6 +1,7 @@
 """The budget against simulated servers, on a clock that jumps."""
 
 import random
+from unittest import mock
 
 import pytest
 import trio
@@ -15,7 +16,10 @@ from ctingest_demo.faults import RateLimit
 
 def simulate(scenario):
     random.seed(0)
-    return trio.run(scenario, clock=trio.testing.MockClock(autojump_threshold=0))
+    # trio shuffles its tasks with a generator of its own, which has no public seed.
+    seeded = {"_r": random.Random(0), "_ALLOW_DETERMINISTIC_SCHEDULING": True}
+    with mock.patch.multiple("trio._core._run", **seeded):
+        return trio.run(scenario, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 async def drive(budget, serve, requests):
