@@ -1,0 +1,132 @@
+"""All that the release offered to programs and scripts is still there, and works as it did."""
+
+import json
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+
+from tests.released import api, scenario
+
+HERE = Path(__file__).parent
+RELEASED = json.loads((HERE / "interface.json").read_text())
+
+
+@pytest.fixture
+def probe(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    return "--plugin", "probe"
+
+
+def assert_same_calls_work(old, new, path):
+    assert new.get("async") == old["async"], path
+    positional = [p for p in old["parameters"] if p[1].startswith("POSITIONAL")]
+    assert [p[0] for p in new["parameters"][: len(positional)]] == [p[0] for p in positional], path
+    now = {name: (kind, default) for name, kind, default in new["parameters"]}
+    for name, kind, default in old["parameters"]:
+        new_kind, new_default = now.pop(name)
+        assert new_kind == kind, f"{path}({name})"
+        assert default in (None, new_default), f"{path}({name})"
+    required = [name for name, (kind, default) in now.items() if not (default or "VAR" in kind)]
+    assert required == [], path
+
+
+def assert_same_members(old, new, path):
+    assert sorted(old.keys() - new.keys()) == [], path
+    for name, member in old.items():
+        if member:
+            assert_same_calls_work(member, new[name], f"{path}.{name}")
+
+
+def assert_contains(new, old, path):
+    """Equal, except that an object may have gained keys."""
+    if isinstance(old, dict):
+        assert sorted(old.keys() - new.keys()) == [], path
+        for key in old:
+            assert_contains(new[key], old[key], f"{path} {key}")
+    elif isinstance(old, list):
+        for new_item, old_item in zip(new, old, strict=True):
+            assert_contains(new_item, old_item, path)
+    else:
+        assert new == old, path
+
+
+@pytest.mark.parametrize("path", RELEASED["names"])
+def test_a_public_name_keeps_its_members_and_parameters(path):
+    old, new = RELEASED["names"][path], api.describe(api.public_objects()[path])
+    if "parameters" in old:
+        assert_same_calls_work(old, new, path)
+    elif "members" in old:
+        assert set(old["bases"]) <= set(new["bases"])
+        assert_same_members(old["members"], new["members"], path)
+        if old["constructor"]:
+            assert_same_calls_work(old["constructor"], new["constructor"], path)
+    else:
+        assert new == old
+
+
+def test_a_commands_context_keeps_its_access_to_plugins(cli, install):
+    source = """
+        seen = []
+
+        @ctingest.hookimpl
+        def ctingest_commands():
+            return [ctingest.Command("mine", "", lambda c: seen.append(c) or ctingest.Report({}))]
+    """
+    module = install("mine", source)
+    cli("mine")
+    plugins = sys.modules[module].seen[0].plugins
+    members = api.describe(type(plugins))["members"]
+    assert_same_members(RELEASED["context.plugins"], members, "context.plugins")
+    assert "mine" in [plugin.name for plugin in plugins.listed]
+
+
+def test_each_hook_keeps_its_arguments(cli, install):
+    hooks = RELEASED["hooks"]
+    functions = (f"def {name}({', '.join(arguments)}): pass" for name, arguments in hooks.items())
+    install("mine", "".join(f"@ctingest.hookimpl\n{function}\n" for function in functions))
+    (mine,) = (p for p in cli("plugins", "--json").json["plugins"] if p["name"] == "mine")
+    assert {f"ctingest_{role}" for role in mine["roles"]} == hooks.keys()
+
+
+def test_each_entry_point_stays():
+    found = {(e.group, e.name, e.value): e for e in distribution("ctingest").entry_points}
+    assert all(found[tuple(entry)].load() for entry in RELEASED["entry points"])
+
+
+def test_each_plugin_keeps_its_roles(cli):
+    found = {plugin["name"]: plugin for plugin in cli("plugins", "--json").json["plugins"]}
+    for old in RELEASED["plugins"]:
+        assert found[old["name"]].keys() >= old.keys()
+        assert set(found[old["name"]]["roles"]) >= set(old["roles"])
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_a_command_takes_the_flags_that_it_took(cli, probe, command):
+    words = ["pattern"] if command in ("search", "probe searching") else []
+    for flag, takes_value in RELEASED["flags"][command].items():
+        if flag not in ("--config", "--plugin", "--no-plugin"):
+            words += [f"{flag}=1" if takes_value else flag]
+    # The first flag that is refused is the one that is named.
+    result = cli(*command.split(), *probe, *words, "--no-such-flag", code=2)
+    assert "does not take --no-such-flag" in result.err
+
+
+def test_each_setting_keeps_its_default(cli, probe):
+    found = cli("probe", "settings", *probe, "--json").json
+    assert_contains(found, RELEASED["defaults"], "settings")
+
+
+def test_each_command_keeps_its_json_and_its_exit_code(cli, logs):
+    for words, code, report in RELEASED["reports"]:
+        result = cli(*words.split(), "--json", code=code)
+        assert_contains(scenario.comparable(result.out), report, words)
+
+
+def test_follow_keeps_its_json_its_metrics_and_its_health_report(logs):
+    words = f"{scenario.FOLLOWING} --catalog sqlite:///live.db"
+    report, metrics, health = scenario.follow_until(words, {}, 2 * (scenario.SIZE - 5))
+    assert report.keys() >= set(RELEASED["follow"]["keys"])
+    assert_contains(metrics, RELEASED["follow"]["metrics"], "metrics")
+    assert_contains(health, RELEASED["follow"]["health"], "health")
