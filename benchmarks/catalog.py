@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks.measure import machine
 from benchmarks.standins import stand_in
-from ctingest._cli import prepare
-from ctingest_catalog.database import Database
-from ctingest_ct_source.record import SCHEMA
-from ctingest_delta_sink import commits
-from ctingest_delta_sink.store import locate
-from ctingest_delta_sink.table import Table
+from ctingest._cli.main import prepare
+from ctingest_catalog.db.database import Database
+from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table import commits
+from ctingest_delta_sink.table.snapshot import Table
 
 LIVE_FILES = 200
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ctingest_ct_source.logs import tile_path
+from ctingest_ct_source.model.log import tile_path
 from ctingest_demo.certificates import make_entries, prefixed
 from ctingest_demo.log import PATH, LoopbackLog, page_of, parse_request, tile_of
 from ctingest_demo.server import Reply

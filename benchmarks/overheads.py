@@ -14,10 +14,10 @@ from deltalake import write_deltalake
 from benchmarks.measure import Cost, ctingest, measure, report
 from benchmarks.standins import stand_in
 from ctingest import Settings
-from ctingest_ct_source.record import SCHEMA
-from ctingest_delta_sink import commits
-from ctingest_delta_sink.store import locate
-from ctingest_delta_sink.table import Table
+from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table import commits
+from ctingest_delta_sink.table.snapshot import Table
 
 URL = "http://127.0.0.1:1/log"
 

@@ -14,8 +14,8 @@ import psycopg
 import pytest
 
 import ctingest
-from tests.commands import ROOT, Result, free_port, program, status_of, wait_until
 from tests.guard import sitecustomize
+from tests.support.commands import ROOT, Result, free_port, program, status_of, wait_until
 
 
 def pytest_collection_modifyitems(items):

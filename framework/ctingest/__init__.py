@@ -4,12 +4,16 @@ These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, 
 `values` and `worker`, are the public API. Importing this module loads no heavy library.
 """
 
-from ctingest._cli import main
-from ctingest._command import Command, Context, Report
-from ctingest._console import Progress, columns, counted, discreet
-from ctingest._errors import Error, Final, Retryable, UsageError
-from ctingest._hookspecs import hookimpl
-from ctingest._roles import (
+from ctingest._base.console import Progress, columns, counted, discreet
+from ctingest._base.errors import Error, Final, Retryable, UsageError
+from ctingest._base.spans import Span, canonical_url
+from ctingest._base.textfile import read_text
+from ctingest._base.version import __version__
+from ctingest._cli.main import main
+from ctingest._config.settings import Option, Settings
+from ctingest._plugin.command import Command, Context, Report
+from ctingest._plugin.hookspecs import hookimpl
+from ctingest._plugin.protocols import (
     PARTITION_BY,
     Batch,
     Connection,
@@ -30,10 +34,6 @@ from ctingest._roles import (
     TwoPhaseSink,
     Writer,
 )
-from ctingest._settings import Option, Settings
-from ctingest._spans import Span, canonical_url
-from ctingest._textfile import read_text
-from ctingest._version import __version__
 
 __all__ = [
     "PARTITION_BY",

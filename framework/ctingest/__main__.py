@@ -1,3 +1,3 @@
-from ctingest._cli import program
+from ctingest._cli.main import program
 
 raise SystemExit(program())

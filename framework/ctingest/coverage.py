@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from ctingest._spans import MAX_INDEX, Span, canonical_url
+from ctingest._base.spans import MAX_INDEX, Span, canonical_url
 
 __all__ = ["SCHEMA", "IndexSet", "from_arrow", "keys_of", "to_arrow"]
 

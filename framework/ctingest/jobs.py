@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ctingest._command import Context
-from ctingest._crew.hiring import alone, hire
-from ctingest._crew.roster import Roster
-from ctingest._errors import Error, UsageError
-from ctingest._notes import LayeredNotes
-from ctingest._pipeline import Commit, Pipeline, Tally
-from ctingest._roles import Connection, Executor, Notes, Source
-from ctingest._scribe import Scribe
-from ctingest._signals import stoppable
-from ctingest._sinks import OpenSink, open_sink
-from ctingest._tasks import cut
-from ctingest._thinning import find_thinning
-from ctingest._wiring import find_merger, find_route, find_source
+from ctingest._base.errors import Error, UsageError
+from ctingest._base.signals import stoppable
+from ctingest._plugin.command import Context
+from ctingest._plugin.protocols import Connection, Executor, Notes, Source
+from ctingest._plugin.resolve import find_merger, find_route, find_source
+from ctingest._sink.handle import OpenSink, open_sink
+from ctingest._sink.metadata import LayeredNotes
+from ctingest._sink.projection import find_thinning
+from ctingest._sink.writer import Scribe
+from ctingest._tasks.task import cut
+from ctingest._workers.pipeline import Commit, Pipeline, Tally
+from ctingest._workers.pool import alone, hire
+from ctingest._workers.scheduler import Roster
 from ctingest.coverage import IndexSet
 
 __all__ = ["Job", "OpenSink", "Tally", "cut", "open_job"]

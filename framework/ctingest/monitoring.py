@@ -10,9 +10,9 @@ from socketserver import TCPServer
 from types import SimpleNamespace
 from typing import Any
 
-from ctingest._console import log
-from ctingest._errors import Error, UsageError
-from ctingest._roles import Metric
+from ctingest._base.console import log
+from ctingest._base.errors import Error, UsageError
+from ctingest._plugin.protocols import Metric
 
 __all__ = ["serve"]
 

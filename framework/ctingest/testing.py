@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 import trio
 
-from ctingest._cli import main, prepare
-from ctingest._errors import Error, leaves
-from ctingest._roles import PARTITION_BY, Batch
-from ctingest._wiring import find_source
+from ctingest._base.errors import Error, leaves
+from ctingest._cli.main import main, prepare
+from ctingest._plugin.protocols import PARTITION_BY, Batch
+from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet, keys_of
 from ctingest.jobs import OpenSink, open_job
 

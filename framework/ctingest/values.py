@@ -4,7 +4,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta
 
-from ctingest._spans import MAX_INDEX
+from ctingest._base.spans import MAX_INDEX
 
 __all__ = ["address", "count", "duration", "index", "interval", "moment", "seconds"]
 

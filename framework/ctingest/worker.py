@@ -10,9 +10,13 @@ from typing import Any
 
 import trio
 
-from ctingest import _process
-from ctingest._console import log
-from ctingest._crew.messages import (
+from ctingest._base import tuning
+from ctingest._base.console import log
+from ctingest._base.errors import Error, Final, describe, leaves
+from ctingest._plugin.protocols import Link
+from ctingest._sink.writer import Written
+from ctingest._tasks.runner import Event, Performer
+from ctingest._workers.protocol import (
     Answer,
     Assignment,
     Cancel,
@@ -30,10 +34,6 @@ from ctingest._crew.messages import (
     Told,
     Unsendable,
 )
-from ctingest._errors import Error, Final, describe, leaves
-from ctingest._performer import Event, Performer
-from ctingest._roles import Link
-from ctingest._scribe import Written
 
 __all__ = ["serve"]
 
@@ -44,10 +44,10 @@ def serve(link: Link, *, owns_process: bool = False) -> None:
     A process that does nothing else is tuned for the work.
     """
     if owns_process:
-        _process.tune()
+        tuning.tune()
     trio.run(_serve, link, owns_process)
     if owns_process:
-        _process.wind_up()
+        tuning.wind_up()
 
 
 async def _serve(link: Link, owns_process: bool) -> None:
@@ -55,7 +55,7 @@ async def _serve(link: Link, owns_process: bool) -> None:
         try:
             assignment = await _read_assignment(post)
             if owns_process and assignment.spares_pandas:
-                _process.spare_pandas()
+                tuning.spare_pandas()
             with _forwarding(post, assignment.log_level):
                 async with assignment.source.connect(assignment.notes) as connection:
                     await _Worker(post, assignment, connection).run()

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ctingest_catalog import versions
-from ctingest_catalog.address import Address
-from ctingest_catalog.database import Database
-from ctingest_delta_sink.store import locate
+from ctingest_catalog.db import versions
+from ctingest_catalog.db.database import Database
+from ctingest_catalog.db.url import Address
+from ctingest_delta_sink.storage.factory import locate
 
 
 class Catalog:

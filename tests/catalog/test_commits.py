@@ -9,12 +9,20 @@ import httpx
 import pytest
 
 from ctingest import Error
-from ctingest_catalog import versions
-from ctingest_catalog.actions import Record
-from ctingest_catalog.database import OPEN
-from ctingest_catalog.versions import Commit
-from tests.commands import Result, asked, free_port, wait_until
-from tests.tables import assert_equals_log, data_files, delta, indexes, keys, stored, write_foreign
+from ctingest_catalog.db import versions
+from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.database import OPEN
+from ctingest_catalog.db.versions import Commit
+from tests.support.commands import Result, asked, free_port, wait_until
+from tests.support.tables import (
+    assert_equals_log,
+    data_files,
+    delta,
+    indexes,
+    keys,
+    stored,
+    write_foreign,
+)
 
 ADD = [Record.of("add", {"path": "p"})]
 
@@ -83,7 +91,7 @@ def test_a_merged_row_is_always_in_exactly_one_of_the_tables(cli, catalog, fill,
     seen = []
     fill(log, "ct", (0, 10))
     fill(log, "stg", (10, 20), (20, 30), (30, 40))
-    monkeypatch.setattr("ctingest_delta_sink.move._FILES_PER_COMMIT", 2)
+    monkeypatch.setattr("ctingest_delta_sink.merge.transfer._FILES_PER_COMMIT", 2)
     monkeypatch.setattr(versions, "commit", commit)
     cli("merge", "--table", "ct", "--staging-path", "stg")
     assert len(seen) > 1

@@ -6,9 +6,17 @@ from pathlib import Path
 import pytest
 from deltalake import CommitProperties, DeltaTable, Transaction
 
-from ctingest_delta_sink.store import locate
-from tests.commands import contents
-from tests.tables import assert_equals_log, delta, indexes, keys, rows, stored, write_foreign
+from ctingest_delta_sink.storage.factory import locate
+from tests.support.commands import contents
+from tests.support.tables import (
+    assert_equals_log,
+    delta,
+    indexes,
+    keys,
+    rows,
+    stored,
+    write_foreign,
+)
 
 
 def test_a_table_in_a_catalog_is_not_written_without_it(cli, sqlite, fill, log):

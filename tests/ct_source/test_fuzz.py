@@ -12,20 +12,20 @@ from pathlib import Path
 import pytest
 
 import ctingest
-from ctingest._state import read_state
+from ctingest._planning.state_file import read_state
 from ctingest.values import moment
-from ctingest_ct_source import http
-from ctingest_ct_source.archive import Archive
-from ctingest_ct_source.audit_paths import parse_proof
-from ctingest_ct_source.chains import Chains
-from ctingest_ct_source.entries import Malformed, from_tile
-from ctingest_ct_source.hash_tiles import parse_hashes
-from ctingest_ct_source.heads import parse_head
-from ctingest_ct_source.loglist import parse_list
-from ctingest_ct_source.logs import log_url
-from ctingest_ct_source.rfc6962 import parse_page
+from ctingest_ct_source.loglists.parse import parse_list
+from ctingest_ct_source.model.entries import Malformed, from_tile
+from ctingest_ct_source.model.log import log_url
+from ctingest_ct_source.model.tree_head import parse_head
+from ctingest_ct_source.net import http
+from ctingest_ct_source.protocols.archive import Archive
+from ctingest_ct_source.protocols.rfc6962 import parse_page
+from ctingest_ct_source.protocols.rfc6962_proofs import parse_proof
+from ctingest_ct_source.protocols.static_proofs import parse_hashes
+from ctingest_ct_source.x509.chains import Chains
 from ctingest_demo.log import page_of, tile_of
-from tests.ct_source.test_archive import save
+from tests.ct_source.protocols.test_archive import save
 
 PIECES = [
     b"null",

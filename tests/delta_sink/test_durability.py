@@ -12,9 +12,9 @@ from deltalake import DeltaTable
 from deltalake.table import TableMerger
 
 from ctingest import Error, disk
-from ctingest_delta_sink.store import locate
-from tests.commands import Result
-from tests.tables import assert_equals_log, data_files, indexes, stored
+from ctingest_delta_sink.storage.factory import locate
+from tests.support.commands import Result
+from tests.support.tables import assert_equals_log, data_files, indexes, stored
 
 COMMANDS = ["run", "merge", "merge-into", "optimize"]
 
@@ -63,7 +63,7 @@ def test_a_kill_at_a_random_moment_loses_nothing(
         "killer",
         f"""
         import os, threading
-        from ctingest_delta_sink.store import locate
+        from ctingest_delta_sink.storage.factory import locate
 
         Store = type(locate({place!r}))
         lock = Store.lock

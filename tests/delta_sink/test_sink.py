@@ -8,11 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from ctingest_ct_source.record import SCHEMA
-from ctingest_delta_sink import files
+from ctingest_ct_source.schema import SCHEMA
 from ctingest_demo.server import Reply
-from tests.commands import Result, contents
-from tests.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
+from tests.support.commands import Result, contents
+from tests.support.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
 
 
 def before_first_page(log, action):
@@ -51,7 +50,7 @@ def test_planning_reads_no_row_of_our_files_and_sees_into_sparse_ones(
         row["cert_index"] for row in rows("ct", "seen_date") if row["seen_date"] == "2026-05-01"
     }
     DeltaTable("ct").delete("seen_date = '2026-05-01'")
-    monkeypatch.setattr(files, "_scan_keys", None)
+    monkeypatch.setattr("ctingest_delta_sink.table.data_files._scan_keys", None)
     found = cli("gaps", "--table", "ct", "--from", 0, "--json").spans("gaps")
     assert {index for span in found for index in range(*span)} == lost
     assert len(found) > 1

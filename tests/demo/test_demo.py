@@ -6,11 +6,11 @@ import httpx
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ctingest_ct_source.entries import read_entry
+from ctingest_ct_source.model.entries import read_entry
 from ctingest_demo.certificates import MIDNIGHT, make_entries
 from ctingest_demo.tree import Tree
-from tests.ct_source import captured, oracles
-from tests.tables import rows
+from tests.support import captured, oracles
+from tests.support.tables import rows
 
 
 def test_the_demo_leaves_holes_fills_them_and_answers_from_the_table(cli, monkeypatch):

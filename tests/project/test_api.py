@@ -6,8 +6,8 @@ from importlib.resources import files
 
 import pytest
 
-from ctingest._plugins import HOOKS
-from tests.commands import ROOT
+from ctingest._plugin.manager import HOOKS
+from tests.support.commands import ROOT
 
 PUBLIC = {
     "ctingest": """
@@ -42,5 +42,7 @@ def test_no_other_module_looks_public_and_the_package_is_typed():
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_each_hook_has_a_docstring_and_a_test_that_implements_it(hook):
-    assert "Called" in inspect.getdoc(getattr(importlib.import_module("ctingest._hookspecs"), hook))
+    assert "Called" in inspect.getdoc(
+        getattr(importlib.import_module("ctingest._plugin.hookspecs"), hook)
+    )
     assert any(f"def {hook}(" in path.read_text() for path in ROOT.glob("tests/**/test_*.py"))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from ctingest._options import CORE
-from ctingest._plugins import HOOKS, Plugins
-from ctingest_ct_source.record import SCHEMA
-from tests.commands import ROOT
-from tests.tables import rows
+from ctingest._config.core_options import CORE
+from ctingest._plugin.manager import HOOKS, Plugins
+from ctingest_ct_source.schema import SCHEMA
+from tests.support.commands import ROOT
+from tests.support.tables import rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

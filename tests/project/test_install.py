@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.commands import ROOT, program
 from tests.project.test_docs import commands_in
+from tests.support.commands import ROOT, program
 
 
 def shell(command, **options):

@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ctingest_demo.certificates import LogEntry, make_entries
 from ctingest_demo.log import PATH, LoopbackLog
 from ctingest_demo.server import Server
-from tests.commands import free_port, status_of, wait_until
+from tests.support.commands import free_port, status_of, wait_until
 
 # Nothing listens on these ports. Requests reach the logs through a proxy on loopback.
 PAGED, TILED = (f"http://127.0.0.1:{port}{PATH}" for port in (7, 9))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tables import assert_equals_log
+from tests.support.tables import assert_equals_log
 
 KEEPER = """
     calls = []

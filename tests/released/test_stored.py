@@ -12,10 +12,10 @@ import pytest
 
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.tree import Tree
-from tests.commands import asked, contents
 from tests.released import scenario
 from tests.released.scenario import SIZE
-from tests.tables import assert_equals_log, indexes
+from tests.support.commands import asked, contents
+from tests.support.tables import assert_equals_log, indexes
 
 LIST = scenario.LIST.split()
 

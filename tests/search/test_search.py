@@ -7,8 +7,8 @@ import pytest
 
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from ctingest_search.pattern import Pattern
-from tests.ct_source.test_certificate import alt_names, certificate
-from tests.tables import keys, rows, write_foreign
+from tests.ct_source.decode.test_certificate import alt_names, certificate
+from tests.support.tables import keys, rows, write_foreign
 
 NAMES = [
     "example.com",

@@ -10,7 +10,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from ctingest.testing import SinkContract
-from tests.tables import rows
+from tests.support.tables import rows
 
 
 class TestDelta(SinkContract):

@@ -1,8 +1,8 @@
 import psycopg
 import pytest
 
-from tests.commands import asked, contents, free_port
-from tests.tables import keys, write_foreign
+from tests.support.commands import asked, contents, free_port
+from tests.support.tables import keys, write_foreign
 
 
 def query(url, text):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
-from ctingest_ct_source.record import SCHEMA
-from ctingest_delta_sink.store import locate
-from tests.commands import Result, asked, contents, write_state
-from tests.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
+from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.storage.factory import locate
+from tests.support.commands import Result, asked, contents, write_state
+from tests.support.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
 
 STAGED = ("--plugin", "staging", "--staging-path", "stg", "--table", "ct")
 MERGE = ("merge", "--staging-path", "stg", "--table", "ct", "--json")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import write_state
-from tests.tables import keys, write_foreign
+from tests.support.commands import write_state
+from tests.support.tables import keys, write_foreign
 
 URL = "http://127.0.0.1:9/never-asked"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import distributed
 import pytest
 
-from ctingest._crew import vacancies
-from tests.commands import Result, free_port, wait_until
-from tests.tables import assert_equals_log, stored
+from ctingest._workers import supervisor
+from tests.support.commands import Result, free_port, wait_until
+from tests.support.tables import assert_equals_log, stored
 from tests.workers.test_processes import SINK
 
 
@@ -69,7 +69,7 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
 
 
 def test_a_worker_that_is_busy_with_another_job_holds_nothing_up(cli, cluster, log, monkeypatch):
-    monkeypatch.setattr(vacancies, "_WAIT_FOR_ALL", 1)
+    monkeypatch.setattr(supervisor, "_WAIT_FOR_ALL", 1)
     with distributed.Client(cluster[0], set_as_default=False) as client:
         other = client.submit(time.sleep, 1000)
         wait_until(lambda: any(client.call_stack().values()))

@@ -1,7 +1,7 @@
 """An executor of someone else's, whose workers are threads."""
 
 from ctingest_demo.server import Reply
-from tests.tables import stored
+from tests.support.tables import stored
 
 THREADS = """
 import socket, threading

@@ -10,9 +10,9 @@ import pytest
 from ctingest_demo.faults import flip_a_bit
 from ctingest_demo.server import Reply
 from ctingest_workers import processes
-from tests.commands import Result, asked, wait_until
-from tests.ct_source.test_archive import members, save
-from tests.tables import assert_equals_log, indexes, stored
+from tests.ct_source.protocols.test_archive import members, save
+from tests.support.commands import Result, asked, wait_until
+from tests.support.tables import assert_equals_log, indexes, stored
 
 RUN = ("run", "--from", 0, "--table", "ct", "--json", "--workers", 2)
 

@@ -1,6 +1,6 @@
 """The core's subcommands."""
 
-from ctingest._command import Command
+from ctingest._plugin.command import Command
 
 _PLANNING = ("logs", "lists", "range", "ceiling", "storage", "thinning", "fetching", "scaling")
 

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import trio
 
-from ctingest._command import Context, Report
+from ctingest._base.console import log
+from ctingest._base.errors import Error, UsageError
+from ctingest._base.spans import MAX_INDEX, Span
 from ctingest._commands.run import fetch, report
-from ctingest._console import log
-from ctingest._errors import Error, UsageError
-from ctingest._roles import Batch, Deliver
-from ctingest._sinks import OpenSink, open_sink
-from ctingest._spans import MAX_INDEX, Span
-from ctingest._thinning import Thinning
-from ctingest._wiring import table_url
+from ctingest._plugin.command import Context, Report
+from ctingest._plugin.protocols import Batch, Deliver
+from ctingest._plugin.resolve import table_url
+from ctingest._sink.handle import OpenSink, open_sink
+from ctingest._sink.projection import Thinning
 from ctingest.coverage import IndexSet
 from ctingest.jobs import open_job
 

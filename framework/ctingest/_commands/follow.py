@@ -5,11 +5,11 @@ from functools import partial
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import counted, log
+from ctingest._base.console import counted, log
+from ctingest._base.signals import stoppable
 from ctingest._follow.follower import Follower
 from ctingest._follow.metrics import collect, health
-from ctingest._signals import stoppable
+from ctingest._plugin.command import Context, Report
 from ctingest.jobs import Job, open_job
 from ctingest.monitoring import serve
 

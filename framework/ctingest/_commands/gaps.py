@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import counted
-from ctingest._plan import LogPlan, first_error, make_plan
+from ctingest._base.console import counted
+from ctingest._planning.plan import LogPlan, first_error, make_plan
+from ctingest._plugin.command import Context, Report
 from ctingest.jobs import open_job
 
 

@@ -5,12 +5,12 @@ from dataclasses import asdict
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import Progress, counted, discreet, log
-from ctingest._errors import UsageError
-from ctingest._roles import Merged
-from ctingest._signals import interruptible
-from ctingest._wiring import find_merger, find_route, find_source
+from ctingest._base.console import Progress, counted, discreet, log
+from ctingest._base.errors import UsageError
+from ctingest._base.signals import interruptible
+from ctingest._plugin.command import Context, Report
+from ctingest._plugin.protocols import Merged
+from ctingest._plugin.resolve import find_merger, find_route, find_source
 
 
 def run(context: Context) -> Report:

@@ -5,10 +5,10 @@ from functools import partial
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import Progress, counted, log
-from ctingest._options import RETENTION
-from ctingest._signals import interruptible
+from ctingest._base.console import Progress, counted, log
+from ctingest._base.signals import interruptible
+from ctingest._config.core_options import RETENTION
+from ctingest._plugin.command import Context, Report
 from ctingest.jobs import open_job
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from ctingest._command import Context, Report
-from ctingest._console import columns
+from ctingest._base.console import columns
+from ctingest._plugin.command import Context, Report
 
 
 def run(context: Context) -> Report:

@@ -7,10 +7,10 @@ from dataclasses import asdict
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import counted, discreet, log
-from ctingest._plan import first_error, make_plan
-from ctingest._roles import Missing
+from ctingest._base.console import counted, discreet, log
+from ctingest._planning.plan import first_error, make_plan
+from ctingest._plugin.command import Context, Report
+from ctingest._plugin.protocols import Missing
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, Tally, open_job
 

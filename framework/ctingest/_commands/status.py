@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import trio
 
-from ctingest._command import Context, Report
-from ctingest._console import Progress, log
-from ctingest._errors import Error, UsageError
-from ctingest._spans import Span
+from ctingest._base.console import Progress, log
+from ctingest._base.errors import Error, UsageError
+from ctingest._base.spans import Span
+from ctingest._plugin.command import Context, Report
 from ctingest.coverage import IndexSet
 from ctingest.jobs import open_job
 

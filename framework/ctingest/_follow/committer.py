@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ctingest._buffer import regroup
-from ctingest._console import Progress, log
-from ctingest._errors import Error, Final
-from ctingest._follow.records import Records
+from ctingest._base.console import Progress, log
+from ctingest._base.errors import Error, Final
+from ctingest._follow.state import Records
 from ctingest._follow.tail import Position
-from ctingest._roles import Batch
-from ctingest._scribe import Scribe, keys_by_log, receipts_of
-from ctingest._sinks import OpenSink
+from ctingest._plugin.protocols import Batch
+from ctingest._sink.handle import OpenSink
+from ctingest._sink.writer import Scribe, keys_by_log, receipts_of
+from ctingest._tasks.buffer import regroup
 
 _LONGEST_PAUSE = 30.0
 _COMMITS_BETWEEN_UPKEEP = 8

@@ -5,14 +5,14 @@ from functools import partial
 
 import trio
 
-from ctingest._buffer import Buffer
-from ctingest._console import counted, log
-from ctingest._errors import Error, UsageError
+from ctingest._base.console import counted, log
+from ctingest._base.errors import Error, UsageError
+from ctingest._config.core_options import RETENTION
 from ctingest._follow.committer import Committer
-from ctingest._follow.records import Records
+from ctingest._follow.state import Records
 from ctingest._follow.tail import Position, Services, Tail
-from ctingest._options import RETENTION
-from ctingest._state import follower_lock
+from ctingest._planning.state_file import follower_lock
+from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ctingest._console import discreet
+from ctingest._base.console import discreet
 from ctingest._follow.follower import Follower
 from ctingest._follow.tail import Position
-from ctingest._roles import Metric
+from ctingest._plugin.protocols import Metric
 from ctingest.jobs import Job
 
 _OF_A_LOG: dict[str, tuple[str, Callable[[Position], float]]] = {

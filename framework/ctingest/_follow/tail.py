@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ctingest._console import log
-from ctingest._errors import Error, Final
-from ctingest._roles import Batch, Connection
-from ctingest._spans import Span
-from ctingest._tasks import Task
+from ctingest._base.console import log
+from ctingest._base.errors import Error, Final
+from ctingest._base.spans import Span
+from ctingest._plugin.protocols import Batch, Connection
+from ctingest._tasks.task import Task
 from ctingest.coverage import IndexSet
 
 _HEAD_TASKS = 4

@@ -1,10 +1,10 @@
 """Whether a table is this catalog's. One that is plain, or another's, is refused."""
 
 from ctingest import Error, UsageError
-from ctingest_catalog import versions
-from ctingest_catalog.database import Database
-from ctingest_catalog.mirror import Mirror
-from ctingest_catalog.versions import Listed
+from ctingest_catalog.db import versions
+from ctingest_catalog.db.database import Database
+from ctingest_catalog.db.versions import Listed
+from ctingest_catalog.mirror.mirror import Mirror
 from ctingest_delta_sink.seam import LOG, MARK_FILE, DeltaLog, Mark, Store, read_mark
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 import ctingest
 from ctingest import Command, Context, Option, Report
 from ctingest.values import count, seconds
-from ctingest_catalog.address import Address
+from ctingest_catalog.db.url import Address
 
 _COMMANDS = {
     "status": ("Show how far each table's _delta_log is behind", ("--max-lag",)),
@@ -73,7 +73,9 @@ def ctingest_commands() -> list[Command]:
 
 def _runner(name: str) -> Callable[[Context], Report]:
     def run(context: Context) -> Report:
-        report: Report = getattr(import_module("ctingest_catalog.commands"), f"run_{name}")(context)
+        report: Report = getattr(import_module("ctingest_catalog.commands.cli"), f"run_{name}")(
+            context
+        )
         return report
 
     return run

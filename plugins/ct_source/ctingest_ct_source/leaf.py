@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ctingest_ct_source import der
-from ctingest_ct_source.certificate import EXTENSIONS, VERSION
-from ctingest_ct_source.entries import PRECERT, UNKNOWN, X509, Entry, index_extension
+from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, index_extension
+from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.certificate import EXTENSIONS, VERSION
 
 # The last millisecond of the year 9999, past which dates stop being portable.
 LAST_TIMESTAMP = 253_402_300_799_999
@@ -22,8 +22,6 @@ POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
 AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-
-Hints = dict[str, str]
 
 
 def hints_for(entry: Entry, index: int, issuer_key_hash: bytes | None, *, tiled: bool) -> Hints:

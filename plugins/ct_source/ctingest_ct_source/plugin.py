@@ -61,18 +61,18 @@ def ctingest_commands() -> list[Command]:
         Command(
             "verify",
             "Prove the stored rows against the logs' signed heads",
-            "ctingest_ct_source.verify_command",
+            "ctingest_ct_source.commands.verify",
             ("logs", "lists", "proving", "storage", "fetching"),
         ),
         Command(
-            "logs", "List the known logs", "ctingest_ct_source.logs_command", ("lists", "listing")
+            "logs", "List the known logs", "ctingest_ct_source.commands.logs", ("lists", "listing")
         ),
     ]
 
 
 @ctingest.hookimpl
 def ctingest_source(settings: ctingest.Settings) -> ctingest.Source:
-    from ctingest_ct_source.source import CTSource
+    from ctingest_ct_source.source.connection import CTSource
 
     # It is sent to workers, who have no need of a sink's password.
     names = {"retry-for", *(option.name for option in ctingest_options())}

@@ -31,6 +31,6 @@ def ctingest_merger(
 ) -> ctingest.Merger | None:
     if not (route.main.startswith(KIND) and route.staging and route.staging.startswith(KIND)):
         return None
-    from ctingest_delta_sink.merger import DeltaMerger
+    from ctingest_delta_sink.merge.merger import DeltaMerger
 
     return DeltaMerger(route, schema, settings)

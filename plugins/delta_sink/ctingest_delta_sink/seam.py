@@ -3,8 +3,12 @@
 Such a plugin adds a setting called `catalog`, whose value is a `Keeper`.
 """
 
-from ctingest_delta_sink.deltalog import ERASING, LOG, DeltaLog, commit_path, reading
-from ctingest_delta_sink.history import (
+from ctingest_delta_sink.schema import partitions_of
+from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.pairing import MAIN_PROPERTY
+from ctingest_delta_sink.table.snapshot import WRITERS
+from ctingest_delta_sink.txlog.base import (
     FORMAT,
     FORMAT_PROPERTY,
     Action,
@@ -15,11 +19,8 @@ from ctingest_delta_sink.history import (
     changes_of,
     require_fit,
 )
-from ctingest_delta_sink.marks import CATALOG_PROPERTY, MARK_FILE, Mark, read_mark
-from ctingest_delta_sink.pairing import MAIN_PROPERTY
-from ctingest_delta_sink.schema import partitions_of
-from ctingest_delta_sink.store import Store, locate
-from ctingest_delta_sink.table import WRITERS
+from ctingest_delta_sink.txlog.catalog_marker import CATALOG_PROPERTY, MARK_FILE, Mark, read_mark
+from ctingest_delta_sink.txlog.delta_log import ERASING, LOG, DeltaLog, commit_path, reading
 
 __all__ = [
     "CATALOG_PROPERTY",

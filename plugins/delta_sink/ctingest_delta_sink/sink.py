@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ctingest import Error, Filter, Metric, Progress, Span, coverage
-from ctingest_delta_sink import commits, files, pairing, rows
-from ctingest_delta_sink.files import DataFile
-from ctingest_delta_sink.notes import TableNotes
 from ctingest_delta_sink.schema import conform, respell
-from ctingest_delta_sink.store import Store
-from ctingest_delta_sink.table import WRITERS, Table
-from ctingest_delta_sink.upkeep import Upkeep
+from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.table import commits, data_files, pairing, rows
+from ctingest_delta_sink.table.data_files import DataFile
+from ctingest_delta_sink.table.maintenance import Upkeep
+from ctingest_delta_sink.table.metadata import TableNotes
+from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class FileWriter:
     def write(self, batch: pa.Table) -> list[DataFile]:
         log = batch["source_url"][0].as_py()
         fitted = conform(respell(batch, self.spellings.get(log, log)), self.schema)
-        return files.write(self.store, fitted, self.partition_by)
+        return data_files.write(self.store, fitted, self.partition_by)
 
 
 class DeltaSink:

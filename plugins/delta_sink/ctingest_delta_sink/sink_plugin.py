@@ -18,8 +18,8 @@ def ctingest_sink(
     if not url.startswith(KIND):
         return None
     from ctingest_delta_sink.sink import DeltaSink
-    from ctingest_delta_sink.store import locate
-    from ctingest_delta_sink.table import Table
+    from ctingest_delta_sink.storage.factory import locate
+    from ctingest_delta_sink.table.snapshot import Table
 
     main = Table(locate(staging_for), schema, settings) if staging_for else None
     return DeltaSink(Table(locate(url), schema, settings), main)

@@ -1,0 +1,1 @@
+"""Errors, messages, signals and other basics. Imports nothing else of ctingest."""

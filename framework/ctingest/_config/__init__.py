@@ -1,0 +1,1 @@
+"""Options, and their values from flags, variables and the config file."""

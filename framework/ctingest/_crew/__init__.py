@@ -1,1 +1,0 @@
-"""Who does the tasks: the driver itself, or workers that an executor starts."""

@@ -1,0 +1,1 @@
+"""The hooks, the protocols that plugins implement, and loading and calling plugins."""

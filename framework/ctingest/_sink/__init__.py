@@ -1,0 +1,1 @@
+"""Opening a sink, writing and committing to it, and tracking what it holds."""

@@ -1,0 +1,84 @@
+"""Small files that a source keeps beside its rows, such as the heads that it has trusted."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ctingest import disk
+from ctingest._base.errors import Error
+from ctingest._plugin.protocols import Notes
+
+
+@dataclass(frozen=True)
+class FolderNotes:
+    """For a sink that has no place for notes of its own."""
+
+    folder: Path
+
+    def read(self, prefix: str) -> dict[str, bytes]:
+        found = {}
+        with self._translating():
+            for path in self.folder.glob(f"{prefix}*"):
+                with suppress(FileNotFoundError):
+                    if not path.name.startswith("."):
+                        found[path.relative_to(self.folder).as_posix()] = path.read_bytes()
+        return found
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._translating():
+            disk.publish(self.folder / name, data)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        with ExitStack() as stack:
+            with self._translating():
+                got = stack.enter_context(disk.lock(self.folder / "locks" / name, wait=False))
+            yield got
+
+    def is_locked(self, name: str) -> bool:
+        with self._translating():
+            return disk.is_locked(self.folder / "locks" / name)
+
+    def delete(self, name: str) -> None:
+        with self._translating():
+            (self.folder / name).unlink(missing_ok=True)
+
+    def locate(self, name: str) -> str:
+        return str(self.folder / name)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Error(
+                f"cannot use {self.folder}: {error.strerror}; give --ledger a writable place"
+            ) from error
+
+
+@dataclass(frozen=True)
+class LayeredNotes:
+    """Reads the notes of several sinks, and changes those of the first alone."""
+
+    layers: Sequence[Notes]
+
+    def read(self, prefix: str) -> dict[str, bytes]:
+        return {name: data for notes in self.layers for name, data in notes.read(prefix).items()}
+
+    def write(self, name: str, data: bytes) -> None:
+        self.layers[0].write(name, data)
+
+    def delete(self, name: str) -> None:
+        self.layers[0].delete(name)
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        return self.layers[0].lock(name)
+
+    def is_locked(self, name: str) -> bool:
+        return any(notes.is_locked(name) for notes in self.layers)
+
+    def locate(self, name: str) -> str:
+        return next((notes for notes in self.layers if notes.read(name)), self.layers[0]).locate(
+            name
+        )

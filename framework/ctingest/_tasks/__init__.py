@@ -1,0 +1,1 @@
+"""Tasks: some spans of one log, fetched, buffered and written by one worker."""

@@ -1,0 +1,1 @@
+"""The catalog's SQL schema and queries, on SQLite, DuckDB and PostgreSQL."""

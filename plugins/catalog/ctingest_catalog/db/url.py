@@ -1,0 +1,65 @@
+"""Where a catalog is, spelt as SQLAlchemy spells it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from ctingest import Settings
+from ctingest.values import seconds
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ctingest_delta_sink.seam import History, Store
+
+_SCHEMES = {"sqlite": "sqlite", "duckdb": "duckdb", "postgresql": "postgresql"}
+_SCHEMES |= {"postgres": "postgresql"}
+_PATIENCE = 10.0
+
+
+@dataclass(frozen=True)
+class Address:
+    """The Delta plugin's `Keeper`."""
+
+    engine: str
+    target: str = field(repr=False)
+    """An absolute path, or what libpq takes."""
+    patience: float = _PATIENCE
+    """How long to wait for a database that is locked."""
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        found = re.fullmatch(r"([a-z]+)(?:\+\w+)?://([^\0]*)", text, re.IGNORECASE)
+        if not found or found[1].lower() not in _SCHEMES:
+            raise ValueError("sqlite:///FILE, duckdb:///FILE or postgresql://USER@HOST/DATABASE")
+        engine, rest = _SCHEMES[found[1].lower()], found[2]
+        if engine == "postgresql":
+            if re.match(r"[^/@]*:[^/@]*[^/@0-9\]][^/@]*/.*@|[^/]*@[^/]*@", rest):
+                raise ValueError("a URL whose password has %2F for / and %40 for @")
+            return cls(engine, f"postgresql://{rest}")
+        path, _, query = rest.partition("?")
+        if not path.startswith("/") or path[1:] in ("", ":memory:"):
+            raise ValueError(f"a file, as {engine}:///relative/path or {engine}:////absolute/path")
+        if query and not query.startswith("timeout="):
+            raise ValueError("no parameter but ?timeout=SECONDS")
+        target = os.path.realpath(os.path.expanduser(unquote(path[1:])))
+        return cls(engine, target, seconds(query.removeprefix("timeout=")) if query else _PATIENCE)
+
+    def __str__(self) -> str:
+        if self.engine == "postgresql":
+            return re.sub(r"(?<=//)([^/:]*):.*@", r"\1:***@", self.target).partition("?")[0]
+        return f"{self.engine}:///{self.target}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.target)
+
+    def history(self, store: Store, source_schema: pa.Schema, settings: Settings) -> History:
+        from ctingest_catalog.transaction_log import CatalogHistory
+
+        return CatalogHistory(store, source_schema, settings)

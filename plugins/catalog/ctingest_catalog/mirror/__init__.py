@@ -1,0 +1,1 @@
+"""Copying the catalog's versions to `_delta_log`."""

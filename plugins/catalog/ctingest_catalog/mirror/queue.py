@@ -1,0 +1,86 @@
+"""The mirror's queue, `dl_mirror_status`. A version is pending, mirrored, dead or in conflict."""
+
+import random
+from dataclasses import dataclass
+
+from ctingest import discreet
+from ctingest_catalog.db.database import Database, now
+
+PENDING, MIRRORED, DEAD, CONFLICT = "pending", "mirrored", "dead", "conflict"
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 250, 300_000
+_SELECT = """
+    SELECT s.table_id, s.version, state, attempts, last_error, checksum, checkpoint_checksum,
+        has_checkpoint, created_at, next_attempt_at
+    FROM dl_mirror_status s JOIN dl_versions v ON v.table_id = s.table_id AND v.version = s.version
+    WHERE s.table_id = ? AND s.version BETWEEN ? AND ? AND v.version BETWEEN ? AND ?
+    ORDER BY s.version"""
+
+
+@dataclass(frozen=True)
+class Item:
+    table_id: str
+    version: int
+    state: str
+    attempts: int
+    last_error: str | None
+    checksum: str
+    checkpoint_checksum: str | None
+    has_checkpoint: bool
+    created_at: int
+    next_attempt_at: int | None
+
+
+def items(db: Database, table_id: str, versions: range) -> list[Item]:
+    if not versions:
+        return []
+    with db.reading():
+        return [Item(*row) for row in db.rows(_SELECT, table_id, *[versions[0], versions[-1]] * 2)]
+
+
+def succeeded(db: Database, item: Item, checkpoint_checksum: str | None) -> None:
+    with db.writing():
+        db.rows(
+            "UPDATE dl_tables SET mirrored_version = ? WHERE table_id = ? AND mirrored_version = ?",
+            *(item.version, item.table_id, item.version - 1),
+        )
+        db.rows(
+            "UPDATE dl_mirror_status SET state = ?, attempts = attempts + 1, last_error = NULL,"
+            " checkpoint_checksum = ?, attempted_at = ?, mirrored_at = ?, next_attempt_at = NULL"
+            " WHERE table_id = ? AND version = ? AND state <> ?",
+            *(MIRRORED, checkpoint_checksum, now(), now(), item.table_id, item.version, MIRRORED),
+        )
+
+
+def failed(db: Database, item: Item, error: str, state: str) -> None:
+    """Mirrors that fail at the same attempt count as one."""
+    pause = min(_FIRST_PAUSE * 2 ** min(item.attempts, 20), _LONGEST_PAUSE)
+    due = now() + round(pause * random.uniform(0.75, 1.25)) if state == PENDING else None
+    with db.writing():
+        db.rows(
+            "UPDATE dl_mirror_status SET state = ?, attempts = attempts + 1, last_error = ?,"
+            " attempted_at = ?, next_attempt_at = ?"
+            " WHERE table_id = ? AND version = ? AND state = ? AND attempts = ?",
+            *(state, discreet(error), now(), due),
+            *(item.table_id, item.version, PENDING, item.attempts),
+        )
+
+
+def revive(db: Database, table_id: str) -> int:
+    """Put a table's dead letters and conflicts back, and say how many there were."""
+    with db.writing():
+        found = db.rows(
+            "UPDATE dl_mirror_status SET state = ?, attempts = 0, next_attempt_at = ?"
+            " WHERE table_id = ? AND state IN (?, ?) RETURNING 1",
+            *(PENDING, now(), table_id, DEAD, CONFLICT),
+        )
+    return len(found)
+
+
+def rechecksum(db: Database, item: Item, checkpoint_checksum: str) -> None:
+    with db.writing():
+        db.rows(
+            "UPDATE dl_mirror_status SET checkpoint_checksum = ?"
+            " WHERE table_id = ? AND version = ?",
+            *(checkpoint_checksum, item.table_id, item.version),
+        )

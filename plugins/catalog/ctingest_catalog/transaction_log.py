@@ -1,0 +1,220 @@
+"""A table's history, kept in the catalog. Nothing here reads the mirror to learn the table."""
+
+import logging
+import math
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import quote
+
+import pyarrow as pa
+from deltalake import Schema
+from deltalake.transaction import AddAction
+
+from ctingest import Error, Metric, Settings
+from ctingest_catalog import ownership
+from ctingest_catalog.db import versions
+from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.database import Database, now
+from ctingest_catalog.db.versions import Commit
+from ctingest_catalog.mirror import metrics, mirror
+from ctingest_catalog.mirror.thread import Background
+from ctingest_delta_sink import seam
+from ctingest_delta_sink.seam import Action, Changes, DeltaLog, Header, History, Store
+
+log = logging.getLogger("ctingest.catalog")
+
+_INTERVAL_PROPERTY, _INTERVAL = "delta.checkpointInterval", 100
+_PLAIN = {"minReaderVersion": 1, "minWriterVersion": 2}
+_ZONELESS = {"minReaderVersion": 3, "minWriterVersion": 7}
+_ZONELESS_FEATURES = {"readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"]}
+
+
+class CatalogHistory:
+    """A `History`."""
+
+    spans_tables = True
+    forgetting = (
+        "run `ctingest catalog detach` (with --force if the whole folder is gone), have "
+        "deltalake's DeltaTable.repair() forget it, and import the table again"
+    )
+
+    def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
+        self.header: Header | None = None
+        self._store, self._source_schema, self._settings = store, source_schema, settings
+        self._db = Database(settings["catalog"])
+        self._files = DeltaLog(store, source_schema)
+        self._mirror = mirror.Mirror(self._db, store, settings["mirror-attempts"])
+        self._background: Background | None = None
+        # A removal has to spell a path just as its addition did, and other writers have their ways.
+        self._odd_paths: dict[str, str] = {}
+
+    def open(self) -> None:
+        self.header = None
+        if not (table := ownership.find(self._db, self._files)):
+            return
+        for record in versions.in_force(self._db, table.id, table.version, "metaData"):
+            metadata = record.fields
+            schema, properties = (
+                Schema.from_json(metadata["schemaString"]),
+                metadata["configuration"],
+            )
+            partitions = metadata["partitionColumns"]
+            seam.require_fit(self._store, self._source_schema, schema, partitions, properties)
+            self.header = Header(table.id, table.version, pa.schema(schema.to_arrow()), properties)
+
+    def listing(self) -> Changes:
+        assert self.header is not None
+        return self._changes(
+            versions.in_force(self._db, self.header.id, self.header.version, "add")
+        )
+
+    def advance(self) -> Changes | None:
+        found = self.header and versions.since(self._db, self.header.id, self.header.version)
+        if not (self.header and found) or any(record.kind == "metaData" for record in found[1]):
+            return None
+        self.header = replace(self.header, version=found[0].version)
+        return self._changes(found[1])
+
+    def claim(self) -> None:
+        if self.header:
+            ownership.mark_again(self._mirror)
+            self._store.delete([seam.ERASING])  # of an `erase` that never reached the catalog
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if self.header and not self._background:
+            self._background = Background(self._mirror)
+
+    def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+        self._db.create()
+        self._files.finish_erasing()
+        ownership.mark(self._db, self._store)
+        self.open()  # now that plain writers are shut out, see that none got there first
+        configuration = {seam.FORMAT_PROPERTY: seam.FORMAT, seam.CATALOG_PROPERTY: self._db.id}
+        if interval := self._settings["checkpoint-every"]:
+            configuration[_INTERVAL_PROPERTY] = str(interval)
+        spelt = Schema.from_arrow(schema).to_json()
+        metadata = {
+            "id": str(uuid.uuid4()),
+            "format": {"provider": "parquet", "options": {}},
+            "schemaString": spelt,
+            "partitionColumns": seam.partitions_of(self._source_schema),
+            "configuration": configuration | dict(properties),
+            "createdTime": now(),
+        }
+        protocol = _ZONELESS | _ZONELESS_FEATURES if '"timestamp_ntz"' in spelt else _PLAIN
+        records = [Record.of("protocol", protocol), Record.of("metaData", metadata)]
+        first = Commit(str(metadata["id"]), 0, "CREATE TABLE", records)
+        versions.register(self._db, str(self._store), first)
+
+    def commit(self, actions: Mapping[History, Sequence[Action]]) -> bool:
+        ours = {table: each for table, each in actions.items() if isinstance(table, CatalogHistory)}
+        assert len(ours) == len(actions)
+        commits = [table._next(each, len(ours) > 1) for table, each in ours.items()]
+        try:
+            landed = versions.commit(self._db, commits)
+        except Error:
+            # The answer to a COMMIT can be lost. Only the catalog can tell.
+            if not versions.has_landed(self._db, max(commits, key=lambda c: len(c.records))):
+                raise
+            landed = True
+        for table in ours:
+            if table._background:
+                table._background.wake()
+        return landed
+
+    def sync(self, versions: range) -> None:
+        """The database has seen to that."""
+
+    def checkpoint(self) -> None:
+        """They come by the count of versions."""
+
+    def settle(self) -> bool:
+        self.catch_up()
+        if self._background and self._background.drain(self._settings["drain"]):
+            return False
+        with suppress(Error):
+            return self._mirror.is_in_step()
+        return False
+
+    def removed_since(self, moment: float) -> dict[str, float]:
+        table = versions.find(self._db, str(self._store))
+        found = versions.removals(self._db, table, int(moment * 1000)) if table else {}
+        return {path: math.inf if at is None else at / 1000 for path, at in found.items()}
+
+    def expire(self, moment: float) -> None:
+        assert self.header is not None
+        with self._store.lock(mirror.LOCK, wait=False) as alone:
+            if alone and (first := versions.prune(self._db, self.header.id, int(moment * 1000))):
+                with suppress(Error):  # nothing needs them, and the next vacuum tries again
+                    self._files.delete_before(first)
+
+    def erase(self) -> None:
+        assert self.header is not None
+        self._stop()
+        with self._store.lock(mirror.LOCK):
+            self._store.publish(seam.ERASING, b"")
+            if not versions.drop(self._db, self.header.id, self.header.version):
+                raise Error(f"{self._store} was changed while it was being deleted; merge again")
+            self._files.finish_erasing()
+
+    def finish_erasing(self) -> None:
+        self._files.finish_erasing()
+
+    def metrics(self) -> Iterable[Metric]:
+        return metrics.metrics(lambda: [self._mirror.lag()])
+
+    def close(self) -> None:
+        try:
+            if self._background and (behind := self._background.drain(self._settings["drain"])):
+                log.warning("all is committed, but %s", behind)
+        finally:
+            self._stop()
+            self._db.close()
+
+    def _stop(self) -> None:
+        if self._background:
+            self._background.stop()
+        self._background = None
+
+    def _changes(self, records: Sequence[Record]) -> Changes:
+        changes: Changes = {}
+        for record in records:
+            fields = record.fields
+            changes |= seam.changes_of([{record.kind: fields}])
+            if record.kind == "add" and fields["path"] != _spelt(record.subject):
+                self._odd_paths[record.subject] = fields["path"]
+        return changes
+
+    def _next(self, actions: Sequence[Action], is_merge: bool) -> Commit:
+        assert self.header is not None
+        stated = self.header.properties.get(_INTERVAL_PROPERTY, "")
+        interval = self._settings["checkpoint-every"] or (stated.isdecimal() and int(stated))
+        version = self.header.version + 1
+        operation = "WRITE" if any(action.data_change for action in actions) else "OPTIMIZE"
+        return Commit(
+            self.header.id,
+            version,
+            "MERGE" if is_merge else operation,
+            list(map(self._record, actions)),
+            has_checkpoint=version % (interval or _INTERVAL) == 0,
+        )
+
+    def _record(self, action: Action) -> Record:
+        fields = {
+            "path": self._odd_paths.get(action.path) or _spelt(action.path),
+            "partitionValues": dict(action.partition_values or {}),
+            "size": action.size,
+            "dataChange": action.data_change,
+        }
+        if isinstance(action, AddAction):
+            more = {"modificationTime": action.modification_time, "stats": action.stats}
+            return Record.of("add", fields | more)
+        more = {"deletionTimestamp": action.deletion_timestamp, "extendedFileMetadata": True}
+        return Record.of("remove", fields | more)
+
+
+def _spelt(path: str) -> str:
+    return quote(path, safe="/=")

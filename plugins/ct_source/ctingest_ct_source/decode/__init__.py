@@ -1,0 +1,1 @@
+"""The batch decoder, which turns thousands of entries into Arrow rows at once."""

@@ -1,0 +1,167 @@
+"""The batch reader: the fields of thousands of ordinary certificates at once.
+
+It follows the one layout that nearly every certificate has, and leaves the others, marked odd, to
+the plain reader in `certificate`, with which it must always agree.
+
+    TBSCertificate  30 { A0 version, 02 serial, 30 algorithm, 30 issuer, 30 { 17 time, 17 time },
+                         30 subject, 30 key, A3 { 30 { extension* } } }
+    subject         ( 31 { 30 { 06 55 04 xx, printable ASCII } } )*, at most one CN
+    extension       30 { 06 OID, [01 01 critical], 04 value }
+    value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | other)* }
+                    of 55 1D 13, basicConstraints: 30 00, which is no CA
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctingest_ct_source.decode.der_cursor import Ints, Mask, Slices, Walk, contents
+from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.certificate import DNS_NAME, EXTENSIONS, VERSION, algorithm_name
+from ctingest_ct_source.x509.names import ARCS, WIDE, read_issuer
+
+HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
+_ATTRIBUTE, _ALT_NAME, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13
+
+
+@dataclass(frozen=True)
+class Tbs:
+    """Where the parts of each row's TBSCertificate are."""
+
+    whole: Slices
+    serial: Slices
+    algorithm: Slices
+    issuer: Slices
+    validity: Slices
+    subject: Slices
+    key: Slices
+    extension_list: Slices
+    extensions: Slices
+    extension_ids: Ints
+    """The first five bytes of each, which for the two that we read is the whole OID."""
+
+
+def locate(walk: Walk, whole: Slices) -> Tbs:
+    version = walk.element(whole, tag=VERSION)
+    serial = walk.element(whole, version.stop, der.INTEGER)
+    algorithm = walk.element(whole, serial.stop, der.SEQUENCE)
+    issuer = walk.element(whole, algorithm.stop, der.SEQUENCE)
+    validity = walk.element(whole, issuer.stop, der.SEQUENCE)
+    subject = walk.element(whole, validity.stop, der.SEQUENCE)
+    key = walk.element(whole, subject.stop, der.SEQUENCE)
+    listed = walk.last(walk.last(whole, key.stop, EXTENSIONS), tag=der.SEQUENCE)
+    extensions = walk.children(listed)
+    ids = walk.number(extensions.start, 5)
+    walk.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
+    return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions, ids)
+
+
+def open_logged(walk: Walk, logged: Slices, bare: Mask) -> tuple[Tbs, Slices]:
+    """The parts and the signature algorithm of each certificate, or `bare` TBSCertificate."""
+    outer = walk.last(logged, tag=der.SEQUENCE)
+    signed = outer[~bare]
+    inner = walk.element(signed, tag=der.SEQUENCE)
+    tbs = locate(walk, _overlay(outer, inner))
+    return tbs, _overlay(tbs.algorithm, walk.element(signed, inner.stop, der.SEQUENCE))
+
+
+def read_fields(walk: Walk, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
+    """The columns that come from the certificate. In odd rows they hold junk."""
+    before = walk.element(tbs.validity, tag=der.UTC_TIME)
+    after = walk.element(tbs.validity, before.stop, der.UTC_TIME)
+    subject, common_name = _subject(walk, tbs.subject)
+    constraints = _value(walk, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
+    walk.require(constraints, constraints.size == 0)
+    names = walk.children(_value(walk, tbs.extensions[tbs.extension_ids == _ALT_NAME]))
+    return {
+        "serial_number": _serial_numbers(walk, tbs.serial),
+        "not_before": pa.array(_times(walk, before)),
+        "not_after": pa.array(_times(walk, after)),
+        "is_ca": pa.array(np.zeros(len(walk.odd), bool)),
+        "signature_algorithm": _each_distinct(walk.gather(algorithm), algorithm_name),
+        "subject_aggregated": subject,
+        "issuer_aggregated": _each_distinct(walk.gather(tbs.issuer), _aggregated),
+        "all_domains": _domains(walk, walk.in_order(common_name, names[names.tag == DNS_NAME])),
+    }
+
+
+def _overlay(every: Slices, some: Slices) -> Slices:
+    start, stop = every.start.copy(), every.stop.copy()
+    start[some.row], stop[some.row] = some.start, some.stop
+    return every.between(start, stop)
+
+
+def _at_most_one(walk: Walk, slices: Slices) -> None:
+    walk.odd[slices.row[1:][slices.row[1:] == slices.row[:-1]]] = True
+
+
+def _aggregated(name: bytes) -> str:
+    return read_issuer(name).aggregated
+
+
+def _each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
+    encoded = values.dictionary_encode()
+    texts = [read(value) for value in encoded.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(encoded.indices)
+
+
+def _serial_numbers(walk: Walk, serial: Slices) -> pa.Array:
+    digits = serial.between(serial.start + (walk.number(serial.start, 1) == 0), serial.stop)
+    walk.require(digits, (digits.size > 0) & (walk.number(digits.start, 1) != 0))
+    offsets, data = contents(walk.gather(digits))
+    buffers = pa.py_buffer(offsets * 2), pa.py_buffer(HEX.take(data))
+    return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+
+
+def _times(walk: Walk, time: Slices) -> Ints:
+    """Unix seconds from `YYMMDDhhmmssZ`."""
+    characters = walk.matrix(time.start, 13)
+    digits = characters[:, :12] - np.uint8(ord("0"))
+    pairs = digits[:, 0::2].astype(np.int64) * 10 + digits[:, 1::2]
+    year, month, day, hour, minute, second = pairs.T
+    months = (np.where(year < 50, year + 30, year - 70) * 12 + month - 1).astype("datetime64[M]")
+    first, following = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
+    in_form = (time.size == 13) & (characters[:, 12] == ord("Z")) & (digits <= 9).all(axis=1)
+    real_date = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
+    walk.require(time, in_form & real_date & (hour < 24) & (minute < 60) & (second < 60))
+    return np.asarray((first + day - 1) * 86_400 + hour * 3600 + minute * 60 + second)
+
+
+def _subject(walk: Walk, subject: Slices) -> tuple[pa.Array, Slices]:
+    """Each subject as `/C=.../CN=...`, and the common names that are not empty."""
+    attributes = walk.last(walk.children(subject))
+    oids = walk.element(attributes, tag=der.OID)
+    values = walk.last(attributes, oids.stop)
+    walk.require(values, ~np.isin(values.tag, list(WIDE)))
+    ids, rows = walk.number(attributes.start, 5), len(walk.odd)
+    parts = [pa.repeat("", rows)]
+    for key, arc in ARCS.items():
+        found = values[ids == _ATTRIBUTE << 8 | arc]
+        if len(found.row):
+            # Where a row has the attribute twice, the last is the one to keep.
+            place = np.full(rows, -1)
+            np.maximum.at(place, found.row, np.arange(len(found.row)))
+            labelled = pc.binary_join_element_wise(f"/{key}=", walk.text(found), "")
+            parts.append(pc.fill_null(labelled.take(pa.array(place, mask=place < 0)), ""))
+    common_name = values[ids == _ATTRIBUTE << 8 | ARCS["CN"]]
+    return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
+
+
+def _value(walk: Walk, extensions: Slices) -> Slices:
+    """The SEQUENCE inside extensions of one kind, of which a row may have one."""
+    _at_most_one(walk, extensions)
+    at = extensions.start + 5
+    at += 3 * (walk.number(at, 2) == 0x0101)
+    return walk.last(walk.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
+
+
+def _domains(walk: Walk, names: Slices) -> pa.Array:
+    """A list for each row, with each of its names once."""
+    texts = walk.text(names)
+    codes = np.asarray(texts.dictionary_encode().indices)
+    firsts = np.sort(np.unique(names.row * len(codes) + codes, return_index=True)[1])
+    offsets = np.searchsorted(names.row[firsts], np.arange(len(walk.odd) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, texts.take(firsts))

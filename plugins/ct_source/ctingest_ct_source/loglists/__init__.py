@@ -1,0 +1,1 @@
+"""Log lists: parsing, downloading and caching."""

@@ -1,0 +1,101 @@
+"""Log lists in the v3 format, which Chrome and Apple publish."""
+
+import base64
+import binascii
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ctingest import UsageError
+from ctingest_ct_source.model.log import Log, log_url
+
+_ACTIVE = {"usable", "qualified", "readonly"}
+
+
+@dataclass(frozen=True)
+class Listed:
+    log: Log
+    operator: str = ""
+    state: str = ""
+    submission_url: str = ""
+
+    @property
+    def active(self) -> bool:
+        return self.state in _ACTIVE
+
+    def matches(self, text: str) -> bool:
+        fields = (self.log.name, self.operator, self.log.url + "/")
+        return text.lower() == "all" or any(text.casefold() in field.casefold() for field in fields)
+
+
+def parse_list(text: str | bytes) -> list[Listed]:
+    """Raises `ValueError`, saying what is wrong with it."""
+    try:
+        operators = _object(json.loads(text), "the document").get("operators")
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(operators, list):
+        raise ValueError('it has no "operators" array')
+    return [
+        listed for operator in operators for listed in _logs_of(_object(operator, "an operator"))
+    ]
+
+
+def parse_element(value: object, operator: str = "") -> Listed:
+    """One log of a list."""
+    element = _object(value, "a log")
+    address = element.get("monitoring_url") or element.get("url")
+    try:
+        url = log_url(str(address or ""))
+        submission = log_url(str(element.get("submission_url") or url))
+    except UsageError:
+        raise ValueError(f"a log has {address!r} for its URL") from None
+    try:
+        key = base64.b64decode("".join(str(element.get("key") or "").split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise ValueError(f"the key of {url} is not base64") from None
+    delay = str(element.get("mmd", "")).strip()
+    name = str(element.get("description") or "").strip().encode(errors="replace").decode()
+    log = Log(
+        url,
+        name or url.partition("://")[2],
+        tiled=bool(element.get("monitoring_url")),
+        key=key or None,
+        merge_delay=int(delay) if delay.isdecimal() and len(delay) < 10 else None,
+    )
+    state = next(iter(_object(element.get("state") or {}, f"the state of {url}")), "")
+    return Listed(log, operator, state, submission)
+
+
+def as_element(log: Log) -> dict[str, object]:
+    """The reverse of `parse_element`."""
+    return {
+        "description": log.name,
+        "monitoring_url" if log.tiled else "url": log.url,
+        "key": base64.b64encode(log.key or b"").decode(),
+        "mmd": log.merge_delay,
+    }
+
+
+def choose(listed: Sequence[Listed], texts: Sequence[str]) -> list[Listed]:
+    """The active logs that match any of the texts, each of which has to match one."""
+    active = [each for each in listed if each.active]
+    for text in texts:
+        if not any(each.matches(text) for each in active):
+            raise UsageError(f"no active log in the list matches {text!r}; see `ctingest logs`")
+    return [each for each in active if any(map(each.matches, texts))]
+
+
+def _logs_of(operator: Mapping[str, Any]) -> Iterator[Listed]:
+    for kind in ("logs", "tiled_logs"):
+        elements = operator.get(kind) or []
+        if not isinstance(elements, list):
+            raise ValueError(f'"{kind}" is not an array')
+        yield from (parse_element(each, str(operator.get("name", "")).strip()) for each in elements)
+
+
+def _object(value: object, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} is not an object")
+    return {key.strip().lower(): item for key, item in value.items()}

@@ -1,0 +1,1 @@
+"""Logs, signed tree heads and entries, as plain data."""

@@ -1,0 +1,1 @@
+"""HTTP requests to logs: retries, rate limits and concurrency limits."""

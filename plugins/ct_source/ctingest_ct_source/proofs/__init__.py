@@ -1,0 +1,1 @@
+"""Merkle proofs, and verifying and storing signed tree heads."""

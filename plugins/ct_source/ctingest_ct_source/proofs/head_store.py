@@ -1,0 +1,78 @@
+"""What is kept of a log beside its rows: who it is, the heads that we trusted, and evidence.
+
+Each is a file that never changes once written, so a merge carries them over by copying.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import trio
+
+from ctingest import Error, Notes
+from ctingest_ct_source.loglists.parse import as_element, parse_element
+from ctingest_ct_source.model.entries import Malformed
+from ctingest_ct_source.model.log import Log
+from ctingest_ct_source.model.tree_head import Head, parse_head
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Kept:
+    name: str
+    log: Log
+    head: Head
+
+
+class Keeper:
+    def __init__(self, notes: Notes, url: str) -> None:
+        self._notes = notes
+        self._id = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
+
+    @property
+    def place(self) -> str:
+        return self._notes.locate(f"heads/{self._id}") + "-*"
+
+    async def read(self) -> list[Kept]:
+        """The kept heads, smallest first."""
+        found = await trio.to_thread.run_sync(self._notes.read, f"heads/{self._id}")
+        kept = [self._parse(name, data) for name, data in found.items()]
+        return sorted(kept, key=lambda each: (each.head.size, each.log.key is not None))
+
+    async def keep(self, log: Log, head: Head) -> Kept:
+        document = {"log": as_element(log), "head": _text(head)}
+        return Kept(await self._write(f"heads/{self._id}-{head.size}", document), log, head)
+
+    async def forget(self, names: set[str]) -> None:
+        for name in names:
+            await trio.to_thread.run_sync(self._notes.delete, name)
+
+    async def keep_evidence(self, log: Log, finding: str, *heads: Head) -> str:
+        """Store heads just as they were served, and say where."""
+        document = {"finding": finding, "log": as_element(log), "heads": list(map(_text, heads))}
+        return self._notes.locate(await self._write(f"evidence/{self._id}", document))
+
+    async def _write(self, stem: str, document: Mapping[str, object]) -> str:
+        data = json.dumps({"version": VERSION, **document}, indent=1).encode()
+        name = f"{stem}-{hashlib.sha256(data).hexdigest()[:12]}.json"
+        await trio.to_thread.run_sync(self._notes.write, name, data)
+        return name
+
+    def _parse(self, name: str, data: bytes) -> Kept:
+        try:
+            document = json.loads(data)
+            if document["version"] != VERSION:
+                raise Error(f"{self._notes.locate(name)} is from a newer release; upgrade ctingest")
+            head = parse_head(document["head"].encode(errors="surrogateescape"))
+            return Kept(name, parse_element(document["log"]).log, head)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
+            raise Error(
+                f"the kept head {self._notes.locate(name)} is damaged; restore it, or delete it to "
+                "trust the log's next head unchecked"
+            ) from None
+
+
+def _text(head: Head) -> str:
+    return head.served.decode(errors="surrogateescape")

@@ -1,0 +1,1 @@
+"""The RFC 6962 and static CT APIs, archives, and the downloader that they share."""

@@ -1,0 +1,137 @@
+"""A closed log on disk, in the static layout: a folder, a zip, or a folder of numbered zips."""
+
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+import trio
+
+from ctingest import Error, UsageError
+from ctingest_ct_source.loglists.parse import Listed, parse_element
+from ctingest_ct_source.model.entries import Malformed
+from ctingest_ct_source.model.tree_head import parse_checkpoint
+from ctingest_ct_source.net.http import MAX_INFLATED, Failure, Fault, inflate
+
+ZIP_ENTRIES = 1 << 24
+
+_NUMBERED = re.compile(r"([0-9]+)\.zip", re.IGNORECASE)
+_TILE = re.compile(r"tile/(data|[0-2])/([x0-9/]+)")
+# The index of a full zip takes about 60 MB.
+_OPEN_ZIPS = 3
+_UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
+
+
+def archive_path(text: str) -> Path | None:
+    """The path that `--log` means, if it means one and not a URL."""
+    if text.lower().startswith("file://"):
+        return Path(unquote(text[7:]))
+    if "://" in text:
+        return None
+    path = Path(os.path.expanduser(text))
+    looks_like_one = text.startswith((".", "/", "~")) or text.lower().endswith(".zip")
+    return path if looks_like_one or os.path.exists(path) else None
+
+
+class Archive:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._open: dict[Path, tuple[zipfile.ZipFile, str]] = {}
+        try:
+            self._is_folder = path.is_dir() and (path / "checkpoint").is_file()
+            found = [] if self._is_folder else sorted(path.iterdir()) if path.is_dir() else [path]
+            self._zips = [p for p in found if p == path or _NUMBERED.fullmatch(p.name)]
+            path.stat()
+        except OSError as error:
+            raise UsageError(
+                f"cannot read the archive {path}: {error.strerror}; check --log"
+            ) from None
+        names = ((_NUMBERED.fullmatch(p.name), p) for p in self._zips)
+        self._numbered = {int(name[1]): p for name, p in names if name}
+
+    def listing(self) -> Listed:
+        """The log that this is a copy of. Without `log.v3.json`, the checkpoint's origin tells."""
+        try:
+            origin = parse_checkpoint(self.read("checkpoint")).origin.decode()
+            try:
+                element = json.loads(self.read("log.v3.json"))
+            except Failure as failure:
+                if failure.fault is not Fault.ABSENT:
+                    raise
+                element = {"monitoring_url": origin}
+            return parse_element(element)
+        except (Failure, Malformed, ValueError, RecursionError) as error:
+            raise Error(
+                f"{self.path} is not a log's archive ({error}); give a folder or a zip that has "
+                "checkpoint, log.v3.json and tile/"
+            ) from None
+
+    def absent(self, size: int) -> Iterator[tuple[int, int]]:
+        """The spans of the zips that are not here."""
+        start = 0
+        for number in sorted(self._numbered) if size > ZIP_ENTRIES else ():
+            yield start, min(number * ZIP_ENTRIES, size)
+            start = (number + 1) * ZIP_ENTRIES
+        if start:
+            yield start, size
+
+    async def get(self, name: str) -> bytes:
+        await trio.lowlevel.checkpoint()
+        return self.read(name)
+
+    def read(self, name: str) -> bytes:
+        try:
+            with self._member(name) as file:
+                # What a zip says of a member's size may be a lie, so the reading itself is bounded.
+                chunks = list(
+                    islice(iter(partial(file.read, 1 << 20), b""), (MAX_INFLATED >> 20) + 1)
+                )
+        except (FileNotFoundError, NotADirectoryError):
+            raise Failure(Fault.ABSENT, f"the archive has no {name}") from None
+        except _UNREADABLE as error:
+            raise Failure(Fault.GARBLED, f"cannot read {name} in the archive: {error}") from None
+        if sum(map(len, chunks)) > MAX_INFLATED:
+            raise Failure(Fault.GARBLED, f"{name} in the archive is over {MAX_INFLATED >> 20} MiB")
+        return inflate(b"".join(chunks))
+
+    def close(self) -> None:
+        for file, _ in self._open.values():
+            file.close()
+
+    def _member(self, name: str) -> IO[bytes]:
+        if self._is_folder:
+            return (self.path / name).open("rb")
+        for path in self._candidates(name):
+            file, prefix = self._zip(path)
+            try:
+                return file.open(prefix + name)
+            except KeyError:
+                continue
+        raise FileNotFoundError(name)
+
+    def _candidates(self, name: str) -> list[Path]:
+        """A low tile's own zip first. What is higher up, or is no tile, is in each of them."""
+        own = []
+        if tile := _TILE.match(name):
+            entries = 256 ** (1 if tile[1] == "data" else int(tile[1]) + 1)
+            number = int(re.sub(r"\D", "", tile[2])) * entries // ZIP_ENTRIES
+            own = [self._numbered[number]] if number in self._numbered else []
+        return list(dict.fromkeys([*own, *reversed(self._open), *self._zips]))[:_OPEN_ZIPS]
+
+    def _zip(self, path: Path) -> tuple[zipfile.ZipFile, str]:
+        if path not in self._open:
+            if len(self._open) >= _OPEN_ZIPS:
+                self._open.pop(next(iter(self._open)))[0].close()
+            file = zipfile.ZipFile(path)
+            # A folder that was zipped by hand has its own name before every member's.
+            tops = (n[:-10] for n in file.namelist() if n.rpartition("/")[2] == "checkpoint")
+            self._open[path] = file, min(tops, key=len, default="")
+        self._open[path] = self._open.pop(path)
+        return self._open[path]

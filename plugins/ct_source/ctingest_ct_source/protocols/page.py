@@ -1,0 +1,26 @@
+"""A run of entries that came in one reply."""
+
+from dataclasses import dataclass
+
+from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.x509.chains import Chain
+
+
+@dataclass(frozen=True)
+class Page:
+    start: int
+    entries: Packed
+    chains: list[Chain]
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.chains)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.entries.data)
+
+    def part(self, start: int, stop: int) -> "Page":
+        first, last = start - self.start, stop - self.start
+        return Page(start, self.entries.part(first, last), self.chains[first:last])

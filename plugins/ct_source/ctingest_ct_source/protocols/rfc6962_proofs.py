@@ -1,0 +1,118 @@
+"""The true hashes of an RFC 6962 log's tree, learnt from its proofs."""
+
+import base64
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from urllib.parse import quote
+
+import msgspec
+import trio
+
+from ctingest_ct_source.model.entries import Malformed
+from ctingest_ct_source.model.tree_head import Head
+from ctingest_ct_source.net.client import Client
+from ctingest_ct_source.net.http import Failure
+from ctingest_ct_source.proofs import merkle
+from ctingest_ct_source.proofs.merkle import Node
+from ctingest_ct_source.proofs.proof import Effort
+
+_REMEMBERED = 100_000
+
+
+class _Proof(msgspec.Struct):
+    leaf_index: int = -1
+    audit_path: list[bytes] | None = None
+    consistency: list[bytes] | None = None
+
+
+def parse_proof(body: bytes) -> tuple[int, list[bytes]]:
+    """The leaf's index, if it is an inclusion proof, and the path."""
+    try:
+        proof = msgspec.json.decode(body[: 1 << 16], type=_Proof)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        raise Malformed("is not a proof") from None
+    path = proof.audit_path or proof.consistency or []
+    # With hashes of other lengths, the same bytes could be split between two nodes another way.
+    if any(len(value) != 32 for value in path):
+        raise Malformed("is a proof with a hash of the wrong length")
+    return proof.leaf_index, path
+
+
+class AuditPaths:
+    def __init__(
+        self, client: Client, head: Head, leaf_at: Callable[[int], Awaitable[bytes]]
+    ) -> None:
+        self.head = head
+        self._client, self._leaf_at = client, leaf_at
+        self._known: dict[Node, bytes] = {}
+        self._asking = trio.Lock()
+        self._finds_hashes = False
+
+    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
+        if node == (0, self.head.size):
+            return self.head.root or None
+        # One at a time, because the answer to one question often answers the next.
+        async with self._asking, aclosing(self._ways(node, leaves, effort)) as ways:
+            while node not in self._known and await anext(ways, False):
+                pass
+            return self._known.get(node)
+
+    async def prepare(self, old: Head) -> None:
+        await self._by_size(old.size, old.root)
+
+    async def _ways(
+        self, node: Node, leaves: Sequence[bytes], effort: Effort
+    ) -> AsyncGenerator[bool, None]:
+        """Ask for one proof after another that would show the node."""
+        count, size = len(leaves), self.head.size
+        # The proof for a node's inner edge also shows what the next stretch will need.
+        places = (count - 1, 0, count // 2, count // 4, count * 3 // 4) if count else ()
+        for place in dict.fromkeys(places):
+            await self._by_hash(leaves[place])
+            yield True
+        if effort is Effort.LEAST or (effort is Effort.NARROWING and self._finds_hashes):
+            return
+        # None of those leaves is in the tree, or the log cannot find them. Any leaf under the
+        # node's parent will do instead.
+        sibling = merkle.siblings(node, size)[0]
+        for start, stop in (node, sibling):
+            # For an odd size, a consistency proof is an inclusion proof that needs no hash.
+            odd = max(start + 1 | 1, 3)
+            if odd <= min(stop, size - 1):
+                await self._by_size(odd, b"")
+                yield True
+        for index in dict.fromkeys((sibling[0], sibling[1] - 1)):
+            with suppress(Failure):
+                await self._by_hash(*merkle.leaf_hashes([await self._leaf_at(index)]))
+            yield True
+
+    async def _by_hash(self, leaf: bytes) -> None:
+        def climb(index: int, path: list[bytes]) -> dict[Node, bytes]:
+            # A log may name either place of a leaf that it holds twice.
+            inside = 0 <= index < self.head.size
+            return merkle.climb((index, index + 1), leaf, path, self.head.size) if inside else {}
+
+        query = f"hash={quote(base64.b64encode(leaf), safe='')}&tree_size={self.head.size}"
+        self._finds_hashes |= await self._learn(f"ct/v1/get-proof-by-hash?{query}", climb)
+
+    async def _by_size(self, old: int, root: bytes) -> None:
+        await self._learn(
+            f"ct/v1/get-sth-consistency?first={old}&second={self.head.size}",
+            lambda _, path: merkle.climb_consistency(old, root, path, self.head.size),
+        )
+
+    async def _learn(
+        self, path: str, climb: Callable[[int, list[bytes]], dict[Node, bytes]]
+    ) -> bool:
+        def traced(body: bytes) -> dict[Node, bytes]:
+            hashes = climb(*parse_proof(body))
+            if hashes.get((0, self.head.size)) != self.head.root:
+                raise Malformed("is a proof that does not lead to the signed root")
+            return hashes
+
+        if hashes := await self._client.proof(partial(self._client.ask, path, traced), denials=1):
+            if len(self._known) > _REMEMBERED:
+                self._known.clear()
+            self._known |= hashes
+        return bool(hashes)

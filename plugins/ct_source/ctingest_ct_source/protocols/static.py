@@ -1,0 +1,132 @@
+"""The static CT API: a checkpoint, tiles of 256 entries, and issuers by fingerprint."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import trio
+
+from ctingest import Span
+from ctingest_ct_source.model.entries import Malformed, Served, fingerprints_in, from_tile
+from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
+from ctingest_ct_source.model.tree_head import Head, parse_checkpoint
+from ctingest_ct_source.net.client import Client
+from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.protocols.page import Page
+from ctingest_ct_source.protocols.static_proofs import HashTiles
+from ctingest_ct_source.x509.chains import Chains
+
+logger = logging.getLogger("ctingest.ct")
+
+T = TypeVar("T")
+
+_ISSUER_PATIENCE = 15.0
+_ISSUER_ASKED_AGAIN_AFTER = 300.0
+_ISSUER_BYTES = 32 << 20
+_ISSUERS_NAMED = 3
+
+
+class TiledPages:
+    divisible = False
+
+    def __init__(self, client: Client, chains: Chains) -> None:
+        self._client, self._chains = client, chains
+        self._issuers = _Issuers(client)
+
+    async def head(self) -> Head:
+        return await self._client.ask("checkpoint", parse_checkpoint)
+
+    def cut(self, start: int, stop: int) -> int:
+        return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
+
+    def tree(self, head: Head) -> HashTiles:
+        return HashTiles(self._client, head, self.tile)
+
+    def join(self, spans: Sequence[Span]) -> list[Span]:
+        joined = list(spans[:1])
+        for span in spans[1:]:
+            if (joined[-1].stop - 1) // TILE_WIDTH == span.start // TILE_WIDTH:
+                joined[-1] = replace(joined[-1], stop=span.stop)
+            else:
+                joined.append(span)
+        return joined
+
+    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+        number, offset = divmod(index, TILE_WIDTH)
+        return (await self._data(number, head, seconds)).entries.leaf(offset)
+
+    async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
+        """The whole tile, which can be proved without the lowest hash tile."""
+        number = start // TILE_WIDTH
+        served = await self._data(number, head, seconds)
+        distinct = set(served.issuers)
+        issuers = await self._issuers.get({f for each in distinct for f in fingerprints_in(each)})
+        known = {framed: self._chains.of_fingerprints(framed, issuers) for framed in distinct}
+        chains = [known[framed] for framed in served.issuers]
+        return Page(number * TILE_WIDTH, served.entries, chains)
+
+    async def _data(self, number: int, head: Head, seconds: float) -> Served:
+        width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
+        attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
+        return await self._client.insist(attempt, seconds)
+
+    async def tile(
+        self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]
+    ) -> T:
+        """One attempt at a tile. A partial one may be deleted as soon as the full one exists."""
+        try:
+            return await self._client.ask(tile_path(level, number, width), parse)
+        except Failure as failure:
+            if failure.fault is not Fault.ABSENT or width == TILE_WIDTH:
+                raise
+        return await self._client.ask(tile_path(level, number), parse)
+
+
+class _Issuers:
+    """Fetches each issuer once, however many tiles want it at the same moment."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._known: dict[bytes, bytes] = {}
+        self._bytes = 0
+        self._lacking: dict[bytes, float] = {}
+        self._fetching: dict[bytes, trio.Lock] = {}
+
+    async def get(self, fingerprints: set[bytes]) -> dict[bytes, bytes | None]:
+        found = {fingerprint: self._known.get(fingerprint) for fingerprint in fingerprints}
+
+        async def fetch(fingerprint: bytes) -> None:
+            async with self._fetching.setdefault(fingerprint, trio.Lock()):
+                found[fingerprint] = self._known.get(fingerprint) or await self._fetch(fingerprint)
+
+        async with trio.open_nursery() as nursery:
+            for fingerprint in [f for f, data in found.items() if data is None]:
+                nursery.start_soon(fetch, fingerprint)
+        return found
+
+    async def _fetch(self, fingerprint: bytes) -> bytes | None:
+        if trio.current_time() < self._lacking.get(fingerprint, 0):
+            return None
+        client, path = self._client, f"issuer/{fingerprint.hex()}"
+        attempt = partial(client.ask, path, partial(_checked, fingerprint))
+        try:
+            data = await client.insist(attempt, min(client.retry_for, _ISSUER_PATIENCE), denials=4)
+        except Failure as failure:
+            if fingerprint not in self._lacking and len(self._lacking) < _ISSUERS_NAMED:
+                logger.warning("%s/%s: %s; chains get its sha256 alone", client.url, path, failure)
+            self._lacking[fingerprint] = trio.current_time() + _ISSUER_ASKED_AGAIN_AFTER
+            return None
+        if self._bytes > _ISSUER_BYTES:
+            self._known, self._bytes = {}, 0
+        self._known[fingerprint] = data
+        self._bytes += len(data)
+        return data
+
+
+def _checked(fingerprint: bytes, data: bytes) -> bytes:
+    if hashlib.sha256(data).digest() != fingerprint:
+        raise Malformed("is not the issuer with that fingerprint")
+    return data

@@ -1,0 +1,1 @@
+"""The `Source` and `Connection` that the framework calls."""

@@ -1,0 +1,1 @@
+"""The tolerant certificate parser, which reads one certificate at a time."""

@@ -1,0 +1,152 @@
+"""Reading a certificate's fields, each on its own, so that one bad field costs no other.
+
+Certificate     SEQUENCE { TBSCertificate, signature algorithm, signature }
+TBSCertificate  SEQUENCE { [0] version?, serial, signature algorithm, issuer, validity,
+                           subject, public key, [1]? [2]? [3] { SEQUENCE { Extension* } }? }
+Extension       SEQUENCE { OID, critical?, OCTET STRING }
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.names import Name, read_issuer, read_name, text
+
+UNPARSED = "unparsed"
+VERSION, EXTENSIONS, DNS_NAME = 0xA0, 0xA3, 0x82
+SUBJECT_ALT_NAME, BASIC_CONSTRAINTS = der.oid("2.5.29.17"), der.oid("2.5.29.19")
+
+_NOTHING: list[der.Element] = [(0, b"")] * 6
+_RSA_PSS = "1.2.840.113549.1.1.10"
+_ALGORITHMS = {
+    "1.2.840.113549.1.1.2": "md2, rsa",
+    "1.2.840.113549.1.1.4": "md5, rsa",
+    "1.2.840.113549.1.1.5": "sha1, rsa",
+    "1.3.14.3.2.29": "sha1, rsa",
+    "1.2.840.113549.1.1.11": "sha256, rsa",
+    "1.2.840.113549.1.1.12": "sha384, rsa",
+    "1.2.840.113549.1.1.13": "sha512, rsa",
+    "1.2.840.10040.4.3": "dsa, sha1",
+    "2.16.840.1.101.3.4.3.2": "dsa, sha256",
+    "1.2.840.10045.4.1": "ecdsa, sha1",
+    "1.2.840.10045.4.3.2": "ecdsa, sha256",
+    "1.2.840.10045.4.3.3": "ecdsa, sha384",
+    "1.2.840.10045.4.3.4": "ecdsa, sha512",
+    "1.3.101.112": "ed25519",
+}
+_HASHES = {
+    "1.3.14.3.2.26": "sha1",
+    "2.16.840.1.101.3.4.2.1": "sha256",
+    "2.16.840.1.101.3.4.2.2": "sha384",
+    "2.16.840.1.101.3.4.2.3": "sha512",
+    "2.16.840.1.101.3.4.2.4": "sha224",
+}
+# Seconds, fractions and offsets are BER, which RFC 5280 forbids and old certificates use.
+_TIME = re.compile(
+    rb"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(?:[.,]\d+)?(?:Z|([+-])(\d\d)([0-5]\d))"
+)
+
+
+@dataclass(slots=True)
+class Certificate:
+    serial_number: str
+    signature_algorithm: str
+    issuer: Name
+    not_before: int
+    not_after: int
+    subject: Name
+    public_key: bytes
+    extensions: list[tuple[bytes, bytes]]
+    """The OID and the value of each, in order."""
+    is_ca: bool
+    all_domains: list[str]
+
+
+def read_certificate(data: bytes) -> Certificate:
+    parts = der.elements(der.first(data))
+    tbs = parts[0][1] if parts and parts[0][0] == der.SEQUENCE else b""
+    return _read(tbs, parts[1] if len(parts) > 1 else None)
+
+
+def read_tbs(data: bytes) -> Certificate:
+    """Read a bare TBSCertificate, which is what a log holds of a precertificate."""
+    return _read(der.first(data), None)
+
+
+def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
+    parts = der.elements(tbs)
+    if parts and parts[0][0] == VERSION:
+        del parts[0]
+    serial, algorithm, issuer, validity, subject, key = (parts + _NOTHING)[:6]
+    before, after = (der.elements(validity[1]) + _NOTHING)[:2]
+    extensions = [
+        e for tag, content in parts[6:] if tag == EXTENSIONS for e in _extensions(content)
+    ]
+    name = read_name(subject[1])
+    is_ca, dns_names = False, []
+    for oid, value in extensions:
+        if oid == BASIC_CONSTRAINTS:
+            is_ca = is_ca or any(der.first(der.first(value), der.BOOLEAN))
+        elif oid == SUBJECT_ALT_NAME:
+            dns_names += [text(n) for tag, n in der.elements(der.first(value)) if tag == DNS_NAME]
+    found = Certificate(
+        _serial_number(*serial),
+        algorithm_name((outer_algorithm or algorithm)[1]),
+        read_issuer(issuer[1]),
+        _time(*before),
+        _time(*after),
+        name,
+        key[1],
+        extensions,
+        is_ca,
+        list(dict.fromkeys(dns_names if is_ca else name.common_names + dns_names)),
+    )
+    if found.signature_algorithm == "unknown" and _is_blank(found):
+        found.signature_algorithm = UNPARSED
+    return found
+
+
+def _is_blank(found: Certificate) -> bool:
+    names = found.issuer.aggregated or found.subject.aggregated or found.all_domains
+    return not (names or found.serial_number or found.not_before or found.not_after or found.is_ca)
+
+
+def _extensions(content: bytes) -> list[tuple[bytes, bytes]]:
+    extensions = [der.elements(extension) for _, extension in der.elements(der.first(content))]
+    return [(parts[0][1], parts[-1][1]) for parts in extensions if len(parts) >= 2]
+
+
+def _serial_number(tag: int, content: bytes) -> str:
+    if tag != der.INTEGER or not content:
+        return ""
+    return content.lstrip(b"\0").hex().upper() or "00"
+
+
+def algorithm_name(content: bytes) -> str:
+    oid = der.dotted(der.first(content, der.OID))
+    if oid != _RSA_PSS:
+        return _ALGORITHMS.get(oid, "unknown")
+    parameters = (der.elements(content) + _NOTHING)[1][1]
+    stated = der.first(parameters, 0xA0)
+    digest = _HASHES.get(der.dotted(der.first(der.first(stated), der.OID))) if stated else "sha1"
+    return f"{digest}, rsa-pss" if digest else "unknown"
+
+
+def _time(tag: int, content: bytes) -> int:
+    if tag == der.UTC_TIME:
+        content = (b"20" if content < b"50" else b"19") + content
+    elif tag != der.GENERALIZED_TIME:
+        return 0
+    match = _TIME.fullmatch(content)
+    if match is None:
+        return 0
+    year, month, day, hour, minute, second, sign, hours, minutes = match.groups(b"0")
+    try:
+        local = datetime(
+            int(year), int(month), int(day), int(hour), int(minute), int(second), 0, UTC
+        )
+    except ValueError:
+        return 0
+    offset = 0 if sign == b"0" else int(sign + hours) * 3600 + int(sign + minutes) * 60
+    return int(local.timestamp()) - offset

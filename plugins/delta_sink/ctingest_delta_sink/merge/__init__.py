@@ -1,0 +1,1 @@
+"""Merging a staging table into its main table."""

@@ -1,0 +1,169 @@
+"""A table on a local disk. deltalake never calls fsync, so all durability is from here."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from stat import S_ISREG
+
+import pyarrow as pa
+
+from ctingest import Error, disk
+from ctingest_delta_sink.storage.base import OURS, Stat, Store
+
+
+@dataclass
+class LocalStore:
+    root: Path
+    is_remote = False
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    @property
+    def delta_uri(self) -> str:
+        return self.root.as_uri()
+
+    @property
+    def delta_options(self) -> None:
+        return None
+
+    def contains(self, other: Store) -> bool:
+        # By identity as well as by name, for the sake of bind mounts.
+        for folder in (other.root, *other.root.parents) if isinstance(other, LocalStore) else ():
+            with suppress(OSError):
+                if folder == self.root or folder.samefile(self.root):
+                    return True
+        return False
+
+    def prepare(self) -> None:
+        """A hard link either makes a name or finds it taken, so there is nothing to check."""
+
+    def names(self, folder: str = "") -> list[str]:
+        try:
+            return os.listdir(self.root / folder)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise Error(
+                f"cannot read {self.root / folder}: {error.strerror}; give the table a folder "
+                "that you can read and write"
+            ) from error
+
+    def stats(self, folder: str) -> dict[str, Stat]:
+        found = {}
+        for name in self.names(folder):
+            with suppress(FileNotFoundError):
+                stat = os.stat(os.path.join(self.root, folder, name))
+                if S_ISREG(stat.st_mode):
+                    found[name] = Stat(stat.st_size, stat.st_mtime)
+        return found
+
+    def sizes(self, paths: Iterable[str]) -> Mapping[str, int]:
+        found = {}
+        for path in paths:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found[path] = os.stat(self._at(path)).st_size
+        return found
+
+    def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
+        return pa.OSFile(self._at(path))
+
+    def get(self, path: str) -> bytes:
+        return Path(self._at(path)).read_bytes()
+
+    def put(self, path: str, data: pa.Buffer) -> None:
+        with self._creating(path) as target:
+            target.write_bytes(data)
+
+    def publish(self, path: str, data: bytes) -> None:
+        with self._writing():
+            disk.publish(self.root / path, data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        # Named as deltalake names its drafts, which Delta readers pass over.
+        with self._creating(f"{path}#{secrets.randbits(60)}") as draft:
+            draft.write_bytes(data)
+        try:
+            with self._writing(), suppress(FileExistsError):
+                os.link(draft, self.root / path)
+                return True
+            return False
+        finally:
+            self.delete([str(draft)])
+            self.sync([path])
+
+    def adopt(self, other: Store, path: str, new_path: str) -> None:
+        with self._creating(new_path) as target:
+            if not isinstance(other, LocalStore):
+                target.write_bytes(other.get(path))
+                return
+            try:
+                os.link(other._at(path), target)
+            except OSError:
+                shutil.copyfile(other._at(path), target)
+            # Vacuum goes by the time of modification, and must not take this for an old stray.
+            os.utime(target)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        files = [Path(self._at(path)) for path in paths]
+        with self._writing():
+            for each in (*files, *{file.parent for file in files} | {self.root}):
+                with suppress(FileNotFoundError):
+                    disk.fsync(each)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for file in (Path(self._at(path)) for path in paths):
+            if Path(os.path.realpath(file.parent)).is_relative_to(self.root):
+                with self._writing(), suppress(FileNotFoundError, NotADirectoryError):
+                    file.unlink()
+
+    def remove_if_empty(self, folder: str = "") -> bool:
+        with suppress(OSError):
+            (self.root / folder).rmdir()
+        return not (self.root / folder).exists()
+
+    @contextmanager
+    def lock(self, name: str, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+        with ExitStack() as stack:
+            with self._writing():
+                got = stack.enter_context(
+                    disk.lock(self._lock_file(name), shared=shared, wait=wait)
+                )
+            yield got
+
+    def is_locked(self, name: str) -> bool:
+        with self._writing():
+            return disk.is_locked(self._lock_file(name))
+
+    def _lock_file(self, name: str) -> Path:
+        return self.root / OURS / "locks" / name
+
+    def _at(self, path: str) -> str:
+        return os.path.join(self.root, path.removeprefix("file://"))
+
+    @contextmanager
+    def _creating(self, path: str) -> Iterator[Path]:
+        target = self.root / path
+        with self._writing():
+            disk.make_folder(target.parent)
+            try:
+                yield target
+                disk.fsync(target)
+                disk.fsync(target.parent)
+            except OSError:
+                target.unlink(missing_ok=True)
+                raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Error(
+                f"cannot write to {self.root}: {error.strerror or error}; give the table a folder "
+                "that you can write and that has room"
+            ) from error

@@ -1,0 +1,1 @@
+"""Reading, writing, committing and compacting the data files of one table."""

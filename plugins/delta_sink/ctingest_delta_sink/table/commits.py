@@ -1,0 +1,109 @@
+"""Conditional commits: how no key is added twice, however many processes write."""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+
+from ctingest import Error, canonical_url
+from ctingest.coverage import IndexSet
+from ctingest_delta_sink.table import rows
+from ctingest_delta_sink.table.data_files import DataFile, keys_in
+from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.txlog.base import Action, History, NotCommitted
+
+_TRIES = 200
+
+
+def append(table: Table, new: Sequence[DataFile]) -> int:
+    """Commit files of ours, less the keys that the table has by then. Returns the rows added."""
+    for _ in attempts(table):
+        new = list(_without_overlap(table, new))
+        if commit(table, new, ()):
+            break
+    return sum(file.rows for file in new)
+
+
+def move(main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[DataFile]) -> int:
+    """`append` to main and `remove` from staging, in one commit. Returns the rows added."""
+    for _ in zip(attempts(main), attempts(staging), strict=False):
+        new = list(_without_overlap(main, new))
+        coming = keys_in(new)
+        if any(file.path not in staging.files for file in old) or any(
+            keys - main.held(log) - coming.get(log, IndexSet.spanning())
+            for log, keys in keys_in(old).items()
+        ):
+            raise Error(f"{main} or {staging} was changed under the merge; merge again")
+        if _commit(main, new, {staging.log: [file.remove(True) for file in old]}, True):
+            break
+    return sum(file.rows for file in new)
+
+
+def remove(table: Table, old: Sequence[DataFile]) -> None:
+    """Commit the removal of those of the files that are still in the table."""
+    for _ in attempts(table):
+        if commit(table, (), [file for file in old if file.path in table.files]):
+            break
+
+
+def replace(table: Table, keys: rows.Keys, new: Sequence[DataFile]) -> None:
+    """In one commit, delete every row that has one of the keys, and add the new files."""
+    remains: dict[str, list[DataFile]] = {}
+    for _ in attempts(table):
+        old = rows.holding(table, keys)
+        for file in old:
+            if file.path not in remains:
+                remains[file.path] = list(rows.rewrite_without(table, file, keys))
+        if commit(table, [*new, *(rest for file in old for rest in remains[file.path])], old):
+            break
+
+
+def attempts(table: Table) -> Iterator[None]:
+    """Each step stands on the latest version of the same table, after a pause that grows."""
+    identity = table.header.id
+    for attempt in range(_TRIES):
+        time.sleep(random.uniform(0, min(attempt * 0.01, 0.2)))
+        table.refresh()
+        if table.header.id != identity:
+            raise Error(f"the table {table} was replaced while in use; run the command again")
+        yield
+    raise Error(f"other writers beat {_TRIES} commits to {table} in a row; run the command again")
+
+
+def commit(
+    table: Table, new: Sequence[DataFile], old: Sequence[DataFile], *, changes_rows: bool = True
+) -> bool:
+    """Commit, durably, on the version in hand. False means that the table has moved on."""
+    if not new and not old:
+        return True
+    removals: list[Action] = [file.remove(changes_rows) for file in old]
+    return _commit(table, new, {table.log: removals}, changes_rows)
+
+
+def _commit(
+    table: Table, new: Sequence[DataFile], actions: dict[History, list[Action]], changes_rows: bool
+) -> bool:
+    if {file.path for file in new} - table.store.sizes(file.path for file in new).keys():
+        raise Error(f"files were deleted from {table} before their commit; run the command again")
+    # Even with nothing to add, the commit depends on this table's version.
+    actions.setdefault(table.log, []).extend(file.add(changes_rows) for file in new)
+    try:
+        return table.log.commit(actions)
+    except NotCommitted:
+        table.store.delete(file.path for file in new)
+        raise
+
+
+def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile]:
+    taken: dict[str, IndexSet] = {}
+    for file in new:
+        log, indexes = canonical_url(file.url), file.keys[file.url]
+        earlier = taken.get(log, IndexSet.spanning())
+        overlap = indexes & table.held(log) | indexes & earlier
+        taken[log] = earlier | indexes
+        if not overlap:
+            yield file
+            continue
+        if overlap != indexes:
+            yield from rows.rewrite_without(table, file, {log: overlap})
+        if file.path not in table.files:
+            table.store.delete([file.path])

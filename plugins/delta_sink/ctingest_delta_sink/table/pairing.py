@@ -1,0 +1,79 @@
+"""Which main table a staging table belongs to, and which pairs of tables are refused."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import pyarrow as pa
+
+from ctingest import Route, Settings, UsageError
+from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.snapshot import Table
+
+MAIN_PROPERTY, _MAIN_ID = "ctingest.mainTable", "ctingest.mainTableId"
+
+
+def mark(main: Table) -> dict[str, str]:
+    """The properties of a new staging table. The id still finds a main table that has moved."""
+    return {MAIN_PROPERTY: str(main.store)} | ({_MAIN_ID: main.header.id} if main.exists else {})
+
+
+def is_marked(table: Table) -> bool:
+    return MAIN_PROPERTY in table.properties
+
+
+@contextmanager
+def pair(route: Route, schema: pa.Schema, settings: Settings) -> Iterator[tuple[Table, Table]]:
+    """The staging and the main table that a route means, opened."""
+    assert route.staging is not None
+    place = locate(route.main)
+    staging = Table(locate(route.staging), schema, settings)
+    if route.main_is_named:
+        _refuse_nesting(staging.store, place)
+    with closing(staging.log):
+        staging.open()
+        if is_marked(staging) and not route.main_is_named:
+            place = locate(staging.properties[MAIN_PROPERTY])
+        _refuse_nesting(staging.store, place)
+        main = Table(place, schema, settings)
+        with closing(main.log):
+            main.open()
+            _refuse_mismatch(staging, main, route, force=settings.get("force", False))
+            yield staging, main
+
+
+def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) -> None:
+    marks = staging.properties
+    if is_marked(main) and not force:
+        raise UsageError(
+            f"{main} is itself the staging table of {main.properties[MAIN_PROPERTY]}; swap "
+            "--table and --staging-path, or pass --force"
+        )
+    if MAIN_PROPERTY in marks and not force:
+        same_place = _same(locate(marks[MAIN_PROPERTY]), main.store)
+        if not same_place and not (main.exists and main.header.id == marks.get(_MAIN_ID)):
+            raise UsageError(
+                f"{staging} is the staging table of {marks[MAIN_PROPERTY]}, not of {main}; "
+                "leave --table out, or pass --force"
+            )
+    # Creating a main table where nobody asked for one would move the rows out of sight.
+    if staging.exists and not main.exists and not route.main_is_named:
+        if MAIN_PROPERTY not in marks:
+            raise UsageError(f"{staging} does not say which table it is for; name it with --table")
+        if _MAIN_ID in marks:
+            raise UsageError(
+                f"the main table of {staging} is gone from {main}; name it with --table"
+            )
+
+
+def _same(one: Store, other: Store) -> bool:
+    return one.contains(other) and other.contains(one)
+
+
+def _refuse_nesting(staging: Store, main: Store) -> None:
+    if staging.contains(main) or main.contains(staging):
+        relation = "contains" if staging.contains(main) else "lies inside"
+        raise UsageError(
+            f"the staging path {staging} {'is' if _same(staging, main) else relation} the main "
+            f"table {main}; give staging a folder of its own"
+        )

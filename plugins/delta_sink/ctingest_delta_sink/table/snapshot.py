@@ -1,0 +1,205 @@
+"""A Delta table as we last saw it: its files, and which keys they hold."""
+
+import logging
+import posixpath
+import random
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count
+
+import pyarrow as pa
+
+from ctingest import Error, Settings, canonical_url
+from ctingest.coverage import IndexSet
+from ctingest_delta_sink import KIND
+from ctingest_delta_sink.schema import partitions_of
+from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.table import data_files
+from ctingest_delta_sink.table.data_files import DataFile
+from ctingest_delta_sink.txlog.base import FORMAT_PROPERTY, Added, Changes, Header, History, Keeper
+from ctingest_delta_sink.txlog.delta_log import LOG, DeltaLog, reading, refuse_stray_mirror
+
+WRITERS = "writers"
+"""The lock that writers share. A merge deletes a staging table only if it can have it alone."""
+
+
+class Table:
+    """Nothing is read until `open` or `refresh`. Use it from one thread at a time."""
+
+    def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
+        self.store, self.source_schema, self.settings = store, source_schema, settings
+        keeper: Keeper | None = settings.get("catalog")
+        self.log: History = (
+            keeper.history(store, source_schema, settings)
+            if keeper
+            else DeltaLog(store, source_schema)
+        )
+        self.partition_by = partitions_of(source_schema)
+        self.files: dict[str, DataFile] = {}
+        self._indexed: tuple[str, int] | None = None
+        self._held: dict[str, IndexSet] = {}
+        self._spellings: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    @property
+    def url(self) -> str:
+        return f"{KIND}{self.store}"
+
+    @property
+    def exists(self) -> bool:
+        return self.log.header is not None
+
+    @property
+    def header(self) -> Header:
+        if self.log.header is None:
+            raise Error(f"the table {self} was deleted while in use; run the command again")
+        return self.log.header
+
+    @property
+    def state(self) -> tuple[str, int] | None:
+        """What a commit is conditional on."""
+        return (self.header.id, self.header.version) if self.exists else None
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.header.properties if self.exists else {}
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether ctingest created it."""
+        return FORMAT_PROPERTY in self.properties
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The table's own types, or those that it would be created with."""
+        return self.header.schema if self.exists else self.source_schema
+
+    @property
+    def coverage(self) -> Mapping[str, IndexSet]:
+        return self._held
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """For each log, the spelling of its URL that most of its rows have."""
+        return {log: counts.most_common(1)[0][0] for log, counts in self._spellings.items()}
+
+    def all_spellings(self, log: str) -> set[str]:
+        return {log, *self._spellings.get(log, ())}
+
+    def held(self, url: str) -> IndexSet:
+        return self._held.get(canonical_url(url)) or IndexSet.spanning()
+
+    def reading(self, path: str = LOG) -> AbstractContextManager[None]:
+        return reading(self.store, path, "" if path == LOG else self.log.forgetting)
+
+    @contextmanager
+    def take_turn(self, work: str, checkpoint: Callable[[], None]) -> Iterator[bool]:
+        """Wait for a lock, say so, and stay open to an interrupt."""
+        for attempt in count():
+            with self.store.lock(work, wait=False) as held:
+                if held:
+                    yield True
+                    return
+            if attempt == 0:
+                logging.getLogger("ctingest.delta").info("Waiting for another %s of %s", work, self)
+            checkpoint()
+            time.sleep(random.uniform(0.05, 0.3))
+
+    def open(self) -> bool:
+        """Read the latest version's header alone, and say whether there is a table."""
+        self.log.open()
+        if not self.exists and any(self.our_files()):
+            self.log.open()  # it may have been created this instant
+            if not self.exists and any(self.our_files()):
+                if isinstance(self.log, DeltaLog):
+                    refuse_stray_mirror(self.store)
+                raise Error(
+                    f"the table {self} has data files but no {LOG}; restore that folder from a "
+                    "backup, or start a new table elsewhere"
+                )
+        return self.exists
+
+    def refresh(self) -> bool:
+        """Move to the latest version, and learn the keys of the files that are new."""
+        changes = self.log.advance() if self._indexed == self.state else None
+        if changes is None:
+            self.open()
+        while True:
+            self._indexed, seen = None, self.state
+            try:
+                self._apply(self._all_changes() if changes is None else changes)
+            except Error:
+                # A file can vanish because its removal was committed a moment ago.
+                changes = None
+                self.open()
+                if self.state == seen:
+                    raise
+            else:
+                self._indexed = seen
+                return self.exists
+
+    def ensure(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+        """`refresh`, creating the table if there is none. Racing creators agree on one."""
+        self.store.prepare()
+        self.refresh()
+        self.log.claim()
+        if self.exists:
+            return
+        try:
+            self.log.create(schema, properties)
+        except Error:
+            if not self.refresh():
+                raise
+        self.log.sync(range(1))
+        self.refresh()
+        self.log.claim()  # it may have been created in a catalog at the same moment
+
+    def partition_folders(self) -> list[str]:
+        if not self.partition_by:
+            return [""]
+        return [name for name in self.store.names() if name.startswith(f"{self.partition_by[0]}=")]
+
+    def our_files(self) -> Iterator[str]:
+        """The data files of ours that are in the folder, whether or not a commit names them."""
+        for folder in self.partition_folders():
+            found = filter(data_files.NAME.fullmatch, self.store.names(folder))
+            yield from (posixpath.join(folder, name) for name in found)
+
+    def _all_changes(self) -> Changes:
+        return dict.fromkeys(self.files) | (self.log.listing() if self.exists else {})
+
+    def _apply(self, changes: Changes) -> None:
+        added = {path: add for path, add in changes.items() if add and path not in self.files}
+        with self.reading():
+            sizes = self.store.sizes(added)
+        new = [self._inspect(path, add, sizes.get(path)) for path, add in added.items()]
+        gone = [self.files.pop(p) for p, add in changes.items() if not add and p in self.files]
+        self.files |= {file.path: file for file in new}
+        if gone:
+            self._held, self._spellings = {}, defaultdict(Counter)
+        self._count(self.files.values() if gone else new)
+
+    def _inspect(self, path: str, add: Added, size: int | None) -> DataFile:
+        with self.reading(path):
+            # Metadata alone would vouch for rows that have been deleted or cut off.
+            if size != add.size:
+                raise ValueError(
+                    f"it has {size:,} bytes, not {add.size:,}" if size else "it is gone"
+                )
+            return data_files.inspect(
+                self.store, DataFile(path, size, add.partition, add.rows, {}), add.url
+            )
+
+    def _count(self, added: Iterable[DataFile]) -> None:
+        by_url: dict[str, list[IndexSet]] = defaultdict(list)
+        for file in added:
+            for url, indexes in file.keys.items():
+                by_url[url].append(indexes)
+        for url in sorted(by_url):
+            indexes, log = IndexSet.union(by_url[url]), canonical_url(url)
+            self._held[log] = self.held(log) | indexes
+            self._spellings[log][url] += len(indexes)

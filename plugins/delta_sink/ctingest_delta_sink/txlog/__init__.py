@@ -1,0 +1,1 @@
+"""A table's transaction log: its versions, and the files of each."""

@@ -1,0 +1,54 @@
+"""How a table says that a catalog keeps it, so that nobody commits to its `_delta_log` as well.
+
+The property is in the log, for all to see. The file is for as long as the log lags or is lost.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from ctingest import Error, UsageError
+from ctingest_delta_sink.storage.base import OURS, Store
+
+CATALOG_PROPERTY = "ctingest.catalog"
+MARK_FILE = f"{OURS}/catalog.json"
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Mark:
+    catalog_id: str
+    url: str = ""
+    """Without a password. It is there for messages, and may be out of date."""
+
+    def __str__(self) -> str:
+        return f"the catalog {self.url or self.catalog_id}"
+
+    def encode(self) -> bytes:
+        return json.dumps({"version": _VERSION, **asdict(self)}).encode()
+
+
+def read_mark(store: Store, properties: Mapping[str, str]) -> Mark | None:
+    try:
+        document = json.loads(store.get(MARK_FILE))
+        if document["version"] != _VERSION:
+            raise Error(f"{store}/{MARK_FILE} is from a newer release; upgrade ctingest")
+        return Mark(str(document["catalog_id"]), str(document["url"]))
+    except (FileNotFoundError, NotADirectoryError):
+        return Mark(properties[CATALOG_PROPERTY]) if CATALOG_PROPERTY in properties else None
+    except OSError as error:
+        raise Error(f"cannot read {store}/{MARK_FILE}: {error.strerror}; mend that") from error
+    except (ValueError, LookupError, TypeError):
+        raise Error(
+            f"{store}/{MARK_FILE} is damaged; delete it, and run `ctingest catalog reconcile "
+            "--rebuild`"
+        ) from None
+
+
+def refuse_if_marked(store: Store, properties: Mapping[str, str]) -> None:
+    if mark := read_mark(store, properties):
+        raise UsageError(
+            f"the table {store} belongs to {mark}; pass that as --catalog, or go back to plain "
+            "files with `ctingest catalog detach`"
+        )

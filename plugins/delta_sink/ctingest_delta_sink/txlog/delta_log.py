@@ -1,0 +1,318 @@
+"""The history that a table's own `_delta_log` keeps, read and written by deltalake."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable
+from deltalake.transaction import AddAction
+
+from ctingest import Error, Final, Metric
+from ctingest_delta_sink.schema import partitions_of, unsupported_features
+from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.txlog.base import (
+    FAILURES,
+    FORMAT,
+    FORMAT_PROPERTY,
+    Action,
+    Added,
+    Changes,
+    Header,
+    History,
+    NotCommitted,
+    changes_of,
+    gist,
+    require_fit,
+)
+from ctingest_delta_sink.txlog.catalog_marker import (
+    CATALOG_PROPERTY,
+    MARK_FILE,
+    read_mark,
+    refuse_if_marked,
+)
+
+LOG = "_delta_log"
+# With `#N` at its end, it is a draft that a killed writer left.
+LOG_FILE = re.compile(
+    r"([0-9]{20}\.(json|crc|.*(checkpoint|compacted).*?)|_last_checkpoint)(#\d+)?"
+)
+# While this exists, there is no table, whatever is left of its log.
+ERASING = f"{OURS}/erasing"
+
+# With no retries, a commit lands on the version that was checked or not at all.
+_CONDITIONAL = CommitProperties(max_commit_retries=0)
+
+
+def commit_path(version: int) -> str:
+    return f"{LOG}/{version:020}.json"
+
+
+@contextmanager
+def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None]:
+    """Turn a failure to read part of a table into one line."""
+    try:
+        yield
+    except FAILURES as error:
+        if re.search("(?i)permission denied|error sending request|does not answer", str(error)):
+            raise Error(f"cannot read {store}/{path}: {gist(error)}; mend that") from error
+        remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
+        raise Error(f"the table {store} is damaged at {path}: {gist(error)}; {remedy}") from error
+
+
+def refuse_stray_mirror(store: Store) -> None:
+    """A log that cannot be read is no loss if it is a catalog's mirror."""
+    if mark := read_mark(store, {}):
+        raise Error(
+            f"the table {store} belongs to {mark}, and its {LOG} cannot be read; pass --catalog, "
+            "or restore it with `ctingest catalog reconcile --rebuild`"
+        )
+
+
+class DeltaLog:
+    """A `History`."""
+
+    spans_tables = False
+    forgetting = "delete it and have deltalake's DeltaTable.repair() forget it"
+
+    def __init__(self, store: Store, source_schema: pa.Schema) -> None:
+        self.store, self._source_schema = store, source_schema
+        self.header: Header | None = None
+        self.delta: DeltaTable
+        self._last_commit: bytes | None = None
+
+    def open(self) -> None:
+        self.header = self._last_commit = None
+        if not self.exists():
+            return
+        try:
+            with reading(self.store):
+                self._check_commits()
+                self.delta = DeltaTable(
+                    self.store.delta_uri, storage_options=self.store.delta_options
+                )
+                with suppress(FileNotFoundError):  # a checkpoint can stand alone
+                    self._last_commit = self.store.get(commit_path(self.delta.version()))
+        except Error:
+            if self.exists():  # else a merge has just deleted it
+                refuse_stray_mirror(self.store)
+                self._check_last_commit()
+                raise
+            return
+        self._check_usable()
+        metadata, schema = self.delta.metadata(), pa.schema(self.delta.schema().to_arrow())
+        self.header = Header(str(metadata.id), self.delta.version(), schema, metadata.configuration)
+
+    def listing(self) -> Changes:
+        with reading(self.store):
+            adds = pa.table(self.delta.get_add_actions())
+        columns = {"size": adds["size_bytes"], "rows": adds["num_records"].fill_null(-1)}
+        if "partition" in adds.column_names and len(adds):
+            columns["partition"] = adds["partition"]
+        if "min" in adds.column_names and "source_url" in adds["min"].type.names:
+            columns["url"] = pc.struct_field(adds["min"], "source_url")
+        found = zip(adds["path"].to_pylist(), pa.table(columns).to_pylist(), strict=True)
+        return {
+            unquote(path): Added(**{"partition": {}, "url": None, **add}) for path, add in found
+        }
+
+    def advance(self) -> Changes | None:
+        if self.header is None or self._last_commit is None:
+            return None
+        changes: Changes = {}
+        try:
+            self.delta.update_incremental()
+            # Each commit file is unique, so this shows that it is still the same table.
+            if self.store.get(commit_path(self.header.version)) != self._last_commit:
+                return None
+            for version in range(self.header.version + 1, self.delta.version() + 1):
+                self._last_commit = self.store.get(commit_path(version))
+                actions = _actions(self._last_commit)
+                if not actions or any("metaData" in a or "protocol" in a for a in actions):
+                    return None
+                changes |= changes_of(actions)
+        except FAILURES:
+            return None
+        self.header = replace(self.header, version=self.delta.version())
+        return changes
+
+    def claim(self) -> None:
+        refuse_if_marked(self.store, self.header.properties if self.header else {})
+
+    def catch_up(self) -> None:
+        self.claim()
+
+    def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+        self.finish_erasing()
+        try:
+            DeltaTable.create(
+                self.store.delta_uri,
+                schema,
+                partition_by=partitions_of(self._source_schema),
+                configuration={FORMAT_PROPERTY: FORMAT, **properties},
+                storage_options=self.store.delta_options,
+                raise_if_key_not_exists=False,
+                commit_properties=_CONDITIONAL,
+            )
+        except FAILURES as error:
+            raise Error(
+                f"cannot create the table {self.store}: {gist(error)}; give it a place that you "
+                "can write and that has room"
+            ) from error
+
+    def commit(self, actions: Mapping[History, Sequence[Action]]) -> bool:
+        assert self.header is not None
+        assert list(actions) == [self]
+        if CATALOG_PROPERTY in self.header.properties:
+            self.claim()
+        version = self.header.version + 1
+        try:
+            self.delta.create_write_transaction(
+                list(actions[self]),
+                "append",
+                self.delta.schema(),
+                partitions_of(self._source_schema),
+                commit_properties=_CONDITIONAL,
+            )
+        except FAILURES as error:
+            # An exception does not prove that nothing was committed. Only the table can tell.
+            if not self._has_moved_on():
+                raise (Error if self.store.is_remote else NotCommitted)(
+                    f"cannot commit to {self.store}: {gist(error)}; mend that, and run again to "
+                    "carry on"
+                ) from error
+            if not self._added(version, actions[self]):
+                return False
+        self.sync(range(version, version + 1))
+        return True
+
+    def checkpoint(self) -> None:
+        try:
+            self.delta.create_checkpoint()
+        except FAILURES as error:
+            raise Error(
+                f"cannot write a checkpoint of {self.store}: {gist(error)}; try again"
+            ) from error
+        self.sync(range(self.delta.version(), self.delta.version() + 1))
+
+    def settle(self) -> bool:
+        return True
+
+    def sync(self, versions: range) -> None:
+        """Make commits durable, with any checkpoint that deltalake wrote beside them."""
+        kinds = ("json",) if self.store.is_remote else ("json", "checkpoint.parquet")
+        paths = [f"{LOG}/{version:020}.{kind}" for version in versions for kind in kinds]
+        self.store.sync([*paths, f"{LOG}/_last_checkpoint"])
+
+    def removed_since(self, moment: float) -> dict[str, float]:
+        removed: dict[str, float] = {}
+        with reading(self.store):
+            for name, stat in self.store.stats(LOG).items():
+                if re.fullmatch(r"[0-9]{20}\.json", name) and stat.modified >= moment:
+                    with suppress(FileNotFoundError):
+                        changes = changes_of(_actions(self.store.get(f"{LOG}/{name}")))
+                        removed |= {p: stat.modified for p, added in changes.items() if not added}
+        return removed
+
+    def expire(self, moment: float) -> None:
+        old = [
+            n
+            for n, s in self.store.stats(LOG).items()
+            if s.modified < moment and LOG_FILE.fullmatch(n)
+        ]
+        checkpoints = [name[:20] for name in old if name.endswith(".checkpoint.parquet")]
+        self.delete_before(int(max(checkpoints, default=0)))
+
+    def delete_before(self, version: int) -> None:
+        names = sorted(filter(LOG_FILE.fullmatch, self.store.names(LOG)))
+        self.store.delete(f"{LOG}/{name}" for name in names if name[:20] < f"{version:020}")
+
+    def erase(self) -> None:
+        """Deleting file by file could be cut short, and damage the table."""
+        self.store.publish(ERASING, b"")
+        self.finish_erasing()
+
+    def finish_erasing(self) -> None:
+        if not self.store.sizes([ERASING]):
+            return
+        with self.store.lock("erase"):
+            if self.store.sizes([ERASING]):
+                self.store.delete(
+                    f"{LOG}/{n}" for n in self.store.names(LOG) if LOG_FILE.fullmatch(n)
+                )
+                self.store.remove_if_empty(LOG)
+                self.store.sync([f"{LOG}/_last_checkpoint"])
+                self.store.delete([MARK_FILE, ERASING])
+
+    def metrics(self) -> Iterable[Metric]:
+        return ()
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+    def exists(self) -> bool:
+        found = (LOG_FILE.fullmatch(name) for name in self.store.names(LOG))
+        return any(name and not name[4] for name in found) and not self.store.sizes([ERASING])
+
+    def _has_moved_on(self) -> bool:
+        assert self.header is not None
+        if self.store.sizes([commit_path(self.header.version + 1)]):
+            return True
+        (now := DeltaLog(self.store, self._source_schema)).open()
+        return now.header != self.header
+
+    def _added(self, version: int, actions: Sequence[Action]) -> bool:
+        """Whether that very commit added our files, which a later one may have removed again."""
+        paths = [action.path for action in actions if isinstance(action, AddAction)]
+        with reading(self.store), suppress(FileNotFoundError):
+            changes = changes_of(_actions(self.store.get(commit_path(version))))
+            return any(map(changes.get, paths))
+        return False
+
+    def _commits(self) -> dict[str, int]:
+        found = self.store.stats(LOG).items()
+        return {
+            f"{LOG}/{n}": s.size for n, s in sorted(found) if re.fullmatch(r"[0-9]{20}\.json", n)
+        }
+
+    def _check_commits(self) -> None:
+        """deltalake takes an empty commit file for a commit that changed nothing."""
+        for path, size in self._commits().items():
+            if size == 0:
+                raise ValueError(f"{path} is empty")
+
+    def _check_last_commit(self) -> None:
+        """A crash can tear the last commit file, and no other. That one can be done without."""
+        for path in list(self._commits())[-1:]:
+            with suppress(OSError):
+                with suppress(ValueError):
+                    if _actions(self.store.get(path)):
+                        return
+                raise Error(
+                    f"the table {self.store} is damaged: its last commit, {path}, is torn; restore "
+                    "it from a backup, or delete that file, and `run` fetches its entries again"
+                )
+
+    def _check_usable(self) -> None:
+        metadata = self.delta.metadata()
+        require_fit(
+            self.store,
+            self._source_schema,
+            self.delta.schema(),
+            metadata.partition_columns,
+            metadata.configuration,
+        )
+        if needed := unsupported_features(self.delta):
+            raise Final(
+                f"the table {self.store} needs Delta features that ctingest does not write "
+                f"({', '.join(needed)}); drop them, or use a new table"
+            )
+
+
+def _actions(commit: bytes) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in commit.splitlines() if line.strip()]

@@ -1,0 +1,170 @@
+"""The budget against simulated servers, on a clock that jumps."""
+
+import random
+from unittest import mock
+
+import pytest
+import trio
+import trio.testing
+
+from ctingest_ct_source.net.concurrency import Budget
+from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.net.permits import AskedTurns, Host, Turns
+from ctingest_ct_source.net.rate_limiter import Pace
+from ctingest_demo.faults import RateLimit
+
+
+def simulate(scenario):
+    random.seed(0)
+    # trio shuffles its tasks with a generator of its own, which has no public seed.
+    seeded = {"_r": random.Random(0), "_ALLOW_DETERMINISTIC_SCHEDULING": True}
+    with mock.patch.multiple("trio._core._run", **seeded):
+        return trio.run(scenario, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+async def drive(budget, serve, requests):
+    """Get some requests served, as fast as the budget lets, and say how many a second."""
+    began, todo = trio.current_time(), list(range(requests))
+
+    async def work():
+        while todo:
+            todo.pop()
+            try:
+                async with budget.request():
+                    start = trio.current_time()
+                    await serve()
+                    budget.took(trio.current_time() - start, 100_000)
+            except Failure:
+                todo.append(0)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(40):
+            nursery.start_soon(work)
+    return requests / (trio.current_time() - began)
+
+
+def server(admits, retry_after=None, latency=0.02):
+    async def serve():
+        admitted = admits()
+        await trio.sleep(latency)
+        if not admitted:
+            raise Failure(Fault.THROTTLED, "HTTP 429", retry_after)
+
+    return serve
+
+
+def budget(host=None):
+    return Budget(host or Host(60), Pace(60))
+
+
+@pytest.mark.parametrize(
+    ("rate", "burst", "retry_after", "requests"),
+    [(50, 50, 1, 1500), (50, 5, None, 3000), (5, 5, 1, 500), (1 / 6, 1, 6, 300)],
+)
+def test_the_pace_settles_just_under_a_limit(rate, burst, retry_after, requests):
+    async def scenario():
+        limit = RateLimit(rate, burst, clock=trio.current_time)
+        assert await drive(budget(), server(limit.admits, retry_after), requests) > 0.8 * rate
+        assert limit.refused < 0.05 * requests
+
+    simulate(scenario)
+
+
+class Line:
+    """To a driver that is 2 ms away."""
+
+    def __init__(self, turns):
+        self.tell, self._turns = turns.hear, turns
+
+    async def ask(self, outcomes):
+        await trio.sleep(0.002)
+        grant = await self._turns.grant(outcomes)
+        await trio.sleep(0.002)
+        return grant
+
+
+@pytest.mark.parametrize(
+    ("rate", "burst", "retry_after", "requests"),
+    [(50, 50, 1, 1600), (50, 5, None, 3200), (5, 5, 1, 480), (1 / 6, 1, 6, 320)],
+)
+def test_eight_workers_find_a_limit_as_one_does(rate, burst, retry_after, requests):
+    async def scenario():
+        limit, began = RateLimit(rate, burst, clock=trio.current_time), trio.current_time()
+        turns = Turns(Host(60), Pace(60))
+        async with trio.open_nursery() as nursery:
+            for worker in (budget() for _ in range(8)):
+                worker.turns = AskedTurns(Line(turns))
+                worker.share(1 / 8)
+                nursery.start_soon(drive, worker, server(limit.admits, retry_after), requests // 8)
+        assert requests / (trio.current_time() - began) > 0.8 * rate
+        # Each has two requests on their way when the first is refused.
+        assert limit.refused < 0.05 * requests + 8 * 2
+
+    simulate(scenario)
+
+
+def test_refusals_that_are_not_about_the_rate_do_not_bring_it_to_a_halt():
+    assert simulate(lambda: drive(budget(), server(lambda: random.random() > 0.05), 1000)) > 5
+
+
+def test_the_pace_recovers_when_a_limit_is_lifted():
+    async def scenario():
+        limited, limit = budget(), RateLimit(20, 20, clock=trio.current_time)
+        await drive(limited, server(limit.admits), 300)
+        await drive(limited, server(lambda: True), 1500)
+        return await drive(limited, server(lambda: True), 500)
+
+    assert simulate(scenario) > 200
+
+
+def test_a_pause_has_a_floor_and_a_cap():
+    async def pause(retry_after):
+        pace, began = Pace(60), trio.current_time()
+        for _ in range(100):
+            pace.served(began)
+        pace.refused(began, retry_after)
+        await pace.turn()
+        return trio.current_time() - began
+
+    assert 0.25 <= simulate(lambda: pause(0)) < 0.3
+    assert 60 <= simulate(lambda: pause(float("inf"))) < 64
+
+
+def test_the_window_grows_while_the_log_keeps_up_and_shrinks_when_it_does_not():
+    async def scenario():
+        shared, workers, waiting = budget(), trio.CapacityLimiter(64), []
+
+        async def serve():
+            waiting.append(workers.borrowed_tokens + workers.statistics().tasks_waiting)
+            async with workers:
+                await trio.sleep(0.1)
+
+        await drive(shared, serve, 500)
+        assert max(waiting) == 31
+        workers.total_tokens = 1
+        waiting.clear()
+        await drive(shared, serve, 200)
+        assert waiting[120] < 16
+
+    simulate(scenario)
+
+
+@pytest.mark.parametrize("limited", ["one log", "the host"])
+def test_logs_share_their_hosts_limit_and_not_each_others(limited):
+    async def scenario():
+        host, limit, rates = Host(60), RateLimit(20, 20, clock=trio.current_time), {}
+
+        async def one(number):
+            admits = limit.admits if limited == "the host" or number == 0 else lambda: True
+            rates[number] = await drive(budget(host), server(admits, 1), 400)
+
+        async with trio.open_nursery() as nursery:
+            for number in range(4):
+                nursery.start_soon(one, number)
+        if limited == "one log":
+            assert min(rates[1], rates[2], rates[3]) > 200
+        else:
+            assert min(rates.values()) * 4 > 0.7 * 20
+            assert limit.refused < 0.05 * limit.served
+
+    simulate(scenario)

@@ -1,0 +1,100 @@
+"""Every role can be taken from outside."""
+
+from pathlib import Path
+
+from tests.support.tables import rows
+
+SQUARES = """
+    from contextlib import nullcontext
+    import pyarrow as pa
+
+    SCHEMA = pa.schema({"source_url": pa.string(), "cert_index": pa.int64(), "square": pa.int64()})
+
+    class Squares:
+        schema = SCHEMA
+
+        def log_url(self, text):
+            return text
+
+        def connect(self, notes):
+            return nullcontext(self)
+
+        async def select(self, named):
+            return named
+
+        async def size(self, log):
+            return 50
+
+        async def fetch(self, spans, deliver):
+            for span in spans:
+                numbers = [n for n in range(span.start, span.stop) if n != 49]
+                numbers *= 2 if span.source_url == "twice" else 1
+                columns = [[span.source_url] * len(numbers), numbers, [n * n for n in numbers]]
+                await deliver(ctingest.Batch(pa.table(columns, SCHEMA)))
+
+    @ctingest.hookimpl
+    def ctingest_source():
+        return Squares()
+"""
+
+
+def test_a_source_that_is_not_ct_runs_through_planner_sink_staging_and_merge(
+    cli, install, strategy
+):
+    install("squares", SQUARES)
+    flags = ("--plugin", "squares", "--table", "t", "--json")
+    for start, stop in ((0, 10), (30, 49)):
+        cli("run", *flags, "--log", "squares", "--from", start, "--to", stop)
+    assert cli("gaps", *flags).spans("gaps") == [(10, 30)]
+    cli("run", *flags, "--staging-path", "s")
+    assert (
+        cli("merge", *flags, "--staging-path", "s", "--strategy", strategy).json["inserted"] == 20
+    )
+    cli("optimize", *flags)
+    assert rows("t") == [
+        {"source_url": "squares", "cert_index": n, "square": n * n} for n in range(49)
+    ]
+
+
+def test_a_source_is_not_taken_at_its_word(cli, install):
+    install("squares", SQUARES)
+    flags = ("run", "--plugin", "squares", "--from", 0, "--json", "--log")
+    assert cli(*flags, "squares", code=1).spans("missing") == [(49, 50)]
+    assert "gave them twice" in cli(*flags, "twice", code=1).json["error"]
+
+
+def test_a_route_a_filter_and_a_merger_from_outside(cli, log, install):
+    install(
+        "mine",
+        """
+        import pyarrow.compute as pc
+
+        class Even:
+            key, column = "even", "cert_index"
+
+            def __call__(self, rows):
+                return pc.equal(pc.bit_wise_and(rows["cert_index"], 1), 0)
+
+        class Merger:
+            def __init__(self, route):
+                self.pair = lambda: route
+
+            def merge(self, progress, checkpoint):
+                return ctingest.Merged(inserted=7)
+
+        @ctingest.hookimpl
+        def ctingest_filter():
+            return Even()
+
+        @ctingest.hookimpl
+        def ctingest_route(route):
+            return ctingest.Route(route.main, "elsewhere:") if route.main == "mine:" else None
+
+        @ctingest.hookimpl
+        def ctingest_merger(route):
+            return Merger(route) if route.staging == "elsewhere:" else None
+        """,
+    )
+    assert cli("merge", "--sink", "mine:", "--json").json == {"inserted": 7, "skipped": 0}
+    cli("run", "--log", log.url, "--from", 0, "--sink", "jsonl:out")
+    assert len(Path("out").read_text().splitlines()) == 20

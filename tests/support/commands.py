@@ -1,0 +1,89 @@
+"""What tests of the command line share."""
+
+import json
+import os
+import shutil
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @classmethod
+    def of(cls, process):
+        out, err = process.communicate(timeout=120)
+        return cls(process.returncode, out, err)
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def line(self):
+        """Standard error, which has to be one line with a cause and a remedy."""
+        (line,) = self.err.splitlines()
+        assert line.startswith("error: ")
+        assert "; " in line
+        return line
+
+    def spans(self, key):
+        return [(span["start"], span["stop"]) for span in self.json[key]]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def status_of(url):
+    try:
+        return httpx.get(url, trust_env=False).status_code
+    except httpx.TransportError:
+        return None
+
+
+def program(name):
+    """The path of a program that a test needs. CI has to have it; elsewhere the test is skipped."""
+    if found := shutil.which(name):
+        return found
+    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+        f"{name} is not installed"
+    )
+
+
+def write_state(path="certstream_state.json", **by_url):
+    logs = {
+        url: {"current_index": n, "tree_size": n + 5, "last_success": 1}
+        for url, n in by_url.items()
+    }
+    Path(path).write_text(json.dumps({"version": 1, "logs": logs}))
+
+
+def asked(log):
+    """The indexes that a log was asked for, with repeats."""
+    return sorted(
+        i for request in log.requests if request.kind == "entries" for i in request.indexes
+    )
+
+
+def contents(folder="."):
+    """Every file under a folder, to show that a command changed nothing."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

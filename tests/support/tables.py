@@ -1,0 +1,68 @@
+"""Reading Delta tables, and writing them as another program would."""
+
+import base64
+import random
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
+
+from ctingest_ct_source.leaf import rebuild
+from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.storage.factory import locate
+
+
+def delta(table):
+    store = locate(str(table))
+    return DeltaTable(store.delta_uri, storage_options=store.delta_options)
+
+
+def rows(table, *columns):
+    """The table's rows as dicts, in the order of their keys."""
+    wanted = list({"source_url", "cert_index", *columns}) if columns else None
+    scan = delta(table).scan(wanted)
+    found = pa.RecordBatchReader.from_stream(scan).read_all().to_pylist()
+    return sorted(found, key=lambda row: (row["source_url"], row["cert_index"]))
+
+
+def indexes(table, url=None):
+    return [r["cert_index"] for r in rows(table, "cert_index") if url in (None, r["source_url"])]
+
+
+def stored(table):
+    """How many rows a table has, if it exists yet."""
+    return len(indexes(table)) if locate(table).sizes([f"_delta_log/{0:020}.json"]) else 0
+
+
+def assert_equals_log(table, log):
+    """The table has each entry of the log once, and each row gives the log's leaf back."""
+    found = [row for row in rows(table) if row["source_url"] == log.url]
+    assert [row["cert_index"] for row in found] == list(range(log.first, log.size))
+    assert [rebuild(row) for row in found] == [e.leaf for e in log.entries[: log.size - log.first]]
+
+
+def write_foreign(table, keys, *, base64_der=False, nullable=True, mark="foreign"):
+    """Append one unsorted file of `(source_url, cert_index)`, as certstream-server-rust would."""
+    keys = list(keys)
+    random.Random(0).shuffle(keys)
+    blank = {pa.string(): mark, pa.int64(): 0, pa.bool_(): False, pa.list_(pa.string()): [mark]}
+    template = {field.name: blank.get(field.type) for field in SCHEMA}
+    template |= {"seen": datetime(2026, 6, 9, tzinfo=UTC), "seen_date": "2026-06-09"}
+    template["as_der"] = base64.b64encode(b"der").decode() if base64_der else b"der"
+    schema = pa.schema(
+        pa.field(f.name, pa.string() if base64_der and f.name == "as_der" else f.type, nullable)
+        for f in SCHEMA
+    )
+    data = [template | {"source_url": url, "cert_index": index} for url, index in keys]
+    write_deltalake(
+        table, pa.Table.from_pylist(data, schema), mode="append", partition_by=["seen_date"]
+    )
+
+
+def keys(url, numbers):
+    return [(url, number) for number in numbers]
+
+
+def data_files(table):
+    return sorted(Path(table).glob("seen_date=*/*.parquet"))
