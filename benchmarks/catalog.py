@@ -55,7 +55,7 @@ class Writer:
     def grow(self, version: int) -> None:
         while self.table.header.version < version:
             self.commit()
-        while not self.table.log.settle():
+        while not self.table.txlog.wait_for_mirror():
             pass
 
 
@@ -81,12 +81,12 @@ def spread(seconds: list[float]) -> str:
 
 def bench(url: str, folder: Path, sizes: list[int], seconds: int) -> None:
     writer, found = Writer(url, folder), []
-    with closing(writer.table.log):
+    with closing(writer.table.txlog):
         for size in sizes:
             writer.grow(size)
             taken = paced(writer.commit, seconds * 10)
             writer.grow(0)
-            writer.table.log.close()
+            writer.table.txlog.close()
             planning = statistics.median(writer.plan() for _ in range(15))
             found.append((statistics.median(taken), planning))
             print(
@@ -95,7 +95,7 @@ def bench(url: str, folder: Path, sizes: list[int], seconds: int) -> None:
                 f"planning {planning * 1000:.0f} ms",
                 flush=True,
             )
-            writer.table.log.claim()
+            writer.table.txlog.begin_write()
     ratios = (late / early for early, late in zip(found[0], found[-1], strict=True))
     print("  ratios: commit {:.2f}, planning {:.2f} (target: 2)".format(*ratios), flush=True)
 

@@ -4,8 +4,8 @@ These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, 
 `values` and `worker`, are the public API. Importing this module loads no heavy library.
 """
 
-from ctingest._base.console import Progress, columns, counted, discreet
-from ctingest._base.errors import Error, Final, Retryable, UsageError
+from ctingest._base.console import Progress, columns, counted, redact
+from ctingest._base.errors import Error, FatalError, Retryable, UsageError
 from ctingest._base.spans import Span, canonical_url
 from ctingest._base.textfile import read_text
 from ctingest._base.version import __version__
@@ -24,9 +24,9 @@ from ctingest._plugin.protocols import (
     Link,
     Merged,
     Merger,
+    MetadataStore,
     Metric,
     Missing,
-    Notes,
     Planner,
     Route,
     Sink,
@@ -34,6 +34,9 @@ from ctingest._plugin.protocols import (
     TwoPhaseSink,
     Writer,
 )
+
+# Earlier names, which keep working.
+Final, Notes, discreet = FatalError, MetadataStore, redact
 
 __all__ = [
     "PARTITION_BY",
@@ -45,11 +48,13 @@ __all__ = [
     "Driver",
     "Error",
     "Executor",
+    "FatalError",
     "Filter",
     "Final",
     "Link",
     "Merged",
     "Merger",
+    "MetadataStore",
     "Metric",
     "Missing",
     "Notes",
@@ -74,4 +79,5 @@ __all__ = [
     "hookimpl",
     "main",
     "read_text",
+    "redact",
 ]

@@ -9,19 +9,22 @@ from typing import Any
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.signals import stoppable
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Connection, Executor, Notes, Source
+from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source
 from ctingest._plugin.resolve import find_merger, find_route, find_source
-from ctingest._sink.handle import OpenSink, open_sink
-from ctingest._sink.metadata import LayeredNotes
+from ctingest._sink.handle import SinkHandle, open_sink
+from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.projection import find_thinning
-from ctingest._sink.writer import Scribe
+from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.task import cut
-from ctingest._workers.pipeline import Commit, Pipeline, Tally
-from ctingest._workers.pool import alone, hire
-from ctingest._workers.scheduler import Roster
+from ctingest._workers.pipeline import Commit, Pipeline, RunStats
+from ctingest._workers.pool import in_process_pool, open_pool
+from ctingest._workers.scheduler import WorkerScheduler
 from ctingest.coverage import IndexSet
 
-__all__ = ["Job", "OpenSink", "Tally", "cut", "open_job"]
+__all__ = ["Job", "OpenSink", "RunStats", "SinkHandle", "Tally", "cut", "open_job"]
+
+# Earlier names, which keep working.
+OpenSink, Tally = SinkHandle, RunStats
 
 Keys = Mapping[str, IndexSet]
 
@@ -31,12 +34,12 @@ class Job:
     context: Context
     source: Source
     connection: Connection
-    notes: Notes
-    sinks: list[OpenSink]
+    notes: MetadataStore
+    sinks: list[SinkHandle]
     """The one to write comes first. Any other only counts as coverage."""
 
     @property
-    def sink(self) -> OpenSink:
+    def sink(self) -> SinkHandle:
         return self.sinks[0]
 
     async def coverage(self) -> dict[str, IndexSet]:
@@ -50,20 +53,24 @@ class Job:
             raise UsageError("this source cannot find a time in its logs; use --from or --last")
         return int(await self.connection.index_at(log, time))
 
-    async def fetch(self, gaps: Keys, scribe: Scribe, executor: Executor | None = None) -> Tally:
+    async def fetch(
+        self, gaps: Keys, scribe: BatchWriter, executor: Executor | None = None
+    ) -> RunStats:
         """Fetch entries into the sink, committing as they come, until done or interrupted.
 
         `scribe` is from `sink.writer()`. With no executor, this process does the work.
         """
         gaps = {log: indexes for log, indexes in gaps.items() if indexes}
         if executor is None:
-            return await self._pump(gaps, alone(self.connection, scribe, gaps), self.sink.commit)
+            return await self._pump(
+                gaps, in_process_pool(self.connection, scribe, gaps), self.sink.commit
+            )
         writes_files = self.sink.has("commit") and self.sink.has("notes")
         parts = self.source, self.connection, self.notes, scribe
-        async with hire(executor, *parts, gaps, must_see_notes=writes_files) as roster:
-            return await self._pump(gaps, roster, self.sink.commit)
+        async with open_pool(executor, *parts, gaps, must_see_notes=writes_files) as scheduler:
+            return await self._pump(gaps, scheduler, self.sink.commit)
 
-    async def replace(self, wanted: Keys, *, drop: Keys) -> Tally:
+    async def replace(self, wanted: Keys, *, drop: Keys) -> RunStats:
         """Fetch entries again. One commit swaps in those that came, and deletes `drop`."""
         receipts: list[Any] = []
 
@@ -71,8 +78,8 @@ class Job:
             receipts.extend(group)
             return sum(map(len, keys.values()))
 
-        roster = alone(self.connection, await self.sink.writer(), wanted)
-        tally = await self._pump(wanted, roster, hold)
+        scheduler = in_process_pool(self.connection, await self.sink.writer(), wanted)
+        tally = await self._pump(wanted, scheduler, hold)
         if tally.failure:
             raise Error(tally.failure)
         came = {log: indexes - tally.outstanding[log] for log, indexes in wanted.items()}
@@ -83,8 +90,8 @@ class Job:
         await self.sink.replace(old, receipts)
         return tally
 
-    async def _pump(self, gaps: Keys, roster: Roster, commit: Commit) -> Tally:
-        pipeline = Pipeline(roster, commit, self.sink.receipts_per_commit, gaps)
+    async def _pump(self, gaps: Keys, scheduler: WorkerScheduler, commit: Commit) -> RunStats:
+        pipeline = Pipeline(scheduler, commit, self.sink.receipts_per_commit, gaps)
         interrupted = "interrupted; run the same command again to carry on"
         return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted))
 
@@ -103,7 +110,7 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
             staging = open_sink(route.staging, context, thinning, staging_for=route.main)
             sinks.append(await stack.enter_async_context(staging))
         sinks.append(await stack.enter_async_context(open_sink(route.main, context, thinning)))
-        notes = LayeredNotes([await sink.notes() for sink in sinks])
+        notes = LayeredMetadataStore([await sink.notes() for sink in sinks])
         yield Job(
             context, source, await stack.enter_async_context(source.connect(notes)), notes, sinks
         )

@@ -10,7 +10,7 @@ from socketserver import TCPServer
 from types import SimpleNamespace
 from typing import Any
 
-from ctingest._base.console import log
+from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._plugin.protocols import Metric
 
@@ -64,7 +64,7 @@ def serve(
         ) from None
     with server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        log.info("Metrics are at http://%s:%d/metrics", *server.server_address[:2])
+        logger.info("Metrics are at http://%s:%d/metrics", *server.server_address[:2])
         try:
             yield
         finally:

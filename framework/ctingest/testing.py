@@ -10,12 +10,12 @@ import pyarrow as pa
 import pytest
 import trio
 
-from ctingest._base.errors import Error, leaves
+from ctingest._base.errors import Error, flatten_group
 from ctingest._cli.main import main, prepare
 from ctingest._plugin.protocols import PARTITION_BY, Batch
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet, keys_of
-from ctingest.jobs import OpenSink, open_job
+from ctingest.jobs import SinkHandle, open_job
 
 __all__ = ["SinkContract"]
 
@@ -172,7 +172,7 @@ class SinkContract:
     def _write(self, *batches: pa.Table, remedy: str = "mend that") -> Counter[tuple[str, int]]:
         """Open the sink, write, and close it. Returns the keys that were stored before closing."""
 
-        async def write(sink: OpenSink) -> Counter[tuple[str, int]]:
+        async def write(sink: SinkHandle) -> Counter[tuple[str, int]]:
             writer = await sink.writer()
             for rows in batches:
                 await sink.commit((await writer.write(Batch(rows))).receipts, keys_of(rows))
@@ -182,7 +182,7 @@ class SinkContract:
         return stored
 
     def _coverage(self) -> dict[str, IndexSet] | None:
-        async def read(sink: OpenSink) -> dict[str, IndexSet] | None:
+        async def read(sink: SinkHandle) -> dict[str, IndexSet] | None:
             return await sink.coverage() if sink.has("coverage") else None
 
         found: dict[str, IndexSet] | None = self._with_sink(
@@ -190,7 +190,7 @@ class SinkContract:
         )
         return found
 
-    def _with_sink(self, use: Callable[[OpenSink], Any], remedy: str) -> Any:
+    def _with_sink(self, use: Callable[[SinkHandle], Any], remedy: str) -> Any:
         async def run() -> Any:
             async with open_job(prepare(self._words)[1]) as job:
                 return await use(job.sink)
@@ -198,7 +198,7 @@ class SinkContract:
         try:
             return trio.run(run)
         except* Error as errors:
-            failure = str(next(leaves(errors))).rpartition("; ")[0]
+            failure = str(next(flatten_group(errors))).rpartition("; ")[0]
         pytest.fail(f"{failure}; {remedy}", pytrace=False)
 
     def _stored(self) -> Counter[tuple[str, int]]:

@@ -11,28 +11,28 @@ from typing import Any
 import trio
 
 from ctingest._base import tuning
-from ctingest._base.console import log
-from ctingest._base.errors import Error, Final, describe, leaves
+from ctingest._base.console import logger
+from ctingest._base.errors import Error, FatalError, describe, flatten_group
 from ctingest._plugin.protocols import Link
-from ctingest._sink.writer import Written
-from ctingest._tasks.runner import Event, Performer
+from ctingest._sink.writer import WriteResult
+from ctingest._tasks.runner import Event, TaskRunner
 from ctingest._workers.protocol import (
-    Answer,
-    Assignment,
+    Ack,
     Cancel,
     Done,
     Failed,
-    News,
-    Perform,
-    Post,
-    Pulse,
-    Question,
+    Heartbeat,
+    LogRecord,
+    MessageChannel,
+    Notify,
     Ready,
-    Said,
+    Request,
+    Response,
+    RunTask,
     Share,
-    Taken,
-    Told,
+    TaskEvent,
     Unsendable,
+    WorkerInit,
 )
 
 __all__ = ["serve"]
@@ -47,15 +47,15 @@ def serve(link: Link, *, owns_process: bool = False) -> None:
         tuning.tune()
     trio.run(_serve, link, owns_process)
     if owns_process:
-        tuning.wind_up()
+        tuning.freeze_gc()
 
 
 async def _serve(link: Link, owns_process: bool) -> None:
-    with closing(Post(link)) as post:
+    with closing(MessageChannel(link)) as post:
         try:
             assignment = await _read_assignment(post)
             if owns_process and assignment.spares_pandas:
-                tuning.spare_pandas()
+                tuning.block_pandas_import()
             with _forwarding(post, assignment.log_level):
                 async with assignment.source.connect(assignment.notes) as connection:
                     await _Worker(post, assignment, connection).run()
@@ -68,18 +68,18 @@ async def _serve(link: Link, owns_process: bool) -> None:
                     await post.receive()
 
 
-async def _read_assignment(post: Post) -> Assignment:
+async def _read_assignment(post: MessageChannel) -> WorkerInit:
     try:
         assignment = await post.receive()
     except (ImportError, AttributeError) as error:
         raise Unsendable(
             f"it lacks a plugin ({describe(error)}); install there all that is installed here"
         ) from None
-    assert isinstance(assignment, Assignment)
+    assert isinstance(assignment, WorkerInit)
     if probe := assignment.probe:
         notes = assignment.notes
         if not notes.read(probe):
-            raise Final(
+            raise FatalError(
                 f"it does not see {notes.locate(probe).removesuffix(probe)}; keep the table on S3, "
                 "or on a disk that all mount at one path"
             )
@@ -88,10 +88,10 @@ async def _read_assignment(post: Post) -> Assignment:
 
 
 class _Worker:
-    def __init__(self, post: Post, assignment: Assignment, connection: Any) -> None:
+    def __init__(self, post: MessageChannel, assignment: WorkerInit, connection: Any) -> None:
         self._post, self._connection = post, connection
         self._briefings, self._plugin = assignment.briefings, assignment.scribe.caller.plugin
-        self._performer = Performer(connection, assignment.scribe, assignment.limits)
+        self._performer = TaskRunner(connection, assignment.scribe, assignment.limits)
         self._scopes: dict[int, trio.CancelScope] = {}
         self._taken: dict[int, trio.Event] = {}
         self._lines = {url: _Line(post, url) for url in self._briefings}
@@ -114,32 +114,32 @@ class _Worker:
     async def _pulse(self) -> None:
         while True:
             await trio.sleep(1)
-            self._post.send(Pulse())
+            self._post.send(Heartbeat())
 
     def _obey(self, message: object, nursery: trio.Nursery) -> None:
         match message:
-            case Perform(task):
+            case RunTask(task):
                 self._scopes[task] = trio.CancelScope()
                 nursery.start_soon(self._perform, message)
             case Cancel(task) if task in self._scopes:
                 self._scopes[task].cancel()
-            case Taken(task):
+            case Ack(task):
                 self._taken.pop(task).set()
             case Share(url, fraction) if url in self._briefings:
                 self._connection.share(url, fraction)
-            case Answer(url, number, answer):
+            case Response(url, number, answer):
                 self._lines[url].answered(number, answer)
 
-    async def _perform(self, order: Perform) -> None:
+    async def _perform(self, order: RunTask) -> None:
         async def tell(event: Event) -> None:
             try:
-                self._post.send(Told(order.task, event))
+                self._post.send(TaskEvent(order.task, event))
             except Exception as error:
-                raise Final(
+                raise FatalError(
                     f"a receipt of plugin {self._plugin} cannot be sent to the driver "
                     f"({describe(error)}); report that to its author, or pass --workers 1"
                 ) from None
-            if isinstance(event, Written) and not self._is_orphan:
+            if isinstance(event, WriteResult) and not self._is_orphan:
                 await self._taken.setdefault(order.task, trio.Event()).wait()
 
         result: str | Exception | None = None
@@ -155,17 +155,17 @@ class _Worker:
 class _Line:
     """The `Driver` that a source is given for one log."""
 
-    def __init__(self, post: Post, url: str) -> None:
+    def __init__(self, post: MessageChannel, url: str) -> None:
         self._post, self._url, self._numbers = post, url, count()
         self._waiting: dict[int, trio.MemorySendChannel[object]] = {}
 
     def tell(self, news: object) -> None:
-        self._post.send(News(self._url, news))
+        self._post.send(Notify(self._url, news))
 
     async def ask(self, question: object) -> Any:
         number = next(self._numbers)
         self._waiting[number], answers = trio.open_memory_channel[object](1)
-        self._post.send(Question(self._url, number, question))
+        self._post.send(Request(self._url, number, question))
         return await answers.receive()
 
     def answered(self, number: int, answer: object) -> None:
@@ -174,26 +174,26 @@ class _Line:
 
 def _portable(errors: BaseException) -> Exception:
     """An expected failure as it is, and a bug as the text of its traceback."""
-    found = list(leaves(errors))
+    found = list(flatten_group(errors))
     if all(isinstance(error, Error) for error in found):
-        kind = next(each for each in (Unsendable, Final, Error) if isinstance(found[0], each))
+        kind = next(each for each in (Unsendable, FatalError, Error) if isinstance(found[0], each))
         return kind(str(found[0]))
     return RuntimeError("in a worker:\n" + "".join(traceback.format_exception(errors)))
 
 
 @contextmanager
-def _forwarding(post: Post, level: int) -> Iterator[None]:
+def _forwarding(post: MessageChannel, level: int) -> Iterator[None]:
     """Send the driver what is logged on this thread. Another job may be at work on another."""
     thread = threading.get_ident()
 
     class Forwarder(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.thread == thread:
-                post.send(Said(record.name, record.levelno, record.getMessage()))
+                post.send(LogRecord(record.name, record.levelno, record.getMessage()))
 
-    log.setLevel(level)
-    log.addHandler(handler := Forwarder())
+    logger.setLevel(level)
+    logger.addHandler(handler := Forwarder())
     try:
         yield
     finally:
-        log.removeHandler(handler)
+        logger.removeHandler(handler)

@@ -6,7 +6,7 @@ import pytest
 
 from ctingest_catalog.db import versions
 from ctingest_catalog.db.database import Database
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 from ctingest_delta_sink.storage.factory import locate
 
 
@@ -18,7 +18,7 @@ class Catalog:
 
     @contextmanager
     def open(self):
-        with closing(Database(Address.parse(self.url))) as db:
+        with closing(Database(CatalogUrl.parse(self.url))) as db:
             yield db
 
     def sql(self, query, *parameters):

@@ -104,7 +104,7 @@ def parsers(serve):
             parse_proof,
             Malformed,
         ),
-        "gzip": (gzip.compress(b"text" * 50) * 2, http.inflate, http.Failure),
+        "gzip": (gzip.compress(b"text" * 50) * 2, http.inflate, http.FetchError),
         "retry-after": (b"Fri, 01 May 2026 00:00:00 GMT", text(http.retry_after), ()),
         "url": (b"https://[::1]:8443/logs/a/ct/v1", text(log_url), ctingest.UsageError),
         "since": (b"2026-05-01T00:00+02:00", text(moment), ValueError),

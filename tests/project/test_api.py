@@ -15,11 +15,11 @@ PUBLIC = {
         Link Merged Merger
         Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source
         Span TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
-        hookimpl main read_text
+        FatalError MetadataStore redact hookimpl main read_text
     """,
     "ctingest.coverage": "SCHEMA IndexSet from_arrow keys_of to_arrow",
     "ctingest.disk": "cache_folder fsync is_locked lock make_folder publish",
-    "ctingest.jobs": "Job OpenSink Tally cut open_job",
+    "ctingest.jobs": "Job OpenSink RunStats SinkHandle Tally cut open_job",
     "ctingest.monitoring": "serve",
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract",

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
-log = logging.getLogger("ctingest")
+logger = logging.getLogger("ctingest")
 
 _PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
 _TOKEN = re.compile(r"((?:secret|token)=)[^&\s]*", re.IGNORECASE)
@@ -40,7 +40,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def discreet(message: str) -> str:
+def redact(message: str) -> str:
     """`printable`, and with no secret in it. For messages, and not for data."""
     variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
     for secret in (*_passwords, *(value for value in variables if len(value) >= 8)):
@@ -62,7 +62,7 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        level, line = record.levelname.lower(), discreet(record.getMessage())
+        level, line = record.levelname.lower(), redact(record.getMessage())
         if self.name == "json":
             moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             line = json.dumps(
@@ -78,14 +78,14 @@ class _Handler(logging.Handler):
 @contextmanager
 def messages() -> Iterator[None]:
     """Show what the core and plugins log under `ctingest`, for the length of one command."""
-    before = log.handlers, log.level, log.propagate
-    log.handlers, log.propagate = [_Handler()], False
-    log.setLevel(logging.INFO)
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
     try:
         yield
     finally:
-        log.handlers, level, log.propagate = before
-        log.setLevel(level)
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)
         _passwords.clear()
 
 
@@ -110,12 +110,12 @@ class Progress:
         self._thread.join()
 
     def _show(self) -> None:
-        if not log.isEnabledFor(logging.INFO):
+        if not logger.isEnabledFor(logging.INFO):
             return
-        if not sys.stderr.isatty() or any(handler.name == "json" for handler in log.handlers):
+        if not sys.stderr.isatty() or any(handler.name == "json" for handler in logger.handlers):
             pause = 15.0 if self.total is None else 2.0
             while not self._ended.wait(pause):
-                log.info("%s: %s", self.doing, self._figures())
+                logger.info("%s: %s", self.doing, self._figures())
                 pause = min(pause * 2, 60)
         elif not self._ended.wait(0.5):
             self._draw()

@@ -9,17 +9,17 @@ class Error(Exception):
     exit_code = 1
 
 
-class Final(Error):
+class FatalError(Error):
     """A failure that waiting will not mend. `follow` rides out any other."""
 
 
-class UsageError(Final):
+class UsageError(FatalError):
     """The flags, the config file or the state file are wrong, so trying again cannot help."""
 
     exit_code = 2
 
 
-class ReaderGone(Final):
+class StdoutClosed(FatalError):
     """Whoever read our standard output has seen enough, as `head` does. That is no failure."""
 
 
@@ -27,11 +27,11 @@ class Retryable(Error):
     """Raised by a sink when the same call may well succeed a little later."""
 
 
-def leaves(error: BaseException) -> Iterator[BaseException]:
+def flatten_group(error: BaseException) -> Iterator[BaseException]:
     """The exceptions inside however many groups the nurseries wrapped around them."""
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
-            yield from leaves(inner)
+            yield from flatten_group(inner)
     else:
         yield error
 
@@ -44,5 +44,5 @@ def describe(error: BaseException) -> str:
 
 def naming(plugin: str, error: Error) -> Error:
     """A failure of the same kind that says whose it is."""
-    kind = next(each for each in (UsageError, Final, Error) if isinstance(error, each))
+    kind = next(each for each in (UsageError, FatalError, Error) if isinstance(error, each))
     return kind(f"{error} (plugin {plugin})")

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from ctingest._base.console import log
+from ctingest._base.console import logger
 from ctingest._base.errors import Error
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ async def stoppable(work: Callable[[], Awaitable[T]], stop: Callable[[], None]) 
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             task_status.started()
             await anext(signals)
-            log.info("Stopping; interrupt again to exit at once")
+            logger.info("Stopping; interrupt again to exit at once")
             stop()
             await anext(signals)
             if os.isatty(2):

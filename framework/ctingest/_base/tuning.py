@@ -28,7 +28,7 @@ def tune() -> None:
             ctypes.CDLL(None).mallopt(setting, size)
 
 
-def spare_pandas() -> None:
+def block_pandas_import() -> None:
     """pyarrow takes a third of a second to import pandas, just to see that a list is no Series.
 
     It remembers a failure, so we let it fail once. Not for a process that may use pandas.
@@ -44,6 +44,6 @@ def spare_pandas() -> None:
         sys.meta_path.remove(finder)
 
 
-def wind_up() -> None:
+def freeze_gc() -> None:
     """Nothing is worth collecting just before the exit."""
     gc.freeze()

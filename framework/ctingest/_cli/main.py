@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TypeVar
 
 from ctingest import _commands
 from ctingest._base import tuning
-from ctingest._base.console import columns, discreet, log, messages, printable
-from ctingest._base.errors import Error, ReaderGone, UsageError, leaves
+from ctingest._base.console import columns, logger, messages, printable, redact
+from ctingest._base.errors import Error, StdoutClosed, UsageError, flatten_group
 from ctingest._base.version import __version__
 from ctingest._config import core_options
 from ctingest._config.file import Config, read_config
@@ -42,7 +42,7 @@ def program() -> int:
     """`main`, for a process that does nothing else."""
     tuning.tune()
     code = _run(sys.argv[1:], owns_process=True)
-    tuning.wind_up()
+    tuning.freeze_gc()
     return code
 
 
@@ -53,7 +53,7 @@ def _run(words: list[str], *, owns_process: bool) -> int:
             command, context = prepare(words)
             as_json = context.settings["json"]
             if owns_process and all(plugin.is_built_in for plugin in context.plugins.listed):
-                tuning.spare_pandas()
+                tuning.block_pandas_import()
             run = import_module(command.run).run if isinstance(command.run, str) else command.run
             report = run(context)
             code = 1 if report.failure else 0
@@ -61,7 +61,7 @@ def _run(words: list[str], *, owns_process: bool) -> int:
             return int(stop.code or 0)
         except BaseException as caught:
             error = _expected(caught)
-            if isinstance(error, ReaderGone):
+            if isinstance(error, StdoutClosed):
                 _silence_stdout()
                 return 0
             report, code = Report({}, failure=str(error)), error.exit_code
@@ -86,16 +86,16 @@ def prepare(words: list[str]) -> tuple[Command, Context]:
     chosen = _settings(core_options.EARLY, flags, config)
     plugins = Plugins(chosen["plugin"], chosen["no-plugin"])
     for plugin in plugins.broken:
-        log.warning("plugin %s (%s) is left out: %s", plugin.name, plugin.origin, plugin.problem)
+        logger.warning("plugin %s (%s) is left out: %s", plugin.name, plugin.origin, plugin.problem)
     options = _gather(plugins, "options", core_options.CORE)
     commands = _gather(plugins, "commands", _commands.CORE)
     command, flags = _parse(words, commands, list(options.values()))
     config.check_keys(options.keys() - {"config"})
     settings = _settings(list(options.values()), flags, config)
-    for handler in log.handlers:
+    for handler in logger.handlers:
         handler.name = settings["log-format"]
     if settings["verbose"] or settings["quiet"]:
-        log.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
+        logger.setLevel(logging.DEBUG if settings["verbose"] else logging.ERROR)
     return command, Context(settings, plugins, thins="thinning" in command.topics)
 
 
@@ -196,7 +196,7 @@ def _add_flags(group: argparse._ActionsContainer, options: Sequence[Option]) -> 
 
 def _expected(caught: BaseException) -> Error:
     """The failure to report. A bug is raised again, with its traceback."""
-    errors = list(leaves(caught))
+    errors = list(flatten_group(caught))
     if not all(isinstance(error, Error | KeyboardInterrupt) for error in errors):
         raise caught
     interrupted = Error("interrupted; run the same command again to carry on")
@@ -206,7 +206,7 @@ def _expected(caught: BaseException) -> Error:
 def _print(report: Report, as_json: bool) -> bool:
     """False if standard output would not take the report."""
     failure, printed = report.failure, True
-    data = {**report.data, **({"error": discreet(failure)} if failure else {})}
+    data = {**report.data, **({"error": redact(failure)} if failure else {})}
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -224,7 +224,7 @@ def _print(report: Report, as_json: bool) -> bool:
             )
         _silence_stdout()
     if failure:
-        log.error("%s", failure)
+        logger.error("%s", failure)
     return printed
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import trio
 
-from ctingest._base.console import log
+from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import MAX_INDEX, Span
 from ctingest._commands.run import fetch, report
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.protocols import Batch, Deliver
 from ctingest._plugin.resolve import table_url
-from ctingest._sink.handle import OpenSink, open_sink
-from ctingest._sink.projection import Thinning
+from ctingest._sink.handle import SinkHandle, open_sink
+from ctingest._sink.projection import Projection
 from ctingest.coverage import IndexSet
 from ctingest.jobs import open_job
 
@@ -24,7 +24,7 @@ from ctingest.jobs import open_job
 class _TableConnection:
     """The table as a source."""
 
-    table: OpenSink
+    table: SinkHandle
     columns: list[str]
 
     async def select(self, named: Sequence[str]) -> Sequence[str]:
@@ -58,7 +58,7 @@ async def _export(context: Context) -> Report:
     settings = context.settings
     async with (
         open_job(context, to_sink=True) as job,
-        open_sink(table_url(settings), context, Thinning(job.source.schema)) as table,
+        open_sink(table_url(settings), context, Projection(job.source.schema)) as table,
     ):
         table.require("read")
         named = {job.source.log_url(text) for text in settings["log"]}
@@ -76,7 +76,7 @@ async def _export(context: Context) -> Report:
             url: (keys & within) - sent.get(url, IndexSet.spanning()) for url, keys in held.items()
         }
         if not any(gaps.values()):
-            log.info("Nothing to do: %s lacks nothing of %s", job.sink.url, table.url)
+            logger.info("Nothing to do: %s lacks nothing of %s", job.sink.url, table.url)
         tally = await fetch(
             replace(job, connection=_TableConnection(table, job.sink.thinning.needs)), gaps
         )

@@ -5,7 +5,7 @@ from functools import partial
 
 import trio
 
-from ctingest._base.console import counted, log
+from ctingest._base.console import counted, logger
 from ctingest._base.signals import stoppable
 from ctingest._follow.follower import Follower
 from ctingest._follow.metrics import collect, health
@@ -24,10 +24,10 @@ async def _follow(context: Context) -> Report:
         with _metrics(job, follower):
             await stoppable(follower.run, follower.stop)
     written = sum(at.written for at in follower.positions.values())
-    log.info(
+    logger.info(
         "Stopped after %s in %s", counted(written), counted(follower.committer.commits, "commit")
     )
-    failure = next((at.trouble for at in follower.followed if at.stopped), None)
+    failure = next((at.last_error for at in follower.followed if at.stopped), None)
     return Report({"written": written, "commits": follower.committer.commits}, failure=failure)
 
 

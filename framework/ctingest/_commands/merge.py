@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import trio
 
-from ctingest._base.console import Progress, counted, discreet, log
+from ctingest._base.console import Progress, counted, logger, redact
 from ctingest._base.errors import UsageError
 from ctingest._base.signals import interruptible
 from ctingest._plugin.command import Context, Report
@@ -29,7 +29,7 @@ def run(context: Context) -> Report:
         f"{counted(merged.inserted, 'row')} inserted, {merged.skipped:,} skipped as already there"
     )
     if context.settings["dry-run"]:
-        return Report(asdict(merged), [f"A merge into {discreet(route.main)} would give: {counts}"])
+        return Report(asdict(merged), [f"A merge into {redact(route.main)} would give: {counts}"])
     if merged.inserted or merged.skipped:
-        log.info("Merged into %s: %s", route.main, counts)
+        logger.info("Merged into %s: %s", route.main, counts)
     return Report(asdict(merged))

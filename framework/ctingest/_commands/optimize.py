@@ -5,7 +5,7 @@ from functools import partial
 
 import trio
 
-from ctingest._base.console import Progress, counted, log
+from ctingest._base.console import Progress, counted, logger
 from ctingest._base.signals import interruptible
 from ctingest._config.core_options import RETENTION
 from ctingest._plugin.command import Context, Report
@@ -14,7 +14,7 @@ from ctingest.jobs import open_job
 
 def run(context: Context) -> Report:
     counts = trio.run(_optimize, context)
-    log.info(
+    logger.info(
         "Rewrote %s as %s, dropped %s, deleted %s",
         counted(counts["removed"], "file"),
         f"{counts['added']:,}",

@@ -7,12 +7,12 @@ from dataclasses import asdict
 
 import trio
 
-from ctingest._base.console import counted, discreet, log
+from ctingest._base.console import counted, logger, redact
 from ctingest._planning.plan import first_error, make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.protocols import Missing
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job, Tally, open_job
+from ctingest.jobs import Job, RunStats, open_job
 
 _SPANS_SHOWN = 10
 
@@ -33,7 +33,7 @@ async def _run(context: Context) -> Report:
         first_error(plans),
     )
     if done.failure and error:
-        log.error("%s", error)
+        logger.error("%s", error)
     return Report(
         {**done.data, "logs": [plan.as_json() for plan in plans]}, failure=done.failure or error
     )
@@ -41,7 +41,7 @@ async def _run(context: Context) -> Report:
 
 async def fetch(
     job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = (), *, spread: bool = False
-) -> Tally:
+) -> RunStats:
     """Say what is about to be done, once the sink is known to take it, and do it.
 
     With `spread`, an executor may have workers do it.
@@ -51,10 +51,10 @@ async def fetch(
     if writer is None:
         await job.sink.catch_up()
     for line in plan:
-        log.info("%s", line)
+        logger.info("%s", line)
     if writer is None:
-        return Tally({})
-    log.info("Fetching %s into %s", counted(total), job.sink.url)
+        return RunStats({})
+    logger.info("Fetching %s into %s", counted(total), job.sink.url)
     began = time.monotonic()
     with ExitStack() as stack:
         offer = spread and job.context.plugins.offer("executor", settings=job.context.settings)
@@ -65,11 +65,11 @@ async def fetch(
         "kept raw, as they could not be parsed": tally.unparsed,
     }
     said = "".join(f"; {count:,} {remark}" for remark, count in remarks.items() if count)
-    log.info("Wrote %s in %.1f s%s", counted(tally.written), time.monotonic() - began, said)
+    logger.info("Wrote %s in %.1f s%s", counted(tally.written), time.monotonic() - began, said)
     return tally
 
 
-def report(tally: Tally, planned: int, unreached: Sequence[Missing] = ()) -> Report:
+def report(tally: RunStats, planned: int, unreached: Sequence[Missing] = ()) -> Report:
     missing = tally.missing()
     data = {
         "planned": planned,
@@ -77,7 +77,7 @@ def report(tally: Tally, planned: int, unreached: Sequence[Missing] = ()) -> Rep
         "unparsed": tally.unparsed,
         "verified": tally.verified.total(),
         "missing": (
-            {**asdict(m.span), "reason": discreet(m.reason)} for m in sorted([*missing, *unreached])
+            {**asdict(m.span), "reason": redact(m.reason)} for m in sorted([*missing, *unreached])
         ),
     }
     return Report(data, failure=tally.failure or _shortfall(missing))
@@ -90,5 +90,5 @@ def _shortfall(missing: list[Missing]) -> str | None:
     if len(missing) == 1:
         return f"{total} missing in {missing[0].span}: {missing[0].reason}; run again to retry"
     for item in missing[:_SPANS_SHOWN]:
-        log.warning("%s is missing: %s", item.span, item.reason)
+        logger.warning("%s is missing: %s", item.span, item.reason)
     return f"{total} missing in {len(missing):,} spans, which --json lists; run again to retry"

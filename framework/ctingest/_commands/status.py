@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import trio
 
-from ctingest._base.console import Progress, log
+from ctingest._base.console import Progress, logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._plugin.command import Context, Report
@@ -70,7 +70,7 @@ def run(context: Context) -> Report:
         lines = [line.translate(str.maketrans("█▒·", "#+.")) for line in lines]
     errors = [status.error for status in found if status.error]
     for error in errors[1:]:
-        log.error("%s", error)
+        logger.error("%s", error)
     return Report({"logs": [status.as_json() for status in found]}, lines, next(iter(errors), None))
 
 
@@ -95,5 +95,5 @@ async def _look(context: Context) -> list[_Status]:
                 for status in found:
                     nursery.start_soon(ask, status)
         if not found:
-            log.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
+            logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
     return found

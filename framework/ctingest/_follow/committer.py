@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ctingest._base.console import Progress, log
-from ctingest._base.errors import Error, Final
-from ctingest._follow.state import Records
+from ctingest._base.console import Progress, logger
+from ctingest._base.errors import Error, FatalError
+from ctingest._follow.state import FollowerState
 from ctingest._follow.tail import Position
 from ctingest._plugin.protocols import Batch
-from ctingest._sink.handle import OpenSink
-from ctingest._sink.writer import Scribe, keys_by_log, receipts_of
+from ctingest._sink.handle import SinkHandle
+from ctingest._sink.writer import BatchWriter, keys_by_log, receipts_of
 from ctingest._tasks.buffer import regroup
 
 _LONGEST_PAUSE = 30.0
@@ -24,9 +24,9 @@ _SECONDS_BETWEEN_VACUUMS = 3600.0
 
 @dataclass
 class Committer:
-    sink: OpenSink
-    writer: Scribe | None
-    records: Records
+    sink: SinkHandle
+    writer: BatchWriter | None
+    records: FollowerState
     positions: Mapping[str, Position]
     stopping: trio.Event
     reread: Callable[[], Awaitable[None]]
@@ -34,7 +34,7 @@ class Committer:
     commit_seconds: float = 0
     last_commit: float = 0
     failures: int = 0
-    trouble: str | None = None
+    last_error: str | None = None
     _committed: trio.Event = field(default_factory=trio.Event)
 
     async def commit(self, batches: list[Batch]) -> None:
@@ -48,7 +48,7 @@ class Committer:
             try:
                 await self._commit(parts[: self.sink.receipts_per_commit])
             except Error as error:
-                if isinstance(error, Final) or self.stopping.is_set():
+                if isinstance(error, FatalError) or self.stopping.is_set():
                     raise
                 self._note(error)
                 self.writer = None
@@ -56,7 +56,7 @@ class Committer:
                     await self.stopping.wait()
             else:
                 del parts[: self.sink.receipts_per_commit]
-        if self.trouble:
+        if self.last_error:
             await self.reread()
         await self.save_state()
 
@@ -76,11 +76,11 @@ class Committer:
         except Error as error:
             self._note(error)
         else:
-            if self.trouble:
-                log.info("The storage works again")
-            self.trouble = None
+            if self.last_error:
+                logger.info("The storage works again")
+            self.last_error = None
 
-    async def keep_tidy(self, retention: float) -> None:
+    async def run_maintenance(self, retention: float) -> None:
         """Runs until cancelled, and does nothing while there are no commits."""
         tidied, vacuumed = 0, -math.inf
         while self.sink.has("optimize"):
@@ -97,7 +97,7 @@ class Committer:
                 )
             except Error as error:
                 if not self.stopping.is_set():
-                    log.warning("upkeep is put off: %s", error)
+                    logger.warning("upkeep is put off: %s", error)
 
     def _checkpoint(self) -> None:
         if self.stopping.is_set():
@@ -117,10 +117,10 @@ class Committer:
         self.commits, self.last_commit = self.commits + 1, time.time()
         self.commit_seconds += trio.current_time() - began
         self._committed.set()
-        log.debug("Committed %d entries of %d logs", added, len(keys))
+        logger.debug("Committed %d entries of %d logs", added, len(keys))
 
     def _note(self, error: Error) -> None:
         self.failures += 1
-        if self.trouble is None:
-            log.warning("%s (what is in hand is kept, and tried again)", error)
-        self.trouble = str(error)
+        if self.last_error is None:
+            logger.warning("%s (what is in hand is kept, and tried again)", error)
+        self.last_error = str(error)

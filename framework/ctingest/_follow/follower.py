@@ -5,11 +5,11 @@ from functools import partial
 
 import trio
 
-from ctingest._base.console import counted, log
+from ctingest._base.console import counted, logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._config.core_options import RETENTION
 from ctingest._follow.committer import Committer
-from ctingest._follow.state import Records
+from ctingest._follow.state import FollowerState
 from ctingest._follow.tail import Position, Services, Tail
 from ctingest._planning.state_file import follower_lock
 from ctingest._tasks.buffer import Buffer
@@ -26,7 +26,7 @@ class Follower:
     def __init__(self, job: Job) -> None:
         self.positions: dict[str, Position] = {}
         self._job, self._settings = job, job.context.settings
-        self._records = Records(job.notes, self._settings, job.source.log_url)
+        self._records = FollowerState(job.notes, self._settings, job.source.log_url)
         self.committer = Committer(
             job.sink, None, self._records, self.positions, trio.Event(), self._reread
         )
@@ -62,7 +62,7 @@ class Follower:
             await trio.to_thread.run_sync(self._records.check_writable)
             self.committer.writer = await self._job.sink.writer()
             await self._be_the_only_one(stack)
-            log.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
+            logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
             await self._buffer.fill(partial(self._follow, logs, held))
 
     async def _follow(self, logs: set[str], held: dict[str, IndexSet]) -> None:
@@ -71,7 +71,7 @@ class Follower:
         )
         async with trio.open_nursery() as nursery:
             self._adjust(nursery, logs, held)
-            nursery.start_soon(self.committer.keep_tidy, retention)
+            nursery.start_soon(self.committer.run_maintenance, retention)
             nursery.start_soon(self._report)
             while True:
                 await trio.sleep(self._settings["list-every"])
@@ -79,7 +79,7 @@ class Follower:
                     held = await self._job.coverage()
                     self._adjust(nursery, await self._choose(held), held)
                 except Error as error:
-                    log.warning("%s (going on with the same logs)", error)
+                    logger.warning("%s (going on with the same logs)", error)
 
     async def _choose(self, held: dict[str, IndexSet]) -> set[str]:
         named = await self._job.connection.select(self._settings["log"])
@@ -91,7 +91,7 @@ class Follower:
 
     def _adjust(self, nursery: trio.Nursery, logs: set[str], held: dict[str, IndexSet]) -> None:
         for url in self._tails.keys() - logs:
-            log.info("%s is no longer among the logs to follow", url)
+            logger.info("%s is no longer among the logs to follow", url)
             self._tails.pop(url).scope.cancel()
         for url in sorted(logs - self._tails.keys()):
             at = self.positions.setdefault(url, Position(url, held.get(url, IndexSet.spanning())))
@@ -108,7 +108,7 @@ class Follower:
             first = await self._first_index(url, size)
             await trio.to_thread.run_sync(self._records.begin, url, first)
             self._began[url] = first
-        log.info("%s: at %d, and filling any hole from %d on", url, size, self._began[url])
+        logger.info("%s: at %d, and filling any hole from %d on", url, size, self._began[url])
         at = self.positions[url]
         if at.held and at.held.bounds[1] >= self._began[url]:
             # So that a backfill has its ceiling even before our first commit.
@@ -142,7 +142,7 @@ class Follower:
             before = sum(at.written for at in self.positions.values())
             await trio.sleep(_REPORT_EVERY)
             await self._reread()
-            log.info(
+            logger.info(
                 "%s in the last minute; %s behind the heads, %s in holes",
                 counted(sum(at.written for at in self.positions.values()) - before),
                 f"{sum(at.lag for at in self.followed):,}",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from ctingest._base.console import discreet
+from ctingest._base.console import redact
 from ctingest._follow.follower import Follower
 from ctingest._follow.tail import Position
 from ctingest._plugin.protocols import Metric
@@ -38,11 +38,13 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
 def health(follower: Follower) -> dict[str, object]:
     """Healthy while the storage works and some log does. One log's outage is not ours."""
     troubles = {
-        at.url: discreet(why) for at in follower.followed if (why := at.trouble or at.fetch_trouble)
+        at.url: redact(why)
+        for at in follower.followed
+        if (why := at.last_error or at.fetch_trouble)
     }
-    storage = follower.committer.trouble
+    storage = follower.committer.last_error
     return {
         "healthy": storage is None and len(troubles) < max(len(follower.followed), 1),
-        "storage": storage and discreet(storage),
+        "storage": storage and redact(storage),
         "logs": troubles,
     }

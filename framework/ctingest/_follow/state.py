@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from ctingest import disk
-from ctingest._base.console import log
+from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._config.settings import Settings
 from ctingest._planning.state_file import FOLLOWERS, VERSION, read_state, updated
-from ctingest._plugin.protocols import Notes
+from ctingest._plugin.protocols import MetadataStore
 
 Figures = Mapping[str, Mapping[str, int]]
 
 
-class Records:
+class FollowerState:
     """Blocking code. None of it is needed to find the rows again: the table is the progress."""
 
-    def __init__(self, notes: Notes, settings: Settings, log_url: Callable[[str], str]) -> None:
+    def __init__(
+        self, notes: MetadataStore, settings: Settings, log_url: Callable[[str], str]
+    ) -> None:
         self._notes, self._log_url = notes, log_url
         # Followers of different logs may share a table, so each has a state of its own.
         choice = json.dumps([sorted(settings.get(name, ())) for name in ("log", "logs")])
@@ -45,7 +47,7 @@ class Records:
                 note = json.loads(data)
                 url, first = str(note["source_url"]), int(note["first_index"])
             except (ValueError, LookupError, TypeError):
-                log.warning("%s is damaged, and is passed over", self._notes.locate(name))
+                logger.warning("%s is damaged, and is passed over", self._notes.locate(name))
             else:
                 began[url] = min(first, began.get(url, first))
         return began
@@ -82,7 +84,7 @@ class Records:
             path.rename(aside)
         except OSError:
             raise error from None
-        log.warning("%s; it is set aside as %s", str(error).rpartition(";")[0], aside)
+        logger.warning("%s; it is set aside as %s", str(error).rpartition(";")[0], aside)
 
 
 def _digest(text: str) -> str:

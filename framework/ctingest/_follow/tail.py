@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ctingest._base.console import log
-from ctingest._base.errors import Error, Final
+from ctingest._base.console import logger
+from ctingest._base.errors import Error, FatalError
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Batch, Connection
 from ctingest._tasks.task import Task
@@ -32,7 +32,7 @@ class Position:
     written: int = 0
     last_success: float = 0
     errors: Counter[str] = field(default_factory=Counter)
-    trouble: str | None = None
+    last_error: str | None = None
     fetch_trouble: str | None = None
     """Why the latest request for new entries gave none."""
     stopped: bool = False
@@ -90,7 +90,7 @@ class Tail:
                     at.first = await self._services.begin(at.url, at.size)
             except Error as error:
                 self._note("head", str(error))
-                if isinstance(error, Final):
+                if isinstance(error, FatalError):
                     at.stopped = True
                     return
                 pause = min(pause * 2, max(self._services.poll, 60))
@@ -166,19 +166,21 @@ class Tail:
             reason = task.fatal or next((item.reason for item in task.missing), "nothing came")
             lacking = Span(self._at.url, *task.outstanding.bounds)
             self._at.errors["fetch"] += 1
-            log.warning("%s is missing: %s; it will be asked for again", lacking, reason)
+            logger.warning("%s is missing: %s; it will be asked for again", lacking, reason)
             if task.outstanding == wanted:
                 return reason
         self._at.fetch_trouble = None
         return None
 
-    def _note(self, kind: str, trouble: str | None) -> None:
+    def _note(self, kind: str, last_error: str | None) -> None:
         """Say when trouble begins, changes and ends, and not at every poll."""
         at = self._at
-        at.errors[kind] += trouble is not None
-        if trouble != at.trouble:
-            log.warning("%s", trouble) if trouble else log.info("%s answers again", at.url)
-        at.trouble = trouble
+        at.errors[kind] += last_error is not None
+        if last_error != at.last_error:
+            logger.warning("%s", last_error) if last_error else logger.info(
+                "%s answers again", at.url
+            )
+        at.last_error = last_error
 
 
 def _newest(holes: IndexSet, size: int) -> IndexSet:

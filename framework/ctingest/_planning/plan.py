@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import trio
 
 from ctingest import coverage
-from ctingest._base.console import Progress, counted, log
+from ctingest._base.console import Progress, counted, logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._config.settings import Settings
@@ -93,7 +93,7 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
         if to_fetch and not historical:
             plans = await _ask_sizes(job, plans, [p.source_url for p in plans if p.gaps])
     if not plans:
-        log.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
+        logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
     for sink, spans in zip(job.sinks, held, strict=True):
         sink.mention_ledger(spans, logs)
     return plans
@@ -155,5 +155,5 @@ def first_error(plans: Iterable[LogPlan]) -> str | None:
     """The line to end on if a log could not be asked. Further such logs are logged here."""
     errors = [plan.error for plan in plans if plan.error]
     for error in errors[1:]:
-        log.error("%s", error)
+        logger.error("%s", error)
     return errors[0] if errors else None

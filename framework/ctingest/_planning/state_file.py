@@ -12,7 +12,7 @@ from typing import Any
 from ctingest._base.errors import UsageError
 from ctingest._base.spans import MAX_INDEX
 from ctingest._base.textfile import read_text
-from ctingest._plugin.protocols import Notes
+from ctingest._plugin.protocols import MetadataStore
 
 DEFAULT = Path("certstream_state.json")
 VERSION = 1
@@ -42,7 +42,7 @@ def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
         ) from None
 
 
-def live_indexes(notes: Notes) -> dict[str, int]:
+def live_indexes(notes: MetadataStore) -> dict[str, int]:
     """How far the followers that are alive have committed each log."""
     found: dict[str, int] = {}
     for name, data in notes.read(f"{FOLLOWERS}/").items():

@@ -48,7 +48,7 @@ class Metric:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-class Notes(Protocol):
+class MetadataStore(Protocol):
     """Small files that a source keeps beside its rows. Blocking code, for any thread.
 
     A name is `FOLDER/FILE`. A merge carries `heads`, `evidence` and `following` over to main.
@@ -81,7 +81,7 @@ class Source(Protocol):
     def log_url(self, text: str) -> str:
         """The `source_url` for a key of the state file, or a `UsageError`."""
 
-    def connect(self, notes: Notes) -> AbstractAsyncContextManager[Connection]:
+    def connect(self, notes: MetadataStore) -> AbstractAsyncContextManager[Connection]:
         """Set up what a process needs to fetch. No request is made yet."""
 
 
@@ -159,7 +159,7 @@ class Sink(Protocol):
     - `is_empty()`: if true, the ledger starts over.
     - `uses_stdout = True`: no ledger unless asked, and a closed pipe ends the run quietly.
     - `read(span, columns)`: yields the stored rows of a span, for `verify`.
-    - `notes()`: its own place for the source's `Notes`.
+    - `notes()`: its own place for the source's `MetadataStore`.
     - `catch_up()`: called in place of any write by a run that has nothing to fetch.
     - `metrics()`: yields `Metric`s of its own for `follow`, on another thread.
     """

@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import trio
 
-from ctingest._base.console import Progress, log
+from ctingest._base.console import Progress, logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Filter, Metric, Notes, Sink, TwoPhaseSink, Writer
-from ctingest._sink.invoker import Caller
+from ctingest._plugin.protocols import Filter, MetadataStore, Metric, Sink, TwoPhaseSink, Writer
+from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger
-from ctingest._sink.metadata import FolderNotes
-from ctingest._sink.projection import Thinning
-from ctingest._sink.writer import Scribe
+from ctingest._sink.metadata import FolderMetadataStore
+from ctingest._sink.projection import Projection
+from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
 T = TypeVar("T")
@@ -57,10 +57,10 @@ class _PlainAdapter:
         return len(rows)
 
 
-class OpenSink:
+class SinkHandle:
     """A sink of either tier, with its methods made awaitable."""
 
-    def __init__(self, url: str, context: Context, thinning: Thinning) -> None:
+    def __init__(self, url: str, context: Context, thinning: Projection) -> None:
         self.url, self.thinning = url, thinning
         self.ledger: Ledger | None = None
         # A plain sink's write is its commit, so it gets small batches, one to a commit.
@@ -116,16 +116,16 @@ class OpenSink:
 
     def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
         if self.ledger and held.keys() & set(logs):
-            log.info("Going by the ledger %s; delete it to send all again", self.ledger.path)
+            logger.info("Going by the ledger %s; delete it to send all again", self.ledger.path)
 
-    async def notes(self) -> Notes:
+    async def notes(self) -> MetadataStore:
         if self.has("notes"):
-            notes: Notes = await self.call("open its notes", self._sink.notes)
+            notes: MetadataStore = await self.call("open its notes", self._sink.notes)
             return notes
         if self._uses_stdout and not self.ledger:
-            return FolderNotes(Path(self._scratch.enter_context(TemporaryDirectory())))
+            return FolderMetadataStore(Path(self._scratch.enter_context(TemporaryDirectory())))
         ledger = Ledger.of(self.url, self._context.settings["ledger"]).path
-        return FolderNotes(ledger.with_name(f"{ledger.name}.notes"))
+        return FolderMetadataStore(ledger.with_name(f"{ledger.name}.notes"))
 
     def require(self, *methods: str) -> None:
         for method in methods:
@@ -169,13 +169,13 @@ class OpenSink:
         counts: Mapping[str, int] = await self.call("tidy up", work, any_thread=True)
         return counts
 
-    async def writer(self) -> Scribe:
+    async def writer(self) -> BatchWriter:
         if self.ledger and self._starts_over:
             await self._on_thread(self.ledger.forget)
             self._starts_over = False
         await self._record({})  # finds an unusable ledger before the sink is given any row
         writer = await self.call("get ready", self._two_phase.writer)
-        return Scribe(writer, self.thinning, self._caller, self.batch_rows)
+        return BatchWriter(writer, self.thinning, self._caller, self.batch_rows)
 
     async def catch_up(self) -> None:
         if self.has("catch_up"):
@@ -218,8 +218,8 @@ class OpenSink:
         return self.has("coverage") and not len(pa.table(self._sink.coverage()))
 
     @property
-    def _caller(self) -> Caller:
-        return Caller(self._plugin, self._context.settings["retry-for"], self._uses_stdout)
+    def _caller(self) -> SinkInvoker:
+        return SinkInvoker(self._plugin, self._context.settings["retry-for"], self._uses_stdout)
 
     async def _record(self, keys: Mapping[str, IndexSet]) -> None:
         if self.ledger:
@@ -241,9 +241,9 @@ class OpenSink:
 
 @asynccontextmanager
 async def open_sink(
-    url: str, context: Context, thinning: Thinning, staging_for: str | None = None
-) -> AsyncIterator[OpenSink]:
-    sink = OpenSink(url, context, thinning)
+    url: str, context: Context, thinning: Projection, staging_for: str | None = None
+) -> AsyncIterator[SinkHandle]:
+    sink = SinkHandle(url, context, thinning)
     try:
         await sink.open(staging_for)
         yield sink
@@ -252,4 +252,4 @@ async def open_sink(
             await sink.close()
         except Error as error:
             # Each write was durable, and an earlier failure is the one to end on.
-            log.warning("%s", error)
+            logger.warning("%s", error)

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import trio
 
-from ctingest._base.console import log
-from ctingest._base.errors import Error, Final, ReaderGone, Retryable, describe, naming
+from ctingest._base.console import logger
+from ctingest._base.errors import Error, FatalError, Retryable, StdoutClosed, describe, naming
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Caller:
+class SinkInvoker:
     plugin: str
     retry_for: float
     uses_stdout: bool
@@ -25,16 +25,16 @@ class Caller:
                 return await attempt()
             except (Exception, SystemExit) as error:
                 if not isinstance(error, Retryable) or trio.current_time() >= deadline:
-                    raise self._blame(doing, error) from None
-                log.debug("plugin %s could not %s yet: %s", self.plugin, doing, error)
+                    raise self._wrap_error(doing, error) from None
+                logger.debug("plugin %s could not %s yet: %s", self.plugin, doing, error)
             await trio.sleep_until(min(trio.current_time() + pause, deadline))
             pause = min(pause * 2, 10)
 
-    def _blame(self, doing: str, error: BaseException) -> Error:
+    def _wrap_error(self, doing: str, error: BaseException) -> Error:
         cause = f"the sink of plugin {self.plugin} could not {doing}"
         if isinstance(error, BrokenPipeError) and self.uses_stdout:
-            return ReaderGone()
+            return StdoutClosed()
         if isinstance(error, Error) and not isinstance(error, Retryable):
             return naming(self.plugin, error)
-        kind = Error if isinstance(error, Retryable) else Final
+        kind = Error if isinstance(error, Retryable) else FatalError
         return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ctingest import disk
 from ctingest._base.errors import Error
-from ctingest._plugin.protocols import Notes
+from ctingest._plugin.protocols import MetadataStore
 
 
 @dataclass(frozen=True)
-class FolderNotes:
+class FolderMetadataStore:
     """For a sink that has no place for notes of its own."""
 
     folder: Path
@@ -58,10 +58,10 @@ class FolderNotes:
 
 
 @dataclass(frozen=True)
-class LayeredNotes:
+class LayeredMetadataStore:
     """Reads the notes of several sinks, and changes those of the first alone."""
 
-    layers: Sequence[Notes]
+    layers: Sequence[MetadataStore]
 
     def read(self, prefix: str) -> dict[str, bytes]:
         return {name: data for notes in self.layers for name, data in notes.read(prefix).items()}

@@ -13,7 +13,7 @@ KEY = ("source_url", "cert_index")
 
 
 @dataclass(frozen=True)
-class Thinning:
+class Projection:
     schema: pa.Schema
     """What the sink receives."""
     filter: Filter | None = None
@@ -29,10 +29,10 @@ class Thinning:
         return thin.filter(self.filter(rows)) if self.filter else thin
 
 
-def find_thinning(context: Context, route: Route, schema: pa.Schema) -> Thinning:
+def find_thinning(context: Context, route: Route, schema: pa.Schema) -> Projection:
     settings = context.settings
     if not context.thins:
-        return Thinning(schema)
+        return Projection(schema)
     offer = context.plugins.offer("filter", settings=settings)
     named = [
         name.strip().lower()
@@ -51,4 +51,4 @@ def find_thinning(context: Context, route: Route, schema: pa.Schema) -> Thinning
         kept = [field for field in schema if field.name in (*KEY, *named)]
         is_partitioned = (schema.metadata or {}).get(PARTITION_BY, b"").decode() in named
         schema = pa.schema(kept, schema.metadata if is_partitioned else None)
-    return Thinning(schema, offer.value if offer else None)
+    return Projection(schema, offer.value if offer else None)

@@ -8,13 +8,13 @@ from typing import Any
 import trio
 
 from ctingest._plugin.protocols import Batch, Writer
-from ctingest._sink.invoker import Caller
-from ctingest._sink.projection import Thinning
+from ctingest._sink.invoker import SinkInvoker
+from ctingest._sink.projection import Projection
 from ctingest.coverage import IndexSet
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     """A receipt, with what the driver needs to know about its rows."""
 
     receipts: Sequence[Any]
@@ -26,27 +26,27 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Scribe:
+class BatchWriter:
     writer: Writer
-    thinning: Thinning
-    caller: Caller
+    thinning: Projection
+    caller: SinkInvoker
     batch_rows: int | None
     """The most that the sink takes at once."""
 
-    async def write(self, batch: Batch) -> Written:
+    async def write(self, batch: Batch) -> WriteResult:
         def thin_and_write() -> list[Any]:
             return [self.writer.write(rows)] if len(rows := self.thinning(batch.rows)) else []
 
         attempt = partial(trio.to_thread.run_sync, thin_and_write)
         receipts = await self.caller.call("write a batch", attempt)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        return Written(receipts, log, indexes, batch.unparsed, batch.verified)
+        return WriteResult(receipts, log, indexes, batch.unparsed, batch.verified)
 
 
-def keys_by_log(written: Sequence[Written]) -> dict[str, IndexSet]:
+def keys_by_log(written: Sequence[WriteResult]) -> dict[str, IndexSet]:
     logs = {item.log for item in written}
     return {url: IndexSet.union(i.indexes for i in written if i.log == url) for url in logs}
 
 
-def receipts_of(written: Sequence[Written]) -> list[Any]:
+def receipts_of(written: Sequence[WriteResult]) -> list[Any]:
     return [receipt for item in written for receipt in item.receipts]

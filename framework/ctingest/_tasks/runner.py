@@ -8,7 +8,7 @@ import trio
 
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Batch, Connection, Missing
-from ctingest._sink.writer import Scribe, Written
+from ctingest._sink.writer import BatchWriter, WriteResult
 from ctingest._tasks.buffer import Buffer, regroup
 from ctingest._tasks.task import Task
 from ctingest.coverage import IndexSet
@@ -19,14 +19,14 @@ _HELD_ENTRIES = 1 << 17
 _LARGEST_TASK, _SMALLEST_TASK = 1 << 15, 1 << 10
 TASKS_AT_ONCE = _HELD_ENTRIES // _SMALLEST_TASK
 
-Event = int | Written | Missing
+Event = int | WriteResult | Missing
 """Some more entries have been fetched, or written, or given up."""
-Tell = Callable[[Event], Awaitable[None]]
+EventCallback = Callable[[Event], Awaitable[None]]
 
 
 @dataclass(frozen=True)
 class Limits:
-    lanes: int
+    tasks_per_log: int
     """Tasks of one log at a time, in one process."""
     task_entries: int
     task_bytes: int
@@ -34,20 +34,22 @@ class Limits:
     @classmethod
     def of(cls, gaps: Mapping[str, IndexSet], workers: int = 0) -> "Limits":
         # With few logs, a second task keeps each busy while the first waits for its last page.
-        lanes = 2 if len(gaps) <= 8 else 1
-        tasks = min(len(gaps) * lanes, TASKS_AT_ONCE) or 1
+        tasks_per_log = 2 if len(gaps) <= 8 else 1
+        tasks = min(len(gaps) * tasks_per_log, TASKS_AT_ONCE) or 1
         entries = min(_LARGEST_TASK, _HELD_ENTRIES >> (tasks - 1).bit_length())
-        while entries > _SMALLEST_TASK and entries * workers * lanes > sum(map(len, gaps.values())):
+        while entries > _SMALLEST_TASK and entries * workers * tasks_per_log > sum(
+            map(len, gaps.values())
+        ):
             entries //= 2
-        return cls(lanes, entries, _HELD_BYTES // max(tasks, 4))
+        return cls(tasks_per_log, entries, _HELD_BYTES // max(tasks, 4))
 
 
-class Performer:
-    def __init__(self, connection: Connection, scribe: Scribe, limits: Limits) -> None:
+class TaskRunner:
+    def __init__(self, connection: Connection, scribe: BatchWriter, limits: Limits) -> None:
         self._connection, self._scribe, self._limits = connection, scribe, limits
         self._began = trio.current_time()
 
-    async def perform(self, spans: list[Span], tell: Tell) -> str | None:
+    async def perform(self, spans: list[Span], tell: EventCallback) -> str | None:
         """Returns why the source has given up the whole log, if it has."""
 
         async def collect(batch: Batch) -> None:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import trio
 
-from ctingest._base.errors import Error, Final, leaves
+from ctingest._base.errors import Error, FatalError, flatten_group
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Batch, Connection, Missing
 from ctingest.coverage import IndexSet, keys_of
@@ -79,7 +79,7 @@ class Task:
                 try:
                     await connection.fetch(self.spans, send.send)
                 except* Error as errors:
-                    self.fatal = str(next(leaves(errors)))
+                    self.fatal = str(next(flatten_group(errors)))
                 except* trio.BrokenResourceError:
                     if receive.statistics().open_receive_channels:
                         raise
@@ -97,7 +97,7 @@ class Task:
             return
         indexes = keys_of(item.rows).get(self.log, IndexSet.spanning())
         if len(indexes & self.outstanding) != len(item.rows):
-            raise Final(
+            raise FatalError(
                 f"the source gave rows that were not asked of {self.log}, or gave them twice; "
                 "report that to its author"
             )

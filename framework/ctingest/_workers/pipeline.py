@@ -16,14 +16,14 @@ from typing import Any
 import trio
 
 from ctingest._base.console import Progress
-from ctingest._base.errors import Error, ReaderGone, leaves
+from ctingest._base.errors import Error, StdoutClosed, flatten_group
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Missing
-from ctingest._sink.writer import Written, keys_by_log, receipts_of
+from ctingest._sink.writer import WriteResult, keys_by_log, receipts_of
 from ctingest._tasks.runner import Event
 from ctingest._tasks.task import Backlog
-from ctingest._workers.remote import Lost
-from ctingest._workers.scheduler import Hand, Roster
+from ctingest._workers.remote import WorkerLost
+from ctingest._workers.scheduler import Worker, WorkerScheduler
 from ctingest.coverage import IndexSet
 
 # A log that yields nothing for this many tasks in a row is given up, however long it is.
@@ -33,7 +33,7 @@ Commit = Callable[[Sequence[Any], Mapping[str, IndexSet]], Awaitable[int]]
 
 
 @dataclass
-class Tally:
+class RunStats:
     """What has been committed, and what is known of the rest."""
 
     outstanding: dict[str, IndexSet]
@@ -71,15 +71,23 @@ class _Attempt:
 
 class Pipeline:
     def __init__(
-        self, roster: Roster, commit: Commit, receipts_per_commit: int, gaps: Mapping[str, IndexSet]
+        self,
+        scheduler: WorkerScheduler,
+        commit: Commit,
+        receipts_per_commit: int,
+        gaps: Mapping[str, IndexSet],
     ) -> None:
-        self.tally = Tally(dict(gaps))
-        self._roster, self._publish, self._receipts_per_commit = roster, commit, receipts_per_commit
+        self.tally = RunStats(dict(gaps))
+        self._scheduler, self._publish, self._receipts_per_commit = (
+            scheduler,
+            commit,
+            receipts_per_commit,
+        )
         self._gaps = gaps
         self._lost = dict.fromkeys(gaps, IndexSet.spanning())
         self._progress = Progress("Fetching", sum(map(len, gaps.values())))
         self._fetching = trio.CancelScope()
-        self._send, self._receive = trio.open_memory_channel[Written](0)
+        self._send, self._receive = trio.open_memory_channel[WriteResult](0)
         self._fruitless = dict.fromkeys(gaps, 0)
 
     def stop(self, reason: str) -> None:
@@ -87,7 +95,7 @@ class Pipeline:
         self.tally.failure = self.tally.failure or reason
         self._fetching.cancel()
 
-    async def run(self) -> Tally:
+    async def run(self) -> RunStats:
         with self._progress:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._guard, self._commit_all)
@@ -100,7 +108,7 @@ class Pipeline:
         try:
             await stage()
         except* Error as errors:
-            if isinstance(error := next(leaves(errors)), ReaderGone):
+            if isinstance(error := next(flatten_group(errors)), StdoutClosed):
                 raise
             self.stop(str(error))
 
@@ -108,39 +116,39 @@ class Pipeline:
         with self._fetching:
             async with trio.open_nursery() as nursery:
                 for log, gaps in self._gaps.items():
-                    backlog = Backlog(log, gaps, self._roster.limits.task_entries)
+                    backlog = Backlog(log, gaps, self._scheduler.limits.task_entries)
                     nursery.start_soon(self._fetch_log, log, backlog)
 
     async def _fetch_log(self, log: str, backlog: Backlog) -> None:
-        roster = self._roster
+        scheduler = self._scheduler
         async with trio.open_nursery() as nursery:
             # Until the last worker has left, one may die and give its tasks back.
-            while backlog or roster.is_busy_with(log):
-                if backlog and (hand := roster.recruit(log)):
-                    nursery.start_soon(self._employ, hand, roster.slots[hand], backlog)
+            while backlog or scheduler.is_busy_with(log):
+                if backlog and (worker := scheduler.assign(log)):
+                    nursery.start_soon(self._employ, worker, scheduler.slots[worker], backlog)
                 else:
-                    await roster.changed()
+                    await scheduler.changed()
 
-    async def _employ(self, hand: Hand, slots: trio.CapacityLimiter, backlog: Backlog) -> None:
+    async def _employ(self, worker: Worker, slots: trio.CapacityLimiter, backlog: Backlog) -> None:
         async def lane() -> None:
-            with suppress(Lost):
+            with suppress(WorkerLost):
                 while backlog:
                     async with slots:
                         if spans := backlog.take():
-                            await self._perform(hand, spans, backlog)
+                            await self._perform(worker, spans, backlog)
 
         async with trio.open_nursery() as nursery:
-            for _ in range(self._roster.limits.lanes):
+            for _ in range(self._scheduler.limits.tasks_per_log):
                 nursery.start_soon(lane)
-        self._roster.release(backlog.log, hand)
+        self._scheduler.release(backlog.log, worker)
 
-    async def _perform(self, hand: Hand, spans: list[Span], backlog: Backlog) -> None:
+    async def _perform(self, worker: Worker, spans: list[Span], backlog: Backlog) -> None:
         log, wanted, attempt = backlog.log, IndexSet.covering(spans), _Attempt()
         if not wanted - self._lost[log]:
             return
         try:
-            fatal = await hand.perform(spans, partial(self._hear, attempt))
-        except Lost:
+            fatal = await worker.perform(spans, partial(self._hear, attempt))
+        except WorkerLost:
             # What it handed in is committed. What it wrote and did not hand in, never is.
             self._progress.done -= attempt.fetched - len(attempt.written)
             backlog.give_back(wanted - attempt.written)
@@ -176,7 +184,7 @@ class Pipeline:
                         group.append(self._receive.receive_nowait())
                 await self._commit(group)
 
-    async def _commit(self, group: list[Written]) -> None:
+    async def _commit(self, group: list[WriteResult]) -> None:
         keys = keys_by_log(group)
         added = await self._publish(receipts_of(group), keys)
         self.tally.written += added

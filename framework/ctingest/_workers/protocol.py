@@ -10,20 +10,20 @@ from queue import SimpleQueue
 
 import trio
 
-from ctingest._base.errors import Final
+from ctingest._base.errors import FatalError
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Link, Notes, Source
-from ctingest._sink.writer import Scribe
+from ctingest._plugin.protocols import Link, MetadataStore, Source
+from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.runner import Event, Limits
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WorkerInit:
     """The driver's first message. The worker answers with `Ready` or `Failed`."""
 
     source: Source
-    notes: Notes
-    scribe: Scribe
+    notes: MetadataStore
+    scribe: BatchWriter
     limits: Limits
     briefings: Mapping[str, object]
     log_level: int
@@ -44,12 +44,12 @@ class Failed:
     error: Exception
 
 
-class Unsendable(Final):
+class Unsendable(FatalError):
     """The assignment cannot be pickled, or cannot be loaded where it was sent."""
 
 
 @dataclass(frozen=True)
-class Perform:
+class RunTask:
     task: int
     spans: list[Span]
 
@@ -60,13 +60,13 @@ class Cancel:
 
 
 @dataclass(frozen=True)
-class Told:
+class TaskEvent:
     task: int
     event: Event
 
 
 @dataclass(frozen=True)
-class Taken:
+class Ack:
     """The answer to a receipt. A task waits for it, so that a slow sink slows the workers."""
 
     task: int
@@ -79,7 +79,7 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Heartbeat:
     """From a worker, each second. One that is frozen or cut off does not end its link."""
 
 
@@ -90,7 +90,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class News:
+class Notify:
     """From a worker's connection to the driver's."""
 
     log: str
@@ -98,27 +98,27 @@ class News:
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     log: str
     number: int
     question: object
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     log: str
     number: int
     answer: object
 
 
 @dataclass(frozen=True)
-class Said:
+class LogRecord:
     logger: str
     level: int
     text: str
 
 
-class Post:
+class MessageChannel:
     """A link for trio. Sending never waits, and keeps the order. What piles up goes as one."""
 
     def __init__(self, link: Link) -> None:

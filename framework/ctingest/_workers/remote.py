@@ -9,33 +9,33 @@ import trio
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Link
-from ctingest._sink.writer import Written
-from ctingest._tasks.runner import Tell
+from ctingest._sink.writer import WriteResult
+from ctingest._tasks.runner import EventCallback
 from ctingest._workers.protocol import (
-    Assignment,
+    Ack,
     Cancel,
     Done,
     Failed,
-    Perform,
-    Post,
+    MessageChannel,
     Ready,
-    Taken,
-    Told,
+    RunTask,
+    TaskEvent,
+    WorkerInit,
 )
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """The worker has gone. It will hand in nothing more."""
 
 
-class Remote:
+class RemoteWorker:
     def __init__(self, link: Link) -> None:
-        self.name, self.post = link.name, Post(link)
+        self.name, self.post = link.name, MessageChannel(link)
         self.is_lost = self.has_worked = False
         self._numbers = count(1)
-        self._inboxes: dict[int, trio.MemorySendChannel[Told | Done]] = {}
+        self._inboxes: dict[int, trio.MemorySendChannel[TaskEvent | Done]] = {}
 
-    async def assign(self, assignment: Assignment, overhear: Callable[[object], None]) -> None:
+    async def assign(self, assignment: WorkerInit, overhear: Callable[[object], None]) -> None:
         self.post.send(assignment)
         while not isinstance(answer := await self.post.receive(), Ready | Failed):
             overhear(answer)
@@ -54,7 +54,7 @@ class Remote:
                     raise EOFError
                 if isinstance(message, Failed):
                     raise message.error
-                if not isinstance(message, Told | Done):
+                if not isinstance(message, TaskEvent | Done):
                     overhear(message)
                 elif inbox := self._inboxes.get(message.task):
                     inbox.send_nowait(message)
@@ -63,13 +63,13 @@ class Remote:
             for inbox in self._inboxes.values():
                 inbox.close()
 
-    async def perform(self, spans: list[Span], tell: Tell) -> str | None:
-        """As `Performer.perform`. Once cancelled, it too still hands in what it holds."""
+    async def perform(self, spans: list[Span], tell: EventCallback) -> str | None:
+        """As `TaskRunner.perform`. Once cancelled, it too still hands in what it holds."""
         if self.is_lost:
-            raise Lost
+            raise WorkerLost
         task = next(self._numbers)
-        self._inboxes[task], inbox = trio.open_memory_channel[Told | Done](math.inf)
-        self.post.send(Perform(task, spans))
+        self._inboxes[task], inbox = trio.open_memory_channel[TaskEvent | Done](math.inf)
+        self.post.send(RunTask(task, spans))
 
         async def pass_on_a_cancel() -> None:
             try:
@@ -85,19 +85,19 @@ class Remote:
             del self._inboxes[task]
             nursery.cancel_scope.cancel()
         if done is None:
-            raise Lost
+            raise WorkerLost
         if isinstance(done.result, Exception):
             raise done.result
         self.has_worked = True
         return done.result
 
     async def _relay(
-        self, inbox: trio.MemoryReceiveChannel[Told | Done], tell: Tell
+        self, inbox: trio.MemoryReceiveChannel[TaskEvent | Done], tell: EventCallback
     ) -> Done | None:
         async for message in inbox:
             if isinstance(message, Done):
                 return message
             await tell(message.event)
-            if isinstance(message.event, Written):
-                self.post.send(Taken(message.task))
+            if isinstance(message.event, WriteResult):
+                self.post.send(Ack(message.task))
         return None

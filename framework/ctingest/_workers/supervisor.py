@@ -5,24 +5,28 @@ from functools import partial
 
 import trio
 
-from ctingest._base.console import counted, log
+from ctingest._base.console import counted, logger
 from ctingest._base.errors import Error
 from ctingest._plugin.protocols import Executor
-from ctingest._workers.dispatcher import Desk
-from ctingest._workers.protocol import Assignment
-from ctingest._workers.remote import Remote
-from ctingest._workers.scheduler import Roster
+from ctingest._workers.dispatcher import MessageDispatcher
+from ctingest._workers.protocol import WorkerInit
+from ctingest._workers.remote import RemoteWorker
+from ctingest._workers.scheduler import WorkerScheduler
 
 _DEATHS_IN_A_ROW = 3
 # A cluster's worker may be busy with another job for days.
 _WAIT_FOR_ALL = 15.0
 
 
-class Vacancies:
+class Supervisor:
     def __init__(
-        self, executor: Executor, roster: Roster, assignment: Assignment, desk: Desk
+        self,
+        executor: Executor,
+        scheduler: WorkerScheduler,
+        assignment: WorkerInit,
+        desk: MessageDispatcher,
     ) -> None:
-        self._executor, self._roster = executor, roster
+        self._executor, self._scheduler = executor, scheduler
         self._assignment, self._desk = assignment, desk
         self._places, self._has_begun = 0, False
 
@@ -35,9 +39,9 @@ class Vacancies:
             for tried in events:
                 await tried.wait()
         self._has_begun = True
-        log.info("Working with %s", counted(len(self._roster.slots), "worker"))
+        logger.info("Working with %s", counted(len(self._scheduler.slots), "worker"))
         if late := sum(not tried.is_set() for tried in events):
-            log.warning(
+            logger.warning(
                 "no answer yet from %s; each joins once it is free", counted(late, "worker")
             )
 
@@ -49,18 +53,18 @@ class Vacancies:
                 raise
             self._places -= 1
             if self._places:
-                log.warning("%s", error)  # the other workers go on
+                logger.warning("%s", error)  # the other workers go on
             else:
-                self._roster.close(error)
+                self._scheduler.close(error)
 
     async def _replace_the_dead(self, tried: trio.Event) -> None:
         deaths = 0
         while deaths < _DEATHS_IN_A_ROW:
             # A cluster may take minutes to answer for a worker that hangs.
             if link := await trio.to_thread.run_sync(self._executor.start, abandon_on_cancel=True):
-                await self._employ(remote := Remote(link), tried)
+                await self._employ(remote := RemoteWorker(link), tried)
                 deaths = 1 if remote.has_worked else deaths + 1
-                log.warning(
+                logger.warning(
                     "the worker %s has gone; what it had in hand is done again", remote.name
                 )
             else:
@@ -71,15 +75,15 @@ class Vacancies:
             "that they have enough memory"
         )
 
-    async def _employ(self, remote: Remote, tried: trio.Event) -> None:
+    async def _employ(self, remote: RemoteWorker, tried: trio.Event) -> None:
         overhear = partial(self._desk.take, remote)
         try:
             with suppress(EOFError):
                 await remote.assign(self._assignment, overhear)
-                self._roster.add(remote)
+                self._scheduler.add(remote)
                 tried.set()
-                await remote.listen(overhear, self._roster.patience)
+                await remote.listen(overhear, self._scheduler.patience)
         finally:
-            self._roster.remove(remote)
+            self._scheduler.remove(remote)
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(remote.post.close)

@@ -8,7 +8,7 @@ from importlib import import_module
 import ctingest
 from ctingest import Command, Context, Option, Report
 from ctingest.values import count, seconds
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 
 _COMMANDS = {
     "status": ("Show how far each table's _delta_log is behind", ("--max-lag",)),
@@ -27,7 +27,7 @@ def ctingest_options() -> list[Option]:
             "catalog",
             "commit through SQL: sqlite:///FILE, duckdb:///FILE or postgresql://...",
             "URL",
-            Address.parse,
+            CatalogUrl.parse,
             is_secret=True,
         ),
         Option(

@@ -19,11 +19,11 @@ from ctingest_catalog.db.actions import Record
 from ctingest_catalog.db.database import Database, now
 from ctingest_catalog.db.versions import Commit
 from ctingest_catalog.mirror import metrics, mirror
-from ctingest_catalog.mirror.thread import Background
+from ctingest_catalog.mirror.thread import MirrorThread
 from ctingest_delta_sink import seam
-from ctingest_delta_sink.seam import Action, Changes, DeltaLog, Header, History, Store
+from ctingest_delta_sink.seam import Action, Changes, DeltaLog, Store, TableMetadata, TransactionLog
 
-log = logging.getLogger("ctingest.catalog")
+logger = logging.getLogger("ctingest.catalog")
 
 _INTERVAL_PROPERTY, _INTERVAL = "delta.checkpointInterval", 100
 _PLAIN = {"minReaderVersion": 1, "minWriterVersion": 2}
@@ -31,22 +31,22 @@ _ZONELESS = {"minReaderVersion": 3, "minWriterVersion": 7}
 _ZONELESS_FEATURES = {"readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"]}
 
 
-class CatalogHistory:
-    """A `History`."""
+class CatalogTransactionLog:
+    """A `TransactionLog`."""
 
     spans_tables = True
-    forgetting = (
+    lost_file_remedy = (
         "run `ctingest catalog detach` (with --force if the whole folder is gone), have "
         "deltalake's DeltaTable.repair() forget it, and import the table again"
     )
 
     def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
-        self.header: Header | None = None
+        self.header: TableMetadata | None = None
         self._store, self._source_schema, self._settings = store, source_schema, settings
         self._db = Database(settings["catalog"])
         self._files = DeltaLog(store, source_schema)
         self._mirror = mirror.Mirror(self._db, store, settings["mirror-attempts"])
-        self._background: Background | None = None
+        self._background: MirrorThread | None = None
         # A removal has to spell a path just as its addition did, and other writers have their ways.
         self._odd_paths: dict[str, str] = {}
 
@@ -62,7 +62,9 @@ class CatalogHistory:
             )
             partitions = metadata["partitionColumns"]
             seam.require_fit(self._store, self._source_schema, schema, partitions, properties)
-            self.header = Header(table.id, table.version, pa.schema(schema.to_arrow()), properties)
+            self.header = TableMetadata(
+                table.id, table.version, pa.schema(schema.to_arrow()), properties
+            )
 
     def listing(self) -> Changes:
         assert self.header is not None
@@ -77,7 +79,7 @@ class CatalogHistory:
         self.header = replace(self.header, version=found[0].version)
         return self._changes(found[1])
 
-    def claim(self) -> None:
+    def begin_write(self) -> None:
         if self.header:
             ownership.mark_again(self._mirror)
             self._store.delete([seam.ERASING])  # of an `erase` that never reached the catalog
@@ -85,7 +87,7 @@ class CatalogHistory:
 
     def catch_up(self) -> None:
         if self.header and not self._background:
-            self._background = Background(self._mirror)
+            self._background = MirrorThread(self._mirror)
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         self._db.create()
@@ -109,8 +111,12 @@ class CatalogHistory:
         first = Commit(str(metadata["id"]), 0, "CREATE TABLE", records)
         versions.register(self._db, str(self._store), first)
 
-    def commit(self, actions: Mapping[History, Sequence[Action]]) -> bool:
-        ours = {table: each for table, each in actions.items() if isinstance(table, CatalogHistory)}
+    def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
+        ours = {
+            table: each
+            for table, each in actions.items()
+            if isinstance(table, CatalogTransactionLog)
+        }
         assert len(ours) == len(actions)
         commits = [table._next(each, len(ours) > 1) for table, each in ours.items()]
         try:
@@ -131,7 +137,7 @@ class CatalogHistory:
     def checkpoint(self) -> None:
         """They come by the count of versions."""
 
-    def settle(self) -> bool:
+    def wait_for_mirror(self) -> bool:
         self.catch_up()
         if self._background and self._background.drain(self._settings["drain"]):
             return False
@@ -169,10 +175,12 @@ class CatalogHistory:
     def close(self) -> None:
         try:
             if self._background and (behind := self._background.drain(self._settings["drain"])):
-                log.warning("all is committed, but %s", behind)
+                logger.warning("all is committed, but %s", behind)
         finally:
             self._stop()
             self._db.close()
+
+    claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
 
     def _stop(self) -> None:
         if self._background:

@@ -74,7 +74,7 @@ def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
     return rows
 
 
-def respell(rows: pa.Table, url: str) -> pa.Table:
+def with_source_url(rows: pa.Table, url: str) -> pa.Table:
     """Rows of one log, under the given spelling of its URL."""
     if pc.all(pc.equal(rows["source_url"], url)).as_py():
         return rows

@@ -3,6 +3,7 @@
 Such a plugin adds a setting called `catalog`, whose value is a `Keeper`.
 """
 
+from ctingest_delta_sink.compat import Header, History, Keeper
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
@@ -12,10 +13,10 @@ from ctingest_delta_sink.txlog.base import (
     FORMAT,
     FORMAT_PROPERTY,
     Action,
+    Catalog,
     Changes,
-    Header,
-    History,
-    Keeper,
+    TableMetadata,
+    TransactionLog,
     changes_of,
     require_fit,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "MARK_FILE",
     "WRITERS",
     "Action",
+    "Catalog",
     "Changes",
     "DeltaLog",
     "Header",
@@ -39,6 +41,8 @@ __all__ = [
     "Keeper",
     "Mark",
     "Store",
+    "TableMetadata",
+    "TransactionLog",
     "changes_of",
     "commit_path",
     "locate",

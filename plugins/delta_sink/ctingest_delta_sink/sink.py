@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ctingest import Error, Filter, Metric, Progress, Span, coverage
-from ctingest_delta_sink.schema import conform, respell
+from ctingest_delta_sink.schema import conform, with_source_url
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.table import commits, data_files, pairing, rows
 from ctingest_delta_sink.table.data_files import DataFile
-from ctingest_delta_sink.table.maintenance import Upkeep
-from ctingest_delta_sink.table.metadata import TableNotes
+from ctingest_delta_sink.table.maintenance import Maintenance
+from ctingest_delta_sink.table.metadata import TableMetadataStore
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
 
@@ -25,7 +25,7 @@ class FileWriter:
 
     def write(self, batch: pa.Table) -> list[DataFile]:
         log = batch["source_url"][0].as_py()
-        fitted = conform(respell(batch, self.spellings.get(log, log)), self.schema)
+        fitted = conform(with_source_url(batch, self.spellings.get(log, log)), self.schema)
         return data_files.write(self.store, fitted, self.partition_by)
 
 
@@ -42,8 +42,8 @@ class DeltaSink:
         self._table.refresh()
         return coverage.to_arrow(self._table.coverage)
 
-    def notes(self) -> TableNotes:
-        return TableNotes(self._table.store)
+    def notes(self) -> TableMetadataStore:
+        return TableMetadataStore(self._table.store)
 
     def read(self, span: Span, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         """The rows as of the last `coverage`."""
@@ -54,10 +54,10 @@ class DeltaSink:
         self,
         chosen: Filter,
         columns: Sequence[str],
-        may_hold: Callable[[Mapping[str, str | None]], bool],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
         progress: Progress,
     ) -> Iterator[pa.Table]:
-        some = [file for file in self._table.files.values() if may_hold(file.partition)]
+        some = [file for file in self._table.files.values() if partition_filter(file.partition)]
         return rows.find(self._table, chosen, columns, some, progress)
 
     def writer(self) -> FileWriter:
@@ -74,7 +74,7 @@ class DeltaSink:
         return FileWriter(table.store, table.schema, table.partition_by, spellings)
 
     def catch_up(self) -> None:
-        self._table.log.catch_up()
+        self._table.txlog.catch_up()
 
     def commit(self, receipts: Sequence[list[DataFile]]) -> int:
         return commits.append(self._table, [file for receipt in receipts for file in receipt])
@@ -85,36 +85,36 @@ class DeltaSink:
     def optimize(
         self,
         progress: Progress,
-        checkpoint: Callable[[], None],
+        check_cancelled: Callable[[], None],
         retention: float | None,
-        lazily: bool,
+        incremental: bool,
     ) -> Mapping[str, int]:
         table = self._tidied
-        upkeep = Upkeep(table, progress, checkpoint)
+        upkeep = Maintenance(table, progress, check_cancelled)
         if not table.refresh():
             raise Error(f"there is no table at {table}; check --table")
         turn = (
             table.store.lock("upkeep", wait=False)
-            if lazily
-            else table.take_turn("upkeep", checkpoint)
+            if incremental
+            else table.acquire_lock("upkeep", check_cancelled)
         )
         with turn as ours:
             if ours:
                 with table.store.lock(WRITERS, shared=True):
                     table.refresh()
-                    table.log.claim()
-                    upkeep.rewrite_foreign(lazily=lazily)
-                    upkeep.compact(lazily=lazily)
-                    if not lazily:
-                        table.log.checkpoint()
+                    table.txlog.begin_write()
+                    upkeep.rewrite_foreign(incremental=incremental)
+                    upkeep.compact(incremental=incremental)
+                    if not incremental:
+                        table.txlog.checkpoint()
                 if retention is not None:
-                    upkeep.vacuum(retention, lazily=lazily)
+                    upkeep.vacuum(retention, incremental=incremental)
         return upkeep.counts
 
     def metrics(self) -> Iterable[Metric]:
-        return self._table.log.metrics()
+        return self._table.txlog.metrics()
 
     def close(self) -> None:
         with self._locks:
             for table in filter(None, (self._table, self._tidied, self._main)):
-                table.log.close()
+                table.txlog.close()

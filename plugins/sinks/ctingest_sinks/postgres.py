@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from ctingest import Error, Final, Retryable, UsageError, coverage
+from ctingest import Error, FatalError, Retryable, UsageError, coverage
 
 DEFAULT_TABLE = "ct_entries"
 
@@ -101,7 +101,7 @@ class PostgresSink:
     def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
         found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
         if found and (lacking := [name for name in self._types if name not in found]):
-            raise Final(
+            raise FatalError(
                 f"the table {self._name} lacks {', '.join(lacking)}; choose its columns with "
                 "--columns, or add ?table=ANOTHER to the URL"
             )

@@ -12,7 +12,7 @@ from typing import Any
 
 import distributed
 
-from ctingest import Error, Final, UsageError, __version__
+from ctingest import Error, FatalError, UsageError, __version__
 
 _END = b""
 _LOOK_EVERY = 0.5
@@ -62,7 +62,7 @@ class Cluster:
         found = client.run(version, "ctingest", workers=[worker], on_error="return")[worker]
         if found != __version__:
             has = "no ctingest" if isinstance(found, Exception) else f"ctingest {found}"
-            raise Final(f"the worker {worker} has {has}; install ctingest {__version__} there")
+            raise FatalError(f"the worker {worker} has {has}; install ctingest {__version__} there")
 
         def run() -> None:
             # Nested, so that it travels by value, and the scheduler needs no ctingest.

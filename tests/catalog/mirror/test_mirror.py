@@ -285,7 +285,7 @@ import ctingest, ctingest_ct_source.source.connection, ctingest_delta_sink.sink
 import ctingest_staging.planner, ctingest.jobs, httpcore, psycopg
 import ctingest_catalog.transaction_log, ctingest_delta_sink.merge.merger
 
-ctingest._base.tuning.spare_pandas()
+ctingest._base.tuning.block_pandas_import()
 
 # Started once, with the libraries loaded but not yet used, since start-up is most of each run.
 for line in sys.stdin:

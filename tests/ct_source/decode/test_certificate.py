@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, p
 from ctingest_ct_source.decode import batch as decoder
 from ctingest_ct_source.leaf import hints_for, rebuild
 from ctingest_ct_source.model.entries import X509, Entry, read_entry
-from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.x509 import der
@@ -209,7 +209,7 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
     known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in each)) for each in issuers]
     log = Log("https://ct.example", "name", tiled)
-    batch = decoder.decode(log, [Page(1024, Packed.of(leaves, precertificates), chains)]).rows
+    batch = decoder.decode(log, [Page(1024, EntryBuffer.of(leaves, precertificates), chains)]).rows
     batch.validate(full=True)
     for row, leaf, precertificate, chain in zip(
         batch.to_pylist(), leaves, precertificates, chains, strict=True
@@ -225,7 +225,7 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
 def page_with(entries):
     known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in e.chain)) for e in entries]
-    packed = Packed.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
+    packed = EntryBuffer.of([e.leaf for e in entries], [e.precertificate or b"" for e in entries])
     return Page(0, packed, chains)
 
 

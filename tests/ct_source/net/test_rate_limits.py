@@ -7,10 +7,10 @@ import pytest
 import trio
 import trio.testing
 
-from ctingest_ct_source.net.concurrency import Budget
-from ctingest_ct_source.net.http import Failure, Fault
-from ctingest_ct_source.net.permits import AskedTurns, Host, Turns
-from ctingest_ct_source.net.rate_limiter import Pace
+from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.net.permits import Host, Permits, RemotePermits
+from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
 from ctingest_demo.faults import RateLimit
 
 
@@ -34,7 +34,7 @@ async def drive(budget, serve, requests):
                     start = trio.current_time()
                     await serve()
                     budget.took(trio.current_time() - start, 100_000)
-            except Failure:
+            except FetchError:
                 todo.append(0)
 
     async with trio.open_nursery() as nursery:
@@ -48,13 +48,13 @@ def server(admits, retry_after=None, latency=0.02):
         admitted = admits()
         await trio.sleep(latency)
         if not admitted:
-            raise Failure(Fault.THROTTLED, "HTTP 429", retry_after)
+            raise FetchError(FetchErrorKind.THROTTLED, "HTTP 429", retry_after)
 
     return serve
 
 
 def budget(host=None):
-    return Budget(host or Host(60), Pace(60))
+    return ConcurrencyLimiter(host or Host(60), AdaptiveRateLimiter(60))
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_the_pace_settles_just_under_a_limit(rate, burst, retry_after, requests)
 class Line:
     """To a driver that is 2 ms away."""
 
-    def __init__(self, turns):
-        self.tell, self._turns = turns.hear, turns
+    def __init__(self, permits):
+        self.tell, self._turns = permits.hear, permits
 
     async def ask(self, outcomes):
         await trio.sleep(0.002)
@@ -90,10 +90,10 @@ class Line:
 def test_eight_workers_find_a_limit_as_one_does(rate, burst, retry_after, requests):
     async def scenario():
         limit, began = RateLimit(rate, burst, clock=trio.current_time), trio.current_time()
-        turns = Turns(Host(60), Pace(60))
+        permits = Permits(Host(60), AdaptiveRateLimiter(60))
         async with trio.open_nursery() as nursery:
             for worker in (budget() for _ in range(8)):
-                worker.turns = AskedTurns(Line(turns))
+                worker.permits = RemotePermits(Line(permits))
                 worker.share(1 / 8)
                 nursery.start_soon(drive, worker, server(limit.admits, retry_after), requests // 8)
         assert requests / (trio.current_time() - began) > 0.8 * rate
@@ -119,7 +119,7 @@ def test_the_pace_recovers_when_a_limit_is_lifted():
 
 def test_a_pause_has_a_floor_and_a_cap():
     async def pause(retry_after):
-        pace, began = Pace(60), trio.current_time()
+        pace, began = AdaptiveRateLimiter(60), trio.current_time()
         for _ in range(100):
             pace.served(began)
         pace.refused(began, retry_after)

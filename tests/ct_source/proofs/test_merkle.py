@@ -13,7 +13,7 @@ import trio
 from ctingest_ct_source.loglists.parse import parse_list
 from ctingest_ct_source.model.tree_head import parse_head
 from ctingest_ct_source.proofs import merkle
-from ctingest_ct_source.proofs.proof import Verdict, indexes, prove
+from ctingest_ct_source.proofs.proof import ProofResult, indexes, prove
 from ctingest_ct_source.protocols.rfc6962_proofs import parse_proof
 from ctingest_demo.tree import Tree
 
@@ -32,13 +32,13 @@ def test_roots_and_proofs_equal_the_recursive_definitions(seed):
     for size in [1, 2, 64, *rng.sample(range(1, 131), 40)]:
         root, index, old = tree.root(0, size), rng.randrange(size), rng.randrange(1, size + 1)
         assert merkle.root_of(hashes[:size]) == root
-        shown = merkle.climb(
+        shown = merkle.nodes_from_inclusion_proof(
             (index, index + 1), hashes[index], tree.inclusion(index, 0, size), size
         )
         assert (0, size) in shown
         assert all(value == tree.root(*node) for node, value in shown.items())
         if old < size:
-            shown = merkle.climb_consistency(
+            shown = merkle.nodes_from_consistency_proof(
                 old, tree.root(0, old), tree.consistency(old, 0, size), size
             )
             assert shown[0, size] == root
@@ -63,7 +63,7 @@ def test_just_the_changed_leaves_of_any_span_are_contradicted(seed):
         start, stop = sorted(rng.sample(range(size + 1), 2))
         changed = {index for index in range(start, stop) if rng.random() < rng.choice([0, 0.1])}
         hashes = merkle.leaf_hashes([leaves[i] + b"!" * (i in changed) for i in range(start, stop)])
-        trio.run(prove, log, start, hashes, verdict := Verdict())
+        trio.run(prove, log, start, hashes, verdict := ProofResult())
         found = [
             {i for span in indexes(nodes).spans() for i in range(*span)}
             for nodes in vars(verdict).values()
@@ -142,9 +142,12 @@ def test_real_proofs_verify_and_fail_with_one_bit_changed(real, proof, head, cla
     def holds(value, *path):
         if index >= 0:
             return (
-                merkle.climb((index, index + 1), value, path, head.size)[0, head.size] == head.root
+                merkle.nodes_from_inclusion_proof((index, index + 1), value, path, head.size)[
+                    0, head.size
+                ]
+                == head.root
             )
-        shown = merkle.climb_consistency(size, value, path, head.size)
+        shown = merkle.nodes_from_consistency_proof(size, value, path, head.size)
         old_root = merkle.fold([shown[node] for node in merkle.cover((0, head.size), 0, size)])
         return (shown[0, head.size], old_root) == (head.root, value)
 

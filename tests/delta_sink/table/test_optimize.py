@@ -62,13 +62,13 @@ def test_a_foreign_table_gets_our_layout_and_loses_its_repeats(cli, log, fill, m
 
 
 def test_a_row_deleted_during_compaction_does_not_come_back(cli, scattered, monkeypatch):
-    swap = maintenance.Upkeep._swap
+    swap = maintenance.Maintenance._swap
 
     def late(*args):
         delta("ct").delete("cert_index = 3")
         return swap(*args)
 
-    monkeypatch.setattr(maintenance.Upkeep, "_swap", late)
+    monkeypatch.setattr(maintenance.Maintenance, "_swap", late)
     cli(*OPTIMIZE)
     assert indexes("ct") == [index for index in range(40) if index != 3]
 
@@ -118,7 +118,7 @@ def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
     )
     os.utime(data_files("ct")[0], (0, 0))
     (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
-    maintenance.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=False)
+    maintenance.Maintenance(table, Progress(""), lambda: None).vacuum(0, incremental=False)
     assert len(data_files("ct")) == 1
 
 
@@ -133,5 +133,5 @@ def test_a_followers_vacuum_leaves_history_that_is_not_its_to_end(log, fill, who
         )
     delta("ct").delete()
     (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
-    maintenance.Upkeep(table, Progress(""), lambda: None).vacuum(0, lazily=True)
+    maintenance.Maintenance(table, Progress(""), lambda: None).vacuum(0, incremental=True)
     assert len(data_files("ct")) == 1

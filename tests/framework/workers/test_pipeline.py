@@ -4,10 +4,10 @@ from itertools import islice
 
 import pytest
 
-from ctingest._tasks.runner import Performer
+from ctingest._tasks.runner import TaskRunner
 from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet
-from ctingest_ct_source.source.page_buffer import Holder
+from ctingest_ct_source.source.page_buffer import PageBuffer
 from ctingest_ct_source.source.session import Session
 from tests.support.commands import Result, asked, wait_until
 from tests.support.tables import assert_equals_log, indexes, stored
@@ -50,15 +50,15 @@ def test_an_interrupted_run_keeps_its_work_and_the_same_command_finishes_it(
 def test_a_cancelled_fetch_still_hands_over_what_it_holds(cli, stuck, monkeypatch):
     # With no write by age, only the interrupt can make these rows reach the table.
     monkeypatch.setattr(Session, "patience", lambda self: 1000)
-    monkeypatch.setattr(Performer, "_patience", lambda self: 1000)
-    receive = Holder.add
+    monkeypatch.setattr(TaskRunner, "_patience", lambda self: 1000)
+    receive = PageBuffer.add
 
     async def interrupt_after_two_pages(self, page):
         await receive(self, page)
         if page.stop == 256:
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Holder, "add", interrupt_after_two_pages)
+    monkeypatch.setattr(PageBuffer, "add", interrupt_after_two_pages)
     assert "interrupted" in cli("run", "--log", stuck.url, "--from", 0, "--table", "ct", code=1).err
     assert indexes("ct") == list(range(256))
 

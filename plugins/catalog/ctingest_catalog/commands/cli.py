@@ -8,7 +8,7 @@ from dataclasses import asdict
 from ctingest import Context, Error, Progress, Report, UsageError, columns, counted
 from ctingest_catalog.commands import migrate
 from ctingest_catalog.commands.scope import Scope
-from ctingest_catalog.commands.verify import DAMAGED, MISSING, Audit, Flaw
+from ctingest_catalog.commands.verify import DAMAGED, MISSING, Audit, Discrepancy
 from ctingest_catalog.commands.watch import watch
 from ctingest_catalog.db.database import Database
 from ctingest_catalog.mirror import queue
@@ -16,7 +16,7 @@ from ctingest_catalog.mirror.mirror import CONFLICT_REMEDY, Lag
 from ctingest_catalog.mirror.queue import CONFLICT, DEAD
 from ctingest_delta_sink.seam import DeltaLog, locate
 
-log = logging.getLogger("ctingest.catalog")
+logger = logging.getLogger("ctingest.catalog")
 
 
 def run_status(context: Context) -> Report:
@@ -45,10 +45,10 @@ def run_reconcile(context: Context) -> Report:
         restored, flaws = _audit(scope, restoring=True) if settings["rebuild"] else (0, [])
         report = _reconcile(scope)
         if restored:
-            log.info("Restored %s", counted(restored, "file"))
+            logger.info("Restored %s", counted(restored, "file"))
         if settings["watch"]:
             for trouble in filter(None, [_complaint(flaws)]):
-                log.warning("%s", trouble)
+                logger.warning("%s", trouble)
             watch(scope)
             return Report({"tables": list(map(_as_json, scope.lags()))})
     data = {**report.data, "restored": restored, "bad": list(map(asdict, flaws))}
@@ -57,8 +57,8 @@ def run_reconcile(context: Context) -> Report:
 
 def run_retry(context: Context) -> Report:
     with _open(context) as scope:
-        revived = sum(queue.revive(scope.db, lag.table.id) for lag in scope.lags())
-        log.info("Put %s back in the queue", counted(revived, "version"))
+        revived = sum(queue.requeue(scope.db, lag.table.id) for lag in scope.lags())
+        logger.info("Put %s back in the queue", counted(revived, "version"))
         report = _reconcile(scope)
     return Report({"retried": revived, **report.data}, failure=report.failure)
 
@@ -69,7 +69,7 @@ def run_verify(context: Context) -> Report:
         lags = scope.lags()
     for lag in lags:
         if lag.versions and lag.state != CONFLICT:
-            log.warning("%s", lag)
+            logger.warning("%s", lag)
     failure = _complaint(flaws) or _failure([lag for lag in lags if lag.state == CONFLICT])
     lines = list(map(str, flaws)) if failure else [f"{counted(checked, 'file')} checked, all right"]
     return Report({"checked": checked, "bad": list(map(asdict, flaws))}, lines, failure)
@@ -80,14 +80,14 @@ def run_import(context: Context) -> Report:
     with _open(context, existing=False) as scope:
         for files in _files(context):
             with Progress(f"Importing {files.store}"):
-                is_new = migrate.take_over(scope.db, files)
+                is_new = migrate.import_table(scope.db, files)
                 lag = scope.mirror(files.store).advance(at_once=True)
             if lag and lag.state == CONFLICT:
                 raise Error(f"{lag}; or undo this with `ctingest catalog detach --force`")
             if lag and lag.versions:
-                log.warning("%s", lag)
+                logger.warning("%s", lag)
             imported += [str(files.store)] * is_new
-            log.info(
+            logger.info(
                 "%s is %s in %s", files.store, "now" if is_new else "already", settings["catalog"]
             )
     return Report({"imported": imported})
@@ -104,13 +104,15 @@ def run_detach(context: Context) -> Report:
             except Error as error:
                 if not force:
                     raise
-                log.warning("the catalog is taken to be lost: %s", error)
+                logger.warning("the catalog is taken to be lost: %s", error)
                 scope = None
         for files in _files(context):
             mirror = scope.mirror(files.store) if scope else None
-            if migrate.give_back(mirror, files, force=force):
+            if migrate.detach_table(mirror, files, force=force):
                 detached.append(str(files.store))
-            log.info("%s is in no catalog%s", files.store, " now" * (str(files.store) in detached))
+            logger.info(
+                "%s is in no catalog%s", files.store, " now" * (str(files.store) in detached)
+            )
     return Report({"detached": detached})
 
 
@@ -142,19 +144,19 @@ def _reconcile(scope: Scope) -> Report:
             return True
 
         lags = [lag for each in scope.mirrors() if (lag := each.advance(at_once=True, step=step))]
-    log.info("Mirrored %s", counted(progress.done, "version"))
+    logger.info("Mirrored %s", counted(progress.done, "version"))
     data = {"mirrored": progress.done, "tables": list(map(_as_json, lags))}
     return Report(data, failure=_failure([lag for lag in lags if lag.attempts]))
 
 
-def _audit(scope: Scope, *, restoring: bool) -> tuple[int, list[Flaw]]:
+def _audit(scope: Scope, *, restoring: bool) -> tuple[int, list[Discrepancy]]:
     with Progress("Checking", 0) as progress:
         audits = [Audit(mirror, progress, restoring) for mirror in scope.mirrors()]
         flaws = [flaw for audit in audits for flaw in audit.run()]
     return sum(audit.restored if restoring else audit.checked for audit in audits), flaws
 
 
-def _complaint(flaws: list[Flaw]) -> str | None:
+def _complaint(flaws: list[Discrepancy]) -> str | None:
     if not flaws:
         return None
     problems = {flaw.problem for flaw in flaws}
@@ -182,7 +184,7 @@ def _stray_commits(scope: Scope) -> list[str]:
 
 def _failure(lags: Sequence[Lag | str]) -> str | None:
     for lag in lags[1:]:
-        log.error("%s", lag)
+        logger.error("%s", lag)
     return str(lags[0]) if lags else None
 
 

@@ -16,12 +16,12 @@ from ctingest_catalog.mirror.mirror import LOCK, Mirror
 from ctingest_delta_sink import seam
 from ctingest_delta_sink.seam import CATALOG_PROPERTY, DeltaLog, Store
 
-log = logging.getLogger("ctingest.catalog")
+logger = logging.getLogger("ctingest.catalog")
 
 _UNSET = "UNSET TBLPROPERTIES"
 
 
-def take_over(db: Database, files: DeltaLog) -> bool:
+def import_table(db: Database, files: DeltaLog) -> bool:
     """False if the catalog has the table already."""
     store = files.store
     if versions.find(db, str(store)):
@@ -50,7 +50,7 @@ def take_over(db: Database, files: DeltaLog) -> bool:
         return versions.register(db, str(store), first, records)
 
 
-def give_back(mirror: Mirror | None, files: DeltaLog, *, force: bool) -> bool:
+def detach_table(mirror: Mirror | None, files: DeltaLog, *, force: bool) -> bool:
     """False if the table is plain already. With no mirror, its catalog is taken to be lost.
 
     The catalog forgets the table only once `_delta_log` stands on its own.
@@ -70,7 +70,9 @@ def give_back(mirror: Mirror | None, files: DeltaLog, *, force: bool) -> bool:
         if mirror and listed and not is_gone and (problem := _complete(mirror)):
             if not force:
                 raise Error(f"{problem}, or pass --force to give up what is not mirrored")
-            log.warning("what is not mirrored is given up, for `run` to fetch again: %s", problem)
+            logger.warning(
+                "what is not mirrored is given up, for `run` to fetch again: %s", problem
+            )
         with nullcontext() if is_gone else store.lock(LOCK):
             if not is_gone:
                 _unmark_log(files)

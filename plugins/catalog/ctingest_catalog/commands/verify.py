@@ -11,7 +11,7 @@ from ctingest_catalog.db.actions import checksum
 from ctingest_catalog.db.versions import Listed
 from ctingest_catalog.mirror import checkpoints, queue
 from ctingest_catalog.mirror.mirror import LOCK, Mirror
-from ctingest_catalog.mirror.queue import Item
+from ctingest_catalog.mirror.queue import MirrorStatus
 from ctingest_delta_sink.seam import LOG, commit_path
 
 MISSING, CHANGED, FOREIGN, DAMAGED = "missing", "changed", "foreign", "damaged in the catalog"
@@ -22,7 +22,7 @@ _AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
-class Flaw:
+class Discrepancy:
     table: str
     path: str
     problem: str
@@ -39,7 +39,7 @@ class Audit:
     checked: int = 0
     restored: int = 0
 
-    def run(self) -> list[Flaw]:
+    def run(self) -> list[Discrepancy]:
         """What is wrong with the versions that count as mirrored, and was not put right."""
         db, store = self.mirror.db, self.mirror.store
         # Listed first, so that a commit which is made meanwhile is not taken for a stranger's.
@@ -62,7 +62,7 @@ class Audit:
             if parts and not self._is_ours(latest, int(parts[1]), f"{LOG}/{name}")
         )
         # A vacuum may have deleted the oldest versions under us.
-        return [Flaw(str(store), *rest) for at, *rest in flaws if at >= latest.first_version]
+        return [Discrepancy(str(store), *rest) for at, *rest in flaws if at >= latest.first_version]
 
     def _check(self, table: Listed) -> Iterator[tuple[int, str, str]]:
         mirrored, last = range(table.first_version, table.mirrored_version + 1), None
@@ -81,7 +81,7 @@ class Audit:
         found = queue.items(self.mirror.db, table.id, range(version, version + 1))
         return path == checkpoints.path_of(version) and any(i.has_checkpoint for i in found)
 
-    def _check_version(self, item: Item) -> Iterator[tuple[str, str]]:
+    def _check_version(self, item: MirrorStatus) -> Iterator[tuple[str, str]]:
         mirror, commit = self.mirror, commit_path(item.version)
         rendered = versions.commit_file(mirror.db, item.table_id, item.version)
         if checksum(rendered or b"") != item.checksum:
@@ -100,14 +100,14 @@ class Audit:
             else:
                 yield path, MISSING
 
-    def _restore(self, item: Item, path: str, digest: str) -> None:
+    def _restore(self, item: MirrorStatus, path: str, digest: str) -> None:
         data = next(data for each, data in self.mirror.files_of(item) if each == path)
         if checksum(data) != digest:  # a later pyarrow may lay a checkpoint out in another way
             queue.rechecksum(self.mirror.db, item, checksum(data))
         self.mirror.publish(path, data)
         self.restored += 1
 
-    def _check_pointer(self, table: Listed, last: Item | None) -> str | None:
+    def _check_pointer(self, table: Listed, last: MirrorStatus | None) -> str | None:
         mirror, found = self.mirror, self.mirror.read(checkpoints.POINTER)
         named = checkpoints.version_in(found)
         if named > table.mirrored_version and self._is_ours(

@@ -5,12 +5,12 @@ import signal
 import threading
 from contextlib import ExitStack
 
-from ctingest import Error, discreet
+from ctingest import Error, redact
 from ctingest.monitoring import serve
 from ctingest_catalog.commands.scope import Scope
 from ctingest_catalog.mirror.metrics import metrics
 
-log = logging.getLogger("ctingest.catalog")
+logger = logging.getLogger("ctingest.catalog")
 
 _EVERY = 0.3
 
@@ -21,7 +21,7 @@ def watch(scope: Scope) -> None:
     troubles: dict[object, str] = {}
 
     def health() -> dict[str, object]:
-        found = list(map(discreet, troubles.values()))
+        found = list(map(redact, troubles.values()))
         return {"healthy": not found, "troubles": found}
 
     with ExitStack() as stack:
@@ -29,13 +29,13 @@ def watch(scope: Scope) -> None:
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: stopping.set()))
         if address := scope.settings["metrics"]:
             stack.enter_context(serve(address, lambda: metrics(scope.lags), health))
-        log.info("Watching %s", scope.db)
+        logger.info("Watching %s", scope.db)
         while not stopping.wait(_EVERY):
             found = _round(scope, stopping)
             for key in found.keys() - troubles.keys():
-                log.warning("%s", found[key])
+                logger.warning("%s", found[key])
             if troubles and not found:
-                log.info("The mirrors work again")
+                logger.info("The mirrors work again")
             troubles = found
 
 

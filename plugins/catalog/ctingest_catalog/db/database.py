@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ctingest import Final, UsageError
+from ctingest import FatalError, UsageError
 from ctingest_catalog.db.engine import Engine, Row, not_ours
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def now() -> int:
 class Database:
     """For any thread. Nothing is created before `create`."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CatalogUrl) -> None:
         self.address, self.id = address, ""
         self._engine = _connect(address)
         self._lock = threading.Lock()
@@ -111,11 +111,11 @@ class Database:
         if len(found) != 1 or len(found[0]) < 2 or not isinstance(found[0][1], int):
             raise not_ours(self.address)
         if found[0][1] > SCHEMA_VERSION:
-            raise Final(f"the catalog {self} is from a newer release; upgrade ctingest")
+            raise FatalError(f"the catalog {self} is from a newer release; upgrade ctingest")
         return str(found[0][0])
 
 
-def _connect(address: Address) -> Engine:
+def _connect(address: CatalogUrl) -> Engine:
     if address.engine == "sqlite":
         from ctingest_catalog.db.sqlite import Sqlite
 

@@ -14,7 +14,7 @@ import duckdb
 
 from ctingest import disk
 from ctingest_catalog.db.engine import Row, locked, new_file, not_ours, unusable
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 
 _IDLE, _GLANCE = 0.25, 0.01
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
@@ -30,7 +30,7 @@ class DuckDb:
     # It finds recent rows by the range of each block, and an index would only slow its writes.
     has_indexes = False
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CatalogUrl) -> None:
         self._address = address
         self._lock, self._next = (Path(f"{address.path}.{name}") for name in ("lock", "next"))
         self._db: duckdb.DuckDBPyConnection | None = None

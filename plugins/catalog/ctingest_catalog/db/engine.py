@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from ctingest import Error, Final, disk
-from ctingest_catalog.db.url import Address
+from ctingest import Error, FatalError, disk
+from ctingest_catalog.db.url import CatalogUrl
 
 Row = tuple[Any, ...]
 
@@ -35,20 +35,20 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def locked(address: Address) -> Error:
+def locked(address: CatalogUrl) -> Error:
     return Error(
         f"the catalog {address} has been locked for {address.patience:g} s; end the program that "
         "holds it, or try later"
     )
 
 
-def not_ours(address: Address) -> Error:
-    return Final(
+def not_ours(address: CatalogUrl) -> Error:
+    return FatalError(
         f"{address} is not a ctingest catalog; give --catalog a file that is, or a new one"
     )
 
 
-def unusable(address: Address, error: Exception) -> Error:
+def unusable(address: CatalogUrl, error: Exception) -> Error:
     cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
     return Error(f"cannot use the catalog {address}: {cause}; mend that, and run again to carry on")
 

@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ctingest import Error, UsageError
 from ctingest_catalog.db.engine import Row, locked, unusable
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 
 # So that a server that has vanished is noticed within a minute.
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 10}
@@ -31,7 +31,7 @@ class Postgres:
     )
     has_indexes = True
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CatalogUrl) -> None:
         self._address = address
         self._db: psycopg.Connection[Any] | None = None
 

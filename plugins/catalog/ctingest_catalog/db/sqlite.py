@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from ctingest_catalog.db.engine import Row, locked, new_file, not_ours, unusable
-from ctingest_catalog.db.url import Address
+from ctingest_catalog.db.url import CatalogUrl
 
 
 class Sqlite:
     list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     has_indexes = True
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CatalogUrl) -> None:
         self._address = address
         self._db: sqlite3.Connection | None = None
 

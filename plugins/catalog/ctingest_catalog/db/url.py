@@ -15,7 +15,7 @@ from ctingest.values import seconds
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ctingest_delta_sink.seam import History, Store
+    from ctingest_delta_sink.seam import Store, TransactionLog
 
 _SCHEMES = {"sqlite": "sqlite", "duckdb": "duckdb", "postgresql": "postgresql"}
 _SCHEMES |= {"postgres": "postgresql"}
@@ -23,7 +23,7 @@ _PATIENCE = 10.0
 
 
 @dataclass(frozen=True)
-class Address:
+class CatalogUrl:
     """The Delta plugin's `Keeper`."""
 
     engine: str
@@ -33,7 +33,7 @@ class Address:
     """How long to wait for a database that is locked."""
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str) -> CatalogUrl:
         found = re.fullmatch(r"([a-z]+)(?:\+\w+)?://([^\0]*)", text, re.IGNORECASE)
         if not found or found[1].lower() not in _SCHEMES:
             raise ValueError("sqlite:///FILE, duckdb:///FILE or postgresql://USER@HOST/DATABASE")
@@ -59,7 +59,7 @@ class Address:
     def path(self) -> Path:
         return Path(self.target)
 
-    def history(self, store: Store, source_schema: pa.Schema, settings: Settings) -> History:
-        from ctingest_catalog.transaction_log import CatalogHistory
+    def history(self, store: Store, source_schema: pa.Schema, settings: Settings) -> TransactionLog:
+        from ctingest_catalog.transaction_log import CatalogTransactionLog
 
-        return CatalogHistory(store, source_schema, settings)
+        return CatalogTransactionLog(store, source_schema, settings)

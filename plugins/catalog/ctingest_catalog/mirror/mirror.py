@@ -13,7 +13,7 @@ from ctingest_catalog.db.actions import checksum
 from ctingest_catalog.db.database import Database, now
 from ctingest_catalog.db.versions import Listed
 from ctingest_catalog.mirror import checkpoints, queue
-from ctingest_catalog.mirror.queue import CONFLICT, DEAD, MIRRORED, PENDING, Item
+from ctingest_catalog.mirror.queue import CONFLICT, DEAD, MIRRORED, PENDING, MirrorStatus
 from ctingest_delta_sink.seam import MARK_FILE, Store, commit_path
 
 LOCK = "mirror"
@@ -36,7 +36,7 @@ class Lag:
     """How far a table's readers are behind. `oldest` is the version that they are waiting for."""
 
     table: Listed
-    oldest: Item | None
+    oldest: MirrorStatus | None
 
     @property
     def versions(self) -> int:
@@ -116,7 +116,7 @@ class Mirror:
             for item in queue.items(self.db, table.id, mirrored[-1:])
         )
 
-    def files_of(self, item: Item) -> Iterator[tuple[str, bytes]]:
+    def files_of(self, item: MirrorStatus) -> Iterator[tuple[str, bytes]]:
         """A version's files, each checked against the catalog before it is given out."""
         commit = versions.commit_file(self.db, item.table_id, item.version)
         if commit is None or checksum(commit) != item.checksum:
@@ -152,7 +152,7 @@ class Mirror:
             "from a backup"
         )
 
-    def _waiting(self, table: Listed, most: int) -> list[Item]:
+    def _waiting(self, table: Listed, most: int) -> list[MirrorStatus]:
         waiting = range(table.mirrored_version + 1, table.version + 1)
         return queue.items(self.db, table.id, waiting[:most])
 
@@ -185,7 +185,7 @@ class Mirror:
                 "catalog reconcile --rebuild`"
             )
 
-    def _mirror(self, item: Item) -> None:
+    def _mirror(self, item: MirrorStatus) -> None:
         digest = None
         for path, data in self.files_of(item):
             self.publish(path, data)

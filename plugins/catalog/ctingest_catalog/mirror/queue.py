@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from ctingest import discreet
+from ctingest import redact
 from ctingest_catalog.db.database import Database, now
 
 PENDING, MIRRORED, DEAD, CONFLICT = "pending", "mirrored", "dead", "conflict"
@@ -18,7 +18,7 @@ _SELECT = """
 
 
 @dataclass(frozen=True)
-class Item:
+class MirrorStatus:
     table_id: str
     version: int
     state: str
@@ -31,14 +31,17 @@ class Item:
     next_attempt_at: int | None
 
 
-def items(db: Database, table_id: str, versions: range) -> list[Item]:
+def items(db: Database, table_id: str, versions: range) -> list[MirrorStatus]:
     if not versions:
         return []
     with db.reading():
-        return [Item(*row) for row in db.rows(_SELECT, table_id, *[versions[0], versions[-1]] * 2)]
+        return [
+            MirrorStatus(*row)
+            for row in db.rows(_SELECT, table_id, *[versions[0], versions[-1]] * 2)
+        ]
 
 
-def succeeded(db: Database, item: Item, checkpoint_checksum: str | None) -> None:
+def succeeded(db: Database, item: MirrorStatus, checkpoint_checksum: str | None) -> None:
     with db.writing():
         db.rows(
             "UPDATE dl_tables SET mirrored_version = ? WHERE table_id = ? AND mirrored_version = ?",
@@ -52,7 +55,7 @@ def succeeded(db: Database, item: Item, checkpoint_checksum: str | None) -> None
         )
 
 
-def failed(db: Database, item: Item, error: str, state: str) -> None:
+def failed(db: Database, item: MirrorStatus, error: str, state: str) -> None:
     """Mirrors that fail at the same attempt count as one."""
     pause = min(_FIRST_PAUSE * 2 ** min(item.attempts, 20), _LONGEST_PAUSE)
     due = now() + round(pause * random.uniform(0.75, 1.25)) if state == PENDING else None
@@ -61,12 +64,12 @@ def failed(db: Database, item: Item, error: str, state: str) -> None:
             "UPDATE dl_mirror_status SET state = ?, attempts = attempts + 1, last_error = ?,"
             " attempted_at = ?, next_attempt_at = ?"
             " WHERE table_id = ? AND version = ? AND state = ? AND attempts = ?",
-            *(state, discreet(error), now(), due),
+            *(state, redact(error), now(), due),
             *(item.table_id, item.version, PENDING, item.attempts),
         )
 
 
-def revive(db: Database, table_id: str) -> int:
+def requeue(db: Database, table_id: str) -> int:
     """Put a table's dead letters and conflicts back, and say how many there were."""
     with db.writing():
         found = db.rows(
@@ -77,7 +80,7 @@ def revive(db: Database, table_id: str) -> int:
     return len(found)
 
 
-def rechecksum(db: Database, item: Item, checkpoint_checksum: str) -> None:
+def rechecksum(db: Database, item: MirrorStatus, checkpoint_checksum: str) -> None:
     with db.writing():
         db.rows(
             "UPDATE dl_mirror_status SET checkpoint_checksum = ?"

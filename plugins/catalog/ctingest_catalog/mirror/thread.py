@@ -8,13 +8,13 @@ import time
 from ctingest import Error
 from ctingest_catalog.mirror.mirror import Lag, Mirror
 
-log = logging.getLogger("ctingest.catalog")
+logger = logging.getLogger("ctingest.catalog")
 
 # Other processes commit too, and put dead letters back.
 _POLL = 2.0
 
 
-class Background:
+class MirrorThread:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._changed = threading.Condition()
@@ -74,7 +74,7 @@ class Background:
             # A short command speaks at its end. A long one should not wait for that.
             is_late = lag is not None and lag.seconds > 60
             if is_late and not warned and self._answered:
-                log.warning("%s", lag)
+                logger.warning("%s", lag)
             warned = is_late and bool(self._answered)
             with self._changed:
                 self._answered, self._lag, self._trouble = asked, lag, trouble

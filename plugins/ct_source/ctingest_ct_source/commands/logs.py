@@ -6,7 +6,7 @@ import trio
 
 from ctingest import Context, Report, Settings, columns
 from ctingest_ct_source.loglists.load import load_list
-from ctingest_ct_source.loglists.parse import Listed, choose
+from ctingest_ct_source.loglists.parse import LogListEntry, choose
 from ctingest_ct_source.net.http import Http
 
 
@@ -31,6 +31,6 @@ def run(context: Context) -> Report:
     return Report({"logs": logs}, columns([heading, *(tuple(log.values()) for log in logs)]))
 
 
-async def _load(settings: Settings) -> list[Listed]:
+async def _load(settings: Settings) -> list[LogListEntry]:
     async with aclosing(Http(settings["contact"])) as http:
         return await load_list(settings["log-list"], http.get)

@@ -11,8 +11,8 @@ import trio
 from ctingest import Context, Error, Progress, Report, Settings, Span, UsageError, counted
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, cut, open_job
-from ctingest_ct_source.commands.verify_rows import COLUMNS, Claim, claims
-from ctingest_ct_source.proofs.proof import Effort, Verdict, indexes, prove
+from ctingest_ct_source.commands.verify_rows import COLUMNS, StoredLeaf, stored_leaves
+from ctingest_ct_source.proofs.proof import Effort, ProofResult, indexes, prove
 from ctingest_ct_source.source.connection import CTConnection
 from ctingest_ct_source.source.session import Session
 
@@ -124,9 +124,11 @@ async def _audit(job: Job, session: Session, audit: Audit, progress: Progress) -
     for spans in cut(audit.url, audit.held, _WINDOW):
         window = Span(audit.url, spans[0].start, spans[-1].stop)
         expected = IndexSet.spanning(window.start, window.stop) & audit.held
-        found: list[Claim] = []
+        found: list[StoredLeaf] = []
         async for rows in job.sink.read(window, None if deep else COLUMNS):
-            found += claims(session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep)
+            found += stored_leaves(
+                session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep
+            )
         # The table's metadata vouches for these, and no row is there.
         audit.bad |= expected - IndexSet.of([claim.index for claim in found])
         await _judge(session, audit, sorted(found, key=lambda claim: claim.index))
@@ -136,7 +138,7 @@ async def _audit(job: Job, session: Session, audit: Audit, progress: Progress) -
         logger.warning("%s: another program stored %s more than once", audit.url, repeats)
 
 
-async def _judge(session: Session, audit: Audit, found: Sequence[Claim]) -> None:
+async def _judge(session: Session, audit: Audit, found: Sequence[StoredLeaf]) -> None:
     uses = Counter(claim.index for claim in found)
     whole = [claim for claim in found if claim.leaf_hash and uses[claim.index] == 1]
     sound = [claim for claim in whole if 0 <= claim.index < audit.size]
@@ -145,7 +147,7 @@ async def _judge(session: Session, audit: Audit, found: Sequence[Claim]) -> None
     bad = {claim.index for claim in found if claim.is_ours} - fine
     audit.bad |= IndexSet.of(list(bad))
     audit.foreign_repeats += sum(count > 1 and index not in bad for index, count in uses.items())
-    ours, foreign = Verdict(), Verdict()
+    ours, foreign = ProofResult(), ProofResult()
     # Runs of our rows are proved apart from other rows, which so cannot spoil their proof.
     for (is_ours, _), group in groupby(
         enumerate(sound), lambda e: (e[1].is_ours, e[1].index - e[0])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ctingest_ct_source.decode.batch import decode
 from ctingest_ct_source.leaf import rebuild
 from ctingest_ct_source.model.entries import PRECERT, UNKNOWN
-from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.protocols.page import Page
@@ -26,7 +26,7 @@ _NO_CHAIN = Chain((), None)
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class StoredLeaf:
     index: int
     is_ours: bool
     leaf_hash: bytes | None
@@ -43,7 +43,7 @@ class Claim:
         return not self.link.endswith(places)
 
 
-def claims(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[Claim]:
+def stored_leaves(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[StoredLeaf]:
     slim = rows.select(COLUMNS[:-1]).append_column("chain", pc.list_slice(rows["chain"], 0, 1))
     # As numbers, since a changed time need not fit a datetime.
     slim = slim.set_column(2, "seen", slim["seen"].cast(pa.int64()))
@@ -56,7 +56,7 @@ def claims(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[Claim]:
     for record, leaf, is_marked in zip(records, leaves, marked.to_pylist(), strict=True):
         is_ours = bool(is_marked) or record["update_type"] == UNKNOWN
         leaf_hash = None if leaf is None else merkle.leaf_hashes([leaf])[0]
-        yield Claim(record["cert_index"], is_ours, leaf_hash, record["cert_link"] or "")
+        yield StoredLeaf(record["cert_index"], is_ours, leaf_hash, record["cert_link"] or "")
 
 
 def _leaf(record: dict[str, Any]) -> bytes | None:
@@ -89,4 +89,4 @@ def _agree_with_leaves(
 
 def _page(record: Mapping[str, Any], leaf: bytes | None) -> Page:
     precertificate = record["as_der"] if leaf and record["update_type"] == PRECERT else b""
-    return Page(record["cert_index"], Packed.of([leaf or b""], [precertificate]), [_NO_CHAIN])
+    return Page(record["cert_index"], EntryBuffer.of([leaf or b""], [precertificate]), [_NO_CHAIN])

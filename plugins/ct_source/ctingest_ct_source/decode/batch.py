@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from ctingest import Batch
 from ctingest_ct_source import leaf
 from ctingest_ct_source.decode import leaf_batch
-from ctingest_ct_source.decode.der_cursor import SPARE, Ints, Walk, contents, cut_out
+from ctingest_ct_source.decode.der_cursor import SPARE, DerCursor, Ints, contents, cut_out
 from ctingest_ct_source.decode.fields import HEX, open_logged, read_fields
 from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, read_entry
-from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.schema import SCHEMA
@@ -81,33 +81,37 @@ class _Batch:
     def __init__(self, log: Log, pages: Sequence[Page], quiet: bool) -> None:
         self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
         self._log, self._quiet = log, quiet
-        self._entries = entries = Packed.join([page.entries for page in pages], SPARE)
+        self._entries = entries = EntryBuffer.join([page.entries for page in pages], SPARE)
         self._chains = list(concatenate.from_iterable(page.chains for page in pages))
-        self._walk = walk = Walk(entries.data, entries.edges[:, 0], entries.edges[:, 1])
-        self._framing = framing = leaf_batch.read_framing(walk)
-        self._tbs, algorithm = open_logged(walk, framing.logged, framing.is_precertificate)
+        self._cursor = cursor = DerCursor(entries.data, entries.edges[:, 0], entries.edges[:, 1])
+        self._framing = framing = leaf_batch.read_framing(cursor)
+        self._tbs, algorithm = open_logged(cursor, framing.logged, framing.is_precertificate)
         self._fields = {
             "update_type": pc.if_else(framing.is_precertificate, PRECERT, X509),
             "seen": pa.array(framing.timestamps, pa.timestamp("ms")),
-            **read_fields(walk, self._tbs, algorithm),
+            **read_fields(cursor, self._tbs, algorithm),
         }
-        self._odd = {row: self._entry(row) for row in np.flatnonzero(walk.odd).tolist()}
+        self._fallback_entries = {
+            row: self._entry(row) for row in np.flatnonzero(cursor.needs_fallback).tolist()
+        }
 
     def fields(self) -> Mapping[str, pa.Array]:
-        if not self._odd:
+        if not self._fallback_entries:
             return self._fields
         usual = pa.record_batch(self._fields)
-        odd = pa.RecordBatch.from_pylist(list(map(plain_fields, self._odd.values())), usual.schema)
+        needs_fallback = pa.RecordBatch.from_pylist(
+            list(map(plain_fields, self._fallback_entries.values())), usual.schema
+        )
         place = np.arange(len(usual))
-        place[self._walk.odd] = len(usual) + np.arange(len(odd))
-        mended = pa.concat_batches([usual, odd]).take(place)
+        place[self._cursor.needs_fallback] = len(usual) + np.arange(len(needs_fallback))
+        mended = pa.concat_batches([usual, needs_fallback]).take(place)
         return dict(zip(mended.column_names, mended.columns, strict=True))
 
     def as_der(self) -> pa.BinaryArray:
         edges, logged = self._entries.edges, self._framing.logged
         chosen = np.stack([logged.start, logged.stop], axis=1)
         has_precertificate = edges[:, 2] < edges[:, 3]
-        for row, entry in self._odd.items():
+        for row, entry in self._fallback_entries.items():
             has_precertificate[row] &= entry.update_type == PRECERT
             if entry.update_type == UNKNOWN:
                 chosen[row] = edges[row, :2]
@@ -136,17 +140,17 @@ class _Batch:
 
     def _need_hints(self, chains: Sequence[Chain], numbers: Ints) -> tuple[Ints, Ints]:
         """The rows that may, and for each, the first row whose hints are sure to be the same."""
-        walk, framing = self._walk, self._framing
-        usual = ~walk.odd & leaf_batch.usual_extensions(
-            walk, framing, self.indexes, tiled=self._log.tiled
+        cursor, framing = self._cursor, self._framing
+        usual = ~cursor.needs_fallback & leaf_batch.usual_extensions(
+            cursor, framing, self.indexes, tiled=self._log.tiled
         )
         (rows,) = np.nonzero(usual & framing.is_precertificate)
-        precertificates = Walk(self._entries.data, *self._entries.edges[rows, 2:].T)
-        likeness = leaf_batch.compare(walk, self._tbs, rows, precertificates)
+        precertificates = DerCursor(self._entries.data, *self._entries.edges[rows, 2:].T)
+        likeness = leaf_batch.compare(cursor, self._tbs, rows, precertificates)
         usual[rows] = likeness.fits
         # Hints follow from the chain, the issuer's key hash in the leaf, and what was swapped.
-        at = walk.rows.start[rows]
-        key_hashes = walk.splice(rows, np.stack([at + 12, at + 44], axis=1))
+        at = cursor.rows.start[rows]
+        key_hashes = cursor.splice(rows, np.stack([at + 12, at + 44], axis=1))
         found = pc.binary_join_element_wise(key_hashes, likeness.swap, b"")
         expected = pa.array([chain.issuer_key_hash or b"" for chain in chains]).take(numbers[rows])
         hinted = likeness.fits & np.asarray(pc.not_equal(found, expected))

@@ -21,7 +21,7 @@ _MOST_CHILDREN = 256
 
 @dataclass(frozen=True, slots=True)
 class Slices:
-    """Byte ranges in a `Walk`, each in one of its rows. Of an element, the range is the content."""
+    """Byte ranges, each in one row of a `DerCursor`. An element's range excludes its header."""
 
     row: Ints
     start: Ints
@@ -41,7 +41,7 @@ class Slices:
         return Slices(self.row, start, stop, self.tag)
 
 
-class Walk:
+class DerCursor:
     def __init__(self, data: memoryview, starts: Ints, stops: Ints) -> None:
         """The rows are in order, and `data` has `SPARE` bytes after the last."""
         self._data, self._end = data, len(data) - SPARE
@@ -50,10 +50,10 @@ class Walk:
         self._words = np.ndarray((len(data) - 7,), ">i8", data, strides=(1,))
         numbers = np.arange(len(starts))
         self.rows = Slices(numbers, starts.copy(), stops.copy(), np.zeros(len(starts), np.uint8))
-        self.odd: Mask = np.zeros(len(starts), bool)
+        self.needs_fallback: Mask = np.zeros(len(starts), bool)
 
     def require(self, where: Slices, holds: Mask) -> None:
-        self.odd[where.row[~holds]] = True
+        self.needs_fallback[where.row[~holds]] = True
 
     def number(self, at: Ints, width: int) -> Ints:
         """The `width` bytes at each position. Eight of them may come out negative."""
@@ -89,7 +89,7 @@ class Walk:
         """All the elements directly inside the parents, in order."""
         rounds = []
         for _ in range(_MOST_CHILDREN):
-            parents = parents[(parents.size > 0) & ~self.odd[parents.row]]
+            parents = parents[(parents.size > 0) & ~self.needs_fallback[parents.row]]
             rounds.append(found := self.element(parents))
             if not len(parents.row):
                 break
@@ -102,7 +102,7 @@ class Walk:
         every = Slices(
             *(np.concatenate([getattr(p, name) for p in parts]) for name in Slices.__slots__)
         )
-        (sound,) = np.nonzero(~self.odd[every.row])
+        (sound,) = np.nonzero(~self.needs_fallback[every.row])
         return every[sound[np.argsort(every.start[sound], kind="stable")]]
 
     def gather(self, slices: Slices) -> pa.BinaryArray:
@@ -111,14 +111,16 @@ class Walk:
 
     def splice(self, rows: Ints, edges: Ints) -> pa.BinaryArray:
         """`gather`, with each value made of several slices: a line of `edges` has their ends."""
-        return cut_out(self._data, edges * ~self.odd[rows, None])
+        return cut_out(self._data, edges * ~self.needs_fallback[rows, None])
 
     def text(self, slices: Slices) -> pa.StringArray:
         """`gather`, for slices that have to be printable ASCII."""
         values = self.gather(slices)
         offsets, data = contents(values)
         (unprintable,) = np.nonzero((data < 0x20) | (data > 0x7E))
-        self.odd[slices.row[np.searchsorted(offsets, unprintable, side="right") - 1]] = True
+        self.needs_fallback[slices.row[np.searchsorted(offsets, unprintable, side="right") - 1]] = (
+            True
+        )
         return values.view(pa.string())
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import Ints, Mask, Slices, Walk, contents
+from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices, contents
 from ctingest_ct_source.x509 import der
 from ctingest_ct_source.x509.certificate import DNS_NAME, EXTENSIONS, VERSION, algorithm_name
 from ctingest_ct_source.x509.names import ARCS, WIDE, read_issuer
@@ -44,47 +44,47 @@ class Tbs:
     """The first five bytes of each, which for the two that we read is the whole OID."""
 
 
-def locate(walk: Walk, whole: Slices) -> Tbs:
-    version = walk.element(whole, tag=VERSION)
-    serial = walk.element(whole, version.stop, der.INTEGER)
-    algorithm = walk.element(whole, serial.stop, der.SEQUENCE)
-    issuer = walk.element(whole, algorithm.stop, der.SEQUENCE)
-    validity = walk.element(whole, issuer.stop, der.SEQUENCE)
-    subject = walk.element(whole, validity.stop, der.SEQUENCE)
-    key = walk.element(whole, subject.stop, der.SEQUENCE)
-    listed = walk.last(walk.last(whole, key.stop, EXTENSIONS), tag=der.SEQUENCE)
-    extensions = walk.children(listed)
-    ids = walk.number(extensions.start, 5)
-    walk.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
+def locate(cursor: DerCursor, whole: Slices) -> Tbs:
+    version = cursor.element(whole, tag=VERSION)
+    serial = cursor.element(whole, version.stop, der.INTEGER)
+    algorithm = cursor.element(whole, serial.stop, der.SEQUENCE)
+    issuer = cursor.element(whole, algorithm.stop, der.SEQUENCE)
+    validity = cursor.element(whole, issuer.stop, der.SEQUENCE)
+    subject = cursor.element(whole, validity.stop, der.SEQUENCE)
+    key = cursor.element(whole, subject.stop, der.SEQUENCE)
+    listed = cursor.last(cursor.last(whole, key.stop, EXTENSIONS), tag=der.SEQUENCE)
+    extensions = cursor.children(listed)
+    ids = cursor.number(extensions.start, 5)
+    cursor.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
     return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions, ids)
 
 
-def open_logged(walk: Walk, logged: Slices, bare: Mask) -> tuple[Tbs, Slices]:
+def open_logged(cursor: DerCursor, logged: Slices, bare: Mask) -> tuple[Tbs, Slices]:
     """The parts and the signature algorithm of each certificate, or `bare` TBSCertificate."""
-    outer = walk.last(logged, tag=der.SEQUENCE)
+    outer = cursor.last(logged, tag=der.SEQUENCE)
     signed = outer[~bare]
-    inner = walk.element(signed, tag=der.SEQUENCE)
-    tbs = locate(walk, _overlay(outer, inner))
-    return tbs, _overlay(tbs.algorithm, walk.element(signed, inner.stop, der.SEQUENCE))
+    inner = cursor.element(signed, tag=der.SEQUENCE)
+    tbs = locate(cursor, _overlay(outer, inner))
+    return tbs, _overlay(tbs.algorithm, cursor.element(signed, inner.stop, der.SEQUENCE))
 
 
-def read_fields(walk: Walk, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
+def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
     """The columns that come from the certificate. In odd rows they hold junk."""
-    before = walk.element(tbs.validity, tag=der.UTC_TIME)
-    after = walk.element(tbs.validity, before.stop, der.UTC_TIME)
-    subject, common_name = _subject(walk, tbs.subject)
-    constraints = _value(walk, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
-    walk.require(constraints, constraints.size == 0)
-    names = walk.children(_value(walk, tbs.extensions[tbs.extension_ids == _ALT_NAME]))
+    before = cursor.element(tbs.validity, tag=der.UTC_TIME)
+    after = cursor.element(tbs.validity, before.stop, der.UTC_TIME)
+    subject, common_name = _subject(cursor, tbs.subject)
+    constraints = _value(cursor, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
+    cursor.require(constraints, constraints.size == 0)
+    names = cursor.children(_value(cursor, tbs.extensions[tbs.extension_ids == _ALT_NAME]))
     return {
-        "serial_number": _serial_numbers(walk, tbs.serial),
-        "not_before": pa.array(_times(walk, before)),
-        "not_after": pa.array(_times(walk, after)),
-        "is_ca": pa.array(np.zeros(len(walk.odd), bool)),
-        "signature_algorithm": _each_distinct(walk.gather(algorithm), algorithm_name),
+        "serial_number": _serial_numbers(cursor, tbs.serial),
+        "not_before": pa.array(_times(cursor, before)),
+        "not_after": pa.array(_times(cursor, after)),
+        "is_ca": pa.array(np.zeros(len(cursor.needs_fallback), bool)),
+        "signature_algorithm": _each_distinct(cursor.gather(algorithm), algorithm_name),
         "subject_aggregated": subject,
-        "issuer_aggregated": _each_distinct(walk.gather(tbs.issuer), _aggregated),
-        "all_domains": _domains(walk, walk.in_order(common_name, names[names.tag == DNS_NAME])),
+        "issuer_aggregated": _each_distinct(cursor.gather(tbs.issuer), _aggregated),
+        "all_domains": _domains(cursor, cursor.in_order(common_name, names[names.tag == DNS_NAME])),
     }
 
 
@@ -94,8 +94,8 @@ def _overlay(every: Slices, some: Slices) -> Slices:
     return every.between(start, stop)
 
 
-def _at_most_one(walk: Walk, slices: Slices) -> None:
-    walk.odd[slices.row[1:][slices.row[1:] == slices.row[:-1]]] = True
+def _at_most_one(cursor: DerCursor, slices: Slices) -> None:
+    cursor.needs_fallback[slices.row[1:][slices.row[1:] == slices.row[:-1]]] = True
 
 
 def _aggregated(name: bytes) -> str:
@@ -108,17 +108,17 @@ def _each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
     return pa.array(texts, pa.string()).take(encoded.indices)
 
 
-def _serial_numbers(walk: Walk, serial: Slices) -> pa.Array:
-    digits = serial.between(serial.start + (walk.number(serial.start, 1) == 0), serial.stop)
-    walk.require(digits, (digits.size > 0) & (walk.number(digits.start, 1) != 0))
-    offsets, data = contents(walk.gather(digits))
+def _serial_numbers(cursor: DerCursor, serial: Slices) -> pa.Array:
+    digits = serial.between(serial.start + (cursor.number(serial.start, 1) == 0), serial.stop)
+    cursor.require(digits, (digits.size > 0) & (cursor.number(digits.start, 1) != 0))
+    offsets, data = contents(cursor.gather(digits))
     buffers = pa.py_buffer(offsets * 2), pa.py_buffer(HEX.take(data))
     return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
-def _times(walk: Walk, time: Slices) -> Ints:
+def _times(cursor: DerCursor, time: Slices) -> Ints:
     """Unix seconds from `YYMMDDhhmmssZ`."""
-    characters = walk.matrix(time.start, 13)
+    characters = cursor.matrix(time.start, 13)
     digits = characters[:, :12] - np.uint8(ord("0"))
     pairs = digits[:, 0::2].astype(np.int64) * 10 + digits[:, 1::2]
     year, month, day, hour, minute, second = pairs.T
@@ -126,17 +126,17 @@ def _times(walk: Walk, time: Slices) -> Ints:
     first, following = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
     in_form = (time.size == 13) & (characters[:, 12] == ord("Z")) & (digits <= 9).all(axis=1)
     real_date = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
-    walk.require(time, in_form & real_date & (hour < 24) & (minute < 60) & (second < 60))
+    cursor.require(time, in_form & real_date & (hour < 24) & (minute < 60) & (second < 60))
     return np.asarray((first + day - 1) * 86_400 + hour * 3600 + minute * 60 + second)
 
 
-def _subject(walk: Walk, subject: Slices) -> tuple[pa.Array, Slices]:
+def _subject(cursor: DerCursor, subject: Slices) -> tuple[pa.Array, Slices]:
     """Each subject as `/C=.../CN=...`, and the common names that are not empty."""
-    attributes = walk.last(walk.children(subject))
-    oids = walk.element(attributes, tag=der.OID)
-    values = walk.last(attributes, oids.stop)
-    walk.require(values, ~np.isin(values.tag, list(WIDE)))
-    ids, rows = walk.number(attributes.start, 5), len(walk.odd)
+    attributes = cursor.last(cursor.children(subject))
+    oids = cursor.element(attributes, tag=der.OID)
+    values = cursor.last(attributes, oids.stop)
+    cursor.require(values, ~np.isin(values.tag, list(WIDE)))
+    ids, rows = cursor.number(attributes.start, 5), len(cursor.needs_fallback)
     parts = [pa.repeat("", rows)]
     for key, arc in ARCS.items():
         found = values[ids == _ATTRIBUTE << 8 | arc]
@@ -144,24 +144,26 @@ def _subject(walk: Walk, subject: Slices) -> tuple[pa.Array, Slices]:
             # Where a row has the attribute twice, the last is the one to keep.
             place = np.full(rows, -1)
             np.maximum.at(place, found.row, np.arange(len(found.row)))
-            labelled = pc.binary_join_element_wise(f"/{key}=", walk.text(found), "")
+            labelled = pc.binary_join_element_wise(f"/{key}=", cursor.text(found), "")
             parts.append(pc.fill_null(labelled.take(pa.array(place, mask=place < 0)), ""))
     common_name = values[ids == _ATTRIBUTE << 8 | ARCS["CN"]]
     return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
 
 
-def _value(walk: Walk, extensions: Slices) -> Slices:
+def _value(cursor: DerCursor, extensions: Slices) -> Slices:
     """The SEQUENCE inside extensions of one kind, of which a row may have one."""
-    _at_most_one(walk, extensions)
+    _at_most_one(cursor, extensions)
     at = extensions.start + 5
-    at += 3 * (walk.number(at, 2) == 0x0101)
-    return walk.last(walk.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
+    at += 3 * (cursor.number(at, 2) == 0x0101)
+    return cursor.last(cursor.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
 
 
-def _domains(walk: Walk, names: Slices) -> pa.Array:
+def _domains(cursor: DerCursor, names: Slices) -> pa.Array:
     """A list for each row, with each of its names once."""
-    texts = walk.text(names)
+    texts = cursor.text(names)
     codes = np.asarray(texts.dictionary_encode().indices)
     firsts = np.sort(np.unique(names.row * len(codes) + codes, return_index=True)[1])
-    offsets = np.searchsorted(names.row[firsts], np.arange(len(walk.odd) + 1)).astype(np.int32)
+    offsets = np.searchsorted(names.row[firsts], np.arange(len(cursor.needs_fallback) + 1)).astype(
+        np.int32
+    )
     return pa.ListArray.from_arrays(offsets, texts.take(firsts))

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import Ints, Mask, Slices, Walk
+from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices
 from ctingest_ct_source.decode.fields import Tbs, locate
 from ctingest_ct_source.leaf import AUTHORITY_KEY, LAST_TIMESTAMP, POISON
 from ctingest_ct_source.x509 import der
@@ -20,29 +20,31 @@ class Framing:
     extensions: Slices
 
 
-def read_framing(walk: Walk) -> Framing:
-    leaves = walk.rows
-    timestamps, kind = walk.number(leaves.start + 2, 8), walk.number(leaves.start + 10, 2)
+def read_framing(cursor: DerCursor) -> Framing:
+    leaves = cursor.rows
+    timestamps, kind = cursor.number(leaves.start + 2, 8), cursor.number(leaves.start + 10, 2)
     start = leaves.start + np.where(kind == 1, 47, 15)
-    stop = start + walk.number(start - 3, 3)
-    whole = (walk.number(leaves.start, 2) == 0) & (stop + 2 + walk.number(stop, 2) == leaves.stop)
-    walk.require(leaves, whole & (kind <= 1) & (timestamps >= 0) & (timestamps <= LAST_TIMESTAMP))
+    stop = start + cursor.number(start - 3, 3)
+    whole = (cursor.number(leaves.start, 2) == 0) & (
+        stop + 2 + cursor.number(stop, 2) == leaves.stop
+    )
+    cursor.require(leaves, whole & (kind <= 1) & (timestamps >= 0) & (timestamps <= LAST_TIMESTAMP))
     logged, extensions = leaves.between(start, stop), leaves.between(stop + 2, leaves.stop)
     return Framing(timestamps, kind == 1, logged, extensions)
 
 
-def usual_extensions(walk: Walk, framing: Framing, indexes: Ints, *, tiled: bool) -> Mask:
+def usual_extensions(cursor: DerCursor, framing: Framing, indexes: Ints, *, tiled: bool) -> Mask:
     """Whether each leaf has its index for extensions in a static log, and none in any other."""
     found = framing.extensions
     if not tiled:
         return np.asarray(found.size == 0)
     return np.asarray(
-        (found.size == 8) & (walk.number(found.start, 8) == 5 << 40 | indexes % 2**40)
+        (found.size == 8) & (cursor.number(found.start, 8) == 5 << 40 | indexes % 2**40)
     )
 
 
 @dataclass(frozen=True)
-class Likeness:
+class TbsComparison:
     """How some logged TBSCertificates compare with their precertificates'."""
 
     fits: Mask
@@ -51,7 +53,7 @@ class Likeness:
     """Of those that fit: the same for two just if the log changed them in the same way."""
 
 
-def compare(walk: Walk, tbs: Tbs, rows: Ints, other: Walk) -> Likeness:
+def compare(cursor: DerCursor, tbs: Tbs, rows: Ints, other: DerCursor) -> TbsComparison:
     """`other` has the precertificates of `rows`.
 
     Under a signing certificate, the log swaps the parts in capitals for the real CA's.
@@ -61,13 +63,13 @@ def compare(walk: Walk, tbs: Tbs, rows: Ints, other: Walk) -> Likeness:
     """
     outer = other.element(other.rows, tag=der.SEQUENCE)
     signed = locate(other, other.element(outer, tag=der.SEQUENCE))
-    ours = _Parts.of(walk, tbs, rows)
+    ours = _Parts.of(cursor, tbs, rows)
     theirs = _Parts.of(other, signed, other.rows.row)
     fits = ours.is_usual & theirs.is_usual & (ours.poisons == 0) & (theirs.poisons == 1)
     fits &= (ours.key_id_at == theirs.key_id_at) & (tbs.extension_list.size[rows] > 0)
     for mine, its in zip(ours.fixed, theirs.fixed, strict=True):
         fits &= np.asarray(pc.equal(mine, its))
-    return Likeness(
+    return TbsComparison(
         fits, pc.if_else(pc.equal(ours.swappable, theirs.swappable), b"", ours.swappable)
     )
 
@@ -84,17 +86,17 @@ class _Parts:
     fixed: tuple[pa.Array, ...]
 
     @classmethod
-    def of(cls, walk: Walk, tbs: Tbs, rows: Ints) -> "_Parts":
+    def of(cls, cursor: DerCursor, tbs: Tbs, rows: Ints) -> "_Parts":
         listed = tbs.extension_list[rows]
-        key_ids, key_id = _find(walk, tbs, rows, AUTHORITY_KEY)
-        poisons, poison = _find(walk, tbs, rows, POISON)
-        is_usual = ~walk.odd[rows] & (key_ids <= 1) & (key_id.tag == der.SEQUENCE)
+        key_ids, key_id = _find(cursor, tbs, rows, AUTHORITY_KEY)
+        poisons, poison = _find(cursor, tbs, rows, POISON)
+        is_usual = ~cursor.needs_fallback[rows] & (key_ids <= 1) & (key_id.tag == der.SEQUENCE)
         is_late = poison.start < key_id.start
         key_id_at = np.where(key_ids, key_id.start - listed.start - poison.size * is_late, -1)
 
         def cut(*edges: Ints) -> pa.Array:
             """The bytes from the first edge to the second, the third to the fourth, and so on."""
-            return walk.splice(listed.row, np.stack(edges, axis=1))
+            return cursor.splice(listed.row, np.stack(edges, axis=1))
 
         holes = np.sort([key_id.start, key_id.stop, poison.start, poison.stop], axis=0)
         issuer = tbs.algorithm.stop[rows], tbs.issuer.stop[rows]
@@ -106,14 +108,16 @@ class _Parts:
         return cls(is_usual, poisons, key_id_at, cut(*issuer, key_id.start, key_id.stop), fixed)
 
 
-def _find(walk: Walk, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
+def _find(cursor: DerCursor, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
     """How many extensions of a kind each row has, and one, header and all; or the list's end."""
     found = tbs.extensions[tbs.extension_ids == int.from_bytes(oid[:5])]
     found = found[found.size >= len(oid)]
-    found = found[(walk.matrix(found.start, len(oid)) == np.frombuffer(oid, np.uint8)).all(axis=1)]
+    found = found[
+        (cursor.matrix(found.start, len(oid)) == np.frombuffer(oid, np.uint8)).all(axis=1)
+    ]
     listed = tbs.extension_list
     start, stop, tag = listed.stop.copy(), listed.stop.copy(), listed.tag.copy()
     start[found.row] = found.start - 2 - (found.size >= 0x80) - (found.size >= 0x100)
     stop[found.row], tag[found.row] = found.stop, found.tag
-    counts = np.bincount(found.row, minlength=len(walk.odd))
+    counts = np.bincount(found.row, minlength=len(cursor.needs_fallback))
     return counts[rows], Slices(listed.row, start, stop, tag)[rows]

@@ -11,10 +11,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from ctingest import Error, UsageError, disk, read_text
-from ctingest_ct_source.loglists.parse import Listed, parse_list
+from ctingest_ct_source.loglists.parse import LogListEntry, parse_list
 from ctingest_ct_source.model.tree_head import signature_holds
-from ctingest_ct_source.net.client import Patience
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.net.client import Retries
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -28,7 +28,7 @@ _FRESH_FOR = 3600
 Get = Callable[[str], Awaitable[bytes]]
 
 
-async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> list[Listed]:
+async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> list[LogListEntry]:
     """The list that `--log-list` names, by default Chrome's."""
     url = _KNOWN.get((named or "chrome").lower(), named or "")
     if not url.lower().startswith(("http://", "https://")):
@@ -42,14 +42,14 @@ async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> lis
     kept, age = cache.read()
     if kept is not None and 0 <= age < _FRESH_FOR and not afresh:
         return kept
-    patience = Patience(0)
+    patience = Retries(0)
     try:
         while True:
             try:
                 return cache.write(await _download(url, get))
-            except Failure as failure:
+            except FetchError as failure:
                 await patience.wait(failure)
-    except Failure as failure:
+    except FetchError as failure:
         cause = f"cannot get the log list {url}: {failure}"
         if kept is None:
             raise Error(f"{cause}; try later, or give --log-list a file") from None
@@ -62,7 +62,9 @@ async def _download(url: str, get: Get) -> bytes:
     if url.startswith(_CHROME):
         signature = await get(url.removesuffix(".json") + ".sig")
         if not signature_holds(_chrome_key(), signature, body):
-            raise Failure(Fault.GARBLED, "its signature does not hold under Chrome's key")
+            raise FetchError(
+                FetchErrorKind.MALFORMED, "its signature does not hold under Chrome's key"
+            )
     return body
 
 
@@ -79,17 +81,19 @@ class _Cache:
         name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
         self._path = disk.cache_folder() / f"log-list-{name}.json"
 
-    def read(self) -> tuple[list[Listed] | None, float]:
+    def read(self) -> tuple[list[LogListEntry] | None, float]:
         try:
             return parse_list(self._path.read_bytes()), time.time() - self._path.stat().st_mtime
         except (OSError, ValueError):
             return None, 0
 
-    def write(self, body: bytes) -> list[Listed]:
+    def write(self, body: bytes) -> list[LogListEntry]:
         try:
             listed = parse_list(body)
         except ValueError as error:
-            raise Failure(Fault.GARBLED, f"the reply is not a v3 log list ({error})") from None
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"the reply is not a v3 log list ({error})"
+            ) from None
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             draft = self._path.with_suffix(f".{os.getpid()}.tmp")

@@ -14,7 +14,7 @@ _ACTIVE = {"usable", "qualified", "readonly"}
 
 
 @dataclass(frozen=True)
-class Listed:
+class LogListEntry:
     log: Log
     operator: str = ""
     state: str = ""
@@ -29,7 +29,7 @@ class Listed:
         return text.lower() == "all" or any(text.casefold() in field.casefold() for field in fields)
 
 
-def parse_list(text: str | bytes) -> list[Listed]:
+def parse_list(text: str | bytes) -> list[LogListEntry]:
     """Raises `ValueError`, saying what is wrong with it."""
     try:
         operators = _object(json.loads(text), "the document").get("operators")
@@ -42,7 +42,7 @@ def parse_list(text: str | bytes) -> list[Listed]:
     ]
 
 
-def parse_element(value: object, operator: str = "") -> Listed:
+def parse_element(value: object, operator: str = "") -> LogListEntry:
     """One log of a list."""
     element = _object(value, "a log")
     address = element.get("monitoring_url") or element.get("url")
@@ -65,7 +65,7 @@ def parse_element(value: object, operator: str = "") -> Listed:
         merge_delay=int(delay) if delay.isdecimal() and len(delay) < 10 else None,
     )
     state = next(iter(_object(element.get("state") or {}, f"the state of {url}")), "")
-    return Listed(log, operator, state, submission)
+    return LogListEntry(log, operator, state, submission)
 
 
 def as_element(log: Log) -> dict[str, object]:
@@ -78,7 +78,7 @@ def as_element(log: Log) -> dict[str, object]:
     }
 
 
-def choose(listed: Sequence[Listed], texts: Sequence[str]) -> list[Listed]:
+def choose(listed: Sequence[LogListEntry], texts: Sequence[str]) -> list[LogListEntry]:
     """The active logs that match any of the texts, each of which has to match one."""
     active = [each for each in listed if each.active]
     for text in texts:
@@ -87,7 +87,7 @@ def choose(listed: Sequence[Listed], texts: Sequence[str]) -> list[Listed]:
     return [each for each in active if any(map(each.matches, texts))]
 
 
-def _logs_of(operator: Mapping[str, Any]) -> Iterator[Listed]:
+def _logs_of(operator: Mapping[str, Any]) -> Iterator[LogListEntry]:
     for kind in ("logs", "tiled_logs"):
         elements = operator.get(kind) or []
         if not isinstance(elements, list):

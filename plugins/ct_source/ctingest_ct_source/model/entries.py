@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.model.entry_buffer import EntryBuffer
 
 X509, PRECERT, UNKNOWN = "X509LogEntry", "PrecertLogEntry", "UnknownLogEntry"
 MAX_ISSUERS = 64
@@ -28,7 +28,7 @@ class Malformed(Exception):
 class Served:
     """Entries as a log serves them."""
 
-    entries: Packed
+    entries: EntryBuffer
     issuers: list[bytes]
     """As the log frames them: certificates, or in a tile their fingerprints."""
 
@@ -65,7 +65,7 @@ def from_page(leaves: list[bytes], extra_data: list[bytes]) -> Served:
         at = 3 + int.from_bytes(extra[:3]) if leaf[10:12] == b"\0\1" else 0
         precertificates.append(extra[3:at])
         issuers.append(extra[at + 3 :])
-    return Served(Packed.of(leaves, precertificates), issuers)
+    return Served(EntryBuffer.of(leaves, precertificates), issuers)
 
 
 def from_tile(tile: bytes, width: int) -> Served:
@@ -92,14 +92,14 @@ def from_tile(tile: bytes, width: int) -> Served:
     return Served(_with_whole_leaves(memoryview(tile)[:at], marks), issuers)
 
 
-def _with_whole_leaves(tile: memoryview, marks: list[int]) -> Packed:
+def _with_whole_leaves(tile: memoryview, marks: list[int]) -> EntryBuffer:
     """Each leaf gets its two zeros, over the end of the entry before, which has been read."""
     data = np.empty(2 + len(tile), np.uint8)
     data[2:] = tile
     start, leaf_stop, stop = np.array(marks, np.int64).reshape(-1, 3).T + 2
     data[start - 2] = data[start - 1] = 0
     edges = np.stack([start - 2, leaf_stop, np.minimum(leaf_stop + 3, stop), stop], axis=1)
-    return Packed(data.data, edges)
+    return EntryBuffer(data.data, edges)
 
 
 def certificates_in(framed: bytes) -> Iterator[bytes]:

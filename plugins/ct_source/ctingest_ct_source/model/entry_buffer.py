@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, slots=True)
-class Packed:
+class EntryBuffer:
     data: memoryview
     edges: NDArray[np.int64]
     """A line of four for each entry."""
 
     @classmethod
-    def of(cls, leaves: Sequence[bytes], precertificates: Sequence[bytes]) -> "Packed":
+    def of(cls, leaves: Sequence[bytes], precertificates: Sequence[bytes]) -> "EntryBuffer":
         parts = list(chain.from_iterable(zip(leaves, precertificates, strict=True)))
         sizes = np.fromiter(map(len, parts), np.int64, len(parts))
         stops = sizes.cumsum()
@@ -29,7 +29,7 @@ class Packed:
         return cls(memoryview(b"".join(parts)), edges)
 
     @classmethod
-    def join(cls, parts: Sequence["Packed"], spare: int) -> "Packed":
+    def join(cls, parts: Sequence["EntryBuffer"], spare: int) -> "EntryBuffer":
         """With `spare` bytes after the last."""
         sizes = np.array([len(part.data) for part in parts])
         shifts = np.repeat(sizes.cumsum() - sizes, list(map(len, parts)))
@@ -39,9 +39,9 @@ class Packed:
     def __len__(self) -> int:
         return len(self.edges)
 
-    def part(self, start: int, stop: int) -> "Packed":
+    def part(self, start: int, stop: int) -> "EntryBuffer":
         edges = self.edges[start:stop]
-        return Packed(self.data[edges[0, 0] : edges[-1, 3]], edges - edges[0, 0])
+        return EntryBuffer(self.data[edges[0, 0] : edges[-1, 3]], edges - edges[0, 0])
 
     def leaves(self) -> Iterator[memoryview]:
         """The MerkleTreeLeaf of each, which is all that the tree covers."""

@@ -26,7 +26,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Head:
+class SignedTreeHead:
     size: int
     root: bytes
     signatures: tuple[Signature, ...]
@@ -64,28 +64,28 @@ def signature_holds(key: bytes, signature: bytes, data: bytes, *, algorithm: int
     return False
 
 
-class _SignedTreeHead(msgspec.Struct):
+class _SthReply(msgspec.Struct):
     tree_size: int
     sha256_root_hash: bytes = b""
     timestamp: int = 0
     tree_head_signature: bytes = b""
 
 
-def parse_head(body: bytes) -> Head:
+def parse_head(body: bytes) -> SignedTreeHead:
     """Either form."""
     return parse_sth(body) if body.lstrip().startswith(b"{") else parse_checkpoint(body)
 
 
-def parse_sth(body: bytes) -> Head:
+def parse_sth(body: bytes) -> SignedTreeHead:
     try:
-        sth = msgspec.json.decode(body[:_MAX_BYTES], type=_SignedTreeHead)
+        sth = msgspec.json.decode(body[:_MAX_BYTES], type=_SthReply)
     except (msgspec.MsgspecError, ValueError, RecursionError):
         raise Malformed("is not a signed tree head") from None
     signature = Signature(sth.timestamp % 2**64, sth.tree_head_signature)
-    return Head(_checked(sth.tree_size), sth.sha256_root_hash, (signature,), body)
+    return SignedTreeHead(_checked(sth.tree_size), sth.sha256_root_hash, (signature,), body)
 
 
-def parse_checkpoint(body: bytes) -> Head:
+def parse_checkpoint(body: bytes) -> SignedTreeHead:
     lines = _CHECKPOINT.match(body)
     if lines is None or len(body) > _MAX_BYTES:
         raise Malformed("is not a checkpoint")
@@ -96,7 +96,7 @@ def parse_checkpoint(body: bytes) -> Head:
             if name == lines[1]:
                 signatures.append(Signature(int.from_bytes(data[4:12]), data[12:], data[:4]))
     root = base64.b64decode(lines[3])
-    return Head(_checked(int(lines[2])), root, tuple(signatures), body, lines[1])
+    return SignedTreeHead(_checked(int(lines[2])), root, tuple(signatures), body, lines[1])
 
 
 def _checked(size: int) -> int:

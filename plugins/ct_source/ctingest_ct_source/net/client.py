@@ -9,8 +9,8 @@ from typing import TypeVar
 import trio
 
 from ctingest_ct_source.model.entries import Malformed
-from ctingest_ct_source.net.concurrency import Budget
-from ctingest_ct_source.net.http import Failure, Fault, Timeout
+from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind, Timeout
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -20,16 +20,16 @@ _FEWEST_TRIES = 3
 _FAILED_PROOFS, _SHORT_REST = 24, 0.5
 # How surely a failure says that the log has no such proof. Some answer 500 for an unknown hash.
 _DENIAL = {
-    Fault.ABSENT: 1,
-    Fault.REJECTED: 1,
-    Fault.GARBLED: 0.5,
-    Fault.UNREACHABLE: 0.5,
-    Fault.THROTTLED: 0,
+    FetchErrorKind.ABSENT: 1,
+    FetchErrorKind.REJECTED: 1,
+    FetchErrorKind.MALFORMED: 0.5,
+    FetchErrorKind.UNREACHABLE: 0.5,
+    FetchErrorKind.THROTTLED: 0,
 }
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 
 
-class Patience:
+class Retries:
     """Backoff for one request. It runs out after a few tries and `seconds` of failing."""
 
     def __init__(self, seconds: float) -> None:
@@ -37,7 +37,7 @@ class Patience:
         self._seconds = seconds
         self._deadline: float | None = None
 
-    async def wait(self, failure: Failure) -> None:
+    async def wait(self, failure: FetchError) -> None:
         """Pause before the next try, or raise the failure if there is to be none."""
         now = trio.current_time()
         self._deadline = self._deadline or now + self._seconds
@@ -49,12 +49,12 @@ class Patience:
         await trio.sleep(pause)
 
 
-class Client:
+class LogClient:
     def __init__(
         self,
         url: str,
         get: Callable[[str], Awaitable[bytes]],
-        budget: Budget,
+        budget: ConcurrencyLimiter,
         retry_for: float,
         *,
         strict: bool,
@@ -76,24 +76,27 @@ class Client:
             try:
                 found = parse(body)
             except Malformed as error:
-                raise Failure(Fault.GARBLED, f"the reply {error}") from None
-        except Failure as failure:
+                raise FetchError(FetchErrorKind.MALFORMED, f"the reply {error}") from None
+        except FetchError as failure:
             logger.debug("%s/%s: %s", self.url, path, failure)
-            self.outcomes[failure.fault.name.lower()] += 1
+            self.outcomes[failure.fault.value] += 1
             raise
         self.outcomes["ok"] += 1
         return found
 
-    async def insist(
+    async def retry(
         self, attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
     ) -> T:
         """Try for `seconds`, or until the log has denied `denials` times that it has the thing."""
-        patience = Patience(seconds)
+        patience = Retries(seconds)
         while True:
             try:
                 return await attempt()
-            except Failure as failure:
-                if denials is not None and failure.fault in (Fault.ABSENT, Fault.REJECTED):
+            except FetchError as failure:
+                if denials is not None and failure.fault in (
+                    FetchErrorKind.ABSENT,
+                    FetchErrorKind.REJECTED,
+                ):
                     denials -= 1
                     if denials == 0:
                         raise
@@ -101,14 +104,16 @@ class Client:
 
     async def proof(self, attempt: Callable[[], Awaitable[T]], *, denials: float) -> T | None:
         """Some part of a proof, or None if the log will not give it."""
-        patience = Patience(self.proof_patience)
+        patience = Retries(self.proof_patience)
         while not self.is_resting:
             try:
                 found = await attempt()
-            except Failure as failure:
+            except FetchError as failure:
                 denials -= _DENIAL[failure.fault]
                 # From a log that gives proofs, a 404 is an answer: it has no such leaf.
-                self._failed_proofs += not (self._gives_proofs and failure.fault is Fault.ABSENT)
+                self._failed_proofs += not (
+                    self._gives_proofs and failure.fault is FetchErrorKind.ABSENT
+                )
                 if self._failed_proofs >= _FAILED_PROOFS or isinstance(failure, Timeout):
                     self._failed_proofs = 0
                     self.rest(_SHORT_REST)
@@ -134,9 +139,9 @@ class Client:
         return trio.current_time() < self._resting_until
 
 
-async def _ran_out(patience: Patience, failure: Failure) -> bool:
+async def _ran_out(patience: Retries, failure: FetchError) -> bool:
     try:
         await patience.wait(failure)
-    except Failure:
+    except FetchError:
         return True
     return False

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ctingest_ct_source.net.http import Failure, Fault
-from ctingest_ct_source.net.permits import AskedTurns, Host, Turns
-from ctingest_ct_source.net.rate_limiter import Pace
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.net.permits import Host, Permits, RemotePermits
+from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
 
 MOST_CONNECTIONS = 32
 
@@ -19,11 +19,13 @@ _USEFUL_RATE = 400
 _BYTES_IN_FLIGHT = 64 << 20
 
 
-class Budget:
+class ConcurrencyLimiter:
     """A window of requests in flight, which grows while the log keeps up, and a pace."""
 
-    def __init__(self, host: Host, pace: Pace, connections: int = MOST_CONNECTIONS) -> None:
-        self.turns: Turns | AskedTurns = Turns(host, pace)
+    def __init__(
+        self, host: Host, pace: AdaptiveRateLimiter, connections: int = MOST_CONNECTIONS
+    ) -> None:
+        self.permits: Permits | RemotePermits = Permits(host, pace)
         self._host, self._connections, self._fraction = host, connections, 1.0
         self._window = float(min(_FIRST_WINDOW, connections))
         self._slots = trio.CapacityLimiter(int(self._window))
@@ -41,14 +43,14 @@ class Budget:
         async with self._slots:
             self._host.busy.add(self)
             try:
-                await self.turns.take()
+                await self.permits.take()
                 began = trio.current_time()
                 yield
-            except Failure as failure:
+            except FetchError as failure:
                 self._failed(began, failure)
                 raise
             else:
-                self.turns.served(began)
+                self.permits.served(began)
             finally:
                 if self._slots.borrowed_tokens == 1:
                     self._host.busy.discard(self)
@@ -68,10 +70,13 @@ class Budget:
         scale, self._fraction = fraction / self._fraction, fraction
         self._resize(self._window * scale)
 
-    def _failed(self, began: float, failure: Failure) -> None:
-        if failure.fault is Fault.THROTTLED:
-            self.turns.refused(began, failure.retry_after)
-        if failure.fault in (Fault.THROTTLED, Fault.UNREACHABLE) and began > self._shrunk_at:
+    def _failed(self, began: float, failure: FetchError) -> None:
+        if failure.fault is FetchErrorKind.THROTTLED:
+            self.permits.refused(began, failure.retry_after)
+        if (
+            failure.fault in (FetchErrorKind.THROTTLED, FetchErrorKind.UNREACHABLE)
+            and began > self._shrunk_at
+        ):
             self._shrunk_at = trio.current_time()
             self._resize(self._window * 0.7)
 

@@ -1,11 +1,11 @@
-"""The one seam to the network: a GET that gives bytes, or a `Failure` that says what kind."""
+"""The one seam to the network: a GET that gives bytes, or a `FetchError` that says what kind."""
 
 import os
 import ssl
 import time
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from enum import Enum, auto
+from enum import Enum
 from functools import cache
 
 import httpcore
@@ -23,21 +23,25 @@ MAX_REDIRECTS = 5
 httpcore.AsyncHTTP11Connection.READ_NUM_BYTES = 1 << 20
 
 
-class Fault(Enum):
-    UNREACHABLE = auto()  # no connection, a timeout or a server error
-    THROTTLED = auto()
-    ABSENT = auto()
-    REJECTED = auto()  # any other 4xx
-    GARBLED = auto()  # a body that is cut short, too large, or not what was asked for
+class FetchErrorKind(Enum):
+    """The values are the labels of the metric `requests_total`."""
+
+    UNREACHABLE = "unreachable"  # no connection, a timeout or a server error
+    THROTTLED = "throttled"
+    ABSENT = "absent"
+    REJECTED = "rejected"  # any other 4xx
+    MALFORMED = "garbled"  # a body that is cut short, too large, or not what was asked for
 
 
-class Failure(Exception):
-    def __init__(self, fault: Fault, reason: str, retry_after: float | None = None) -> None:
+class FetchError(Exception):
+    def __init__(
+        self, fault: FetchErrorKind, reason: str, retry_after: float | None = None
+    ) -> None:
         super().__init__(reason)
         self.fault, self.retry_after = fault, retry_after
 
 
-class Timeout(Failure):
+class Timeout(FetchError):
     """The kind of failure that is too slow to try many times."""
 
 
@@ -59,11 +63,15 @@ class Http:
             # httpx's own timeouts are for each read, so a trickle would never meet them.
             with trio.move_on_after(seconds):
                 return inflate(await _follow(client, url, keep_alive))
-            raise Timeout(Fault.UNREACHABLE, f"no whole reply within {seconds:g} s")
+            raise Timeout(FetchErrorKind.UNREACHABLE, f"no whole reply within {seconds:g} s")
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
-            raise Failure(Fault.GARBLED, f"the reply broke off ({_cause(error)})") from error
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"the reply broke off ({_cause(error)})"
+            ) from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            raise Failure(Fault.UNREACHABLE, f"cannot connect ({_cause(error)})") from error
+            raise FetchError(
+                FetchErrorKind.UNREACHABLE, f"cannot connect ({_cause(error)})"
+            ) from error
         finally:
             idle.append(client)
 
@@ -115,11 +123,11 @@ async def _follow(client: httpx.AsyncClient, url: str, keep_alive: bool) -> byte
         finally:
             await response.aclose()
         if response.next_request.url.scheme not in ("https", request.url.scheme):
-            raise Failure(
-                Fault.REJECTED, f"it redirects to the insecure {response.next_request.url}"
+            raise FetchError(
+                FetchErrorKind.REJECTED, f"it redirects to the insecure {response.next_request.url}"
             )
         request = response.next_request
-    raise Failure(Fault.REJECTED, f"it redirects more than {MAX_REDIRECTS} times")
+    raise FetchError(FetchErrorKind.REJECTED, f"it redirects more than {MAX_REDIRECTS} times")
 
 
 async def _body(response: httpx.Response) -> bytes:
@@ -131,19 +139,23 @@ async def _body(response: httpx.Response) -> bytes:
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_REPLY:
-            raise Failure(Fault.GARBLED, f"the reply is over {MAX_REPLY >> 20} MiB")
+            raise FetchError(FetchErrorKind.MALFORMED, f"the reply is over {MAX_REPLY >> 20} MiB")
     return b"".join(chunks)
 
 
-def _refusal(response: httpx.Response) -> Failure:
+def _refusal(response: httpx.Response) -> FetchError:
     status, wait = response.status_code, retry_after(response.headers.get("Retry-After", ""))
     if status == 429 or (status == 503 and wait is not None):
-        fault = Fault.THROTTLED
+        fault = FetchErrorKind.THROTTLED
     elif status in (403, 404, 410):
-        fault = Fault.ABSENT
+        fault = FetchErrorKind.ABSENT
     else:
-        fault = Fault.UNREACHABLE if status >= 500 or status == 408 else Fault.REJECTED
-    return Failure(fault, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
+        fault = (
+            FetchErrorKind.UNREACHABLE
+            if status >= 500 or status == 408
+            else FetchErrorKind.REJECTED
+        )
+    return FetchError(fault, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
 
 
 def retry_after(header: str) -> float | None:
@@ -167,12 +179,16 @@ def inflate(body: bytes) -> bytes:
         try:
             parts.append(stream.decompress(body, room + 1))
         except isal_zlib.error as error:  # type: ignore[misc]  # the stub has it as an instance
-            raise Failure(Fault.GARBLED, f"the reply is damaged gzip ({error})") from None
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"the reply is damaged gzip ({error})"
+            ) from None
         room -= max(len(parts[-1]), 1 << 16)  # which also bounds the number of members
         if room < 0:
-            raise Failure(Fault.GARBLED, f"the reply inflates to over {MAX_INFLATED >> 20} MiB")
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"the reply inflates to over {MAX_INFLATED >> 20} MiB"
+            )
         if not stream.eof:
-            raise Failure(Fault.GARBLED, "the reply is gzip that was cut short")
+            raise FetchError(FetchErrorKind.MALFORMED, "the reply is gzip that was cut short")
         body = stream.unused_data
     return b"".join(parts) if parts else body
 

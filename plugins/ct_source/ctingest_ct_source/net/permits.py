@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import trio
 
 from ctingest import Driver
-from ctingest_ct_source.net.rate_limiter import Pace
+from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
 
 # Refusals of two logs this close together are taken to be the host's.
 _SAME_CAUSE = 5.0
@@ -18,11 +18,11 @@ class Host:
     """What the logs of one host share, since operators often limit them together."""
 
     def __init__(self, longest_pause: float) -> None:
-        self.pace = Pace(longest_pause)
+        self.pace = AdaptiveRateLimiter(longest_pause)
         self.busy: set[object] = set()
-        self._refused: dict[Turns, float] = {}
+        self._refused: dict[Permits, float] = {}
 
-    def refused(self, log: "Turns", began: float, retry_after: float | None) -> None:
+    def refused(self, log: "Permits", began: float, retry_after: float | None) -> None:
         now = self._refused[log] = trio.current_time()
         # One log's refusals alone must not hold up its neighbours.
         if sum(now - time < _SAME_CAUSE for time in self._refused.values()) > 1:
@@ -44,10 +44,10 @@ class Grant:
     free_for: float
 
 
-class Turns:
+class Permits:
     """On the driver: the pace of a log, and that of its host."""
 
-    def __init__(self, host: Host, pace: Pace) -> None:
+    def __init__(self, host: Host, pace: AdaptiveRateLimiter) -> None:
         self._host, self._pace = host, pace
 
     async def take(self) -> None:
@@ -75,8 +75,8 @@ class Turns:
         return Grant(trio.current_time(), _FREE_FOR if is_free else 0)
 
 
-class AskedTurns:
-    """On a worker: the driver's `Turns`, from afar."""
+class RemotePermits:
+    """On a worker: the driver's `Permits`, from afar."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._asking = driver, trio.Lock()

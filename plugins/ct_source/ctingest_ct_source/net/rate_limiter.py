@@ -18,7 +18,7 @@ _SLOWEST = 1 / 60
 _AS_GOOD_AS_UNLIMITED = 2000
 
 
-class Pace:
+class AdaptiveRateLimiter:
     """Spaces requests out. There is no limit but `most` until the server refuses one.
 
     The rate then climbs quickly to a second refusal, which marks the limit. From there it follows

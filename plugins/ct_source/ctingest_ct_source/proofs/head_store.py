@@ -10,24 +10,24 @@ from dataclasses import dataclass
 
 import trio
 
-from ctingest import Error, Notes
+from ctingest import Error, MetadataStore
 from ctingest_ct_source.loglists.parse import as_element, parse_element
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.log import Log
-from ctingest_ct_source.model.tree_head import Head, parse_head
+from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_head
 
 VERSION = 1
 
 
 @dataclass(frozen=True)
-class Kept:
+class StoredHead:
     name: str
     log: Log
-    head: Head
+    head: SignedTreeHead
 
 
-class Keeper:
-    def __init__(self, notes: Notes, url: str) -> None:
+class HeadStore:
+    def __init__(self, notes: MetadataStore, url: str) -> None:
         self._notes = notes
         self._id = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
 
@@ -35,21 +35,21 @@ class Keeper:
     def place(self) -> str:
         return self._notes.locate(f"heads/{self._id}") + "-*"
 
-    async def read(self) -> list[Kept]:
+    async def read(self) -> list[StoredHead]:
         """The kept heads, smallest first."""
         found = await trio.to_thread.run_sync(self._notes.read, f"heads/{self._id}")
         kept = [self._parse(name, data) for name, data in found.items()]
         return sorted(kept, key=lambda each: (each.head.size, each.log.key is not None))
 
-    async def keep(self, log: Log, head: Head) -> Kept:
+    async def keep(self, log: Log, head: SignedTreeHead) -> StoredHead:
         document = {"log": as_element(log), "head": _text(head)}
-        return Kept(await self._write(f"heads/{self._id}-{head.size}", document), log, head)
+        return StoredHead(await self._write(f"heads/{self._id}-{head.size}", document), log, head)
 
     async def forget(self, names: set[str]) -> None:
         for name in names:
             await trio.to_thread.run_sync(self._notes.delete, name)
 
-    async def keep_evidence(self, log: Log, finding: str, *heads: Head) -> str:
+    async def keep_evidence(self, log: Log, finding: str, *heads: SignedTreeHead) -> str:
         """Store heads just as they were served, and say where."""
         document = {"finding": finding, "log": as_element(log), "heads": list(map(_text, heads))}
         return self._notes.locate(await self._write(f"evidence/{self._id}", document))
@@ -60,13 +60,13 @@ class Keeper:
         await trio.to_thread.run_sync(self._notes.write, name, data)
         return name
 
-    def _parse(self, name: str, data: bytes) -> Kept:
+    def _parse(self, name: str, data: bytes) -> StoredHead:
         try:
             document = json.loads(data)
             if document["version"] != VERSION:
                 raise Error(f"{self._notes.locate(name)} is from a newer release; upgrade ctingest")
             head = parse_head(document["head"].encode(errors="surrogateescape"))
-            return Kept(name, parse_element(document["log"]).log, head)
+            return StoredHead(name, parse_element(document["log"]).log, head)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
             raise Error(
                 f"the kept head {self._notes.locate(name)} is damaged; restore it, or delete it to "
@@ -74,5 +74,5 @@ class Keeper:
             ) from None
 
 
-def _text(head: Head) -> str:
+def _text(head: SignedTreeHead) -> str:
     return head.served.decode(errors="surrogateescape")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import trio
 
-from ctingest import Error, Final
+from ctingest import Error, FatalError
 from ctingest_ct_source.model.log import Log
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Patience
-from ctingest_ct_source.net.http import Failure, Fault
-from ctingest_ct_source.proofs.head_store import Keeper, Kept
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import Retries
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.proofs.head_store import HeadStore, StoredHead
 from ctingest_ct_source.proofs.proof import SignedTree, is_prefix
 
 logger = logging.getLogger("ctingest.ct")
@@ -21,24 +21,24 @@ _MOST_KEPT = 4
 _KEPT_EVERY = 30.0
 
 
-class Distrust(Failure):
+class UntrustedHead(FetchError):
     """A head that must not be believed. It is asked for again before the log is accused."""
 
-    def __init__(self, finding: str, *heads: Head) -> None:
-        super().__init__(Fault.REJECTED, finding)
+    def __init__(self, finding: str, *heads: SignedTreeHead) -> None:
+        super().__init__(FetchErrorKind.REJECTED, finding)
         self.heads = heads
 
 
-class Trust:
+class HeadVerifier:
     """Holds the largest head that has passed the checks, and the tree under it."""
 
     def __init__(
         self,
         log: Log,
         mode: str,
-        keeper: Keeper,
-        kept: list[Kept],
-        tree_of: Callable[[Head], SignedTree],
+        keeper: HeadStore,
+        kept: list[StoredHead],
+        tree_of: Callable[[SignedTreeHead], SignedTree],
         patience: float,
     ) -> None:
         self.tree: SignedTree | None = None
@@ -50,11 +50,11 @@ class Trust:
         self._keeping = trio.Lock()
         self._kept_at = -math.inf
 
-    async def consider(self, head: Head) -> SignedTree:
+    async def verify(self, head: SignedTreeHead) -> SignedTree:
         """Check a head that was just served. One smaller than the best so far is only stale."""
         checking = self._mode != "off"
         if checking and self._log.key and not head.is_signed_by(self._log.key):
-            raise Distrust("its head's signature does not hold under the log's key", head)
+            raise UntrustedHead("its head's signature does not hold under the log's key", head)
         heads = [*([self.tree.head] if self.tree else []), head, *self._unsettled]
         largest = max(heads, key=lambda each: each.size)
         tree = self.tree if self.tree and self.tree.head is largest else self._tree_of(largest)
@@ -65,14 +65,14 @@ class Trust:
         self.tree, self._unsettled = tree, sorted(unsettled, key=lambda h: h.size)[-_MOST_KEPT:]
         return tree
 
-    async def accuse(self, distrust: Distrust) -> Error:
+    async def record_misbehavior(self, distrust: UntrustedHead) -> Error:
         place = await self._keeper.keep_evidence(self._log, str(distrust), *distrust.heads)
         remedy = "check the key in the log list"
         if len(distrust.heads) > 1:
             remedy = (
                 f"if the log was reset on purpose, use a new table or delete {self._keeper.place}"
             )
-        return Final(
+        return FatalError(
             f"{self._log.url} is stopped: {distrust}; the evidence is in {place}, so report it to "
             f"the operator, or {remedy}"
         )
@@ -91,14 +91,16 @@ class Trust:
             await self._keeper.forget({k.name for k in self._kept} - {k.name for k in needed})
             self._kept, self._kept_at = needed, trio.current_time()
 
-    async def _agree(self, old: Head, tree: SignedTree) -> bool:
+    async def _agree(self, old: SignedTreeHead, tree: SignedTree) -> bool:
         """True if the tree extends the old head, False if that cannot be told."""
         sizes = f"its heads of sizes {old.size} and {tree.head.size}"
-        patience = Patience(self._patience)
+        patience = Retries(self._patience)
         try:
             while (agrees := await is_prefix(old, tree)) is None:
-                await patience.wait(Failure(Fault.ABSENT, f"it will not prove {sizes} consistent"))
-        except Failure as failure:
+                await patience.wait(
+                    FetchError(FetchErrorKind.ABSENT, f"it will not prove {sizes} consistent")
+                )
+        except FetchError as failure:
             if self._mode == "strict":
                 raise Error(
                     f"{self._log.url}: {failure}; try later, or use --verify auto"
@@ -108,5 +110,5 @@ class Trust:
                 logger.warning("%s: %s; going on with the larger", self._log.url, failure)
             return False
         if not agrees:
-            raise Distrust(f"{sizes} cannot both be true", old, tree.head)
+            raise UntrustedHead(f"{sizes} cannot both be true", old, tree.head)
         return True

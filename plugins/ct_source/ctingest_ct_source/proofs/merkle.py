@@ -63,7 +63,9 @@ def siblings(node: Node, size: int) -> list[Node]:
     return found[::-1]
 
 
-def climb(node: Node, value: bytes, path: Sequence[bytes], size: int) -> dict[Node, bytes]:
+def nodes_from_inclusion_proof(
+    node: Node, value: bytes, path: Sequence[bytes], size: int
+) -> dict[Node, bytes]:
     """Every hash that a proof for `node` states or implies, the root's among them.
 
     They are true only if that root is. A path of the wrong length implies nothing.
@@ -79,11 +81,11 @@ def climb(node: Node, value: bytes, path: Sequence[bytes], size: int) -> dict[No
     return hashes
 
 
-def climb_consistency(
+def nodes_from_consistency_proof(
     old: int, old_root: bytes, path: Sequence[bytes], size: int
 ) -> dict[Node, bytes]:
-    """`climb`, for a consistency proof, which is one for the old tree's last whole subtree."""
+    """A consistency proof is an inclusion proof for the old tree's last complete subtree."""
     node = (old - (old & -old), old)
     # If that subtree is the old tree itself, the proof leaves its hash out.
     first, *rest = [old_root, *path] if node[0] == 0 else path or [b""]
-    return climb(node, first, rest, size)
+    return nodes_from_inclusion_proof(node, first, rest, size)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from ctingest.coverage import IndexSet
-from ctingest_ct_source.model.tree_head import Head
+from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
 
@@ -22,7 +22,7 @@ class Effort(Enum):
 class SignedTree(Protocol):
     """The hashes of one head's tree. It gives out only those that it has traced to the root."""
 
-    head: Head
+    head: SignedTreeHead
 
     async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
         """The true hash of a node, or None if the log will not show it.
@@ -30,12 +30,12 @@ class SignedTree(Protocol):
         `leaves` are what we take the leaf hashes under it to be, if we have them.
         """
 
-    async def prepare(self, old: Head) -> None:
+    async def prepare(self, old: SignedTreeHead) -> None:
         """Fetch, if the protocol has one, the proof made for comparing an older head."""
 
 
 @dataclass
-class Verdict:
+class ProofResult:
     """What became of some leaves. Those in neither list could not be proved either way."""
 
     proven: list[Node] = field(default_factory=list)
@@ -50,12 +50,12 @@ async def prove(
     tree: SignedTree,
     start: int,
     hashes: Sequence[bytes],
-    verdict: Verdict,
+    verdict: ProofResult,
     effort: Effort = Effort.MOST,
 ) -> None:
     """Judge the leaf hashes from index `start` on, and narrow any mismatch down."""
 
-    async def judge(node: Node, effort: Effort) -> bool:
+    async def verify_node(node: Node, effort: Effort) -> bool:
         """False if the log will not show the node."""
         ours = hashes[node[0] - start : node[1] - start]
         theirs = await tree.hash_of(node, ours, effort)
@@ -67,25 +67,25 @@ async def prove(
             verdict.contradicted.append(node)
         else:
             # The fault is in here, so a part that cannot be looked into stays under suspicion.
-            unshown = await judge_all(
+            unshown = await verify_nodes(
                 merkle.children(node), Effort.NARROWING if effort is Effort.MOST else effort
             )
             verdict.contradicted += unshown
         return True
 
-    async def judge_all(nodes: Sequence[Node], effort: Effort) -> list[Node]:
-        unshown = [node for node in nodes if not await judge(node, effort)]
+    async def verify_nodes(nodes: Sequence[Node], effort: Effort) -> list[Node]:
+        unshown = [node for node in nodes if not await verify_node(node, effort)]
         if len(unshown) == len(nodes):
             return unshown
         # The proof for one node often shows another.
-        return [node for node in unshown if not await judge(node, effort)]
+        return [node for node in unshown if not await verify_node(node, effort)]
 
     nodes = list(merkle.cover((0, tree.head.size), start, start + len(hashes)))
     # The proofs for the two outermost nodes show all those further in.
-    await judge_all(nodes[:1] + nodes[:0:-1], effort)
+    await verify_nodes(nodes[:1] + nodes[:0:-1], effort)
 
 
-async def is_prefix(old: Head, tree: SignedTree) -> bool | None:
+async def is_prefix(old: SignedTreeHead, tree: SignedTree) -> bool | None:
     """Whether the tree extends an older head's, or None if the log will not show either."""
     if old.size in (0, tree.head.size):
         return old.size == 0 or old.root == tree.head.root

@@ -15,10 +15,10 @@ from urllib.parse import unquote
 import trio
 
 from ctingest import Error, UsageError
-from ctingest_ct_source.loglists.parse import Listed, parse_element
+from ctingest_ct_source.loglists.parse import LogListEntry, parse_element
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.tree_head import parse_checkpoint
-from ctingest_ct_source.net.http import MAX_INFLATED, Failure, Fault, inflate
+from ctingest_ct_source.net.http import MAX_INFLATED, FetchError, FetchErrorKind, inflate
 
 ZIP_ENTRIES = 1 << 24
 
@@ -56,18 +56,18 @@ class Archive:
         names = ((_NUMBERED.fullmatch(p.name), p) for p in self._zips)
         self._numbered = {int(name[1]): p for name, p in names if name}
 
-    def listing(self) -> Listed:
+    def listing(self) -> LogListEntry:
         """The log that this is a copy of. Without `log.v3.json`, the checkpoint's origin tells."""
         try:
             origin = parse_checkpoint(self.read("checkpoint")).origin.decode()
             try:
                 element = json.loads(self.read("log.v3.json"))
-            except Failure as failure:
-                if failure.fault is not Fault.ABSENT:
+            except FetchError as failure:
+                if failure.fault is not FetchErrorKind.ABSENT:
                     raise
                 element = {"monitoring_url": origin}
             return parse_element(element)
-        except (Failure, Malformed, ValueError, RecursionError) as error:
+        except (FetchError, Malformed, ValueError, RecursionError) as error:
             raise Error(
                 f"{self.path} is not a log's archive ({error}); give a folder or a zip that has "
                 "checkpoint, log.v3.json and tile/"
@@ -94,11 +94,15 @@ class Archive:
                     islice(iter(partial(file.read, 1 << 20), b""), (MAX_INFLATED >> 20) + 1)
                 )
         except (FileNotFoundError, NotADirectoryError):
-            raise Failure(Fault.ABSENT, f"the archive has no {name}") from None
+            raise FetchError(FetchErrorKind.ABSENT, f"the archive has no {name}") from None
         except _UNREADABLE as error:
-            raise Failure(Fault.GARBLED, f"cannot read {name} in the archive: {error}") from None
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"cannot read {name} in the archive: {error}"
+            ) from None
         if sum(map(len, chunks)) > MAX_INFLATED:
-            raise Failure(Fault.GARBLED, f"{name} in the archive is over {MAX_INFLATED >> 20} MiB")
+            raise FetchError(
+                FetchErrorKind.MALFORMED, f"{name} in the archive is over {MAX_INFLATED >> 20} MiB"
+            )
         return inflate(b"".join(chunks))
 
     def close(self) -> None:

@@ -9,9 +9,9 @@ from typing import Protocol
 import trio
 
 from ctingest import Error, Missing, Span
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Client
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs.proof import SignedTree
 from ctingest_ct_source.protocols.page import Page
 
@@ -21,16 +21,16 @@ _PAGES_AT_ONCE = 64
 Receive = Callable[[Page | Missing], Awaitable[None]]
 
 
-class Pages(Protocol):
+class LogApi(Protocol):
     """One protocol's way to get entries."""
 
     divisible: bool
     """Whether part of a page can be asked for."""
 
-    async def head(self) -> Head:
+    async def head(self) -> SignedTreeHead:
         """One attempt at the latest head."""
 
-    def tree(self, head: Head) -> SignedTree:
+    def tree(self, head: SignedTreeHead) -> SignedTree:
         """A way to learn the hashes under a head."""
 
     def join(self, spans: Sequence[Span]) -> list[Span]:
@@ -39,10 +39,10 @@ class Pages(Protocol):
     def cut(self, start: int, stop: int) -> int:
         """Where the request for the entries from `start` should end."""
 
-    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+    async def leaf(self, index: int, head: SignedTreeHead, seconds: float) -> bytes:
         """One leaf, without its chain. Retries for `seconds`."""
 
-    async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
+    async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
         """A page with the entry at `start` in it. Retries for `seconds`."""
 
 
@@ -52,10 +52,12 @@ class Health:
     stalled: bool = False
 
 
-class Reader:
+class Downloader:
     """Reads under one head. `health` is shared by all of a log's readers."""
 
-    def __init__(self, client: Client, pages: Pages, head: Head, health: Health) -> None:
+    def __init__(
+        self, client: LogClient, pages: LogApi, head: SignedTreeHead, health: Health
+    ) -> None:
         self.client, self.pages, self._head, self._health = client, pages, head, health
 
     async def read(self, spans: Sequence[Span], receive: Receive) -> None:
@@ -96,7 +98,7 @@ class Reader:
             page = await self._page(
                 span.start, span.stop, 0 if self._health.stalled else self.client.retry_for
             )
-        except Failure as failure:
+        except FetchError as failure:
             await self._check_alive(failure, began)
             await self._salvage(span, failure, receive)
             return span.stop
@@ -108,20 +110,20 @@ class Reader:
         self._health.last_page, self._health.stalled = trio.current_time(), False
         return page
 
-    async def _check_alive(self, failure: Failure, since: float) -> None:
+    async def _check_alive(self, failure: FetchError, since: float) -> None:
         """Tell a lost page from a lost log, whose every page would fail just as slowly."""
         if self._health.last_page > since:
             return
-        if failure.fault is Fault.THROTTLED:
+        if failure.fault is FetchErrorKind.THROTTLED:
             raise Error(f"the log keeps refusing us ({failure})")
         if not self._health.stalled:
             try:
-                await self.client.insist(self.pages.head, 2)
-            except Failure:
+                await self.client.retry(self.pages.head, 2)
+            except FetchError:
                 raise Error(f"the log is down: {failure}") from None
             self._health.stalled = True
 
-    async def _salvage(self, span: Span, failure: Failure, receive: Receive) -> None:
+    async def _salvage(self, span: Span, failure: FetchError, receive: Receive) -> None:
         """Get what can be had of a page that failed: one bad entry should cost no others."""
         url, start, stop = span.source_url, span.start, span.stop
         if self.pages.divisible and len(span) > 1:
@@ -131,7 +133,7 @@ class Reader:
             for index in dict.fromkeys(samples):
                 try:
                     await receive(await self._page(index, index + 1, 0))
-                except Failure:
+                except FetchError:
                     continue
                 for rest in (Span(url, start, index), Span(url, index + 1, stop)):
                     await self._halve(rest, receive)
@@ -144,7 +146,7 @@ class Reader:
             while start < stop:
                 try:
                     page = await self._page(start, stop, 0)
-                except Failure as failure:
+                except FetchError as failure:
                     await self._salvage(Span(span.source_url, start, stop), failure, receive)
                     break
                 await receive(page)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from ctingest_ct_source.model.entry_buffer import Packed
+from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.x509.chains import Chain
 
 
 @dataclass(frozen=True)
 class Page:
     start: int
-    entries: Packed
+    entries: EntryBuffer
     chains: list[Chain]
 
     @property

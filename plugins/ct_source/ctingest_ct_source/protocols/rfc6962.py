@@ -8,9 +8,9 @@ from pybase64 import b64decode
 
 from ctingest import Span
 from ctingest_ct_source.model.entries import Malformed, Served, from_page
-from ctingest_ct_source.model.tree_head import Head, parse_sth
-from ctingest_ct_source.net.client import Client, Patience
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_sth
+from ctingest_ct_source.net.client import LogClient, Retries
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.page_size import PageSize
 from ctingest_ct_source.protocols.rfc6962_proofs import AuditPaths
@@ -41,41 +41,41 @@ def parse_page(body: bytes, asked: int) -> Served:
     return from_page(leaves, extra_data)
 
 
-class Rfc6962Pages:
+class Rfc6962Api:
     divisible = True
 
-    def __init__(self, client: Client, chains: Chains, largest_page: int) -> None:
+    def __init__(self, client: LogClient, chains: Chains, largest_page: int) -> None:
         self._client, self._chains = client, chains
         self._size = PageSize(largest_page)
 
-    async def head(self) -> Head:
+    async def head(self) -> SignedTreeHead:
         return await self._client.ask("ct/v1/get-sth", parse_sth)
 
-    def tree(self, head: Head) -> AuditPaths:
+    def tree(self, head: SignedTreeHead) -> AuditPaths:
         return AuditPaths(self._client, head, partial(self.leaf, head=head, seconds=0))
 
     def join(self, spans: Sequence[Span]) -> list[Span]:
         return list(spans)
 
-    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+    async def leaf(self, index: int, head: SignedTreeHead, seconds: float) -> bytes:
         return (await self.page(index, index + 1, head, seconds)).entries.leaf(0)
 
     def cut(self, start: int, stop: int) -> int:
         return self._size.cut(start, stop)
 
-    async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
-        patience, width = Patience(seconds), stop - start
+    async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
+        patience, width = Retries(seconds), stop - start
         while True:
             path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
             try:
                 served = await self._client.ask(path, partial(parse_page, asked=width))
                 break
-            except Failure as failure:
-                if failure.fault is Fault.REJECTED and width > 1:
+            except FetchError as failure:
+                if failure.fault is FetchErrorKind.REJECTED and width > 1:
                     width //= 2  # the range may be too wide, which no pause would mend
                     continue
                 await patience.wait(failure)
-                if failure.fault is not Fault.THROTTLED and patience.failures > 1:
+                if failure.fault is not FetchErrorKind.THROTTLED and patience.failures > 1:
                     width = max(1, width // 2)
         self._size.learn(start, stop - start, len(served.entries))
         chains = list(map(self._chains.of_certificates, served.issuers))

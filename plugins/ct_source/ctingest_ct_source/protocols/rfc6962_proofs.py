@@ -10,9 +10,9 @@ import msgspec
 import trio
 
 from ctingest_ct_source.model.entries import Malformed
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Client
-from ctingest_ct_source.net.http import Failure
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.http import FetchError
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
 from ctingest_ct_source.proofs.proof import Effort
@@ -41,7 +41,7 @@ def parse_proof(body: bytes) -> tuple[int, list[bytes]]:
 
 class AuditPaths:
     def __init__(
-        self, client: Client, head: Head, leaf_at: Callable[[int], Awaitable[bytes]]
+        self, client: LogClient, head: SignedTreeHead, leaf_at: Callable[[int], Awaitable[bytes]]
     ) -> None:
         self.head = head
         self._client, self._leaf_at = client, leaf_at
@@ -58,7 +58,7 @@ class AuditPaths:
                 pass
             return self._known.get(node)
 
-    async def prepare(self, old: Head) -> None:
+    async def prepare(self, old: SignedTreeHead) -> None:
         await self._by_size(old.size, old.root)
 
     async def _ways(
@@ -83,30 +83,36 @@ class AuditPaths:
                 await self._by_size(odd, b"")
                 yield True
         for index in dict.fromkeys((sibling[0], sibling[1] - 1)):
-            with suppress(Failure):
+            with suppress(FetchError):
                 await self._by_hash(*merkle.leaf_hashes([await self._leaf_at(index)]))
             yield True
 
     async def _by_hash(self, leaf: bytes) -> None:
-        def climb(index: int, path: list[bytes]) -> dict[Node, bytes]:
+        def nodes_from_inclusion_proof(index: int, path: list[bytes]) -> dict[Node, bytes]:
             # A log may name either place of a leaf that it holds twice.
             inside = 0 <= index < self.head.size
-            return merkle.climb((index, index + 1), leaf, path, self.head.size) if inside else {}
+            return (
+                merkle.nodes_from_inclusion_proof((index, index + 1), leaf, path, self.head.size)
+                if inside
+                else {}
+            )
 
         query = f"hash={quote(base64.b64encode(leaf), safe='')}&tree_size={self.head.size}"
-        self._finds_hashes |= await self._learn(f"ct/v1/get-proof-by-hash?{query}", climb)
+        self._finds_hashes |= await self._learn(
+            f"ct/v1/get-proof-by-hash?{query}", nodes_from_inclusion_proof
+        )
 
     async def _by_size(self, old: int, root: bytes) -> None:
         await self._learn(
             f"ct/v1/get-sth-consistency?first={old}&second={self.head.size}",
-            lambda _, path: merkle.climb_consistency(old, root, path, self.head.size),
+            lambda _, path: merkle.nodes_from_consistency_proof(old, root, path, self.head.size),
         )
 
     async def _learn(
-        self, path: str, climb: Callable[[int, list[bytes]], dict[Node, bytes]]
+        self, path: str, nodes_from_inclusion_proof: Callable[[int, list[bytes]], dict[Node, bytes]]
     ) -> bool:
         def traced(body: bytes) -> dict[Node, bytes]:
-            hashes = climb(*parse_proof(body))
+            hashes = nodes_from_inclusion_proof(*parse_proof(body))
             if hashes.get((0, self.head.size)) != self.head.root:
                 raise Malformed("is a proof that does not lead to the signed root")
             return hashes

@@ -12,9 +12,9 @@ import trio
 from ctingest import Span
 from ctingest_ct_source.model.entries import Malformed, Served, fingerprints_in, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
-from ctingest_ct_source.model.tree_head import Head, parse_checkpoint
-from ctingest_ct_source.net.client import Client
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
+from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.static_proofs import HashTiles
 from ctingest_ct_source.x509.chains import Chains
@@ -29,20 +29,20 @@ _ISSUER_BYTES = 32 << 20
 _ISSUERS_NAMED = 3
 
 
-class TiledPages:
+class StaticApi:
     divisible = False
 
-    def __init__(self, client: Client, chains: Chains) -> None:
+    def __init__(self, client: LogClient, chains: Chains) -> None:
         self._client, self._chains = client, chains
         self._issuers = _Issuers(client)
 
-    async def head(self) -> Head:
+    async def head(self) -> SignedTreeHead:
         return await self._client.ask("checkpoint", parse_checkpoint)
 
     def cut(self, start: int, stop: int) -> int:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
 
-    def tree(self, head: Head) -> HashTiles:
+    def tree(self, head: SignedTreeHead) -> HashTiles:
         return HashTiles(self._client, head, self.tile)
 
     def join(self, spans: Sequence[Span]) -> list[Span]:
@@ -54,11 +54,11 @@ class TiledPages:
                 joined.append(span)
         return joined
 
-    async def leaf(self, index: int, head: Head, seconds: float) -> bytes:
+    async def leaf(self, index: int, head: SignedTreeHead, seconds: float) -> bytes:
         number, offset = divmod(index, TILE_WIDTH)
         return (await self._data(number, head, seconds)).entries.leaf(offset)
 
-    async def page(self, start: int, stop: int, head: Head, seconds: float) -> Page:
+    async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
         """The whole tile, which can be proved without the lowest hash tile."""
         number = start // TILE_WIDTH
         served = await self._data(number, head, seconds)
@@ -68,10 +68,10 @@ class TiledPages:
         chains = [known[framed] for framed in served.issuers]
         return Page(number * TILE_WIDTH, served.entries, chains)
 
-    async def _data(self, number: int, head: Head, seconds: float) -> Served:
+    async def _data(self, number: int, head: SignedTreeHead, seconds: float) -> Served:
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
         attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
-        return await self._client.insist(attempt, seconds)
+        return await self._client.retry(attempt, seconds)
 
     async def tile(
         self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]
@@ -79,8 +79,8 @@ class TiledPages:
         """One attempt at a tile. A partial one may be deleted as soon as the full one exists."""
         try:
             return await self._client.ask(tile_path(level, number, width), parse)
-        except Failure as failure:
-            if failure.fault is not Fault.ABSENT or width == TILE_WIDTH:
+        except FetchError as failure:
+            if failure.fault is not FetchErrorKind.ABSENT or width == TILE_WIDTH:
                 raise
         return await self._client.ask(tile_path(level, number), parse)
 
@@ -88,7 +88,7 @@ class TiledPages:
 class _Issuers:
     """Fetches each issuer once, however many tiles want it at the same moment."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: LogClient) -> None:
         self._client = client
         self._known: dict[bytes, bytes] = {}
         self._bytes = 0
@@ -113,8 +113,8 @@ class _Issuers:
         client, path = self._client, f"issuer/{fingerprint.hex()}"
         attempt = partial(client.ask, path, partial(_checked, fingerprint))
         try:
-            data = await client.insist(attempt, min(client.retry_for, _ISSUER_PATIENCE), denials=4)
-        except Failure as failure:
+            data = await client.retry(attempt, min(client.retry_for, _ISSUER_PATIENCE), denials=4)
+        except FetchError as failure:
             if fingerprint not in self._lacking and len(self._lacking) < _ISSUERS_NAMED:
                 logger.warning("%s/%s: %s; chains get its sha256 alone", client.url, path, failure)
             self._lacking[fingerprint] = trio.current_time() + _ISSUER_ASKED_AGAIN_AFTER

@@ -12,9 +12,9 @@ import trio
 
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.log import TILE_WIDTH
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Client
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
 from ctingest_ct_source.proofs.proof import Effort
@@ -35,7 +35,7 @@ def parse_hashes(body: bytes, width: int, root: bytes | None = None) -> Hashes:
 
 
 class HashTiles:
-    def __init__(self, client: Client, head: Head, get: GetTile) -> None:
+    def __init__(self, client: LogClient, head: SignedTreeHead, get: GetTile) -> None:
         self.head = head
         self._client, self._get = client, get
         self._edge: dict[int, Hashes] | None = None
@@ -49,7 +49,7 @@ class HashTiles:
             self._edge = self._edge or await self._client.proof(self._read_edge, denials=2)
             return await self._hash(node) if self._edge else None
 
-    async def prepare(self, old: Head) -> None:
+    async def prepare(self, old: SignedTreeHead) -> None:
         """The tiles show any older tree, so there is nothing to fetch."""
 
     async def _hash(self, node: Node) -> bytes | None:
@@ -90,5 +90,7 @@ class HashTiles:
                 edge[level] = tile
                 subtrees += [merkle.root_of(tile[a:b]) for a, b in merkle.cover((0, 256), 0, width)]
         if merkle.fold(subtrees) != self.head.root:
-            raise Failure(Fault.GARBLED, "the hash tiles do not lead to the signed root")
+            raise FetchError(
+                FetchErrorKind.MALFORMED, "the hash tiles do not lead to the signed root"
+            )
         return edge

@@ -13,26 +13,36 @@ from pathlib import Path
 import pyarrow as pa
 import trio
 
-from ctingest import Deliver, Driver, Error, Final, Missing, Notes, Settings, Span, UsageError
+from ctingest import (
+    Deliver,
+    Driver,
+    Error,
+    FatalError,
+    MetadataStore,
+    Missing,
+    Settings,
+    Span,
+    UsageError,
+)
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.model.log import Log, log_url
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Client
-from ctingest_ct_source.net.concurrency import Budget
-from ctingest_ct_source.net.http import Failure, Fault, Http
-from ctingest_ct_source.net.permits import AskedTurns, Host, Outcomes, Turns
-from ctingest_ct_source.net.rate_limiter import Pace
-from ctingest_ct_source.proofs.head_store import Keeper
-from ctingest_ct_source.proofs.head_verifier import Trust
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind, Http
+from ctingest_ct_source.net.permits import Host, Outcomes, Permits, RemotePermits
+from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
+from ctingest_ct_source.proofs.head_store import HeadStore
+from ctingest_ct_source.proofs.head_verifier import HeadVerifier
 from ctingest_ct_source.proofs.proof import indexes
 from ctingest_ct_source.protocols.archive import Archive
-from ctingest_ct_source.protocols.downloader import Pages
-from ctingest_ct_source.protocols.rfc6962 import Rfc6962Pages
-from ctingest_ct_source.protocols.static import TiledPages
+from ctingest_ct_source.protocols.downloader import LogApi
+from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
+from ctingest_ct_source.protocols.static import StaticApi
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_ct_source.source.config import Transport, read_transports
 from ctingest_ct_source.source.fetch import Fetch
-from ctingest_ct_source.source.log_resolver import Directory
+from ctingest_ct_source.source.log_resolver import LogResolver
 from ctingest_ct_source.source.session import Session
 from ctingest_ct_source.x509.chains import Chains
 
@@ -56,33 +66,35 @@ class CTSource:
         return log_url(text)
 
     @asynccontextmanager
-    async def connect(self, notes: Notes) -> AsyncIterator["CTConnection"]:
+    async def connect(self, notes: MetadataStore) -> AsyncIterator["CTConnection"]:
         async with aclosing(Http(self.settings["contact"])) as http:
-            with closing(Directory(self.settings, http.get)) as directory:
+            with closing(LogResolver(self.settings, http.get)) as directory:
                 connection = CTConnection(self.settings, http, directory, notes)
                 yield connection
                 await connection.keep_heads()
 
 
 @dataclass(frozen=True)
-class Briefing:
+class WorkerLogState:
     """What the driver has learnt of a log, so that all workers prove against its one head."""
 
     log: Log
-    head: Head
+    head: SignedTreeHead
     protocol: int
     archive: Path | None
     absent: IndexSet
 
 
 class CTConnection:
-    def __init__(self, settings: Settings, http: Http, directory: Directory, notes: Notes) -> None:
+    def __init__(
+        self, settings: Settings, http: Http, directory: LogResolver, notes: MetadataStore
+    ) -> None:
         self._settings, self._http, self._directory, self._notes = settings, http, directory, notes
         self._chains = Chains(with_der=settings["chain-der"])
         self._transport, self._transports = read_transports(settings)
         self._longest_pause = max(settings["retry-for"], 5)
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._longest_pause))
-        self._clients: dict[str, tuple[Client, list[Pages]]] = {}
+        self._clients: dict[str, tuple[LogClient, list[LogApi]]] = {}
         self._sessions: dict[str, Session] = {}
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
         self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
@@ -116,20 +128,20 @@ class CTConnection:
             return math.inf
         return max(self._transport_of(log).connections // _CONNECTIONS_FOR_A_WORKER, 1)
 
-    async def brief(self, log: str) -> Briefing:
+    async def brief(self, log: str) -> WorkerLogState:
         session, archive = await self._begin(log), self._directory.archives.get(log)
         protocol = self._clients[log][1].index(session.pages)
         path = archive.path.resolve() if archive else None
-        return Briefing(session.log, session.tree.head, protocol, path, session.absent)
+        return WorkerLogState(session.log, session.tree.head, protocol, path, session.absent)
 
-    def join(self, log: str, briefing: Briefing, driver: Driver) -> None:
+    def join(self, log: str, briefing: WorkerLogState, driver: Driver) -> None:
         if briefing.archive:
             self._directory.archives[log] = Archive(briefing.archive)
         client, protocols = self._clients[log] = self._client(log_url(log))
         if not briefing.archive:
-            client.budget.turns = AskedTurns(driver)
+            client.budget.permits = RemotePermits(driver)
         pages, mode = protocols[briefing.protocol], self._settings["verify"]
-        trust = Trust(briefing.log, mode, Keeper(self._notes, log), [], pages.tree, 0)
+        trust = HeadVerifier(briefing.log, mode, HeadStore(self._notes, log), [], pages.tree, 0)
         trust.tree = pages.tree(briefing.head)
         self._sessions[log] = Session(
             briefing.log, mode, client, pages, trust, briefing.absent, driver
@@ -182,8 +194,8 @@ class CTConnection:
             # A table that another program wrote may spell it in a way that we would not.
             address = log_url(url)
         except UsageError as error:
-            raise Final(str(error)) from None
-        keeper, mode = Keeper(self._notes, url), self._settings["verify"]
+            raise FatalError(str(error)) from None
+        keeper, mode = HeadStore(self._notes, url), self._settings["verify"]
         kept = await keeper.read()
         known = await self._directory.describe(address, kept[-1].log if kept else None)
         if url not in self._clients:
@@ -196,39 +208,49 @@ class CTConnection:
         log = replace(known or Log(url, address.partition("://")[2], False), url=url)
         archive = self._directory.archives.get(url)
         if not archive:
-            log = replace(log, tiled=isinstance(pages, TiledPages))
+            log = replace(log, tiled=isinstance(pages, StaticApi))
         if mode == "strict" and not log.key:
-            raise Final(f"{url}: its key is not known, and --verify is strict; pass --log-list")
+            raise FatalError(
+                f"{url}: its key is not known, and --verify is strict; pass --log-list"
+            )
         if archive:
             # Its tiles end at its own checkpoint, and can show nothing of a later head.
             kept = [each for each in kept if each.head.size <= head.size]
-        trust = Trust(log, mode, keeper, kept, pages.tree, client.proof_patience)
+        trust = HeadVerifier(log, mode, keeper, kept, pages.tree, client.proof_patience)
         session = Session(log, mode, client, pages, trust)
         await session.refresh(self._head_patience, head)
         if archive:
             session.absent = indexes(list(archive.absent(head.size)))
         return session
 
-    def _client(self, url: str) -> tuple[Client, list[Pages]]:
+    def _client(self, url: str) -> tuple[LogClient, list[LogApi]]:
         if archive := self._directory.archives.get(url):
-            client = Client(url, archive.get, Budget(Host(0), Pace(0)), 0, strict=False)
-            return client, [TiledPages(client, self._chains)]
+            client = LogClient(
+                url,
+                archive.get,
+                ConcurrencyLimiter(Host(0), AdaptiveRateLimiter(0)),
+                0,
+                strict=False,
+            )
+            return client, [StaticApi(client, self._chains)]
         transport = self._transport_of(url)
         host = self._hosts[url.split("/")[2]]
-        budget = Budget(host, Pace(self._longest_pause, transport.rate), transport.connections)
+        budget = ConcurrencyLimiter(
+            host, AdaptiveRateLimiter(self._longest_pause, transport.rate), transport.connections
+        )
 
         async def get(path: str) -> bytes:
             return await self._http.get(f"{url}/{path}", transport.timeout, transport.keep_alive)
 
         strict = self._settings["verify"] == "strict"
-        client = Client(url, get, budget, self._settings["retry-for"], strict=strict)
-        paged = Rfc6962Pages(client, self._chains, transport.page_size)
-        return client, [paged, TiledPages(client, self._chains)]
+        client = LogClient(url, get, budget, self._settings["retry-for"], strict=strict)
+        paged = Rfc6962Api(client, self._chains, transport.page_size)
+        return client, [paged, StaticApi(client, self._chains)]
 
-    def _turns(self, url: str) -> Turns:
-        turns = self._clients[url][0].budget.turns
-        assert isinstance(turns, Turns), "only the driver is asked"
-        return turns
+    def _turns(self, url: str) -> Permits:
+        permits = self._clients[url][0].budget.permits
+        assert isinstance(permits, Permits), "only the driver is asked"
+        return permits
 
     def _transport_of(self, url: str) -> Transport:
         prefixes = [each for each in self._transports if f"{url}/".startswith(f"{each}/")]
@@ -236,29 +258,29 @@ class CTConnection:
 
 
 async def _detect(
-    client: Client, protocols: list[Pages], seconds: float, is_known: bool
-) -> tuple[Pages, Head]:
+    client: LogClient, protocols: list[LogApi], seconds: float, is_known: bool
+) -> tuple[LogApi, SignedTreeHead]:
     """The first protocol in which the log gives a head."""
 
-    async def attempt() -> tuple[Pages, Head]:
+    async def attempt() -> tuple[LogApi, SignedTreeHead]:
         failures = []
         for pages in protocols:
             try:
                 return pages, await pages.head()
-            except Failure as failure:
-                if failure.fault is Fault.THROTTLED:
+            except FetchError as failure:
+                if failure.fault is FetchErrorKind.THROTTLED:
                     raise
                 failures.append(failure)
-        passing = [failure for failure in failures if failure.fault is Fault.UNREACHABLE]
+        passing = [failure for failure in failures if failure.fault is FetchErrorKind.UNREACHABLE]
         answers = " and ".join(dict.fromkeys(map(str, failures)))
-        raise passing[0] if passing else Failure(Fault.ABSENT, answers)
+        raise passing[0] if passing else FetchError(FetchErrorKind.ABSENT, answers)
 
     try:
-        return await client.insist(attempt, seconds, denials=_DENIALS)
-    except Failure as failure:
-        if failure.fault is Fault.ABSENT:
+        return await client.retry(attempt, seconds, denials=_DENIALS)
+    except FetchError as failure:
+        if failure.fault is FetchErrorKind.ABSENT:
             # A log that we know to be one may answer so during an outage.
-            raise (Error if is_known else Final)(
+            raise (Error if is_known else FatalError)(
                 f"{client.url} is not a CT log (at ct/v1/get-sth and at checkpoint: {failure}); "
                 "check the URL, which for a static log is its monitoring prefix"
             ) from None

@@ -10,13 +10,13 @@ import trio
 from ctingest import Deliver, Missing, Span
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.batch import decode
-from ctingest_ct_source.net.client import Patience
-from ctingest_ct_source.net.http import Failure, Fault
+from ctingest_ct_source.net.client import Retries
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs import merkle
-from ctingest_ct_source.proofs.proof import Verdict, indexes
-from ctingest_ct_source.protocols.downloader import Reader
+from ctingest_ct_source.proofs.proof import ProofResult, indexes
+from ctingest_ct_source.protocols.downloader import Downloader
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.source.page_buffer import Holder, Ripeness, Stretch
+from ctingest_ct_source.source.page_buffer import FlushPolicy, PageBuffer, PageRun
 from ctingest_ct_source.source.session import Session
 
 # Decoding a batch has a fixed cost, of about that of a thousand entries.
@@ -36,9 +36,9 @@ class Fetch:
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
         self._mismatched = self._suspect = IndexSet.spanning()
-        self._reader = Reader(session.client, session.pages, self._tree.head, session.health)
+        self._reader = Downloader(session.client, session.pages, self._tree.head, session.health)
         by_request = session.mode != "off" and session.pages.divisible
-        self._ripeness = Ripeness(
+        self._ripeness = FlushPolicy(
             _PAGES_FOR_A_PROOF if by_request else 1, _BATCH_BYTES, session.patience
         )
 
@@ -46,16 +46,16 @@ class Fetch:
         self._suspect = await self._session.suspects_among(self._outstanding)
         await self._round(self._outstanding)
         # Wrong bytes are often one replica's or one cache's, so they are fetched again.
-        patience = Patience(self._session.client.retry_for)
-        with suppress(Failure):
+        patience = Retries(self._session.client.retry_for)
+        with suppress(FetchError):
             while self._mismatched and patience.failures + 1 < _FETCHES_OF_A_MISMATCH:
-                await patience.wait(Failure(Fault.GARBLED, _MISMATCH))
+                await patience.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
                 again, self._mismatched = self._mismatched, IndexSet.spanning()
                 await self._round(again)
         await self._give_up(self._mismatched, _MISMATCH)
 
     async def _round(self, wanted: IndexSet) -> None:
-        holder = Holder(self._ripeness, self._settle)
+        holder = PageBuffer(self._ripeness, self._settle)
 
         async def receive(item: Page | Missing) -> None:
             await (holder.add(item) if isinstance(item, Page) else self._deliver(item))
@@ -71,7 +71,7 @@ class Fetch:
             with trio.move_on_after(_PROOFS_AFTER_A_SIGNAL, shield=True):
                 await holder.release_all()
 
-    async def _settle(self, stretches: list[Stretch]) -> None:
+    async def _settle(self, stretches: list[PageRun]) -> None:
         pages = [page for stretch in stretches for page in stretch]
         held = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
         proven, contradicted = await self._judge(stretches)
@@ -93,8 +93,8 @@ class Fetch:
                 with trio.CancelScope(shield=True):
                     await self._deliver(replace(batch, verified=len(batch.rows) * is_proven))
 
-    async def _judge(self, stretches: list[Stretch]) -> tuple[IndexSet, IndexSet]:
-        verdict = Verdict()
+    async def _judge(self, stretches: list[PageRun]) -> tuple[IndexSet, IndexSet]:
+        verdict = ProofResult()
         for stretch in stretches if self._session.mode != "off" else ():
             hashes = merkle.leaf_hashes(chain.from_iterable(p.entries.leaves() for p in stretch))
             await self._session.prove(self._tree, stretch[0].start, hashes, verdict)

@@ -8,22 +8,22 @@ import trio
 
 from ctingest import Error, Settings, UsageError
 from ctingest_ct_source.loglists import load
-from ctingest_ct_source.loglists.parse import Listed, choose
+from ctingest_ct_source.loglists.parse import LogListEntry, choose
 from ctingest_ct_source.model.log import Log, is_loopback, log_url
 from ctingest_ct_source.protocols.archive import Archive, archive_path
 
 logger = logging.getLogger("ctingest.ct")
 
 
-class Directory:
+class LogResolver:
     def __init__(self, settings: Settings, get: load.Get) -> None:
         self.archives: dict[str, Archive] = {}
         self._settings, self._get = settings, get
         self._archived: dict[str, Log] = {}
-        self._listed: list[Listed] | None = None
+        self._listed: list[LogListEntry] | None = None
         self._loading = trio.Lock()
 
-    async def listed(self) -> list[Listed]:
+    async def listed(self) -> list[LogListEntry]:
         async with self._loading:
             if self._listed is None:
                 self._listed = await load.load_list(self._settings["log-list"], self._get)
@@ -59,7 +59,7 @@ class Directory:
         for archive in self.archives.values():
             archive.close()
 
-    async def _if_to_be_had(self) -> list[Listed]:
+    async def _if_to_be_had(self) -> list[LogListEntry]:
         try:
             return await self.listed()
         except UsageError:

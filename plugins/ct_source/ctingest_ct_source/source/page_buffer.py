@@ -7,7 +7,7 @@ import trio
 
 from ctingest_ct_source.protocols.page import Page
 
-Stretch = list[Page]
+PageRun = list[Page]
 """Pages that follow one another with no hole."""
 
 _TICK = 0.25
@@ -15,7 +15,7 @@ _MOST_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Ripeness:
+class FlushPolicy:
     """A stretch is passed on once it has this many pages and bytes, or has waited too long."""
 
     pages: int
@@ -23,8 +23,10 @@ class Ripeness:
     seconds: Callable[[], float]
 
 
-class Holder:
-    def __init__(self, ripe: Ripeness, settle: Callable[[list[Stretch]], Awaitable[None]]) -> None:
+class PageBuffer:
+    def __init__(
+        self, ripe: FlushPolicy, settle: Callable[[list[PageRun]], Awaitable[None]]
+    ) -> None:
         self._ripe, self._settle = ripe, settle
         self._pages: dict[int, tuple[Page, float]] = {}
         self._bytes = 0
@@ -47,7 +49,7 @@ class Holder:
     async def release_all(self) -> None:
         await self._release(lambda stretch: True)
 
-    def _is_ripe(self, stretch: Stretch) -> bool:
+    def _is_ripe(self, stretch: PageRun) -> bool:
         now, patience = trio.current_time(), self._ripe.seconds()
         # While pages keep coming, the stretch is still growing, and may wait longer.
         oldest = min(self._pages[page.start][1] for page in stretch)
@@ -58,7 +60,7 @@ class Holder:
     def _is_enough(self, pages: int) -> bool:
         return pages >= self._ripe.pages and self._bytes >= self._ripe.bytes
 
-    async def _release(self, is_ripe: Callable[[Stretch], bool]) -> None:
+    async def _release(self, is_ripe: Callable[[PageRun], bool]) -> None:
         async with self._settling:
             stretches = [
                 s for s in stretches_of([p for p, _ in self._pages.values()]) if is_ripe(s)
@@ -71,8 +73,8 @@ class Holder:
                 self._bytes -= page.size
 
 
-def stretches_of(pages: list[Page]) -> list[Stretch]:
-    stretches: list[Stretch] = []
+def stretches_of(pages: list[Page]) -> list[PageRun]:
+    stretches: list[PageRun] = []
     for page in sorted(pages, key=lambda page: page.start):
         if stretches and stretches[-1][-1].stop == page.start:
             stretches[-1].append(page)

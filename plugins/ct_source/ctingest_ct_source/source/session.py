@@ -11,12 +11,12 @@ from ctingest import Driver, Error
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.model.entries import read_entry
 from ctingest_ct_source.model.log import Log
-from ctingest_ct_source.model.tree_head import Head
-from ctingest_ct_source.net.client import Client, Patience
-from ctingest_ct_source.net.http import Failure, Fault
-from ctingest_ct_source.proofs.head_verifier import Distrust, Trust
-from ctingest_ct_source.proofs.proof import SignedTree, Verdict, indexes, prove
-from ctingest_ct_source.protocols.downloader import Health, Pages
+from ctingest_ct_source.model.tree_head import SignedTreeHead
+from ctingest_ct_source.net.client import LogClient, Retries
+from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.proofs.head_verifier import HeadVerifier, UntrustedHead
+from ctingest_ct_source.proofs.proof import ProofResult, SignedTree, indexes, prove
+from ctingest_ct_source.protocols.downloader import Health, LogApi
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -28,9 +28,9 @@ _REST_FROM_PROOFS = 60.0
 class Session:
     log: Log
     mode: str
-    client: Client
-    pages: Pages
-    trust: Trust
+    client: LogClient
+    pages: LogApi
+    trust: HeadVerifier
     absent: IndexSet = field(default_factory=IndexSet.spanning)
     """What an archive is known to lack."""
     driver: Driver | None = None
@@ -61,39 +61,39 @@ class Session:
         found: IndexSet = await self.driver.ask(wanted) if self.driver else self._suspects & wanted
         return found
 
-    async def refresh(self, seconds: float, first: Head | None = None) -> Head:
+    async def refresh(self, seconds: float, first: SignedTreeHead | None = None) -> SignedTreeHead:
         """Get the latest head and check it. `first` is one that was just fetched."""
         fetched, sightings = [first] if first else [], 0
 
-        async def attempt() -> Head:
+        async def attempt() -> SignedTreeHead:
             nonlocal sightings
             head = fetched.pop() if fetched else await self.pages.head()
             try:
-                return (await self.trust.consider(head)).head
-            except Distrust as distrust:
+                return (await self.trust.verify(head)).head
+            except UntrustedHead as distrust:
                 sightings += 1
                 # Two signed heads that conflict cannot be an accident on the way.
                 if sightings == _ACCUSATIONS or (self.log.key and len(distrust.heads) > 1):
-                    raise await self.trust.accuse(distrust) from None
+                    raise await self.trust.record_misbehavior(distrust) from None
                 raise
 
         try:
-            return await self.client.insist(attempt, seconds)
-        except Failure as failure:
-            if isinstance(failure, Distrust) and sightings > 1:
-                raise await self.trust.accuse(failure) from None
+            return await self.client.retry(attempt, seconds)
+        except FetchError as failure:
+            if isinstance(failure, UntrustedHead) and sightings > 1:
+                raise await self.trust.record_misbehavior(failure) from None
             raise Error(f"{self.log.url} is down: {failure}; try again later") from None
 
     async def prove(
-        self, tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: Verdict
+        self, tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: ProofResult
     ) -> None:
         """Judge leaves that ought to be right. "Could not prove" is said only after some tries."""
-        patience = Patience(self.client.proof_patience)
+        patience = Retries(self.client.proof_patience)
         undecided = IndexSet.spanning(start, start + len(hashes))
         hopeless = trio.current_time() < self._no_proofs_until
-        with suppress(Failure):
+        with suppress(FetchError):
             while True:
-                found = Verdict()
+                found = ProofResult()
                 for first, stop in undecided.spans():
                     await prove(tree, first, hashes[first - start : stop - start], found)
                 verdict.proven += found.proven
@@ -102,7 +102,7 @@ class Session:
                 undecided -= indexes(found.proven + found.contradicted)
                 if not undecided or hopeless:
                     return
-                await patience.wait(Failure(Fault.ABSENT, "no proof"))
+                await patience.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
         if not self._ever_proved:
             self._no_proofs_until = self.client.rest(_REST_FROM_PROOFS)
 
@@ -142,10 +142,10 @@ class Session:
         if self.mode != "off" and not self.log.key:
             self.warn_once("its key is not known, so its head is unauthenticated; pass --log-list")
 
-    async def _timestamp(self, index: int, head: Head) -> int:
+    async def _timestamp(self, index: int, head: SignedTreeHead) -> int:
         try:
             leaf = await self.pages.leaf(index, head, self.client.retry_for)
-        except Failure as failure:
+        except FetchError as failure:
             raise Error(
                 f"{self.log.url}: cannot read entry {index} to find --since: {failure}; try later, "
                 "or use --from"

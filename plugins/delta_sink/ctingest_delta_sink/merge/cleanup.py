@@ -8,36 +8,38 @@ from ctingest_delta_sink.table import commits, metadata
 from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
-log = logging.getLogger("ctingest.delta")
+logger = logging.getLogger("ctingest.delta")
 
 
 def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
-        if main.log.settle() and staging.log.settle():
+        if main.txlog.wait_for_mirror() and staging.txlog.wait_for_mirror():
             staging.store.delete(file.path for file in merged)
     with staging.store.lock(WRITERS, wait=False) as alone:
         metadata.carry_over(staging.store, main.store)
         staging.refresh()
         if staging.files:
-            log.info("%s stays: more rows were staged meanwhile, so merge again", staging)
+            logger.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not alone:
-            log.info("%s stays: it is empty, but a run is still writing to it", staging)
-        elif not (main.log.settle() and staging.log.settle()):
-            log.info("%s stays: readers are behind, so merge again once they are not", staging)
+            logger.info("%s stays: it is empty, but a run is still writing to it", staging)
+        elif not (main.txlog.wait_for_mirror() and staging.txlog.wait_for_mirror()):
+            logger.info("%s stays: readers are behind, so merge again once they are not", staging)
         elif not _delete_data(staging):
-            log.info("%s stays, empty: some of its old files are behind a link", staging)
+            logger.info("%s stays, empty: some of its old files are behind a link", staging)
         elif _delete_rest(staging):
-            log.info("Deleted the staging table %s", staging)
+            logger.info("Deleted the staging table %s", staging)
         else:
-            log.info("Deleted the staging table; other files in %s are left as they were", staging)
+            logger.info(
+                "Deleted the staging table; other files in %s are left as they were", staging
+            )
 
 
 def _delete_data(staging: Table) -> bool:
     """Delete the data files that an empty table still has, and say whether all have gone."""
     # Files of ours that no commit names are what a killed run left behind.
-    staging.store.delete([*staging.our_files(), *staging.log.removed_since(0)])
+    staging.store.delete([*staging.our_files(), *staging.txlog.removed_since(0)])
     return not any(staging.our_files())
 
 
@@ -45,7 +47,7 @@ def _delete_rest(staging: Table) -> bool:
     """Delete the log and our own folders, and say whether that was all there was."""
     store = staging.store
     store.sync(())
-    staging.log.erase()
+    staging.txlog.erase()
     for folder in filter(None, staging.partition_folders()):
         store.remove_if_empty(folder)
     _delete_notes(store)

@@ -10,11 +10,11 @@ from deltalake import WriterProperties
 from deltalake.exceptions import CommitFailedError
 
 from ctingest import Error, canonical_url
-from ctingest_delta_sink.schema import respell
+from ctingest_delta_sink.schema import with_source_url
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.commits import append, attempts
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.base import FAILURES, gist
+from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.delta_log import DeltaLog
 
 _PIECE_BYTES = 24 << 20
@@ -63,18 +63,18 @@ class MergeInto:
         rows = rows.filter(~main.held(log).holds(rows["cert_index"]))
         if not len(rows):
             return 0
-        rows = respell(rows, main.spellings.get(log, log))
+        rows = with_source_url(rows, main.spellings.get(log, log))
         return append(main, data_files.write(main.store, rows, main.partition_by))
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
-        assert isinstance(main.log, DeltaLog)
+        assert isinstance(main.txlog, DeltaLog)
         for _ in attempts(main):
-            source = respell(rows, main.spellings.get(log, log))
+            source = with_source_url(rows, main.spellings.get(log, log))
             version = main.header.version
             try:
                 metrics = (
-                    main.log.delta.merge(
+                    main.txlog.delta.merge(
                         source,
                         _predicate(main.all_spellings(log), source["cert_index"]),
                         source_alias="s",
@@ -89,8 +89,8 @@ class MergeInto:
                 if isinstance(error, CommitFailedError) and main.header.version != version:
                     continue
                 raise Error(
-                    f"MERGE INTO {main} failed: {gist(error)}; staging is intact, so mend that and "
-                    "run the same command again"
+                    f"MERGE INTO {main} failed: {short_message(error)}; staging is intact, so mend "
+                    "that and run the same command again"
                 ) from error
             break
         return int(metrics["num_target_rows_inserted"])

@@ -16,20 +16,20 @@ _FILES_PER_COMMIT = 256
 
 
 @dataclass
-class Move:
+class MergeOperation:
     staging: Table
     main: Table
     progress: Progress
-    checkpoint: Callable[[], None]
+    check_cancelled: Callable[[], None]
     inserted: int = 0
 
     def run(self, *, adopting: bool) -> list[DataFile]:
         """Returns the staged files whose every key main now durably has."""
         staging, main = self.staging, self.main
         with ExitStack() as locks:
-            if main.log.spans_tables:
+            if main.txlog.spans_tables:
                 # A file that is compacted meanwhile could not leave staging as its rows reach main.
-                locks.enter_context(staging.take_turn("upkeep", self.checkpoint))
+                locks.enter_context(staging.acquire_lock("upkeep", self.check_cancelled))
             staging.refresh()
             # Ours go first under either strategy, so that of two rows with one key the same wins.
             staged = sorted(staging.files.values(), key=_order)
@@ -38,7 +38,7 @@ class Move:
                 locks.enter_context(main.store.lock(WRITERS, shared=True))
                 main.ensure(staging.schema, {})
                 self._check_main()
-                if main.log.spans_tables:
+                if main.txlog.spans_tables:
                     self._transfer(staged)
                 else:
                     self._copy(staged, adopting=adopting)
@@ -47,7 +47,7 @@ class Move:
     def _check_main(self) -> None:
         """Staging's copy of a key is about to go, on the word of main's."""
         for file in rows.holding(self.main, self.staging.coverage):
-            self.checkpoint()
+            self.check_cancelled()
             with self.main.reading(file.path), suppress(FileNotFoundError):  # compacted just now
                 data_files.check(self.main.store, file)
 
@@ -81,7 +81,7 @@ class Move:
             raise Error(f"{main} was changed under the merge; staging is intact, so merge again")
         # MERGE INTO syncs nothing, and nor may whoever else wrote main's copy of a key.
         main.store.sync(file.path for file in rows.holding(main, self.staging.coverage))
-        main.log.sync(range(before.version, main.header.version + 1))
+        main.txlog.sync(range(before.version, main.header.version + 1))
 
     def _sort_out(self, staged: Sequence[DataFile]) -> tuple[Sequence[DataFile], ...]:
         """The files that main can take as they are, those to be read, and those that it has."""
@@ -104,7 +104,7 @@ class Move:
         return adoptable, mixed, known
 
     def _link(self, file: DataFile) -> DataFile:
-        self.checkpoint()
+        self.check_cancelled()
         with self.staging.reading(file.path):
             data_files.check(self.staging.store, file)
         adopted = file.renamed()
@@ -113,7 +113,7 @@ class Move:
 
     def _read(self, some: Sequence[DataFile]) -> Iterator[pa.Table]:
         for file in some:
-            self.checkpoint()
+            self.check_cancelled()
             with self.staging.reading(file.path):
                 data_files.check(self.staging.store, file)
                 yield from data_files.read(self.staging.store, file, self.main.schema)
@@ -121,7 +121,7 @@ class Move:
     def _advance(self, rows: int, inserted: int) -> None:
         self.progress.done += rows
         self.inserted += inserted
-        self.checkpoint()
+        self.check_cancelled()
 
 
 def _groups(some: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:

@@ -9,7 +9,7 @@ from ctingest.coverage import IndexSet
 from ctingest_delta_sink.table import rows
 from ctingest_delta_sink.table.data_files import DataFile, keys_in
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.base import Action, History, NotCommitted
+from ctingest_delta_sink.txlog.base import Action, NotCommitted, TransactionLog
 
 _TRIES = 200
 
@@ -33,7 +33,7 @@ def move(main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[Dat
             for log, keys in keys_in(old).items()
         ):
             raise Error(f"{main} or {staging} was changed under the merge; merge again")
-        if _commit(main, new, {staging.log: [file.remove(True) for file in old]}, True):
+        if _commit(main, new, {staging.txlog: [file.remove(True) for file in old]}, True):
             break
     return sum(file.rows for file in new)
 
@@ -76,18 +76,21 @@ def commit(
     if not new and not old:
         return True
     removals: list[Action] = [file.remove(changes_rows) for file in old]
-    return _commit(table, new, {table.log: removals}, changes_rows)
+    return _commit(table, new, {table.txlog: removals}, changes_rows)
 
 
 def _commit(
-    table: Table, new: Sequence[DataFile], actions: dict[History, list[Action]], changes_rows: bool
+    table: Table,
+    new: Sequence[DataFile],
+    actions: dict[TransactionLog, list[Action]],
+    changes_rows: bool,
 ) -> bool:
     if {file.path for file in new} - table.store.sizes(file.path for file in new).keys():
         raise Error(f"files were deleted from {table} before their commit; run the command again")
     # Even with nothing to add, the commit depends on this table's version.
-    actions.setdefault(table.log, []).extend(file.add(changes_rows) for file in new)
+    actions.setdefault(table.txlog, []).extend(file.add(changes_rows) for file in new)
     try:
-        return table.log.commit(actions)
+        return table.txlog.commit(actions)
     except NotCommitted:
         table.store.delete(file.path for file in new)
         raise

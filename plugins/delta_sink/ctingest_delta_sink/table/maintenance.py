@@ -33,22 +33,22 @@ _FOREIGN_NAME = re.compile(r"part-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
 
 
 @dataclass
-class Upkeep:
+class Maintenance:
     """One round of it. The caller holds the upkeep lock, and has refreshed the table."""
 
     table: Table
     progress: Progress
-    checkpoint: Callable[[], None]
+    check_cancelled: Callable[[], None]
     counts: dict[str, int] = field(
         default_factory=lambda: dict.fromkeys(("removed", "added", "repeats", "vacuumed"), 0)
     )
 
-    def rewrite_foreign(self, *, lazily: bool) -> None:
+    def rewrite_foreign(self, *, incremental: bool) -> None:
         """Bring other programs' files into our layout, and drop the keys that repeat."""
         claimed: dict[str, IndexSet] = defaultdict(IndexSet.spanning)
         untidy = list(self._untidy(claimed))
         # A follower tidies up after MERGE INTO. Rewriting a whole table is for its owner to ask.
-        if lazily and not (self.table.is_ours and len(untidy) >= _FAN_IN):
+        if incremental and not (self.table.is_ours and len(untidy) >= _FAN_IN):
             return
         self.progress.total = (self.progress.total or 0) + sum(file.rows for file in untidy)
         for group in _bins(untidy):
@@ -56,9 +56,9 @@ class Upkeep:
             if not self._swap(new, group):
                 return  # what has been claimed is no longer true; the next round starts afresh
 
-    def compact(self, *, lazily: bool) -> None:
+    def compact(self, *, incremental: bool) -> None:
         """Join the small files of each log and partition."""
-        groups = [group for group in self._joinable(lazily) if len(group) > 1]
+        groups = [group for group in self._joinable(incremental) if len(group) > 1]
         self.progress.total = (self.progress.total or 0) + sum(f.rows for g in groups for f in g)
         for start in range(0, len(groups), _JOINS_PER_COMMIT):
             some = groups[start : start + _JOINS_PER_COMMIT]
@@ -66,10 +66,10 @@ class Upkeep:
                 [f for group in some for f in self._join(group)], [f for g in some for f in g]
             )
 
-    def vacuum(self, retention: float, *, lazily: bool) -> None:
+    def vacuum(self, retention: float, *, incremental: bool) -> None:
         """Delete the files that no version of the last `retention` seconds has."""
         table = self.table
-        if not table.log.settle():
+        if not table.txlog.wait_for_mirror():
             logger.warning(
                 "nothing is deleted from %s: its mirror is not in step; "
                 "see `ctingest catalog verify`",
@@ -77,9 +77,9 @@ class Upkeep:
             )
             return
         # Unasked, we clear up nothing that is another program's, and keep to the table's own rules.
-        all_ours = table.is_ours or not lazily
+        all_ours = table.is_ours or not incremental
         now = time.time()
-        if lazily:
+        if incremental:
             retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
         with table.store.lock(WRITERS, wait=False) as alone:
             # Listed before the table is read, so that a file committed meanwhile counts as live.
@@ -93,7 +93,7 @@ class Upkeep:
         grace = retention if alone else max(retention, _STRAY_AGE)
         # By name alone, since a log may spell a path in many ways, absolute ones too.
         live = set(map(posixpath.basename, table.files))
-        removals = sorted(table.log.removed_since(now - grace).items(), key=lambda item: item[1])
+        removals = sorted(table.txlog.removed_since(now - grace).items(), key=lambda item: item[1])
         removed = {posixpath.basename(path): moment for path, moment in removals}
         dead = [
             posixpath.join(folder, name)
@@ -103,7 +103,7 @@ class Upkeep:
         ]
         table.store.delete(dead)
         if all_ours:
-            table.log.expire(now - max(retention, _STRAY_AGE))
+            table.txlog.expire(now - max(retention, _STRAY_AGE))
         self.counts["vacuumed"] += len(dead)
 
     def _untidy(self, claimed: dict[str, IndexSet]) -> Iterator[DataFile]:
@@ -125,7 +125,7 @@ class Upkeep:
                         claimed[log] |= file.keys[file.url]
         yield from sorted(foreign, key=lambda file: file.path)
 
-    def _joinable(self, lazily: bool) -> Iterator[list[DataFile]]:
+    def _joinable(self, incremental: bool) -> Iterator[list[DataFile]]:
         small: dict[tuple[str, str], list[DataFile]] = defaultdict(list)
         latest: dict[str, str] = {}
         for file in self.table.files.values():
@@ -139,7 +139,7 @@ class Upkeep:
             tiers: dict[int, list[DataFile]] = defaultdict(list)
             for file in group:
                 tiers[file.rows.bit_length() // 3].append(file)
-            if not lazily or (folder != latest[url] and len(group) >= _FAN_IN // 2):
+            if not incremental or (folder != latest[url] and len(group) >= _FAN_IN // 2):
                 yield from _bins(group)
             else:
                 yield from (
@@ -155,7 +155,7 @@ class Upkeep:
 
     def _read(self, group: Sequence[DataFile], *, compactly: bool = False) -> Iterator[pa.Table]:
         for file in group:
-            self.checkpoint()
+            self.check_cancelled()
             with self.table.reading(file.path):
                 yield from data_files.read(
                     self.table.store, file, self.table.schema, compactly=compactly

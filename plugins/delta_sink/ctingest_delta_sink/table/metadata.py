@@ -13,7 +13,7 @@ LEFT = ("follower", "probes")
 
 
 @dataclass(frozen=True)
-class TableNotes:
+class TableMetadataStore:
     store: Store
 
     def read(self, prefix: str) -> dict[str, bytes]:
@@ -46,7 +46,7 @@ class TableNotes:
 
 
 def carry_over(staging: Store, main: Store) -> None:
-    ours, theirs = TableNotes(staging), TableNotes(main)
+    ours, theirs = TableMetadataStore(staging), TableMetadataStore(main)
     for folder in CARRIED:
         for name, data in ours.read(f"{folder}/").items():
             theirs.write(name, data)

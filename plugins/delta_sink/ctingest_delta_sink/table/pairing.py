@@ -30,13 +30,13 @@ def pair(route: Route, schema: pa.Schema, settings: Settings) -> Iterator[tuple[
     staging = Table(locate(route.staging), schema, settings)
     if route.main_is_named:
         _refuse_nesting(staging.store, place)
-    with closing(staging.log):
+    with closing(staging.txlog):
         staging.open()
         if is_marked(staging) and not route.main_is_named:
             place = locate(staging.properties[MAIN_PROPERTY])
         _refuse_nesting(staging.store, place)
         main = Table(place, schema, settings)
-        with closing(main.log):
+        with closing(main.txlog):
             main.open()
             _refuse_mismatch(staging, main, route, force=settings.get("force", False))
             yield staging, main

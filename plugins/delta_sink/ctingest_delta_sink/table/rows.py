@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ctingest import Filter, Progress, canonical_url
 from ctingest.coverage import IndexSet
-from ctingest_delta_sink.schema import decode_base64, respell
+from ctingest_delta_sink.schema import decode_base64, with_source_url
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.table.snapshot import Table
@@ -114,7 +114,7 @@ def write_unclaimed(
             taken = claimed.get(log, IndexSet.spanning())
             indexes, firsts = np.unique(np.asarray(part["cert_index"]), return_index=True)
             if len(fresh := firsts[~taken.holds(indexes)]):
-                kept = respell(part.take(fresh), spellings.get(log, log))
+                kept = with_source_url(part.take(fresh), spellings.get(log, log))
                 yield from data_files.write(table.store, kept, table.partition_by)
             claimed[log] = taken | IndexSet.of(indexes)
 

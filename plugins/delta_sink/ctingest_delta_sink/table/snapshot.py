@@ -14,11 +14,18 @@ import pyarrow as pa
 from ctingest import Error, Settings, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND
+from ctingest_delta_sink.compat import KeeperCatalog
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.data_files import DataFile
-from ctingest_delta_sink.txlog.base import FORMAT_PROPERTY, Added, Changes, Header, History, Keeper
+from ctingest_delta_sink.txlog.base import (
+    FORMAT_PROPERTY,
+    Added,
+    Changes,
+    TableMetadata,
+    TransactionLog,
+)
 from ctingest_delta_sink.txlog.delta_log import LOG, DeltaLog, reading, refuse_stray_mirror
 
 WRITERS = "writers"
@@ -30,9 +37,9 @@ class Table:
 
     def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
         self.store, self.source_schema, self.settings = store, source_schema, settings
-        keeper: Keeper | None = settings.get("catalog")
-        self.log: History = (
-            keeper.history(store, source_schema, settings)
+        keeper = settings.get("catalog")
+        self.txlog: TransactionLog = (
+            KeeperCatalog(keeper, settings).transaction_log(store, source_schema)
             if keeper
             else DeltaLog(store, source_schema)
         )
@@ -51,13 +58,13 @@ class Table:
 
     @property
     def exists(self) -> bool:
-        return self.log.header is not None
+        return self.txlog.header is not None
 
     @property
-    def header(self) -> Header:
-        if self.log.header is None:
+    def header(self) -> TableMetadata:
+        if self.txlog.header is None:
             raise Error(f"the table {self} was deleted while in use; run the command again")
-        return self.log.header
+        return self.txlog.header
 
     @property
     def state(self) -> tuple[str, int] | None:
@@ -94,10 +101,10 @@ class Table:
         return self._held.get(canonical_url(url)) or IndexSet.spanning()
 
     def reading(self, path: str = LOG) -> AbstractContextManager[None]:
-        return reading(self.store, path, "" if path == LOG else self.log.forgetting)
+        return reading(self.store, path, "" if path == LOG else self.txlog.lost_file_remedy)
 
     @contextmanager
-    def take_turn(self, work: str, checkpoint: Callable[[], None]) -> Iterator[bool]:
+    def acquire_lock(self, work: str, check_cancelled: Callable[[], None]) -> Iterator[bool]:
         """Wait for a lock, say so, and stay open to an interrupt."""
         for attempt in count():
             with self.store.lock(work, wait=False) as held:
@@ -106,16 +113,16 @@ class Table:
                     return
             if attempt == 0:
                 logging.getLogger("ctingest.delta").info("Waiting for another %s of %s", work, self)
-            checkpoint()
+            check_cancelled()
             time.sleep(random.uniform(0.05, 0.3))
 
     def open(self) -> bool:
         """Read the latest version's header alone, and say whether there is a table."""
-        self.log.open()
+        self.txlog.open()
         if not self.exists and any(self.our_files()):
-            self.log.open()  # it may have been created this instant
+            self.txlog.open()  # it may have been created this instant
             if not self.exists and any(self.our_files()):
-                if isinstance(self.log, DeltaLog):
+                if isinstance(self.txlog, DeltaLog):
                     refuse_stray_mirror(self.store)
                 raise Error(
                     f"the table {self} has data files but no {LOG}; restore that folder from a "
@@ -125,7 +132,7 @@ class Table:
 
     def refresh(self) -> bool:
         """Move to the latest version, and learn the keys of the files that are new."""
-        changes = self.log.advance() if self._indexed == self.state else None
+        changes = self.txlog.advance() if self._indexed == self.state else None
         if changes is None:
             self.open()
         while True:
@@ -146,17 +153,17 @@ class Table:
         """`refresh`, creating the table if there is none. Racing creators agree on one."""
         self.store.prepare()
         self.refresh()
-        self.log.claim()
+        self.txlog.begin_write()
         if self.exists:
             return
         try:
-            self.log.create(schema, properties)
+            self.txlog.create(schema, properties)
         except Error:
             if not self.refresh():
                 raise
-        self.log.sync(range(1))
+        self.txlog.sync(range(1))
         self.refresh()
-        self.log.claim()  # it may have been created in a catalog at the same moment
+        self.txlog.begin_write()  # it may have been created in a catalog at the same moment
 
     def partition_folders(self) -> list[str]:
         if not self.partition_by:
@@ -170,7 +177,7 @@ class Table:
             yield from (posixpath.join(folder, name) for name in found)
 
     def _all_changes(self) -> Changes:
-        return dict.fromkeys(self.files) | (self.log.listing() if self.exists else {})
+        return dict.fromkeys(self.files) | (self.txlog.listing() if self.exists else {})
 
     def _apply(self, changes: Changes) -> None:
         added = {path: add for path, add in changes.items() if add and path not in self.files}

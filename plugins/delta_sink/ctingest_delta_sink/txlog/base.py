@@ -12,7 +12,7 @@ from deltalake import Schema
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
-from ctingest import Error, Final, Metric, Settings
+from ctingest import Error, FatalError, Metric
 from ctingest_delta_sink.schema import differences
 from ctingest_delta_sink.storage.base import Store
 
@@ -24,7 +24,7 @@ Action = AddAction | RemoveAction
 
 
 @dataclass(frozen=True)
-class Header:
+class TableMetadata:
     id: str
     version: int
     schema: pa.Schema
@@ -45,14 +45,14 @@ Changes = dict[str, Added | None]
 """For each path, what it now is. None means removed."""
 
 
-class History(Protocol):
+class TransactionLog(Protocol):
     """Use it from one thread at a time, but for `metrics`. Failures are `Error`."""
 
-    header: Header | None
+    header: TableMetadata | None
     """The version in hand, if there is a table."""
     spans_tables: bool
     """Whether one commit can change several tables."""
-    forgetting: str
+    lost_file_remedy: str
     """How a user makes the table do without a data file that is lost."""
 
     def open(self) -> None:
@@ -64,16 +64,16 @@ class History(Protocol):
     def advance(self) -> Changes | None:
         """Move to the latest version by reading the new commits alone. None means: `open` again."""
 
-    def claim(self) -> None:
-        """Get ready to change the table, or refuse. Called with a lock that `erase` would need."""
+    def begin_write(self) -> None:
+        """Get ready to change the table, or refuse. The caller holds a lock on it."""
 
     def catch_up(self) -> None:
-        """With nothing to write, refuse as `claim` would, or finish what other commands left."""
+        """With nothing to write, refuse as `begin_write` would, or finish what other commands left."""
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         """Make version 0. It may fail only because another process got there first."""
 
-    def commit(self, actions: Mapping["History", Sequence[Action]]) -> bool:
+    def commit(self, actions: Mapping["TransactionLog", Sequence[Action]]) -> bool:
         """Commit durably, on the version in hand of this table and of any others.
 
         False means that a table has moved on. After `Error` the commit may still have landed, but
@@ -86,7 +86,7 @@ class History(Protocol):
     def checkpoint(self) -> None:
         """Spare readers the commits so far, if checkpoints do not come by themselves."""
 
-    def settle(self) -> bool:
+    def wait_for_mirror(self) -> bool:
         """Wait a little for other readers to see our commits. If they do not, delete nothing."""
 
     def removed_since(self, moment: float) -> dict[str, float]:
@@ -107,17 +107,18 @@ class History(Protocol):
         """Let go of connections and threads. It can be used again afterwards."""
 
 
-class Keeper(Protocol):
-    """Where histories are kept, if not in files: the value of the `catalog` setting."""
+class Catalog(Protocol):
+    """Keeps transaction logs outside the tables. Offer one from the hook `ctingest_catalog`."""
 
-    def history(self, store: Store, source_schema: pa.Schema, settings: Settings) -> History: ...
+    def transaction_log(self, store: Store, source_schema: pa.Schema) -> TransactionLog:
+        """The log of the table in `store`, which need not exist yet. Nothing is read."""
 
 
 class NotCommitted(Error):
     """A commit failed, and is known never to land."""
 
 
-def gist(error: BaseException) -> str:
+def short_message(error: BaseException) -> str:
     """A library's message, without the Rust backtrace, colours, or the body of an S3 error."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split("\n   0:")[0]
     text = re.sub(r"<\?xml.*?<Code>(\w+)</Code>.*", r"\1", text, flags=re.DOTALL)
@@ -132,9 +133,11 @@ def require_fit(
     properties: Mapping[str, str],
 ) -> None:
     if found := differences(schema, partitions, source):
-        raise Final(f"the table {store} has another schema: {', '.join(found)}; use a new table")
+        raise FatalError(
+            f"the table {store} has another schema: {', '.join(found)}; use a new table"
+        )
     if properties.get(FORMAT_PROPERTY, FORMAT) != FORMAT:
-        raise Final(f"the table {store} is from a newer release; upgrade ctingest")
+        raise FatalError(f"the table {store} is from a newer release; upgrade ctingest")
 
 
 def changes_of(actions: Sequence[Mapping[str, Any]]) -> Changes:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable
 from deltalake.transaction import AddAction
 
-from ctingest import Error, Final, Metric
+from ctingest import Error, FatalError, Metric
 from ctingest_delta_sink.schema import partitions_of, unsupported_features
 from ctingest_delta_sink.storage.base import OURS, Store
 from ctingest_delta_sink.txlog.base import (
@@ -23,12 +23,12 @@ from ctingest_delta_sink.txlog.base import (
     Action,
     Added,
     Changes,
-    Header,
-    History,
     NotCommitted,
+    TableMetadata,
+    TransactionLog,
     changes_of,
-    gist,
     require_fit,
+    short_message,
 )
 from ctingest_delta_sink.txlog.catalog_marker import (
     CATALOG_PROPERTY,
@@ -60,9 +60,11 @@ def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None
         yield
     except FAILURES as error:
         if re.search("(?i)permission denied|error sending request|does not answer", str(error)):
-            raise Error(f"cannot read {store}/{path}: {gist(error)}; mend that") from error
+            raise Error(f"cannot read {store}/{path}: {short_message(error)}; mend that") from error
         remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
-        raise Error(f"the table {store} is damaged at {path}: {gist(error)}; {remedy}") from error
+        raise Error(
+            f"the table {store} is damaged at {path}: {short_message(error)}; {remedy}"
+        ) from error
 
 
 def refuse_stray_mirror(store: Store) -> None:
@@ -75,14 +77,14 @@ def refuse_stray_mirror(store: Store) -> None:
 
 
 class DeltaLog:
-    """A `History`."""
+    """A `TransactionLog`."""
 
     spans_tables = False
-    forgetting = "delete it and have deltalake's DeltaTable.repair() forget it"
+    lost_file_remedy = "delete it and have deltalake's DeltaTable.repair() forget it"
 
     def __init__(self, store: Store, source_schema: pa.Schema) -> None:
         self.store, self._source_schema = store, source_schema
-        self.header: Header | None = None
+        self.header: TableMetadata | None = None
         self.delta: DeltaTable
         self._last_commit: bytes | None = None
 
@@ -106,7 +108,9 @@ class DeltaLog:
             return
         self._check_usable()
         metadata, schema = self.delta.metadata(), pa.schema(self.delta.schema().to_arrow())
-        self.header = Header(str(metadata.id), self.delta.version(), schema, metadata.configuration)
+        self.header = TableMetadata(
+            str(metadata.id), self.delta.version(), schema, metadata.configuration
+        )
 
     def listing(self) -> Changes:
         with reading(self.store):
@@ -141,11 +145,11 @@ class DeltaLog:
         self.header = replace(self.header, version=self.delta.version())
         return changes
 
-    def claim(self) -> None:
+    def begin_write(self) -> None:
         refuse_if_marked(self.store, self.header.properties if self.header else {})
 
     def catch_up(self) -> None:
-        self.claim()
+        self.begin_write()
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         self.finish_erasing()
@@ -161,15 +165,15 @@ class DeltaLog:
             )
         except FAILURES as error:
             raise Error(
-                f"cannot create the table {self.store}: {gist(error)}; give it a place that you "
-                "can write and that has room"
+                f"cannot create the table {self.store}: {short_message(error)}; give it a place "
+                "that you can write and that has room"
             ) from error
 
-    def commit(self, actions: Mapping[History, Sequence[Action]]) -> bool:
+    def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
         assert self.header is not None
         assert list(actions) == [self]
         if CATALOG_PROPERTY in self.header.properties:
-            self.claim()
+            self.begin_write()
         version = self.header.version + 1
         try:
             self.delta.create_write_transaction(
@@ -183,8 +187,8 @@ class DeltaLog:
             # An exception does not prove that nothing was committed. Only the table can tell.
             if not self._has_moved_on():
                 raise (Error if self.store.is_remote else NotCommitted)(
-                    f"cannot commit to {self.store}: {gist(error)}; mend that, and run again to "
-                    "carry on"
+                    f"cannot commit to {self.store}: {short_message(error)}; mend that, and run "
+                    "again to carry on"
                 ) from error
             if not self._added(version, actions[self]):
                 return False
@@ -196,11 +200,11 @@ class DeltaLog:
             self.delta.create_checkpoint()
         except FAILURES as error:
             raise Error(
-                f"cannot write a checkpoint of {self.store}: {gist(error)}; try again"
+                f"cannot write a checkpoint of {self.store}: {short_message(error)}; try again"
             ) from error
         self.sync(range(self.delta.version(), self.delta.version() + 1))
 
-    def settle(self) -> bool:
+    def wait_for_mirror(self) -> bool:
         return True
 
     def sync(self, versions: range) -> None:
@@ -259,6 +263,9 @@ class DeltaLog:
         found = (LOG_FILE.fullmatch(name) for name in self.store.names(LOG))
         return any(name and not name[4] for name in found) and not self.store.sizes([ERASING])
 
+    # Earlier names, which keep working.
+    claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
+
     def _has_moved_on(self) -> bool:
         assert self.header is not None
         if self.store.sizes([commit_path(self.header.version + 1)]):
@@ -308,7 +315,7 @@ class DeltaLog:
             metadata.configuration,
         )
         if needed := unsupported_features(self.delta):
-            raise Final(
+            raise FatalError(
                 f"the table {self.store} needs Delta features that ctingest does not write "
                 f"({', '.join(needed)}); drop them, or use a new table"
             )
