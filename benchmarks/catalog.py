@@ -1,4 +1,4 @@
-"""For each engine: commit latency and mirror lag, and how commits and planning bear history."""
+"""For each engine: commit latency, mirror lag, and how commits and planning scale with history."""
 
 import argparse
 import statistics
@@ -12,8 +12,11 @@ import numpy as np
 
 from benchmarks.measure import machine
 from benchmarks.standins import stand_in
-from ctingest._cli.main import prepare
+from ctingest._config.layers import flag_layer
+from ctingest._config.settings import resolve
 from ctingest_catalog.db.database import Database
+from ctingest_catalog.plugin import ctingest_options
+from ctingest_catalog.transaction_log import SqlCatalog
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import commits
@@ -26,13 +29,13 @@ class Writer:
     """Commits a file at a time through the sink's own code, and keeps the number of live files."""
 
     def __init__(self, url: str, folder: Path) -> None:
-        self.settings = prepare(["run", "--catalog", url])[1].settings
+        self.settings = resolve(ctingest_options(), [flag_layer({"catalog": url})])
         self.store = locate(str(folder))
         self.table = self.open()
         self.table.ensure(SCHEMA, {})
 
     def open(self) -> Table:
-        return Table(self.store, SCHEMA, self.settings)
+        return Table(self.store, SCHEMA, SqlCatalog(self.settings))
 
     def commit(self) -> float:
         table = self.table
@@ -47,7 +50,7 @@ class Writer:
 
     def plan(self) -> float:
         began = time.perf_counter()
-        with closing((table := self.open()).log):
+        with closing((table := self.open()).txlog):
             table.refresh()
         assert len(table.files) == LIVE_FILES
         return time.perf_counter() - began

@@ -13,7 +13,6 @@ from deltalake import write_deltalake
 
 from benchmarks.measure import Cost, ctingest, measure, report
 from benchmarks.standins import stand_in
-from ctingest import Settings
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import commits
@@ -24,7 +23,7 @@ URL = "http://127.0.0.1:1/log"
 
 def ours(folder: Path, files: int) -> Path:
     """A table of 100,000 rows to a file, by its metadata."""
-    table = Table(locate(str(folder)), SCHEMA, Settings({}))
+    table = Table(locate(str(folder)), SCHEMA)
     table.ensure(SCHEMA, {})
     for first in range(0, files, 100):
         numbers = range(first, min(first + 100, files))

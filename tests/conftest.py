@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import uuid
 from pathlib import Path
 
@@ -85,6 +86,20 @@ def serve(loopback_log):
 @pytest.fixture
 def log(serve):
     return serve(40)
+
+
+@pytest.fixture
+def stuck(serve):
+    """A log that serves its first 256 entries, and leaves requests for others hanging."""
+    log, released = serve(1000, page_size=128), threading.Event()
+
+    def hang(request, _):
+        if request.kind == "entries" and request.indexes.start >= 256:
+            released.wait(100)
+
+    log.fault, log.release = hang, released.set
+    yield log
+    released.set()
 
 
 @pytest.fixture(params=["rfc6962", "static"])

@@ -28,7 +28,7 @@ class SqliteSink:
     def coverage(self):
         import pyarrow as pa  # here, so that `ctingest --help` does not wait for it
 
-        # In a run of consecutive indexes, the index less its rank stays the same.
+        # In a run of consecutive indexes, the index minus its rank is constant.
         spans = self.db.execute(
             "SELECT source_url, min(cert_index), max(cert_index) + 1 FROM (SELECT *, cert_index"
             " - rank() OVER (PARTITION BY source_url ORDER BY cert_index) AS run FROM entries)"

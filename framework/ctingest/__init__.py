@@ -1,18 +1,44 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-These names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`, `testing`,
-`values` and `worker`, are the public API. Importing this module loads no heavy library.
+The public API is these names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`,
+`results`, `testing`, `values` and `worker`. Importing this module loads no large library.
 """
 
-from ctingest._base.console import Progress, columns, counted, redact
+from ctingest._base.backoff import Backoff
+from ctingest._base.console import first_error
 from ctingest._base.errors import Error, FatalError, Retryable, UsageError
+from ctingest._base.progress import Progress
+from ctingest._base.redaction import redact
 from ctingest._base.spans import Span, canonical_url
+from ctingest._base.text import columns, counted, wrap
 from ctingest._base.textfile import read_text
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
 from ctingest._config.settings import Option, Settings
+from ctingest._plugin.capabilities import (
+    SupportsAnswer,
+    SupportsCatchUp,
+    SupportsClose,
+    SupportsCoverage,
+    SupportsFind,
+    SupportsHear,
+    SupportsIndexAt,
+    SupportsIsEmpty,
+    SupportsMetadata,
+    SupportsMetrics,
+    SupportsOptimize,
+    SupportsRead,
+    SupportsReplace,
+    SupportsRequestCounts,
+    SupportsSelection,
+    SupportsWorkerLimit,
+    SupportsWorkers,
+    UsesStdout,
+    supports,
+)
 from ctingest._plugin.command import Command, Context, Report
 from ctingest._plugin.hookspecs import hookimpl
+from ctingest._plugin.manager import Plugins
 from ctingest._plugin.protocols import (
     PARTITION_BY,
     Batch,
@@ -34,13 +60,16 @@ from ctingest._plugin.protocols import (
     TwoPhaseSink,
     Writer,
 )
+from ctingest.client import Client
 
 # Earlier names, which keep working.
 Final, Notes, discreet = FatalError, MetadataStore, redact
 
 __all__ = [
     "PARTITION_BY",
+    "Backoff",
     "Batch",
+    "Client",
     "Command",
     "Connection",
     "Context",
@@ -60,6 +89,7 @@ __all__ = [
     "Notes",
     "Option",
     "Planner",
+    "Plugins",
     "Progress",
     "Report",
     "Retryable",
@@ -68,16 +98,37 @@ __all__ = [
     "Sink",
     "Source",
     "Span",
+    "SupportsAnswer",
+    "SupportsCatchUp",
+    "SupportsClose",
+    "SupportsCoverage",
+    "SupportsFind",
+    "SupportsHear",
+    "SupportsIndexAt",
+    "SupportsIsEmpty",
+    "SupportsMetadata",
+    "SupportsMetrics",
+    "SupportsOptimize",
+    "SupportsRead",
+    "SupportsReplace",
+    "SupportsRequestCounts",
+    "SupportsSelection",
+    "SupportsWorkerLimit",
+    "SupportsWorkers",
     "TwoPhaseSink",
     "UsageError",
+    "UsesStdout",
     "Writer",
     "__version__",
     "canonical_url",
     "columns",
     "counted",
     "discreet",
+    "first_error",
     "hookimpl",
     "main",
     "read_text",
     "redact",
+    "supports",
+    "wrap",
 ]

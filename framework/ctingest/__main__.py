@@ -1,3 +1,3 @@
-from ctingest._cli.main import program
+from ctingest._cli import program
 
 raise SystemExit(program())

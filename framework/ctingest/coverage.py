@@ -1,4 +1,4 @@
-"""Sets of log positions, and the Arrow form in which sinks report them."""
+"""Sets of log indexes, and the Arrow tables in which sinks report them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,20 +11,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from ctingest._base.spans import MAX_INDEX, Span, canonical_url
 
-__all__ = ["SCHEMA", "IndexSet", "from_arrow", "keys_of", "to_arrow"]
+__all__ = ["SCHEMA", "IndexSet", "first_rows", "from_arrow", "keys_of", "to_arrow"]
 
 SCHEMA = pa.schema([("source_url", pa.string()), ("start", pa.int64()), ("stop", pa.int64())])
+"""The Arrow schema of a coverage: `source_url`, `start` and `stop`."""
 
 
 @dataclass(frozen=True, eq=False)
 class IndexSet:
     """Indexes of one log, kept as sorted spans that neither overlap nor touch.
 
-    Its cost follows the number of spans, not the number of indexes.
+    It supports `|`, `&`, `-`, `==` and `len`, at a cost that depends on the number of spans.
     """
 
     starts: NDArray[np.int64]
+    """The first index of each span."""
     stops: NDArray[np.int64]
+    """One past the last index of each span."""
 
     @classmethod
     def spanning(cls, starts: ArrayLike = (), stops: ArrayLike = ()) -> Self:
@@ -38,13 +41,14 @@ class IndexSet:
         """Sorts its arguments in place."""
         low.sort()
         high.sort()
-        # With both ends sorted, the union breaks just where a start lies past the previous stop.
+        # With both ends sorted, the union breaks exactly where a start lies past the previous stop.
         edges = np.ones(len(low) + 1, bool)
         edges[1:-1] = low[1:] > high[:-1]
         return cls(low[edges[:-1]], high[edges[1:]])
 
     @classmethod
     def of(cls, indexes: ArrayLike) -> Self:
+        """The set of some indexes, which may repeat and come in any order."""
         values = np.asarray(indexes, np.int64)
         # Indexes mostly come in runs, whose ends are far fewer to sort.
         edges = np.ones(len(values) + 1, bool)
@@ -54,15 +58,18 @@ class IndexSet:
 
     @classmethod
     def covering(cls, spans: Sequence[Span]) -> Self:
+        """The union of some spans. Their `source_url` is ignored."""
         return cls.spanning([span.start for span in spans], [span.stop for span in spans])
 
     @classmethod
     def union(cls, sets: Iterable["IndexSet"]) -> "IndexSet":
+        """The union of any number of sets."""
+
         def joined(parts: list[IndexSet]) -> IndexSet:
             starts, stops = [part.starts for part in parts], [part.stops for part in parts]
             return cls._joining(np.concatenate(starts), np.concatenate(stops))
 
-        # A few million spans at a time, since scattered ones mostly merge on the way.
+        # A few million spans at a time, which bounds memory when scattered spans merge.
         parts: list[IndexSet] = [cls.spanning()]
         waiting = 0
         for each in sets:
@@ -110,6 +117,7 @@ class IndexSet:
         return int(self.starts[0]), int(self.stops[-1])
 
     def overlaps(self, other: "IndexSet") -> bool:
+        """Whether the two sets share an index."""
         begun = other.starts.searchsorted(self.stops)
         return bool((begun > other.stops.searchsorted(self.starts, side="right")).any())
 
@@ -121,8 +129,13 @@ class IndexSet:
 
 
 def keys_of(rows: pa.Table) -> dict[str, IndexSet]:
-    """The indexes in `rows`, for each `source_url` as it is spelt there."""
+    """The indexes in `rows`, for each `source_url` as it is spelled there."""
     return {url: IndexSet.of(part["cert_index"]) for url, part in _by_url(rows, "cert_index")}
+
+
+def first_rows(rows: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """The distinct indexes in rows of one log, sorted, and where each first occurs."""
+    return np.unique(np.asarray(rows["cert_index"], np.int64), return_index=True)
 
 
 def to_arrow(sets: Mapping[str, IndexSet]) -> pa.Table:
@@ -137,7 +150,7 @@ def to_arrow(sets: Mapping[str, IndexSet]) -> pa.Table:
 
 
 def from_arrow(coverage: pa.Table) -> dict[str, IndexSet]:
-    """The reverse of `to_arrow`. Spellings of one URL are folded into the canonical one."""
+    """The reverse of `to_arrow`. URLs are made canonical."""
     sets: dict[str, IndexSet] = {}
     for url, part in _by_url(coverage, "start", "stop"):
         log, held = canonical_url(url), IndexSet.spanning(part["start"], part["stop"])

@@ -1,76 +1,141 @@
-"""Files on a local disk that survive a crash, and locks that die with their process."""
+"""Local files that survive a crash, stable file names, and locks."""
 
 import fcntl
+import hashlib
+import math
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-__all__ = ["cache_folder", "fsync", "is_locked", "lock", "make_folder", "publish"]
+from ctingest._base.backoff import Backoff
 
-_LARGE = 8 << 20
+__all__ = [
+    "atomic_write",
+    "cache_folder",
+    "fsync",
+    "is_locked",
+    "lock",
+    "make_folder",
+    "publish",
+    "short_hash",
+    "wait_for_lock",
+]
+
+_LARGE_FILE = 8 << 20
+_LOCK_BACKOFF = Backoff(0.1, 0.3, jitter=(0.25, 1))
 
 
 def cache_folder() -> Path:
-    """For what can be had again. It may not exist, or be writable."""
+    """ctingest's folder for files that can be recreated. It may be missing or read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctingest")
 
 
+def short_hash(text: str, errors: str = "replace") -> str:
+    """16 hex digits that stand for the text in a file name. They never change between releases.
+
+    `errors` says how to encode a lone surrogate, as for `str.encode`.
+    """
+    return hashlib.sha256(text.encode(errors=errors)).hexdigest()[:16]
+
+
 def fsync(path: Path) -> None:
-    """Make a file's bytes durable, or a folder's names."""
+    """Make a file's contents durable, or a folder's list of names."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        # An archive's files would push all else out of the cache. Their pages serve the next file.
-        if os.fstat(descriptor).st_size > _LARGE and hasattr(os, "posix_fadvise"):
+        # A long run's data files would otherwise evict everything else from the page cache.
+        if os.fstat(descriptor).st_size > _LARGE_FILE and hasattr(os, "posix_fadvise"):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)
 
 
 def make_folder(folder: Path) -> None:
+    """Create a folder and its parents, durably, unless they exist."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         fsync(folder.parent)
 
 
-def publish(path: Path, data: bytes) -> None:
-    """Write a file so that readers, and a crash, see the old one or the new one whole."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+@contextmanager
+def atomic_write(path: Path, *, overwrite: bool = True, temporary_name: str = "") -> Iterator[Path]:
+    """Yields a temporary path to write. On exit, that file becomes `path`, atomically and durably.
+
+    Without `overwrite`, it raises `FileExistsError` if `path` exists by then.
+    """
+    temporary = path.with_name(temporary_name or f".{path.name}.{uuid.uuid4().hex}")
     make_folder(path.parent)
     try:
-        draft.write_bytes(data)
-        fsync(draft)
-        draft.replace(path)
+        yield temporary
+        fsync(temporary)
+        if overwrite:
+            temporary.replace(path)
+        else:
+            os.link(temporary, path)
     finally:
-        draft.unlink(missing_ok=True)
-    fsync(path.parent)
+        temporary.unlink(missing_ok=True)
+        # Also if another process created the file first, since the caller may now rely on it.
+        fsync(path.parent)
+
+
+def publish(path: Path, data: bytes) -> None:
+    """Write a file atomically and durably: readers see either the old contents or the new."""
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(data)
 
 
 @contextmanager
 def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock file, if it can be had. A holder may delete it."""
+    """Hold a lock file, and yield whether it was acquired. It is released if the process dies.
+
+    A holder may delete the file.
+    """
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     while True:
         with _open(path) as file:
-            got = _try(file, mode)
-            # If the file was deleted while we waited, the lock is on nothing.
-            if not got or os.fstat(file.fileno()).st_nlink:
-                yield got
+            acquired = _try_lock(file, mode)
+            # If the file was deleted while we waited, a lock on it excludes nobody.
+            if not acquired or os.fstat(file.fileno()).st_nlink:
+                yield acquired
                 return
 
 
 def is_locked(path: Path) -> bool:
-    """Whether someone holds the lock alone. This creates nothing."""
+    """Whether someone holds the lock exclusively. This creates no file."""
     with suppress(FileNotFoundError), path.open("rb") as file:
-        return not _try(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return not _try_lock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     return False
 
 
-def _try(file: BinaryIO, mode: int) -> bool:
+@contextmanager
+def wait_for_lock(
+    try_lock: Callable[[], AbstractContextManager[bool]],
+    *,
+    timeout: float = math.inf,
+    on_wait: Callable[[], None] = lambda: None,
+    backoff: Backoff = _LOCK_BACKOFF,
+) -> Iterator[bool]:
+    """Retry a lock of any kind, and hold it. Yields False if `timeout` seconds pass first.
+
+    `on_wait` is called before each pause, and may raise to cancel the wait.
+    """
+    deadline = time.monotonic() + timeout
+    for failures in count(1):
+        with try_lock() as acquired:
+            if acquired or time.monotonic() >= deadline:
+                yield acquired
+                return
+        on_wait()
+        time.sleep(backoff.delay(failures))
+
+
+def _try_lock(file: BinaryIO, mode: int) -> bool:
     try:
         fcntl.flock(file, mode)
     except BlockingIOError:
@@ -79,7 +144,7 @@ def _try(file: BinaryIO, mode: int) -> bool:
 
 
 def _open(path: Path) -> BinaryIO:
-    # Whoever is deleting the folders can take them away between the two steps.
+    # Another process may delete the folder between the two steps.
     for _ in range(3):
         with suppress(FileNotFoundError, FileExistsError):
             make_folder(path.parent)

@@ -1,27 +1,42 @@
-"""For commands that move entries: the source and the sinks that the settings ask for, wired up."""
+"""For commands that read or move entries: the source and the sinks, opened from the settings."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ctingest._base.errors import Error, UsageError
-from ctingest._base.signals import stoppable
+from ctingest._base.errors import interrupted
+from ctingest._base.signals import cancel_on_stop_request, run_interruptible, stoppable
+from ctingest._plugin.capabilities import SupportsMetadata
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
 from ctingest._plugin.resolve import find_merger, find_route, find_source
+from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
-from ctingest._sink.projection import find_thinning
+from ctingest._sink.projection import find_projection
 from ctingest._sink.writer import BatchWriter
+from ctingest._tasks.buffer import flush_interval
 from ctingest._tasks.task import cut
-from ctingest._workers.pipeline import Commit, Pipeline, RunStats
+from ctingest._workers.pipeline import Pipeline
 from ctingest._workers.pool import in_process_pool, open_pool
 from ctingest._workers.scheduler import WorkerScheduler
 from ctingest.coverage import IndexSet
 
-__all__ = ["Job", "OpenSink", "RunStats", "SinkHandle", "Tally", "cut", "open_job"]
+__all__ = [
+    "Job",
+    "OpenSink",
+    "RunStats",
+    "SinkHandle",
+    "Tally",
+    "cut",
+    "flush_interval",
+    "open_job",
+    "run_interruptible",
+]
 
 # Earlier names, which keep working.
 OpenSink, Tally = SinkHandle, RunStats
@@ -31,86 +46,103 @@ Keys = Mapping[str, IndexSet]
 
 @dataclass(frozen=True)
 class Job:
+    """A connected source and the open sinks. Its async methods need trio."""
+
     context: Context
+    """The command's context."""
     source: Source
+    """The source, as its plugin offered it."""
     connection: Connection
+    """The source's connection."""
     notes: MetadataStore
+    """The metadata of all the sinks. Writes go to the first."""
     sinks: list[SinkHandle]
-    """The one to write comes first. Any other only counts as coverage."""
+    """The sink to write comes first. With staging, the main sink follows."""
+    source_guard: Guard = field(default_factory=Guard, repr=False)
+    """Names the source's plugin in its errors."""
 
     @property
     def sink(self) -> SinkHandle:
+        """The sink to write."""
         return self.sinks[0]
 
+    @property
+    def logs(self) -> SourceHandle:
+        """The connection, with its results checked and its plugin named in errors."""
+        return SourceHandle(self.connection, self.source_guard)
+
+    def log_url(self, text: str) -> str:
+        """The `source_url` for a log as a user writes it."""
+        return self.source_guard.proxy(self.source).log_url(text)
+
     async def coverage(self) -> dict[str, IndexSet]:
-        """What all the sinks together hold."""
+        """The indexes of each log that any of the sinks holds."""
         held = [await sink.coverage() for sink in self.sinks]
         logs = {url for each in held for url in each}
         return {url: IndexSet.union(each[url] for each in held if url in each) for url in logs}
 
     async def index_at(self, log: str, time: datetime) -> int:
-        if not hasattr(self.connection, "index_at"):
-            raise UsageError("this source cannot find a time in its logs; use --from or --last")
-        return int(await self.connection.index_at(log, time))
+        """An index below which every entry of the log is older than `time`."""
+        return await self.logs.index_at(log, time)
 
     async def fetch(
         self, gaps: Keys, scribe: BatchWriter, executor: Executor | None = None
     ) -> RunStats:
-        """Fetch entries into the sink, committing as they come, until done or interrupted.
+        """Fetch entries into the sink, committing as they arrive, until done or interrupted.
 
-        `scribe` is from `sink.writer()`. With no executor, this process does the work.
+        `scribe` is the result of `sink.writer()`. With no executor, this process does the work.
         """
         gaps = {log: indexes for log, indexes in gaps.items() if indexes}
         if executor is None:
-            return await self._pump(
-                gaps, in_process_pool(self.connection, scribe, gaps), self.sink.commit
-            )
-        writes_files = self.sink.has("commit") and self.sink.has("notes")
-        parts = self.source, self.connection, self.notes, scribe
-        async with open_pool(executor, *parts, gaps, must_see_notes=writes_files) as scheduler:
-            return await self._pump(gaps, scheduler, self.sink.commit)
+            return await self._run(gaps, in_process_pool(self.logs, scribe, gaps), self.sink.commit)
+        writes_files = self.sink.supports(TwoPhaseSink) and self.sink.supports(SupportsMetadata)
+        parts = self.source, self.logs, self.notes, scribe, gaps
+        async with open_pool(executor, *parts, needs_shared_storage=writes_files) as scheduler:
+            return await self._run(gaps, scheduler, self.sink.commit)
 
     async def replace(self, wanted: Keys, *, drop: Keys) -> RunStats:
-        """Fetch entries again. One commit swaps in those that came, and deletes `drop`."""
+        """Fetch entries again. One commit replaces the rows that arrived, and deletes `drop`."""
         receipts: list[Any] = []
 
-        async def hold(group: Sequence[Any], keys: Keys) -> int:
-            receipts.extend(group)
-            return sum(map(len, keys.values()))
+        async def defer_commit(more: Sequence[Any], keys: Keys, rows: int) -> int:
+            receipts.extend(more)
+            return rows
 
-        scheduler = in_process_pool(self.connection, await self.sink.writer(), wanted)
-        tally = await self._pump(wanted, scheduler, hold)
-        if tally.failure:
-            raise Error(tally.failure)
-        came = {log: indexes - tally.outstanding[log] for log, indexes in wanted.items()}
-        logs = came.keys() | drop.keys()
+        scheduler = in_process_pool(self.logs, await self.sink.writer(), wanted)
+        stats = await self._run(wanted, scheduler, defer_commit)
+        if stats.error:
+            raise stats.error
+        fetched = {log: indexes - stats.outstanding[log] for log, indexes in wanted.items()}
         old = {
-            log: IndexSet.union(each[log] for each in (came, drop) if log in each) for log in logs
+            log: IndexSet.union(each[log] for each in (fetched, drop) if log in each)
+            for log in fetched.keys() | drop.keys()
         }
         await self.sink.replace(old, receipts)
-        return tally
+        return stats
 
-    async def _pump(self, gaps: Keys, scheduler: WorkerScheduler, commit: Commit) -> RunStats:
-        pipeline = Pipeline(scheduler, commit, self.sink.receipts_per_commit, gaps)
-        interrupted = "interrupted; run the same command again to carry on"
-        return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted))
+    async def _run(self, gaps: Keys, scheduler: WorkerScheduler, publish: Publish) -> RunStats:
+        pipeline = Pipeline(scheduler, publish, self.sink.receipts_per_commit, gaps)
+        return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted()))
 
 
 @asynccontextmanager
 async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[Job]:
-    route, source = find_route(context, to_sink=to_sink), find_source(context)
-    thinning = find_thinning(context, route, source.schema)
+    """Open the source and the sinks. With `to_sink`, `--sink` wins over any `--table`."""
+    # A plugin's command may have an option with the name of one of ours.
+    ours = replace(context, settings=context.plugins.settings_for(None, context.settings))
+    route, (source, guard) = find_route(ours, to_sink=to_sink), find_source(ours)
+    projection = find_projection(ours, route, source.schema)
     if route.staging:
-        route = find_merger(context, route, source).pair()
+        _, route, _ = find_merger(ours, route, source)
     async with AsyncExitStack() as stack:
         sinks = []
-        # Staging is read first. A merge adds rows to main before it takes them from staging, so in
-        # this order a row on the move is seen at least once.
+        # Staging is read first. A merge adds rows to main before it removes them from staging, so
+        # in this order a row that is being merged is seen at least once.
         if route.staging:
-            staging = open_sink(route.staging, context, thinning, staging_for=route.main)
+            staging = open_sink(route.staging, ours, projection, staging_for=route.main)
             sinks.append(await stack.enter_async_context(staging))
-        sinks.append(await stack.enter_async_context(open_sink(route.main, context, thinning)))
-        notes = LayeredMetadataStore([await sink.notes() for sink in sinks])
-        yield Job(
-            context, source, await stack.enter_async_context(source.connect(notes)), notes, sinks
-        )
+        sinks.append(await stack.enter_async_context(open_sink(route.main, ours, projection)))
+        metadata = LayeredMetadataStore([await sink.notes() for sink in sinks])
+        handle = await stack.enter_async_context(connect(source, metadata, guard))
+        with cancel_on_stop_request():
+            yield Job(context, source, handle.connection, metadata, sinks, guard)

@@ -23,7 +23,10 @@ Collect = Callable[[], Iterable[Metric]]
 def serve(
     address: tuple[str, int], collect: Collect, health: Callable[[], Mapping[str, object]]
 ) -> Iterator[None]:
-    """Answer at `/metrics`, and at `/health` with a report whose key `healthy` sets the status."""
+    """While entered, serve `collect()` at `/metrics` and `health()` at `/health`.
+
+    The status of `/health` is 200 if the report's key `healthy` is true, and 503 otherwise.
+    """
     render = _renderer(collect)
 
     class Handler(BaseHTTPRequestHandler):
@@ -47,20 +50,21 @@ def serve(
                 self.wfile.write(body)
 
         def log_message(self, format: str, *args: object) -> None:
-            """Scrapes are not news."""
+            """Requests are not logged."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
 
         def server_bind(self) -> None:
-            TCPServer.server_bind(self)  # without HTTPServer's look-up of our own name
+            TCPServer.server_bind(self)  # skips HTTPServer's DNS lookup of the host
 
     try:
         server = Server(address, Handler)
     except OSError as error:
         place = "{}:{}".format(*address)
         raise Error(
-            f"cannot serve metrics on {place}: {error.strerror}; give --metrics another port"
+            f"cannot serve metrics on {place}: {error.strerror}",
+            remedy="give --metrics another port",
         ) from None
     with server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -76,7 +80,9 @@ def _renderer(collect: Collect) -> Callable[[], tuple[str, bytes]]:
         import prometheus_client as prometheus
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
     except ImportError:
-        raise UsageError("--metrics needs prometheus-client; install the `metrics` extra") from None
+        raise UsageError(
+            "--metrics needs prometheus-client", remedy="install the `metrics` extra"
+        ) from None
 
     def families() -> Iterable[object]:
         found: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}

@@ -1,7 +1,8 @@
 """A conformance kit for sinks. Subclass `SinkContract` in a file that pytest collects."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,13 @@ import pyarrow as pa
 import pytest
 import trio
 
-from ctingest._base.errors import Error, flatten_group
-from ctingest._cli.main import main, prepare
+from ctingest._base.errors import Error, expected_error
+from ctingest._cli.main import main
+from ctingest._cli.parser import parse, parse_early_flags
+from ctingest._commands.invocation import load
+from ctingest._config.layers import flag_layer
+from ctingest._plugin.capabilities import SupportsCoverage
+from ctingest._plugin.command import Context
 from ctingest._plugin.protocols import PARTITION_BY, Batch
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet, keys_of
@@ -48,10 +54,10 @@ _ODD: dict[pa.DataType, Sequence[object]] = {
 
 
 class SinkContract:
-    """Give it `url` and `read`. Each test gets a new, empty sink."""
+    """Tests for a sink. Subclass it, and define `url` and `read`. Each test gets an empty sink."""
 
     flags: Sequence[str] = ()
-    """More for the command line, such as `["--plugin", "my_module"]` if it is not installed."""
+    """Extra flags, such as `["--plugin", "my_module"]` for a plugin that is not installed."""
 
     def url(self, folder: Path) -> str:
         """The URL of an empty sink. `folder` is the test's own."""
@@ -73,16 +79,10 @@ class SinkContract:
     @pytest.fixture(autouse=True)
     def _new_sink(self, sink_url: str, tmp_path: Path) -> None:
         self._url = sink_url
-        self._words = [
-            "run",
-            "--sink",
-            self._url,
-            "--ledger",
-            str(tmp_path / "ledger"),
-            *self.flags,
-        ]
-        self._words += ["--retry-for", "2"]
-        self._schema = find_source(prepare(self._words)[1]).schema
+        self._words = ["run", "--sink", self._url, "--ledger", str(tmp_path / "ledger")]
+        self._words += [*self.flags, "--retry-for", "2"]
+        with self._context() as context:
+            self._schema = find_source(context)[0].schema
 
     def test_a_run_stores_each_entry_and_the_next_adds_the_rest(
         self, loopback_log: Callable[..., Any]
@@ -90,7 +90,7 @@ class SinkContract:
         log = loopback_log(300, page_size=70)
         for start in ("200", "0"):
             code = main([*self._words, "--log", log.url, "--from", start])
-            assert code == 0, "the run failed; mend what its error, in the captured stderr, names"
+            assert code == 0, "the run failed; its error is in the captured stderr"
         found = sorted(row["cert_index"] for row in self.read(self._url))
         assert found == list(range(300)), (
             "two runs did not leave each entry once; keep what an earlier run stored"
@@ -119,7 +119,7 @@ class SinkContract:
         )
         stored = self._stored()
         assert set(stored) == set(_keys(self._rows(range(6)))), (
-            "a batch with some known keys lost rows; skip the known keys alone, and store the rest"
+            "a batch with some known keys lost rows; skip only the known keys, and store the rest"
         )
         assert self._coverage() is None or max(stored.values()) == 1, (
             "a key is stored twice; a sink that reports coverage has to skip the keys that it holds"
@@ -128,13 +128,13 @@ class SinkContract:
     def test_coverage_is_just_what_is_stored(self) -> None:
         if (before := self._coverage()) is None:
             pytest.skip("the sink has no coverage(), so ctingest keeps a ledger for it")
-        assert not before, "coverage() of an empty sink is not empty; report stored rows alone"
+        assert not before, "coverage() of an empty sink is not empty; report only stored rows"
         batches = [self._rows([0, 1, 2, 5, 2**32]), self._rows([3], _LOGS[1])]
         self._write(*batches)
         expected, found = keys_of(pa.concat_tables(batches)), self._coverage() or {}
         assert found == expected, (
             f"coverage() gives {_spans(found)}, not {_spans(expected)}; report half-open spans, "
-            "where stop is one past the last index, and leave the holes out"
+            "where stop is one past the last index, and leave the gaps out"
         )
 
     def test_odd_values_are_stored_as_they_are(self) -> None:
@@ -169,7 +169,7 @@ class SinkContract:
         ]
         return pa.Table.from_pylist(keyed, self._schema)
 
-    def _write(self, *batches: pa.Table, remedy: str = "mend that") -> Counter[tuple[str, int]]:
+    def _write(self, *batches: pa.Table, remedy: str = "fix that") -> Counter[tuple[str, int]]:
         """Open the sink, write, and close it. Returns the keys that were stored before closing."""
 
         async def write(sink: SinkHandle) -> Counter[tuple[str, int]]:
@@ -183,7 +183,7 @@ class SinkContract:
 
     def _coverage(self) -> dict[str, IndexSet] | None:
         async def read(sink: SinkHandle) -> dict[str, IndexSet] | None:
-            return await sink.coverage() if sink.has("coverage") else None
+            return await sink.coverage() if sink.supports(SupportsCoverage) else None
 
         found: dict[str, IndexSet] | None = self._with_sink(
             read, "return source_url, start and stop"
@@ -191,15 +191,22 @@ class SinkContract:
         return found
 
     def _with_sink(self, use: Callable[[SinkHandle], Any], remedy: str) -> Any:
-        async def run() -> Any:
-            async with open_job(prepare(self._words)[1]) as job:
+        async def run(context: Context) -> Any:
+            async with open_job(context) as job:
                 return await use(job.sink)
 
         try:
-            return trio.run(run)
+            with self._context() as context:
+                return trio.run(run, context)
         except* Error as errors:
-            failure = str(next(flatten_group(errors))).rpartition("; ")[0]
-        pytest.fail(f"{failure}; {remedy}", pytrace=False)
+            error = expected_error(errors)
+        pytest.fail(f"{error and error.cause}; {remedy}", pytrace=False)
+
+    @contextmanager
+    def _context(self) -> Iterator[Context]:
+        with load([flag_layer(parse_early_flags(self._words))]) as invocation:
+            command, flags = parse(self._words, invocation.registry)
+            yield invocation.context(command, [flag_layer(flags)])
 
     def _stored(self) -> Counter[tuple[str, int]]:
         return Counter((row["source_url"], row["cert_index"]) for row in self.read(self._url))

@@ -12,6 +12,7 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def index(text: str) -> int:
+    """A log index: a whole number from 0, optionally with `,` or `_` between thousands."""
     if re.fullmatch(r"[0-9]{1,19}|[0-9]{1,3}([_,][0-9]{3}){1,6}", text):
         value = int(text.replace(",", ""))
         if value <= MAX_INDEX:
@@ -20,12 +21,14 @@ def index(text: str) -> int:
 
 
 def count(text: str) -> int:
+    """A whole number above 0."""
     if not (re.fullmatch(r"[0-9]{1,9}", text) and int(text)):
         raise ValueError("a whole number above 0")
     return int(text)
 
 
 def seconds(text: str) -> float:
+    """A number of seconds, 0 or more."""
     try:
         value = float(text)
     except ValueError:
@@ -36,12 +39,14 @@ def seconds(text: str) -> float:
 
 
 def interval(text: str) -> float:
+    """A number of seconds above 0."""
     if seconds(text) == 0:
         raise ValueError("a number of seconds above 0")
     return seconds(text)
 
 
 def duration(text: str) -> float:
+    """Seconds, from a number with the unit `s`, `m`, `h`, `d` or `w`."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([smhdw]?)", text.lower())
     # A bare 24 could be meant as hours, and taking it for seconds would delete too much.
     if not found or not (found[2] or float(found[1]) == 0):
@@ -50,6 +55,7 @@ def duration(text: str) -> float:
 
 
 def address(text: str) -> tuple[str, int]:
+    """The host and the port, from `[HOST:]PORT`. The default host is 127.0.0.1."""
     host, _, port = text.rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
         raise ValueError("a port, or HOST:PORT")
@@ -57,7 +63,7 @@ def address(text: str) -> tuple[str, int]:
 
 
 def moment(text: str) -> datetime:
-    """A date, in UTC unless it says otherwise, or a time ago."""
+    """A time, from an ISO date (in UTC unless it has an offset) or a duration before now."""
     try:
         if text[-1:].lower() in _UNITS:
             return datetime.now(UTC) - timedelta(seconds=duration(text))

@@ -1,47 +1,32 @@
-"""A worker: what an executor runs at the far end of a link."""
+"""The worker's side of a link: what an executor runs in each worker."""
 
 import logging
-import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from itertools import count
 from typing import Any
 
 import trio
 
 from ctingest._base import tuning
-from ctingest._base.console import logger
-from ctingest._base.errors import Error, FatalError, describe, flatten_group
+from ctingest._base.console import Console
+from ctingest._base.errors import FatalError, describe, expected_error, rephrase
 from ctingest._plugin.protocols import Link
+from ctingest._plugin.source_handle import SourceHandle, connect
 from ctingest._sink.writer import WriteResult
 from ctingest._tasks.runner import Event, TaskRunner
-from ctingest._workers.protocol import (
-    Ack,
-    Cancel,
-    Done,
-    Failed,
-    Heartbeat,
-    LogRecord,
-    MessageChannel,
-    Notify,
-    Ready,
-    Request,
-    Response,
-    RunTask,
-    Share,
-    TaskEvent,
-    Unsendable,
-    WorkerInit,
-)
+from ctingest._workers import protocol
+from ctingest._workers.protocol import MessageChannel, NotPicklable, WorkerInit
 
 __all__ = ["serve"]
 
+_HEARTBEAT_INTERVAL = 1.0
+
 
 def serve(link: Link, *, owns_process: bool = False) -> None:
-    """Do the tasks that come over the link until it ends. Blocking code, for any thread.
+    """Run the tasks that arrive over the link, until it ends. Blocking code, for any thread.
 
-    A process that does nothing else is tuned for the work.
+    With `owns_process`, the whole process is tuned for the work.
     """
     if owns_process:
         tuning.tune()
@@ -51,149 +36,142 @@ def serve(link: Link, *, owns_process: bool = False) -> None:
 
 
 async def _serve(link: Link, owns_process: bool) -> None:
-    with closing(MessageChannel(link)) as post:
+    with closing(MessageChannel(link)) as channel:
         try:
-            assignment = await _read_assignment(post)
-            if owns_process and assignment.spares_pandas:
+            init = await _receive_init(channel)
+            if owns_process and init.blocks_pandas:
                 tuning.block_pandas_import()
-            with _forwarding(post, assignment.log_level):
-                async with assignment.source.connect(assignment.notes) as connection:
-                    await _Worker(post, assignment, connection).run()
+            with (console := _ForwardingConsole(channel)).attached():
+                console.show(init.logging_level)
+                async with connect(init.source, init.metadata, init.source_guard) as source:
+                    await _Worker(channel, init, source).run()
         except* EOFError:
             pass
         except* Exception as errors:
-            post.send(Failed(_portable(errors)))
+            channel.send(protocol.Failed(_picklable(errors)))
             with suppress(EOFError):
-                while True:  # the driver hangs up once it has heard
-                    await post.receive()
+                while True:  # the driver closes the link once it has the message
+                    await channel.receive()
 
 
-async def _read_assignment(post: MessageChannel) -> WorkerInit:
+async def _receive_init(channel: MessageChannel) -> WorkerInit:
     try:
-        assignment = await post.receive()
+        init = await channel.receive()
     except (ImportError, AttributeError) as error:
-        raise Unsendable(
-            f"it lacks a plugin ({describe(error)}); install there all that is installed here"
+        raise NotPicklable(
+            f"it lacks a plugin ({describe(error)})",
+            remedy="install the same plugins there as on this machine",
         ) from None
-    assert isinstance(assignment, WorkerInit)
-    if probe := assignment.probe:
-        notes = assignment.notes
-        if not notes.read(probe):
+    assert isinstance(init, WorkerInit)
+    if probe := init.probe:
+        if not init.metadata.read(probe):
             raise FatalError(
-                f"it does not see {notes.locate(probe).removesuffix(probe)}; keep the table on S3, "
-                "or on a disk that all mount at one path"
+                f"it does not see {init.metadata.locate(probe).removesuffix(probe)}",
+                remedy="keep the table in object storage, or on a disk that all mount at one path",
             )
-        notes.write(probe, b"")
-    return assignment
+        init.metadata.write(probe, b"")
+    return init
 
 
 class _Worker:
-    def __init__(self, post: MessageChannel, assignment: WorkerInit, connection: Any) -> None:
-        self._post, self._connection = post, connection
-        self._briefings, self._plugin = assignment.briefings, assignment.scribe.caller.plugin
-        self._performer = TaskRunner(connection, assignment.scribe, assignment.limits)
+    def __init__(self, channel: MessageChannel, init: WorkerInit, source: SourceHandle) -> None:
+        self._channel, self._source = channel, source
+        self._log_states, self._sink_plugin = init.log_states, init.writer.invoker.plugin
+        self._runner = TaskRunner(source, init.writer, init.limits)
         self._scopes: dict[int, trio.CancelScope] = {}
-        self._taken: dict[int, trio.Event] = {}
-        self._lines = {url: _Line(post, url) for url in self._briefings}
-        self._is_orphan = False
+        self._acks: dict[int, trio.Event] = {}
+        self._drivers = {url: _DriverProxy(channel, url) for url in self._log_states}
+        self._is_disconnected = False
 
     async def run(self) -> None:
-        for url, briefing in self._briefings.items():
-            self._connection.join(url, briefing, self._lines[url])
-        self._post.send(Ready())
+        for url, state in self._log_states.items():
+            self._source.join(url, state, self._drivers[url])
+        self._channel.send(protocol.Ready())
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._pulse)
+            nursery.start_soon(self._send_heartbeats)
             try:
                 while True:
-                    self._obey(await self._post.receive(), nursery)
+                    self._handle(await self._channel.receive(), nursery)
             finally:
-                self._is_orphan = True
-                for taken in self._taken.values():
-                    taken.set()
+                self._is_disconnected = True
+                for ack in self._acks.values():
+                    ack.set()
 
-    async def _pulse(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            await trio.sleep(1)
-            self._post.send(Heartbeat())
+            await trio.sleep(_HEARTBEAT_INTERVAL)
+            self._channel.send(protocol.Heartbeat())
 
-    def _obey(self, message: object, nursery: trio.Nursery) -> None:
+    def _handle(self, message: object, nursery: trio.Nursery) -> None:
         match message:
-            case RunTask(task):
+            case protocol.RunTask(task):
                 self._scopes[task] = trio.CancelScope()
-                nursery.start_soon(self._perform, message)
-            case Cancel(task) if task in self._scopes:
+                nursery.start_soon(self._run_task, message)
+            case protocol.Cancel(task) if task in self._scopes:
                 self._scopes[task].cancel()
-            case Ack(task):
-                self._taken.pop(task).set()
-            case Share(url, fraction) if url in self._briefings:
-                self._connection.share(url, fraction)
-            case Response(url, number, answer):
-                self._lines[url].answered(number, answer)
+            case protocol.Ack(task):
+                self._acks.pop(task).set()
+            case protocol.Share(url, fraction) if url in self._log_states:
+                self._source.share(url, fraction)
+            case protocol.Response(url, request_id, answer):
+                self._drivers[url].resolve(request_id, answer)
 
-    async def _perform(self, order: RunTask) -> None:
-        async def tell(event: Event) -> None:
+    async def _run_task(self, message: protocol.RunTask) -> None:
+        async def on_event(event: Event) -> None:
             try:
-                self._post.send(TaskEvent(order.task, event))
+                self._channel.send(protocol.TaskEvent(message.task, event))
             except Exception as error:
                 raise FatalError(
-                    f"a receipt of plugin {self._plugin} cannot be sent to the driver "
-                    f"({describe(error)}); report that to its author, or pass --workers 1"
+                    f"a receipt of plugin {self._sink_plugin} cannot be sent to the driver "
+                    f"({describe(error)})",
+                    remedy="report that to its author, or use a single worker",
                 ) from None
-            if isinstance(event, WriteResult) and not self._is_orphan:
-                await self._taken.setdefault(order.task, trio.Event()).wait()
+            if isinstance(event, WriteResult) and not self._is_disconnected:
+                await self._acks.setdefault(message.task, trio.Event()).wait()
 
         result: str | Exception | None = None
         try:
-            with self._scopes[order.task]:
-                result = await self._performer.perform(order.spans, tell)
+            with self._scopes[message.task]:
+                result = await self._runner.run(message.spans, on_event)
         except* Exception as errors:
-            result = _portable(errors)
-        del self._scopes[order.task]
-        self._post.send(Done(order.task, result))
+            result = _picklable(errors)
+        del self._scopes[message.task]
+        self._channel.send(protocol.Done(message.task, result))
 
 
-class _Line:
-    """The `Driver` that a source is given for one log."""
+class _DriverProxy:
+    """The `Driver` that a source receives for one log."""
 
-    def __init__(self, post: MessageChannel, url: str) -> None:
-        self._post, self._url, self._numbers = post, url, count()
-        self._waiting: dict[int, trio.MemorySendChannel[object]] = {}
+    def __init__(self, channel: MessageChannel, url: str) -> None:
+        self._channel, self._url, self._request_ids = channel, url, count()
+        self._pending: dict[int, trio.MemorySendChannel[object]] = {}
 
     def tell(self, news: object) -> None:
-        self._post.send(Notify(self._url, news))
+        self._channel.send(protocol.Notify(self._url, news))
 
     async def ask(self, question: object) -> Any:
-        number = next(self._numbers)
-        self._waiting[number], answers = trio.open_memory_channel[object](1)
-        self._post.send(Request(self._url, number, question))
+        request_id = next(self._request_ids)
+        self._pending[request_id], answers = trio.open_memory_channel[object](1)
+        self._channel.send(protocol.Request(self._url, request_id, question))
         return await answers.receive()
 
-    def answered(self, number: int, answer: object) -> None:
-        self._waiting.pop(number).send_nowait(answer)
+    def resolve(self, request_id: int, answer: object) -> None:
+        self._pending.pop(request_id).send_nowait(answer)
 
 
-def _portable(errors: BaseException) -> Exception:
-    """An expected failure as it is, and a bug as the text of its traceback."""
-    found = list(flatten_group(errors))
-    if all(isinstance(error, Error) for error in found):
-        kind = next(each for each in (Unsendable, FatalError, Error) if isinstance(found[0], each))
-        return kind(str(found[0]))
+class _ForwardingConsole(Console):
+    """Sends a job's messages to its driver."""
+
+    def __init__(self, channel: MessageChannel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def write(self, record: logging.LogRecord, lines: list[str]) -> None:
+        self._channel.send(protocol.LogRecord(record.name, record.levelno, tuple(lines)))
+
+
+def _picklable(errors: BaseException) -> Exception:
+    """An expected failure as one of our own types, and a bug as the text of its traceback."""
+    if error := expected_error(errors):
+        return error if isinstance(error, NotPicklable) else rephrase(error)
     return RuntimeError("in a worker:\n" + "".join(traceback.format_exception(errors)))
-
-
-@contextmanager
-def _forwarding(post: MessageChannel, level: int) -> Iterator[None]:
-    """Send the driver what is logged on this thread. Another job may be at work on another."""
-    thread = threading.get_ident()
-
-    class Forwarder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread:
-                post.send(LogRecord(record.name, record.levelno, record.getMessage()))
-
-    logger.setLevel(level)
-    logger.addHandler(handler := Forwarder())
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

@@ -32,7 +32,7 @@ class Catalog:
     def files(self, table, version):
         found = self.table(table)
         with self.open() as db:
-            return sorted(r.subject for r in versions.in_force(db, found.id, version, "add"))
+            return sorted(r.subject for r in versions.live_actions(db, found.id, version, "add"))
 
     @contextmanager
     def left_out(self):

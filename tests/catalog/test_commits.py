@@ -34,7 +34,7 @@ def test_every_command_works_through_it(cli, catalog, fill, log, place):
     assert cli("gaps", *main).spans("gaps") == [(10, 30)]
     cli("run", *pair)
     fill(log, table, (10, 14))
-    assert cli("merge", *pair, "--json").json == {"inserted": 16, "skipped": 4}
+    assert cli("merge", *pair, "--json").merged == (16, 4)
     assert catalog.table(staging) is None
     assert not Path("stg").exists()
     assert cli("optimize", *main, "--vacuum", "--retention", 0).json["vacuumed"] >= 4
@@ -84,9 +84,9 @@ def test_a_merged_row_is_always_in_exactly_one_of_the_tables(cli, catalog, fill,
         return sum(json.loads(json.loads(body)["stats"])["numRecords"] for (body,) in bodies)
 
     def commit(*arguments, real=versions.commit):
-        landed = real(*arguments)
+        committed = real(*arguments)
         seen.append((rows_of("ct"), rows_of("stg")))
-        return landed
+        return committed
 
     seen = []
     fill(log, "ct", (0, 10))
@@ -122,18 +122,18 @@ def test_merge_into_is_refused(cli, sqlite, fill, log):
     assert (stored("stg"), stored("ct")) == (10, 0)
 
 
-@pytest.mark.parametrize("landed", [False, True])
-def test_a_commit_whose_answer_is_lost_is_settled_by_looking(cli, sqlite, log, monkeypatch, landed):
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_lost_reply_to_commit_is_checked_in_the_catalog(cli, sqlite, log, monkeypatch, committed):
     def commit(*arguments, real=versions.commit):
-        if landed:
+        if committed:
             real(*arguments)
         raise Error("the connection was lost; run again")
 
     run = ("run", "--log", log.url, "--from", 0, "--table", "ct", "--json")
     with monkeypatch.context() as patch:
         patch.setattr(versions, "commit", commit)
-        assert cli(*run, code=1 - landed).json["written"] == 40 * landed
-    assert cli(*run).json["written"] == 40 * (not landed)
+        assert cli(*run, code=1 - committed).json["written"] == 40 * committed
+    assert cli(*run).json["written"] == 40 * (not committed)
     assert_equals_log("ct", log)
 
 

@@ -13,7 +13,7 @@ from deltalake.table import TableMerger
 
 from ctingest import Error, disk
 from ctingest_delta_sink.storage.factory import locate
-from tests.support.commands import Result
+from tests.support.commands import Result, wait_until
 from tests.support.tables import assert_equals_log, data_files, indexes, stored
 
 COMMANDS = ["run", "merge", "merge-into", "optimize"]
@@ -40,8 +40,31 @@ class Scene:
         self.cli("gaps", "--table", self.table)
         found = indexes(self.table) if stored(self.table) else []
         assert len(found) == len(set(found))
-        self.cli(*("run", *self.command[1:]) if self.command[0] == "follow" else self.command)
+        self.run_again()
         assert_equals_log(self.table, self.log)
+
+    def run_again(self):
+        self.cli(*self.command)
+
+    def was_unfinished(self, result):
+        """A command prints its report as soon as its work is done."""
+        return result.code == -signal.SIGKILL and not result.out
+
+
+class FollowerScene(Scene):
+    def __init__(self, cli, fill, log, place, spawn):
+        super().__init__(cli, fill, log, place, "follow")
+        self.command += ("--poll", 0.01, "--commit-every", 0.01)
+        self.spawn = spawn
+
+    def run_again(self):
+        follower = self.spawn(*self.command)
+        wait_until(lambda: stored(self.table) == self.log.size)
+        follower.terminate()
+        assert Result.of(follower).code == 0
+
+    def was_unfinished(self, result):
+        return result.code == -signal.SIGKILL and stored(self.table) < self.log.size
 
 
 def pytest_generate_tests(metafunc):
@@ -49,38 +72,50 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("round_", range(metafunc.config.getoption("crashes")))
 
 
+# Start-up takes longer than the work, so the delay is counted from the first lock.
+KILLER = """
+    import os, threading
+    from ctingest_delta_sink.storage.factory import locate
+
+    Store = type(locate({place!r}))
+    lock = Store.lock
+
+    def timed(*args, **options):
+        Store.lock = lock
+        timer = threading.Timer(float(os.environ["KILL_AFTER"]), os.kill, [os.getpid(), 9])
+        timer.daemon = True
+        timer.start()
+        return lock(*args, **options)
+
+    if "KILL_AFTER" in os.environ and os.getpid() != {tests}:
+        Store.lock = timed
+"""
+
+
 @pytest.mark.parametrize("name", [*COMMANDS, "follow"])
-def test_a_kill_at_a_random_moment_loses_nothing(
+def test_a_kill_during_the_work_loses_nothing(
     cli, fill, spawn, serve, install, place, name, round_
 ):
     rng = random.Random(f"{name} {place == '.'} {round_}")
-    scene = Scene(cli, fill, serve(600, page_size=50), place, name)
-    delay = rng.uniform(
-        0, (0.1 if name in ("merge", "optimize") else 0.3) * (1 if place == "." else 3)
-    )
-    # Start-up takes longer than the work, so the moment is counted from the first lock.
-    install(
-        "killer",
-        f"""
-        import os, threading
-        from ctingest_delta_sink.storage.factory import locate
-
-        Store = type(locate({place!r}))
-        lock = Store.lock
-
-        def timed(*args, **options):
-            Store.lock = lock
-            timer = threading.Timer({delay}, os.kill, [os.getpid(), 9])
-            timer.daemon = False
-            timer.start()
-            return lock(*args, **options)
-
-        if os.getpid() != {os.getpid()}:
-            Store.lock = timed
-        """,
-    )
-    flags = ("--poll", 0.01, "--commit-every", 0.01) if name == "follow" else ()
-    assert Result.of(spawn(*scene.command, *flags)).code == -signal.SIGKILL
+    longest = (0.1 if name in ("merge", "optimize") else 0.3) * (1 if place == "." else 3)
+    log = serve(600, page_size=50)
+    install("killer", KILLER.format(place=place, tests=os.getpid()))
+    # If the work ends before the kill, that shows nothing, so start again with an earlier kill.
+    for attempt in range(8):
+        folder = f"{place}/{attempt}"
+        if name == "follow":
+            scene = FollowerScene(cli, fill, log, folder, spawn)
+        else:
+            scene = Scene(cli, fill, log, folder, name)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("KILL_AFTER", str(delay := rng.uniform(0, longest)))
+            result = Result.of(spawn(*scene.command, "--json"))
+        assert result.code in (0, -signal.SIGKILL), result
+        if scene.was_unfinished(result):
+            break
+        longest = delay / 2
+    else:
+        pytest.fail("every kill came after the work had ended")
     scene.check()
 
 

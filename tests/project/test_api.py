@@ -6,21 +6,34 @@ from importlib.resources import files
 
 import pytest
 
-from ctingest._plugin.manager import HOOKS
+from ctingest._plugin.loader import HOOKS
+from tests.project import api_reference
 from tests.support.commands import ROOT
 
 PUBLIC = {
     "ctingest": """
-        PARTITION_BY Batch Command Connection Context Deliver Driver Error Executor Filter Final
-        Link Merged Merger
-        Metric Missing Notes Option Planner Progress Report Retryable Route Settings Sink Source
-        Span TwoPhaseSink UsageError Writer __version__ canonical_url columns counted discreet
-        FatalError MetadataStore redact hookimpl main read_text
+        PARTITION_BY Backoff Batch Client Command Connection Context Deliver Driver Error Executor
+        FatalError Filter Final Link Merged Merger MetadataStore Metric Missing Notes Option Planner
+        Plugins Progress Report Retryable Route Settings Sink Source Span SupportsAnswer
+        SupportsCatchUp SupportsClose SupportsCoverage SupportsFind SupportsHear SupportsIndexAt
+        SupportsIsEmpty SupportsMetadata SupportsMetrics SupportsOptimize SupportsRead
+        SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkerLimit SupportsWorkers
+        TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted discreet
+        first_error hookimpl main read_text redact supports wrap
     """,
-    "ctingest.coverage": "SCHEMA IndexSet from_arrow keys_of to_arrow",
-    "ctingest.disk": "cache_folder fsync is_locked lock make_folder publish",
-    "ctingest.jobs": "Job OpenSink RunStats SinkHandle Tally cut open_job",
+    "ctingest.client": "Client",
+    "ctingest.coverage": "SCHEMA IndexSet first_rows from_arrow keys_of to_arrow",
+    "ctingest.disk": """
+        atomic_write cache_folder fsync is_locked lock make_folder publish short_hash wait_for_lock
+    """,
+    "ctingest.jobs": """
+        Job OpenSink RunStats SinkHandle Tally cut flush_interval open_job run_interruptible
+    """,
     "ctingest.monitoring": "serve",
+    "ctingest.results": """
+        ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
+        PluginsResult RunResult StatusResult
+    """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract",
     "ctingest.values": "address count duration index interval moment seconds",
@@ -28,11 +41,27 @@ PUBLIC = {
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_exported_names_are_these_and_each_is_documented(name):
-    module, page = importlib.import_module(name), (ROOT / "docs/plugins.md").read_text()
+def test_the_exported_names_are_these(name):
+    module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
-    assert [each for each in module.__all__ if f"`{each}`" not in page] == []
     assert all(getattr(module, each) is not None for each in module.__all__)
+
+
+@pytest.mark.parametrize("module", api_reference.MODULES)
+def test_every_public_name_and_member_has_a_docstring(module):
+    found = api_reference.public(module)
+    assert [each.name for item in found for each in (item, *item.members) if not each.doc] == []
+
+
+def test_the_api_reference_is_current():
+    assert {*PUBLIC} - {*api_reference.MODULES} == {"ctingest.client"}
+    remedy = "run `python -m tests.project.api_reference`"
+    assert api_reference.PAGE.read_text() == api_reference.page(), remedy
+
+
+def test_the_earlier_names_are_documented():
+    page = (ROOT / "docs/compatibility.md").read_text()
+    assert [name for name in api_reference.EARLIER_NAMES if f"`{name}`" not in page] == []
 
 
 def test_no_other_module_looks_public_and_the_package_is_typed():

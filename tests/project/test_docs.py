@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from ctingest._config.core_options import CORE
-from ctingest._plugin.manager import HOOKS, Plugins
+from ctingest._plugin.loader import HOOKS, load_plugins
 from ctingest_ct_source.schema import SCHEMA
 from tests.support.commands import ROOT
 from tests.support.tables import rows
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(text):
@@ -25,9 +25,7 @@ def commands_in(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(
-    cli, serve, listed, capfd, page
-):
+def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
     log = serve(300)
     listed(log)
     printed = []
@@ -46,8 +44,39 @@ def test_the_examples_of_a_page_run_in_order_and_its_links_lead_somewhere(
     if page.name == "search.md":
         wildcards = [r for r in rows("ct-table") if any(n[0] == "*" for n in r["all_domains"])]
         assert printed == [f"{len(wildcards)}\n"] * 3
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    if page.name == "README.md":
+        found = sum(
+            any(n.startswith("www.") for n in r["all_domains"]) for r in rows("certificates")
+        )
+        assert printed[-1] == f"150 missing\n150 merged\n250 proved\n{found} found\n"
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_have_targets(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_readme_links_to_every_page():
+    text = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
+
+
+def test_the_map_of_the_modules_names_only_modules_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text()
+    sections = re.findall(r"^### `(\S+)`.*?\n(.*?)(?=^#)", text, re.M | re.S)
+    assert len(sections) == 4
+    for folder, table in sections:
+        modules = {path.stem for path in (ROOT / folder).rglob("*")}
+        first_cells = "".join(re.findall(r"^\|(.*?)\|", table, re.M))
+        assert set(re.findall(r"`(\w+)/?`", first_cells)) <= modules
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -56,7 +85,8 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_every_flag_hook_and_column_is_documented():
-    options = [*CORE, *(offer.value for offer in Plugins().collect("options"))]
+    with load_plugins() as plugins:
+        options = [*CORE, *(offer.value for offer in plugins.collect("options"))]
     names = {
         "commands.md": [
             f"`--{option.name}" for option in options if not (option.is_table or option.is_argument)

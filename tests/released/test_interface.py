@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from ctingest._cli import completion
+from ctingest._commands.invocation import load
 from tests.released import api, scenario
 
 HERE = Path(__file__).parent
@@ -130,3 +132,18 @@ def test_follow_keeps_its_json_its_metrics_and_its_health_report(logs):
     assert report.keys() >= set(RELEASED["follow"]["keys"])
     assert_contains(metrics, RELEASED["follow"]["metrics"], "metrics")
     assert_contains(health, RELEASED["follow"]["health"], "health")
+
+
+def test_what_was_added_later_says_so():
+    """Only then does it give way to a plugin that already has its name."""
+    released = {flag for flags in RELEASED["flags"].values() for flag in flags}
+    released |= {f"--{name}" for name in RELEASED["defaults"]}
+    with load([], commands=[completion.COMMAND], options=[completion.SHELL]) as invocation:
+        registry = invocation.registry
+    for option in (entry.item for entry in registry.options):
+        assert bool(option.added_in) == (f"--{option.name}" not in released), option.name
+    for command in (entry.item for entry in registry.commands):
+        assert bool(command.added_in) == (command.name not in RELEASED["flags"]), command.name
+    plugins = {plugin["name"] for plugin in RELEASED["plugins"]}
+    for entry in distribution("ctingest").entry_points.select(group="ctingest"):
+        assert hasattr(entry.load(), "ADDED_IN") == (entry.name not in plugins), entry.name

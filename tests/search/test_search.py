@@ -145,4 +145,4 @@ def test_certificate_text_stays_text_in_every_format(cli):
 def test_what_cannot_be_searched_is_one_line(cli):
     assert "no rows to search" in cli("search", "a.test", code=1).line
     assert "PATTERN" in cli("search", code=2).line
-    assert "is no pattern" in cli("search", "a" * 513, code=2).line
+    assert "is not a pattern" in cli("search", "a" * 513, code=2).line

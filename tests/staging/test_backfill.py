@@ -77,7 +77,7 @@ def test_merge_inserts_what_main_lacks_and_skips_the_rest(cli, log, fill, strate
     write_foreign("ct", keys(log.url, [*range(10), 20, 21]))
     fill(log, "stg", (0, 5), (8, 25), (30, 40))
     result = cli(*MERGE, "--strategy", strategy)
-    assert result.json == {"inserted": 23, "skipped": 9}
+    assert result.merged == (23, 9)
     assert "23 rows inserted, 9 skipped" in result.err
     assert indexes("ct") == [*range(25), *range(30, 40)]
     untouched = [row["cert_index"] for row in rows("ct") if row["sha1"] == "foreign"]
@@ -89,7 +89,7 @@ def test_one_index_in_two_logs_is_two_rows(cli, serve, fill, strategy):
     one, other = serve(10), serve(10)
     fill(one, "ct", (0, 10))
     fill(other, "stg", (0, 10))
-    assert cli(*MERGE, "--strategy", strategy).json == {"inserted": 10, "skipped": 0}
+    assert cli(*MERGE, "--strategy", strategy).merged == (10, 0)
     assert_equals_log("ct", one)
     assert_equals_log("ct", other)
 
@@ -99,13 +99,13 @@ def test_merging_the_same_rows_again_changes_nothing(cli, log, fill, strategy):
     cli(*MERGE, "--strategy", strategy)
     merged, version = rows("ct"), DeltaTable("ct").version()
     fill(log, "stg", (0, 40))
-    assert cli(*MERGE, "--strategy", strategy).json == {"inserted": 0, "skipped": 40}
+    assert cli(*MERGE, "--strategy", strategy).merged == (0, 40)
     assert (rows("ct"), DeltaTable("ct").version()) == (merged, version)
 
 
 def test_a_missing_staging_table_is_nothing_to_merge(cli):
     result = cli(*MERGE)
-    assert result.json == {"inserted": 0, "skipped": 0}
+    assert result.merged == (0, 0)
     assert "Nothing to merge" in result.err
     assert not list(Path().iterdir())
 
@@ -118,7 +118,7 @@ def test_an_empty_staging_table_is_nothing_to_merge(cli):
 
 def test_a_missing_main_table_is_created(cli, log, strategy):
     cli("run", *STAGED, "--log", log.url, "--from", 0)
-    assert cli(*MERGE, "--strategy", strategy).json == {"inserted": 40, "skipped": 0}
+    assert cli(*MERGE, "--strategy", strategy).merged == (40, 0)
     assert_equals_log("ct", log)
     assert "ctingest.mainTable" not in DeltaTable("ct").metadata().configuration
 
@@ -132,7 +132,7 @@ def test_a_failed_merge_leaves_staging_intact_for_another_try(cli, log, fill, st
     assert "/ct" in cli(*MERGE, "--strategy", strategy, code=1).json["error"]
     assert rows("stg") == staged
     obstacle.unlink()
-    assert sum(cli(*MERGE, "--strategy", strategy).json.values()) == 40
+    assert sum(cli(*MERGE, "--strategy", strategy).merged) == 40
     assert indexes("ct") == [*range(40), 100]
 
 

@@ -1,5 +1,7 @@
 import random
+from functools import partial
 
+import ibis
 import pyarrow as pa
 import pytest
 
@@ -45,10 +47,19 @@ def test_the_planner_equals_set_arithmetic(seed):
 
 def test_the_compiled_query_is_kept_and_a_damaged_one_is_not_used(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    query = planner._query.__wrapped__
-    assert query() == expression.compiled()
+    query = partial(planner._query.__wrapped__, names := ("main", "staging"))
+    assert query() == expression.compiled(names)
     (kept,) = tmp_path.glob("ctingest/queries/*")
     kept.write_text(kept.read_text().replace("<", ">"))
-    assert query() == (expected := expression.compiled())
+    assert query() == (expected := expression.compiled(names))
     monkeypatch.delattr(expression, "compiled")
     assert query() == expected
+
+
+def test_the_union_of_main_and_staging_is_in_the_ibis_expression():
+    def table(*spans):
+        return ibis.memtable(pa.table(list(zip(*spans, strict=True)), SCHEMA))
+
+    main, staging = table(("log", 0, 3)), table(("log", 5, 8))
+    found = expression.gaps(table(("log", 0, 10)), [main, staging]).to_pyarrow()
+    assert [Span(**row) for row in found.to_pylist()] == [Span("log", 3, 5), Span("log", 8, 10)]

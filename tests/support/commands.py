@@ -37,6 +37,15 @@ class Result:
         assert "; " in line
         return line
 
+    @property
+    def merged(self):
+        """A merge's inserted and skipped rows. The ways of inserting have to add up."""
+        counts = self.json
+        inserted, skipped = counts.pop("inserted"), counts.pop("skipped")
+        assert counts.keys() == {"adopted", "merge_into", "appended"}
+        assert sum(counts.values()) == inserted
+        return inserted, skipped
+
     def spans(self, key):
         return [(span["start"], span["stop"]) for span in self.json[key]]
 

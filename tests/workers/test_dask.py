@@ -64,12 +64,12 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
     result = Result.of(driver)
     assert (result.code, result.json["written"], result.json["verified"]) == (0, 8192, 8192)
     assert "Working with 2 workers" in result.err
-    assert "has gone" in result.err
+    assert "was lost" in result.err
     assert_equals_log(s3, stalled)
 
 
 def test_a_worker_that_is_busy_with_another_job_holds_nothing_up(cli, cluster, log, monkeypatch):
-    monkeypatch.setattr(supervisor, "_WAIT_FOR_ALL", 1)
+    monkeypatch.setattr(supervisor, "_STARTUP_TIMEOUT", 1)
     with distributed.Client(cluster[0], set_as_default=False) as client:
         other = client.submit(time.sleep, 1000)
         wait_until(lambda: any(client.call_stack().values()))

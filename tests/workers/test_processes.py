@@ -68,7 +68,7 @@ def test_a_killed_or_frozen_workers_spans_are_done_again_and_stored_once(spawn, 
     stalled.release()
     result = Result.of(run)
     assert (result.code, result.json["written"], result.json["missing"]) == (0, 8192, [])
-    assert f"process {victim} has gone" in result.err
+    assert f"process {victim} was lost" in result.err
     assert not is_running(victim)
     assert all(index % 2048 >= 1024 for index in asked(stalled))
     assert indexes("ct") == list(range(8192))

@@ -1,4 +1,4 @@
-"""How logs and their positions are named."""
+"""Spans of entries, and the canonical URL of a log."""
 
 import re
 from dataclasses import dataclass
@@ -10,11 +10,14 @@ _ORIGIN = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^/]*")
 
 @dataclass(frozen=True, order=True, slots=True)
 class Span:
-    """The entries of one log from `start` up to, but without, `stop`."""
+    """Consecutive entries of one log. `len` gives their number."""
 
     source_url: str
+    """The log."""
     start: int
+    """The first index."""
     stop: int
+    """One past the last index."""
 
     def __len__(self) -> int:
         return max(0, self.stop - self.start)
@@ -24,7 +27,7 @@ class Span:
 
 
 def canonical_url(url: str) -> str:
-    """The spelling by which logs are compared: host in lower case, no trailing slash."""
+    """The form in which logs' URLs are compared: the host in lower case, and no trailing slash."""
     origin = _ORIGIN.match(url)
     if origin is None:
         return url

@@ -1,4 +1,4 @@
-"""Small text files, read the way people's editors save them."""
+"""Reading the small text files that users write."""
 
 import codecs
 import os
@@ -10,21 +10,23 @@ MAX_BYTES = 16 << 20
 
 
 def read_text(path: Path, what: str) -> str:
-    """The text of a file in UTF-8 or UTF-16, with or without a byte-order mark."""
+    """The text of a UTF-8 or UTF-16 file of up to 16 MiB, with any BOM and any line endings.
+
+    `what`, such as "config file", names it in the `UsageError` that is raised if it is unreadable.
+    """
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UsageError(
-            f"cannot read the {what} {path}: {error.strerror}; check the path"
-        ) from None
+        cause = f"cannot read the {what} {path}: {error.strerror}"
+        raise UsageError(cause, remedy="check the path") from None
     if len(data) > MAX_BYTES:
-        raise UsageError(
-            f"{path} is over {MAX_BYTES >> 20} MiB, so it is no {what}; check the path"
-        )
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        cause = f"{path} is over {MAX_BYTES >> 20} MiB, which is too large for a {what}"
+        raise UsageError(cause, remedy="check the path")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        raise UsageError(f"the {what} {path} is not UTF-8 text; save it as UTF-8") from None
+        cause = f"the {what} {path} is not UTF-8 text"
+        raise UsageError(cause, remedy="save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")

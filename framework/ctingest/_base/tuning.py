@@ -1,4 +1,4 @@
-"""Savings at the start and the end of a process that is all ours. `main` alone makes none."""
+"""Process-wide tuning, for the `ctingest` program and its workers. The library never does this."""
 
 import ctypes
 import gc
@@ -6,38 +6,39 @@ import os
 import sys
 from contextlib import suppress
 
+# The parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
-class _NoPandas:
+class _PandasBlocker:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ImportError(name)
 
 
 def tune() -> None:
-    # Importing makes many objects and no garbage, and batches of entries make few cycles.
+    # Imports create many objects and no garbage, and batches of entries create few cycles.
     gc.set_threshold(100_000, 20, 20)
-    # NumPy would start a thread for each core, for algebra that we never do.
+    # NumPy would start a thread for each core, for linear algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's allocator would give a file's memory back just before the next file needs it.
+    # Arrow's allocator would release one file's memory just before the next file needs it.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
-    # glibc gives each large block back at once, and each page of the next then costs a fault.
+    # glibc releases each large block at once, so every page of the next one costs a page fault.
     with suppress(AttributeError):
-        for setting, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):
-            ctypes.CDLL(None).mallopt(setting, size)
+        for parameter, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def block_pandas_import() -> None:
-    """pyarrow takes a third of a second to import pandas, just to see that a list is no Series.
+    """Save the third of a second that pyarrow spends importing pandas to check argument types.
 
-    It remembers a failure, so we let it fail once. Not for a process that may use pandas.
+    pyarrow remembers a failed import, so it is made to fail once. pyarrow cannot use pandas after.
     """
     if "pandas" in sys.modules:
         return
     import pyarrow as pa
 
-    sys.meta_path.insert(0, finder := _NoPandas())
+    sys.meta_path.insert(0, finder := _PandasBlocker())
     try:
         pa.array([])
     finally:
@@ -45,5 +46,5 @@ def block_pandas_import() -> None:
 
 
 def freeze_gc() -> None:
-    """Nothing is worth collecting just before the exit."""
+    """Skip the garbage collection at exit."""
     gc.freeze()

@@ -1,38 +1,46 @@
-"""The core's subcommands."""
+"""The framework's own commands. Each module has a function `run`, and is imported when needed."""
 
 from ctingest._plugin.command import Command
 
-_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "thinning", "fetching", "scaling")
+_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "staging", "thinning", "fetching")
+
+
+def _command(name: str, text: str, *topics: str, hidden: tuple[str, ...] = ()) -> Command:
+    return Command(name, text, f"{__name__}.{name}", topics, hidden)
+
 
 CORE = (
-    Command("run", "Fetch what is missing, then exit", f"{__name__}.run", _PLANNING),
-    Command("gaps", "Print what run would fetch", f"{__name__}.gaps", (*_PLANNING, "checking")),
-    Command(
-        "merge", "Move staged rows into the main table", f"{__name__}.merge", ("storage", "merging")
+    _command("run", "Fetch the missing entries, then exit", *_PLANNING, "writing", "scaling"),
+    _command(
+        "gaps", "List the entries that run would fetch", *_PLANNING, "checking", hidden=("scaling",)
     ),
-    Command(
+    _command(
+        "merge",
+        "Move staged rows into the main table",
+        *("storage", "staging", "merging", "writing"),
+        hidden=("--ledger",),
+    ),
+    _command(
         "follow",
-        "Tail the logs until stopped",
-        f"{__name__}.follow",
-        ("logs", "lists", "range", "following", "upkeep", "storage", "thinning", "fetching"),
+        "Fetch new entries continuously",
+        *("logs", "lists", "range", "following", "upkeep", "storage", "staging"),
+        *("thinning", "fetching", "writing"),
     ),
-    Command(
+    _command(
         "status",
-        "Show each log's size, rows, holes and lag",
-        f"{__name__}.status",
-        ("logs", "lists", "storage", "fetching"),
+        "Show each log's size, stored rows, gaps and lag",
+        *("logs", "lists", "storage", "staging", "fetching"),
     ),
-    Command(
+    _command(
         "optimize",
         "Compact small files",
-        f"{__name__}.optimize",
-        ("storage", "optimizing", "upkeep"),
+        *("storage", "staging", "optimizing", "upkeep", "writing"),
+        hidden=("--ledger",),
     ),
-    Command(
+    _command(
         "export",
-        "Copy to a sink what it lacks of the table",
-        f"{__name__}.export",
-        ("storage", "thinning", "logs", "--from", "--to", "--retry-for"),
+        "Copy to a sink the rows of the table that it lacks",
+        *("storage", "thinning", "logs", "--from", "--to", "--retry-for", "writing"),
     ),
-    Command("plugins", "List the plugins and their roles", f"{__name__}.plugins"),
+    _command("plugins", "List the plugins and their roles"),
 )

@@ -1,17 +1,19 @@
-"""`ctingest follow`: the live service."""
+"""`follow`: fetch new entries continuously."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from functools import partial
 
 import trio
 
-from ctingest._base.console import counted, logger
+from ctingest._base.console import logger
 from ctingest._base.signals import stoppable
+from ctingest._base.text import counted
 from ctingest._follow.follower import Follower
 from ctingest._follow.metrics import collect, health
 from ctingest._plugin.command import Context, Report
-from ctingest.jobs import Job, open_job
+from ctingest.jobs import open_job
 from ctingest.monitoring import serve
+from ctingest.results import FollowResult
 
 
 def run(context: Context) -> Report:
@@ -21,17 +23,13 @@ def run(context: Context) -> Report:
 async def _follow(context: Context) -> Report:
     async with open_job(context) as job:
         follower = Follower(job)
-        with _metrics(job, follower):
+        with ExitStack() as stack:
+            if address := context.settings["metrics"]:
+                reports = partial(collect, job, follower), partial(health, follower)
+                stack.enter_context(serve(address, *reports))
             await stoppable(follower.run, follower.stop)
-    written = sum(at.written for at in follower.positions.values())
-    logger.info(
-        "Stopped after %s in %s", counted(written), counted(follower.committer.commits, "commit")
-    )
-    failure = next((at.last_error for at in follower.followed if at.stopped), None)
-    return Report({"written": written, "commits": follower.committer.commits}, failure=failure)
-
-
-def _metrics(job: Job, follower: Follower) -> AbstractContextManager[None]:
-    if (address := job.context.settings["metrics"]) is None:
-        return nullcontext()
-    return serve(address, partial(collect, job, follower), partial(health, follower))
+    stats = follower.storage.stats
+    logger.info("Stopped after %s in %s", counted(stats.written), counted(stats.commits, "commit"))
+    failure = next((p.stopped_by for p in follower.followed if p.stopped_by), None)
+    data = {"written": stats.written, "commits": stats.commits}
+    return Report.of(FollowResult, data, failure=failure)

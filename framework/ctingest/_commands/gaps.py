@@ -1,32 +1,33 @@
-"""`ctingest gaps`: print what `run` would fetch."""
+"""`gaps`: list the entries that `run` would fetch."""
 
 from collections.abc import Iterator
 
 import trio
 
-from ctingest._base.console import counted
-from ctingest._planning.plan import LogPlan, first_error, make_plan
+from ctingest._base.console import first_error
+from ctingest._base.errors import Error
+from ctingest._base.spans import Span
+from ctingest._base.text import counted
+from ctingest._planning.plan import LogPlan, make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest.jobs import open_job
+from ctingest.results import GapsResult
 
 
 def run(context: Context) -> Report:
     plans = trio.run(_plan, context)
-    reached = [plan for plan in plans if not plan.error]
-    entries = sum(len(plan.gaps) for plan in reached)
+    reachable = [plan for plan in plans if not plan.error]
+    entries = sum(len(plan.gaps) for plan in reachable)
     data = {
         "entries": entries,
-        "gaps": (
-            {"source_url": plan.source_url, "start": start, "stop": stop}
-            for plan in reached
-            for start, stop in plan.gaps.spans()
-        ),
-        "logs": [plan.as_json() for plan in plans],
+        "gaps": (Span(plan.source_url, *span) for plan in reachable for span in plan.gaps.spans()),
+        "logs": [plan.as_result() for plan in plans],
     }
-    failure = first_error(plans)
+    failure = first_error(plan.error for plan in plans)
     if entries and context.settings["check"] and not failure:
-        failure = f"{counted(entries)} missing; `ctingest run` with the same flags fetches them"
-    return Report(data, _lines(reached), failure)
+        remedy = "`ctingest run` with the same flags fetches them"
+        failure = Error(f"{counted(entries)} missing", remedy=remedy)
+    return Report.of(GapsResult, data, _lines(reachable), failure)
 
 
 async def _plan(context: Context) -> list[LogPlan]:
@@ -37,6 +38,5 @@ async def _plan(context: Context) -> list[LogPlan]:
 def _lines(plans: list[LogPlan]) -> Iterator[str]:
     for plan in plans:
         yield plan.describe()
-        yield from (
-            f"  [{start}, {stop})  {counted(stop - start)}" for start, stop in plan.gaps.spans()
-        )
+        for start, stop in plan.gaps.spans():
+            yield f"  [{start}, {stop})  {counted(stop - start)}"

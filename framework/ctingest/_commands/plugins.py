@@ -1,15 +1,18 @@
-"""`ctingest plugins`: list the plugins and their roles."""
+"""`plugins`: list the plugins and their roles."""
 
-from dataclasses import asdict
-
-from ctingest._base.console import columns
+from ctingest._base.text import columns
 from ctingest._plugin.command import Context, Report
+from ctingest._plugin.manager import Plugin
+from ctingest.results import PluginsResult
 
 
 def run(context: Context) -> Report:
     plugins = context.plugins.listed
-    rows = [("NAME", "FROM", "ROLES")] + [
-        (p.name, p.origin, "(off)" if p.off else "(broken)" if p.problem else ", ".join(p.roles))
-        for p in plugins
-    ]
-    return Report({"plugins": [asdict(plugin) for plugin in plugins]}, columns(rows))
+    rows = [("NAME", "FROM", "ROLES"), *((p.name, p.origin, _roles(p)) for p in plugins)]
+    return Report.of(PluginsResult, {"plugins": plugins}, columns(rows, fit=True))
+
+
+def _roles(plugin: Plugin) -> str:
+    if plugin.off:
+        return "(off)"
+    return "(broken)" if plugin.problem else ", ".join(plugin.roles)

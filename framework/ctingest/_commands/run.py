@@ -1,18 +1,21 @@
-"""`ctingest run`: fetch what is missing."""
+"""`run`: fetch the missing entries."""
 
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 
 import trio
 
-from ctingest._base.console import counted, logger, redact
-from ctingest._planning.plan import first_error, make_plan
+from ctingest._base.console import first_error, logger
+from ctingest._base.errors import Error
+from ctingest._base.redaction import redact
+from ctingest._base.text import counted
+from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.protocols import Missing
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, RunStats, open_job
+from ctingest.results import MissingSpan, RunResult
 
 _SPANS_SHOWN = 10
 
@@ -24,28 +27,24 @@ def run(context: Context) -> Report:
 async def _run(context: Context) -> Report:
     async with open_job(context) as job:
         plans = await make_plan(job, to_fetch=True)
-        reached = [plan for plan in plans if not plan.error]
-        gaps = {plan.source_url: plan.gaps for plan in reached}
-        tally = await fetch(job, gaps, [plan.describe() for plan in reached], spread=True)
-    unreached = [Missing(span, p.error) for p in plans if p.error for span in p.spans or [p.wanted]]
-    done, error = (
-        report(tally, sum(len(plan.gaps) for plan in plans), unreached),
-        first_error(plans),
-    )
-    if done.failure and error:
-        logger.error("%s", error)
-    return Report(
-        {**done.data, "logs": [plan.as_json() for plan in plans]}, failure=done.failure or error
-    )
+        reachable = [plan for plan in plans if not plan.error]
+        gaps = {plan.source_url: plan.gaps for plan in reachable}
+        stats = await fetch(job, gaps, [plan.describe() for plan in reachable], use_workers=True)
+    unreachable = [
+        Missing(span, str(plan.error))
+        for plan in plans
+        if plan.error
+        for span in plan.spans or [plan.wanted]
+    ]
+    data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
+    data["logs"] = [plan.as_result() for plan in plans]
+    return Report.of(RunResult, data, failure=first_error([failure, *(p.error for p in plans)]))
 
 
 async def fetch(
-    job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = (), *, spread: bool = False
+    job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = (), *, use_workers: bool = False
 ) -> RunStats:
-    """Say what is about to be done, once the sink is known to take it, and do it.
-
-    With `spread`, an executor may have workers do it.
-    """
+    """Fetch the gaps. The lines of `plan` are logged once the sink is known to be writable."""
     total = sum(map(len, gaps.values()))
     writer = await job.sink.writer() if total else None
     if writer is None:
@@ -55,40 +54,43 @@ async def fetch(
     if writer is None:
         return RunStats({})
     logger.info("Fetching %s into %s", counted(total), job.sink.url)
-    began = time.monotonic()
+    began, context = time.monotonic(), job.context
     with ExitStack() as stack:
-        offer = spread and job.context.plugins.offer("executor", settings=job.context.settings)
-        executor = stack.enter_context(closing(offer.value)) if offer else None
-        tally = await job.fetch(gaps, writer, executor)
-    remarks = {
-        "proved": tally.verified.total(),
-        "kept raw, as they could not be parsed": tally.unparsed,
-    }
-    said = "".join(f"; {count:,} {remark}" for remark, count in remarks.items() if count)
-    logger.info("Wrote %s in %.1f s%s", counted(tally.written), time.monotonic() - began, said)
-    return tally
+        executor = None
+        if use_workers and (offer := context.plugins.offer("executor", settings=context.settings)):
+            executor = stack.enter_context(closing(offer.guard.proxy(offer.value)))
+        stats = await job.fetch(gaps, writer, executor)
+    counts = {"proved": stats.verified.total(), "could not be parsed": stats.unparsed}
+    details = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
+    logger.info("Wrote %s in %.1f s%s", counted(stats.written), time.monotonic() - began, details)
+    return stats
 
 
-def report(tally: RunStats, planned: int, unreached: Sequence[Missing] = ()) -> Report:
-    missing = tally.missing()
+def summarize(
+    stats: RunStats, planned: int, unreachable: Sequence[Missing] = ()
+) -> tuple[dict[str, object], Error | None]:
+    """The keys that `run` and `export` both report, and the failure, if any."""
+    missing = stats.missing()
     data = {
         "planned": planned,
-        "written": tally.written,
-        "unparsed": tally.unparsed,
-        "verified": tally.verified.total(),
+        "written": stats.written,
+        "unparsed": stats.unparsed,
+        "verified": stats.verified.total(),
         "missing": (
-            {**asdict(m.span), "reason": redact(m.reason)} for m in sorted([*missing, *unreached])
+            MissingSpan(m.span.source_url, m.span.start, m.span.stop, redact(m.reason))
+            for m in sorted([*missing, *unreachable])
         ),
     }
-    return Report(data, failure=tally.failure or _shortfall(missing))
+    return data, stats.error or _missing_error(missing)
 
 
-def _shortfall(missing: list[Missing]) -> str | None:
+def _missing_error(missing: list[Missing]) -> Error | None:
     if not missing:
         return None
+    where = f"{missing[0].span}: {missing[0].reason}"
+    if len(missing) > 1:
+        where = f"{len(missing):,} spans, which --json lists"
+        for item in missing[:_SPANS_SHOWN]:
+            logger.warning("%s is missing: %s", item.span, item.reason)
     total = counted(sum(len(item.span) for item in missing))
-    if len(missing) == 1:
-        return f"{total} missing in {missing[0].span}: {missing[0].reason}; run again to retry"
-    for item in missing[:_SPANS_SHOWN]:
-        logger.warning("%s is missing: %s", item.span, item.reason)
-    return f"{total} missing in {len(missing):,} spans, which --json lists; run again to retry"
+    return Error(f"{total} missing in {where}", remedy="run the same command again to retry")

@@ -1,40 +1,46 @@
-"""The core's own options."""
+"""The framework's own options."""
 
-from ctingest._config.settings import Option
+from ctingest._config.settings import Option, Settings
 from ctingest.values import address, duration, index, interval, moment, seconds
 
-RETENTION = 86_400.0
+_DEFAULT_RETENTION = 24 * 3600.0
 
-# These decide which other options exist, so they are read first.
-EARLY = (
+# These decide which other options exist, so they are read before any plugin is loaded.
+LOADING = (
     Option("config", "read settings from this file (default: ctingest.toml)", "FILE", topic=""),
-    Option("plugin", "prefer this plugin, or load this module", "NAME", repeatable=True, topic=""),
+    Option(
+        "plugin",
+        "prefer this installed plugin, or load a module or a .py file as one",
+        "NAME",
+        repeatable=True,
+        topic="",
+    ),
     Option("no-plugin", "turn this plugin off", "NAME", repeatable=True, topic=""),
 )
 
-CORE = (
-    *EARLY,
-    Option("json", "print one JSON object on standard output", topic=""),
-    Option("verbose", "say more on standard error", topic="", short="v", group="noise"),
-    Option("quiet", "say only what failed", topic="", short="q", group="noise"),
+MESSAGES = (
+    Option("verbose", "show details and plugins' tracebacks", topic="", short="v", group="noise"),
+    Option("quiet", "show errors only", topic="", short="q", group="noise"),
     Option(
         "log-format",
-        "how messages are written",
+        "the format of messages on standard error",
         "text|json",
         default="text",
         choices=("text", "json"),
         topic="",
     ),
-    Option(
-        "log", "a log to work on, or its archive; repeatable", "URL", repeatable=True, topic="logs"
-    ),
-    Option(
-        "from", "take all that is missing from index N on", "N", index, topic="range", group="from"
-    ),
-    Option("last", "start N entries below the ceiling", "N", index, topic="range", group="from"),
+)
+
+CORE = (
+    *LOADING,
+    Option("json", "print the result as one JSON object", topic=""),
+    *MESSAGES,
+    Option("log", "a log's URL, or its archive; repeatable", "URL", repeatable=True, topic="logs"),
+    Option("from", "start at index N", "N", index, topic="range", group="from"),
+    Option("last", "start N entries before the end", "N", index, topic="range", group="from"),
     Option(
         "since",
-        "start at this time, by the log's clock",
+        "start at the entries that were logged at this time",
         "DATE|30d",
         moment,
         topic="range",
@@ -43,60 +49,55 @@ CORE = (
     Option("to", "stop before index N", "N", index, topic="ceiling"),
     Option(
         "state-file",
-        "the live service's state: follow writes it, and run takes ceilings from it",
+        "the live service's state file: follow writes it, and run stops below its indexes",
         "FILE",
         topic="range",
     ),
     Option(
         "retry-for",
-        "give up a range that has failed for this long with no progress",
+        "give up on a log or a sink after it has failed for this long",
         "SECONDS",
         seconds,
         default=60.0,
         topic="fetching",
     ),
-    Option(
-        "table",
-        "the main table: a path, file:// or s3://",
-        "URI",
-        default="./ct-table",
-    ),
-    Option("sink", "write to this sink in place of the table", "URL", is_secret=True),
+    Option("table", "the main table's path or URI", "URI", default="./ct-table"),
+    Option("sink", "use this sink instead of the table", "URL", is_secret=True),
     Option(
         "ledger",
-        "progress for a sink that reports none (default: a file under ./.ctingest/)",
+        "the file that records what a sink was sent (default: one under ./.ctingest/)",
         "FILE",
     ),
     Option(
         "columns",
-        "send a --sink these columns alone, and the key",
+        "send a --sink only these columns and the key columns",
         "A,B",
         repeatable=True,
         topic="thinning",
     ),
     Option("dry-run", "print the counts, and change nothing", topic="merging"),
-    Option("vacuum", "also delete dead files", topic="optimizing"),
+    Option("vacuum", "also delete files that the table no longer uses", topic="optimizing"),
     Option(
         "retention",
-        "how long dead files are kept for readers of older versions (default: 24h)",
+        "how long to keep unused files, for readers of older versions (default: 24h)",
         "TIME",
         duration,
         topic="upkeep",
     ),
     Option(
         "poll",
-        "ask each log for its head this often",
+        "how often to check each log for new entries",
         "SECONDS",
         interval,
         default=10.0,
         topic="following",
     ),
     Option(
-        "commit-every", "commit this often", "SECONDS", seconds, default=30.0, topic="following"
+        "commit-every", "how often to commit", "SECONDS", seconds, default=30.0, topic="following"
     ),
     Option(
         "list-every",
-        "choose the logs again this often",
+        "how often to reload the list of logs",
         "SECONDS",
         interval,
         default=3600.0,
@@ -109,5 +110,11 @@ CORE = (
         address,
         topic="following",
     ),
-    Option("check", "exit with 1 if anything is missing", topic="checking"),
+    Option("check", "exit with 1 if any entry is missing", topic="checking"),
 )
+
+
+def retention_of(settings: Settings) -> float:
+    """The option itself has no default, since plugins can rely on None for "not set"."""
+    seconds: float | None = settings["retention"]
+    return _DEFAULT_RETENTION if seconds is None else seconds

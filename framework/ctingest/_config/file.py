@@ -1,46 +1,107 @@
-"""The config file: TOML with one key for each option."""
+"""The config file: TOML with a key for each option, and a section for each command."""
 
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctingest._base.errors import UsageError
+from ctingest._base.text import suggest
 from ctingest._base.textfile import read_text
-from ctingest._config.settings import Layer, suggest
+from ctingest._config.settings import Layer
 
 DEFAULT = Path("ctingest.toml")
 
 
 @dataclass(frozen=True)
 class Config:
-    path: Path
-    raw: Mapping[str, object]
+    path: Path = DEFAULT
+    values: Mapping[str, object] = field(default_factory=dict)
+    sections: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """By the name of the command."""
 
-    @property
-    def layer(self) -> Layer:
-        return Layer(self.raw, lambda option: f"{option.name} in {self.path}")
+    def with_sections(self, commands: Collection[str], tables: Collection[str]) -> "Config":
+        """Split off the commands' sections. `tables` are the options that are tables themselves."""
+        by_key = {key_of(command): command for command in commands}
+        table_keys = set(map(key_of, tables))
+        values: dict[str, object] = {}
+        sections: dict[str, Mapping[str, object]] = {}
+        for key, value in self.values.items():
+            found = {} if key in table_keys else dict(self._sections(key, value, by_key))
+            sections |= found
+            if not found:
+                values[key] = value
+        return Config(self.path, values, sections)
 
-    def check_keys(self, known: Collection[str]) -> None:
-        for key in self.raw:
+    def layers(self, command: str = "") -> list[Layer]:
+        return [
+            _layer(self.sections.get(command, {}), 1.5, f"[{command}] of {self.path}"),
+            _layer(self.values, 2, str(self.path)),
+        ]
+
+    def check_keys(self, options: Collection[str], commands: Collection[str]) -> None:
+        known = set(map(key_of, options))
+        for key, value in self.values.items():
             if key not in known:
-                raise UsageError(f"{self.path} has the unknown key {key!r}; {suggest(key, known)}")
+                kind = "section" if isinstance(value, dict) else "key"
+                candidates = commands if kind == "section" else known
+                remedy = suggest(key, candidates, "see `ctingest --help` for the names")
+                raise UsageError(f"{self.path} has the unknown {kind} {key!r}", remedy=remedy)
+
+    def check_section(self, command: str, options: Collection[str]) -> None:
+        known = set(map(key_of, options))
+        for key in self.sections[command]:
+            if key not in known:
+                raise UsageError(
+                    f"[{command}] of {self.path} cannot set {key!r}",
+                    remedy=suggest(key, known, "remove it, or move it above the first section"),
+                )
+
+    def _sections(
+        self, key: str, value: object, commands: Mapping[str, str]
+    ) -> Iterator[tuple[str, Mapping[str, object]]]:
+        """`[catalog.status]` and `["catalog status"]` are the same section."""
+        if not isinstance(value, dict):
+            return
+        table = _normalize_keys(value, self.path)
+        if key in commands:
+            yield commands[key], table
+        elif all(f"{key}-{inner}" in commands for inner in table):
+            for inner, item in table.items():
+                yield from self._sections(f"{key}-{inner}", item, commands)
 
 
 def read_config(named: str | None) -> Config:
     if named is None and not os.path.exists(DEFAULT):
-        return Config(DEFAULT, {})
+        return Config()
     import tomllib
 
     path = Path(named or DEFAULT)
     try:
         document = tomllib.loads(read_text(path, "config file"))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"the config file {path} is not valid TOML: {error}; mend it") from None
-    raw: dict[str, object] = {}
-    for key, value in document.items():
-        name = key.strip().lower().replace("_", "-")
-        if name in raw:
-            raise UsageError(f"{path} sets {name} twice; keep one of them")
-        raw[name] = value
-    return Config(path, raw)
+        cause = f"the config file {path} is not valid TOML: {error}"
+        raise UsageError(cause, remedy="correct that line") from None
+    return Config(path, _normalize_keys(document, path))
+
+
+def key_of(name: str) -> str:
+    return re.sub("[_ ]", "-", name.strip().lower())
+
+
+def _layer(values: Mapping[str, object], rank: float, place: str) -> Layer:
+    return Layer(
+        rank,
+        lambda option: values.get(key_of(option.name)),
+        lambda option: f"{option.name} in {place}",
+    )
+
+
+def _normalize_keys(table: Mapping[str, object], path: Path) -> dict[str, object]:
+    normalized: dict[str, object] = {}
+    for name, value in table.items():
+        if (key := key_of(name)) in normalized:
+            raise UsageError(f"{path} sets {key} twice", remedy="keep one of them")
+        normalized[key] = value
+    return normalized

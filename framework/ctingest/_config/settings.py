@@ -1,58 +1,79 @@
-"""Options, and how each gets its value: flag, else environment, else file, else default."""
+"""Options, and how each gets its value from the first source that has one."""
 
-import difflib
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
+from os import PathLike, fsdecode
 from typing import Any
 
-from ctingest._base.console import hide_password_of
 from ctingest._base.errors import UsageError
+from ctingest._base.redaction import remember_password
 
-_SWITCH = {"1": True, "true": True, "yes": True, "on": True}
-_SWITCH |= {"0": False, "false": False, "no": False, "off": False}
+_BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
+_BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
+_LISTS = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True)
 class Option:
-    """One setting: the flag `--name`, the variable `CTINGEST_NAME` and the config key `name`.
-
-    Without a `metavar` it is a switch. `parse` turns text into the value; its `ValueError` says
-    what was expected. Options that share a `group` are ways to say one thing, so one is taken.
-    """
+    """One setting: the flag `--name`, the variable `CTINGEST_NAME` and the config key `name`."""
 
     name: str
+    """In lower case, with hyphens between words."""
     help: str
+    """One line for `--help`."""
     metavar: str | None = None
+    """What the help calls the value. Without it, the option is a switch."""
     parse: Callable[[str], Any] = str
+    """Turns text into the value. The message of its `ValueError` says what was expected."""
     default: Any = None
+    """The value if none is given. It is not parsed."""
     choices: tuple[str, ...] = ()
+    """If given, the only values that are accepted, in any letter case."""
     repeatable: bool = False
+    """Whether it can be given several times. Its value is then a tuple."""
     topic: str = "storage"
+    """Commands with this topic take the option, and all take the topic "".
+
+    If no command has the topic, all take the option, and it gets its own heading in the help.
+    """
     group: str | None = None
+    """Options of one group are alternatives: only the one from the nearest source applies."""
     short: str | None = None
+    """One letter, for a short flag."""
     is_argument: bool = False
-    """A word after the command, which has to be there, in place of a flag."""
+    """Whether it is a required word after the command, and not a flag."""
     is_secret: bool = False
-    """A URL whose password, if it has one, is kept out of all messages."""
+    """Whether it is a URL whose password must be masked in all messages."""
     is_table: bool = False
-    """A table of the config file, passed on as it is, with no flag and no variable."""
+    """Whether it is a table of the config file, passed on unparsed, with no flag or variable."""
+    help_topic: str | None = None
+    """If given, only commands that have this topic too list the option in their help."""
+    added_in: str | None = None
+    """For a built-in option, the release that added it, if later than 0.1.
+
+    A plugin's option of the same name then wins, and this one is spelled `ctingest-NAME`.
+    """
 
     @property
     def variable(self) -> str:
+        """The name of its environment variable."""
         return "CTINGEST_" + self.name.upper().replace("-", "_")
 
 
 @dataclass(frozen=True)
 class Settings(Mapping[str, Any]):
-    """The value of each option, by name.
-
-    `given` has those that are not at their default: 0 for a flag, 1 for a variable, 2 for the file.
-    """
+    """The value of every option, by name."""
 
     by_name: Mapping[str, Any]
-    given: Mapping[str, int] = field(default_factory=dict)
+    """The values."""
+    given: Mapping[str, float] = field(default_factory=dict)
+    """The options that were set, each with the rank of its source. The lowest rank wins.
+
+    0 is a flag or a method's argument, 0.5 an argument of `Client`, 1 a variable, 1.5 the
+    command's section of the config file, and 2 the rest of that file.
+    """
 
     def __getitem__(self, name: str) -> Any:
         return self.by_name[name]
@@ -66,84 +87,84 @@ class Settings(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class Layer:
-    """Raw values from one place, and how a message names an option there."""
+    """Unparsed values from one source, such as the flags."""
 
-    raw: Mapping[str, object]
+    rank: float
+    value_of: Callable[[Option], object | None]
     label: Callable[[Option], str]
-
-
-def flag_layer(flags: Mapping[str, object]) -> Layer:
-    return Layer(flags, lambda option: f"--{option.name}")
-
-
-def environment_layer(options: Iterable[Option]) -> Layer:
-    raw: dict[str, object] = {}
-    for option in options:
-        if not option.is_table and (text := os.environ.get(option.variable, "").strip()):
-            raw[option.name] = re.findall(r"[^,\s][^,]*", text) if option.repeatable else text
-    return Layer(raw, lambda option: option.variable)
+    """How a message refers to an option in this source."""
 
 
 def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
-    """Give each option its value from the first layer that speaks of it or of its group."""
+    """Give each option its value from the first layer that sets it, or another of its group."""
     values = {option.name: _default(option) for option in options}
-    given: dict[str, int] = {}
-    settled: set[str] = set()
-    for rank, layer in enumerate(layers):
-        taken: dict[str, Option] = {}
+    given: dict[str, float] = {}
+    resolved_groups: set[str] = set()
+    for layer in layers:
+        found: dict[str, Option] = {}
         for option in options:
-            group = option.group or option.name
-            if option.name not in layer.raw or group in settled:
+            group, raw = option.group or option.name, layer.value_of(option)
+            if raw is None or group in resolved_groups:
                 continue
-            if group in taken:
-                both = f"{layer.label(taken[group])} and {layer.label(option)}"
-                raise UsageError(f"{both} say the same thing in two ways; keep one of them")
-            taken[group] = option
-            values[option.name] = _value(option, layer)
-            given[option.name] = rank
-        settled.update(taken)
+            if group in found:
+                both = f"{layer.label(found[group])} and {layer.label(option)}"
+                raise UsageError(f"{both} cannot be used together", remedy="keep one of them")
+            found[group] = option
+            values[option.name] = _value(option, raw, layer.label(option))
+            given[option.name] = layer.rank
+        resolved_groups.update(found)
     return Settings(values, given)
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A remedy for a word that is not among the known ones."""
-    choices = sorted(known)
-    nearest = difflib.get_close_matches(word, choices, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(choices)}"
+def overlay(settings: Settings, overrides: Settings) -> Settings:
+    if not overrides:
+        return settings
+    given = {name: rank for name, rank in settings.given.items() if name not in overrides}
+    return Settings({**settings, **overrides}, {**given, **overrides.given})
 
 
 def _default(option: Option) -> object:
     if option.default is not None:
         return option.default
-    return () if option.repeatable else False if option.metavar is None else None
+    if option.repeatable:
+        return ()
+    return False if option.metavar is None else None
 
 
-def _value(option: Option, layer: Layer) -> object:
-    raw = layer.raw[option.name]
+def _value(option: Option, raw: object, label: str) -> object:
     if option.is_table:
-        if not isinstance(raw, dict):
-            raise UsageError(f"{layer.label(option)} is {raw!r}; make it a table")
+        if not isinstance(raw, Mapping):
+            raise UsageError(f"{label} is {raw!r}", remedy="make it a table")
         return raw
     if not option.repeatable:
-        return _parse(option, raw, layer)
-    return tuple(_parse(option, item, layer) for item in (raw if isinstance(raw, list) else [raw]))
+        return _parse(option, raw, label)
+    items = raw if isinstance(raw, _LISTS) else [raw]
+    return tuple(_parse(option, item, label) for item in items)
 
 
-def _parse(option: Option, raw: object, layer: Layer) -> object:
-    text = str(raw).strip()
+def _parse(option: Option, raw: object, label: str) -> object:
+    text = _as_text(option, raw).strip()
     if option.is_secret:
-        hide_password_of(text)
+        remember_password(text)
     try:
         if option.metavar is None:
-            return _one_of(text, _SWITCH, "true or false")
-        if isinstance(raw, bool | list | dict) or not text:
+            return _one_of(text, _BOOLEANS, "true or false")
+        if isinstance(raw, (bool, Mapping, *_LISTS)) or not text:
             raise ValueError(f"a value ({option.metavar})")
         if option.choices:
             return _one_of(text, {c: c for c in option.choices}, " or ".join(option.choices))
         return option.parse(text)
     except ValueError as expected:
         shown = "not usable" if option.is_secret and re.search("[@=]", text) else repr(text)
-        raise UsageError(f"{layer.label(option)} is {shown}; give it {expected}") from None
+        raise UsageError(f"{label} is {shown}", remedy=f"give it {expected}") from None
+
+
+def _as_text(option: Option, raw: object) -> str:
+    """A Python or TOML value as it would be typed, so that one parser checks every source."""
+    if isinstance(raw, timedelta):
+        number = f"{raw.total_seconds():f}".rstrip("0").rstrip(".")
+        return number if option.metavar == "SECONDS" else f"{number}s"
+    return fsdecode(raw) if isinstance(raw, PathLike | bytes) else str(raw)
 
 
 def _one_of(text: str, meanings: Mapping[str, object], expected: str) -> object:

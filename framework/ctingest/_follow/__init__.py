@@ -1,1 +1,1 @@
-"""The live service: a tail for each log, one committer for all, its state, and its metrics."""
+"""The `follow` service: a tail for each log, and one buffer that all of them commit through."""

@@ -1,50 +1,49 @@
-"""What a follower tells those who watch it. This runs on the server's threads."""
+"""The follower's metrics and health report. These functions run on the HTTP server's threads."""
 
 from collections.abc import Callable, Iterator
 
-from ctingest._base.console import redact
+from ctingest._base.redaction import redact
 from ctingest._follow.follower import Follower
 from ctingest._follow.tail import Position
 from ctingest._plugin.protocols import Metric
 from ctingest.jobs import Job
 
-_OF_A_LOG: dict[str, tuple[str, Callable[[Position], float]]] = {
-    "tree_size": ("Entries in the log", lambda at: at.size),
-    "lag_entries": ("Entries above the highest committed one", lambda at: at.lag),
-    "missing_entries": ("Entries in holes since following began", lambda at: len(at.holes)),
-    "last_head_timestamp_seconds": ("When the log last gave a head", lambda at: at.last_success),
-    "log_stopped": ("1 if the log is no longer asked", lambda at: at.stopped),
-    "entries_total": ("Entries committed", lambda at: at.written),
+_LOG_GAUGES: dict[str, tuple[str, Callable[[Position], float]]] = {
+    "tree_size": ("Entries in the log", lambda p: p.size),
+    "lag_entries": ("Entries above the highest committed one", lambda p: p.lag),
+    "missing_entries": ("Entries in gaps since following began", lambda p: len(p.gaps)),
+    "last_head_timestamp_seconds": ("When the log last served a head", lambda p: p.last_success),
+    "log_stopped": ("1 if the log is no longer polled", lambda p: p.stopped_by is not None),
 }
 
 
 def collect(job: Job, follower: Follower) -> Iterator[Metric]:
-    committer = follower.committer
-    for at in follower.followed:
-        for name, (text, value) in _OF_A_LOG.items():
-            yield Metric(name, text, value(at), {"log": at.url})
+    storage = follower.storage
+    for position in follower.followed:
+        labels = {"log": position.url}
+        for name, (text, value) in _LOG_GAUGES.items():
+            yield Metric(name, text, value(position), labels)
+        yield Metric("entries_total", "Rows committed", storage.stats.sent[position.url], labels)
         for kind in ("head", "fetch"):
-            text = "Polls and ranges given up for now"
-            yield Metric("log_errors_total", text, at.errors[kind], {"log": at.url, "kind": kind})
-    for (url, outcome), count in getattr(job.connection, "requests", dict)().items():
+            count = position.error_counts[kind]
+            yield Metric(
+                "log_errors_total", "Failed polls and tasks", count, labels | {"kind": kind}
+            )
+    for (url, outcome), count in job.logs.request_counts().items():
         yield Metric("requests_total", "Requests to logs", count, {"log": url, "outcome": outcome})
-    yield Metric("commits_total", "Commits", committer.commits)
-    yield Metric("commit_seconds_total", "Time spent on commits", committer.commit_seconds)
-    yield Metric("storage_errors_total", "Failed writes", committer.failures)
-    yield Metric("last_commit_timestamp_seconds", "When the last commit was", committer.last_commit)
+    yield Metric("commits_total", "Commits", storage.stats.commits)
+    yield Metric("commit_seconds_total", "Time spent on commits", storage.commit_seconds)
+    yield Metric("storage_errors_total", "Failed writes", storage.failures)
+    yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:
-    """Healthy while the storage works and some log does. One log's outage is not ours."""
-    troubles = {
-        at.url: redact(why)
-        for at in follower.followed
-        if (why := at.last_error or at.fetch_trouble)
-    }
-    storage = follower.committer.last_error
+    """Healthy while the storage and at least one log work."""
+    followed, storage_error = follower.followed, follower.storage.last_error
+    errors = {p.url: redact(text) for p in followed if (text := p.last_error or p.last_fetch_error)}
     return {
-        "healthy": storage is None and len(troubles) < max(len(follower.followed), 1),
-        "storage": storage and redact(storage),
-        "logs": troubles,
+        "healthy": storage_error is None and len(errors) < max(len(followed), 1),
+        "storage": storage_error and redact(storage_error),
+        "logs": errors,
     }

@@ -1,91 +1,88 @@
-"""What a follower writes down: where it began each log, and its state files."""
+"""What a follower stores besides rows: the index at which it began each log, and its state files.
 
-import hashlib
+All of it is blocking code. Losing these files loses no row.
+"""
+
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
-from ctingest._config.settings import Settings
 from ctingest._planning.state_file import FOLLOWERS, VERSION, read_state, updated
-from ctingest._plugin.protocols import MetadataStore
+from ctingest._plugin.capabilities import SupportsSelection, supports
+from ctingest.jobs import Job
 
-Figures = Mapping[str, Mapping[str, int]]
+LogValues = Mapping[str, Mapping[str, int]]
 
 
 class FollowerState:
-    """Blocking code. None of it is needed to find the rows again: the table is the progress."""
-
-    def __init__(
-        self, notes: MetadataStore, settings: Settings, log_url: Callable[[str], str]
-    ) -> None:
-        self._notes, self._log_url = notes, log_url
-        # Followers of different logs may share a table, so each has a state of its own.
-        choice = json.dumps([sorted(settings.get(name, ())) for name in ("log", "logs")])
-        self.name = f"{FOLLOWERS}/{_digest(choice)}.json"
+    def __init__(self, job: Job) -> None:
+        self._metadata, self._log_url, settings = job.notes, job.log_url, job.context.settings
+        # Followers of different logs may share a table, so each has its own state file.
+        selection = job.source.selection() if supports(job.source, SupportsSelection) else ()
+        identity = json.dumps([sorted(settings["log"]), sorted(selection)])
+        self.name = f"{FOLLOWERS}/{disk.short_hash(identity)}.json"
         named = settings["state-file"]
         self._path = Path(os.path.realpath(os.path.expanduser(named))) if named else None
         self._document: dict[str, Any] = {}
         self.resume_at: dict[str, int] = {}
-        """Where the state file says that the live service was."""
+        """The indexes in `--state-file`, which another service may have written."""
 
     def load(self) -> dict[str, int]:
-        """Read the state file, and return where following began for each log that it ever did."""
+        """Read `--state-file`, and return the first index of each log that was ever followed."""
         if self._path and os.path.lexists(self._path):
             try:
                 state = read_state(str(self._path), self._log_url)
                 self._document, self.resume_at = state.document, state.current_index
             except UsageError as error:
-                self._set_aside(self._path, error)
-        began: dict[str, int] = {}
-        for name, data in self._notes.read("following/").items():
+                self._rename_damaged(self._path, error)
+        first_indexes: dict[str, int] = {}
+        for name, data in self._metadata.read("following/").items():
             try:
-                note = json.loads(data)
-                url, first = str(note["source_url"]), int(note["first_index"])
+                record = json.loads(data)
+                url, first = str(record["source_url"]), int(record["first_index"])
             except (ValueError, LookupError, TypeError):
-                logger.warning("%s is damaged, and is passed over", self._notes.locate(name))
+                logger.warning("%s is damaged, and is ignored", self._metadata.locate(name))
             else:
-                began[url] = min(first, began.get(url, first))
-        return began
+                first_indexes[url] = min(first, first_indexes.get(url, first))
+        return first_indexes
 
     def check_writable(self) -> None:
         if self._path and not self._document:
-            self._publish(self._path, {})
+            self._write_state_file(self._path, {})
 
-    def begin(self, url: str, first: int) -> None:
-        note = {"version": VERSION, "source_url": url, "first_index": first}
-        self._notes.write(f"following/{_digest(url)}-{first}.json", json.dumps(note).encode())
+    def record_first_index(self, url: str, first: int) -> None:
+        record = {"version": VERSION, "source_url": url, "first_index": first}
+        name = f"following/{disk.short_hash(url)}-{first}.json"
+        self._metadata.write(name, json.dumps(record).encode())
 
-    def save(self, figures: Figures) -> None:
-        self._notes.write(self.name, updated({}, figures, str))
+    def save(self, values: LogValues) -> None:
+        self._metadata.write(self.name, updated({}, values, str))
         if self._path:
-            self._publish(self._path, figures)
+            self._write_state_file(self._path, values)
 
-    def _publish(self, path: Path, figures: Figures) -> None:
-        data = updated(self._document, figures, self._log_url)
+    def _write_state_file(self, path: Path, values: LogValues) -> None:
+        data = updated(self._document, values, self._log_url)
         try:
             disk.publish(path, data)
         except OSError as error:
-            raise Error(
-                f"cannot write {path}: {error.strerror}; give --state-file another place"
-            ) from None
+            cause = f"cannot write {path}: {error.strerror}"
+            raise Error(cause, remedy="give --state-file a writable path") from None
         self._document = json.loads(data)
 
-    def _set_aside(self, path: Path, error: UsageError) -> None:
-        names = (path.with_name(f"{path.name}.damaged{f'-{n}' if n else ''}") for n in range(1000))
-        aside = next(name for name in names if not os.path.lexists(name))
+    def _rename_damaged(self, path: Path, error: UsageError) -> None:
         if not path.is_file() or not os.access(path, os.R_OK | os.W_OK):
             raise error
+        new_path, number = Path(f"{path}.damaged"), 0
+        while os.path.lexists(new_path):
+            number += 1
+            new_path = Path(f"{path}.damaged-{number}")
         try:
-            path.rename(aside)
+            path.rename(new_path)
         except OSError:
             raise error from None
-        logger.warning("%s; it is set aside as %s", str(error).rpartition(";")[0], aside)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+        logger.warning("%s; it has been renamed to %s", error.cause, new_path)

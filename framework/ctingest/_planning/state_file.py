@@ -17,7 +17,7 @@ from ctingest._plugin.protocols import MetadataStore
 DEFAULT = Path("certstream_state.json")
 VERSION = 1
 FOLLOWERS = "follower"
-"""The folder of notes in which each of our own followers keeps a state file."""
+"""The metadata folder in which each `ctingest follow` keeps a state file."""
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
         return State(path, _indexes(document, log_url), _fields(document))
     except (ValueError, RecursionError, UsageError) as error:
         raise UsageError(
-            f"the state file {path} is damaged ({error}); restore it, or move it away and set "
-            "the ceiling with --to"
+            f"the state file {path} is damaged ({error})",
+            remedy="restore it, or move it away and set the ceiling with --to",
         ) from None
 
 
-def live_indexes(notes: MetadataStore) -> dict[str, int]:
-    """How far the followers that are alive have committed each log."""
+def live_indexes(metadata: MetadataStore) -> dict[str, int]:
+    """How far the running followers have committed each log."""
     found: dict[str, int] = {}
-    for name, data in notes.read(f"{FOLLOWERS}/").items():
-        if notes.is_locked(follower_lock(name)):
+    for name, data in metadata.read(f"{FOLLOWERS}/").items():
+        if metadata.is_locked(follower_lock(name)):
             with suppress(ValueError):  # its owner is about to write it again
                 found |= _indexes(json.loads(data), str)
     return found
 
 
-def follower_lock(note: str) -> str:
-    return note.removesuffix(".json").replace("/", "-")
+def follower_lock(state_name: str) -> str:
+    return state_name.removesuffix(".json").replace("/", "-")
 
 
 def updated(
@@ -61,12 +61,12 @@ def updated(
     logs: Mapping[str, Mapping[str, int]],
     log_url: Callable[[str], str],
 ) -> bytes:
-    """A state file with new figures for some logs. All else in it is kept, spellings too."""
+    """A state file with new values for some logs. Its other fields and its URLs are unchanged."""
     entries, old = {}, document.get("logs", {})
     for key, entry in old.items():
         entries[key] = _fields(entry) | dict(logs.get(log_url(key), {}))
     known = set(map(log_url, old))
-    entries |= {url: dict(figures) for url, figures in logs.items() if url not in known}
+    entries |= {url: dict(values) for url, values in logs.items() if url not in known}
     return json.dumps({**document, "version": VERSION, "logs": entries}, indent=1).encode()
 
 
@@ -85,7 +85,7 @@ def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
         if type(index) is not int or not 0 <= index <= MAX_INDEX:
             raise ValueError(f"current_index of {key} is {json.dumps(index)}, not an index")
         log = log_url(key)
-        # Of two spellings of one log, the lower index is the one that is surely committed.
+        # Of two spellings of one log, the lower index is certainly committed.
         indexes[log] = min(index, indexes.get(log, index))
     return indexes
 

@@ -1,45 +1,75 @@
-"""What a subcommand is given, and what it gives back."""
+"""Subcommands: how one is declared, what it receives, and what it returns."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from ctingest._base.errors import Error
 from ctingest._config.settings import Settings
 from ctingest._plugin.manager import Plugins
 
 
 @dataclass(frozen=True)
 class Context:
+    """What a command receives."""
+
     settings: Settings
+    """The value of every option."""
     plugins: Plugins
+    """For asking other plugins, as in `plugins.require("source", settings=settings).value`."""
     thins: bool = False
-    """Whether the command takes `--columns` and `--match`."""
+    """Whether the command lets the user choose the rows and columns that a sink receives."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """A command's result. Standard output gets `data` under `--json`, and `lines` otherwise.
-
-    A value of `data` may be an iterator, which is written as an array without being held whole.
-    With a `failure`, that line goes to standard error and the exit code is 1.
-    """
+    """What a command returns. The command line prints it, and a `Client` makes a result of it."""
 
     data: Mapping[str, object]
+    """Printed under `--json`. A dataclass becomes an object, and an iterator a streamed array."""
     lines: Iterable[str] = ()
-    failure: str | None = None
+    """Printed without `--json`."""
+    failure: Error | str | None = None
+    """If set, it is printed as an error after the output, or raised by a `Client`."""
     as_json: bool = False
+    """Whether to print `data` even without `--json`."""
+    make_result: Callable[[], object] | None = None
+    """Builds what a `Client` returns. By default, that has the keys of `data` as attributes."""
+
+    @classmethod
+    def of(
+        cls,
+        result_type: Callable[..., object],
+        data: Mapping[str, object],
+        lines: Iterable[str] = (),
+        failure: Error | None = None,
+    ) -> "Report":
+        """A report for which a `Client` returns `result_type(**data)`, with iterators as lists."""
+        return cls(data, lines, failure, make_result=lambda: result_type(**materialize(data)))
 
 
 @dataclass(frozen=True)
 class Command:
-    """A subcommand. It takes the options whose topic is among `topics`, and the general ones.
-
-    A topic such as `--since` stands for that one option. A name of two words, such as
-    `catalog status`, puts the command in a group.
-
-    `run` may be the name of a module with a function `run`, which is imported only when needed.
-    """
+    """A subcommand, which is also a method of `Client`."""
 
     name: str
+    """A name of two words, such as "catalog status", puts the command in a group."""
     help: str
+    """One line for `--help`."""
     run: Callable[[Context], Report] | str
+    """The function, or the name of a module with a function `run`, imported only when needed."""
     topics: tuple[str, ...] = ()
+    """The topics whose options it takes. An item such as "--since" stands for that one option."""
+    hidden: tuple[str, ...] = ()
+    """Topics and options, written as in `topics`, that it accepts and omits from its help."""
+    cli_only: bool = False
+    """Whether `Client` has no method for it."""
+    added_in: str | None = None
+    """For a built-in command, the release that added it, if later than 0.1.
+
+    A plugin's command of the same name then wins, and this one is spelled `ctingest-NAME`.
+    """
+
+
+def materialize(data: Mapping[str, object]) -> dict[str, Any]:
+    return {key: list(item) if isinstance(item, Iterator) else item for key, item in data.items()}

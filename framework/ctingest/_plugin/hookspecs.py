@@ -1,7 +1,7 @@
-"""The hooks. They are synchronous and only hand out objects.
+"""The hooks. They are synchronous, and only return objects.
 
-An implementation takes just the arguments that it needs. For a role, it returns None to make no
-offer; the core needs exactly one offer, and one from a plugin named by `--plugin` wins.
+An implementation declares only the arguments that it needs. A hook for a role returns None to make
+no offer. The framework needs exactly one offer, and prefers a plugin that `--plugin` names.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from ctingest._config.settings import Option, Settings
     from ctingest._plugin.command import Command
+    from ctingest._plugin.manager import Plugins
     from ctingest._plugin.protocols import (
         Executor,
         Filter,
@@ -29,21 +30,27 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("ctingest")
 hookimpl = pluggy.HookimplMarker("ctingest")
+"""The decorator that marks a function as the implementation of the hook of the same name."""
 
 
 @hookspec
 def ctingest_options() -> Sequence[Option] | None:
-    """Add settings. Called before the command line is parsed, so import nothing heavy."""
+    """Add options. Called before the command line is parsed, so import nothing slow."""
 
 
 @hookspec
 def ctingest_commands() -> Sequence[Command] | None:
-    """Add subcommands. Called before the command line is parsed, so import nothing heavy."""
+    """Add subcommands. Called before the command line is parsed, so import nothing slow."""
+
+
+@hookspec
+def ctingest_table(location: str) -> str | None:
+    """Offer the sink URL that `--table LOCATION` stands for. Called before the route is chosen."""
 
 
 @hookspec
 def ctingest_route(route: Route, settings: Settings) -> Route | None:
-    """Change where rows go. Called before any sink is opened; with no offer, `route` stands."""
+    """Change where rows go. Called before any sink is opened. With no offer, `route` is used."""
 
 
 @hookspec
@@ -58,25 +65,35 @@ def ctingest_planner(settings: Settings) -> Planner | None:
 
 @hookspec
 def ctingest_filter(settings: Settings) -> Filter | None:
-    """Offer a choice of rows for a `--sink`. Called before it is opened; with no offer, all go."""
+    """Offer a filter for the rows that a `--sink` receives. Called before the sink is opened."""
 
 
 @hookspec
 def ctingest_sink(
-    url: str, schema: pa.Schema, staging_for: str | None, settings: Settings
+    url: str, schema: pa.Schema, staging_for: str | None, settings: Settings, plugins: Plugins
 ) -> Sink | TwoPhaseSink | None:
-    """Offer a sink for `url`. Called on the thread that the sink will live on, so it may connect.
+    """Offer a sink for `url`. Called on the thread that will use the sink, so it may connect.
 
-    `staging_for` is the main sink's URL when this one is its staging. `gaps` calls this hook too,
-    only to learn the coverage.
+    If the sink is for staging, `staging_for` is the main sink's URL. Commands that only read, such
+    as `gaps`, call this hook too.
     """
 
 
 @hookspec
-def ctingest_merger(route: Route, schema: pa.Schema, settings: Settings) -> Merger | None:
-    """Offer a merger for a route with staging. Called before any of its sinks is opened."""
+def ctingest_merger(
+    route: Route, schema: pa.Schema, settings: Settings, plugins: Plugins
+) -> Merger | None:
+    """Offer a merger for a route that has staging. Called before its sinks are opened."""
+
+
+@hookspec
+def ctingest_catalog(settings: Settings) -> object | None:
+    """Offer a catalog, which keeps a table's transaction log outside the table.
+
+    Called by a sink or a merger that can use one, and which defines the catalog's protocol.
+    """
 
 
 @hookspec
 def ctingest_executor(settings: Settings) -> Executor | None:
-    """Offer workers. Called by `run` if it has anything to fetch; with no offer, it works alone."""
+    """Offer workers. Called by `run` if it has anything to fetch. With no offer, it uses none."""

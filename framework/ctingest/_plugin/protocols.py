@@ -1,4 +1,7 @@
-"""What plugins hand to the core: a source, a gap planner, sinks, a merger and an executor."""
+"""What plugins implement, and the values that they exchange with the framework.
+
+These are the required members. `capabilities` has the optional ones.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from ctingest._base.spans import Span
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ctingest._base.console import Progress
+    from ctingest._base.progress import Progress
 
 PARTITION_BY = b"ctingest.partition_by"
 """The key, in the metadata of a source's schema, that names a string column to partition by."""
@@ -20,152 +23,143 @@ PARTITION_BY = b"ctingest.partition_by"
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of one log, in the source's schema. Strings other than the key may be dictionaries."""
+    """Rows of one log, as a source delivers them."""
 
     rows: pa.Table
+    """In the source's schema. String columns other than the key may be dictionary-encoded."""
     unparsed: int = 0
+    """How many of the rows could not be parsed, and hold only raw data."""
     verified: int = 0
+    """How many of the rows were proved against the log's signed head."""
+    age: float = 0.0
+    """Seconds for which the source has held the oldest row. They count towards its deadline."""
 
 
 @dataclass(frozen=True, order=True)
 class Missing:
-    """A span that could not be had, and why."""
+    """A span that could not be fetched."""
 
     span: Span
+    """The entries."""
     reason: str
+    """Why, in words for the user."""
 
 
 Deliver = Callable[[Batch | Missing], Awaitable[None]]
+"""The async function to which a source passes each `Batch` and each `Missing`."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """One sample, shown as `ctingest_NAME`. It is of a counter if the name ends in `_total`."""
+    """One sample for Prometheus."""
 
     name: str
+    """Served as `ctingest_NAME`. It is a counter if the name ends in `_total`, else a gauge."""
     help: str
+    """One line that describes the metric."""
     value: float
+    """The current value."""
     labels: Mapping[str, str] = field(default_factory=dict)
+    """The same label names in every sample of one metric."""
 
 
 class MetadataStore(Protocol):
-    """Small files that a source keeps beside its rows. Blocking code, for any thread.
+    """Small files that are kept beside the rows, such as signed heads. Blocking and thread-safe.
 
-    A name is `FOLDER/FILE`. A merge carries `heads`, `evidence` and `following` over to main.
+    A name is `FOLDER/FILE`. A merge moves the folders `heads`, `evidence` and `following` to main.
     """
 
     def read(self, prefix: str) -> dict[str, bytes]:
-        """The notes whose names begin so, from main and from staging."""
+        """The files whose names start with `prefix`, from main and from staging."""
 
     def write(self, name: str, data: bytes) -> None:
-        """Store a note, whole or not at all, durably."""
+        """Store a file, atomically and durably."""
 
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Delete a file, if it exists."""
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
-        """Hold a lock alone, if nobody has it. It does not outlive its process for long."""
+        """Try for an exclusive lock, and yield whether it is held. It ends with the process."""
 
-    def is_locked(self, name: str) -> bool: ...
+    def is_locked(self, name: str) -> bool:
+        """Whether any process holds the lock."""
 
     def locate(self, name: str) -> str:
-        """Where a user would find the note."""
+        """The file's path or URL, for messages."""
 
 
 class Source(Protocol):
-    """Where entries come from. It holds settings alone, so that it can be pickled for a worker."""
+    """Where entries come from. It holds only settings, so that it can be pickled for workers."""
 
     @property
     def schema(self) -> pa.Schema:
-        """The columns of its rows, with `source_url` (string) and `cert_index` (int64)."""
+        """The columns of its rows. They include `source_url` (string) and `cert_index` (int64)."""
 
     def log_url(self, text: str) -> str:
-        """The `source_url` for a key of the state file, or a `UsageError`."""
+        """The `source_url` for a log as a user or a state file writes it, or a `UsageError`."""
 
     def connect(self, notes: MetadataStore) -> AbstractAsyncContextManager[Connection]:
-        """Set up what a process needs to fetch. No request is made yet."""
+        """Set up what one process needs for fetching. It makes no request yet."""
 
 
 class Connection(Protocol):
-    """A source at work in one process. Calls overlap, for one log and for many.
-
-    For `--since` it also needs `async index_at(log, time)`: an index below which all is older.
-    With `requests()`, a count for each `(log, outcome)`, its requests are in the metrics.
-
-    For workers to act as one towards a log, it needs these too:
-
-    - `most_workers(log)`, on the driver: how many are of any use.
-    - `async brief(log)`, on the driver: what each needs to know, to be pickled.
-    - `join(log, briefing, driver)`, on a worker, before any work. See `Driver`.
-    - `hear(log, news)` and `async answer(log, question)`, on the driver, if workers use that.
-    - `share(log, fraction)`, on a worker, each time that another takes up the log or leaves it.
-    """
+    """A source in use by one process. Its methods are called concurrently."""
 
     async def select(self, named: Sequence[str]) -> Sequence[str]:
-        """The `source_url` of each log that `--log` names, or the source's own options choose."""
+        """The `source_url` of each log that `--log` names, or that the source's options select."""
 
     async def size(self, log: str) -> int:
-        """How many entries the log has now. Runs on the driver; the source does the retrying."""
+        """How many entries the log has now. Runs on the driver. The source does its own retries."""
 
     async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
-        """Deliver each entry of some sorted spans of one log, once, in batches of any order.
+        """Deliver each entry of some sorted spans of one log once, in batches of any order.
 
-        Runs on a worker. The source does the retrying: it delivers `Missing` for a span that it
-        gives up, and raises `Error` to give up the whole log. `deliver` blocks while the sink is
-        behind. Once cancelled, the source may still deliver what it holds, under a shield.
+        Runs on a worker. The source does its own retries: it delivers `Missing` to give up a span,
+        and raises `Error` to give up the whole log. `deliver` blocks while the sink is behind.
+        After cancellation the source may still deliver what it has, in a shielded scope.
         """
 
 
 class Driver(Protocol):
-    """A worker's line to the driver's connection, about one log. What crosses it is pickled."""
+    """How a worker's connection reaches the driver's, about one log. Messages are pickled."""
 
     def tell(self, news: object) -> None:
-        """Have its `hear` called, before anything that is asked later."""
+        """Call the driver's `hear`, without waiting. Messages arrive in the order they are sent."""
 
     async def ask(self, question: object) -> Any:
-        """The result of its `answer`."""
+        """Call the driver's `answer`, and return its result."""
 
 
 class Planner(Protocol):
-    def plan(self, wanted: Sequence[Span], coverage: Sequence[pa.Table]) -> pa.Table:
-        """The parts of `wanted` (one span for each log) that none of the tables covers.
+    """Finds gaps. Blocking code that runs on the driver."""
 
-        Runs on the driver. Coverage and result have the columns `source_url`, `start` and `stop`.
+    def plan(self, wanted: Sequence[Span], coverage: Sequence[pa.Table]) -> pa.Table:
+        """The parts of `wanted` (one span for each log) that no table in `coverage` covers.
+
+        The tables and the result have the columns `source_url`, `start` and `stop`.
         """
 
 
 class Filter(Protocol):
-    """Chooses the rows that a sink receives. Runs on a worker."""
+    """Chooses the rows that a sink receives. Runs on workers, so it is pickled."""
 
     @property
     def key(self) -> str:
-        """The same for two filters just if they choose the same rows. Progress is kept by it."""
+        """Equal for two filters only if they choose the same rows. The ledger is kept by it."""
 
     @property
     def column(self) -> str:
-        """The one column that it looks at."""
+        """The one column that it reads."""
 
     def __call__(self, rows: pa.Table) -> Any:
-        """A boolean array, true for the rows to keep."""
+        """A boolean array that is true for the rows to keep."""
 
 
 class Sink(Protocol):
-    """A plain sink: blocking code that lives on one thread of the driver.
-
-    All else is optional:
-
-    - `close()`.
-    - `coverage()`: what it holds, as an Arrow table of `source_url`, `start` and `stop`. Without
-      it, the core keeps a ledger.
-    - `is_empty()`: if true, the ledger starts over.
-    - `uses_stdout = True`: no ledger unless asked, and a closed pipe ends the run quietly.
-    - `read(span, columns)`: yields the stored rows of a span, for `verify`.
-    - `notes()`: its own place for the source's `MetadataStore`.
-    - `catch_up()`: called in place of any write by a run that has nothing to fetch.
-    - `metrics()`: yields `Metric`s of its own for `follow`, on another thread.
-    """
+    """A plain sink: blocking code that is created, used and closed on one thread of the driver."""
 
     def write(self, batch: pa.Table) -> None:
-        """Store the rows, durably, before returning. An exception is final unless `Retryable`."""
+        """Store the rows durably before returning. Only `Retryable` is retried."""
 
 
 class Writer(Protocol):
@@ -174,94 +168,103 @@ class Writer(Protocol):
     def write(self, batch: pa.Table) -> Any:
         """Put rows of one log where a commit can publish them, and return a small receipt.
 
-        Runs on a worker, on several threads at once. The receipt may never be committed, and no
-        call announces that.
+        Runs on several threads at once. A receipt may never be committed, and no call reports that.
         """
 
 
 class TwoPhaseSink(Protocol):
-    """A sink whose workers write and whose driver commits. Its optional methods are `Sink`'s.
-
-    Some commands need more:
-
-    - `replace(keys, receipts)`, for `verify --repair`: one commit that deletes the rows with those
-      keys (an `IndexSet` for each log) and publishes the receipts.
-    - `optimize(progress, checkpoint, retention, lazily)`, for `optimize` and `follow`. It runs on
-      a thread beside the commits.
-    - `find(filter, columns, may_hold, progress)`, for `search`: yields the rows that are kept.
-    """
+    """A sink whose rows are written by workers and committed by the driver."""
 
     def writer(self) -> Writer:
-        """Get ready to be written. Runs on the driver, and only if there is something to write."""
+        """Prepare for writing. Runs on the driver, and only if there is something to write."""
 
     def commit(self, receipts: Sequence[Any]) -> int:
-        """Publish the receipts' rows, durably, and say how many were new.
+        """Publish the rows of the receipts durably, and return how many were new.
 
-        Runs on the driver. After `Retryable` it is called again with the same receipts.
+        Runs on the driver. After `Retryable`, it is called again with the same receipts.
         """
 
 
 @dataclass(frozen=True)
 class Route:
-    """The URLs of the sinks that a command works on. With `staging`, rows are written there."""
+    """The sinks that a command uses."""
 
     main: str
+    """The main sink's URL."""
     staging: str | None = None
+    """If set, rows are written to this sink, and main only counts as coverage."""
     main_is_named: bool = True
+    """False if `main` is only the default, so that a merger may choose another."""
 
 
 @dataclass(frozen=True)
 class Merged:
+    """The result of a merge, in rows.
+
+    The last three add up to `inserted`. They are None in a dry run, or if not reported.
+    """
+
     inserted: int = 0
+    """Added to main."""
     skipped: int = 0
+    """Not added, because main or an earlier staged row had the key."""
+    adopted: int | None = None
+    """Added by linking or copying whole staged files."""
+    merge_into: int | None = None
+    """Added by MERGE INTO."""
+    appended: int | None = None
+    """Checked against main's keys, and written to new files."""
 
 
 class Merger(Protocol):
     """Moves rows from a staging sink to a main one. Blocking code that runs on the driver."""
 
     def pair(self) -> Route:
-        """The route to use, which staging may decide, or a `UsageError` for an unsafe pair.
+        """The route to use, or a `UsageError` if the two sinks must not be used together.
 
-        Called first, by every command that has a staging path. It changes nothing.
+        Every command with a staging sink calls it first. It changes nothing.
         """
 
     def merge(self, progress: Progress, checkpoint: Callable[[], None]) -> Merged:
-        """Give main each staged key that it lacks, once; then take the merged rows from staging.
+        """Add to main each staged key that it lacks, then remove the merged rows from staging.
 
-        `checkpoint` raises once the user has interrupted. Call it wherever stopping is safe.
+        `checkpoint` raises after an interrupt. Call it wherever the merge can stop safely.
         """
 
 
 class Link(Protocol):
-    """One end of a line between the driver and a worker. Blocking code.
+    """One end of a connection between the driver and a worker. Blocking code.
 
-    One thread sends and another receives. Either raises `EOFError` once the line has ended.
+    One thread sends, and another receives. Both raise `EOFError` once the connection has ended.
     """
 
     name: str
-    """The other end, for messages."""
+    """The name of the other end, for messages."""
 
-    def send(self, data: bytes) -> None: ...
+    def send(self, data: bytes) -> None:
+        """Send one message."""
 
-    def receive(self) -> bytes: ...
+    def receive(self) -> bytes:
+        """Wait for the next message."""
 
     def close(self) -> None:
-        """End the line, for both ends. Called on a third thread."""
+        """End the connection for both ends. Called on a third thread."""
 
 
 class Executor(Protocol):
-    """Where workers run. Blocking code, for any thread of the driver."""
+    """Starts workers. Blocking code, called from any thread of the driver."""
 
     is_local: bool
-    """If so, workers see the driver's files, and the driver does a job that is worth but one."""
+    """Whether workers see the driver's files. If so, the driver does small jobs itself."""
 
     def workers_for(self, entries: int) -> int:
-        """How many a job of this size is worth."""
+        """How many workers to use for this many entries."""
 
     def start(self) -> Link | None:
-        """Have a worker run `ctingest.worker.serve` on a new link. None if none is free just now.
+        """Have a worker run `ctingest.worker.serve` on a new link, or return None if none is free.
 
-        It is called again for each worker that dies.
+        It is called again to replace each worker that dies.
         """
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release its resources. Called last."""

@@ -1,35 +1,44 @@
 """Asking the plugins for the source, the route and the merger."""
 
-from ctingest._config.settings import Settings
+import pyarrow as pa
+
+from ctingest._base.errors import FatalError
 from ctingest._plugin.command import Context
+from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Merger, Route, Source
 
-# `--table X` is short for `--sink delta:X`.
-_TABLE_KIND = "delta:"
+KEY_COLUMNS = ("source_url", "cert_index")
 
 
-def find_source(context: Context) -> Source:
-    source: Source = context.plugins.require("source", settings=context.settings).value
-    return source
+def find_source(context: Context) -> tuple[Source, Guard]:
+    offer = context.plugins.require("source", settings=context.settings)
+    schema = offer.guard.expect(offer.value.schema, pa.Schema, "the source's schema")
+    if missing := [name for name in KEY_COLUMNS if name not in schema.names]:
+        cause = f"the schema of plugin {offer.plugin} lacks {' and '.join(missing)}"
+        raise FatalError(cause, remedy="add source_url (string) and cert_index (int64)")
+    return offer.value, offer.guard
 
 
-def table_url(settings: Settings) -> str:
-    return _TABLE_KIND + str(settings["table"]).removeprefix(_TABLE_KIND)
+def table_url(context: Context) -> str:
+    offer = context.plugins.require("table", location=str(context.settings["table"]))
+    return offer.guard.expect(offer.value, str, "ctingest_table")
 
 
 def find_route(context: Context, *, to_sink: bool = False) -> Route:
     settings, given = context.settings, context.settings.given
-    # A sink stands in place of the table, unless a table is named from nearer at hand.
+    # If both are set, the one from the nearer source wins, and the sink wins a tie.
     is_sink = "sink" in given and (to_sink or given["sink"] <= given.get("table", given["sink"]))
-    main = settings["sink"] if is_sink else table_url(settings)
+    main = settings["sink"] if is_sink else table_url(context)
     route = Route(main, main_is_named=bool(given.keys() & {"sink", "table"}))
     offer = context.plugins.offer("route", route=route, settings=settings)
     return offer.value if offer else route
 
 
-def find_merger(context: Context, route: Route, source: Source) -> Merger:
+def find_merger(context: Context, route: Route, source: Source) -> tuple[Merger, Route, Guard]:
+    """The merger, and the route that it has checked."""
     purpose = f" from {route.staging} into {route.main}"
-    merger: Merger = context.plugins.require(
+    offer = context.plugins.require(
         "merger", purpose, route=route, schema=source.schema, settings=context.settings
-    ).value
-    return merger
+    )
+    merger: Merger = offer.guard.proxy(offer.value)
+    return merger, offer.guard.expect(merger.pair(), Route, "pair()"), offer.guard

@@ -1,10 +1,9 @@
-"""The driver's hold on a sink: one thread, one shape for both tiers, retries, the ledger."""
+"""The driver's calls to one sink: on the sink's own thread, with retries and a ledger."""
 
-import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +12,18 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import trio
 
-from ctingest._base.console import Progress, logger
+from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
+from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
+from ctingest._plugin import capabilities as can
+from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Filter, MetadataStore, Metric, Sink, TwoPhaseSink, Writer
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.protocols import Filter, MetadataStore, Metric, TwoPhaseSink
+from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
-from ctingest._sink.ledger import Ledger
+from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
 from ctingest._sink.writer import BatchWriter
@@ -28,115 +32,97 @@ from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
-_LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-
-
-@dataclass(frozen=True)
-class _PassingWriter:
-    def write(self, batch: pa.Table) -> pa.Table:
-        return batch
-
-
-@dataclass(frozen=True)
-class _PlainAdapter:
-    """A plain sink in the shape of a two-phase one: the receipt carries the rows."""
-
-    sink: Sink
-    schema: pa.Schema
-
-    def writer(self) -> Writer:
-        return _PassingWriter()
-
-    def commit(self, receipts: Sequence[pa.Table]) -> int:
-        rows = pa.concat_tables(receipts)
-        # Column by column, since another program's table may have nulls where ours has none.
-        rows = pa.Table.from_arrays(
-            [rows[f.name].cast(f.type) for f in self.schema], schema=self.schema
-        )
-        self.sink.write(rows)
-        return len(rows)
+_RECEIPTS_PER_COMMIT = 256
 
 
 class SinkHandle:
-    """A sink of either tier, with its methods made awaitable."""
+    """An open sink of either kind, with awaitable methods. `open_job` creates them."""
 
     def __init__(self, url: str, context: Context, thinning: Projection) -> None:
-        self.url, self.thinning = url, thinning
+        self.url = url
+        self.projection = self.thinning = thinning
         self.ledger: Ledger | None = None
-        # A plain sink's write is its commit, so it gets small batches, one to a commit.
         self.batch_rows: int | None = None
-        self.receipts_per_commit = 256
-        self._context, self._schema = context, thinning.schema
-        self._starts_over = self._has_delivered = False
-        self._scratch = ExitStack()
+        self.receipts_per_commit = _RECEIPTS_PER_COMMIT
+        self._context, self._settings = context, context.settings
+        self._tracker: LedgerTracker | None = None
+        self._temporary_files = ExitStack()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
         self._plugin = ""
-        self._sink: Any = None
+        self._sink: object = None
         self._two_phase: TwoPhaseSink
 
     async def open(self, staging_for: str | None) -> None:
-        settings = self._context.settings
-        ask = partial(self._context.plugins.require, "sink", f" for {self.url}")
+        """Ask the plugins for the sink, and check it."""
+        schema, settings = self.projection.schema, self._settings
+        require = partial(self._context.plugins.require, "sink", f" for {self.url}")
         offer = await self._on_thread(
-            partial(
-                ask, url=self.url, schema=self._schema, staging_for=staging_for, settings=settings
-            )
+            lambda: require(url=self.url, schema=schema, staging_for=staging_for, settings=settings)
         )
         self._plugin, self._sink = offer.plugin, offer.value
-        if self.has("writer") and self.has("commit"):
-            self._two_phase = self._sink
-        elif self.has("write"):
-            self._two_phase = _PlainAdapter(self._sink, self._schema)
+        self._two_phase = as_two_phase(self._sink, schema, self._plugin)
+        if isinstance(self._two_phase, PlainSinkAdapter):
+            # Its write is its commit, so small batches bound what a crash repeats.
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
-        else:
-            raise UsageError(f"the sink of plugin {self._plugin} has no write(batch); add it")
-        for name in ("write", "commit"):
-            method = getattr(self._sink, name, None)
-            if any(is_lazy(method) for is_lazy in _LAZY):
-                raise UsageError(
-                    f"{name}() of plugin {self._plugin} would return before it has done anything; "
-                    "make it a plain `def`, with no `async` and no `yield`"
-                )
         if self._uses_stdout and settings["json"] and self._context.thins:
-            raise UsageError(f"{self.url} and --json both want standard output; leave --json out")
-        chosen = self.thinning.filter
-        # What a sink holds says nothing of the rows that a filter has passed over.
-        if (chosen or not self.has("coverage")) and (settings["ledger"] or not self._uses_stdout):
-            self.ledger = Ledger.of(self.url, settings["ledger"], chosen.key if chosen else "")
-            self._starts_over = await self.call("look at itself", self._has_lost_its_rows)
+            cause = f"{self.url} and --json both write to standard output"
+            raise UsageError(cause, remedy="leave --json out")
+        # A sink's own coverage would report the rows that a filter dropped as gaps.
+        needs_ledger = self.projection.filter or not self.supports(can.SupportsCoverage)
+        if needs_ledger and (settings["ledger"] or not self._uses_stdout):
+            self.ledger = Ledger.of(self.url, settings["ledger"], self.projection.filter_key)
+            track = partial(LedgerTracker, self.ledger, self._sink)
+            self._tracker = await self.call("check whether it is empty", track)
 
-    async def coverage(self) -> dict[str, IndexSet]:
-        def read() -> dict[str, IndexSet]:
-            spans = pa.table((self.ledger or self._sink).coverage())
-            return from_arrow(spans.select(SCHEMA.names).cast(SCHEMA))
+    def supports(self, capability: type) -> bool:
+        """Whether the sink has a capability, such as `ctingest.SupportsRead`."""
+        return supports(self._sink, capability)
 
-        if self._starts_over or not (self.ledger or self.has("coverage")):
-            return {}
-        return await self.call("report its coverage", read)
-
-    def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
-        if self.ledger and held.keys() & set(logs):
-            logger.info("Going by the ledger %s; delete it to send all again", self.ledger.path)
-
-    async def notes(self) -> MetadataStore:
-        if self.has("notes"):
-            notes: MetadataStore = await self.call("open its notes", self._sink.notes)
-            return notes
-        if self._uses_stdout and not self.ledger:
-            return FolderMetadataStore(Path(self._scratch.enter_context(TemporaryDirectory())))
-        ledger = Ledger.of(self.url, self._context.settings["ledger"]).path
-        return FolderMetadataStore(ledger.with_name(f"{ledger.name}.notes"))
+    def has(self, method: str) -> bool:
+        """Whether the sink has a method of this name."""
+        return callable(getattr(self._sink, method, None))
 
     def require(self, *methods: str) -> None:
+        """Raise `UsageError` unless the sink has methods of these names."""
         for method in methods:
             if not self.has(method):
-                raise UsageError(
-                    f"the sink of plugin {self._plugin} has no {method}(); use --table"
-                )
+                cause = f"the sink of plugin {self._plugin} has no {method}()"
+                raise UsageError(cause, remedy="use --table")
+
+    def require_support(self, capability: type[T]) -> T:
+        """The sink itself, or a `UsageError` if it lacks a capability."""
+        self.require(*can.methods_of(capability))
+        assert supports(self._sink, capability)
+        return self._sink
+
+    async def coverage(self) -> dict[str, IndexSet]:
+        """The indexes that the sink holds of each log, or that its ledger records."""
+        keeper = self._tracker or self._sink
+        if not supports(keeper, can.SupportsCoverage):
+            return {}
+        return await self.call(
+            "report its coverage",
+            lambda: from_arrow(pa.table(keeper.coverage()).select(SCHEMA.names).cast(SCHEMA)),
+        )
+
+    def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
+        """Tell the user about the ledger, if it makes a run skip entries of these logs."""
+        if self.ledger and held.keys() & set(logs):
+            logger.info("Resuming from the ledger %s; delete it to resend all", self.ledger.path)
+
+    async def notes(self) -> MetadataStore:
+        """The sink's own metadata store, or else a folder beside its ledger."""
+        if supports(self._sink, can.SupportsMetadata):
+            return await self.call("open its metadata", self._sink.notes)
+        if self._uses_stdout and not self.ledger:
+            folder = self._temporary_files.enter_context(TemporaryDirectory())
+            return FolderMetadataStore(Path(folder))
+        ledger = Ledger.of(self.url, self._settings["ledger"]).path
+        return FolderMetadataStore(ledger.with_name(f"{ledger.name}.notes"))
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""
-        return self._batches(partial(self._sink.read, span, columns))
+        return self._batches(partial(self.require_support(can.SupportsRead).read, span, columns))
 
     def find(
         self,
@@ -145,17 +131,37 @@ class SinkHandle:
         may_hold: Callable[[Mapping[str, str | None]], bool],
         progress: Progress,
     ) -> AsyncIterator[pa.Table]:
-        """The stored rows that a filter keeps, from the partitions that may hold any."""
-        return self._batches(partial(self._sink.find, chosen, columns, may_hold, progress))
+        """The stored rows that the filter `chosen` keeps, in partitions that `may_hold` accepts."""
+        sink = self.require_support(can.SupportsFind)
+        return self._batches(partial(sink.find, chosen, columns, may_hold, progress))
 
-    async def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
-        batches: Iterator[pa.Table] = await self.call("read", lambda: iter(start()))
-        while (rows := await self.call("read", partial(next, batches, None))) is not None:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            yield rows
+    async def writer(self) -> BatchWriter:
+        """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
+        if self._tracker:
+            await self._on_thread(self._tracker.prepare)
+        writer = await self.call("prepare for writing", self._two_phase.writer)
+        return BatchWriter(writer, self.projection, self._invoker, self.batch_rows)
+
+    async def commit(
+        self, receipts: Sequence[Any], keys: Mapping[str, IndexSet], rows: int | None = None
+    ) -> int:
+        """Commit receipts, record `keys` as done, and return how many rows were new.
+
+        For a sink that does not count, that is `rows`, or else the number of keys.
+        """
+        added = 0
+        if receipts:
+            added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
+            if not isinstance(added, int):
+                added = sum(map(len, keys.values())) if rows is None else rows
+        if self._tracker:
+            await self._on_thread(partial(self._tracker.record, keys, has_rows=bool(receipts)))
+        return added
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:
-        await self.call("replace rows", partial(self._sink.replace, keys, receipts))
+        """In one commit, delete the rows with these keys and publish the receipts."""
+        sink = self.require_support(can.SupportsReplace)
+        await self.call("replace rows", partial(sink.replace, keys, receipts))
 
     async def optimize(
         self,
@@ -165,85 +171,63 @@ class SinkHandle:
         *,
         lazily: bool,
     ) -> Mapping[str, int]:
-        work = partial(self._sink.optimize, progress, checkpoint, retention, lazily)
-        counts: Mapping[str, int] = await self.call("tidy up", work, any_thread=True)
-        return counts
-
-    async def writer(self) -> BatchWriter:
-        if self.ledger and self._starts_over:
-            await self._on_thread(self.ledger.forget)
-            self._starts_over = False
-        await self._record({})  # finds an unusable ledger before the sink is given any row
-        writer = await self.call("get ready", self._two_phase.writer)
-        return BatchWriter(writer, self.thinning, self._caller, self.batch_rows)
+        """Call `SupportsOptimize.optimize`, with the arguments in that order."""
+        sink = self.require_support(can.SupportsOptimize)
+        work = partial(sink.optimize, progress, checkpoint, retention, lazily)
+        return await self.call("optimize", lambda: _as_counts(work()), any_thread=True)
 
     async def catch_up(self) -> None:
-        if self.has("catch_up"):
+        """Let the sink finish any work that earlier runs left."""
+        if supports(self._sink, can.SupportsCatchUp):
             await self.call("catch up", self._sink.catch_up)
 
     def metrics(self) -> Iterable[Metric]:
-        return self._sink.metrics() if self.has("metrics") else ()
-
-    async def commit(self, receipts: Sequence[Any], keys: Mapping[str, IndexSet]) -> int:
-        added = 0
-        if receipts:
-            added = await self.call("store a batch", partial(self._two_phase.commit, receipts))
-            if not isinstance(added, int):  # the sink does not count
-                added = sum(map(len, keys.values()))
-            if self.ledger and not self._has_delivered:
-                await self._on_thread(self.ledger.note_delivery)
-                self._has_delivered = True
-        await self._record(keys)
-        return added
+        """The sink's own metrics. This can be called on any thread."""
+        return self._sink.metrics() if supports(self._sink, can.SupportsMetrics) else ()
 
     async def close(self) -> None:
+        """Close the sink, and end its thread."""
         try:
-            if self.has("close"):
+            if supports(self._sink, can.SupportsClose):
                 await self.call("close", self._sink.close)
         finally:
             self._thread.shutdown()
-            self._scratch.close()
+            self._temporary_files.close()
 
     async def call(self, doing: str, function: Callable[[], T], *, any_thread: bool = False) -> T:
-        """Run the sink's code, again while it raises `Retryable`. Other errors are final."""
+        """Run code of the sink, with retries. An error says that the sink "could not `doing`"."""
         run = trio.to_thread.run_sync if any_thread else self._on_thread
-        return await self._caller.call(doing, partial(run, function))
+        return await self._invoker.call(doing, partial(run, function))
 
-    def _has_lost_its_rows(self) -> bool:
-        """An empty sink is no sign of that if a filter has yet to let a row through."""
-        if not (self.ledger and self.ledger.has_delivered()):
-            return False
-        if self.has("is_empty"):
-            return bool(self._sink.is_empty())
-        return self.has("coverage") and not len(pa.table(self._sink.coverage()))
-
-    @property
-    def _caller(self) -> SinkInvoker:
-        return SinkInvoker(self._plugin, self._context.settings["retry-for"], self._uses_stdout)
-
-    async def _record(self, keys: Mapping[str, IndexSet]) -> None:
-        if self.ledger:
-            await self._on_thread(partial(self.ledger.record, keys))
+    async def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
+        batches: Iterator[pa.Table] = await self.call("read", lambda: iter(start()))
+        while (rows := await self.call("read", partial(next, batches, None))) is not None:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if not isinstance(rows, pa.Table | pa.RecordBatch):
+                raise Guard(self._plugin).wrong_result("reading", rows, "pyarrow tables")
+            yield rows
 
     async def _on_thread(self, function: Callable[[], T]) -> T:
-        # Shielded, because a call that has been handed to the thread cannot be taken back.
+        # Shielded, because a call that the thread has received cannot be cancelled.
         with trio.CancelScope(shield=True):
-            result = await trio.to_thread.run_sync(self._thread.submit(function).result)
+            future = self._thread.submit(copy_context().run, function)
+            result = await trio.to_thread.run_sync(future.result)
         return result  # noqa: RET504 (mypy cannot know that the scope is never cancelled)
+
+    @property
+    def _invoker(self) -> SinkInvoker:
+        return SinkInvoker(self._plugin, self._settings["retry-for"], self._uses_stdout)
 
     @property
     def _uses_stdout(self) -> bool:
         return bool(getattr(self._sink, "uses_stdout", False))
 
-    def has(self, method: str) -> bool:
-        return callable(getattr(self._sink, method, None))
-
 
 @asynccontextmanager
 async def open_sink(
-    url: str, context: Context, thinning: Projection, staging_for: str | None = None
+    url: str, context: Context, projection: Projection, staging_for: str | None = None
 ) -> AsyncIterator[SinkHandle]:
-    sink = SinkHandle(url, context, thinning)
+    sink = SinkHandle(url, context, projection)
     try:
         await sink.open(staging_for)
         yield sink
@@ -251,5 +235,9 @@ async def open_sink(
         try:
             await sink.close()
         except Error as error:
-            # Each write was durable, and an earlier failure is the one to end on.
+            # Every write was durable, and raising would hide an earlier failure.
             logger.warning("%s", error)
+
+
+def _as_counts(result: Mapping[str, int] | None) -> dict[str, int]:
+    return dict.fromkeys(("removed", "added", "repeats", "vacuumed"), 0) | dict(result or {})

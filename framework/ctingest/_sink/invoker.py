@@ -1,4 +1,4 @@
-"""Calling a sink's code: again while it raises `Retryable`, and naming it when it fails."""
+"""Calling a sink's code: retrying it after `Retryable`, and naming its plugin when it fails."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -6,10 +6,14 @@ from typing import TypeVar
 
 import trio
 
+from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, FatalError, Retryable, StdoutClosed, describe, naming
+from ctingest._base.errors import Error, Retryable, StdoutClosed, describe
+from ctingest._plugin.guard import Guard
 
 T = TypeVar("T")
+
+_BACKOFF = Backoff(0.1, 10)
 
 
 @dataclass(frozen=True)
@@ -19,22 +23,23 @@ class SinkInvoker:
     uses_stdout: bool
 
     async def call(self, doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline, pause = trio.current_time() + self.retry_for, 0.1
+        deadline, failures = trio.current_time() + self.retry_for, 0
         while True:
             try:
                 return await attempt()
             except (Exception, SystemExit) as error:
                 if not isinstance(error, Retryable) or trio.current_time() >= deadline:
-                    raise self._wrap_error(doing, error) from None
+                    raise self._wrap_error(doing, error) from error
                 logger.debug("plugin %s could not %s yet: %s", self.plugin, doing, error)
-            await trio.sleep_until(min(trio.current_time() + pause, deadline))
-            pause = min(pause * 2, 10)
+            failures += 1
+            await trio.sleep_until(min(trio.current_time() + _BACKOFF.delay(failures), deadline))
 
     def _wrap_error(self, doing: str, error: BaseException) -> Error:
-        cause = f"the sink of plugin {self.plugin} could not {doing}"
+        failure = f"the sink of plugin {self.plugin} could not {doing}"
         if isinstance(error, BrokenPipeError) and self.uses_stdout:
             return StdoutClosed()
-        if isinstance(error, Error) and not isinstance(error, Retryable):
-            return naming(self.plugin, error)
-        kind = Error if isinstance(error, Retryable) else FatalError
-        return kind(f"{cause}: {describe(error)}; mend that, and run again to carry on")
+        if isinstance(error, Retryable):
+            logger.debug("%s:", failure, exc_info=error)
+            remedy = "run the command again once that has passed, or raise --retry-for"
+            return Error(f"{failure}: {describe(error)}", remedy=remedy)
+        return Guard(self.plugin).wrap_error(error, failure)

@@ -1,6 +1,5 @@
-"""The ledger: which spans a sink was given, for a sink that cannot say so itself."""
+"""The ledger: a record of the spans that were sent to a sink that cannot report its coverage."""
 
-import hashlib
 import os
 import re
 import sqlite3
@@ -11,9 +10,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ctingest._base.console import without_password
 from ctingest._base.errors import Error, UsageError
+from ctingest._base.redaction import without_password
+from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
 from ctingest.coverage import SCHEMA, IndexSet
+from ctingest.disk import short_hash
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"CTil")
@@ -22,21 +23,21 @@ _TOUCHING = "FROM spans WHERE sink = ? AND source_url = ? AND start <= ? AND sto
 
 @dataclass(frozen=True)
 class Ledger:
-    """An SQLite file. A sink is known in it by a hash, because URLs can hold passwords."""
+    """An SQLite file. It identifies a sink by a hash, because a URL can contain a password."""
 
     path: Path
     sink: str
 
     @classmethod
-    def of(cls, url: str, named: str | None, choice: str = "") -> "Ledger":
-        """`choice` tells apart the runs that send the sink different rows."""
-        # Without the password, so that changing that does not start the sink over.
-        sink, kind = _digest(without_password(url)), re.sub(r"\W", "", url.partition(":")[0])[:20]
+    def of(cls, url: str, named: str | None, filter_key: str = "") -> "Ledger":
+        """Each filter has its own record, since each sends the sink different rows."""
+        # Without the password, so that changing it does not resend everything.
+        sink, kind = _hash(without_password(url)), re.sub(r"\W", "", url.partition(":")[0])[:20]
         path = Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite"))
-        return cls(path, f"{sink}:{choice and _digest(choice)}")
+        return cls(path, f"{sink}:{filter_key and _hash(filter_key)}")
 
     def note_delivery(self) -> None:
-        """Remember that the sink has had rows, so that finding it empty means something."""
+        """Record that the sink has received rows, so that finding it empty shows a loss."""
         self._deliveries.record({"": IndexSet.of([0])})
 
     def has_delivered(self) -> bool:
@@ -47,7 +48,7 @@ class Ledger:
         return Ledger(self.path, self.sink.partition(":")[0] + ":delivered")
 
     def forget(self) -> None:
-        """Start this sink over, whatever was chosen for it."""
+        """Delete the sink's records, for every filter."""
         with self.transaction() as db:
             db.execute("DELETE FROM spans WHERE sink LIKE ?", [self.sink.partition(":")[0] + ":%"])
 
@@ -61,7 +62,7 @@ class Ledger:
             return pa.Table.from_pylist([dict(row) for row in rows], SCHEMA)
 
     def record(self, keys: Mapping[str, IndexSet]) -> None:
-        """Add spans, durably, joining each to those it touches so that the file stays small."""
+        """Add spans, durably, merging adjacent ones so that the file stays small."""
         with self.transaction() as db:
             for url, indexes in keys.items():
                 for start, stop in indexes.spans():
@@ -84,8 +85,8 @@ class Ledger:
                 yield db
         except (OSError, sqlite3.Error) as error:
             raise Error(
-                f"cannot use the ledger {self.path}: {error}; mend that, or name another file with "
-                "--ledger, which sends the entries again"
+                f"cannot use the ledger {self.path}: {error}",
+                remedy="fix that, or give --ledger a new file, which resends all entries",
             ) from error
 
     def _check_format(self, db: sqlite3.Connection) -> None:
@@ -97,10 +98,45 @@ class Ledger:
                 " PRIMARY KEY (sink, source_url, stop)) WITHOUT ROWID"
             )
         if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise UsageError(f"{self.path} is another program's database; give --ledger a new file")
+            raise UsageError(
+                f"{self.path} is another program's database", remedy="give --ledger a new file"
+            )
         if db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-            raise Error(f"the ledger {self.path} is from a newer release; upgrade ctingest")
+            raise Error(
+                f"the ledger {self.path} is from a newer release", remedy="upgrade ctingest"
+            )
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+class LedgerTracker:
+    """Keeps the ledger of one open sink, and resets it if the sink has lost its rows."""
+
+    def __init__(self, ledger: Ledger, sink: object) -> None:
+        self._ledger, self._has_noted_delivery = ledger, False
+        # A sink whose filter has matched nothing yet is empty without having lost anything.
+        self._needs_reset = ledger.has_delivered() and _is_empty(sink)
+
+    def coverage(self) -> pa.Table:
+        return SCHEMA.empty_table() if self._needs_reset else self._ledger.coverage()
+
+    def prepare(self) -> None:
+        """Call this before any row is sent. It fails if the ledger cannot be written."""
+        if self._needs_reset:
+            self._ledger.forget()
+            self._needs_reset = False
+        self._ledger.record({})
+
+    def record(self, keys: Mapping[str, IndexSet], *, has_rows: bool) -> None:
+        if has_rows and not self._has_noted_delivery:
+            self._ledger.note_delivery()
+            self._has_noted_delivery = True
+        self._ledger.record(keys)
+
+
+def _is_empty(sink: object) -> bool:
+    if supports(sink, SupportsIsEmpty):
+        return bool(sink.is_empty())
+    return supports(sink, SupportsCoverage) and not len(pa.table(sink.coverage()))
+
+
+def _hash(text: str) -> str:
+    return short_hash(text, errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Small files that a source keeps beside its rows, such as the heads that it has trusted."""
+"""The framework's own implementations of `MetadataStore`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -12,13 +12,13 @@ from ctingest._plugin.protocols import MetadataStore
 
 @dataclass(frozen=True)
 class FolderMetadataStore:
-    """For a sink that has no place for notes of its own."""
+    """For a sink that has no metadata store of its own."""
 
     folder: Path
 
     def read(self, prefix: str) -> dict[str, bytes]:
         found = {}
-        with self._translating():
+        with self._wrapping_errors():
             for path in self.folder.glob(f"{prefix}*"):
                 with suppress(FileNotFoundError):
                     if not path.name.startswith("."):
@@ -26,45 +26,46 @@ class FolderMetadataStore:
         return found
 
     def write(self, name: str, data: bytes) -> None:
-        with self._translating():
+        with self._wrapping_errors():
             disk.publish(self.folder / name, data)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[bool]:
         with ExitStack() as stack:
-            with self._translating():
-                got = stack.enter_context(disk.lock(self.folder / "locks" / name, wait=False))
-            yield got
+            with self._wrapping_errors():
+                acquired = stack.enter_context(disk.lock(self.folder / "locks" / name, wait=False))
+            yield acquired
 
     def is_locked(self, name: str) -> bool:
-        with self._translating():
+        with self._wrapping_errors():
             return disk.is_locked(self.folder / "locks" / name)
 
     def delete(self, name: str) -> None:
-        with self._translating():
+        with self._wrapping_errors():
             (self.folder / name).unlink(missing_ok=True)
 
     def locate(self, name: str) -> str:
         return str(self.folder / name)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _wrapping_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise Error(
-                f"cannot use {self.folder}: {error.strerror}; give --ledger a writable place"
+                f"cannot use {self.folder}: {error.strerror}",
+                remedy="give --ledger a path in a writable folder",
             ) from error
 
 
 @dataclass(frozen=True)
 class LayeredMetadataStore:
-    """Reads the notes of several sinks, and changes those of the first alone."""
+    """Reads from several stores, and writes only to the first."""
 
     layers: Sequence[MetadataStore]
 
     def read(self, prefix: str) -> dict[str, bytes]:
-        return {name: data for notes in self.layers for name, data in notes.read(prefix).items()}
+        return {name: data for each in self.layers for name, data in each.read(prefix).items()}
 
     def write(self, name: str, data: bytes) -> None:
         self.layers[0].write(name, data)
@@ -76,9 +77,8 @@ class LayeredMetadataStore:
         return self.layers[0].lock(name)
 
     def is_locked(self, name: str) -> bool:
-        return any(notes.is_locked(name) for notes in self.layers)
+        return any(store.is_locked(name) for store in self.layers)
 
     def locate(self, name: str) -> str:
-        return next((notes for notes in self.layers if notes.read(name)), self.layers[0]).locate(
-            name
-        )
+        holder = next((store for store in self.layers if store.read(name)), self.layers[0])
+        return holder.locate(name)

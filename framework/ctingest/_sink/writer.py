@@ -1,10 +1,11 @@
-"""The workers' half of a sink: thinning rows and writing them, for a receipt."""
+"""The first phase of storing a batch: projecting and writing it. Runs on workers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
 import trio
 
 from ctingest._plugin.protocols import Batch, Writer
@@ -15,12 +16,15 @@ from ctingest.coverage import IndexSet
 
 @dataclass(frozen=True)
 class WriteResult:
-    """A receipt, with what the driver needs to know about its rows."""
+    """A batch that has been written, and is ready to commit."""
 
     receipts: Sequence[Any]
-    """One, or none if a filter kept no row."""
+    """One receipt, or none if the filter kept no row."""
+    rows: int
+    """How many rows the filter kept."""
     log: str
     indexes: IndexSet
+    """All of the batch's indexes, including those that the filter dropped."""
     unparsed: int
     verified: int
 
@@ -28,25 +32,28 @@ class WriteResult:
 @dataclass(frozen=True)
 class BatchWriter:
     writer: Writer
-    thinning: Projection
-    caller: SinkInvoker
+    projection: Projection
+    invoker: SinkInvoker
     batch_rows: int | None
-    """The most that the sink takes at once."""
+    """The most rows that the sink takes at once."""
 
     async def write(self, batch: Batch) -> WriteResult:
-        def thin_and_write() -> list[Any]:
-            return [self.writer.write(rows)] if len(rows := self.thinning(batch.rows)) else []
+        def project_and_write() -> tuple[list[Any], int]:
+            rows = self.projection(batch.rows)
+            return [self.writer.write(rows)] if len(rows) else [], len(rows)
 
-        attempt = partial(trio.to_thread.run_sync, thin_and_write)
-        receipts = await self.caller.call("write a batch", attempt)
+        attempt = partial(trio.to_thread.run_sync, project_and_write)
+        receipts, rows = await self.invoker.call("write a batch", attempt)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        return WriteResult(receipts, log, indexes, batch.unparsed, batch.verified)
+        return WriteResult(receipts, rows, log, indexes, batch.unparsed, batch.verified)
 
 
-def keys_by_log(written: Sequence[WriteResult]) -> dict[str, IndexSet]:
-    logs = {item.log for item in written}
-    return {url: IndexSet.union(i.indexes for i in written if i.log == url) for url in logs}
-
-
-def receipts_of(written: Sequence[WriteResult]) -> list[Any]:
-    return [receipt for item in written for receipt in item.receipts]
+def regroup(batches: Sequence[Batch], max_rows: int | None) -> Iterator[Batch]:
+    """Join batches of one log, and split them again to the size that a sink takes."""
+    rows = pa.concat_tables(batch.rows for batch in batches)
+    step = max_rows or len(rows)
+    for offset in range(0, len(rows) - step, step):
+        yield Batch(rows.slice(offset, step))
+    # The counts are only known for whole batches, so the last part carries them.
+    counts = sum(b.unparsed for b in batches), sum(b.verified for b in batches)
+    yield Batch(rows.slice((len(rows) - 1) // step * step), *counts)

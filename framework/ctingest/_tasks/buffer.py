@@ -1,65 +1,63 @@
-"""Rows on their way from the source to a writer."""
+"""Buffering rows between the source and a writer, and the deadline by which they are written."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import math
+from collections.abc import Awaitable, Callable
 
-import pyarrow as pa
 import trio
 
 from ctingest._plugin.protocols import Batch
 
+_MIN_FLUSH_INTERVAL, _MAX_FLUSH_INTERVAL = 2.0, 60.0
+
+
+def flush_interval(elapsed: float) -> float:
+    """The most seconds from fetching a row to writing it, in a run that is `elapsed` seconds old.
+
+    It grows with the run: a kill costs a short run little, and a long run writes large files. A
+    source that holds rows back should deliver them within this time, and set `Batch.age`.
+    """
+    return min(max(elapsed / 10, _MIN_FLUSH_INTERVAL), _MAX_FLUSH_INTERVAL)
+
 
 class Buffer:
-    """Gathers batches, and flushes them by size, by age, and at the end."""
+    """Collects batches, and flushes them when it is full, at their deadline, and at the end."""
 
-    def __init__(
-        self,
-        most_bytes: int,
-        seconds: Callable[[], float],
-        flush: Callable[[list[Batch]], Awaitable[None]],
-    ) -> None:
-        self._most_bytes, self._seconds, self._flush = most_bytes, seconds, flush
-        self._held: list[Batch] = []
+    def __init__(self, max_bytes: int, flush: Callable[[list[Batch]], Awaitable[None]]) -> None:
+        self._max_bytes, self._flush = max_bytes, flush
+        self._batches: list[Batch] = []
         self._bytes = 0
         self._flushing = trio.Lock()
+        self._timer = trio.CancelScope()
 
     async def fill(self, fetch: Callable[[], Awaitable[None]]) -> None:
-        """Run `fetch`, which adds batches. What is in hand is flushed even if that is cancelled."""
+        """Run `fetch`, which adds batches. They are flushed even if it is cancelled."""
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._flush_by_age)
+                nursery.start_soon(self._flush_at_deadlines)
                 await fetch()
                 nursery.cancel_scope.cancel()
         finally:
             await self.flush()
 
-    async def add(self, batch: Batch) -> None:
-        """Blocks while the buffer is full, which is what slows the source down."""
-        self._held.append(batch)
+    async def add(self, batch: Batch, within: float) -> None:
+        """Have a batch flushed `within` some seconds. Blocks while the buffer is full."""
+        self._batches.append(batch)
         self._bytes += batch.rows.get_total_buffer_size()
-        if self._bytes >= self._most_bytes:
+        self._timer.deadline = min(self._timer.deadline, trio.current_time() + within)
+        if self._bytes >= self._max_bytes:
             await self.flush()
 
     async def flush(self) -> None:
         with trio.CancelScope(shield=True):
             async with self._flushing:
-                held, self._held, self._bytes = self._held, [], 0
-                if held:
-                    await self._flush(held)
+                batches, self._batches, self._bytes = self._batches, [], 0
+                self._timer.deadline = math.inf
+                if batches:
+                    await self._flush(batches)
 
-    async def _flush_by_age(self) -> None:
-        due = trio.current_time()
+    async def _flush_at_deadlines(self) -> None:
         while True:
-            due = max(due + self._seconds(), trio.current_time() + 0.01)
-            await trio.sleep_until(due)
+            with self._timer:
+                await trio.sleep_forever()
+            self._timer = trio.CancelScope()
             await self.flush()
-
-
-def regroup(batches: Sequence[Batch], most_rows: int | None) -> Iterator[Batch]:
-    """Batches of one log, joined and cut again to the size that a sink takes."""
-    rows = pa.concat_tables(batch.rows for batch in batches)
-    step = most_rows or len(rows)
-    for offset in range(0, len(rows) - step, step):
-        yield Batch(rows.slice(offset, step))
-    # Counts are known for whole batches, so they go with the last part.
-    counts = sum(b.unparsed for b in batches), sum(b.verified for b in batches)
-    yield Batch(rows.slice((len(rows) - 1) // step * step), *counts)

@@ -1,22 +1,25 @@
-"""A task is some spans of one log, fetched by one worker."""
+"""Cutting gaps into tasks, and fetching the entries of one task."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
 
+import pyarrow as pa
 import trio
 
 from ctingest._base.errors import Error, FatalError, flatten_group
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Batch, Connection, Missing
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.protocols import Batch, Missing
+from ctingest._plugin.source_handle import SourceHandle
 from ctingest.coverage import IndexSet, keys_of
 
 
 def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
-    """Tasks of at most `size` entries, made as they are needed.
+    """Lazily split a log's gaps into tasks of at most `size` entries.
 
-    Long gaps are cut at multiples of `size`, which are edges of tiles and pages too. Short ones
-    share a task, so that a scatter of holes does not become a scatter of files.
+    Long gaps are split at multiples of `size`, which are also boundaries of tiles and pages. Short
+    gaps share a task, so that many small gaps do not become many small files.
     """
     task: list[Span] = []
     room = size
@@ -33,8 +36,8 @@ def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
         yield task
 
 
-class Backlog:
-    """The tasks of one log that nobody is doing. It is true while there are any."""
+class TaskQueue:
+    """The tasks of one log that no worker has. It is true while there are any."""
 
     def __init__(self, log: str, gaps: IndexSet, size: int) -> None:
         self.log = log
@@ -52,7 +55,7 @@ class Backlog:
             self._next.extend(islice(self._later, 1))
         return self._next.popleft()
 
-    def give_back(self, indexes: IndexSet) -> None:
+    def requeue(self, indexes: IndexSet) -> None:
         if indexes:
             self._next.appendleft([Span(self.log, *span) for span in indexes.spans()])
 
@@ -63,21 +66,20 @@ class Backlog:
 class Task:
     def __init__(self, spans: list[Span], collect: Callable[[Batch], Awaitable[None]]) -> None:
         self.spans, self.log = spans, spans[0].source_url
-        self.wanted = IndexSet.covering(spans)
-        self.outstanding = self.wanted
+        self.outstanding = IndexSet.covering(spans)
         self.missing: list[Missing] = []
         self.fatal: str | None = None
         self._collect = collect
 
-    async def perform(self, connection: Connection) -> None:
-        """Fetch, and pass on each batch once it is seen to be what was asked for."""
-        # The source is handed a channel, so that an error of the sink's never passes through it.
+    async def fetch(self, source: SourceHandle) -> None:
+        """Fetch the entries. Each batch is checked against the request before it is collected."""
+        # The source gets a channel, so that a sink's exception never passes through its code.
         send, receive = trio.open_memory_channel[Batch | Missing](0)
 
-        async def fetch() -> None:
+        async def run_source() -> None:
             with send:
                 try:
-                    await connection.fetch(self.spans, send.send)
+                    await source.fetch(self.spans, send.send)
                 except* Error as errors:
                     self.fatal = str(next(flatten_group(errors)))
                 except* trio.BrokenResourceError:
@@ -85,22 +87,25 @@ class Task:
                         raise
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(fetch)
-            # Shielded, so that a source that is cancelled can still hand over what it holds.
+            nursery.start_soon(run_source)
+            # Shielded, so that a cancelled source can still deliver what it has.
             with receive, trio.CancelScope(shield=True):
                 async for item in receive:
-                    await self._take(item)
+                    if isinstance(item, Missing):
+                        self.missing.append(item)
+                    elif indexes := self._check(item, source.guard):
+                        self.outstanding -= indexes
+                        await self._collect(item)
 
-    async def _take(self, item: Batch | Missing) -> None:
-        if isinstance(item, Missing):
-            self.missing.append(item)
-            return
-        indexes = keys_of(item.rows).get(self.log, IndexSet.spanning())
-        if len(indexes & self.outstanding) != len(item.rows):
-            raise FatalError(
-                f"the source gave rows that were not asked of {self.log}, or gave them twice; "
-                "report that to its author"
-            )
-        self.outstanding -= indexes
-        if indexes:
-            await self._collect(item)
+    def _check(self, batch: object, guard: Guard) -> IndexSet:
+        if not (isinstance(batch, Batch) and isinstance(batch.rows, pa.Table)):
+            found = batch.rows if isinstance(batch, Batch) else batch
+            raise guard.wrong_result("fetch()", found, "a ctingest.Batch of a pyarrow.Table")
+        with guard.calling("fetch()"):
+            indexes = keys_of(batch.rows).get(self.log, IndexSet.spanning())
+            if len(indexes & self.outstanding) != len(batch.rows):
+                raise FatalError(
+                    f"the source gave rows that were not asked of {self.log}, or gave them twice",
+                    remedy="report that to its author",
+                )
+        return indexes

@@ -1,36 +1,35 @@
-"""Starting as many workers as a job is worth."""
+"""Opening a pool of as many workers as a job can use."""
 
-import math
 import pickle
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import trio
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, describe, flatten_group
 from ctingest._plugin.protocols import Executor, MetadataStore, Source
+from ctingest._plugin.source_handle import SourceHandle
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.runner import Limits, TaskRunner
 from ctingest._workers.dispatcher import MessageDispatcher
-from ctingest._workers.protocol import Unsendable, WorkerInit
+from ctingest._workers.protocol import NotPicklable, WorkerInit
 from ctingest._workers.scheduler import WorkerScheduler
 from ctingest._workers.supervisor import Supervisor
 from ctingest.coverage import IndexSet
 
-_LEAST_PATIENCE = 10.0
+_MIN_HEARTBEAT_TIMEOUT = 10.0
 
 
 def in_process_pool(
-    connection: Any, scribe: BatchWriter, gaps: Mapping[str, IndexSet]
+    handle: SourceHandle, writer: BatchWriter, gaps: Mapping[str, IndexSet]
 ) -> WorkerScheduler:
-    """The driver, as its own one worker."""
+    """A pool whose only worker is the driver."""
     scheduler = WorkerScheduler(Limits.of(gaps), {}, 0)
-    scheduler.add(TaskRunner(connection, scribe, scheduler.limits))
+    scheduler.add(TaskRunner(handle, writer, scheduler.limits))
     return scheduler
 
 
@@ -38,79 +37,73 @@ def in_process_pool(
 async def open_pool(
     executor: Executor,
     source: Source,
-    connection: Any,
-    notes: MetadataStore,
-    scribe: BatchWriter,
+    handle: SourceHandle,
+    metadata: MetadataStore,
+    writer: BatchWriter,
     gaps: Mapping[str, IndexSet],
     *,
-    must_see_notes: bool,
+    needs_shared_storage: bool,
 ) -> AsyncIterator[WorkerScheduler]:
-    """A roster of workers that have been seen to be fit, or else of the driver alone."""
-    most = {url: getattr(connection, "most_workers", lambda _: math.inf)(url) for url in gaps}
-    entries, useful = sum(map(len, gaps.values())), sum(most.values())
-    size = int(min(await trio.to_thread.run_sync(executor.workers_for, entries), useful))
+    """A pool of the executor's workers, or the in-process pool if local ones would not help."""
+    max_workers = {url: handle.max_workers(url) for url in gaps}
+    wanted = await trio.to_thread.run_sync(executor.workers_for, sum(map(len, gaps.values())))
+    size = int(min(wanted, sum(max_workers.values())))
     async with AsyncExitStack() as stack:
-        scheduler = in_process_pool(connection, scribe, gaps)
+        scheduler = in_process_pool(handle, writer, gaps)
         if size >= 2 or not executor.is_local:
-            assignment = WorkerInit(
+            init = WorkerInit(
                 source=source,
-                notes=notes,
-                scribe=scribe,
+                source_guard=handle.guard,
+                metadata=metadata,
+                writer=writer,
                 limits=Limits.of(gaps, size),
-                briefings=await _briefings(connection, gaps),
-                log_level=logger.getEffectiveLevel(),
-                spares_pandas="pandas" not in sys.modules,
+                log_states=await handle.worker_states(list(gaps)),
+                logging_level=logger.getEffectiveLevel(),
+                blocks_pandas="pandas" not in sys.modules,
             )
-            if must_see_notes and not executor.is_local:
-                probe = await stack.enter_async_context(_probe(notes))
-                assignment = replace(assignment, probe=probe)
+            if needs_shared_storage and not executor.is_local:
+                init = replace(init, probe=await stack.enter_async_context(_probe(metadata)))
             try:
-                crew = _crew(executor, connection, assignment, most, size)
-                scheduler = await stack.enter_async_context(crew)
-            except* Unsendable as errors:
+                pool = _remote_pool(executor, handle, init, max_workers, size)
+                scheduler = await stack.enter_async_context(pool)
+            except* NotPicklable as errors:
                 if not executor.is_local:
                     raise
-                cause = str(next(flatten_group(errors))).rpartition("; ")[0]
-                logger.warning("%s, so one process does the work", cause)
+                error = next(e for e in flatten_group(errors) if isinstance(e, Error))
+                logger.warning("%s, so one process does the work", error.cause)
         yield scheduler
 
 
-async def _briefings(connection: Any, logs: Iterable[str]) -> dict[str, object]:
-    return {url: await connection.brief(url) for url in logs if hasattr(connection, "brief")}
-
-
 @asynccontextmanager
-async def _crew(
+async def _remote_pool(
     executor: Executor,
-    connection: Any,
-    assignment: WorkerInit,
-    most: Mapping[str, float],
+    handle: SourceHandle,
+    init: WorkerInit,
+    max_workers: Mapping[str, float],
     size: int,
 ) -> AsyncIterator[WorkerScheduler]:
     try:
-        pickle.dumps(assignment)
+        pickle.dumps(init)
     except Exception as error:
-        raise Unsendable(
-            f"a plugin's source or writer cannot be sent to workers ({describe(error)}); report "
-            "that to its author, or run on this machine"
+        raise NotPicklable(
+            f"a plugin's source, filter or writer cannot be sent to workers ({describe(error)})",
+            remedy="report that to its author, or run on this machine",
         ) from None
-    patience = max(assignment.scribe.caller.retry_for, _LEAST_PATIENCE)
-    scheduler = WorkerScheduler(assignment.limits, most, patience)
+    timeout = max(init.writer.invoker.retry_for, _MIN_HEARTBEAT_TIMEOUT)
+    scheduler = WorkerScheduler(init.limits, max_workers, timeout)
     async with trio.open_nursery() as nursery:
-        vacancies = Supervisor(
-            executor, scheduler, assignment, MessageDispatcher(connection, nursery)
-        )
-        await vacancies.open(nursery, size)
+        dispatcher = MessageDispatcher(handle, nursery)
+        await Supervisor(executor, scheduler, init, dispatcher, timeout).start(nursery, size)
         yield scheduler
         nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _probe(notes: MetadataStore) -> AsyncIterator[str]:
+async def _probe(metadata: MetadataStore) -> AsyncIterator[str]:
     name = f"probes/{uuid.uuid4().hex}"
-    await trio.to_thread.run_sync(notes.write, name, b"")
+    await trio.to_thread.run_sync(metadata.write, name, b"")
     try:
         yield name
     finally:
         with trio.CancelScope(shield=True), suppress(Error):
-            await trio.to_thread.run_sync(notes.delete, name)
+            await trio.to_thread.run_sync(metadata.delete, name)

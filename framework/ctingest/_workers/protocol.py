@@ -1,4 +1,4 @@
-"""What the driver and a worker say to each other, and how it crosses a link."""
+"""The messages between the driver and a worker, and the channel that carries them."""
 
 import pickle
 import threading
@@ -12,40 +12,34 @@ import trio
 
 from ctingest._base.errors import FatalError
 from ctingest._base.spans import Span
+from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Link, MetadataStore, Source
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.runner import Event, Limits
 
 
+class NotPicklable(FatalError):
+    """`WorkerInit` cannot be pickled, or a worker cannot unpickle it."""
+
+
+# From the driver to a worker.
+
+
 @dataclass(frozen=True)
 class WorkerInit:
-    """The driver's first message. The worker answers with `Ready` or `Failed`."""
+    """The first message. The worker replies with `Ready` or `Failed`."""
 
     source: Source
-    notes: MetadataStore
-    scribe: BatchWriter
+    source_guard: Guard
+    metadata: MetadataStore
+    writer: BatchWriter
     limits: Limits
-    briefings: Mapping[str, object]
-    log_level: int
-    spares_pandas: bool
+    log_states: Mapping[str, object]
+    """For each log, the result of the connection's `brief`."""
+    logging_level: int
+    blocks_pandas: bool
     probe: str | None = None
-    """A note that the worker has to find, to show that it writes where the driver commits."""
-
-
-@dataclass(frozen=True)
-class Ready:
-    pass
-
-
-@dataclass(frozen=True)
-class Failed:
-    """A worker's last message."""
-
-    error: Exception
-
-
-class Unsendable(FatalError):
-    """The assignment cannot be pickled, or cannot be loaded where it was sent."""
+    """A metadata file that the worker must find, to show that it shares the driver's storage."""
 
 
 @dataclass(frozen=True)
@@ -60,16 +54,46 @@ class Cancel:
 
 
 @dataclass(frozen=True)
-class TaskEvent:
+class Ack:
+    """Acknowledges a receipt. The task waits for it, so that a slow sink slows the workers."""
+
     task: int
-    event: Event
 
 
 @dataclass(frozen=True)
-class Ack:
-    """The answer to a receipt. A task waits for it, so that a slow sink slows the workers."""
+class Share:
+    """The worker's share of a log's connections."""
 
+    log: str
+    fraction: float
+
+
+@dataclass(frozen=True)
+class Response:
+    log: str
+    request_id: int
+    answer: object
+
+
+# From a worker to the driver.
+
+
+@dataclass(frozen=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The worker's last message."""
+
+    error: Exception
+
+
+@dataclass(frozen=True)
+class TaskEvent:
     task: int
+    event: Event
 
 
 @dataclass(frozen=True)
@@ -80,46 +104,35 @@ class Done:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """From a worker, each second. One that is frozen or cut off does not end its link."""
-
-
-@dataclass(frozen=True)
-class Share:
-    log: str
-    fraction: float
+    """Sent every second, because a frozen or disconnected worker does not close its link."""
 
 
 @dataclass(frozen=True)
 class Notify:
-    """From a worker's connection to the driver's."""
+    """A call of `Driver.tell`."""
 
     log: str
-    news: object
+    message: object
 
 
 @dataclass(frozen=True)
 class Request:
+    """A call of `Driver.ask`."""
+
     log: str
-    number: int
+    request_id: int
     question: object
-
-
-@dataclass(frozen=True)
-class Response:
-    log: str
-    number: int
-    answer: object
 
 
 @dataclass(frozen=True)
 class LogRecord:
     logger: str
     level: int
-    text: str
+    lines: tuple[str, ...]
 
 
 class MessageChannel:
-    """A link for trio. Sending never waits, and keeps the order. What piles up goes as one."""
+    """A `Link` for trio. `send` never blocks. Queued messages are sent together, in order."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -133,7 +146,7 @@ class MessageChannel:
         self._outbox.put(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     async def receive(self) -> object:
-        """Raises `EOFError` once the other end has gone. After a cancel, it is of no more use."""
+        """Raises `EOFError` once the other end has closed. Unusable after cancellation."""
         if not self._inbox:
             data = await trio.to_thread.run_sync(
                 self._link.receive, abandon_on_cancel=True, limiter=self._reader
@@ -147,10 +160,10 @@ class MessageChannel:
         self._link.close()
 
     def _send_all(self) -> None:
-        with suppress(EOFError):  # which the receiving side finds too
+        with suppress(EOFError):  # `receive` reports it
             while True:
-                pile = [self._outbox.get() for _ in range(max(self._outbox.qsize(), 1))]
-                if messages := list(filter(None, pile)):
+                queued = [self._outbox.get() for _ in range(max(self._outbox.qsize(), 1))]
+                if messages := list(filter(None, queued)):
                     self._link.send(pickle.dumps(messages, pickle.HIGHEST_PROTOCOL))
-                if None in pile:
+                if None in queued:
                     return

@@ -1,4 +1,4 @@
-"""The driver's hold on one worker, for as long as that lives."""
+"""The driver's proxy for one worker process. It detects the worker's death."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from itertools import count
 
 import trio
 
-from ctingest._base.errors import Error
+from ctingest._base.errors import Error, rephrase
 from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Link
 from ctingest._sink.writer import WriteResult
@@ -17,6 +17,7 @@ from ctingest._workers.protocol import (
     Done,
     Failed,
     MessageChannel,
+    NotPicklable,
     Ready,
     RunTask,
     TaskEvent,
@@ -25,37 +26,38 @@ from ctingest._workers.protocol import (
 
 
 class WorkerLost(Exception):
-    """The worker has gone. It will hand in nothing more."""
+    """The worker has died, or has sent no heartbeat in time. No more results will come from it."""
 
 
 class RemoteWorker:
     def __init__(self, link: Link) -> None:
-        self.name, self.post = link.name, MessageChannel(link)
-        self.is_lost = self.has_worked = False
-        self._numbers = count(1)
+        self.name, self.channel = link.name, MessageChannel(link)
+        self.is_lost = self.has_finished_a_task = False
+        self._task_ids = count(1)
         self._inboxes: dict[int, trio.MemorySendChannel[TaskEvent | Done]] = {}
 
-    async def assign(self, assignment: WorkerInit, overhear: Callable[[object], None]) -> None:
-        self.post.send(assignment)
-        while not isinstance(answer := await self.post.receive(), Ready | Failed):
-            overhear(answer)
-        if isinstance(answer, Failed):
-            if isinstance(error := answer.error, Error):
-                raise type(error)(f"the worker {self.name} cannot do the work: {error}")
-            raise error
+    async def initialize(self, init: WorkerInit, dispatch: Callable[[object], None]) -> None:
+        self.channel.send(init)
+        while not isinstance(reply := await self.channel.receive(), Ready | Failed):
+            dispatch(reply)
+        if isinstance(reply, Failed):
+            error, prefix = reply.error, f"the worker {self.name} cannot start: "
+            if isinstance(error, NotPicklable):
+                raise NotPicklable(prefix + error.cause, remedy=error.remedy)
+            raise rephrase(error, before=prefix) if isinstance(error, Error) else error
 
-    async def listen(self, overhear: Callable[[object], None], patience: float) -> None:
-        """Pass on the worker's messages until it has gone, or been silent for `patience`."""
+    async def listen(self, dispatch: Callable[[object], None], heartbeat_timeout: float) -> None:
+        """Route the worker's messages. Raises `EOFError` once it has died or timed out."""
         try:
             while True:
-                with trio.move_on_after(patience) as silence:
-                    message = await self.post.receive()
-                if silence.cancelled_caught:
+                with trio.move_on_after(heartbeat_timeout) as timeout:
+                    message = await self.channel.receive()
+                if timeout.cancelled_caught:
                     raise EOFError
                 if isinstance(message, Failed):
                     raise message.error
                 if not isinstance(message, TaskEvent | Done):
-                    overhear(message)
+                    dispatch(message)
                 elif inbox := self._inboxes.get(message.task):
                     inbox.send_nowait(message)
         finally:
@@ -63,41 +65,41 @@ class RemoteWorker:
             for inbox in self._inboxes.values():
                 inbox.close()
 
-    async def perform(self, spans: list[Span], tell: EventCallback) -> str | None:
-        """As `TaskRunner.perform`. Once cancelled, it too still hands in what it holds."""
+    async def run(self, spans: list[Span], on_event: EventCallback) -> str | None:
+        """Like `TaskRunner.run`. After cancellation, it still reports what the worker writes."""
         if self.is_lost:
             raise WorkerLost
-        task = next(self._numbers)
+        task = next(self._task_ids)
         self._inboxes[task], inbox = trio.open_memory_channel[TaskEvent | Done](math.inf)
-        self.post.send(RunTask(task, spans))
+        self.channel.send(RunTask(task, spans))
 
-        async def pass_on_a_cancel() -> None:
+        async def forward_cancellation() -> None:
             try:
                 await trio.sleep_forever()
             finally:
-                self.post.send(Cancel(task))
+                self.channel.send(Cancel(task))
 
         done = None
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(pass_on_a_cancel)
+            nursery.start_soon(forward_cancellation)
             with trio.CancelScope(shield=True):
-                done = await self._relay(inbox, tell)
+                done = await self._relay_events(inbox, on_event)
             del self._inboxes[task]
             nursery.cancel_scope.cancel()
         if done is None:
             raise WorkerLost
         if isinstance(done.result, Exception):
             raise done.result
-        self.has_worked = True
+        self.has_finished_a_task = True
         return done.result
 
-    async def _relay(
-        self, inbox: trio.MemoryReceiveChannel[TaskEvent | Done], tell: EventCallback
+    async def _relay_events(
+        self, inbox: trio.MemoryReceiveChannel[TaskEvent | Done], on_event: EventCallback
     ) -> Done | None:
         async for message in inbox:
             if isinstance(message, Done):
                 return message
-            await tell(message.event)
+            await on_event(message.event)
             if isinstance(message.event, WriteResult):
-                self.post.send(Ack(message.task))
+                self.channel.send(Ack(message.task))
         return None

@@ -1,4 +1,4 @@
-"""The `catalog` plugin: its settings, through which the Delta sink finds it, and its commands."""
+"""The `catalog` plugin: its options, its commands, and the catalog that it offers."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from ctingest.values import count, seconds
 from ctingest_catalog.db.url import CatalogUrl
 
 _COMMANDS = {
-    "status": ("Show how far each table's _delta_log is behind", ("--max-lag",)),
-    "reconcile": ("Mirror all that is pending, now", ("reconciling", "--metrics")),
-    "retry": ("Put dead letters and conflicts back in the queue", ()),
+    "status": ("Show how far each table's _delta_log is behind", ("lag",)),
+    "reconcile": (
+        "Mirror all pending versions now",
+        ("reconciling", "--metrics", "--mirror-attempts"),
+    ),
+    "retry": ("Requeue versions that failed to mirror", ("--mirror-attempts",)),
     "verify": ("Compare _delta_log with the catalog's checksums", ()),
-    "import": ("Take over a plain Delta table", ()),
-    "detach": ("Drain a table's mirror, and go back to plain files", ()),
+    "import": ("Move a plain Delta table into the catalog", ("--mirror-attempts",)),
+    "detach": ("Turn a table back into a plain Delta table", ("detaching", "--mirror-attempts")),
 }
 
 
@@ -25,7 +28,7 @@ def ctingest_options() -> list[Option]:
     return [
         Option(
             "catalog",
-            "commit through SQL: sqlite:///FILE, duckdb:///FILE or postgresql://...",
+            "the SQL catalog of the tables: sqlite:///FILE, duckdb:///FILE or postgresql://...",
             "URL",
             CatalogUrl.parse,
             is_secret=True,
@@ -35,40 +38,63 @@ def ctingest_options() -> list[Option]:
             "with a catalog, versions between checkpoints (default: the table's own, or 100)",
             "N",
             count,
+            help_topic="writing",
         ),
         Option(
             "mirror-attempts",
-            "with a catalog, failures after which a version is a dead letter",
+            "with a catalog, attempts to mirror a version before it is given up",
             "N",
             count,
             default=16,
+            help_topic="writing",
         ),
         Option(
             "drain",
-            "with a catalog, how long a command waits for the mirror at its end",
+            "with a catalog, how long to wait for the mirror before exiting",
             "SECONDS",
             seconds,
             default=5.0,
+            help_topic="writing",
         ),
         Option(
             "max-lag",
-            "exit with 1 if a version has waited longer than this",
+            "exit with 1 if a version has waited longer than this to be mirrored",
             "SECONDS",
             seconds,
             default=60.0,
             topic="lag",
         ),
-        Option("watch", "go on until stopped", topic="reconciling"),
-        Option("rebuild", "also restore the files that are lost", topic="reconciling"),
+        Option("watch", "keep running until stopped", topic="reconciling"),
+        Option("rebuild", "also restore lost files of _delta_log", topic="reconciling"),
+        Option(
+            "force",
+            "detach even if the catalog is lost or the mirror is incomplete",
+            topic="detaching",
+        ),
     ]
 
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[Command]:
     return [
-        Command(f"catalog {name}", text, _runner(name), ("storage", *topics))
+        Command(
+            f"catalog {name}",
+            text,
+            _runner(name),
+            ("storage", "--staging-path", *topics),
+            ("--sink", "--ledger"),
+        )
         for name, (text, topics) in _COMMANDS.items()
     ]
+
+
+@ctingest.hookimpl
+def ctingest_catalog(settings: ctingest.Settings) -> object | None:
+    if not settings["catalog"]:
+        return None
+    from ctingest_catalog.transaction_log import SqlCatalog
+
+    return SqlCatalog(settings)
 
 
 def _runner(name: str) -> Callable[[Context], Report]:

@@ -1,11 +1,11 @@
-"""A table's history, kept in the catalog. Nothing here reads the mirror to learn the table."""
+"""A table's transaction log, kept in the catalog. It never reads the mirror to load the table."""
 
 import logging
 import math
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -31,6 +31,16 @@ _ZONELESS = {"minReaderVersion": 3, "minWriterVersion": 7}
 _ZONELESS_FEATURES = {"readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"]}
 
 
+@dataclass(frozen=True)
+class SqlCatalog:
+    """The `Catalog` that this plugin offers."""
+
+    settings: Settings
+
+    def transaction_log(self, store: Store, source_schema: pa.Schema) -> TransactionLog:
+        return CatalogTransactionLog(store, source_schema, self.settings)
+
+
 class CatalogTransactionLog:
     """A `TransactionLog`."""
 
@@ -46,15 +56,15 @@ class CatalogTransactionLog:
         self._db = Database(settings["catalog"])
         self._files = DeltaLog(store, source_schema)
         self._mirror = mirror.Mirror(self._db, store, settings["mirror-attempts"])
-        self._background: MirrorThread | None = None
-        # A removal has to spell a path just as its addition did, and other writers have their ways.
-        self._odd_paths: dict[str, str] = {}
+        self._mirror_thread: MirrorThread | None = None
+        # A remove action must encode a path exactly as its add action did, and writers differ.
+        self._original_paths: dict[str, str] = {}
 
     def open(self) -> None:
         self.header = None
         if not (table := ownership.find(self._db, self._files)):
             return
-        for record in versions.in_force(self._db, table.id, table.version, "metaData"):
+        for record in versions.live_actions(self._db, table.id, table.version, "metaData"):
             metadata = record.fields
             schema, properties = (
                 Schema.from_json(metadata["schemaString"]),
@@ -69,7 +79,7 @@ class CatalogTransactionLog:
     def listing(self) -> Changes:
         assert self.header is not None
         return self._changes(
-            versions.in_force(self._db, self.header.id, self.header.version, "add")
+            versions.live_actions(self._db, self.header.id, self.header.version, "add")
         )
 
     def advance(self) -> Changes | None:
@@ -81,32 +91,32 @@ class CatalogTransactionLog:
 
     def begin_write(self) -> None:
         if self.header:
-            ownership.mark_again(self._mirror)
+            ownership.restore_mark(self._mirror)
             self._store.delete([seam.ERASING])  # of an `erase` that never reached the catalog
             self.catch_up()
 
     def catch_up(self) -> None:
-        if self.header and not self._background:
-            self._background = MirrorThread(self._mirror)
+        if self.header and not self._mirror_thread:
+            self._mirror_thread = MirrorThread(self._mirror)
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         self._db.create()
         self._files.finish_erasing()
         ownership.mark(self._db, self._store)
-        self.open()  # now that plain writers are shut out, see that none got there first
+        self.open()  # the mark now excludes other writers, so check that none created it first
         configuration = {seam.FORMAT_PROPERTY: seam.FORMAT, seam.CATALOG_PROPERTY: self._db.id}
         if interval := self._settings["checkpoint-every"]:
             configuration[_INTERVAL_PROPERTY] = str(interval)
-        spelt = Schema.from_arrow(schema).to_json()
+        schema_json = Schema.from_arrow(schema).to_json()
         metadata = {
             "id": str(uuid.uuid4()),
             "format": {"provider": "parquet", "options": {}},
-            "schemaString": spelt,
+            "schemaString": schema_json,
             "partitionColumns": seam.partitions_of(self._source_schema),
             "configuration": configuration | dict(properties),
             "createdTime": now(),
         }
-        protocol = _ZONELESS | _ZONELESS_FEATURES if '"timestamp_ntz"' in spelt else _PLAIN
+        protocol = _ZONELESS | _ZONELESS_FEATURES if '"timestamp_ntz"' in schema_json else _PLAIN
         records = [Record.of("protocol", protocol), Record.of("metaData", metadata)]
         first = Commit(str(metadata["id"]), 0, "CREATE TABLE", records)
         versions.register(self._db, str(self._store), first)
@@ -120,29 +130,29 @@ class CatalogTransactionLog:
         assert len(ours) == len(actions)
         commits = [table._next(each, len(ours) > 1) for table, each in ours.items()]
         try:
-            landed = versions.commit(self._db, commits)
+            committed = versions.commit(self._db, commits)
         except Error:
-            # The answer to a COMMIT can be lost. Only the catalog can tell.
-            if not versions.has_landed(self._db, max(commits, key=lambda c: len(c.records))):
+            # The reply to a COMMIT can be lost, so ask the catalog whether it took effect.
+            if not versions.was_committed(self._db, max(commits, key=lambda c: len(c.records))):
                 raise
-            landed = True
+            committed = True
         for table in ours:
-            if table._background:
-                table._background.wake()
-        return landed
+            if table._mirror_thread:
+                table._mirror_thread.wake()
+        return committed
 
     def sync(self, versions: range) -> None:
-        """The database has seen to that."""
+        """Commits in the database are already durable."""
 
     def checkpoint(self) -> None:
-        """They come by the count of versions."""
+        """The mirror writes them automatically."""
 
     def wait_for_mirror(self) -> bool:
         self.catch_up()
-        if self._background and self._background.drain(self._settings["drain"]):
+        if self._mirror_thread and self._mirror_thread.drain(self._settings["drain"]):
             return False
         with suppress(Error):
-            return self._mirror.is_in_step()
+            return self._mirror.is_in_sync()
         return False
 
     def removed_since(self, moment: float) -> dict[str, float]:
@@ -152,8 +162,8 @@ class CatalogTransactionLog:
 
     def expire(self, moment: float) -> None:
         assert self.header is not None
-        with self._store.lock(mirror.LOCK, wait=False) as alone:
-            if alone and (first := versions.prune(self._db, self.header.id, int(moment * 1000))):
+        with self._store.lock(mirror.LOCK, wait=False) as acquired:
+            if acquired and (first := versions.prune(self._db, self.header.id, int(moment * 1000))):
                 with suppress(Error):  # nothing needs them, and the next vacuum tries again
                     self._files.delete_before(first)
 
@@ -163,7 +173,9 @@ class CatalogTransactionLog:
         with self._store.lock(mirror.LOCK):
             self._store.publish(seam.ERASING, b"")
             if not versions.drop(self._db, self.header.id, self.header.version):
-                raise Error(f"{self._store} was changed while it was being deleted; merge again")
+                raise Error(
+                    f"{self._store} was changed while it was being deleted", remedy="merge again"
+                )
             self._files.finish_erasing()
 
     def finish_erasing(self) -> None:
@@ -174,26 +186,26 @@ class CatalogTransactionLog:
 
     def close(self) -> None:
         try:
-            if self._background and (behind := self._background.drain(self._settings["drain"])):
+            if self._mirror_thread and (
+                behind := self._mirror_thread.drain(self._settings["drain"])
+            ):
                 logger.warning("all is committed, but %s", behind)
         finally:
             self._stop()
             self._db.close()
 
-    claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
-
     def _stop(self) -> None:
-        if self._background:
-            self._background.stop()
-        self._background = None
+        if self._mirror_thread:
+            self._mirror_thread.stop()
+        self._mirror_thread = None
 
     def _changes(self, records: Sequence[Record]) -> Changes:
         changes: Changes = {}
         for record in records:
             fields = record.fields
             changes |= seam.changes_of([{record.kind: fields}])
-            if record.kind == "add" and fields["path"] != _spelt(record.subject):
-                self._odd_paths[record.subject] = fields["path"]
+            if record.kind == "add" and fields["path"] != _encoded(record.subject):
+                self._original_paths[record.subject] = fields["path"]
         return changes
 
     def _next(self, actions: Sequence[Action], is_merge: bool) -> Commit:
@@ -212,7 +224,7 @@ class CatalogTransactionLog:
 
     def _record(self, action: Action) -> Record:
         fields = {
-            "path": self._odd_paths.get(action.path) or _spelt(action.path),
+            "path": self._original_paths.get(action.path) or _encoded(action.path),
             "partitionValues": dict(action.partition_values or {}),
             "size": action.size,
             "dataChange": action.data_change,
@@ -224,5 +236,5 @@ class CatalogTransactionLog:
         return Record.of("remove", fields | more)
 
 
-def _spelt(path: str) -> str:
+def _encoded(path: str) -> str:
     return quote(path, safe="/=")

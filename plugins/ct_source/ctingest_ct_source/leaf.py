@@ -1,8 +1,8 @@
 """Rebuilding an entry's Merkle leaf from its row.
 
 Mostly `seen`, `as_der` and the first issuer's `spki_sha256` are enough. Whatever else the leaf had
-is kept as hints, under `leaf` in the first object of `chain`. `hints_for` and `rebuild` are each
-other's reverse.
+is kept as hints, under `leaf` in the first object of `chain`. `hints_for` and `rebuild` are
+inverses.
 """
 
 import base64
@@ -25,7 +25,7 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def hints_for(entry: Entry, index: int, issuer_key_hash: bytes | None, *, tiled: bool) -> Hints:
-    """What `rebuild` could not guess about this entry. Nearly always, nothing."""
+    """What `rebuild` could not derive from the columns. It is nearly always empty."""
     hints: Hints = {}
     if entry.update_type == UNKNOWN:
         return hints
@@ -74,14 +74,14 @@ def _logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
     parts, issuer, extensions = _split(der.first(der.first(precertificate)))
     if issuer >= len(parts):
         return b""
-    kept = [e for e in extensions if not e[1].startswith(POISON)]
+    stored = [e for e in extensions if not e[1].startswith(POISON)]
     if "issuer" in hints:
         parts[issuer] = (der.SEQUENCE, base64.b64decode(hints["issuer"]))
-        found = (n for n, e in enumerate(kept) if e[1].startswith(AUTHORITY_KEY))
-        at, key = next(found, len(kept)), base64.b64decode(hints["authority_key_identifier"])
-        kept[at : at + 1] = [(der.SEQUENCE, key)] if key else []
-    if kept:
-        parts.append((EXTENSIONS, der.encode(der.SEQUENCE, der.join(kept))))
+        found = (n for n, e in enumerate(stored) if e[1].startswith(AUTHORITY_KEY))
+        at, key = next(found, len(stored)), base64.b64decode(hints["authority_key_identifier"])
+        stored[at : at + 1] = [(der.SEQUENCE, key)] if key else []
+    if stored:
+        parts.append((EXTENSIONS, der.encode(der.SEQUENCE, der.join(stored))))
     return der.encode(der.SEQUENCE, der.join(parts))
 
 

@@ -26,31 +26,44 @@ def ctingest_options() -> list[Option]:
     return [
         Option(
             "logs",
-            "the active listed logs whose name, operator or URL has TEXT in it, or `all`",
+            "the active logs whose name, operator or URL contains TEXT, or `all`; repeatable",
             "TEXT",
             repeatable=True,
             topic="lists",
         ),
         Option(
             "log-list",
-            "a v3 log list, or `apple`; it describes logs and selects none (default: Chrome's)",
+            "the v3 log list that has the logs' names and keys, or `apple` (default: Chrome's)",
             "FILE|URL",
             topic="lists",
         ),
         Option(
             "verify",
-            "auto proves what the log allows; strict stores nothing unproven",
+            "auto proves entries where the log serves proofs; strict stores only proved ones",
             "auto|strict|off",
             default="auto",
             choices=("auto", "strict", "off"),
             topic="fetching",
         ),
-        Option("contact", "how operators can reach you", "TEXT", _contact, topic="fetching"),
+        Option(
+            "contact",
+            "an address at which log operators can reach you",
+            "TEXT",
+            _contact,
+            topic="fetching",
+        ),
         Option("rate", "at most N requests a second to each log", "N", _rate, topic="fetching"),
-        Option("chain-der", "keep each issuer's certificate in `chain`", topic="fetching"),
+        Option(
+            "chain-der",
+            "store each issuer's certificate in `chain`",
+            topic="fetching",
+            help_topic="writing",
+        ),
         Option("transport", "settings for each log's connections", is_table=True),
-        Option("deep", "also decode each leaf again, and compare all columns", topic="proving"),
-        Option("repair", "fetch the bad spans, and replace them in one commit", topic="proving"),
+        Option("deep", "also decode each entry again, and compare all columns", topic="proving"),
+        Option(
+            "repair", "fetch the bad rows again, and replace them in one commit", topic="proving"
+        ),
         Option("all", "also list the logs that are not active", topic="listing"),
     ]
 
@@ -62,10 +75,14 @@ def ctingest_commands() -> list[Command]:
             "verify",
             "Prove the stored rows against the logs' signed heads",
             "ctingest_ct_source.commands.verify",
-            ("logs", "lists", "proving", "storage", "fetching"),
+            ("logs", "lists", "proving", "storage", "staging", "fetching", "writing"),
+            hidden=("--ledger",),
         ),
         Command(
-            "logs", "List the known logs", "ctingest_ct_source.commands.logs", ("lists", "listing")
+            "logs",
+            "List the known logs",
+            "ctingest_ct_source.commands.logs",
+            ("lists", "listing", "--contact"),
         ),
     ]
 
@@ -74,6 +91,6 @@ def ctingest_commands() -> list[Command]:
 def ctingest_source(settings: ctingest.Settings) -> ctingest.Source:
     from ctingest_ct_source.source.connection import CTSource
 
-    # It is sent to workers, who have no need of a sink's password.
+    # The source is sent to workers, so it gets no setting that may hold a password.
     names = {"retry-for", *(option.name for option in ctingest_options())}
     return CTSource(ctingest.Settings({name: settings[name] for name in names}, settings.given))

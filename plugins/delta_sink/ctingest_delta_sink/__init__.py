@@ -1,3 +1,4 @@
 """The Delta Lake sink, and the merger that goes with it."""
 
 KIND = "delta:"
+"""The scheme of its sink URLs."""

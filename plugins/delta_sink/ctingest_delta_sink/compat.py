@@ -5,9 +5,9 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from ctingest import Settings
+from ctingest import Plugins, Settings
 from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.txlog.base import TableMetadata, TransactionLog
+from ctingest_delta_sink.txlog.base import Catalog, TableMetadata, TransactionLog
 
 Header = TableMetadata
 
@@ -51,3 +51,12 @@ class KeeperCatalog:
         for name, earlier in _EARLIER_NAMES.items():
             setattr(history, name, getattr(history, earlier))
         return history
+
+
+def find_catalog(plugins: Plugins, settings: Settings) -> Catalog | None:
+    """The catalog that a plugin offers by the hook, or else in the earlier way."""
+    if offer := plugins.offer("catalog", settings=settings):
+        catalog: Catalog = offer.value
+        return catalog
+    keeper = settings.get("catalog")
+    return KeeperCatalog(keeper, settings) if keeper else None

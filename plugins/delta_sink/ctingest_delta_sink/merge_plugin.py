@@ -16,7 +16,7 @@ def ctingest_options() -> list[ctingest.Option]:
     return [
         ctingest.Option(
             "strategy",
-            "auto adopts staged files that overlap nothing; merge-into uses MERGE INTO for all",
+            "auto links staged files that overlap nothing; merge-into uses MERGE INTO for all",
             "auto|merge-into",
             default="auto",
             choices=("auto", "merge-into"),
@@ -27,10 +27,11 @@ def ctingest_options() -> list[ctingest.Option]:
 
 @ctingest.hookimpl
 def ctingest_merger(
-    route: ctingest.Route, schema: pa.Schema, settings: ctingest.Settings
+    route: ctingest.Route, schema: pa.Schema, settings: ctingest.Settings, plugins: ctingest.Plugins
 ) -> ctingest.Merger | None:
     if not (route.main.startswith(KIND) and route.staging and route.staging.startswith(KIND)):
         return None
+    from ctingest_delta_sink.compat import find_catalog
     from ctingest_delta_sink.merge.merger import DeltaMerger
 
-    return DeltaMerger(route, schema, settings)
+    return DeltaMerger(route, schema, settings, find_catalog(plugins, settings))

@@ -17,23 +17,25 @@ _RULES = ("delta.invariants", "delta.generationExpression", "delta.constraints."
 
 
 def partitions_of(source: pa.Schema) -> list[str]:
+    """The partition columns that a source's schema asks for."""
     column = (source.metadata or {}).get(PARTITION_BY)
     return [column.decode()] if column else []
 
 
 def differences(schema: Schema, partitions: Sequence[str], source: pa.Schema) -> list[str]:
-    """How the table's columns depart from the source's, beyond nullability and base64."""
-    ours, theirs = _types(Schema.from_arrow(source)), _types(schema)
-    found = [f"{name} is missing" for name in ours if name not in theirs]
-    found += [f"{name} is extra" for name in theirs if name not in ours]
+    """How the table's columns differ from the source's, beyond nullability and base64."""
+    expected, actual = _types(Schema.from_arrow(source)), _types(schema)
+    found = [f"{name} is missing" for name in expected if name not in actual]
+    found += [f"{name} is extra" for name in actual if name not in expected]
     found += [
-        f"{name} is {theirs[name]}, not {kind}"
-        for name, kind in ours.items()
-        if theirs.get(name, kind) != kind and (theirs[name], kind) != ("string", "binary")
+        f"{name} is {actual[name]}, not {kind}"
+        for name, kind in expected.items()
+        if actual.get(name, kind) != kind and (actual[name], kind) != ("string", "binary")
     ]
     if not found:
-        moved = [name for name, other in zip(theirs, ours, strict=True) if name != other]
-        found += [f"{', '.join(moved)} are in another order"] * bool(moved)
+        moved = [name for name, other in zip(actual, expected, strict=True) if name != other]
+        if moved:
+            found.append(f"{', '.join(moved)} are in another order")
     if list(partitions) != (wanted := partitions_of(source)):
         named = (", ".join(columns) or "nothing" for columns in (partitions, wanted))
         found.append("it is partitioned by {}, not {}".format(*named))
@@ -41,7 +43,7 @@ def differences(schema: Schema, partitions: Sequence[str], source: pa.Schema) ->
 
 
 def unsupported_features(table: DeltaTable) -> list[str]:
-    """What the table demands of writers that files committed by hand would not give it."""
+    """The features that the table requires of writers, and that our appends would violate."""
     protocol = table.protocol()
     needed = sorted(set(protocol.writer_features or ()) - _HARMLESS_FEATURES)
     if protocol.min_writer_version in (5, 6):
@@ -59,7 +61,7 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
-    """Bytes again, where a table keeps them as text. Text that is no base64 stays as it is."""
+    """Decode the binary columns that a table stores as base64. Invalid text stays as it is."""
 
     def decode(text: str | None) -> bytes | None:
         try:
@@ -85,7 +87,8 @@ def with_source_url(rows: pa.Table, url: str) -> pa.Table:
 def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if column.null_count and not field.nullable:
         raise Error(
-            f"{field.name} is null in some rows, which the table forbids; delete those rows"
+            f"{field.name} is null in some rows, which the table forbids",
+            remedy="delete those rows",
         )
     inner = column.type.value_type if pa.types.is_list(column.type) else column.type
     if pa.types.is_dictionary(inner):
@@ -107,7 +110,9 @@ def _from_base64(value: bytes) -> bytes:
     try:
         return base64.b64decode(value, validate=True)
     except (binascii.Error, ValueError):
-        raise Error("a row has text that is not base64 where bytes belong; delete it") from None
+        raise Error(
+            "a row has text that is not base64 where bytes belong", remedy="delete it"
+        ) from None
 
 
 def _types(schema: Schema) -> dict[str, str]:

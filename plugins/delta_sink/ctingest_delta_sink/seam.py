@@ -1,6 +1,6 @@
-"""All that a plugin which keeps tables' histories elsewhere may use of this one.
+"""The public API of the Delta plugin, for a plugin that keeps transaction logs elsewhere.
 
-Such a plugin adds a setting called `catalog`, whose value is a `Keeper`.
+Such a plugin returns a `Catalog` from the hook `ctingest_catalog`.
 """
 
 from ctingest_delta_sink.compat import Header, History, Keeper

@@ -13,7 +13,7 @@ from ctingest_delta_sink.table import commits, data_files, pairing, rows
 from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.table.maintenance import Maintenance
 from ctingest_delta_sink.table.metadata import TableMetadataStore
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,17 @@ class FileWriter:
 
     def write(self, batch: pa.Table) -> list[DataFile]:
         log = batch["source_url"][0].as_py()
-        fitted = conform(with_source_url(batch, self.spellings.get(log, log)), self.schema)
-        return data_files.write(self.store, fitted, self.partition_by)
+        conformed = conform(with_source_url(batch, self.spellings.get(log, log)), self.schema)
+        return data_files.write(self.store, conformed, self.partition_by)
 
 
 class DeltaSink:
-    """`main` is given if the table is staging for another."""
+    """If the table is a staging table, `main` is its main table."""
 
     def __init__(self, table: Table, main: Table | None) -> None:
         self._table, self._main = table, main
-        # Upkeep runs on a thread of its own, beside the commits.
-        self._tidied = Table(table.store, table.source_schema, table.settings)
+        # A second snapshot, because maintenance runs on its own thread, concurrently with commits.
+        self._maintained = Table(table.store, table.source_schema, table.catalog)
         self._locks = ExitStack()
 
     def coverage(self) -> pa.Table:
@@ -52,13 +52,13 @@ class DeltaSink:
 
     def find(
         self,
-        chosen: Filter,
+        row_filter: Filter,
         columns: Sequence[str],
         partition_filter: Callable[[Mapping[str, str | None]], bool],
         progress: Progress,
     ) -> Iterator[pa.Table]:
-        some = [file for file in self._table.files.values() if partition_filter(file.partition)]
-        return rows.find(self._table, chosen, columns, some, progress)
+        files = [file for file in self._table.files.values() if partition_filter(file.partition)]
+        return rows.find(self._table, row_filter, columns, files, progress)
 
     def writer(self) -> FileWriter:
         table, main = self._table, self._main
@@ -77,7 +77,8 @@ class DeltaSink:
         self._table.txlog.catch_up()
 
     def commit(self, receipts: Sequence[list[DataFile]]) -> int:
-        return commits.append(self._table, [file for receipt in receipts for file in receipt])
+        files = [file for receipt in receipts for file in receipt]
+        return data_files.count_rows(commits.append(self._table, files))
 
     def replace(self, keys: rows.Keys, receipts: Sequence[list[DataFile]]) -> None:
         commits.replace(self._table, keys, [file for receipt in receipts for file in receipt])
@@ -89,32 +90,32 @@ class DeltaSink:
         retention: float | None,
         incremental: bool,
     ) -> Mapping[str, int]:
-        table = self._tidied
-        upkeep = Maintenance(table, progress, check_cancelled)
+        table = self._maintained
+        maintenance = Maintenance(table, progress, check_cancelled)
         if not table.refresh():
-            raise Error(f"there is no table at {table}; check --table")
-        turn = (
-            table.store.lock("upkeep", wait=False)
+            raise Error(f"there is no table at {table}", remedy="check --table")
+        lock = (
+            table.store.lock(MAINTENANCE, wait=False)
             if incremental
-            else table.acquire_lock("upkeep", check_cancelled)
+            else table.acquire_lock(MAINTENANCE, check_cancelled)
         )
-        with turn as ours:
-            if ours:
+        with lock as acquired:
+            if acquired:
                 with table.store.lock(WRITERS, shared=True):
                     table.refresh()
                     table.txlog.begin_write()
-                    upkeep.rewrite_foreign(incremental=incremental)
-                    upkeep.compact(incremental=incremental)
+                    maintenance.rewrite_foreign(incremental=incremental)
+                    maintenance.compact(incremental=incremental)
                     if not incremental:
                         table.txlog.checkpoint()
                 if retention is not None:
-                    upkeep.vacuum(retention, incremental=incremental)
-        return upkeep.counts
+                    maintenance.vacuum(retention, incremental=incremental)
+        return maintenance.counts
 
     def metrics(self) -> Iterable[Metric]:
         return self._table.txlog.metrics()
 
     def close(self) -> None:
         with self._locks:
-            for table in filter(None, (self._table, self._tidied, self._main)):
+            for table in filter(None, (self._table, self._maintained, self._main)):
                 table.txlog.close()

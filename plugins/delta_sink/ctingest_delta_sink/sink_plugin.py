@@ -1,4 +1,4 @@
-"""The `delta` plugin: a two-phase sink for `delta:PATH`, which `--table PATH` is short for."""
+"""The `delta` plugin: a two-phase sink for `delta:PATH`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,19 @@ if TYPE_CHECKING:
 
 @ctingest.hookimpl
 def ctingest_sink(
-    url: str, schema: pa.Schema, staging_for: str | None, settings: ctingest.Settings
+    url: str,
+    schema: pa.Schema,
+    staging_for: str | None,
+    settings: ctingest.Settings,
+    plugins: ctingest.Plugins,
 ) -> ctingest.TwoPhaseSink | None:
     if not url.startswith(KIND):
         return None
+    from ctingest_delta_sink.compat import find_catalog
     from ctingest_delta_sink.sink import DeltaSink
     from ctingest_delta_sink.storage.factory import locate
     from ctingest_delta_sink.table.snapshot import Table
 
-    main = Table(locate(staging_for), schema, settings) if staging_for else None
-    return DeltaSink(Table(locate(url), schema, settings), main)
+    catalog = find_catalog(plugins, settings)
+    main = Table(locate(staging_for), schema, catalog) if staging_for else None
+    return DeltaSink(Table(locate(url), schema, catalog), main)

@@ -35,7 +35,7 @@ _KINDS = {
 @dataclass(frozen=True)
 class Request:
     kind: str
-    """`head`, `entries`, `proof` (hash tiles too), `issuer` or `other`."""
+    """`head`, `entries`, `proof` (which includes hash tiles), `issuer` or `other`."""
     path: str
     query: Mapping[str, str]
     headers: Mapping[str, str]
@@ -48,7 +48,7 @@ class Request:
 
 
 Fault = Callable[[Request, Reply], Reply | None]
-"""Is shown each request with the honest reply, and may return another."""
+"""Receives each request and the correct reply, and may return another reply."""
 
 
 class LoopbackLog:

@@ -12,4 +12,4 @@ def ctingest_options() -> list[ctingest.Option]:
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
     text = "Show the whole workflow against built-in logs on loopback"
-    return [ctingest.Command("demo", text, "ctingest_demo.tour", ("demo",))]
+    return [ctingest.Command("demo", text, "ctingest_demo.tour", ("demo",), cli_only=True)]

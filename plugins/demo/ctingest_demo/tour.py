@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable
 
 from ctingest import Context, Error, Report, Settings, UsageError
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
+from ctingest_duckdb import connect
 
 logger = logging.getLogger("ctingest.demo")
 
@@ -73,18 +73,18 @@ def _tour(
     logs, staging = ("--log-list", "logs.json", "--logs", "all"), ("--staging-path", "stg")
     steps = {}
     steps["run"] = step(
-        "1. Copy both logs while each fails to serve a stretch. The run names what it lacks.",
+        "1. Copy both logs while each fails to serve one range. The run reports it.",
         *("run", *logs, "--from", "0", "--table", "ct", "--retry-for", "0.2"),
         expect=1,
     )
     paged.fault = tiled.fault = lambda request, reply: None
-    steps["gaps"] = step("2. The table alone tells where the holes are.", "gaps", "--table", "ct")
+    steps["gaps"] = step("2. Find the gaps from the table alone.", "gaps", "--table", "ct")
     steps["staged"] = step(
-        "3. The logs have recovered. Fetch just the holes, into a staging table.",
+        "3. The logs have recovered. Fetch only the gaps, into a staging table.",
         *("run", "--plugin", "staging", *staging, "--table", "ct"),
     )
     steps["merge"] = step("4. Merge them in.", "merge", *staging, "--table", "ct")
-    steps["check"] = step("   No hole is left.", "gaps", "--table", "ct", "--check")
+    steps["check"] = step("   No gap is left.", "gaps", "--table", "ct", "--check")
     steps["verify"] = step(
         "5. Prove the rows against the logs' signed heads.", "verify", "--table", "ct"
     )
@@ -92,7 +92,7 @@ def _tour(
 
 
 def _command(folder: Path, words: tuple[str, ...], expect: int, settings: Settings) -> Any:
-    """Run a command apart from the user's own settings, which could point at real tables."""
+    """Run a command without the user's own settings, which could point at real tables."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
     environment |= {"no_proxy": "*", "NO_PROXY": "*", "CTINGEST_CONTACT": "demo"}
     flags = ["--config", os.devnull, *(f"--{name}" for name in ("json", "quiet") if settings[name])]
@@ -104,14 +104,16 @@ def _command(folder: Path, words: tuple[str, ...], expect: int, settings: Settin
         check=False,
     )
     if result.returncode != expect:
-        raise Error(f"`ctingest {words[0]}` exited with {result.returncode}; see its message above")
+        raise Error(
+            f"`ctingest {words[0]}` exited with {result.returncode}", remedy="see its message above"
+        )
     return json.loads(result.stdout) if settings["json"] else None
 
 
 def _query(table: Path) -> list[dict[str, Any]]:
     columns = ["source_url", "cert_index", "all_domains"]
     rows = pa.RecordBatchReader.from_stream(DeltaTable(table).scan(columns)).read_all()
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+    with connect() as db:
         db.register("ct", rows)
         return list(pa.table(db.sql(_QUERY)).to_pylist())
 
@@ -126,10 +128,13 @@ def _folder(named: str | None) -> Iterator[Path]:
     for taken in ("ct", "stg", "logs.json", "certstream_state.json"):
         if os.path.lexists(folder / taken):
             raise UsageError(
-                f"{folder / taken} exists, and the demo would use it; give --dir a new folder"
+                f"{folder / taken} exists, and the demo would use it",
+                remedy="give --dir a new folder",
             )
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Error(f"cannot make {folder}: {error.strerror}; give --dir another folder") from None
+        raise Error(
+            f"cannot make {folder}: {error.strerror}", remedy="give --dir another folder"
+        ) from None
     yield folder

@@ -14,8 +14,9 @@ from ctingest import Context, Error, Progress, Report, Settings, Span, canonical
 from ctingest.coverage import IndexSet
 from ctingest.jobs import open_job
 from ctingest_search import formats
+from ctingest_search.matches import Matches
 from ctingest_search.pattern import Pattern
-from ctingest_search.results import Results
+from ctingest_search.results import SearchedRange, SearchResult
 
 logger = logging.getLogger("ctingest.search")
 
@@ -23,73 +24,78 @@ logger = logging.getLogger("ctingest.search")
 def run(context: Context) -> Report:
     settings = context.settings
     pattern = Pattern(settings["pattern"])
-    results = Results(unique=settings["unique"], limit=settings["limit"])
-    held = trio.run(_search, context, pattern, results)
-    ranges = {url: Span(url, *indexes.bounds) for url, indexes in sorted(held.items())}
-    holes = {url: len(span) - len(held[url]) for url, span in ranges.items()}
-    for span in ranges.values():
-        logger.info("Searched %s", span)
-    if missing := sum(holes.values()):
+    matches = Matches(unique=settings["unique"], limit=settings["limit"])
+    try:
+        stored = trio.run(_search, context, pattern, matches)
+    except BaseException:
+        matches.close()
+        raise
+    logs = [_searched_range(url, indexes) for url, indexes in sorted(stored.items())]
+    for log in logs:
+        logger.info("Searched %s", Span(log.source_url, log.start, log.stop))
+    if missing := sum(log.missing for log in logs):
         logger.warning(
             "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
         )
-    data = {
-        "results": map(formats.as_json, results.rows()),
-        "complete": not missing,
-        "logs": [
-            {"source_url": url, "start": span.start, "stop": span.stop, "missing": holes[url]}
-            for url, span in ranges.items()
-        ],
-    }
+    records = formats.records(matches.batches())
+    data = {"results": map(formats.as_json, records), "complete": not missing, "logs": logs}
     show = formats.as_csv if settings["format"] == "csv" else formats.as_table
-    lines = results.names() if settings["format"] == "names" else show(results.rows())
-    return Report(data, lines, as_json=settings["format"] == "json")
+    return Report(
+        data,
+        matches.names() if settings["format"] == "names" else show(records),
+        as_json=settings["format"] == "json",
+        make_result=lambda: SearchResult(formats.as_arrow(matches.batches()), not missing, logs),
+    )
 
 
-async def _search(context: Context, pattern: Pattern, results: Results) -> dict[str, IndexSet]:
+def _searched_range(url: str, stored: IndexSet) -> SearchedRange:
+    start, stop = stored.bounds
+    return SearchedRange(url, start, stop, stop - start - len(stored))
+
+
+async def _search(context: Context, pattern: Pattern, matches: Matches) -> dict[str, IndexSet]:
     settings = context.settings
     since, until = (settings[name] for name in ("since", "until"))
 
-    def may_hold(partition: Mapping[str, str | None]) -> bool:
+    def partition_filter(partition: Mapping[str, str | None]) -> bool:
         date = partition.get("seen_date")
         return not date or not (
             (since and date < str(since.date())) or (until and date > str(until.date()))
         )
 
     async with open_job(context) as job:
-        named = {job.source.log_url(text) for text in settings["log"]}
-        held = {
+        named = {job.log_url(text) for text in settings["log"]}
+        stored = {
             url: keys for url, keys in (await job.coverage()).items() if not named or url in named
         }
-        if not held:
-            raise Error(f"{job.sink.url} has no rows to search; check --table and --log")
+        if not stored:
+            raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
         with Progress("Searching", 0) as progress:
             for sink in job.sinks:
-                sink.require("find")
-                async for rows in sink.find(pattern, formats.COLUMNS, may_hold, progress):
-                    if len(kept := _narrow(_tidy(rows), settings, list(held))):
-                        results.add(_with_matches(kept, pattern))
-    return held
+                async for rows in sink.find(pattern, formats.COLUMNS, partition_filter, progress):
+                    if len(kept := _apply_filters(_normalize(rows), settings, list(stored))):
+                        matches.add(_with_matches(kept, pattern))
+    return stored
 
 
-def _tidy(rows: pa.Table) -> pa.Table:
+def _normalize(rows: pa.Table) -> pa.Table:
     urls = rows["source_url"].combine_chunks().dictionary_encode()
-    spelt = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
-    changed = {"source_url": spelt.take(urls.indices), "seen": rows["seen"].cast(pa.int64())}
+    canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
+    changed = {"source_url": canonical.take(urls.indices), "seen": rows["seen"].cast(pa.int64())}
     return pa.table({name: changed.get(name, rows[name]) for name in formats.COLUMNS})
 
 
-def _narrow(rows: pa.Table, settings: Settings, logs: list[str]) -> pa.Table:
-    tests = [pc.is_in(rows["source_url"], pa.array(logs))]
+def _apply_filters(rows: pa.Table, settings: Settings, logs: list[str]) -> pa.Table:
+    conditions = [pc.is_in(rows["source_url"], pa.array(logs))]
     if settings["issuer"]:
         issuer = settings["issuer"].encode(errors="replace").decode()
-        tests.append(pc.match_substring(rows["issuer_aggregated"], issuer, ignore_case=True))
+        conditions.append(pc.match_substring(rows["issuer_aggregated"], issuer, ignore_case=True))
     for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
         if settings[name]:
-            tests.append(compare(rows["seen"], round(settings[name].timestamp() * 1e6)))
+            conditions.append(compare(rows["seen"], round(settings[name].timestamp() * 1e6)))
     if settings["unexpired"]:
-        tests.append(pc.greater_equal(rows["not_after"], int(time.time())))
-    return rows.filter(reduce(pc.and_, tests))
+        conditions.append(pc.greater_equal(rows["not_after"], int(time.time())))
+    return rows.filter(reduce(pc.and_, conditions))
 
 
 def _with_matches(rows: pa.Table, pattern: Pattern) -> pa.Table:

@@ -1,4 +1,4 @@
-"""How results are printed. The core escapes whatever could drive a terminal."""
+"""The output formats. The framework escapes any control characters in the lines."""
 
 import csv
 import io
@@ -6,23 +6,41 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-COLUMNS = [
-    "source_url",
-    "cert_index",
-    "seen",
-    "update_type",
-    "all_domains",
-    "issuer_aggregated",
-    "serial_number",
-    "not_before",
-    "not_after",
-    "sha256",
-]
+import pyarrow as pa
+
+from ctingest import wrap
+
+SCHEMA = pa.schema(
+    {
+        "source_url": pa.string(),
+        "cert_index": pa.int64(),
+        "seen": pa.timestamp("us", "UTC"),
+        "update_type": pa.string(),
+        "all_domains": pa.list_(pa.string()),
+        "issuer_aggregated": pa.string(),
+        "serial_number": pa.string(),
+        "not_before": pa.int64(),
+        "not_after": pa.int64(),
+        "sha256": pa.string(),
+    }
+)
+COLUMNS: list[str] = SCHEMA.names
 
 Row = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
+
+
+def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
+    """With `seen` in microseconds, since another program's value need not fit a datetime."""
+    for batch in batches:
+        seen = batch["seen"].cast(pa.int64())
+        yield from batch.set_column(COLUMNS.index("seen"), "seen", seen).to_pylist()
+
+
+def as_arrow(batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    return pa.Table.from_batches([batch.cast(SCHEMA) for batch in batches], SCHEMA)
 
 
 def as_json(row: Row) -> dict[str, Any]:
@@ -34,27 +52,34 @@ def as_csv(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         cells = as_json(row) | {"all_domains": " ".join(filter(None, row["all_domains"]))}
         line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(map(_inert, cells.values()))
+        csv.writer(line, lineterminator="").writerow(map(_escape_formula, cells.values()))
         yield line.getvalue()
 
 
 def as_table(rows: Iterable[Row]) -> Iterator[str]:
-    """Widths are fixed, so that results can be printed as they come."""
-    layout = "{:19}  {:10}  {:7}  {:28.28}  {}"
-    number = 0
-    for number, row in enumerate(rows, 1):
-        if number == 1:
-            yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND", "ISSUER", "NAMES (ENTRY)")
-        names, issuer = list(filter(None, row["all_domains"])), row["issuer_aggregated"] or ""
-        more = [f"+{len(names) - _NAMES_SHOWN} more"] * (len(names) > _NAMES_SHOWN)
-        yield layout.format(
+    """Widths are fixed, so that results can be printed as they come. Names get their own lines."""
+    layout = "{:19}  {:10}  {:7}  "
+    is_empty = True
+    for row in rows:
+        if is_empty:
+            is_empty = False
+            yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND") + "ISSUER"
+        issuer = row["issuer_aggregated"] or ""
+        cells = layout.format(
             _time(row["seen"], "microseconds")[:19].replace("T", " "),
             _time(row["not_after"], "seconds")[:10],
             "precert" if row["update_type"] == "PrecertLogEntry" else "cert",
-            issuer.partition("/CN=")[2].partition("/")[0] or issuer,
-            f"{' '.join(names[:_NAMES_SHOWN] + more)} ({row['source_url']} {row['cert_index']})",
         )
-    if not number:
+        issuer = issuer.partition("/CN=")[2].partition("/")[0] or issuer
+        first, *rest = wrap([cells[:-1], issuer])
+        yield first.rstrip()
+        names = list(filter(None, row["all_domains"]))
+        if len(names) > _NAMES_SHOWN:
+            names[_NAMES_SHOWN:] = [f"+{len(names) - _NAMES_SHOWN} more"]
+        entry = f"(entry {row['cert_index']} of", f"{row['source_url']})"
+        yield from wrap(rest, indent="  ")
+        yield from wrap([*names, *entry], indent="  ")
+    if is_empty:
         yield "No certificate matches."
 
 
@@ -65,7 +90,7 @@ def _time(since_epoch: int | None, unit: str) -> str:
         return ""
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     """A spreadsheet would run a cell that begins like a formula."""
     return (
         f"'{cell}"

@@ -40,10 +40,11 @@ class Pattern:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH or not text.isprintable() or not text.strip(". "):
             raise UsageError(
-                f"{text[:80]!r} is no pattern; write example.com, .example.com or *example*"
+                f"{text[:80]!r} is not a pattern",
+                remedy="write example.com, .example.com or *example*",
             )
         self.key = to_unicode(text.strip())
-        # Part of a label has no punycode of its own, so a star is held against Unicode too.
+        # Part of a label has no punycode of its own, so a star is also matched against Unicode.
         self._forms = [_Form(to_ascii(self.key), in_unicode=False)]
         self._forms += [_Form(self.key, in_unicode=True)] if "*" in self.key else []
 
@@ -56,7 +57,7 @@ class Pattern:
         return found
 
     def hits(self, names: pa.Array) -> NDArray[np.intp]:
-        """The places of the names that match."""
+        """The positions of the names that match."""
         lowered = pc.ascii_lower(names.fill_null(""))
         return np.unique(np.concatenate([form.hits(lowered) for form in self._forms]))
 
@@ -68,7 +69,7 @@ class _Form:
         self._in_unicode = in_unicode
         below, name = text.startswith("."), text.removeprefix(".")
         body = ".*".join(map(_quoted, name.split("*")))
-        # What every match has in it, which is much quicker to look for.
+        # A substring of every match, which is much faster to search for than the regex.
         self._needle = max(name.split("*"), key=len)
         if below:
             body = rf"(.*\.)?{body}"
@@ -78,18 +79,22 @@ class _Form:
         self._regex = rf"(?s)^({body})\.?$"
 
     def hits(self, lowered: pa.Array) -> NDArray[np.intp]:
-        names = self._in_our_form(lowered)
-        near = np.flatnonzero(np.asarray(pc.match_substring(names, self._needle)))
-        return np.compress(pc.match_substring_regex(names.take(near), self._regex), near)
+        names = self._converted(lowered)
+        candidates = np.flatnonzero(np.asarray(pc.match_substring(names, self._needle)))
+        return np.compress(
+            pc.match_substring_regex(names.take(candidates), self._regex), candidates
+        )
 
-    def _in_our_form(self, names: pa.Array) -> pa.Array:
-        odd = pc.invert(pc.string_is_ascii(names))
+    def _converted(self, names: pa.Array) -> pa.Array:
+        needs_converting = pc.invert(pc.string_is_ascii(names))
         if self._in_unicode:
-            odd = pc.or_(odd, pc.match_substring(names, "xn--"))
-        if not odd.true_count:
+            needs_converting = pc.or_(needs_converting, pc.match_substring(names, "xn--"))
+        if not needs_converting.true_count:
             return names
-        spelt = map(to_unicode if self._in_unicode else to_ascii, names.filter(odd).to_pylist())
-        return pc.replace_with_mask(names, odd, pa.array(spelt, pa.string()))
+        converted = map(
+            to_unicode if self._in_unicode else to_ascii, names.filter(needs_converting).to_pylist()
+        )
+        return pc.replace_with_mask(names, needs_converting, pa.array(converted, pa.string()))
 
 
 def _quoted(text: str) -> str:

@@ -6,23 +6,39 @@ from ctingest import Option, values
 
 @ctingest.hookimpl
 def ctingest_options() -> list[Option]:
-    syntax = "example.com, .example.com for all below it too, or * for any run of characters"
+    syntax = "a name; .example.com includes its subdomains, and * matches any characters"
     formats = ("table", "json", "csv", "names")
     return [
         Option(
-            "match", "send a --sink only the entries with such a name", "PATTERN", topic="thinning"
+            "match",
+            "send a --sink only the entries with a name that matches, as in search",
+            "PATTERN",
+            topic="thinning",
         ),
         Option("pattern", syntax, "PATTERN", topic="searching", is_argument=True),
-        Option("unique", "fold a certificate's copies, and its precertificate", topic="searching"),
-        Option("issuer", "only if the issuer's name has TEXT in it", "TEXT", topic="searching"),
         Option(
-            "until", "only if logged before this time", "DATE|30d", values.moment, topic="searching"
+            "unique",
+            "show a certificate once, without its copies and its precertificate",
+            topic="searching",
+        ),
+        Option(
+            "issuer",
+            "only certificates whose issuer's name contains TEXT",
+            "TEXT",
+            topic="searching",
+        ),
+        Option(
+            "until",
+            "only entries that were logged before this time",
+            "DATE|30d",
+            values.moment,
+            topic="searching",
         ),
         Option("unexpired", "only certificates that have not expired", topic="searching"),
-        Option("limit", "print the first N results alone", "N", values.index, topic="searching"),
+        Option("limit", "show only the first N results", "N", values.index, topic="searching"),
         Option(
             "format",
-            "how to print",
+            "the output format",
             "|".join(formats),
             default="table",
             choices=formats,
@@ -33,9 +49,11 @@ def ctingest_options() -> list[Option]:
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
-    topics = ("searching", "--since", "logs", "storage")
+    topics = ("searching", "--since", "logs", "storage", "staging")
     return [
-        ctingest.Command("search", "Find certificates by name", "ctingest_search.command", topics)
+        ctingest.Command(
+            "search", "Find certificates by name", "ctingest_search.command", topics, ("--ledger",)
+        )
     ]
 
 

@@ -21,7 +21,9 @@ def ctingest_sink(url: str) -> ctingest.Sink | None:
         return None
     target = url.removeprefix("jsonl:")
     if not target:
-        raise ctingest.UsageError("jsonl: names no file; write jsonl:FILE, or jsonl:- for a pipe")
+        raise ctingest.UsageError(
+            "jsonl: names no file", remedy="write jsonl:FILE, or jsonl:- for a pipe"
+        )
     return StdoutSink() if target == "-" else FileSink(Path(os.path.expanduser(target)))
 
 
@@ -54,15 +56,15 @@ class FileSink:
         disk.make_folder(self._path.parent)
         with self._path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # another run may be appending too
-            _mend_last_line(file)
+            _repair_last_line(file)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         disk.fsync(self._path.parent)
 
 
-def _mend_last_line(file: BinaryIO) -> None:
-    """Drop the half of a row that a crash left, which is sent again. Other text is only ended."""
+def _repair_last_line(file: BinaryIO) -> None:
+    """Remove a partial row that a crash left, as it is sent again. Other text gets a newline."""
     size = start = file.seek(0, os.SEEK_END)
     while start:
         file.seek(low := max(0, start - (1 << 16)))

@@ -23,7 +23,7 @@ _TYPES = {
     pa.timestamp("us", "UTC"): "timestamptz",
     pa.list_(pa.string()): "text[]",
 }
-# In a run of consecutive indexes, the index less its rank stays the same.
+# In a run of consecutive indexes, the index minus its rank is constant.
 _COVERAGE = """
     SELECT source_url, min(cert_index), max(cert_index) + 1 FROM (
         SELECT source_url, cert_index,
@@ -44,16 +44,18 @@ class PostgresSink:
         )
         self._name = named[-1] if named else DEFAULT_TABLE
         self._table = sql.Identifier(*self._name.split(".", 1))
-        if odd := [field.name for field in schema if field.type not in _TYPES]:
+        if unsupported := [field.name for field in schema if field.type not in _TYPES]:
             raise UsageError(
-                f"PostgreSQL has no type for {', '.join(odd)}; leave it out with --columns"
+                f"PostgreSQL has no type for {', '.join(unsupported)}",
+                remedy="leave it out with --columns",
             )
         self._types = {field.name: _TYPES[field.type] for field in schema}
         try:
             self._db = self._connect()
         except psycopg.Error as error:
             raise Error(
-                f"cannot connect to {url}: {_first_line(error)}; check the URL and the server"
+                f"cannot connect to {url}: {_first_line(error)}",
+                remedy="check the URL and the server",
             ) from None
 
     def coverage(self) -> pa.Table:
@@ -95,15 +97,15 @@ class PostgresSink:
         self._db.close()
 
     def _connect(self) -> psycopg.Connection[Any]:
-        patience: Any = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
-        return psycopg.connect(self._url, client_encoding="utf8", **patience)
+        timeout: Any = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
+        return psycopg.connect(self._url, client_encoding="utf8", **timeout)
 
     def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
         found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
         if found and (lacking := [name for name in self._types if name not in found]):
             raise FatalError(
-                f"the table {self._name} lacks {', '.join(lacking)}; choose its columns with "
-                "--columns, or add ?table=ANOTHER to the URL"
+                f"the table {self._name} lacks {', '.join(lacking)}",
+                remedy="choose its columns with --columns, or add ?table=ANOTHER to the URL",
             )
         return bool(found)
 

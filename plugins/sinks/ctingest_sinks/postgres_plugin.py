@@ -17,5 +17,7 @@ def ctingest_sink(url: str, schema: pa.Schema) -> ctingest.Sink | None:
     try:
         from ctingest_sinks.postgres import PostgresSink
     except ImportError:
-        raise ctingest.UsageError("this sink needs psycopg; install the `postgres` extra") from None
+        raise ctingest.UsageError(
+            "this sink needs psycopg", remedy="install the `postgres` extra"
+        ) from None
     return PostgresSink(url, schema)

@@ -1,1 +1,1 @@
-"""Staging, and the gap planner that sees main and staging as one."""
+"""Staging, and the gap planner, which subtracts both main and staging."""

@@ -1,15 +1,17 @@
 """Wanted spans minus the union of all coverage, as one Ibis expression."""
 
+from collections.abc import Sequence
+
 import ibis
 
 _COLUMNS = {"source_url": "string", "start": "int64", "stop": "int64"}
 
 
-def gaps(wanted: ibis.Table, coverage: ibis.Table) -> ibis.Table:
-    """The maximal spans of `wanted` that no row of `coverage` touches.
+def gaps(wanted: ibis.Table, coverage: Sequence[ibis.Table]) -> ibis.Table:
+    """The maximal spans of `wanted` that no table of `coverage`, such as main and staging, covers.
 
-    Sorted by start, each covered span has a gap before it if it begins past all that came
-    earlier. An empty span at the end of the wanted one reveals the last gap in the same way.
+    Sorted by start, each covered span has a gap before it if it starts after the end of all
+    earlier ones. An empty span added at the end of `wanted` finds the last gap in the same way.
 
         wanted    |------------------------------|
         covered      ====   ======               |
@@ -17,7 +19,7 @@ def gaps(wanted: ibis.Table, coverage: ibis.Table) -> ibis.Table:
         gaps      ...    ...          ...........
     """
     ends = wanted.mutate(start=wanted.stop)
-    spans = ibis.union(ends, coverage.filter(coverage.start < coverage.stop))
+    spans = ibis.union(ends, *(table.filter(table.start < table.stop) for table in coverage))
     bounds = wanted.rename(low="start", high="stop")
     spans = spans.join(bounds, "source_url")
     earlier = ibis.window(group_by="source_url", order_by="start", rows=(None, -1))
@@ -30,7 +32,7 @@ def gaps(wanted: ibis.Table, coverage: ibis.Table) -> ibis.Table:
     return found.filter(found.start < found.stop).order_by("source_url", "start")
 
 
-def compiled() -> str:
-    """Over the tables `wanted` and `coverage`. Ibis only compiles: its backend is slow to start."""
-    tables = (ibis.table(_COLUMNS, name) for name in ("wanted", "coverage"))
-    return str(ibis.to_sql(gaps(*tables), dialect="duckdb"))
+def compiled(coverage_names: Sequence[str]) -> str:
+    """The SQL over `wanted` and the named tables. Ibis's own backend is too slow to start."""
+    wanted, *coverage = (ibis.table(_COLUMNS, name) for name in ("wanted", *coverage_names))
+    return str(ibis.to_sql(gaps(wanted, coverage), dialect="duckdb"))

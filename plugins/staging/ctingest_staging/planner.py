@@ -1,7 +1,5 @@
 """The gap planner: the query that `expression` describes, run on DuckDB."""
 
-import hashlib
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,37 +12,32 @@ import pyarrow as pa
 
 from ctingest import Span, disk
 from ctingest.coverage import SCHEMA
+from ctingest_duckdb import scratch_database
 
 
 class IbisPlanner:
     def plan(self, wanted: Sequence[Span], coverage: Sequence[pa.Table]) -> pa.Table:
-        with tempfile.TemporaryDirectory(prefix="ctingest-") as spill:
-            config: dict[str, str | bool | int | float | list[str]] = {
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "memory_limit": "512MB",
-                "temp_directory": spill,
-            }
-            with duckdb.connect(config=config) as db:
-                db.execute("SET enable_progress_bar = false")
-                db.register("wanted", pa.Table.from_pylist(list(map(asdict, wanted)), SCHEMA))
-                db.register("coverage", pa.concat_tables([SCHEMA.empty_table(), *coverage]))
-                return db.sql(_query()).to_arrow_table()
+        names = tuple(f"coverage_{number}" for number in range(len(coverage)))
+        with scratch_database("512MB") as db:
+            db.register("wanted", pa.Table.from_pylist(list(map(asdict, wanted)), SCHEMA))
+            for name, table in zip(names, coverage, strict=True):
+                db.register(name, table)
+            return db.sql(_query(names)).to_arrow_table()
 
 
 @cache
-def _query() -> str:
-    """Loading Ibis takes longer than all the rest of a short run, so what it compiles is kept."""
-    source = (files(__package__) / "expression.py").read_bytes()
-    name = hashlib.sha256(source + f"{version('ibis-framework')} {duckdb.__version__}".encode())
-    path = disk.cache_folder() / "queries" / f"gaps-{name.hexdigest()[:16]}.sql"
+def _query(coverage_names: tuple[str, ...]) -> str:
+    """Importing Ibis takes longer than the rest of a short run, so its SQL is cached on disk."""
+    source = (files(__package__) / "expression.py").read_text("utf-8")
+    key = repr([source, coverage_names, version("ibis-framework"), duckdb.__version__])
+    path = disk.cache_folder() / "queries" / f"gaps-{disk.short_hash(key)}.sql"
     with suppress(OSError, ValueError):
         query, _, checksum = path.read_text().rpartition("\n-- ")
-        if checksum == hashlib.sha256(query.encode()).hexdigest():
+        if checksum == disk.short_hash(query):
             return query
     from ctingest_staging.expression import compiled
 
-    query = compiled()
+    query = compiled(coverage_names)
     with suppress(OSError):
-        disk.publish(path, f"{query}\n-- {hashlib.sha256(query.encode()).hexdigest()}".encode())
+        disk.publish(path, f"{query}\n-- {disk.short_hash(query)}".encode())
     return query

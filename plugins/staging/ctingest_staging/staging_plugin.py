@@ -9,9 +9,16 @@ import ctingest
 def ctingest_options() -> list[ctingest.Option]:
     return [
         ctingest.Option(
-            "staging-path", "the staging table: run writes it, merge empties it", "URI"
+            "staging-path",
+            "a staging table: new rows go there until they are merged",
+            "URI",
+            help_topic="staging",
         ),
-        ctingest.Option("force", "go on with a pair of tables, or a detach, that is refused"),
+        ctingest.Option(
+            "force",
+            "go ahead even if the staging table belongs to another main table",
+            help_topic="staging",
+        ),
     ]
 
 
@@ -21,9 +28,9 @@ def ctingest_route(route: ctingest.Route, settings: ctingest.Settings) -> ctinge
     if path is None:
         if {"staging", __name__} & set(settings["plugin"]):
             raise ctingest.UsageError(
-                "--plugin staging needs a place to write; add --staging-path URI"
+                "--plugin staging needs a place to write", remedy="add --staging-path URI"
             )
         return None
-    # Staging is a sink of main's own kind, which the user need not repeat.
-    kind = route.main.partition(":")[0] + ":"
-    return replace(route, staging=kind + path.removeprefix(kind))
+    # Staging has the same URL scheme as main, so the user need not repeat it.
+    scheme = route.main.partition(":")[0] + ":"
+    return replace(route, staging=scheme + path.removeprefix(scheme))

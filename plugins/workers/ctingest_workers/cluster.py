@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -15,38 +15,31 @@ import distributed
 from ctingest import Error, FatalError, UsageError, __version__
 
 _END = b""
-_LOOK_EVERY = 0.5
+_CHECK_INTERVAL = 0.5
 
 
 class Cluster:
     is_local = False
 
-    def __init__(self, address: str, patience: float) -> None:
-        self._address, self._patience = address, patience
+    def __init__(self, address: str, connect_timeout: float) -> None:
+        self._address, self._connect_timeout = address, connect_timeout
         self._links: dict[str, QueueLink] = {}
         self._choosing = threading.Lock()
-        # Its warnings come with tracebacks. What matters of them reaches us as an exception.
-        for name in ("distributed", "distributed.client", "tornado"):
-            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-        try:
-            self._client = _connect(address, patience)
-        except (ValueError, TypeError) as error:
-            raise UsageError(
-                f"cannot use --scheduler {address}: {error}; give tcp://HOST:PORT"
-            ) from None
-        except Exception:
-            raise Error(f"no Dask scheduler answers at {address}; check --scheduler") from None
+        with ExitStack() as stack:
+            stack.enter_context(_dask_logging_off())
+            self._client = stack.enter_context(closing(_connect(address, connect_timeout)))
+            self._resources = stack.pop_all()
 
     def workers_for(self, entries: int) -> int:
-        with self._asking():
+        with self._wrapping_errors():
             with suppress(TimeoutError):
-                self._client.wait_for_workers(1, self._patience)
+                self._client.wait_for_workers(1, self._connect_timeout)
             if not (workers := self._client.nthreads()):
-                raise Error(f"the scheduler {self._address} has no workers; start some")
+                raise Error(f"the scheduler {self._address} has no workers", remedy="start some")
         return len(workers)
 
     def start(self) -> "QueueLink | None":
-        with self._choosing, self._asking():
+        with self._choosing, self._wrapping_errors():
             taken = {worker for worker, link in self._links.items() if link.is_open}
             free = [worker for worker in self._client.nthreads() if worker not in taken]
             if not free:
@@ -55,17 +48,19 @@ class Cluster:
         return link
 
     def close(self) -> None:
-        self._client.close()
+        self._resources.close()
 
     def _link_to(self, worker: str) -> "QueueLink":
         client, name = self._client, f"ctingest-{uuid.uuid4().hex}"
         found = client.run(version, "ctingest", workers=[worker], on_error="return")[worker]
         if found != __version__:
             has = "no ctingest" if isinstance(found, Exception) else f"ctingest {found}"
-            raise FatalError(f"the worker {worker} has {has}; install ctingest {__version__} there")
+            raise FatalError(
+                f"the worker {worker} has {has}", remedy=f"install ctingest {__version__} there"
+            )
 
         def run() -> None:
-            # Nested, so that it travels by value, and the scheduler needs no ctingest.
+            # Nested, so that it is pickled by value, and the scheduler needs no ctingest.
             import_module("ctingest_workers.cluster").work(name)
 
         up, down = (distributed.Queue(f"{name}-{way}", client) for way in ("up", "down"))
@@ -73,29 +68,50 @@ class Cluster:
         return QueueLink(worker, up, down, lambda: not task.done() and worker in client.nthreads())
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _wrapping_errors(self) -> Iterator[None]:
         try:
             yield
         except Error:
             raise
         except Exception as error:
             raise Error(
-                f"the scheduler {self._address} failed: {error}; mend that, and run again"
+                f"the scheduler {self._address} failed: {error}",
+                remedy="fix that, and run the command again",
             ) from None
 
 
-def _connect(address: str, patience: float) -> Any:
-    """Dask's own timeout does not cover a port that accepts, and speaks something else."""
+def _connect(address: str, connect_timeout: float) -> Any:
+    """Dask's own timeout does not cover a port that accepts and then speaks another protocol."""
     client: Future[Any] = Future()
 
     def attempt() -> None:
         try:
-            client.set_result(distributed.Client(address, timeout=patience, set_as_default=False))
+            client.set_result(
+                distributed.Client(address, timeout=connect_timeout, set_as_default=False)
+            )
         except Exception as error:
             client.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()
-    return client.result(patience + 5)
+    try:
+        return client.result(connect_timeout + 5)
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"cannot use --scheduler {address}: {error}", remedy="give tcp://HOST:PORT"
+        ) from None
+    except Exception:
+        raise Error(f"no Dask scheduler answers at {address}", remedy="check --scheduler") from None
+
+
+@contextmanager
+def _dask_logging_off() -> Iterator[None]:
+    """Its warnings come with tracebacks, and those that matter also reach us as exceptions."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado")]
+    with ExitStack() as stack:
+        for logger in loggers:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
+        yield
 
 
 class QueueLink:
@@ -130,7 +146,7 @@ class QueueLink:
 
     def _watch(self, is_alive: Callable[[], bool]) -> None:
         with suppress(Exception):
-            while not self._ended.wait(_LOOK_EVERY) and is_alive():
+            while not self._ended.wait(_CHECK_INTERVAL) and is_alive():
                 pass
             if self.is_open:
                 self._inbox.put(_END)

@@ -16,5 +16,7 @@ def ctingest_executor(settings: ctingest.Settings) -> ctingest.Executor | None:
     try:
         from ctingest_workers.cluster import Cluster
     except ImportError:
-        raise ctingest.UsageError("--scheduler needs Dask; install the `dask` extra") from None
+        raise ctingest.UsageError(
+            "--scheduler needs Dask", remedy="install the `dask` extra"
+        ) from None
     return Cluster(settings["scheduler"], min(max(settings["retry-for"], 1), 10))

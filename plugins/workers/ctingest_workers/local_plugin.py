@@ -6,7 +6,7 @@ from ctingest.values import count
 
 @ctingest.hookimpl
 def ctingest_options() -> list[ctingest.Option]:
-    text = "at most N processes fetch and write (default: the cores, for a job that is worth it)"
+    text = "fetch and write in at most N processes (default: one for each core, for large jobs)"
     return [ctingest.Option("workers", text, "N", count, topic="scaling", group="executor")]
 
 

@@ -1,4 +1,4 @@
-"""Workers as child processes, each at the end of a socket."""
+"""Workers as child processes, each connected by a socket."""
 
 import math
 import os
@@ -6,13 +6,14 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ctingest import Error
 
-# A worker costs about as much to start as 20,000 entries. One that was asked for needs less excuse.
-_ENTRIES_FOR_A_WORKER, _ENTRIES_IF_ASKED = 1 << 17, 1 << 12
-# Signals are the driver's to answer: it stops its workers once they have handed in what they hold.
+# Starting a worker costs as much as 20,000 entries. With --workers, the threshold is lower.
+_ENTRIES_PER_WORKER, _ENTRIES_PER_REQUESTED_WORKER = 1 << 17, 1 << 12
+# Only the driver handles signals. It stops its workers once they have written what they fetched.
 _PROGRAM = """
 import signal, sys
 for number in (signal.SIGINT, signal.SIGTERM):
@@ -26,13 +27,13 @@ work(int(sys.argv[1]))
 class Processes:
     is_local = True
 
-    def __init__(self, asked: int | None) -> None:
-        self._asked = asked
+    def __init__(self, requested: int | None) -> None:
+        self._requested = requested
 
     def workers_for(self, entries: int) -> int:
-        if self._asked:
-            return min(self._asked, entries // _ENTRIES_IF_ASKED)
-        return min(cores(), entries // _ENTRIES_FOR_A_WORKER)
+        if self._requested:
+            return min(self._requested, entries // _ENTRIES_PER_REQUESTED_WORKER)
+        return min(cores(), entries // _ENTRIES_PER_WORKER)
 
     def start(self) -> "SocketLink":
         # A new interpreter, since deltalake does not survive a fork.
@@ -46,29 +47,35 @@ class Processes:
                     pass_fds=[theirs.fileno()],
                 )
         except OSError as error:
-            raise Error(f"cannot start a worker: {error.strerror}; lower --workers") from None
+            raise Error(
+                f"cannot start a worker: {error.strerror}", remedy="lower --workers"
+            ) from None
         return SocketLink(ours, f"process {child.pid}", child)
 
     def close(self) -> None:
-        """Each process has ended with its link."""
+        """Each process ends when its link is closed."""
 
 
 class SocketLink:
-    """Each message has its length before it, in eight bytes."""
-
     def __init__(
         self, end: socket.socket, name: str, child: "subprocess.Popen[bytes] | None" = None
     ) -> None:
         self.name, self._socket, self._child = name, end, child
+        end.setblocking(True)
+        # It has its own descriptor, which stays open for as long as another thread may use it.
+        self._connection = Connection(os.dup(end.fileno()))
 
     def send(self, data: bytes) -> None:
         try:
-            self._socket.sendall(len(data).to_bytes(8) + data)
+            self._connection.send_bytes(data)
         except OSError:
             raise EOFError from None
 
     def receive(self) -> bytes:
-        return self._read(int.from_bytes(self._read(8)))
+        try:
+            return self._connection.recv_bytes()
+        except OSError:
+            raise EOFError from None
 
     def close(self) -> None:
         with suppress(OSError):
@@ -80,16 +87,6 @@ class SocketLink:
             self._child.wait()
         self._socket.close()
 
-    def _read(self, size: int) -> bytes:
-        parts = []
-        with suppress(OSError):
-            while size and (part := self._socket.recv(size, socket.MSG_WAITALL)):
-                parts.append(part)
-                size -= len(part)
-        if size:
-            raise EOFError
-        return b"".join(parts)
-
 
 def work(descriptor: int) -> None:
     from ctingest.worker import serve
@@ -98,7 +95,7 @@ def work(descriptor: int) -> None:
 
 
 def cores() -> int:
-    """Those that this process may use. A container often has a quota of fewer than it sees."""
+    """The cores that this process may use. A container's quota is often fewer than it can see."""
     found = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

@@ -72,10 +72,10 @@ def test_a_catalog_from_a_newer_release(cli, catalog, fill, log):
 
 def test_a_locked_database(cli, catalog, fill, log):
     fill(log, "ct", (0, 1))
-    patience = "options=-clock_timeout%3D50" if catalog.url[0] == "p" else "timeout=0.05"
+    lock_timeout = "options=-clock_timeout%3D50" if catalog.url[0] == "p" else "timeout=0.05"
     with catalog.open() as db, db.writing():
         db.rows("UPDATE dl_tables SET version = version")
-        run = ("run", "--from", 0, "--table", "ct", "--catalog", f"{catalog.url}?{patience}")
+        run = ("run", "--from", 0, "--table", "ct", "--catalog", f"{catalog.url}?{lock_timeout}")
         assert "locked" in cli(*run, code=1).err.splitlines()[-1]
 
 

@@ -138,7 +138,7 @@ def test_racing_mirrors_publish_in_order_and_agree(cli, catalog, history, outage
 
     def mirror(_):
         with catalog.open() as db:
-            return Mirror(db, locate("ct"), 99).advance(at_once=True).versions
+            return Mirror(db, locate("ct"), 99).advance(skip_backoff=True).versions
 
     created = []
     with outage("ct"):
@@ -197,7 +197,7 @@ def test_a_catalog_from_an_old_backup_deletes_nothing_and_can_be_replaced(cli, s
     shutil.copytree("db", "backup")
     fill(log, "ct", (10, 40))
     shutil.copytree("backup", "db", dirs_exist_ok=True)
-    assert "not in step" in cli("optimize", "--table", "ct", "--vacuum", "--retention", 0).err
+    assert "not in sync" in cli("optimize", "--table", "ct", "--vacuum", "--retention", 0).err
     cli("catalog", "detach", "--table", "ct", "--force")
     cli("catalog", "import", "--table", "ct")
     assert cli("verify", "--table", "ct", "--json").json["verified"] == 40

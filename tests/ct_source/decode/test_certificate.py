@@ -22,7 +22,7 @@ from tests.support import captured, oracles
 
 
 def fields(data):
-    return decoder.plain_fields(Entry(X509, 0, data, data))
+    return decoder.fallback_fields(Entry(X509, 0, data, data))
 
 
 def mutate(rng, data):
@@ -216,7 +216,7 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
     ):
         entry = read_entry(leaf, precertificate)
         hints = hints_for(entry, row["cert_index"], chain.issuer_key_hash, tiled=tiled)
-        expected = decoder.plain_fields(entry) | {"as_der": entry.as_der, "seen": row["seen"]}
+        expected = decoder.fallback_fields(entry) | {"as_der": entry.as_der, "seen": row["seen"]}
         expected["chain"] = list(chain.with_hints(hints) if hints else chain.objects)
         assert {name: row[name] for name in expected} == expected, leaf.hex()
         assert rebuild(row) == leaf
@@ -229,7 +229,7 @@ def page_with(entries):
     return Page(0, packed, chains)
 
 
-def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeypatch):
+def test_precertificates_that_are_alike_go_through_the_fallback_parser_once(monkeypatch):
     entries, seen = make_entries(2000), []
     page = page_with(entries)
     monkeypatch.setattr(decoder, "read_entry", lambda *each: seen.append(1) or read_entry(*each))
@@ -239,7 +239,7 @@ def test_precertificates_that_are_alike_go_through_the_plain_reader_once(monkeyp
     assert list(map(rebuild, found)) == [e.leaf for e in entries]
 
 
-def test_ordinary_entries_never_reach_the_plain_reader(monkeypatch, real):
+def test_ordinary_entries_never_reach_the_fallback_parser(monkeypatch, real):
     page = page_with(captured.page_entries(real)[:40])
     monkeypatch.setattr(decoder, "read_entry", None)
     assert len(decoder.decode(Log("https://ct.example", "name", False), [page]).rows) == 40

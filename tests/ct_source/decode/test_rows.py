@@ -103,7 +103,7 @@ def test_an_issuer_that_cannot_be_had_keeps_its_place(ingest, serve, reply):
     lost = next(entry.chain[0] for entry in log.entries if entry.precertificate)
     fingerprint = hashlib.sha256(lost).digest()
     log.fault = lambda request, _: reply if request.path.endswith(fingerprint.hex()) else None
-    assert "sha256 alone" in ingest(log, "--retry-for", 0.2).err
+    assert "only its sha256" in ingest(log, "--retry-for", 0.2).err
     for row, entry in zip(rows("ct"), log.entries, strict=True):
         for issuer, data in zip(map(json.loads, row["chain"]), entry.chain, strict=True):
             assert issuer["sha256"] == hashlib.sha256(data).digest().hex(":").upper()

@@ -64,7 +64,7 @@ def test_chromes_list_is_the_default_and_is_held_to_its_signature(cli, real, int
     body = (real / "loglists/google_all_logs_list.json").read_bytes()
     internet.pages[CHROME + ".sig"] = (real / "loglists/google_all_logs_list.sig").read_bytes()
     internet.pages[CHROME + ".json"] = body.replace(b"Argon", b"Argin")
-    assert "signature does not hold" in cli("logs", code=1).line
+    assert "signature does not match" in cli("logs", code=1).line
     internet.pages[CHROME + ".json"] = body
     assert "Argon" in cli("logs").out
     internet.pages[CHROME + ".json"] = body.replace(b"Argon", b"Argin")
@@ -102,7 +102,7 @@ def test_a_list_is_cached_and_the_last_good_one_is_kept(cli, log, listed):
         age_the_cache()
         result = cli("logs", "--log-list", server.origin)
     assert log.url in result.out
-    assert "going on with the copy" in result.err
+    assert "using the cached copy" in result.err
 
 
 def test_a_list_describes_logs_and_logs_selects_the_active_ones(cli, serve, listed):

@@ -1,4 +1,4 @@
-"""The budget against simulated servers, on a clock that jumps."""
+"""The rate and concurrency limiters against simulated servers, on a simulated clock."""
 
 import random
 from unittest import mock
@@ -22,7 +22,7 @@ def simulate(scenario):
         return trio.run(scenario, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
-async def drive(budget, serve, requests):
+async def drive(limiter, serve, requests):
     """Get some requests served, as fast as the budget lets, and say how many a second."""
     began, todo = trio.current_time(), list(range(requests))
 
@@ -30,10 +30,10 @@ async def drive(budget, serve, requests):
         while todo:
             todo.pop()
             try:
-                async with budget.request():
+                async with limiter.request():
                     start = trio.current_time()
                     await serve()
-                    budget.took(trio.current_time() - start, 100_000)
+                    limiter.record_reply(trio.current_time() - start, 100_000)
             except FetchError:
                 todo.append(0)
 
@@ -53,7 +53,7 @@ def server(admits, retry_after=None, latency=0.02):
     return serve
 
 
-def budget(host=None):
+def limiter(host=None):
     return ConcurrencyLimiter(host or Host(60), AdaptiveRateLimiter(60))
 
 
@@ -61,10 +61,10 @@ def budget(host=None):
     ("rate", "burst", "retry_after", "requests"),
     [(50, 50, 1, 1500), (50, 5, None, 3000), (5, 5, 1, 500), (1 / 6, 1, 6, 300)],
 )
-def test_the_pace_settles_just_under_a_limit(rate, burst, retry_after, requests):
+def test_the_rate_settles_just_under_a_limit(rate, burst, retry_after, requests):
     async def scenario():
         limit = RateLimit(rate, burst, clock=trio.current_time)
-        assert await drive(budget(), server(limit.admits, retry_after), requests) > 0.8 * rate
+        assert await drive(limiter(), server(limit.admits, retry_after), requests) > 0.8 * rate
         assert limit.refused < 0.05 * requests
 
     simulate(scenario)
@@ -74,7 +74,7 @@ class Line:
     """To a driver that is 2 ms away."""
 
     def __init__(self, permits):
-        self.tell, self._turns = permits.hear, permits
+        self.tell, self._turns = permits.record, permits
 
     async def ask(self, outcomes):
         await trio.sleep(0.002)
@@ -92,7 +92,7 @@ def test_eight_workers_find_a_limit_as_one_does(rate, burst, retry_after, reques
         limit, began = RateLimit(rate, burst, clock=trio.current_time), trio.current_time()
         permits = Permits(Host(60), AdaptiveRateLimiter(60))
         async with trio.open_nursery() as nursery:
-            for worker in (budget() for _ in range(8)):
+            for worker in (limiter() for _ in range(8)):
                 worker.permits = RemotePermits(Line(permits))
                 worker.share(1 / 8)
                 nursery.start_soon(drive, worker, server(limit.admits, retry_after), requests // 8)
@@ -104,12 +104,12 @@ def test_eight_workers_find_a_limit_as_one_does(rate, burst, retry_after, reques
 
 
 def test_refusals_that_are_not_about_the_rate_do_not_bring_it_to_a_halt():
-    assert simulate(lambda: drive(budget(), server(lambda: random.random() > 0.05), 1000)) > 5
+    assert simulate(lambda: drive(limiter(), server(lambda: random.random() > 0.05), 1000)) > 5
 
 
-def test_the_pace_recovers_when_a_limit_is_lifted():
+def test_the_rate_recovers_when_a_limit_is_lifted():
     async def scenario():
-        limited, limit = budget(), RateLimit(20, 20, clock=trio.current_time)
+        limited, limit = limiter(), RateLimit(20, 20, clock=trio.current_time)
         await drive(limited, server(limit.admits), 300)
         await drive(limited, server(lambda: True), 1500)
         return await drive(limited, server(lambda: True), 500)
@@ -119,11 +119,11 @@ def test_the_pace_recovers_when_a_limit_is_lifted():
 
 def test_a_pause_has_a_floor_and_a_cap():
     async def pause(retry_after):
-        pace, began = AdaptiveRateLimiter(60), trio.current_time()
+        rate_limiter, began = AdaptiveRateLimiter(60), trio.current_time()
         for _ in range(100):
-            pace.served(began)
-        pace.refused(began, retry_after)
-        await pace.turn()
+            rate_limiter.served(began)
+        rate_limiter.refused(began, retry_after)
+        await rate_limiter.acquire()
         return trio.current_time() - began
 
     assert 0.25 <= simulate(lambda: pause(0)) < 0.3
@@ -132,7 +132,7 @@ def test_a_pause_has_a_floor_and_a_cap():
 
 def test_the_window_grows_while_the_log_keeps_up_and_shrinks_when_it_does_not():
     async def scenario():
-        shared, workers, waiting = budget(), trio.CapacityLimiter(64), []
+        shared, workers, waiting = limiter(), trio.CapacityLimiter(64), []
 
         async def serve():
             waiting.append(workers.borrowed_tokens + workers.statistics().tasks_waiting)
@@ -156,7 +156,7 @@ def test_logs_share_their_hosts_limit_and_not_each_others(limited):
 
         async def one(number):
             admits = limit.admits if limited == "the host" or number == 0 else lambda: True
-            rates[number] = await drive(budget(host), server(admits, 1), 400)
+            rates[number] = await drive(limiter(host), server(admits, 1), 400)
 
         async with trio.open_nursery() as nursery:
             for number in range(4):

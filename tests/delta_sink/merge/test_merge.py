@@ -33,7 +33,8 @@ def test_auto_adopts_files_and_merge_into_merges_for_the_same_rows(cli, staged):
     forced = cli(
         "merge", "--staging-path", "stg2", "--table", "ct2", "--strategy", "merge-into", "--json"
     )
-    assert auto.json == forced.json == {"inserted": 30, "skipped": 0}
+    assert auto.merged == forced.merged == (30, 0)
+    assert (auto.json["adopted"], forced.json["merge_into"]) == (30, 30)
     assert rows("ct") == rows("ct2")
     assert inodes < {path.stat().st_ino for path in data_files("ct")}
     assert "MERGE" not in operations("ct")
@@ -49,12 +50,18 @@ def test_merge_into_goes_in_bounded_pieces(cli, serve, fill, monkeypatch):
     assert_equals_log("ct", log)
 
 
-def test_a_piece_that_would_make_merge_into_read_too_much_is_appended(cli, log, fill, monkeypatch):
+def test_a_piece_that_would_make_merge_into_read_too_much_is_appended(
+    cli, log, fill, monkeypatch, strategy
+):
     write_foreign("ct", keys(log.url, range(0, 40, 2)))
     fill(log, "stg", (0, 40))
-    monkeypatch.setattr(merge_into, "_MOST_ROWS_SCANNED", 19)
-    merged = cli("merge", "--staging-path", "stg", "--table", "ct", "--json")
-    assert merged.json == {"inserted": 20, "skipped": 20}
+    monkeypatch.setattr(merge_into, "_MAX_ROWS_SCANNED", 19)
+    merged = cli(
+        "merge", "--staging-path", "stg", "--table", "ct", "--strategy", strategy, "--json"
+    )
+    assert merged.merged == (20, 20)
+    assert merged.json["appended"] == 20
+    assert ("20 rows were appended without MERGE INTO" in merged.err) == (strategy == "merge-into")
     assert indexes("ct") == list(range(40))
     assert "MERGE" not in operations("ct")
 
@@ -69,7 +76,7 @@ def test_the_live_service_may_write_while_merge_into_runs(cli, log, staged, monk
 
     monkeypatch.setattr(DeltaTable, "merge", once)
     merged = cli("merge", "--staging-path", "stg", "--strategy", "merge-into", "--json")
-    assert merged.json == {"inserted": 29, "skipped": 1}
+    assert merged.merged == (29, 1)
     assert indexes("ct") == [*range(40), 500]
 
 

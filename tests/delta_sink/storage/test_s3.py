@@ -1,4 +1,5 @@
 import os
+import subprocess
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -20,7 +21,8 @@ def test_main_and_staging_may_each_be_on_s3(cli, serve, fill, s3, remote, strate
     cli("run", "--from", 0, "--table", table, "--staging-path", staging)
     fill(log, table, (1190, 1200))
     merge = ("merge", "--staging-path", staging, "--strategy", strategy, "--json")
-    assert cli(*merge, "--dry-run").json == cli(*merge).json == {"inserted": 1180, "skipped": 10}
+    assert cli(*merge, "--dry-run").json == {"inserted": 1180, "skipped": 10}
+    assert cli(*merge).merged == (1180, 10)
     assert_equals_log(table, log)
     assert cli("verify", "--table", table, "--json").json["verified"] == 1200
     assert not locate(staging).names()
@@ -124,7 +126,24 @@ def test_a_followers_lapsed_lease_fails_no_commit(s3, monkeypatch):
 
 
 def test_variables_from_a_windows_file_work(cli, log, s3, monkeypatch):
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_ENDPOINT_URL"):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_ENDPOINT_URL", "AWS_REGION"):
         monkeypatch.setenv(name, os.environ[name] + " \r")
+    before = dict(os.environ)
     cli("run", "--log", log.url, "--from", 0, "--table", s3)
     assert_equals_log(s3, log)
+    assert os.environ == before
+
+
+@pytest.mark.parametrize("token", ["wrong-token\r", "\r"])
+def test_a_session_token_from_a_windows_file_does_not_crash(cli, log, s3, monkeypatch, token):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+    result = cli(
+        "run", "--log", log.url, "--from", 0, "--table", s3, code=1 if token.strip() else 0
+    )
+    assert "panic" not in result.err
+
+
+def test_the_keys_do_not_reach_the_environment_of_child_processes(cli, log, s3):
+    before = subprocess.check_output(["env"])
+    cli("run", "--log", log.url, "--from", 0, "--table", s3)
+    assert subprocess.check_output(["env"]) == before

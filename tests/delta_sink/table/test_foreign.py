@@ -33,7 +33,7 @@ def test_a_foreign_table_is_planned_filled_and_merged(cli, serve, strategy, base
     # Meanwhile the live service stores one of the staged entries, under the day of its download.
     write_foreign("ct", keys(spelt, [4]), base64_der=base64_der)
     merged = cli("merge", "--staging-path", "stg", "--strategy", strategy, "--json")
-    assert merged.json == {"inserted": 298, "skipped": 1}
+    assert merged.merged == (298, 1)
     assert indexes("ct", spelt) == sorted([*range(21), 1, 9])
     assert indexes("ct", other.url) == list(range(5, 291))
     as_der = next(
@@ -75,7 +75,7 @@ def test_keys_repeated_within_staging_are_inserted_once(cli, strategy):
     merged = cli(
         "merge", "--staging-path", "stg", "--table", "ct", "--strategy", strategy, "--json"
     )
-    assert merged.json == {"inserted": 5, "skipped": 3}
+    assert merged.merged == (5, 3)
     assert indexes("ct") == [1, 2, 3, 4, 1]
 
 

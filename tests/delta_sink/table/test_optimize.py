@@ -62,13 +62,13 @@ def test_a_foreign_table_gets_our_layout_and_loses_its_repeats(cli, log, fill, m
 
 
 def test_a_row_deleted_during_compaction_does_not_come_back(cli, scattered, monkeypatch):
-    swap = maintenance.Maintenance._swap
+    swap = maintenance.Maintenance._replace_files
 
     def late(*args):
         delta("ct").delete("cert_index = 3")
         return swap(*args)
 
-    monkeypatch.setattr(maintenance.Maintenance, "_swap", late)
+    monkeypatch.setattr(maintenance.Maintenance, "_replace_files", late)
     cli(*OPTIMIZE)
     assert indexes("ct") == [index for index in range(40) if index != 3]
 

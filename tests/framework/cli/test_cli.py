@@ -9,7 +9,7 @@ import pytest
 
 import ctingest
 from ctingest_demo.server import Reply
-from tests.support.tables import keys, write_foreign
+from tests.support.tables import keys, rows, write_foreign
 
 HEAVY = {"trio", "httpx", "numpy", "pyarrow", "deltalake", "duckdb", "ibis", "rich", "cryptography"}
 
@@ -87,3 +87,26 @@ def test_a_terminal_gets_a_bar(serve):
     assert run.returncode == 0
     assert "━" in shown.decode()
     assert " of 40" in shown.decode()
+
+
+def test_a_distant_command_is_not_suggested(cli):
+    assert "did you mean" not in cli("serve", code=2).line
+
+
+def test_tables_fit_80_columns_and_keep_their_names_whole(cli, log, listed, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    catalog = ("--catalog", "sqlite:///catalog.db")
+    cli("run", "--log", log.url, "--from", 0, *catalog)
+    names = {name for row in rows("ct-table") for name in row["all_domains"][:5]}
+    for words, whole in (
+        (["--help"], ["reconcile"]),
+        (["plugins"], ["postgresql"]),
+        (["logs", *listed(log)], [log.url]),
+        (["status"], [log.url]),
+        (["catalog", "status", *catalog], [str(Path("ct-table").resolve())]),
+        (["search", "*"], names),
+    ):
+        out = cli(*words).out
+        too_long = [line for line in out.splitlines() if len(line) > 80 and len(line.split()) > 1]
+        assert too_long == [], words
+        assert [name for name in whole if name not in out] == [], words

@@ -23,7 +23,7 @@ def test_export_sends_just_what_the_sink_lacks_of_the_table(cli, log, fill):
     assert cli(*export, "--to", 5).json["written"] == 5
     result = cli(*export)
     assert (result.json["planned"], result.json["written"], result.json["missing"]) == (15, 15, [])
-    assert "Going by the ledger .ctingest/" in result.err
+    assert "Resuming from the ledger .ctingest/" in result.err
     assert cli(*export).json["planned"] == 0
     assert sent_indexes() == [*range(10), *range(20, 30)]
     assert not log.requests
@@ -110,7 +110,7 @@ def test_follow_thins_too(spawn, log):
     ("words", "says"),
     [
         (["export"], "--sink URL"),
-        (["run", "--match", "a"], "thin what a --sink receives"),
+        (["run", "--match", "a"], "to what a --sink receives"),
         (["run", "--sink", "jsonl:x", "--columns", "sha265"], "did you mean sha256?"),
         (["run", "--sink", "jsonl:x", "--match", "."], "is no pattern"),
     ],

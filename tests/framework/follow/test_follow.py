@@ -42,33 +42,59 @@ def polled(log, times=2):
     wait_until(lambda: heads() >= before + times + 1)
 
 
-def test_it_starts_at_the_head_is_idle_when_the_log_is_and_fills_its_own_downtime(
-    follow, serve, fill, tiled
-):
+@pytest.fixture
+def growing(serve, fill, tiled):
+    """A log of 100 entries that can grow to 3,000, and a table with a gap among old entries."""
     log = serve(3000, tiled=tiled)
     log.size = 100
     fill(log, "ct", (0, 10), (20, 30))
+    return log
+
+
+def follow_to_150(follow, log):
     follower = follow("--log", log.url, "--state-file", "live.json")
     polled(log, 5)
     assert json.loads(Path("live.json").read_text())["logs"] == {}
     log.size = 150
     wait_until(lambda: stored("ct") == 70)
-    version = delta("ct").version()
-    log.requests.clear()
-    polled(log, 10)
-    assert delta("ct").version() == version
-    assert {request.kind for request in log.requests} == {"head"}
-    assert stop(follower).json["written"] == 50
-    figures = json.loads(Path("live.json").read_text())["logs"][log.url]
+    return follower
+
+
+def test_it_starts_at_the_head(follow, growing):
+    assert stop(follow_to_150(follow, growing)).json["written"] == 50
+    figures = json.loads(Path("live.json").read_text())["logs"][growing.url]
     assert (figures["current_index"], figures["tree_size"]) == (150, 150)
 
-    log.size = 3000
+
+def test_it_is_idle_while_the_log_is(follow, growing):
+    follow_to_150(follow, growing)
+    version = delta("ct").version()
+    growing.requests.clear()
+    polled(growing, 10)
+    assert delta("ct").version() == version
+    assert {request.kind for request in growing.requests} == {"head"}
+
+
+def test_it_fills_its_own_downtime_even_with_a_damaged_state_file(follow, growing):
+    stop(follow_to_150(follow, growing))
+    growing.size = 3000
     Path("live.json").write_text("{torn")
     follower = follow("--state-file", "live.json")
     wait_until(lambda: stored("ct") == 20 + 2900)
-    assert "set aside" in stop(follower, how=signal.SIGINT).err
+    assert "renamed to" in stop(follower, how=signal.SIGINT).err
     assert Path("live.json.damaged").read_text() == "{torn"
     assert indexes("ct") == [*range(10), *range(20, 30), *range(100, 3000)]
+
+
+@pytest.mark.parametrize("pattern", ["nothing.invalid", "www.*"])
+def test_it_counts_filtered_rows_as_run_does(cli, follow, log, pattern):
+    flags = ("--log", log.url, "--from", 0, "--match", pattern, "--json")
+    written = cli("run", *flags, "--sink", "jsonl:run").json["written"]
+    assert (written > 0) == (pattern == "www.*")
+    assert written < log.size
+    follower = follow(*flags, "--sink", "jsonl:follow")
+    wait_until(lambda: cli("gaps", *flags, "--sink", "jsonl:follow").json["entries"] == 0)
+    assert stop(follower).json["written"] == written
 
 
 def test_it_takes_over_from_another_services_state_and_keeps_its_other_fields(follow, log):
@@ -95,7 +121,7 @@ def test_the_head_comes_first_and_a_lost_span_is_asked_for_again(follow, serve):
     assert "[7, 8) is missing" in stop(follower).err
 
 
-def test_a_signal_commits_what_is_in_hand_and_a_second_exits_at_once(follow, spawn, log, install):
+def test_a_signal_commits_the_buffer(follow, log):
     follower = follow("--log", log.url, "--from", 0, "--commit-every", 1000)
     wait_until(lambda: asked(log))
     polled(log, 5)
@@ -103,6 +129,8 @@ def test_a_signal_commits_what_is_in_hand_and_a_second_exits_at_once(follow, spa
     stop(follower)
     assert_equals_log("ct", log)
 
+
+def test_a_second_signal_exits_at_once(spawn, log, install):
     stuck = "import time\nclass Sink:\n def write(self, b): open('writing', 'w'); time.sleep(99)\n"
     install(
         "stuck",
@@ -173,18 +201,25 @@ def test_stuck_entries_do_not_hold_up_the_head(follow, log):
     wait_until(lambda: stored("ct") == 36, 30)
 
 
-def test_rows_that_leave_the_table_are_fetched_again_and_a_log_without_entries_is_unhealthy(
-    follow, log
-):
+@pytest.fixture
+def health(follow, log):
+    """The health URL of a follower that has stored the log's first 10 entries."""
     port, log.size = free_port(), 10
-    health = f"http://127.0.0.1:{port}/health"
     follow("--log", log.url, "--from", 0, "--metrics", port, "--retry-for", 0)
     wait_until(lambda: stored("ct") == 10)
+    return f"http://127.0.0.1:{port}/health"
+
+
+def test_rows_that_leave_the_table_are_fetched_again(health, log):
     (commit := Path(f"ct/_delta_log/{1:020}.json")).write_text("{")
     log.size = 20
     wait_until(lambda: status_of(health) == 503)
     commit.unlink()
     wait_until(lambda: stored("ct") == 20 and status_of(health) == 200)
+
+
+def test_a_log_that_serves_no_entries_is_unhealthy(health, log):
+    wait_until(lambda: status_of(health) == 200)
     log.fault, log.size = (lambda r, _: Reply(status=503) if r.kind == "entries" else None), 21
     wait_until(lambda: status_of(health) == 503)
 

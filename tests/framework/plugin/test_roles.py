@@ -56,7 +56,7 @@ def test_a_source_that_is_not_ct_runs_through_planner_sink_staging_and_merge(
     ]
 
 
-def test_a_source_is_not_taken_at_its_word(cli, install):
+def test_a_sources_missing_and_repeated_entries_are_detected(cli, install):
     install("squares", SQUARES)
     flags = ("run", "--plugin", "squares", "--from", 0, "--json", "--log")
     assert cli(*flags, "squares", code=1).spans("missing") == [(49, 50)]
@@ -98,3 +98,33 @@ def test_a_route_a_filter_and_a_merger_from_outside(cli, log, install):
     assert cli("merge", "--sink", "mine:", "--json").json == {"inserted": 7, "skipped": 0}
     cli("run", "--log", log.url, "--from", 0, "--sink", "jsonl:out")
     assert len(Path("out").read_text().splitlines()) == 20
+
+
+def test_a_plugin_can_say_what_table_means(cli, log, install):
+    install("mine", "@ctingest.hookimpl\ndef ctingest_table(location): return f'jsonl:{location}'")
+    cli("run", "--log", log.url, "--from", 0, "--table", "out", "--plugin", "mine")
+    assert len(Path("out").read_text().splitlines()) == 40
+
+
+def test_a_catalog_from_outside_sees_every_commit(cli, log, install):
+    source = """
+        class Recording:
+            def transaction_log(self, store, source_schema):
+                from ctingest_delta_sink.seam import DeltaLog
+
+                class Log(DeltaLog):
+                    def commit(self, actions):
+                        print("commit to", str(store).rpartition("/")[2])
+                        return super().commit(actions)
+
+                return Log(store, source_schema)
+
+        @ctingest.hookimpl
+        def ctingest_catalog():
+            return Recording()
+    """
+    install("mine", source)
+    pair = ("--table", "ct", "--staging-path", "stg")
+    assert cli("run", "--log", log.url, "--from", 0, *pair).out == "commit to stg\n"
+    assert cli("merge", *pair).out == "commit to ct\ncommit to stg\n"
+    assert len(rows("ct")) == 40

@@ -1,30 +1,15 @@
 import signal
-import threading
 from itertools import islice
 
 import pytest
 
-from ctingest._tasks.runner import TaskRunner
+from ctingest._tasks import runner
 from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.source.page_buffer import PageBuffer
 from ctingest_ct_source.source.session import Session
 from tests.support.commands import Result, asked, wait_until
 from tests.support.tables import assert_equals_log, indexes, stored
-
-
-@pytest.fixture
-def stuck(serve):
-    """A log that serves its first 256 entries, and leaves requests for others hanging."""
-    log, released = serve(1000, page_size=128), threading.Event()
-
-    def hang(request, _):
-        if request.kind == "entries" and request.indexes.start >= 256:
-            released.wait(100)
-
-    log.fault, log.release = hang, released.set
-    yield log
-    released.set()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -47,10 +32,10 @@ def test_an_interrupted_run_keeps_its_work_and_the_same_command_finishes_it(
     assert_equals_log("ct", stuck)
 
 
-def test_a_cancelled_fetch_still_hands_over_what_it_holds(cli, stuck, monkeypatch):
+def test_a_cancelled_fetch_still_writes_its_buffered_pages(cli, stuck, monkeypatch):
     # With no write by age, only the interrupt can make these rows reach the table.
-    monkeypatch.setattr(Session, "patience", lambda self: 1000)
-    monkeypatch.setattr(TaskRunner, "_patience", lambda self: 1000)
+    monkeypatch.setattr(Session, "flush_interval", lambda self: 1000)
+    monkeypatch.setattr(runner, "flush_interval", lambda elapsed: 1000)
     receive = PageBuffer.add
 
     async def interrupt_after_two_pages(self, page):

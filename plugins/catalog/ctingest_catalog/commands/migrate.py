@@ -1,4 +1,4 @@
-"""Taking a plain table into the catalog, and giving one back. Either can be run again if killed."""
+"""Importing a plain table into the catalog, and detaching one. Both can be rerun after a kill."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from ctingest import Error, Progress, UsageError
 from ctingest_catalog import ownership
 from ctingest_catalog.commands.replay import replay
-from ctingest_catalog.commands.verify import Audit
+from ctingest_catalog.commands.verify import MirrorAudit
 from ctingest_catalog.db import versions
 from ctingest_catalog.db.actions import Record, render
 from ctingest_catalog.db.database import Database, now
@@ -27,20 +27,24 @@ def import_table(db: Database, files: DeltaLog) -> bool:
     if versions.find(db, str(store)):
         return False
     if not files.exists():
-        raise Error(f"there is no Delta table at {store}; check the path")
-    with _alone(store):
+        raise Error(f"there is no Delta table at {store}", remedy="check the path")
+    with _exclusive_access(store):
         files.open()
         if not (header := files.header):
-            raise Error(f"the table {store} was deleted while in use; check --table")
-        ownership.refuse_anothers(db, store, seam.read_mark(store, header.properties))
-        for twin in (table for table in versions.tables(db) if table.id == header.id):
+            raise Error(f"the table {store} was deleted while in use", remedy="check --table")
+        ownership.refuse_other_catalog(db, store, seam.read_mark(store, header.properties))
+        for other in (table for table in versions.tables(db) if table.id == header.id):
             raise UsageError(
-                f"the catalog has this table at {twin.location}; use that path, or first run "
-                f"`ctingest catalog detach --force --table {twin.location}`"
+                f"the catalog has this table at {other.location}",
+                remedy="use that path, or first run `ctingest catalog detach --force --table "
+                f"{other.location}`",
             )
         records = replay(store, header.version)
         if {record.subject for record in records if record.kind == "add"} != set(files.listing()):
-            raise Error(f"the log of {store} reads in two ways; run `ctingest optimize` first")
+            raise Error(
+                f"the log of {store} could not be replayed consistently",
+                remedy="run `ctingest optimize` first",
+            )
         store.prepare()
         db.create()
         ownership.mark(db, store)
@@ -51,25 +55,25 @@ def import_table(db: Database, files: DeltaLog) -> bool:
 
 
 def detach_table(mirror: Mirror | None, files: DeltaLog, *, force: bool) -> bool:
-    """False if the table is plain already. With no mirror, its catalog is taken to be lost.
+    """False if the table is plain already. With no mirror, its catalog is assumed lost.
 
-    The catalog forgets the table only once `_delta_log` stands on its own.
+    The table is deleted from the catalog only once `_delta_log` is complete.
     """
     store = files.store
     listed = mirror and versions.find(mirror.db, str(store))
     if not listed:
         if not (mark := seam.read_mark(store, {}) or seam.read_mark(store, _properties(files))):
             if not files.header:
-                raise Error(f"there is no table at {store}; check the path")
+                raise Error(f"there is no table at {store}", remedy="check the path")
             return False
         if mirror and not force:
-            ownership.refuse_anothers(mirror.db, store, mark)
-            _refuse_twin(mirror.db, files)
+            ownership.refuse_other_catalog(mirror.db, store, mark)
+            _refuse_other_path(mirror.db, files)
     is_gone = force and set(store.names()) <= {"_ctingest"}
-    with nullcontext() if is_gone else _alone(store):
-        if mirror and listed and not is_gone and (problem := _complete(mirror)):
+    with nullcontext() if is_gone else _exclusive_access(store):
+        if mirror and listed and not is_gone and (problem := _complete_mirror(mirror)):
             if not force:
-                raise Error(f"{problem}, or pass --force to give up what is not mirrored")
+                raise Error(problem, remedy="or pass --force to give up what is not mirrored")
             logger.warning(
                 "what is not mirrored is given up, for `run` to fetch again: %s", problem
             )
@@ -86,42 +90,42 @@ def _unmark_log(files: DeltaLog) -> None:
     store, is_marked = files.store, CATALOG_PROPERTY in _properties(files)
     if not files.header:
         raise Error(
-            f"{store} has no {seam.LOG} to go back to; run `ctingest catalog reconcile --rebuild`, "
-            "or delete the folder"
+            f"{store} has no {seam.LOG} to go back to",
+            remedy="run `ctingest catalog reconcile --rebuild`, or delete the folder",
         )
     if is_marked:
         version = files.header.version
         commit = render(now(), _UNSET, [_metadata(replay(store, version), None)])
         if not store.create(seam.commit_path(version + 1), commit):
-            raise Error(f"something else writes {store}; stop it, and detach again")
+            raise Error(f"something else writes {store}", remedy="stop it, and detach again")
 
 
-def _complete(mirror: Mirror) -> str | None:
-    """Make `_delta_log` all that the catalog is, less the mark, or say why it is not."""
+def _complete_mirror(mirror: Mirror) -> str | None:
+    """Mirror every version, and then one that removes the mark. Returns any obstacle."""
     try:
         with Progress("Checking the mirror") as progress:
-            flaws = Audit(mirror, progress, restoring=True).run()
-            lag = mirror.advance(at_once=True)
-        if lag and not lag.versions and not flaws:
+            discrepancies = MirrorAudit(mirror, progress, restoring=True).run()
+            lag = mirror.advance(skip_backoff=True)
+        if lag and not lag.versions and not discrepancies:
             table = lag.table
-            metadata = versions.in_force(mirror.db, table.id, table.version, "metaData")
+            metadata = versions.live_actions(mirror.db, table.id, table.version, "metaData")
             if [plain := _metadata(metadata, None)] != metadata:
                 versions.commit(mirror.db, [Commit(table.id, table.version + 1, _UNSET, [plain])])
-                lag = mirror.advance(at_once=True)
+                lag = mirror.advance(skip_backoff=True)
     except Error as error:
         return str(error)
     if lag and lag.versions:
         return str(lag)
-    return f"{flaws[0]}; move it away" if flaws else None
+    return f"{discrepancies[0]}; move it away" if discrepancies else None
 
 
-def _refuse_twin(db: Database, files: DeltaLog) -> None:
+def _refuse_other_path(db: Database, files: DeltaLog) -> None:
     """Two paths may lead to one folder."""
     files.open()
-    for twin in (t for t in versions.tables(db) if files.header and t.id == files.header.id):
+    for other in (t for t in versions.tables(db) if files.header and t.id == files.header.id):
         raise UsageError(
-            f"the catalog has this table at {twin.location}; detach it by that path, or pass "
-            f"--force if {files.store} is a copy"
+            f"the catalog has this table at {other.location}",
+            remedy=f"detach it by that path, or pass --force if {files.store} is a copy",
         )
 
 
@@ -138,11 +142,11 @@ def _metadata(records: Sequence[Record], catalog_id: str | None) -> Record:
 
 
 @contextmanager
-def _alone(store: Store) -> Iterator[None]:
+def _exclusive_access(store: Store) -> Iterator[None]:
     with (
         store.lock(seam.WRITERS, wait=False) as no_writer,
         store.lock("merge", wait=False) as no_merge,
     ):
         if not (no_writer and no_merge):
-            raise Error(f"another command is writing {store}; stop it first")
+            raise Error(f"another command is writing {store}", remedy="stop it first")
         yield

@@ -1,4 +1,4 @@
-"""The actions in force in a `_delta_log` that someone else wrote."""
+"""The live actions of a `_delta_log` that another program wrote."""
 
 import json
 import re

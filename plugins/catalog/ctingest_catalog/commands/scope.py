@@ -34,14 +34,14 @@ class Scope:
 
     def check(self) -> None:
         if not self.db.exists():
-            raise Error(f"there is no catalog at {self.db}; check --catalog")
-        # A staging table comes and goes, so that one need not be there.
+            raise Error(f"there is no catalog at {self.db}", remedy="check --catalog")
+        # A merge deletes a staging table, so that one need not exist.
         if "table" in self.settings.given and not self.mirrors():
             raise Error(
-                f"the catalog {self.db} has no table at {locate(self.settings['table'])}; check "
-                "--table, or take it over with `ctingest catalog import`"
+                f"the catalog {self.db} has no table at {locate(self.settings['table'])}",
+                remedy="check --table, or import it with `ctingest catalog import`",
             )
 
-    def _main_of(self, table: versions.Listed) -> str | None:
-        found = versions.in_force(self.db, table.id, table.version, "metaData")
+    def _main_of(self, table: versions.TableRow) -> str | None:
+        found = versions.live_actions(self.db, table.id, table.version, "metaData")
         return next((each.fields["configuration"].get(MAIN_PROPERTY) for each in found), None)

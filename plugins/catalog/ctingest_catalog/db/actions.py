@@ -13,7 +13,7 @@ KINDS = ("protocol", "metaData", "txn", "remove", "add")
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One action. A later one about the same subject ends it."""
+    """One action. A later one with the same subject, such as a path, supersedes it."""
 
     kind: str
     subject: str

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 SCHEMA_VERSION = 1
 OPEN = 2**62
-"""The `ended_in` of an action that is still in force."""
+"""The `ended_in` of a live action."""
 
 _TABLES = {
     "dl_catalog": "catalog_id TEXT NOT NULL, schema_version INTEGER NOT NULL",
@@ -26,7 +26,7 @@ _TABLES = {
     "dl_versions": """
         table_id TEXT, version BIGINT, committed_at BIGINT NOT NULL, operation TEXT NOT NULL,
         has_checkpoint BOOLEAN NOT NULL, PRIMARY KEY (table_id, version)""",
-    # An action is in force from its version until the next about the same subject, such as a file.
+    # An action is live from its version until the next action with the same subject.
     "dl_actions": """
         table_id TEXT, version BIGINT, ordinal INTEGER, kind TEXT NOT NULL, subject TEXT NOT NULL,
         ended_in BIGINT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (table_id, version, ordinal)""",
@@ -37,7 +37,7 @@ _TABLES = {
         mirrored_at BIGINT, PRIMARY KEY (table_id, version)""",
 }
 _INDEX = "CREATE INDEX dl_actions_in_force ON dl_actions (table_id, kind, ended_in, subject)"
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 
 
 def now() -> int:
@@ -47,13 +47,13 @@ def now() -> int:
 class Database:
     """For any thread. Nothing is created before `create`."""
 
-    def __init__(self, address: CatalogUrl) -> None:
-        self.address, self.id = address, ""
-        self._engine = _connect(address)
+    def __init__(self, url: CatalogUrl) -> None:
+        self.url, self.id = url, ""
+        self._engine = _connect(url)
         self._lock = threading.Lock()
 
     def __str__(self) -> str:
-        return str(self.address)
+        return str(self.url)
 
     def exists(self) -> bool:
         if not self.id and self._engine.exists():
@@ -109,32 +109,34 @@ class Database:
             return ""
         found = self.rows("SELECT * FROM dl_catalog") if "dl_catalog" in names else []
         if len(found) != 1 or len(found[0]) < 2 or not isinstance(found[0][1], int):
-            raise not_ours(self.address)
+            raise not_ours(self.url)
         if found[0][1] > SCHEMA_VERSION:
-            raise FatalError(f"the catalog {self} is from a newer release; upgrade ctingest")
+            raise FatalError(
+                f"the catalog {self} is from a newer release", remedy="upgrade ctingest"
+            )
         return str(found[0][0])
 
 
-def _connect(address: CatalogUrl) -> Engine:
-    if address.engine == "sqlite":
+def _connect(url: CatalogUrl) -> Engine:
+    if url.engine == "sqlite":
         from ctingest_catalog.db.sqlite import Sqlite
 
-        return Sqlite(address)
-    if address.engine == "duckdb":
+        return Sqlite(url)
+    if url.engine == "duckdb":
         from ctingest_catalog.db.duckdb import DuckDb
 
-        return DuckDb(address)
+        return DuckDb(url)
     try:
         from ctingest_catalog.db.postgres import Postgres
     except ImportError:
         raise UsageError(
-            f"the catalog {address} needs psycopg; install ctingest with its `postgres` extra"
+            f"the catalog {url} needs psycopg", remedy="install ctingest with its `postgres` extra"
         ) from None
-    return Postgres(address)
+    return Postgres(url)
 
 
 def _chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (values[at : at + _AT_ONCE] for at in range(0, len(values), _AT_ONCE))
+    return (values[at : at + _BATCH_SIZE] for at in range(0, len(values), _BATCH_SIZE))
 
 
 def _marks(values: Sequence[object]) -> str:

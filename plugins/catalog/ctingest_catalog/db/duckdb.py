@@ -1,28 +1,25 @@
-"""A catalog in a DuckDB file, which one process at a time can have open. So we take turns.
+"""A catalog in a DuckDB file, which only one process at a time can have open.
 
-Whoever is connected holds the lock FILE.lock, and whoever is next holds FILE.next. Connecting is
-slow, so a connection is kept until someone is next, or it has been idle for a moment.
+The connected process holds the lock FILE.lock, and the next in line holds FILE.next. Connecting
+is slow, so a connection is kept until another process is waiting, or it has been idle briefly.
 """
 
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import duckdb
 
-from ctingest import disk
+from ctingest import Backoff, disk
 from ctingest_catalog.db.engine import Row, locked, new_file, not_ours, unusable
 from ctingest_catalog.db.url import CatalogUrl
+from ctingest_duckdb import connect
 
-_IDLE, _GLANCE = 0.25, 0.01
-_CONFIG: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-    "threads": 1,
-}
+_IDLE_TIMEOUT, _POLL_INTERVAL = 0.25, 0.01
+_BACKOFF = Backoff(0.005, 0.005)
 
 
 class DuckDb:
@@ -30,16 +27,16 @@ class DuckDb:
     # It finds recent rows by the range of each block, and an index would only slow its writes.
     has_indexes = False
 
-    def __init__(self, address: CatalogUrl) -> None:
-        self._address = address
-        self._lock, self._next = (Path(f"{address.path}.{name}") for name in ("lock", "next"))
+    def __init__(self, url: CatalogUrl) -> None:
+        self._url = url
+        self._lock, self._next = (Path(f"{url.path}.{name}") for name in ("lock", "next"))
         self._db: duckdb.DuckDBPyConnection | None = None
-        self._turn = ExitStack()
+        self._resources = ExitStack()
         self._busy = threading.RLock()
         self._used = 0.0
 
     def exists(self) -> bool:
-        return self._address.path.exists()
+        return self._url.path.exists()
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -47,13 +44,13 @@ class DuckDb:
             try:
                 if disk.is_locked(self._next):
                     self.close()
-                self._db = self._db or self._take_turn(write)
+                self._db = self._db or self._acquire_and_connect(write)
                 self._db.begin()
                 yield
                 self._db.commit()
             except (duckdb.Error, OSError) as error:
                 self.close()
-                raise unusable(self._address, error) from None
+                raise unusable(self._url, error) from None
             except BaseException:
                 self.close()  # which rolls back
                 raise
@@ -64,61 +61,58 @@ class DuckDb:
         return self._db.execute(query, parameters).fetchall()
 
     def prepare(self) -> None:
-        """We have the file to ourselves."""
+        """No other process has the file open."""
 
     def close(self) -> None:
         with self._busy, suppress(duckdb.Error):  # what was committed is in its write-ahead log
             self._db = None
-            self._turn.close()
+            self._resources.close()
 
-    def _take_turn(self, write: bool) -> duckdb.DuckDBPyConnection:
-        deadline, path = time.monotonic() + self._address.patience, self._address.path
+    def _acquire_and_connect(self, write: bool) -> duckdb.DuckDBPyConnection:
+        deadline, path = time.monotonic() + self._url.lock_timeout, self._url.path
 
-        def wait_for(attempt: Callable[[], bool]) -> None:
-            while not attempt():
-                if time.monotonic() > deadline:
-                    raise locked(self._address)
-                time.sleep(_GLANCE / 2)
+        def hold(try_lock: Callable[[], AbstractContextManager[bool]], stack: ExitStack) -> None:
+            timeout = deadline - time.monotonic()
+            if not stack.enter_context(
+                disk.wait_for_lock(try_lock, timeout=timeout, backoff=_BACKOFF)
+            ):
+                raise locked(self._url)
 
         if not self._lock.exists() and path.exists():
-            self._check_kind()  # before we leave files beside a stranger's
+            self._check_kind()  # before we create lock files beside another program's file
         with ExitStack() as queue:
-            wait_for(lambda: _hold(self._next, queue))
-            wait_for(lambda: _hold(self._lock, self._turn))
+            hold(partial(disk.lock, self._next, wait=False), queue)
+            hold(partial(disk.lock, self._lock, wait=False), self._resources)
         if write and not path.exists():
-            with new_file(path) as draft:
-                duckdb.connect(draft, config=_CONFIG).close()
+            with new_file(path) as temporary:
+                connect(temporary).close()
         self._check_kind()
-        wait_for(self._connect)
+        hold(self._try_connect, self._resources)
         assert self._db is not None
-        threading.Thread(target=self._give_way, args=[self._db], daemon=True).start()
+        threading.Thread(target=self._release_when_idle, args=[self._db], daemon=True).start()
         return self._db
 
     def _check_kind(self) -> None:
         """DuckDB would open a CSV or a SQLite file too."""
-        with self._address.path.open("rb") as file:
+        with self._url.path.open("rb") as file:
             if file.read(12)[8:] != b"DUCK":
-                raise not_ours(self._address)
+                raise not_ours(self._url)
 
-    def _connect(self) -> bool:
+    @contextmanager
+    def _try_connect(self) -> Iterator[bool]:
+        """DuckDB has its own lock on the file, which another program may hold."""
         try:
-            self._db = self._turn.enter_context(duckdb.connect(self._address.path, config=_CONFIG))
+            self._db = connect(self._url.path, threads=1)
         except duckdb.IOException as error:
-            if "lock" not in str(error).replace(self._address.target, ""):
+            if "lock" not in str(error).replace(self._url.target, ""):
                 raise
-        return self._db is not None
+        with self._db or nullcontext():
+            yield self._db is not None
 
-    def _give_way(self, db: duckdb.DuckDBPyConnection) -> None:
+    def _release_when_idle(self, db: duckdb.DuckDBPyConnection) -> None:
         while self._db is db:
-            time.sleep(_GLANCE)
+            time.sleep(_POLL_INTERVAL)
             with self._busy, suppress(OSError):
-                idle = time.monotonic() - self._used > _IDLE
+                idle = time.monotonic() - self._used > _IDLE_TIMEOUT
                 if self._db is db and (idle or disk.is_locked(self._next)):
                     self.close()
-
-
-def _hold(path: Path, stack: ExitStack) -> bool:
-    with ExitStack() as attempt:
-        if got := attempt.enter_context(disk.lock(path, wait=False)):
-            stack.push(attempt.pop_all())
-    return got

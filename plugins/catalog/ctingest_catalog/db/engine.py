@@ -1,7 +1,5 @@
-"""What differs from one database to the next. The SQL does not."""
+"""The protocol for a database engine. All engines run the same SQL."""
 
-import os
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -17,52 +15,47 @@ class Engine(Protocol):
     """One connection, made when it is needed. It is used by one thread at a time."""
 
     list_tables: str
-    """The query for the names of the tables that could be taken for ours."""
+    """The query for the names of the tables that could be mistaken for ours."""
     has_indexes: bool
 
     def exists(self) -> bool:
-        """False if even looking would create a file."""
+        """Whether the database exists. This creates no file."""
 
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
-        """All or nothing; a reader sees one moment. The driver's failures leave it as `Error`."""
+        """An atomic, isolated transaction. The driver's exceptions become `Error`."""
 
     def execute(self, query: str, parameters: Sequence[object]) -> list[Row]:
         """Each `?` in the query is a parameter."""
 
     def prepare(self) -> None:
-        """Within a transaction that may create the catalog, shut out all others that may."""
+        """Within a transaction that may create the catalog, exclude all others that may."""
 
     def close(self) -> None: ...
 
 
-def locked(address: CatalogUrl) -> Error:
+def locked(url: CatalogUrl) -> Error:
     return Error(
-        f"the catalog {address} has been locked for {address.patience:g} s; end the program that "
-        "holds it, or try later"
+        f"the catalog {url} has been locked for {url.lock_timeout:g} s",
+        remedy="end the program that holds it, or try later",
     )
 
 
-def not_ours(address: CatalogUrl) -> Error:
+def not_ours(url: CatalogUrl) -> Error:
     return FatalError(
-        f"{address} is not a ctingest catalog; give --catalog a file that is, or a new one"
+        f"{url} is not a ctingest catalog", remedy="give --catalog a file that is, or a new one"
     )
 
 
-def unusable(address: CatalogUrl, error: Exception) -> Error:
+def unusable(url: CatalogUrl, error: Exception) -> Error:
     cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-    return Error(f"cannot use the catalog {address}: {cause}; mend that, and run again to carry on")
+    return Error(
+        f"cannot use the catalog {url}: {cause}", remedy="fix that, and run again to continue"
+    )
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """A draft that becomes the file, unless there is one by then. A kill leaves none half made."""
+    """Create a database file atomically, unless another process creates it first."""
     disk.make_folder(path.parent)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        yield draft
-        disk.fsync(draft)
-        with suppress(FileExistsError):
-            os.link(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-    disk.fsync(path.parent)
+    with suppress(FileExistsError), disk.atomic_write(path, overwrite=False) as temporary:
+        yield temporary

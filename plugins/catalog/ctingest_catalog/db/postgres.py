@@ -14,7 +14,7 @@ from ctingest_catalog.db.url import CatalogUrl
 # So that a server that has vanished is noticed within a minute.
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 10}
 _DEFAULTS |= {"keepalives_count": 3, "tcp_user_timeout": 60_000}
-# A client that stalls within a commit would hold up all others. Settings of the user's stand.
+# A client that stalls within a commit would block all others. The user's own settings win.
 _LIMITS = """
     SELECT set_config(name, value, false)
     FROM (VALUES ('lock_timeout', %s), ('idle_in_transaction_session_timeout', '60s'))
@@ -31,8 +31,8 @@ class Postgres:
     )
     has_indexes = True
 
-    def __init__(self, address: CatalogUrl) -> None:
-        self._address = address
+    def __init__(self, url: CatalogUrl) -> None:
+        self._url = url
         self._db: psycopg.Connection[Any] | None = None
 
     def exists(self) -> bool:
@@ -47,9 +47,9 @@ class Postgres:
         except BaseException as error:
             self.close()  # which rolls back
             if isinstance(error, psycopg.errors.LockNotAvailable):
-                raise locked(self._address) from None
+                raise locked(self._url) from None
             if isinstance(error, psycopg.Error):
-                raise unusable(self._address, error) from None
+                raise unusable(self._url, error) from None
             raise
 
     def execute(self, query: str, parameters: Sequence[object]) -> list[Row]:
@@ -73,17 +73,17 @@ class Postgres:
                 return self._db
         self.close()
         self._db = self._connect()
-        self._db.execute(_LIMITS, [f"{self._address.patience:g}s"])
+        self._db.execute(_LIMITS, [f"{self._url.lock_timeout:g}s"])
         self._db.execute(begin)
         return self._db
 
     def _connect(self) -> psycopg.Connection[Any]:
         try:
-            settings: Any = _DEFAULTS | conninfo_to_dict(self._address.target)
+            settings: Any = _DEFAULTS | conninfo_to_dict(self._url.target)
         except (psycopg.Error, UnicodeError):  # whose message would quote part of a password
             raise UsageError(
-                f"the URL of the catalog {self._address} is malformed; check its parameters, and "
-                "percent-encode odd characters"
+                f"the URL of the catalog {self._url} is malformed",
+                remedy="check its parameters, and percent-encode special characters",
             ) from None
         try:
             # Unprepared, each query is planned for the table's present size, and suits a pooler.
@@ -93,6 +93,6 @@ class Postgres:
         except (psycopg.Error, UnicodeError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise Error(
-                f"cannot connect to the catalog {self._address}: {cause}; check the URL and the "
-                "server"
+                f"cannot connect to the catalog {self._url}: {cause}",
+                remedy="check the URL and the server",
             ) from None

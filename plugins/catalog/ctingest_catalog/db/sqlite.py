@@ -12,12 +12,12 @@ class Sqlite:
     list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
     has_indexes = True
 
-    def __init__(self, address: CatalogUrl) -> None:
-        self._address = address
+    def __init__(self, url: CatalogUrl) -> None:
+        self._url = url
         self._db: sqlite3.Connection | None = None
 
     def exists(self) -> bool:
-        return self._address.path.exists()
+        return self._url.path.exists()
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -30,17 +30,17 @@ class Sqlite:
             self.close()
             name = getattr(error, "sqlite_errorname", "")
             if name.startswith("SQLITE_BUSY"):
-                raise locked(self._address) from None
+                raise locked(self._url) from None
             if name == "SQLITE_NOTADB":
-                raise not_ours(self._address) from None
-            raise unusable(self._address, error) from None
+                raise not_ours(self._url) from None
+            raise unusable(self._url, error) from None
 
     def execute(self, query: str, parameters: Sequence[object]) -> list[Row]:
         assert self._db is not None
         return self._db.execute(query, parameters).fetchall()
 
     def prepare(self) -> None:
-        """A writer has the file to itself."""
+        """A write transaction is already exclusive."""
 
     def close(self) -> None:
         if self._db:
@@ -48,17 +48,17 @@ class Sqlite:
         self._db = None
 
     def _connect(self, write: bool) -> sqlite3.Connection:
-        path = self._address.path
+        path = self._url.path
         if write and not path.exists():
             self._create()
         uri = f"{path.as_uri()}?mode=rw"
         db = sqlite3.connect(
-            uri, self._address.patience, uri=True, isolation_level=None, check_same_thread=False
+            uri, self._url.lock_timeout, uri=True, isolation_level=None, check_same_thread=False
         )
         db.execute("PRAGMA synchronous = FULL")
         return db
 
     def _create(self) -> None:
         """With a write-ahead log, readers and the writer do not wait for each other."""
-        with new_file(self._address.path) as draft, closing(sqlite3.connect(draft)) as db:
+        with new_file(self._url.path) as temporary, closing(sqlite3.connect(temporary)) as db:
             db.execute("PRAGMA journal_mode = WAL")

@@ -1,4 +1,4 @@
-"""Where a catalog is, spelt as SQLAlchemy spells it."""
+"""A catalog's URL, in SQLAlchemy's syntax."""
 
 from __future__ import annotations
 
@@ -6,30 +6,21 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from ctingest import Settings
 from ctingest.values import seconds
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from ctingest_delta_sink.seam import Store, TransactionLog
 
 _SCHEMES = {"sqlite": "sqlite", "duckdb": "duckdb", "postgresql": "postgresql"}
 _SCHEMES |= {"postgres": "postgresql"}
-_PATIENCE = 10.0
+_LOCK_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True)
 class CatalogUrl:
-    """The Delta plugin's `Keeper`."""
-
     engine: str
     target: str = field(repr=False)
     """An absolute path, or what libpq takes."""
-    patience: float = _PATIENCE
+    lock_timeout: float = _LOCK_TIMEOUT
     """How long to wait for a database that is locked."""
 
     @classmethod
@@ -48,7 +39,9 @@ class CatalogUrl:
         if query and not query.startswith("timeout="):
             raise ValueError("no parameter but ?timeout=SECONDS")
         target = os.path.realpath(os.path.expanduser(unquote(path[1:])))
-        return cls(engine, target, seconds(query.removeprefix("timeout=")) if query else _PATIENCE)
+        return cls(
+            engine, target, seconds(query.removeprefix("timeout=")) if query else _LOCK_TIMEOUT
+        )
 
     def __str__(self) -> str:
         if self.engine == "postgresql":
@@ -58,8 +51,3 @@ class CatalogUrl:
     @property
     def path(self) -> Path:
         return Path(self.target)
-
-    def history(self, store: Store, source_schema: pa.Schema, settings: Settings) -> TransactionLog:
-        from ctingest_catalog.transaction_log import CatalogTransactionLog
-
-        return CatalogTransactionLog(store, source_schema, settings)

@@ -1,4 +1,4 @@
-"""The catalog's tables, and their versions: committing one, and reading what is in force."""
+"""The catalog's tables, and their versions: committing one, and reading the live actions."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ _PAGE = 20_000
 
 
 @dataclass(frozen=True)
-class Listed:
+class TableRow:
     """A row of `dl_tables`."""
 
     id: str
@@ -30,24 +30,24 @@ class Commit:
     has_checkpoint: bool = False
 
 
-class _Moved(Exception):
+class _VersionChanged(Exception):
     """Rolls back a commit, one of whose tables is not at the version that was checked."""
 
 
-def tables(db: Database, location: str | None = None) -> list[Listed]:
+def tables(db: Database, location: str | None = None) -> list[TableRow]:
     if not db.exists():
         return []
     with db.reading():
         query = "SELECT * FROM dl_tables WHERE location = coalesce(?, location) ORDER BY location"
-        return [Listed(*row) for row in db.rows(query, location)]
+        return [TableRow(*row) for row in db.rows(query, location)]
 
 
-def find(db: Database, location: str) -> Listed | None:
+def find(db: Database, location: str) -> TableRow | None:
     return next(iter(tables(db, location)), None)
 
 
 def register(db: Database, location: str, first: Commit, earlier: Sequence[Record] = ()) -> bool:
-    """Add a table, unless its place or its id is taken. `earlier` was in force before `first`."""
+    """Add a table, unless its location or id is taken. `earlier` was live before `first`."""
     with db.writing():
         version = first.version
         query = "INSERT INTO dl_tables VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"
@@ -58,8 +58,8 @@ def register(db: Database, location: str, first: Commit, earlier: Sequence[Recor
 
 
 def commit(db: Database, commits: Sequence[Commit]) -> bool:
-    """One transaction for all. A commit with no records only requires its table not to move."""
-    with suppress(_Moved), db.writing():
+    """One transaction for all. A commit with no records only requires an unchanged version."""
+    with suppress(_VersionChanged), db.writing():
         # In one order, so that two commits of the same tables cannot wait for each other.
         for each in sorted(commits, key=lambda each: each.table_id):
             before = each.version - 1
@@ -67,30 +67,30 @@ def commit(db: Database, commits: Sequence[Commit]) -> bool:
                 "UPDATE dl_tables SET version = ? WHERE table_id = ? AND version = ? RETURNING 1"
             )
             if not db.rows(query, each.version if each.records else before, each.table_id, before):
-                raise _Moved
+                raise _VersionChanged
             if each.records:
                 _store(db, each)
         return True
     return False
 
 
-def has_landed(db: Database, ours: Commit) -> bool:
+def was_committed(db: Database, ours: Commit) -> bool:
     with db.reading():
         return _records(db, ours.table_id, "version = ?", ours.version) == in_order(ours.records)
 
 
-def since(db: Database, table_id: str, version: int) -> tuple[Listed, list[Record]] | None:
+def since(db: Database, table_id: str, version: int) -> tuple[TableRow, list[Record]] | None:
     """The table, and all that was done after a version, if the catalog still has that."""
     with db.reading():
         query = "SELECT * FROM dl_tables WHERE table_id = ? AND first_version <= ? AND version >= ?"
-        for listed in (Listed(*row) for row in db.rows(query, table_id, version, version)):
+        for listed in (TableRow(*row) for row in db.rows(query, table_id, version, version)):
             is_behind = listed.version > version
             return listed, _records(db, table_id, "version > ?", version) if is_behind else []
     return None
 
 
-def in_force(db: Database, table_id: str, version: int, kind: str) -> list[Record]:
-    """In no order. This costs by what is in force, and not by the length of the history."""
+def live_actions(db: Database, table_id: str, version: int, kind: str) -> list[Record]:
+    """The actions of a kind at a version, in no order. The cost does not grow with history."""
     query = (
         "SELECT kind, subject, body FROM dl_actions"
         " WHERE table_id = ? AND kind = ? AND ended_in > ? AND version + 0 <= ?"
@@ -100,7 +100,7 @@ def in_force(db: Database, table_id: str, version: int, kind: str) -> list[Recor
 
 
 def snapshot(db: Database, table_id: str, version: int) -> Iterator[list[Record]]:
-    """All that is in force at a version, oldest first, by pages. Later commits cannot change it."""
+    """The live actions at a version, oldest first, in pages. Later commits do not affect it."""
     query = (
         "SELECT version, ordinal, kind, subject, body FROM dl_actions WHERE table_id = ?"
         " AND version BETWEEN ? AND ? AND (version > ? OR ordinal > ?) AND ended_in > ?"
@@ -126,7 +126,7 @@ def commit_file(db: Database, table_id: str, version: int) -> bytes | None:
     return None
 
 
-def removals(db: Database, table: Listed, since: int) -> dict[str, int | None]:
+def removals(db: Database, table: TableRow, since: int) -> dict[str, int | None]:
     """When the mirror showed each file's removal, if that was since then or is yet to come."""
     query = """
         SELECT a.subject, s.mirrored_at FROM dl_actions a JOIN dl_mirror_status s
@@ -139,7 +139,7 @@ def removals(db: Database, table: Listed, since: int) -> dict[str, int | None]:
 
 
 def prune(db: Database, table_id: str, moment: int) -> int | None:
-    """Forget the versions before the last checkpoint that was mirrored by then, and say which."""
+    """Delete the versions before the last checkpoint mirrored by `moment`. Returns its version."""
     with db.writing():
         ((first,),) = db.rows(
             "SELECT max(version) FROM dl_mirror_status"
@@ -163,7 +163,7 @@ def prune(db: Database, table_id: str, moment: int) -> int | None:
 
 
 def drop(db: Database, table_id: str, version: int) -> bool:
-    """Forget a table, if it is still at that version."""
+    """Delete a table, if it is still at that version."""
     with db.writing():
         query = "DELETE FROM dl_tables WHERE table_id = ? AND version = ? RETURNING 1"
         if dropped := db.rows(query, table_id, version):

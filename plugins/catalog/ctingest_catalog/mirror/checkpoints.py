@@ -77,7 +77,7 @@ def render(pages: Iterable[list[Record]]) -> bytes:
             actions = [{record.kind: record.fields} for record in page]
             writer.write_table(pa.Table.from_pylist(actions, SCHEMA))
             rows += len(page)
-    data = _unsigned(out.getvalue().to_pybytes())
+    data = _without_library_version(out.getvalue().to_pybytes())
     found = pq.ParquetFile(pa.BufferReader(data)).read(["protocol", "metaData"], use_threads=False)
     if len(found) != rows or any(rows - column.null_count != 1 for column in found.columns):
         raise ValueError("it lacks its protocol or its metadata")
@@ -91,19 +91,19 @@ def pointer(version: int, checkpoint: bytes) -> bytes:
 
 
 def version_in(pointer: bytes | None) -> int:
-    """-1 if it names none."""
+    """The version that `_last_checkpoint` names, or -1."""
     with suppress(ValueError, LookupError, TypeError, OverflowError):
         return min(int(json.loads(pointer or b"")["version"]), 2**62)
     return -1
 
 
-def _unsigned(data: bytes) -> bytes:
+def _without_library_version(data: bytes) -> bytes:
     """Take pyarrow's version out of the footer, or each upgrade would change the bytes.
 
     | data | footer: ... length, created_by ... | u32 length of the footer | PAR1 |
     """
-    theirs = pq.read_metadata(pa.BufferReader(data)).created_by.encode()
-    before, _, after = data[:-8].rpartition(bytes([len(theirs)]) + theirs)
-    length = int.from_bytes(data[-8:-4], "little") + len(_CREATED_BY) - len(theirs)
-    ours = bytes([len(_CREATED_BY)]) + _CREATED_BY
-    return b"".join([before, ours, after, length.to_bytes(4, "little"), data[-4:]])
+    library = pq.read_metadata(pa.BufferReader(data)).created_by.encode()
+    before, _, after = data[:-8].rpartition(bytes([len(library)]) + library)
+    length = int.from_bytes(data[-8:-4], "little") + len(_CREATED_BY) - len(library)
+    replacement = bytes([len(_CREATED_BY)]) + _CREATED_BY
+    return b"".join([before, replacement, after, length.to_bytes(4, "little"), data[-4:]])

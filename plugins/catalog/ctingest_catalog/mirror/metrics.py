@@ -6,22 +6,22 @@ from ctingest import Error, Metric
 from ctingest_catalog.mirror.mirror import Lag
 from ctingest_catalog.mirror.queue import CONFLICT, DEAD
 
-_OF_A_TABLE: dict[str, tuple[str, Callable[[Lag], float]]] = {
+_TABLE_GAUGES: dict[str, tuple[str, Callable[[Lag], float]]] = {
     "catalog_version": ("The table's latest version", lambda lag: lag.table.version),
     "mirror_lag_versions": ("Versions that _delta_log lacks", lambda lag: lag.versions),
     "mirror_lag_seconds": ("How long the oldest of them has waited", lambda lag: lag.seconds),
-    "mirror_attempts": ("Its failures", lambda lag: lag.attempts),
+    "mirror_attempts": ("Failed attempts to mirror that version", lambda lag: lag.attempts),
     "mirror_dead_letters": ("1 if it has been given up", lambda lag: lag.state == DEAD),
-    "mirror_conflicts": ("1 if other bytes are in its place", lambda lag: lag.state == CONFLICT),
+    "mirror_conflicts": ("1 if another writer has committed it", lambda lag: lag.state == CONFLICT),
 }
 
 
-def metrics(look: Callable[[], Iterable[Lag | None]]) -> Iterator[Metric]:
+def metrics(read_lags: Callable[[], Iterable[Lag | None]]) -> Iterator[Metric]:
     try:
-        lags, is_up = list(filter(None, look())), True
+        lags, is_up = list(filter(None, read_lags())), True
     except Error:
         lags, is_up = [], False
     yield Metric("catalog_up", "1 if the catalog answers", is_up)
     for lag in lags:
-        for name, (text, value) in _OF_A_TABLE.items():
+        for name, (text, value) in _TABLE_GAUGES.items():
             yield Metric(name, text, value(lag), {"table": lag.table.location})

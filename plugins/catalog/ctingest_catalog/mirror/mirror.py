@@ -1,7 +1,7 @@
 """Copying one table's versions to its `_delta_log`, in order, each exactly once.
 
-The same rows always give the same bytes, and a file is only ever created. So mirrors that race,
-or one that was killed and its successor, agree without knowing of each other.
+The same rows always give the same bytes, and a file is only ever created. So concurrent
+mirrors, and a mirror that restarts after a kill, need no coordination.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,31 +11,31 @@ from ctingest import Error, counted
 from ctingest_catalog.db import versions
 from ctingest_catalog.db.actions import checksum
 from ctingest_catalog.db.database import Database, now
-from ctingest_catalog.db.versions import Listed
+from ctingest_catalog.db.versions import TableRow
 from ctingest_catalog.mirror import checkpoints, queue
 from ctingest_catalog.mirror.queue import CONFLICT, DEAD, MIRRORED, PENDING, MirrorStatus
 from ctingest_delta_sink.seam import MARK_FILE, Store, commit_path
 
 LOCK = "mirror"
-"""Shared while publishing, and held alone to delete from `_delta_log` or to drop the table."""
+"""Shared while publishing, and exclusive to delete from `_delta_log` or to drop the table."""
 
 CONFLICT_REMEDY = (
     "to keep what _delta_log says, run `ctingest catalog detach --force` and `import`; to keep "
     "what the catalog says, stop the other writer and move its files away"
 )
 
-_AT_ONCE = 256
+_BATCH_SIZE = 256
 
 
 class Conflict(Error):
-    """Other bytes are where ours belong."""
+    """A file of the mirror exists, with contents other than the catalog's."""
 
 
 @dataclass(frozen=True)
 class Lag:
     """How far a table's readers are behind. `oldest` is the version that they are waiting for."""
 
-    table: Listed
+    table: TableRow
     oldest: MirrorStatus | None
 
     @property
@@ -60,64 +60,67 @@ class Lag:
         due = self.oldest and self.oldest.next_attempt_at
         return max(0, due - now()) / 1000 if due else None
 
-    def __str__(self) -> str:
-        """The cause, and the remedy."""
+    def as_error(self) -> Error:
         behind = f"readers of {self.table.location} are {counted(self.versions, 'version')} behind"
-        error = self.oldest and self.oldest.last_error
-        remedy = "retry" if self.state in (DEAD, CONFLICT) else "reconcile"
-        cause = {DEAD: ", at a dead letter", CONFLICT: ", at a conflict"}.get(self.state, "")
-        cause += f": {error}, then" if error else ";"
-        return f"{behind}{cause} run `ctingest catalog {remedy}`"
+        behind += {DEAD: ", at a dead letter", CONFLICT: ", at a conflict"}.get(self.state, "")
+        command = "retry" if self.state in (DEAD, CONFLICT) else "reconcile"
+        if self.oldest and self.oldest.last_error:
+            cause = f"{behind}: {self.oldest.last_error}"
+            return Error(cause, remedy=f"then run `ctingest catalog {command}`")
+        return Error(behind, remedy=f"run `ctingest catalog {command}`")
+
+    def __str__(self) -> str:
+        return str(self.as_error())
 
 
 @dataclass(frozen=True)
 class Mirror:
     db: Database
     store: Store
-    most_attempts: int
+    max_attempts: int
 
     def lag(self) -> Lag | None:
         """None if the table is not in the catalog."""
         while table := versions.find(self.db, str(self.store)):
             lag = Lag(table, next(iter(self._waiting(table, 1)), None))
-            if (lag.state == MIRRORED) == (lag.versions == 0):  # else a mirror has just moved on
+            if (lag.state == MIRRORED) == (lag.versions == 0):  # else a mirror has just advanced
                 return lag
             if versions.find(self.db, str(self.store)) == table:
                 raise self.damaged(table.mirrored_version + 1)
         return None
 
-    def advance(self, *, at_once: bool, step: Callable[[], bool] = lambda: True) -> Lag | None:
+    def advance(self, *, skip_backoff: bool, step: Callable[[], bool] = lambda: True) -> Lag | None:
         """Mirror until all is done, a version fails, or `step` says to stop after one.
 
-        A failure is recorded and not raised. `at_once` does not wait out the backoff.
+        A failure is recorded and not raised. `skip_backoff` retries a failed version at once.
         """
         while (lag := self.lag()) and lag.state == PENDING:
-            if lag.due_in and lag.attempts and not at_once:
+            if lag.due_in and lag.attempts and not skip_backoff:
                 break
             if not self._mirror_some(lag.table, step):
                 return self.lag()
         return lag
 
-    def stray_commit(self) -> str | None:
+    def foreign_commit(self) -> str | None:
         """The path of a commit past the catalog's last: another writer's, or a newer catalog's."""
         table = versions.find(self.db, str(self.store))
         if not table or self.read(path := commit_path(table.version + 1)) is None:
             return None
-        latest = versions.find(self.db, str(self.store))  # it may be ours, made this instant
+        latest = versions.find(self.db, str(self.store))  # it may be ours, made just now
         return f"{self.store}/{path}" if latest and latest.version == table.version else None
 
-    def is_in_step(self) -> bool:
-        """Whether the mirror ends where the catalog takes it to, and so needs no other files."""
+    def is_in_sync(self) -> bool:
+        """Whether the mirror's last commit is the one that the catalog records as mirrored."""
         if not (table := versions.find(self.db, str(self.store))):
             return True
         mirrored = range(table.first_version, table.mirrored_version + 1)
-        return not self.stray_commit() and all(
+        return not self.foreign_commit() and all(
             checksum(self.read(commit_path(item.version)) or b"") == item.checksum
             for item in queue.items(self.db, table.id, mirrored[-1:])
         )
 
     def files_of(self, item: MirrorStatus) -> Iterator[tuple[str, bytes]]:
-        """A version's files, each checked against the catalog before it is given out."""
+        """A version's files, each checked against the catalog first."""
         commit = versions.commit_file(self.db, item.table_id, item.version)
         if commit is None or checksum(commit) != item.checksum:
             raise self.damaged(item.version)
@@ -131,7 +134,7 @@ class Mirror:
 
     def publish(self, path: str, data: bytes) -> None:
         if not self.store.create(path, data) and self.read(path) != data:
-            raise Conflict(f"{self.store}/{path} is not the catalog's; {CONFLICT_REMEDY}")
+            raise Conflict(f"{self.store}/{path} is not the catalog's", remedy=CONFLICT_REMEDY)
 
     def point_at(self, version: int, checkpoint: bytes) -> None:
         """The one file that is replaced. It is only a hint, so a race for it does no harm."""
@@ -144,35 +147,40 @@ class Mirror:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            raise Error(f"cannot read {self.store}/{path}: {error.strerror}; mend that") from error
+            raise Error(
+                f"cannot read {self.store}/{path}: {error.strerror}",
+                remedy="check the access to it",
+            ) from error
 
     def damaged(self, version: int) -> Error:
         return Error(
-            f"the catalog {self.db} is damaged at version {version} of {self.store}; restore it "
-            "from a backup"
+            f"the catalog {self.db} is damaged at version {version} of {self.store}",
+            remedy="restore it from a backup",
         )
 
-    def _waiting(self, table: Listed, most: int) -> list[MirrorStatus]:
+    def _waiting(self, table: TableRow, most: int) -> list[MirrorStatus]:
         waiting = range(table.mirrored_version + 1, table.version + 1)
         return queue.items(self.db, table.id, waiting[:most])
 
-    def _mirror_some(self, table: Listed, step: Callable[[], bool]) -> bool:
+    def _mirror_some(self, table: TableRow, step: Callable[[], bool]) -> bool:
         item = None
         try:
-            self._require(MARK_FILE)  # or this is not the table's folder, as if nothing is mounted
+            self._require(MARK_FILE)  # it is absent if the table's disk is not mounted
             with self.store.lock(LOCK, shared=True):
-                # Read under the lock, so that nothing is published for a table that has gone.
-                for number, item in enumerate(self._waiting(table, _AT_ONCE)):
+                # Read under the lock, so that nothing is published for a deleted table.
+                for number, item in enumerate(self._waiting(table, _BATCH_SIZE)):
                     if item.state in (DEAD, CONFLICT):
                         return False
                     if number == 0 and item.version > table.first_version:
-                        self._require(commit_path(item.version - 1))  # no reader can pass a hole
+                        self._require(
+                            commit_path(item.version - 1)
+                        )  # readers cannot skip a version
                     self._mirror(item)
                     if not step():
                         return False
         except Error as error:
             for failed in [item] if item else self._waiting(table, 1):
-                state = DEAD if failed.attempts + 1 >= self.most_attempts else PENDING
+                state = DEAD if failed.attempts + 1 >= self.max_attempts else PENDING
                 state = CONFLICT if isinstance(error, Conflict) else state
                 queue.failed(self.db, failed, str(error), state)
             return False
@@ -181,8 +189,8 @@ class Mirror:
     def _require(self, path: str) -> None:
         if self.read(path) is None:
             raise Error(
-                f"{self.store}/{path} is not there; put it back, or restore it with `ctingest "
-                "catalog reconcile --rebuild`"
+                f"{self.store}/{path} is not there",
+                remedy="put it back, or restore it with `ctingest catalog reconcile --rebuild`",
             )
 
     def _mirror(self, item: MirrorStatus) -> None:

@@ -1,14 +1,13 @@
 """The mirror's queue, `dl_mirror_status`. A version is pending, mirrored, dead or in conflict."""
 
-import random
 from dataclasses import dataclass
 
-from ctingest import redact
+from ctingest import Backoff, redact
 from ctingest_catalog.db.database import Database, now
 
 PENDING, MIRRORED, DEAD, CONFLICT = "pending", "mirrored", "dead", "conflict"
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 250, 300_000
+_BACKOFF = Backoff(0.25, 300, jitter=(0.75, 1.25))
 _SELECT = """
     SELECT s.table_id, s.version, state, attempts, last_error, checksum, checkpoint_checksum,
         has_checkpoint, created_at, next_attempt_at
@@ -56,9 +55,8 @@ def succeeded(db: Database, item: MirrorStatus, checkpoint_checksum: str | None)
 
 
 def failed(db: Database, item: MirrorStatus, error: str, state: str) -> None:
-    """Mirrors that fail at the same attempt count as one."""
-    pause = min(_FIRST_PAUSE * 2 ** min(item.attempts, 20), _LONGEST_PAUSE)
-    due = now() + round(pause * random.uniform(0.75, 1.25)) if state == PENDING else None
+    """Record a failure. If several mirrors fail the same attempt, it counts once."""
+    due = now() + round(1000 * _BACKOFF.delay(item.attempts + 1)) if state == PENDING else None
     with db.writing():
         db.rows(
             "UPDATE dl_mirror_status SET state = ?, attempts = attempts + 1, last_error = ?,"
@@ -70,7 +68,7 @@ def failed(db: Database, item: MirrorStatus, error: str, state: str) -> None:
 
 
 def requeue(db: Database, table_id: str) -> int:
-    """Put a table's dead letters and conflicts back, and say how many there were."""
+    """Make a table's dead letters and conflicts pending, and return how many there were."""
     with db.writing():
         found = db.rows(
             "UPDATE dl_mirror_status SET state = ?, attempts = 0, next_attempt_at = ?"
@@ -80,7 +78,7 @@ def requeue(db: Database, table_id: str) -> int:
     return len(found)
 
 
-def rechecksum(db: Database, item: MirrorStatus, checkpoint_checksum: str) -> None:
+def update_checkpoint_checksum(db: Database, item: MirrorStatus, checkpoint_checksum: str) -> None:
     with db.writing():
         db.rows(
             "UPDATE dl_mirror_status SET checkpoint_checksum = ?"

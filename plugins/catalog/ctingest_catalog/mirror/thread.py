@@ -4,14 +4,15 @@ import logging
 import math
 import threading
 import time
+from contextvars import copy_context
 
 from ctingest import Error
 from ctingest_catalog.mirror.mirror import Lag, Mirror
 
 logger = logging.getLogger("ctingest.catalog")
 
-# Other processes commit too, and put dead letters back.
-_POLL = 2.0
+# Other processes commit too, and requeue dead letters.
+_POLL_INTERVAL = 2.0
 
 
 class MirrorThread:
@@ -21,8 +22,10 @@ class MirrorThread:
         self._asked = self._answered = 0
         self._stopped, self._gave_up_at = False, -math.inf
         self._lag: Lag | None = None
-        self._trouble: str | None = None
-        self._thread = threading.Thread(target=self._run, name="mirror", daemon=True)
+        self._problem: str | None = None
+        self._thread = threading.Thread(
+            target=copy_context().run, args=[self._run], name="mirror", daemon=True
+        )
         self._thread.start()
 
     def wake(self) -> None:
@@ -31,11 +34,13 @@ class MirrorThread:
             self._changed.notify_all()
 
     def drain(self, seconds: float) -> str | None:
-        """Wait for all that is committed to be mirrored. If it is not, say why."""
+        """Wait for all that is committed to be mirrored. If it is not, return why."""
         # A command may ask several times as it ends, and should wait for one outage only once.
         began = time.monotonic()
-        is_hopeless = began < self._gave_up_at + _POLL
-        if (behind := self._wait(began if is_hopeless else began + seconds)) and not is_hopeless:
+        gave_up_recently = began < self._gave_up_at + _POLL_INTERVAL
+        if (
+            behind := self._wait(began if gave_up_recently else began + seconds)
+        ) and not gave_up_recently:
             self._gave_up_at = time.monotonic()
         return behind
 
@@ -44,13 +49,13 @@ class MirrorThread:
         with self._changed:
             while (left := deadline - time.monotonic()) > 0:
                 if self._answered == self._asked:
-                    if self._trouble:
-                        return self._trouble
+                    if self._problem:
+                        return self._problem
                     if not (self._lag and self._lag.versions):
                         return None
                     if self._lag.due_in is None or self._lag.due_in > left:
                         return str(self._lag)
-                self._changed.wait(min(left, _POLL))
+                self._changed.wait(min(left, _POLL_INTERVAL))
         try:
             lag = self._mirror.lag()
         except Error as error:
@@ -58,7 +63,7 @@ class MirrorThread:
         return str(lag) if lag and lag.versions else None
 
     def stop(self) -> None:
-        """A store that does not answer is not waited for. The thread is as safe to kill as any."""
+        """It does not wait for a store that hangs, since the mirror can be killed at any point."""
         self._stopped = True
         self.wake()
         self._thread.join(1)
@@ -66,22 +71,24 @@ class MirrorThread:
     def _run(self) -> None:
         warned = False
         while not self._stopped:
-            asked, lag, trouble = self._asked, None, None
+            asked, lag, problem = self._asked, None, None
             try:
-                lag = self._mirror.advance(at_once=False, step=lambda: not self._stopped)
+                lag = self._mirror.advance(skip_backoff=False, step=lambda: not self._stopped)
             except Error as error:
-                trouble = self._unknown(error)
-            # A short command speaks at its end. A long one should not wait for that.
+                problem = self._unknown(error)
+            # A short command warns when it ends. A long one has to warn earlier.
             is_late = lag is not None and lag.seconds > 60
             if is_late and not warned and self._answered:
                 logger.warning("%s", lag)
             warned = is_late and bool(self._answered)
             with self._changed:
-                self._answered, self._lag, self._trouble = asked, lag, trouble
+                self._answered, self._lag, self._problem = asked, lag, problem
                 self._changed.notify_all()
                 if self._asked == asked:
                     due_in = lag.due_in if lag else None
-                    self._changed.wait(_POLL if due_in is None else min(due_in + 0.002, _POLL))
+                    self._changed.wait(
+                        _POLL_INTERVAL if due_in is None else min(due_in + 0.002, _POLL_INTERVAL)
+                    )
 
     def _unknown(self, error: Error) -> str:
         return f"readers of {self._mirror.store} may be behind: {error}"

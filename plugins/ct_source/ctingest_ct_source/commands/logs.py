@@ -1,6 +1,7 @@
 """`ctingest logs`: list the known logs."""
 
 from contextlib import aclosing
+from dataclasses import astuple
 
 import trio
 
@@ -8,6 +9,7 @@ from ctingest import Context, Report, Settings, columns
 from ctingest_ct_source.loglists.load import load_list
 from ctingest_ct_source.loglists.parse import LogListEntry, choose
 from ctingest_ct_source.net.http import Http
+from ctingest_ct_source.results import ListedLog, LogsResult
 
 
 def run(context: Context) -> Report:
@@ -18,17 +20,17 @@ def run(context: Context) -> Report:
     else:
         chosen = choose(listed, texts) if texts else [each for each in listed if each.active]
     logs = [
-        {
-            "source_url": each.log.url,
-            "name": each.log.name,
-            "operator": each.operator,
-            "protocol": "static" if each.log.tiled else "rfc6962",
-            "state": each.state,
-        }
+        ListedLog(
+            source_url=each.log.url,
+            name=each.log.name,
+            operator=each.operator,
+            protocol="static" if each.log.tiled else "rfc6962",
+            state=each.state,
+        )
         for each in chosen
     ]
-    heading = ("URL", "NAME", "OPERATOR", "PROTOCOL", "STATE")
-    return Report({"logs": logs}, columns([heading, *(tuple(log.values()) for log in logs)]))
+    rows = [("URL", "NAME", "OPERATOR", "PROTOCOL", "STATE"), *map(astuple, logs)]
+    return Report.of(LogsResult, {"logs": logs}, columns(rows, fit=True))
 
 
 async def _load(settings: Settings) -> list[LogListEntry]:

@@ -1,4 +1,4 @@
-"""`ctingest verify`: prove the stored rows against each log's head, and mend those that fail."""
+"""`ctingest verify`: prove the stored rows against each log's head, and repair those that fail."""
 
 import logging
 from collections import Counter
@@ -8,11 +8,24 @@ from itertools import groupby
 
 import trio
 
-from ctingest import Context, Error, Progress, Report, Settings, Span, UsageError, counted
+from ctingest import (
+    Context,
+    Error,
+    Progress,
+    Report,
+    Settings,
+    Span,
+    SupportsRead,
+    SupportsReplace,
+    UsageError,
+    counted,
+    first_error,
+)
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, cut, open_job
 from ctingest_ct_source.commands.verify_rows import COLUMNS, StoredLeaf, stored_leaves
-from ctingest_ct_source.proofs.proof import Effort, ProofResult, indexes, prove
+from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
+from ctingest_ct_source.results import VerifyResult
 from ctingest_ct_source.source.connection import CTConnection
 from ctingest_ct_source.source.session import Session
 
@@ -25,7 +38,7 @@ _FOREIGN_MISSES = 16
 
 
 @dataclass
-class Audit:
+class LogFindings:
     """The findings on one log, in rows. A repeated key counts once."""
 
     url: str
@@ -34,7 +47,7 @@ class Audit:
     bad: IndexSet = field(default_factory=IndexSet.spanning)
     repaired: IndexSet = field(default_factory=IndexSet.spanning)
     size: int = 0
-    error: str | None = None
+    error: Error | None = None
     foreign_misses: int = 0
     foreign_repeats: int = 0
 
@@ -47,131 +60,146 @@ class Audit:
             f"{self.verified:,} verified, {self.unverified:,} unverified, {len(self.bad):,} bad"
         )
         start, stop = self.held.bounds if self.held else (0, 0)
-        holes = stop - start - len(self.held)
-        yield f"{Span(self.url, start, stop)}: {counts}" + f"; {holes:,} not stored" * bool(holes)
+        if missing := stop - start - len(self.held):
+            counts += f"; {missing:,} not stored"
+        yield f"{Span(self.url, start, stop)}: {counts}"
         yield from (f"  bad       [{a}, {b})" for a, b in self.bad.spans())
         yield from (f"  repaired  [{a}, {b})" for a, b in self.repaired.spans())
 
 
 def run(context: Context) -> Report:
     settings = context.settings
-    if settings["verify"] == "off":  # which a config file may say for the sake of `run`
+    if settings["verify"] == "off":  # a config file may set this for `run`
         context = replace(
             context, settings=Settings({**settings, "verify": "auto"}, settings.given)
         )
-    audits = trio.run(_verify, context)
-    bad, unverified = sum(len(a.bad) for a in audits), sum(a.unverified for a in audits)
+    all_findings = trio.run(_verify, context)
+    bad, unverified = sum(len(a.bad) for a in all_findings), sum(a.unverified for a in all_findings)
     data = {
-        "verified": sum(audit.verified for audit in audits),
+        "verified": sum(findings.verified for findings in all_findings),
         "unverified": unverified,
-        "bad": _as_json((audit.url, audit.bad) for audit in audits),
-        "repaired": _as_json((audit.url, audit.repaired) for audit in audits),
+        "bad": _spans((findings.url, findings.bad) for findings in all_findings),
+        "repaired": _spans((findings.url, findings.repaired) for findings in all_findings),
     }
-    failures = [audit.error for audit in audits if audit.error]
+    errors = [findings.error for findings in all_findings if findings.error]
     if bad:
         remedy = "try again later" if settings["repair"] else "--repair fetches them again"
-        failures.append(f"{counted(bad, 'row')} of the table and the log disagree; {remedy}")
-    elif unverified and settings["verify"] == "strict" and not failures:
-        failures.append(
-            f"{counted(unverified, 'row')} could not be proved; try later, or drop strict"
+        errors.append(
+            Error(f"{counted(bad, 'row')} of the table and the log disagree", remedy=remedy)
         )
-    for failure in failures[:-1]:
-        logger.error("%s", failure)
-    lines = (line for audit in audits for line in audit.lines())
-    return Report(data, lines, failures[-1] if failures else None)
+    elif unverified and settings["verify"] == "strict" and not errors:
+        cause = f"{counted(unverified, 'row')} could not be proved"
+        errors.append(Error(cause, remedy="try again later, or use --verify auto"))
+    lines = (line for findings in all_findings for line in findings.lines())
+    return Report.of(VerifyResult, data, lines, first_error(reversed(errors)))
 
 
-def _as_json(found: Iterator[tuple[str, IndexSet]]) -> Iterator[dict[str, object]]:
-    return (
-        {"source_url": url, "start": a, "stop": b} for url, each in found for a, b in each.spans()
-    )
+def _spans(found: Iterator[tuple[str, IndexSet]]) -> Iterator[Span]:
+    return (Span(url, *span) for url, indexes in found for span in indexes.spans())
 
 
-async def _verify(context: Context) -> list[Audit]:
+async def _verify(context: Context) -> list[LogFindings]:
     async with open_job(context) as job:
         if not isinstance(connection := job.connection, CTConnection):
-            raise UsageError("verify works on CT logs alone; leave the other source's plugin out")
-        job.sink.require("read", *["replace"] * context.settings["repair"])
+            raise UsageError(
+                "verify works only on CT logs", remedy="leave the other source's plugin out"
+            )
+        job.sink.require_support(SupportsRead)
+        if context.settings["repair"]:
+            job.sink.require_support(SupportsReplace)
         named = await connection.select(context.settings["log"])
         # Before any head is asked for, so that the head covers these rows.
         held = await job.sink.coverage()
-        audits = [Audit(url, held[url]) for url in sorted(set(named) or held) if url in held]
-        if not audits:
-            raise Error(f"{job.sink.url} has no rows to verify; check --table and --log")
+        all_findings = [
+            LogFindings(url, held[url]) for url in sorted(set(named) or held) if url in held
+        ]
+        if not all_findings:
+            raise Error(f"{job.sink.url} has no rows to verify", remedy="check --table and --log")
         limit = trio.CapacityLimiter(_LOGS_AT_ONCE)
 
-        async def audit_one(audit: Audit) -> None:
+        async def verify_log(findings: LogFindings) -> None:
             async with limit:
                 try:
-                    session = await connection.session(audit.url)
+                    session = await connection.session(findings.url)
                     session.stores_unproven = False  # a repair must not make things worse
-                    await _audit(job, session, audit, progress)
+                    await _verify_log(job, session, findings, progress)
                 except Error as error:
-                    audit.error = str(error)
+                    findings.error = error
 
-        with Progress("Verifying", sum(len(audit.held) for audit in audits)) as progress:
+        with Progress(
+            "Verifying", sum(len(findings.held) for findings in all_findings)
+        ) as progress:
             async with trio.open_nursery() as nursery:
-                for audit in audits:
-                    nursery.start_soon(audit_one, audit)
-        if context.settings["repair"] and any(audit.bad for audit in audits):
-            await _repair(job, audits)
-    return audits
+                for findings in all_findings:
+                    nursery.start_soon(verify_log, findings)
+        if context.settings["repair"] and any(findings.bad for findings in all_findings):
+            await _repair(job, all_findings)
+    return all_findings
 
 
-async def _audit(job: Job, session: Session, audit: Audit, progress: Progress) -> None:
+async def _verify_log(
+    job: Job, session: Session, findings: LogFindings, progress: Progress
+) -> None:
     session.warn_if_unauthenticated()
-    audit.size, deep = session.tree.head.size, job.context.settings["deep"]
-    for spans in cut(audit.url, audit.held, _WINDOW):
-        window = Span(audit.url, spans[0].start, spans[-1].stop)
-        expected = IndexSet.spanning(window.start, window.stop) & audit.held
+    findings.size, deep = session.tree.head.size, job.context.settings["deep"]
+    for spans in cut(findings.url, findings.held, _WINDOW):
+        window = Span(findings.url, spans[0].start, spans[-1].stop)
+        expected = IndexSet.spanning(window.start, window.stop) & findings.held
         found: list[StoredLeaf] = []
         async for rows in job.sink.read(window, None if deep else COLUMNS):
             found += stored_leaves(
                 session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep
             )
-        # The table's metadata vouches for these, and no row is there.
-        audit.bad |= expected - IndexSet.of([claim.index for claim in found])
-        await _judge(session, audit, sorted(found, key=lambda claim: claim.index))
+        # The file names and statistics include these indexes, but no row has them.
+        findings.bad |= expected - IndexSet.of([leaf.index for leaf in found])
+        await _verify_leaves(session, findings, sorted(found, key=lambda leaf: leaf.index))
         progress.done += len(expected)
-    if audit.foreign_repeats:
-        repeats = counted(audit.foreign_repeats, "key")
-        logger.warning("%s: another program stored %s more than once", audit.url, repeats)
+    if findings.foreign_repeats:
+        repeats = counted(findings.foreign_repeats, "key")
+        logger.warning("%s: another program stored %s more than once", findings.url, repeats)
 
 
-async def _judge(session: Session, audit: Audit, found: Sequence[StoredLeaf]) -> None:
-    uses = Counter(claim.index for claim in found)
-    whole = [claim for claim in found if claim.leaf_hash and uses[claim.index] == 1]
-    sound = [claim for claim in whole if 0 <= claim.index < audit.size]
-    # A head can be stale, so it alone does not condemn a row that lies past it.
-    fine = {c.index for c in whole if 0 <= c.index < audit.size or not c.was_moved}
-    bad = {claim.index for claim in found if claim.is_ours} - fine
-    audit.bad |= IndexSet.of(list(bad))
-    audit.foreign_repeats += sum(count > 1 and index not in bad for index, count in uses.items())
+async def _verify_leaves(
+    session: Session, findings: LogFindings, found: Sequence[StoredLeaf]
+) -> None:
+    uses = Counter(leaf.index for leaf in found)
+    intact = [leaf for leaf in found if leaf.leaf_hash and uses[leaf.index] == 1]
+    in_tree = [leaf for leaf in intact if 0 <= leaf.index < findings.size]
+    # A head can be stale, so a row past it is not bad for that alone.
+    fine = {c.index for c in intact if 0 <= c.index < findings.size or not c.was_moved}
+    bad = {leaf.index for leaf in found if leaf.is_ours} - fine
+    findings.bad |= IndexSet.of(list(bad))
+    findings.foreign_repeats += sum(count > 1 and index not in bad for index, count in uses.items())
     ours, foreign = ProofResult(), ProofResult()
-    # Runs of our rows are proved apart from other rows, which so cannot spoil their proof.
+    # Our rows are proved separately, so that another program's rows cannot fail their proof.
     for (is_ours, _), group in groupby(
-        enumerate(sound), lambda e: (e[1].is_ours, e[1].index - e[0])
+        enumerate(in_tree), lambda e: (e[1].is_ours, e[1].index - e[0])
     ):
-        run = [claim for _, claim in group]
-        hashes = [claim.leaf_hash or b"" for claim in run]
+        run = [leaf for _, leaf in group]
+        hashes = [leaf.leaf_hash or b"" for leaf in run]
         if is_ours:
             await session.prove(session.tree, run[0].index, hashes, ours)
-        elif audit.foreign_misses < _FOREIGN_MISSES:
+        elif findings.foreign_misses < _FOREIGN_MISSES:
             before = len(foreign.proven)
-            await prove(session.tree, run[0].index, hashes, foreign, Effort.LEAST)
-            audit.foreign_misses = 0 if len(foreign.proven) > before else audit.foreign_misses + 1
-    audit.verified += len(indexes(ours.proven + foreign.proven))
-    audit.bad |= indexes(ours.contradicted)
+            await prove(session.tree, run[0].index, hashes, foreign, ProofEffort.LEAST)
+            findings.foreign_misses = (
+                0 if len(foreign.proven) > before else findings.foreign_misses + 1
+            )
+    findings.verified += len(indexes(ours.proven + foreign.proven))
+    findings.bad |= indexes(ours.contradicted)
 
 
-async def _repair(job: Job, audits: Sequence[Audit]) -> None:
-    in_tree = {audit.url: audit.bad & IndexSet.spanning(0, audit.size) for audit in audits}
-    beyond = {audit.url: audit.bad - in_tree[audit.url] for audit in audits}
-    tally = await job.replace(in_tree, drop=beyond)
-    for audit in audits:
-        still = tally.outstanding.get(audit.url, IndexSet.spanning())
-        audit.repaired, audit.bad = audit.bad - still, still
-        audit.held -= beyond[audit.url]
-        audit.verified += tally.verified[audit.url]
-    for item in tally.missing()[:10]:
+async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
+    in_tree = {
+        findings.url: findings.bad & IndexSet.spanning(0, findings.size)
+        for findings in all_findings
+    }
+    beyond = {findings.url: findings.bad - in_tree[findings.url] for findings in all_findings}
+    stats = await job.replace(in_tree, drop=beyond)
+    for findings in all_findings:
+        still = stats.outstanding.get(findings.url, IndexSet.spanning())
+        findings.repaired, findings.bad = findings.bad - still, still
+        findings.held -= beyond[findings.url]
+        findings.verified += stats.verified[findings.url]
+    for item in stats.missing()[:10]:
         logger.warning("%s could not be fetched again: %s", item.span, item.reason)

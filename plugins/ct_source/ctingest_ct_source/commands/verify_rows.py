@@ -1,4 +1,4 @@
-"""What a stored row says of itself, before the log is asked: its leaf, and whether it is sound."""
+"""Checking stored rows without the log: rebuilding each row's leaf, and comparing its columns."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -30,12 +30,12 @@ class StoredLeaf:
     index: int
     is_ours: bool
     leaf_hash: bytes | None
-    """None if the row disagrees with itself, or no leaf can be made of it."""
+    """None if the row's columns contradict each other, or no leaf can be rebuilt."""
     link: str
 
     @property
     def was_moved(self) -> bool:
-        """Whether the row's own link is to another place than its index."""
+        """Whether the row's `cert_link` points to another index than its own."""
         places = (
             f"?start={self.index}&end={self.index}",
             tile_path("data", self.index // TILE_WIDTH),

@@ -1,7 +1,7 @@
 """From pages of entries to a batch of rows.
 
-The batch readers take all entries at once and mark those that are odd in any way. The plain readers
-then do the odd ones, one by one.
+The batch parsers read all entries at once, and mark those that are unusual in any way. The tolerant
+parsers in `x509` then read the marked ones, one at a time.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ from ctingest_ct_source.x509.chains import Chain
 
 logger = logging.getLogger("ctingest.ct")
 
-# Spelt out for each row, the chain would be twice the size of all the other columns together.
+# Repeated in each row, the chain would be twice the size of all the other columns together.
 _CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _BATCH_SCHEMA = SCHEMA.set(SCHEMA.get_field_index("chain"), pa.field("chain", _CHAIN, False))
 
@@ -59,8 +59,8 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
     return Batch(pa.table(rows, _BATCH_SCHEMA), unparsed)
 
 
-def plain_fields(entry: Entry) -> dict[str, object]:
-    """What the plain readers make of one entry."""
+def fallback_fields(entry: Entry) -> dict[str, object]:
+    """The fields of one entry, from the tolerant parsers."""
     # A precertificate's fields come from the part that the tree covers.
     found = (read_tbs if entry.update_type == PRECERT else read_certificate)(entry.logged)
     return {
@@ -99,13 +99,13 @@ class _Batch:
         if not self._fallback_entries:
             return self._fields
         usual = pa.record_batch(self._fields)
-        needs_fallback = pa.RecordBatch.from_pylist(
-            list(map(plain_fields, self._fallback_entries.values())), usual.schema
+        fallback = pa.RecordBatch.from_pylist(
+            list(map(fallback_fields, self._fallback_entries.values())), usual.schema
         )
         place = np.arange(len(usual))
-        place[self._cursor.needs_fallback] = len(usual) + np.arange(len(needs_fallback))
-        mended = pa.concat_batches([usual, needs_fallback]).take(place)
-        return dict(zip(mended.column_names, mended.columns, strict=True))
+        place[self._cursor.needs_fallback] = len(usual) + np.arange(len(fallback))
+        combined = pa.concat_batches([usual, fallback]).take(place)
+        return dict(zip(combined.column_names, combined.columns, strict=True))
 
     def as_der(self) -> pa.BinaryArray:
         edges, logged = self._entries.edges, self._framing.logged
@@ -124,36 +124,36 @@ class _Batch:
         numbers = np.fromiter(map(distinct.__getitem__, self._chains), np.int64, len(self._chains))
         lists = [chain.objects for chain in distinct]
         hinted: dict[tuple[Chain, tuple[tuple[str, str], ...]], int] = {}
-        rows, models = self._need_hints(list(distinct), numbers)
-        for model in np.unique(models).tolist():
-            if hints := self._hints(model):
-                key = (self._chains[model], tuple(hints.items()))
+        rows, representatives = self._need_hints(list(distinct), numbers)
+        for representative in np.unique(representatives).tolist():
+            if hints := self._hints(representative):
+                key = (self._chains[representative], tuple(hints.items()))
                 if key not in hinted:
                     hinted[key] = len(lists)
-                    lists.append(self._chains[model].with_hints(hints))
-                numbers[model] = hinted[key]
-        numbers[rows] = numbers[models]
-        spelt = pa.array(lists, pa.list_(pa.string()))
-        return pa.ListArray.from_arrays(spelt.offsets, spelt.values.dictionary_encode()).take(
+                    lists.append(self._chains[representative].with_hints(hints))
+                numbers[representative] = hinted[key]
+        numbers[rows] = numbers[representatives]
+        expanded = pa.array(lists, pa.list_(pa.string()))
+        return pa.ListArray.from_arrays(expanded.offsets, expanded.values.dictionary_encode()).take(
             numbers
         )
 
     def _need_hints(self, chains: Sequence[Chain], numbers: Ints) -> tuple[Ints, Ints]:
-        """The rows that may, and for each, the first row whose hints are sure to be the same."""
+        """The rows that may need hints, and for each, the first row that has the same ones."""
         cursor, framing = self._cursor, self._framing
         usual = ~cursor.needs_fallback & leaf_batch.usual_extensions(
             cursor, framing, self.indexes, tiled=self._log.tiled
         )
         (rows,) = np.nonzero(usual & framing.is_precertificate)
         precertificates = DerCursor(self._entries.data, *self._entries.edges[rows, 2:].T)
-        likeness = leaf_batch.compare(cursor, self._tbs, rows, precertificates)
-        usual[rows] = likeness.fits
+        comparison = leaf_batch.compare(cursor, self._tbs, rows, precertificates)
+        usual[rows] = comparison.fits
         # Hints follow from the chain, the issuer's key hash in the leaf, and what was swapped.
         at = cursor.rows.start[rows]
         key_hashes = cursor.splice(rows, np.stack([at + 12, at + 44], axis=1))
-        found = pc.binary_join_element_wise(key_hashes, likeness.swap, b"")
+        found = pc.binary_join_element_wise(key_hashes, comparison.swap, b"")
         expected = pa.array([chain.issuer_key_hash or b"" for chain in chains]).take(numbers[rows])
-        hinted = likeness.fits & np.asarray(pc.not_equal(found, expected))
+        hinted = comparison.fits & np.asarray(pc.not_equal(found, expected))
         kind = np.asarray(found.dictionary_encode().indices, np.int64) * len(chains) + numbers[rows]
         alike = rows[hinted]
         _, firsts, places = np.unique(kind[hinted], return_index=True, return_inverse=True)

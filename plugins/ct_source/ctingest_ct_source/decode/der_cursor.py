@@ -1,7 +1,7 @@
-"""Walking many DER structures at once: each step is a few NumPy operations over all of them.
+"""Parsing many DER structures at once: each step is a few NumPy operations over all of them.
 
-This reader is strict. Whatever is not plain, minimal DER marks its row as odd, and odd rows are
-left to the tolerant reader in `der`. Positions in an odd row are junk, but always safe to read.
+This parser is strict. Anything but plain, minimal DER marks its row in `needs_fallback`, for the
+tolerant parser in `x509`. Positions in such a row are meaningless, but always safe to read.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 SPARE = 64
 
 # One round for each child. A row with more is cheaper to read on its own.
-_MOST_CHILDREN = 256
+_MAX_CHILDREN = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +61,9 @@ class DerCursor:
         return words if width == 8 else words >> 64 - 8 * width & (1 << 8 * width) - 1
 
     def matrix(self, at: Ints, width: int) -> NDArray[np.uint8]:
-        """The `width` bytes at each position, as one line each."""
-        lines = np.lib.stride_tricks.sliding_window_view(self._bytes, width)
-        return lines[np.minimum(at, self._end)]
+        """The `width` bytes at each position, as one row each."""
+        windows = np.lib.stride_tricks.sliding_window_view(self._bytes, width)
+        return windows[np.minimum(at, self._end)]
 
     def element(self, within: Slices, at: Ints | None = None, tag: int | None = None) -> Slices:
         """The element at `at`, by default the first, which has to end within its parent."""
@@ -75,12 +75,12 @@ class DerCursor:
         start = at + 2 + one + 2 * two
         found = Slices(within.row, start, start + (high.astype(np.int64) << 8) + low, kind)
         minimal = short | one & (low >= 0x80) | (high > 0)
-        sound = minimal & (found.stop <= within.stop)
-        self.require(found, sound if tag is None else sound & (found.tag == tag))
+        valid = minimal & (found.stop <= within.stop)
+        self.require(found, valid if tag is None else valid & (found.tag == tag))
         return found
 
     def last(self, within: Slices, at: Ints | None = None, tag: int | None = None) -> Slices:
-        """An element that has to end just where its parent does."""
+        """An element that has to end exactly where its parent does."""
         found = self.element(within, at, tag)
         self.require(found, found.stop == within.stop)
         return found
@@ -88,7 +88,7 @@ class DerCursor:
     def children(self, parents: Slices) -> Slices:
         """All the elements directly inside the parents, in order."""
         rounds = []
-        for _ in range(_MOST_CHILDREN):
+        for _ in range(_MAX_CHILDREN):
             parents = parents[(parents.size > 0) & ~self.needs_fallback[parents.row]]
             rounds.append(found := self.element(parents))
             if not len(parents.row):
@@ -98,19 +98,19 @@ class DerCursor:
         return self.in_order(*rounds)
 
     def in_order(self, *parts: Slices) -> Slices:
-        """The slices of rows that are not odd, sorted by position."""
+        """The slices of rows that need no fallback, sorted by position."""
         every = Slices(
             *(np.concatenate([getattr(p, name) for p in parts]) for name in Slices.__slots__)
         )
-        (sound,) = np.nonzero(~self.needs_fallback[every.row])
-        return every[sound[np.argsort(every.start[sound], kind="stable")]]
+        (valid,) = np.nonzero(~self.needs_fallback[every.row])
+        return every[valid[np.argsort(every.start[valid], kind="stable")]]
 
     def gather(self, slices: Slices) -> pa.BinaryArray:
-        """Copy out sorted slices that do not overlap. Those of odd rows come out empty."""
+        """Copy out sorted slices that do not overlap. They are empty for fallback rows."""
         return self.splice(slices.row, np.stack([slices.start, slices.stop], axis=1))
 
     def splice(self, rows: Ints, edges: Ints) -> pa.BinaryArray:
-        """`gather`, with each value made of several slices: a line of `edges` has their ends."""
+        """`gather`, with each value made of several slices: a row of `edges` has their ends."""
         return cut_out(self._data, edges * ~self.needs_fallback[rows, None])
 
     def text(self, slices: Slices) -> pa.StringArray:
@@ -125,7 +125,7 @@ class DerCursor:
 
 
 def cut_out(data: memoryview, edges: Ints) -> pa.BinaryArray:
-    """A value for each line of `edges`: its first edge to its second, third to fourth, and on."""
+    """A value for each row of `edges`: its first edge to its second, third to fourth, and on."""
     # Seen as the edges of one Arrow array, every other item is a slice.
     offsets = np.zeros(edges.size + 1, np.int32)
     offsets[1:] = edges.ravel()

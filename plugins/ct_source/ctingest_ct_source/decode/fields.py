@@ -1,7 +1,7 @@
-"""The batch reader: the fields of thousands of ordinary certificates at once.
+"""The batch parser: the subject, SANs and other fields of thousands of certificates at once.
 
-It follows the one layout that nearly every certificate has, and leaves the others, marked odd, to
-the plain reader in `certificate`, with which it must always agree.
+It handles the one layout that nearly every certificate has. It marks the others as needing the
+fallback, `x509.certificate`, with which it must always agree.
 
     TBSCertificate  30 { A0 version, 02 serial, 30 algorithm, 30 issuer, 30 { 17 time, 17 time },
                          30 subject, 30 key, A3 { 30 { extension* } } }
@@ -69,7 +69,7 @@ def open_logged(cursor: DerCursor, logged: Slices, bare: Mask) -> tuple[Tbs, Sli
 
 
 def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
-    """The columns that come from the certificate. In odd rows they hold junk."""
+    """The columns that come from the certificate. They are meaningless in fallback rows."""
     before = cursor.element(tbs.validity, tag=der.UTC_TIME)
     after = cursor.element(tbs.validity, before.stop, der.UTC_TIME)
     subject, common_name = _subject(cursor, tbs.subject)
@@ -142,10 +142,10 @@ def _subject(cursor: DerCursor, subject: Slices) -> tuple[pa.Array, Slices]:
         found = values[ids == _ATTRIBUTE << 8 | arc]
         if len(found.row):
             # Where a row has the attribute twice, the last is the one to keep.
-            place = np.full(rows, -1)
-            np.maximum.at(place, found.row, np.arange(len(found.row)))
+            position = np.full(rows, -1)
+            np.maximum.at(position, found.row, np.arange(len(found.row)))
             labelled = pc.binary_join_element_wise(f"/{key}=", cursor.text(found), "")
-            parts.append(pc.fill_null(labelled.take(pa.array(place, mask=place < 0)), ""))
+            parts.append(pc.fill_null(labelled.take(pa.array(position, mask=position < 0)), ""))
     common_name = values[ids == _ATTRIBUTE << 8 | ARCS["CN"]]
     return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
 

@@ -1,4 +1,4 @@
-"""The batch reader for leaves: their framing, and how each stands to its precertificate."""
+"""The batch parser for leaves: their framing, and how each differs from its precertificate."""
 
 from dataclasses import dataclass
 
@@ -50,7 +50,7 @@ class TbsComparison:
     fits: Mask
     """They differ by the poison, and at most by the issuer and its key identifier too."""
     swap: pa.Array
-    """Of those that fit: the same for two just if the log changed them in the same way."""
+    """Of those that fit: equal for two rows only if the log changed them in the same way."""
 
 
 def compare(cursor: DerCursor, tbs: Tbs, rows: Ints, other: DerCursor) -> TbsComparison:
@@ -63,14 +63,14 @@ def compare(cursor: DerCursor, tbs: Tbs, rows: Ints, other: DerCursor) -> TbsCom
     """
     outer = other.element(other.rows, tag=der.SEQUENCE)
     signed = locate(other, other.element(outer, tag=der.SEQUENCE))
-    ours = _Parts.of(cursor, tbs, rows)
-    theirs = _Parts.of(other, signed, other.rows.row)
-    fits = ours.is_usual & theirs.is_usual & (ours.poisons == 0) & (theirs.poisons == 1)
-    fits &= (ours.key_id_at == theirs.key_id_at) & (tbs.extension_list.size[rows] > 0)
-    for mine, its in zip(ours.fixed, theirs.fixed, strict=True):
-        fits &= np.asarray(pc.equal(mine, its))
+    logged = _Parts.of(cursor, tbs, rows)
+    submitted = _Parts.of(other, signed, other.rows.row)
+    fits = logged.is_usual & submitted.is_usual & (logged.poisons == 0) & (submitted.poisons == 1)
+    fits &= (logged.key_id_at == submitted.key_id_at) & (tbs.extension_list.size[rows] > 0)
+    for left, right in zip(logged.fixed, submitted.fixed, strict=True):
+        fits &= np.asarray(pc.equal(left, right))
     return TbsComparison(
-        fits, pc.if_else(pc.equal(ours.swappable, theirs.swappable), b"", ours.swappable)
+        fits, pc.if_else(pc.equal(logged.swappable, submitted.swappable), b"", logged.swappable)
     )
 
 
@@ -109,7 +109,7 @@ class _Parts:
 
 
 def _find(cursor: DerCursor, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
-    """How many extensions of a kind each row has, and one, header and all; or the list's end."""
+    """How many extensions of a kind each row has, and one, with its header, or the list's end."""
     found = tbs.extensions[tbs.extension_ids == int.from_bytes(oid[:5])]
     found = found[found.size >= len(oid)]
     found = found[

@@ -1,9 +1,7 @@
-"""Getting a log list: from a file, or from a URL by way of the last good copy."""
+"""Getting a log list: from a file, or from a URL, with a cache."""
 
 import base64
-import hashlib
 import logging
-import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,7 +10,7 @@ from pathlib import Path
 
 from ctingest import Error, UsageError, disk, read_text
 from ctingest_ct_source.loglists.parse import LogListEntry, parse_list
-from ctingest_ct_source.model.tree_head import signature_holds
+from ctingest_ct_source.model.tree_head import signature_is_valid
 from ctingest_ct_source.net.client import Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 
@@ -28,7 +26,7 @@ _FRESH_FOR = 3600
 Get = Callable[[str], Awaitable[bytes]]
 
 
-async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> list[LogListEntry]:
+async def load_list(named: str | None, get: Get, *, refresh: bool = False) -> list[LogListEntry]:
     """The list that `--log-list` names, by default Chrome's."""
     url = _KNOWN.get((named or "chrome").lower(), named or "")
     if not url.lower().startswith(("http://", "https://")):
@@ -36,35 +34,33 @@ async def load_list(named: str | None, get: Get, *, afresh: bool = False) -> lis
             return parse_list(read_text(Path(url.removeprefix("file://")), "log list"))
         except ValueError as error:
             raise UsageError(
-                f"{url} is not a v3 log list ({error}); mend it or name another"
+                f"{url} is not a v3 log list ({error})", remedy="correct it, or name another"
             ) from None
     cache = _Cache(url)
-    kept, age = cache.read()
-    if kept is not None and 0 <= age < _FRESH_FOR and not afresh:
-        return kept
-    patience = Retries(0)
+    cached, age = cache.read()
+    if cached is not None and 0 <= age < _FRESH_FOR and not refresh:
+        return cached
+    retries = Retries(0)
     try:
         while True:
             try:
                 return cache.write(await _download(url, get))
-            except FetchError as failure:
-                await patience.wait(failure)
-    except FetchError as failure:
-        cause = f"cannot get the log list {url}: {failure}"
-        if kept is None:
-            raise Error(f"{cause}; try later, or give --log-list a file") from None
-        logger.warning("%s; going on with the copy from %.0f hours ago", cause, age / 3600)
-        return kept
+            except FetchError as error:
+                await retries.wait(error)
+    except FetchError as error:
+        cause = f"cannot get the log list {url}: {error}"
+        if cached is None:
+            raise Error(cause, remedy="try later, or give --log-list a file") from None
+        logger.warning("%s; using the cached copy from %.0f hours ago", cause, age / 3600)
+        return cached
 
 
 async def _download(url: str, get: Get) -> bytes:
     body = await get(url)
     if url.startswith(_CHROME):
         signature = await get(url.removesuffix(".json") + ".sig")
-        if not signature_holds(_chrome_key(), signature, body):
-            raise FetchError(
-                FetchErrorKind.MALFORMED, "its signature does not hold under Chrome's key"
-            )
+        if not signature_is_valid(_chrome_key(), signature, body):
+            raise FetchError(FetchErrorKind.MALFORMED, "its signature does not match Chrome's key")
     return body
 
 
@@ -75,11 +71,10 @@ def _chrome_key() -> bytes:
 
 
 class _Cache:
-    """Only a list that was checked gets in. Trouble with the folder costs the cache and no more."""
+    """Holds the last valid list. If its folder is unusable, the list is simply not cached."""
 
     def __init__(self, url: str) -> None:
-        name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
-        self._path = disk.cache_folder() / f"log-list-{name}.json"
+        self._path = disk.cache_folder() / f"log-list-{disk.short_hash(url)}.json"
 
     def read(self) -> tuple[list[LogListEntry] | None, float]:
         try:
@@ -95,8 +90,5 @@ class _Cache:
                 FetchErrorKind.MALFORMED, f"the reply is not a v3 log list ({error})"
             ) from None
         with suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_suffix(f".{os.getpid()}.tmp")
-            draft.write_bytes(body)
-            draft.replace(self._path)
+            disk.publish(self._path, body)
         return listed

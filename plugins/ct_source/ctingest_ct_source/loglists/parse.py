@@ -79,11 +79,13 @@ def as_element(log: Log) -> dict[str, object]:
 
 
 def choose(listed: Sequence[LogListEntry], texts: Sequence[str]) -> list[LogListEntry]:
-    """The active logs that match any of the texts, each of which has to match one."""
+    """The active logs that match any of the texts, each of which must match at least one."""
     active = [each for each in listed if each.active]
     for text in texts:
         if not any(each.matches(text) for each in active):
-            raise UsageError(f"no active log in the list matches {text!r}; see `ctingest logs`")
+            raise UsageError(
+                f"no active log in the list matches {text!r}", remedy="see `ctingest logs`"
+            )
     return [each for each in active if any(map(each.matches, texts))]
 
 

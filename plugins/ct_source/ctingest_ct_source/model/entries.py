@@ -25,7 +25,7 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedEntries:
     """Entries as a log serves them."""
 
     entries: EntryBuffer
@@ -35,7 +35,7 @@ class Served:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One entry, taken apart."""
+    """One parsed entry."""
 
     update_type: str
     timestamp: int
@@ -47,7 +47,7 @@ class Entry:
 
 
 def read_entry(leaf: bytes, precertificate: bytes) -> Entry:
-    """Whatever the bytes are, they are an entry."""
+    """Never fails: bytes that do not parse give an entry of unknown type."""
     timestamp = int.from_bytes(leaf[2:10]) if len(leaf) >= 10 else 0
     body = {b"\0\0\0\0": 12, b"\0\0\0\1": 44}.get(leaf[:2] + leaf[10:12], 0)
     end = body + 3 + int.from_bytes(leaf[body : body + 3])
@@ -59,16 +59,16 @@ def read_entry(leaf: bytes, precertificate: bytes) -> Entry:
     return Entry(PRECERT, timestamp, precertificate or logged, logged, leaf[12:44], extensions)
 
 
-def from_page(leaves: list[bytes], extra_data: list[bytes]) -> Served:
+def from_page(leaves: list[bytes], extra_data: list[bytes]) -> ServedEntries:
     precertificates, issuers = [], []
     for leaf, extra in zip(leaves, extra_data, strict=True):
         at = 3 + int.from_bytes(extra[:3]) if leaf[10:12] == b"\0\1" else 0
         precertificates.append(extra[3:at])
         issuers.append(extra[at + 3 :])
-    return Served(EntryBuffer.of(leaves, precertificates), issuers)
+    return ServedEntries(EntryBuffer.of(leaves, precertificates), issuers)
 
 
-def from_tile(tile: bytes, width: int) -> Served:
+def from_tile(tile: bytes, width: int) -> ServedEntries:
     """The first `width` entries of a data tile, which has no framing but theirs."""
     marks: list[int] = []
     issuers, at = [], 0
@@ -89,11 +89,11 @@ def from_tile(tile: bytes, width: int) -> Served:
         at = len(tile) + 1
     if at > len(tile) or any(len(framed) % 32 for framed in set(issuers)):
         raise Malformed("is a data tile that was cut short")
-    return Served(_with_whole_leaves(memoryview(tile)[:at], marks), issuers)
+    return ServedEntries(_with_whole_leaves(memoryview(tile)[:at], marks), issuers)
 
 
 def _with_whole_leaves(tile: memoryview, marks: list[int]) -> EntryBuffer:
-    """Each leaf gets its two zeros, over the end of the entry before, which has been read."""
+    """Restore each leaf's first two bytes, overwriting the end of the previous entry, now read."""
     data = np.empty(2 + len(tile), np.uint8)
     data[2:] = tile
     start, leaf_stop, stop = np.array(marks, np.int64).reshape(-1, 3).T + 2

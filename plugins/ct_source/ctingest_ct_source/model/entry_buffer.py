@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 class EntryBuffer:
     data: memoryview
     edges: NDArray[np.int64]
-    """A line of four for each entry."""
+    """A row of four offsets for each entry."""
 
     @classmethod
     def of(cls, leaves: Sequence[bytes], precertificates: Sequence[bytes]) -> "EntryBuffer":
@@ -30,7 +30,7 @@ class EntryBuffer:
 
     @classmethod
     def join(cls, parts: Sequence["EntryBuffer"], spare: int) -> "EntryBuffer":
-        """With `spare` bytes after the last."""
+        """With `spare` bytes of padding at the end."""
         sizes = np.array([len(part.data) for part in parts])
         shifts = np.repeat(sizes.cumsum() - sizes, list(map(len, parts)))
         edges = np.concatenate([part.edges for part in parts]) + shifts[:, None]

@@ -1,4 +1,4 @@
-"""What a log is called, and where its parts are."""
+"""A log's identity, its canonical URL, and the paths of its tiles."""
 
 import ipaddress
 import re
@@ -35,8 +35,10 @@ class Log:
                 f"{self.url}/ct/v1/get-entries?start=",
             )
             return pc.binary_join_element_wise(prefix, text, "&end=", text, "")
-        tiles, places = np.unique(indexes // TILE_WIDTH, return_inverse=True)
-        return pa.array([f"{self.url}/{tile_path('data', n)}" for n in tiles.tolist()]).take(places)
+        tiles, positions = np.unique(indexes // TILE_WIDTH, return_inverse=True)
+        return pa.array([f"{self.url}/{tile_path('data', n)}" for n in tiles.tolist()]).take(
+            positions
+        )
 
 
 def tile_path(level: int | str, number: int, width: int = TILE_WIDTH) -> str:
@@ -47,7 +49,7 @@ def tile_path(level: int | str, number: int, width: int = TILE_WIDTH) -> str:
 
 
 def log_url(text: str) -> str:
-    """The one spelling of a log's URL, from any that people type or paste."""
+    """The canonical form of a log's URL, from any that people type or paste."""
     typed = text.strip()
     try:
         parts = urlsplit(typed if "://" in typed else f"//{typed}")
@@ -56,10 +58,12 @@ def log_url(text: str) -> str:
             raise ValueError
         host.encode("idna")
     except ValueError:
-        raise UsageError(f"{typed!r} is not a log's URL; write it as https://HOST/PATH") from None
+        raise UsageError(
+            f"{typed!r} is not a log's URL", remedy="write it as https://HOST/PATH"
+        ) from None
     scheme = parts.scheme or ("http" if is_loopback(host) else "https")
     if scheme not in ("http", "https") or "@" in parts.netloc or not typed.isprintable():
-        raise UsageError(f"{typed} is not a log's URL; write it as https://HOST/PATH")
+        raise UsageError(f"{typed} is not a log's URL", remedy="write it as https://HOST/PATH")
     origin = parts.netloc
     if port == {"http": 80, "https": 443}[scheme]:
         origin = origin.rpartition(":")[0]

@@ -31,11 +31,11 @@ class SignedTreeHead:
     root: bytes
     signatures: tuple[Signature, ...]
     served: bytes
-    """As the log sent it, which is the form that is evidence."""
+    """As the log sent it, which is what serves as evidence."""
     origin: bytes = b""
 
     def is_signed_by(self, key: bytes) -> bool:
-        """Whether a signature holds under a DER public key. Lines of other keys are ignored."""
+        """Whether a signature is valid under a DER public key. Lines of other keys are ignored."""
         key_id = hashlib.sha256(self.origin + b"\n\5" + hashlib.sha256(key).digest()).digest()[:4]
         for each in self.signatures:
             signed = b"\0\1" + each.timestamp.to_bytes(8) + self.size.to_bytes(8) + self.root
@@ -43,11 +43,11 @@ class SignedTreeHead:
                 each.value
             )
             if framed and each.key_id in (None, key_id):
-                return signature_holds(key, each.value[4:], signed, algorithm=each.value[1])
+                return signature_is_valid(key, each.value[4:], signed, algorithm=each.value[1])
         return False
 
 
-def signature_holds(key: bytes, signature: bytes, data: bytes, *, algorithm: int = 1) -> bool:
+def signature_is_valid(key: bytes, signature: bytes, data: bytes, *, algorithm: int = 1) -> bool:
     """SHA-256 with RSA PKCS#1 v1.5 (algorithm 1) or with ECDSA (3)."""
     from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
     from cryptography.hazmat.primitives import hashes, serialization
@@ -72,7 +72,7 @@ class _SthReply(msgspec.Struct):
 
 
 def parse_head(body: bytes) -> SignedTreeHead:
-    """Either form."""
+    """A reply to get-sth, or a checkpoint."""
     return parse_sth(body) if body.lstrip().startswith(b"{") else parse_checkpoint(body)
 
 

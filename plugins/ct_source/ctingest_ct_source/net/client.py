@@ -1,13 +1,13 @@
-"""Requests to one log: one attempt, or attempts until patience runs out."""
+"""Requests to one log: one attempt, or retries with backoff."""
 
 import logging
-import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
 
+from ctingest import Backoff
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind, Timeout
@@ -16,37 +16,36 @@ logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
-_FEWEST_TRIES = 3
-_FAILED_PROOFS, _SHORT_REST = 24, 0.5
-# How surely a failure says that the log has no such proof. Some answer 500 for an unknown hash.
-_DENIAL = {
+_MIN_ATTEMPTS = 3
+_MAX_FAILED_PROOFS, _PROOF_PAUSE = 24, 0.5
+# How strongly an error suggests that the log lacks a proof. Some answer 500 for an unknown hash.
+_DENIAL_WEIGHT = {
     FetchErrorKind.ABSENT: 1,
     FetchErrorKind.REJECTED: 1,
     FetchErrorKind.MALFORMED: 0.5,
     FetchErrorKind.UNREACHABLE: 0.5,
     FetchErrorKind.THROTTLED: 0,
 }
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+_BACKOFF = Backoff(0.1, 10, jitter=(0.5, 1))
+_MIN_DELAY = 0.05
 
 
 class Retries:
-    """Backoff for one request. It runs out after a few tries and `seconds` of failing."""
+    """The retries of one request. They end after a few attempts and `seconds` of failures."""
 
     def __init__(self, seconds: float) -> None:
         self.failures = 0
         self._seconds = seconds
         self._deadline: float | None = None
 
-    async def wait(self, failure: FetchError) -> None:
-        """Pause before the next try, or raise the failure if there is to be none."""
+    async def wait(self, error: FetchError) -> None:
+        """Back off before the next attempt, or raise the error if there is to be none."""
         now = trio.current_time()
         self._deadline = self._deadline or now + self._seconds
         self.failures += 1
-        if now >= self._deadline and self.failures >= _FEWEST_TRIES:
-            raise failure
-        pause = min(_FIRST_PAUSE * 2 ** min(self.failures, 10), _LONGEST_PAUSE)
-        pause = min(pause * random.uniform(0.5, 1), max(self._deadline - now, _FIRST_PAUSE))
-        await trio.sleep(pause)
+        if now >= self._deadline and self.failures >= _MIN_ATTEMPTS:
+            raise error
+        await trio.sleep(min(_BACKOFF.delay(self.failures), max(self._deadline - now, _MIN_DELAY)))
 
 
 class LogClient:
@@ -54,32 +53,32 @@ class LogClient:
         self,
         url: str,
         get: Callable[[str], Awaitable[bytes]],
-        budget: ConcurrencyLimiter,
+        limiter: ConcurrencyLimiter,
         retry_for: float,
         *,
         strict: bool,
     ) -> None:
-        self.url, self.budget, self.retry_for = url, budget, retry_for
+        self.url, self.limiter, self.retry_for = url, limiter, retry_for
         self._get, self._strict = get, strict
         self.outcomes: Counter[str] = Counter()
-        self._resting_until = 0.0
+        self._proofs_paused_until = 0.0
         self._gives_proofs = False
         self._failed_proofs = 0
 
-    async def ask(self, path: str, parse: Callable[[bytes], T]) -> T:
+    async def request(self, path: str, parse: Callable[[bytes], T]) -> T:
         """One attempt. A reply that does not parse is a failure like any other."""
         try:
-            async with self.budget.request():
+            async with self.limiter.request():
                 began = trio.current_time()
                 body = await self._get(path)
-                self.budget.took(trio.current_time() - began, len(body))
+                self.limiter.record_reply(trio.current_time() - began, len(body))
             try:
                 found = parse(body)
             except Malformed as error:
                 raise FetchError(FetchErrorKind.MALFORMED, f"the reply {error}") from None
-        except FetchError as failure:
-            logger.debug("%s/%s: %s", self.url, path, failure)
-            self.outcomes[failure.fault.value] += 1
+        except FetchError as error:
+            logger.debug("%s/%s: %s", self.url, path, error)
+            self.outcomes[error.kind.value] += 1
             raise
         self.outcomes["ok"] += 1
         return found
@@ -87,37 +86,33 @@ class LogClient:
     async def retry(
         self, attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
     ) -> T:
-        """Try for `seconds`, or until the log has denied `denials` times that it has the thing."""
-        patience = Retries(seconds)
+        """Retry for `seconds`, or until the log has said `denials` times that it lacks the item."""
+        retries = Retries(seconds)
         while True:
             try:
                 return await attempt()
-            except FetchError as failure:
-                if denials is not None and failure.fault in (
-                    FetchErrorKind.ABSENT,
-                    FetchErrorKind.REJECTED,
-                ):
+            except FetchError as error:
+                if denials is not None and _DENIAL_WEIGHT[error.kind] == 1:
                     denials -= 1
                     if denials == 0:
                         raise
-                await patience.wait(failure)
+                await retries.wait(error)
 
     async def proof(self, attempt: Callable[[], Awaitable[T]], *, denials: float) -> T | None:
-        """Some part of a proof, or None if the log will not give it."""
-        patience = Retries(self.proof_patience)
-        while not self.is_resting:
+        """Request part of a proof, with retries. None if the log does not serve it."""
+        retries = Retries(self.proof_timeout)
+        while not self.proofs_are_paused:
             try:
                 found = await attempt()
-            except FetchError as failure:
-                denials -= _DENIAL[failure.fault]
+            except FetchError as error:
+                denials -= _DENIAL_WEIGHT[error.kind]
                 # From a log that gives proofs, a 404 is an answer: it has no such leaf.
-                self._failed_proofs += not (
-                    self._gives_proofs and failure.fault is FetchErrorKind.ABSENT
-                )
-                if self._failed_proofs >= _FAILED_PROOFS or isinstance(failure, Timeout):
+                if not (self._gives_proofs and error.kind is FetchErrorKind.ABSENT):
+                    self._failed_proofs += 1
+                if self._failed_proofs >= _MAX_FAILED_PROOFS or isinstance(error, Timeout):
                     self._failed_proofs = 0
-                    self.rest(_SHORT_REST)
-                if denials <= 0 or await _ran_out(patience, failure):
+                    self.pause_proofs(_PROOF_PAUSE)
+                if denials <= 0 or await _is_exhausted(retries, error):
                     break
             else:
                 self._failed_proofs, self._gives_proofs = 0, True
@@ -125,23 +120,23 @@ class LogClient:
         return None
 
     @property
-    def proof_patience(self) -> float:
+    def proof_timeout(self) -> float:
         """Long enough for a replica to catch up, unless nothing may be stored without a proof."""
         return self.retry_for if self._strict else min(self.retry_for, 4)
 
-    def rest(self, seconds: float) -> float:
-        """Ask for no proof for a while, so that a log which gives none is not flooded."""
-        self._resting_until = trio.current_time() + seconds
-        return self._resting_until
+    def pause_proofs(self, seconds: float) -> float:
+        """Request no proof for a while, so as not to flood a log that serves none."""
+        self._proofs_paused_until = trio.current_time() + seconds
+        return self._proofs_paused_until
 
     @property
-    def is_resting(self) -> bool:
-        return trio.current_time() < self._resting_until
+    def proofs_are_paused(self) -> bool:
+        return trio.current_time() < self._proofs_paused_until
 
 
-async def _ran_out(patience: Retries, failure: FetchError) -> bool:
+async def _is_exhausted(retries: Retries, error: FetchError) -> bool:
     try:
-        await patience.wait(failure)
+        await retries.wait(error)
     except FetchError:
         return True
     return False

@@ -1,4 +1,4 @@
-"""The one seam to the network: a GET that gives bytes, or a `FetchError` that says what kind."""
+"""All access to the network: a GET that returns bytes, or raises a classified `FetchError`."""
 
 import os
 import ssl
@@ -8,7 +8,6 @@ from email.utils import parsedate_to_datetime
 from enum import Enum
 from functools import cache
 
-import httpcore
 import httpx
 import trio
 from isal import isal_zlib
@@ -18,9 +17,7 @@ from ctingest import UsageError, __version__
 MAX_REPLY = 32 << 20
 MAX_INFLATED = 64 << 20
 MAX_REDIRECTS = 5
-
-# A page is megabytes long, and each of httpcore's reads of 64 KiB costs a turn of the event loop.
-httpcore.AsyncHTTP11Connection.READ_NUM_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
 
 
 class FetchErrorKind(Enum):
@@ -34,22 +31,20 @@ class FetchErrorKind(Enum):
 
 
 class FetchError(Exception):
-    def __init__(
-        self, fault: FetchErrorKind, reason: str, retry_after: float | None = None
-    ) -> None:
+    def __init__(self, kind: FetchErrorKind, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
-        self.fault, self.retry_after = fault, retry_after
+        self.kind, self.retry_after = kind, retry_after
 
 
 class Timeout(FetchError):
-    """The kind of failure that is too slow to try many times."""
+    """A failure that takes too long to be retried many times."""
 
 
 class Http:
     """Keeps a client for each connection, which costs httpx less than one pool of many."""
 
     transport: httpx.AsyncBaseTransport | None = None
-    """Stands in for the network, in tests of the defaults."""
+    """Replaces the network, in tests of the defaults."""
 
     def __init__(self, contact: str | None) -> None:
         self._idle: dict[str, list[httpx.AsyncClient]] = {}
@@ -60,13 +55,13 @@ class Http:
         idle = self._idle.setdefault(url.split("/", 3)[2], [])
         client = idle.pop() if idle else self._new_client()
         try:
-            # httpx's own timeouts are for each read, so a trickle would never meet them.
+            # httpx's own timeouts are for each read, so a very slow reply would never trigger them.
             with trio.move_on_after(seconds):
-                return inflate(await _follow(client, url, keep_alive))
+                return inflate(await _get_with_redirects(client, url, keep_alive))
             raise Timeout(FetchErrorKind.UNREACHABLE, f"no whole reply within {seconds:g} s")
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
             raise FetchError(
-                FetchErrorKind.MALFORMED, f"the reply broke off ({_cause(error)})"
+                FetchErrorKind.MALFORMED, f"the reply was cut short ({_cause(error)})"
             ) from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
             raise FetchError(
@@ -82,18 +77,18 @@ class Http:
                     await client.aclose()
 
     def _new_client(self) -> httpx.AsyncClient:
-        tls = _tls(_stamp("SSL_CERT_FILE"), _stamp("SSL_CERT_DIR"))
+        tls = _tls(_fingerprint_of("SSL_CERT_FILE"), _fingerprint_of("SSL_CERT_DIR"))
         try:
             return httpx.AsyncClient(
                 headers=self._headers, timeout=None, verify=tls, transport=self.transport
             )
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             raise UsageError(
-                f"cannot use the proxy: {error}; check HTTPS_PROXY and its kin"
+                f"cannot use the proxy: {error}", remedy="check HTTPS_PROXY and HTTP_PROXY"
             ) from None
 
 
-def _stamp(variable: str) -> object:
+def _fingerprint_of(variable: str) -> object:
     """Changes when the variable does, or the file that it names."""
     path = os.environ.get(variable, "")
     try:
@@ -103,15 +98,17 @@ def _stamp(variable: str) -> object:
 
 
 @cache
-def _tls(*stamps: object) -> ssl.SSLContext:
+def _tls(*fingerprints: object) -> ssl.SSLContext:
     """Loading the CAs is slow, so it is done again only when they may have changed."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:
-        raise UsageError(f"cannot load the trusted CAs: {error}; check SSL_CERT_FILE") from None
+        raise UsageError(
+            f"cannot load the trusted CAs: {error}", remedy="check SSL_CERT_FILE"
+        ) from None
 
 
-async def _follow(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:
+async def _get_with_redirects(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:
     request = client.build_request(
         "GET", url, headers={} if keep_alive else {"Connection": "close"}
     )
@@ -134,6 +131,7 @@ async def _body(response: httpx.Response) -> bytes:
     # The status comes first: an error page need not be what its headers say.
     if response.status_code != 200:
         raise _refusal(response)
+    _use_large_reads(response)
     chunks, size = [], 0
     async for chunk in response.aiter_raw():
         chunks.append(chunk)
@@ -143,23 +141,33 @@ async def _body(response: httpx.Response) -> bytes:
     return b"".join(chunks)
 
 
+def _use_large_reads(response: httpx.Response) -> None:
+    """A page is megabytes long, and each of httpcore's reads of 64 KiB costs an event loop cycle.
+
+    Only our own connection is changed, since the host program may use httpcore too.
+    """
+    if stream := response.extensions.get("network_stream"):
+        read = type(stream).read
+        stream.read = lambda max_bytes, timeout=None: read(stream, _READ_BYTES, timeout)
+
+
 def _refusal(response: httpx.Response) -> FetchError:
     status, wait = response.status_code, retry_after(response.headers.get("Retry-After", ""))
     if status == 429 or (status == 503 and wait is not None):
-        fault = FetchErrorKind.THROTTLED
+        kind = FetchErrorKind.THROTTLED
     elif status in (403, 404, 410):
-        fault = FetchErrorKind.ABSENT
+        kind = FetchErrorKind.ABSENT
     else:
-        fault = (
+        kind = (
             FetchErrorKind.UNREACHABLE
             if status >= 500 or status == 408
             else FetchErrorKind.REJECTED
         )
-    return FetchError(fault, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
+    return FetchError(kind, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
 
 
 def retry_after(header: str) -> float | None:
-    """Seconds to wait, from a number or a date. Junk says nothing."""
+    """The seconds in a Retry-After header, which is a number or a date. None if it is invalid."""
     try:
         wait = float(header)
     except ValueError:
@@ -172,7 +180,7 @@ def retry_after(header: str) -> float | None:
 
 
 def inflate(body: bytes) -> bytes:
-    """Go by the magic bytes, since logs send gzip unlabelled and label what is not gzip."""
+    """Decompress if the magic bytes say gzip, since logs often label it wrongly."""
     parts, room = [], MAX_INFLATED
     while body.startswith(b"\x1f\x8b\x08"):
         stream = isal_zlib.decompressobj(wbits=31)

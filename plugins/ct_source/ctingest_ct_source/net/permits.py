@@ -1,4 +1,4 @@
-"""When a request may start. The driver decides for all workers, so that they find one limit."""
+"""Permits to start a request. The driver grants them to all workers, so they share one limit."""
 
 import math
 from dataclasses import dataclass
@@ -8,25 +8,25 @@ import trio
 from ctingest import Driver
 from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
 
-# Refusals of two logs this close together are taken to be the host's.
-_SAME_CAUSE = 5.0
-# While a log has no limit, a worker asks only this often.
-_FREE_FOR = 0.25
+# Refusals of two logs this close together are attributed to a limit on their host.
+_SHARED_LIMIT_WINDOW = 5.0
+# While a log has no limit, a worker needs a new permit only this often.
+_UNLIMITED_GRANT = 0.25
 
 
 class Host:
     """What the logs of one host share, since operators often limit them together."""
 
-    def __init__(self, longest_pause: float) -> None:
-        self.pace = AdaptiveRateLimiter(longest_pause)
+    def __init__(self, max_pause: float) -> None:
+        self.rate_limiter = AdaptiveRateLimiter(max_pause)
         self.busy: set[object] = set()
         self._refused: dict[Permits, float] = {}
 
     def refused(self, log: "Permits", began: float, retry_after: float | None) -> None:
         now = self._refused[log] = trio.current_time()
-        # One log's refusals alone must not hold up its neighbours.
-        if sum(now - time < _SAME_CAUSE for time in self._refused.values()) > 1:
-            self.pace.refused(began, retry_after)
+        # One log's refusals alone must not slow the host's other logs.
+        if sum(now - time < _SHARED_LIMIT_WINDOW for time in self._refused.values()) > 1:
+            self.rate_limiter.refused(began, retry_after)
 
 
 @dataclass(frozen=True)
@@ -41,64 +41,66 @@ class Outcomes:
 @dataclass(frozen=True)
 class Grant:
     now: float
-    free_for: float
+    valid_for: float
 
 
 class Permits:
-    """On the driver: the pace of a log, and that of its host."""
+    """On the driver: a log's rate limiter, and its host's."""
 
-    def __init__(self, host: Host, pace: AdaptiveRateLimiter) -> None:
-        self._host, self._pace = host, pace
+    def __init__(self, host: Host, rate_limiter: AdaptiveRateLimiter) -> None:
+        self._host, self._rate_limiter = host, rate_limiter
 
-    async def take(self) -> None:
-        await self._pace.turn()
-        await self._host.pace.turn()
+    async def acquire(self) -> None:
+        await self._rate_limiter.acquire()
+        await self._host.rate_limiter.acquire()
 
     def served(self, began: float) -> None:
-        self._pace.served(began)
-        self._host.pace.served(began)
+        self._rate_limiter.served(began)
+        self._host.rate_limiter.served(began)
 
     def refused(self, began: float, retry_after: float | None) -> None:
-        self._pace.refused(began, retry_after)
+        self._rate_limiter.refused(began, retry_after)
         self._host.refused(self, began, retry_after)
 
-    def hear(self, outcomes: Outcomes) -> None:
+    def record(self, outcomes: Outcomes) -> None:
         for began in outcomes.served:
             self.served(began)
         if outcomes.refused is not None:
             self.refused(outcomes.refused, outcomes.retry_after)
 
     async def grant(self, outcomes: Outcomes) -> Grant:
-        self.hear(outcomes)
-        await self.take()
-        is_free = self._pace.rate == self._host.pace.rate == math.inf
-        return Grant(trio.current_time(), _FREE_FOR if is_free else 0)
+        self.record(outcomes)
+        await self.acquire()
+        is_unlimited = self._rate_limiter.rate == self._host.rate_limiter.rate == math.inf
+        return Grant(trio.current_time(), _UNLIMITED_GRANT if is_unlimited else 0)
 
 
 class RemotePermits:
-    """On a worker: the driver's `Permits`, from afar."""
+    """On a worker: a proxy for the driver's `Permits`."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._asking = driver, trio.Lock()
-        self._free_until, self._skew = -math.inf, 0.0
+        self._valid_until, self._clock_offset = -math.inf, 0.0
         self._served: list[float] = []
 
-    async def take(self) -> None:
+    async def acquire(self) -> None:
         async with self._asking:
-            if trio.current_time() >= self._free_until:
-                grant = await self._driver.ask(Outcomes(self._untold()))
+            if trio.current_time() >= self._valid_until:
+                grant = await self._driver.ask(Outcomes(self._take_unreported()))
                 now = trio.current_time()
-                self._free_until, self._skew = now + grant.free_for, grant.now - now
+                self._valid_until, self._clock_offset = now + grant.valid_for, grant.now - now
 
     def served(self, began: float) -> None:
-        self._served.append(began + self._skew)
-        if trio.current_time() >= self._free_until:
-            self._driver.tell(Outcomes(self._untold()))
+        self._served.append(began + self._clock_offset)
+        if trio.current_time() >= self._valid_until:
+            self._driver.tell(Outcomes(self._take_unreported()))
 
     def refused(self, began: float, retry_after: float | None) -> None:
-        self._free_until = -math.inf
-        self._driver.tell(Outcomes(self._untold(), began + self._skew, retry_after))
+        self._valid_until = -math.inf
+        self._driver.tell(
+            Outcomes(self._take_unreported(), began + self._clock_offset, retry_after)
+        )
 
-    def _untold(self) -> list[float]:
+    def _take_unreported(self) -> list[float]:
         served, self._served = self._served, []
         return served

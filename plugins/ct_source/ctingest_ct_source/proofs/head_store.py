@@ -1,6 +1,6 @@
-"""What is kept of a log beside its rows: who it is, the heads that we trusted, and evidence.
+"""Storing a log's identity, its verified heads and any evidence of misbehaviour.
 
-Each is a file that never changes once written, so a merge carries them over by copying.
+Each is a file that never changes once written, so a merge moves them to main by copying.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import trio
 
-from ctingest import Error, MetadataStore
+from ctingest import Error, MetadataStore, disk
 from ctingest_ct_source.loglists.parse import as_element, parse_element
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.log import Log
@@ -27,50 +27,53 @@ class StoredHead:
 
 
 class HeadStore:
-    def __init__(self, notes: MetadataStore, url: str) -> None:
-        self._notes = notes
-        self._id = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
+    def __init__(self, metadata: MetadataStore, url: str) -> None:
+        self._metadata = metadata
+        self._id = disk.short_hash(url)
 
     @property
-    def place(self) -> str:
-        return self._notes.locate(f"heads/{self._id}") + "-*"
+    def location(self) -> str:
+        return self._metadata.locate(f"heads/{self._id}") + "-*"
 
     async def read(self) -> list[StoredHead]:
-        """The kept heads, smallest first."""
-        found = await trio.to_thread.run_sync(self._notes.read, f"heads/{self._id}")
-        kept = [self._parse(name, data) for name, data in found.items()]
-        return sorted(kept, key=lambda each: (each.head.size, each.log.key is not None))
+        """The stored heads, smallest first."""
+        found = await trio.to_thread.run_sync(self._metadata.read, f"heads/{self._id}")
+        stored = [self._parse(name, data) for name, data in found.items()]
+        return sorted(stored, key=lambda each: (each.head.size, each.log.key is not None))
 
-    async def keep(self, log: Log, head: SignedTreeHead) -> StoredHead:
+    async def store(self, log: Log, head: SignedTreeHead) -> StoredHead:
         document = {"log": as_element(log), "head": _text(head)}
         return StoredHead(await self._write(f"heads/{self._id}-{head.size}", document), log, head)
 
-    async def forget(self, names: set[str]) -> None:
+    async def delete(self, names: set[str]) -> None:
         for name in names:
-            await trio.to_thread.run_sync(self._notes.delete, name)
+            await trio.to_thread.run_sync(self._metadata.delete, name)
 
-    async def keep_evidence(self, log: Log, finding: str, *heads: SignedTreeHead) -> str:
-        """Store heads just as they were served, and say where."""
+    async def store_evidence(self, log: Log, finding: str, *heads: SignedTreeHead) -> str:
+        """Store heads exactly as they were served, and return where."""
         document = {"finding": finding, "log": as_element(log), "heads": list(map(_text, heads))}
-        return self._notes.locate(await self._write(f"evidence/{self._id}", document))
+        return self._metadata.locate(await self._write(f"evidence/{self._id}", document))
 
     async def _write(self, stem: str, document: Mapping[str, object]) -> str:
         data = json.dumps({"version": VERSION, **document}, indent=1).encode()
         name = f"{stem}-{hashlib.sha256(data).hexdigest()[:12]}.json"
-        await trio.to_thread.run_sync(self._notes.write, name, data)
+        await trio.to_thread.run_sync(self._metadata.write, name, data)
         return name
 
     def _parse(self, name: str, data: bytes) -> StoredHead:
         try:
             document = json.loads(data)
             if document["version"] != VERSION:
-                raise Error(f"{self._notes.locate(name)} is from a newer release; upgrade ctingest")
+                raise Error(
+                    f"{self._metadata.locate(name)} is from a newer release",
+                    remedy="upgrade ctingest",
+                )
             head = parse_head(document["head"].encode(errors="surrogateescape"))
             return StoredHead(name, parse_element(document["log"]).log, head)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
             raise Error(
-                f"the kept head {self._notes.locate(name)} is damaged; restore it, or delete it to "
-                "trust the log's next head unchecked"
+                f"the stored head {self._metadata.locate(name)} is damaged",
+                remedy="restore it, or delete it to trust the log's next head unchecked",
             ) from None
 
 

@@ -45,7 +45,7 @@ def children(node: Node) -> tuple[Node, Node]:
 
 
 def cover(node: Node, start: int, stop: int) -> Iterator[Node]:
-    """The fewest nodes at or below `node` that hold just its leaves from `start` to `stop`."""
+    """The fewest nodes at or below `node` that hold exactly its leaves from `start` to `stop`."""
     if start <= node[0] < node[1] <= stop:
         yield node
     elif max(start, node[0]) < min(stop, node[1]):
@@ -54,7 +54,7 @@ def cover(node: Node, start: int, stop: int) -> Iterator[Node]:
 
 
 def siblings(node: Node, size: int) -> list[Node]:
-    """The nodes beside the way from `node` up to the root, lowest first, as proofs list them."""
+    """The siblings on the path from `node` to the root, lowest first, as proofs list them."""
     found, at = [], (0, size)
     while at != node:
         left, right = children(at)
@@ -68,7 +68,7 @@ def nodes_from_inclusion_proof(
 ) -> dict[Node, bytes]:
     """Every hash that a proof for `node` states or implies, the root's among them.
 
-    They are true only if that root is. A path of the wrong length implies nothing.
+    They are correct only if that root is. A path of the wrong length implies nothing.
     """
     beside = siblings(node, size)
     if len(beside) != len(path):

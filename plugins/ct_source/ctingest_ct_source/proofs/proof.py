@@ -1,4 +1,4 @@
-"""Holding leaves, and earlier heads, against a head."""
+"""Verifying leaves, and earlier heads, against a signed tree head."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
 
 
-class Effort(Enum):
-    """How much to ask of the log, if it cannot find a node's leaves by their hashes."""
+class ProofEffort(Enum):
+    """How many more proofs to request, if it cannot find a node's leaves by their hashes."""
 
     LEAST = auto()  # the leaves are probably not in the tree
     NARROWING = auto()  # the node lies in one that is known to be wrong
@@ -20,14 +20,16 @@ class Effort(Enum):
 
 
 class SignedTree(Protocol):
-    """The hashes of one head's tree. It gives out only those that it has traced to the root."""
+    """The hashes of one head's tree. It returns only those that are verified against the root."""
 
     head: SignedTreeHead
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
-        """The true hash of a node, or None if the log will not show it.
+    async def hash_of(
+        self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
+    ) -> bytes | None:
+        """The true hash of a node, or None if the log does not serve a proof.
 
-        `leaves` are what we take the leaf hashes under it to be, if we have them.
+        `leaves` are the leaf hashes that we expect under it, if we have them.
         """
 
     async def prepare(self, old: SignedTreeHead) -> None:
@@ -36,7 +38,7 @@ class SignedTree(Protocol):
 
 @dataclass
 class ProofResult:
-    """What became of some leaves. Those in neither list could not be proved either way."""
+    """The outcome for some leaves. Those in neither list could not be proved either way."""
 
     proven: list[Node] = field(default_factory=list)
     contradicted: list[Node] = field(default_factory=list)
@@ -50,35 +52,36 @@ async def prove(
     tree: SignedTree,
     start: int,
     hashes: Sequence[bytes],
-    verdict: ProofResult,
-    effort: Effort = Effort.MOST,
+    result: ProofResult,
+    effort: ProofEffort = ProofEffort.MOST,
 ) -> None:
-    """Judge the leaf hashes from index `start` on, and narrow any mismatch down."""
+    """Verify the leaf hashes from index `start` on, and narrow down any mismatch."""
 
-    async def verify_node(node: Node, effort: Effort) -> bool:
-        """False if the log will not show the node."""
-        ours = hashes[node[0] - start : node[1] - start]
-        theirs = await tree.hash_of(node, ours, effort)
-        if theirs is None:
+    async def verify_node(node: Node, effort: ProofEffort) -> bool:
+        """False if the log serves no proof for the node."""
+        expected = hashes[node[0] - start : node[1] - start]
+        actual = await tree.hash_of(node, expected, effort)
+        if actual is None:
             return False
-        if theirs == merkle.root_of(ours):
-            verdict.proven.append(node)
-        elif len(ours) == 1:
-            verdict.contradicted.append(node)
+        if actual == merkle.root_of(expected):
+            result.proven.append(node)
+        elif len(expected) == 1:
+            result.contradicted.append(node)
         else:
-            # The fault is in here, so a part that cannot be looked into stays under suspicion.
-            unshown = await verify_nodes(
-                merkle.children(node), Effort.NARROWING if effort is Effort.MOST else effort
+            # The mismatch is in this node, so a part that has no proof counts as contradicted.
+            unanswered = await verify_nodes(
+                merkle.children(node),
+                ProofEffort.NARROWING if effort is ProofEffort.MOST else effort,
             )
-            verdict.contradicted += unshown
+            result.contradicted += unanswered
         return True
 
-    async def verify_nodes(nodes: Sequence[Node], effort: Effort) -> list[Node]:
-        unshown = [node for node in nodes if not await verify_node(node, effort)]
-        if len(unshown) == len(nodes):
-            return unshown
+    async def verify_nodes(nodes: Sequence[Node], effort: ProofEffort) -> list[Node]:
+        unanswered = [node for node in nodes if not await verify_node(node, effort)]
+        if len(unanswered) == len(nodes):
+            return unanswered
         # The proof for one node often shows another.
-        return [node for node in unshown if not await verify_node(node, effort)]
+        return [node for node in unanswered if not await verify_node(node, effort)]
 
     nodes = list(merkle.cover((0, tree.head.size), start, start + len(hashes)))
     # The proofs for the two outermost nodes show all those further in.
@@ -86,13 +89,13 @@ async def prove(
 
 
 async def is_prefix(old: SignedTreeHead, tree: SignedTree) -> bool | None:
-    """Whether the tree extends an older head's, or None if the log will not show either."""
+    """Whether the tree extends an older head's, or None if the log serves no proof."""
     if old.size in (0, tree.head.size):
         return old.size == 0 or old.root == tree.head.root
     await tree.prepare(old)
     parts = []
     for node in merkle.cover((0, tree.head.size), 0, old.size):
-        if (part := await tree.hash_of(node, (), Effort.MOST)) is None:
+        if (part := await tree.hash_of(node, (), ProofEffort.MOST)) is None:
             return None
         parts.append(part)
     return merkle.fold(parts) == old.root

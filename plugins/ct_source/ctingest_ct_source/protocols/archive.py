@@ -36,8 +36,8 @@ def archive_path(text: str) -> Path | None:
     if "://" in text:
         return None
     path = Path(os.path.expanduser(text))
-    looks_like_one = text.startswith((".", "/", "~")) or text.lower().endswith(".zip")
-    return path if looks_like_one or os.path.exists(path) else None
+    looks_like_a_path = text.startswith((".", "/", "~")) or text.lower().endswith(".zip")
+    return path if looks_like_a_path or os.path.exists(path) else None
 
 
 class Archive:
@@ -51,26 +51,26 @@ class Archive:
             path.stat()
         except OSError as error:
             raise UsageError(
-                f"cannot read the archive {path}: {error.strerror}; check --log"
+                f"cannot read the archive {path}: {error.strerror}", remedy="check --log"
             ) from None
         names = ((_NUMBERED.fullmatch(p.name), p) for p in self._zips)
         self._numbered = {int(name[1]): p for name, p in names if name}
 
     def listing(self) -> LogListEntry:
-        """The log that this is a copy of. Without `log.v3.json`, the checkpoint's origin tells."""
+        """The log that this is a copy of, from `log.v3.json` or else the checkpoint's origin."""
         try:
             origin = parse_checkpoint(self.read("checkpoint")).origin.decode()
             try:
                 element = json.loads(self.read("log.v3.json"))
-            except FetchError as failure:
-                if failure.fault is not FetchErrorKind.ABSENT:
+            except FetchError as error:
+                if error.kind is not FetchErrorKind.ABSENT:
                     raise
                 element = {"monitoring_url": origin}
             return parse_element(element)
         except (FetchError, Malformed, ValueError, RecursionError) as error:
             raise Error(
-                f"{self.path} is not a log's archive ({error}); give a folder or a zip that has "
-                "checkpoint, log.v3.json and tile/"
+                f"{self.path} is not a log's archive ({error})",
+                remedy="give a folder or a zip that has checkpoint, log.v3.json and tile/",
             ) from None
 
     def absent(self, size: int) -> Iterator[tuple[int, int]]:
@@ -89,7 +89,7 @@ class Archive:
     def read(self, name: str) -> bytes:
         try:
             with self._member(name) as file:
-                # What a zip says of a member's size may be a lie, so the reading itself is bounded.
+                # What a zip says of a member's size may be false, so the reading itself is bounded.
                 chunks = list(
                     islice(iter(partial(file.read, 1 << 20), b""), (MAX_INFLATED >> 20) + 1)
                 )
@@ -121,7 +121,7 @@ class Archive:
         raise FileNotFoundError(name)
 
     def _candidates(self, name: str) -> list[Path]:
-        """A low tile's own zip first. What is higher up, or is no tile, is in each of them."""
+        """The zips that may have a file. A low-level tile is in one; other files are in all."""
         own = []
         if tile := _TILE.match(name):
             entries = 256 ** (1 if tile[1] == "data" else int(tile[1]) + 1)

@@ -1,4 +1,4 @@
-"""What both protocols share: asking for many pages at once, and knowing when to give up."""
+"""Downloading many pages at once, over either API, and deciding when to give up."""
 
 import heapq
 import random
@@ -15,14 +15,14 @@ from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs.proof import SignedTree
 from ctingest_ct_source.protocols.page import Page
 
-# Pages that are waiting to be tried again hold no connection, but there must be an end to them.
+# Pages that are waiting to be tried again hold no connection, so they need their own limit.
 _PAGES_AT_ONCE = 64
 
 Receive = Callable[[Page | Missing], Awaitable[None]]
 
 
 class LogApi(Protocol):
-    """One protocol's way to get entries."""
+    """RFC 6962 or static CT."""
 
     divisible: bool
     """Whether part of a page can be asked for."""
@@ -31,10 +31,10 @@ class LogApi(Protocol):
         """One attempt at the latest head."""
 
     def tree(self, head: SignedTreeHead) -> SignedTree:
-        """A way to learn the hashes under a head."""
+        """A source of verified hashes under a head."""
 
     def join(self, spans: Sequence[Span]) -> list[Span]:
-        """Sorted spans, with those joined that one request serves anyway."""
+        """Sorted spans, merged where one request serves several."""
 
     def cut(self, start: int, stop: int) -> int:
         """Where the request for the entries from `start` should end."""
@@ -47,88 +47,88 @@ class LogApi(Protocol):
 
 
 @dataclass
-class Health:
+class DownloadHealth:
     last_page: float = 0.0
     stalled: bool = False
 
 
 class Downloader:
-    """Reads under one head. `health` is shared by all of a log's readers."""
+    """Downloads under one head. `health` is shared by all of a log's downloaders."""
 
     def __init__(
-        self, client: LogClient, pages: LogApi, head: SignedTreeHead, health: Health
+        self, client: LogClient, api: LogApi, head: SignedTreeHead, health: DownloadHealth
     ) -> None:
-        self.client, self.pages, self._head, self._health = client, pages, head, health
+        self.client, self.api, self._head, self._health = client, api, head, health
 
     async def read(self, spans: Sequence[Span], receive: Receive) -> None:
         """Pass on each entry of the spans, or the reason for its absence."""
-        waiting = self.pages.join(spans)
-        room = trio.Semaphore(_PAGES_AT_ONCE)
+        waiting = self.api.join(spans)
+        pending = trio.Semaphore(_PAGES_AT_ONCE)
         ended = trio.Event()
 
         async def read_one(span: Span) -> None:
             reached = await self._read(span, receive)
             if reached < span.stop:
                 heapq.heappush(waiting, Span(span.source_url, reached, span.stop))
-            room.release()
+            pending.release()
             ended.set()
 
         async with trio.open_nursery() as nursery:
-            while waiting or room.value < _PAGES_AT_ONCE:
+            while waiting or pending.value < _PAGES_AT_ONCE:
                 if not waiting:
                     await ended.wait()
                     ended = trio.Event()
                     continue
-                await room.acquire()
-                await self.client.budget.room()
+                await pending.acquire()
+                await self.client.limiter.wait_for_slot()
                 nursery.start_soon(read_one, self._next(waiting))
 
     def _next(self, waiting: list[Span]) -> Span:
         span = heapq.heappop(waiting)
-        end = self.pages.cut(span.start, span.stop)
+        end = self.api.cut(span.start, span.stop)
         if end < span.stop:
             heapq.heappush(waiting, Span(span.source_url, end, span.stop))
         return Span(span.source_url, span.start, end)
 
     async def _read(self, span: Span, receive: Receive) -> int:
-        """Settle the first part of a span, and say where that ends."""
+        """Download or give up the first part of a span, and return where that part ends."""
         began = trio.current_time()
         try:
-            # Once a stretch has proved to be lost, its other pages get just a few tries.
+            # Once a range is known to be failing, its other pages get only a few attempts.
             page = await self._page(
                 span.start, span.stop, 0 if self._health.stalled else self.client.retry_for
             )
-        except FetchError as failure:
-            await self._check_alive(failure, began)
-            await self._salvage(span, failure, receive)
+        except FetchError as error:
+            await self._check_alive(error, began)
+            await self._salvage(span, error, receive)
             return span.stop
         await receive(page)
         return page.stop
 
     async def _page(self, start: int, stop: int, seconds: float) -> Page:
-        page = await self.pages.page(start, stop, self._head, seconds)
+        page = await self.api.page(start, stop, self._head, seconds)
         self._health.last_page, self._health.stalled = trio.current_time(), False
         return page
 
-    async def _check_alive(self, failure: FetchError, since: float) -> None:
-        """Tell a lost page from a lost log, whose every page would fail just as slowly."""
+    async def _check_alive(self, error: FetchError, since: float) -> None:
+        """Give up the whole log if it is down, since every page would fail equally slowly."""
         if self._health.last_page > since:
             return
-        if failure.fault is FetchErrorKind.THROTTLED:
-            raise Error(f"the log keeps refusing us ({failure})")
+        if error.kind is FetchErrorKind.THROTTLED:
+            raise Error(f"the log keeps refusing our requests ({error})")
         if not self._health.stalled:
             try:
-                await self.client.retry(self.pages.head, 2)
+                await self.client.retry(self.api.head, 2)
             except FetchError:
-                raise Error(f"the log is down: {failure}") from None
+                raise Error(f"the log is down: {error}") from None
             self._health.stalled = True
 
-    async def _salvage(self, span: Span, failure: FetchError, receive: Receive) -> None:
-        """Get what can be had of a page that failed: one bad entry should cost no others."""
+    async def _salvage(self, span: Span, error: FetchError, receive: Receive) -> None:
+        """Fetch the good parts of a page that failed, so that one bad entry loses no others."""
         url, start, stop = span.source_url, span.start, span.stop
-        if self.pages.divisible and len(span) > 1:
-            # If a few samples are all lost, the rest is taken to be, to spare the log. One is
-            # drawn by chance, so that the next run does not come to the same wrong end.
+        if self.api.divisible and len(span) > 1:
+            # If a few samples all fail, the whole span is given up, to limit requests. One
+            # sample is random, so that the next run can succeed where this one did not.
             samples = (stop - 1, (start + stop) // 2, start, random.randrange(start, stop))
             for index in dict.fromkeys(samples):
                 try:
@@ -136,18 +136,18 @@ class Downloader:
                 except FetchError:
                     continue
                 for rest in (Span(url, start, index), Span(url, index + 1, stop)):
-                    await self._halve(rest, receive)
+                    await self._bisect(rest, receive)
                 return
-        await receive(Missing(span, str(failure)))
+        await receive(Missing(span, str(error)))
 
-    async def _halve(self, span: Span, receive: Receive) -> None:
+    async def _bisect(self, span: Span, receive: Receive) -> None:
         middle = (span.start + span.stop) // 2
         for start, stop in ((span.start, middle), (middle, span.stop)):
             while start < stop:
                 try:
                     page = await self._page(start, stop, 0)
-                except FetchError as failure:
-                    await self._salvage(Span(span.source_url, start, stop), failure, receive)
+                except FetchError as error:
+                    await self._salvage(Span(span.source_url, start, stop), error, receive)
                     break
                 await receive(page)
                 start = page.stop

@@ -1,4 +1,4 @@
-"""A run of entries that came in one reply."""
+"""Consecutive entries that came in one reply."""
 
 from dataclasses import dataclass
 

@@ -7,7 +7,7 @@ import msgspec
 from pybase64 import b64decode
 
 from ctingest import Span
-from ctingest_ct_source.model.entries import Malformed, Served, from_page
+from ctingest_ct_source.model.entries import Malformed, ServedEntries, from_page
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_sth
 from ctingest_ct_source.net.client import LogClient, Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
@@ -29,7 +29,7 @@ class _Reply(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(_Reply)
 
 
-def parse_page(body: bytes, asked: int) -> Served:
+def parse_page(body: bytes, asked: int) -> ServedEntries:
     try:
         items = (_DECODER.decode(body).entries or [])[:asked]
         leaves = [b64decode(item.leaf_input, None, True) for item in items]
@@ -49,7 +49,7 @@ class Rfc6962Api:
         self._size = PageSize(largest_page)
 
     async def head(self) -> SignedTreeHead:
-        return await self._client.ask("ct/v1/get-sth", parse_sth)
+        return await self._client.request("ct/v1/get-sth", parse_sth)
 
     def tree(self, head: SignedTreeHead) -> AuditPaths:
         return AuditPaths(self._client, head, partial(self.leaf, head=head, seconds=0))
@@ -64,18 +64,18 @@ class Rfc6962Api:
         return self._size.cut(start, stop)
 
     async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
-        patience, width = Retries(seconds), stop - start
+        retries, width = Retries(seconds), stop - start
         while True:
             path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
             try:
-                served = await self._client.ask(path, partial(parse_page, asked=width))
+                served = await self._client.request(path, partial(parse_page, asked=width))
                 break
-            except FetchError as failure:
-                if failure.fault is FetchErrorKind.REJECTED and width > 1:
-                    width //= 2  # the range may be too wide, which no pause would mend
+            except FetchError as error:
+                if error.kind is FetchErrorKind.REJECTED and width > 1:
+                    width //= 2  # the range may be too wide, so waiting would not help
                     continue
-                await patience.wait(failure)
-                if failure.fault is not FetchErrorKind.THROTTLED and patience.failures > 1:
+                await retries.wait(error)
+                if error.kind is not FetchErrorKind.THROTTLED and retries.failures > 1:
                     width = max(1, width // 2)
         self._size.learn(start, stop - start, len(served.entries))
         chains = list(map(self._chains.of_certificates, served.issuers))

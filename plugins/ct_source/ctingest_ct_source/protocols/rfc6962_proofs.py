@@ -1,4 +1,4 @@
-"""The true hashes of an RFC 6962 log's tree, learnt from its proofs."""
+"""The verified hashes of an RFC 6962 log's tree, from its inclusion and consistency proofs."""
 
 import base64
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -15,9 +15,9 @@ from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.http import FetchError
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
-from ctingest_ct_source.proofs.proof import Effort
+from ctingest_ct_source.proofs.proof import ProofEffort
 
-_REMEMBERED = 100_000
+_CACHE_SIZE = 100_000
 
 
 class _Proof(msgspec.Struct):
@@ -49,11 +49,13 @@ class AuditPaths:
         self._asking = trio.Lock()
         self._finds_hashes = False
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
+    async def hash_of(
+        self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
+    ) -> bytes | None:
         if node == (0, self.head.size):
             return self.head.root or None
-        # One at a time, because the answer to one question often answers the next.
-        async with self._asking, aclosing(self._ways(node, leaves, effort)) as ways:
+        # One at a time, because one proof often contains the nodes that the next would.
+        async with self._asking, aclosing(self._request_proofs(node, leaves, effort)) as ways:
             while node not in self._known and await anext(ways, False):
                 pass
             return self._known.get(node)
@@ -61,17 +63,17 @@ class AuditPaths:
     async def prepare(self, old: SignedTreeHead) -> None:
         await self._by_size(old.size, old.root)
 
-    async def _ways(
-        self, node: Node, leaves: Sequence[bytes], effort: Effort
+    async def _request_proofs(
+        self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
     ) -> AsyncGenerator[bool, None]:
-        """Ask for one proof after another that would show the node."""
+        """Request, one at a time, the proofs that could contain the node."""
         count, size = len(leaves), self.head.size
-        # The proof for a node's inner edge also shows what the next stretch will need.
-        places = (count - 1, 0, count // 2, count // 4, count * 3 // 4) if count else ()
-        for place in dict.fromkeys(places):
-            await self._by_hash(leaves[place])
+        # The proof for a node's inner edge also contains what the next run of pages needs.
+        positions = (count - 1, 0, count // 2, count // 4, count * 3 // 4) if count else ()
+        for position in dict.fromkeys(positions):
+            await self._by_hash(leaves[position])
             yield True
-        if effort is Effort.LEAST or (effort is Effort.NARROWING and self._finds_hashes):
+        if effort is ProofEffort.LEAST or (effort is ProofEffort.NARROWING and self._finds_hashes):
             return
         # None of those leaves is in the tree, or the log cannot find them. Any leaf under the
         # node's parent will do instead.
@@ -89,7 +91,7 @@ class AuditPaths:
 
     async def _by_hash(self, leaf: bytes) -> None:
         def nodes_from_inclusion_proof(index: int, path: list[bytes]) -> dict[Node, bytes]:
-            # A log may name either place of a leaf that it holds twice.
+            # A log may name either index of a leaf that it holds twice.
             inside = 0 <= index < self.head.size
             return (
                 merkle.nodes_from_inclusion_proof((index, index + 1), leaf, path, self.head.size)
@@ -98,27 +100,29 @@ class AuditPaths:
             )
 
         query = f"hash={quote(base64.b64encode(leaf), safe='')}&tree_size={self.head.size}"
-        self._finds_hashes |= await self._learn(
+        self._finds_hashes |= await self._request_proof(
             f"ct/v1/get-proof-by-hash?{query}", nodes_from_inclusion_proof
         )
 
     async def _by_size(self, old: int, root: bytes) -> None:
-        await self._learn(
+        await self._request_proof(
             f"ct/v1/get-sth-consistency?first={old}&second={self.head.size}",
             lambda _, path: merkle.nodes_from_consistency_proof(old, root, path, self.head.size),
         )
 
-    async def _learn(
+    async def _request_proof(
         self, path: str, nodes_from_inclusion_proof: Callable[[int, list[bytes]], dict[Node, bytes]]
     ) -> bool:
-        def traced(body: bytes) -> dict[Node, bytes]:
+        def verified(body: bytes) -> dict[Node, bytes]:
             hashes = nodes_from_inclusion_proof(*parse_proof(body))
             if hashes.get((0, self.head.size)) != self.head.root:
                 raise Malformed("is a proof that does not lead to the signed root")
             return hashes
 
-        if hashes := await self._client.proof(partial(self._client.ask, path, traced), denials=1):
-            if len(self._known) > _REMEMBERED:
+        if hashes := await self._client.proof(
+            partial(self._client.request, path, verified), denials=1
+        ):
+            if len(self._known) > _CACHE_SIZE:
                 self._known.clear()
             self._known |= hashes
         return bool(hashes)

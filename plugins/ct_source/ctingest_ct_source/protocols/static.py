@@ -10,7 +10,7 @@ from typing import TypeVar
 import trio
 
 from ctingest import Span
-from ctingest_ct_source.model.entries import Malformed, Served, fingerprints_in, from_tile
+from ctingest_ct_source.model.entries import Malformed, ServedEntries, fingerprints_in, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
 from ctingest_ct_source.net.client import LogClient
@@ -23,8 +23,8 @@ logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
-_ISSUER_PATIENCE = 15.0
-_ISSUER_ASKED_AGAIN_AFTER = 300.0
+_ISSUER_TIMEOUT = 15.0
+_ISSUER_RETRY_DELAY = 300.0
 _ISSUER_BYTES = 32 << 20
 _ISSUERS_NAMED = 3
 
@@ -37,7 +37,7 @@ class StaticApi:
         self._issuers = _Issuers(client)
 
     async def head(self) -> SignedTreeHead:
-        return await self._client.ask("checkpoint", parse_checkpoint)
+        return await self._client.request("checkpoint", parse_checkpoint)
 
     def cut(self, start: int, stop: int) -> int:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
@@ -68,7 +68,7 @@ class StaticApi:
         chains = [known[framed] for framed in served.issuers]
         return Page(number * TILE_WIDTH, served.entries, chains)
 
-    async def _data(self, number: int, head: SignedTreeHead, seconds: float) -> Served:
+    async def _data(self, number: int, head: SignedTreeHead, seconds: float) -> ServedEntries:
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
         attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
         return await self._client.retry(attempt, seconds)
@@ -78,11 +78,11 @@ class StaticApi:
     ) -> T:
         """One attempt at a tile. A partial one may be deleted as soon as the full one exists."""
         try:
-            return await self._client.ask(tile_path(level, number, width), parse)
-        except FetchError as failure:
-            if failure.fault is not FetchErrorKind.ABSENT or width == TILE_WIDTH:
+            return await self._client.request(tile_path(level, number, width), parse)
+        except FetchError as error:
+            if error.kind is not FetchErrorKind.ABSENT or width == TILE_WIDTH:
                 raise
-        return await self._client.ask(tile_path(level, number), parse)
+        return await self._client.request(tile_path(level, number), parse)
 
 
 class _Issuers:
@@ -92,7 +92,7 @@ class _Issuers:
         self._client = client
         self._known: dict[bytes, bytes] = {}
         self._bytes = 0
-        self._lacking: dict[bytes, float] = {}
+        self._unavailable_until: dict[bytes, float] = {}
         self._fetching: dict[bytes, trio.Lock] = {}
 
     async def get(self, fingerprints: set[bytes]) -> dict[bytes, bytes | None]:
@@ -108,16 +108,19 @@ class _Issuers:
         return found
 
     async def _fetch(self, fingerprint: bytes) -> bytes | None:
-        if trio.current_time() < self._lacking.get(fingerprint, 0):
+        if trio.current_time() < self._unavailable_until.get(fingerprint, 0):
             return None
         client, path = self._client, f"issuer/{fingerprint.hex()}"
-        attempt = partial(client.ask, path, partial(_checked, fingerprint))
+        attempt = partial(client.request, path, partial(_checked, fingerprint))
         try:
-            data = await client.retry(attempt, min(client.retry_for, _ISSUER_PATIENCE), denials=4)
-        except FetchError as failure:
-            if fingerprint not in self._lacking and len(self._lacking) < _ISSUERS_NAMED:
-                logger.warning("%s/%s: %s; chains get its sha256 alone", client.url, path, failure)
-            self._lacking[fingerprint] = trio.current_time() + _ISSUER_ASKED_AGAIN_AFTER
+            data = await client.retry(attempt, min(client.retry_for, _ISSUER_TIMEOUT), denials=4)
+        except FetchError as error:
+            if (
+                fingerprint not in self._unavailable_until
+                and len(self._unavailable_until) < _ISSUERS_NAMED
+            ):
+                logger.warning("%s/%s: %s; chains get only its sha256", client.url, path, error)
+            self._unavailable_until[fingerprint] = trio.current_time() + _ISSUER_RETRY_DELAY
             return None
         if self._bytes > _ISSUER_BYTES:
             self._known, self._bytes = {}, 0

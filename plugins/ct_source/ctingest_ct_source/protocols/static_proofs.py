@@ -1,7 +1,7 @@
-"""The true hashes of a static log's tree, read from its hash tiles.
+"""The verified hashes of a static log's tree, read from its hash tiles.
 
-A tile of level L holds the roots of up to 256 subtrees of 256^L leaves. A full tile is true if its
-own root is in the tile above. The partial ones, one at the right edge of each level, are true if
+A tile of level L holds the roots of up to 256 subtrees of 256^L leaves. A full tile is valid if its
+own root is in the tile above. The partial ones, one at the right edge of each level, are valid if
 together they give the head's root.
 """
 
@@ -17,9 +17,9 @@ from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.merkle import Node
-from ctingest_ct_source.proofs.proof import Effort
+from ctingest_ct_source.proofs.proof import ProofEffort
 
-_REMEMBERED = 256
+_CACHE_SIZE = 256
 
 Hashes = list[bytes]
 GetTile = Callable[[int, int, int, Callable[[bytes], Hashes]], Awaitable[Hashes]]
@@ -42,7 +42,9 @@ class HashTiles:
         self._full: dict[tuple[int, int], Hashes] = {}
         self._asking = trio.Lock()
 
-    async def hash_of(self, node: Node, leaves: Sequence[bytes], effort: Effort) -> bytes | None:
+    async def hash_of(
+        self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
+    ) -> bytes | None:
         if node == (0, self.head.size):
             return self.head.root
         async with self._asking:
@@ -50,7 +52,7 @@ class HashTiles:
             return await self._hash(node) if self._edge else None
 
     async def prepare(self, old: SignedTreeHead) -> None:
-        """The tiles show any older tree, so there is nothing to fetch."""
+        """The tiles contain every older tree, so there is nothing to fetch."""
 
     async def _hash(self, node: Node) -> bytes | None:
         start, stop = node
@@ -72,7 +74,7 @@ class HashTiles:
             attempt = partial(self._get, level, number, TILE_WIDTH, parse)
             if not root or not (tile := await self._client.proof(attempt, denials=2)):
                 return None
-            if len(self._full) >= _REMEMBERED:
+            if len(self._full) >= _CACHE_SIZE:
                 self._full.clear()
             self._full[level, number] = tile
         return self._full[level, number]

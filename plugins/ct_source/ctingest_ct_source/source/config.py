@@ -2,45 +2,43 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated
+
+import msgspec
 
 from ctingest import Settings, UsageError
 from ctingest_ct_source.model.log import log_url
-from ctingest_ct_source.net.concurrency import MOST_CONNECTIONS
+from ctingest_ct_source.net.concurrency import MAX_CONNECTIONS
 from ctingest_ct_source.protocols.page_size import LARGEST
 
+_Positive = msgspec.Meta(gt=0)
 
-@dataclass(frozen=True)
-class Transport:
-    timeout: float
-    rate: float = math.inf
-    connections: int = MOST_CONNECTIONS
-    page_size: int = LARGEST
+
+class Transport(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    timeout: Annotated[float, _Positive]
+    rate: Annotated[float, _Positive] = math.inf
+    connections: Annotated[int, _Positive] = MAX_CONNECTIONS
+    page_size: Annotated[int, _Positive] = LARGEST
     keep_alive: bool = True
 
 
 def read_transports(settings: Settings) -> tuple[Transport, dict[str, Transport]]:
-    """The default, and the logs or hosts that depart from it."""
+    """The default settings, and those for each log or host that has its own."""
     base = {"timeout": min(max(settings["retry-for"], 5), 30), "rate": settings["rate"] or math.inf}
     tables: Mapping[str, object] = settings["transport"] or {}
-    return Transport(**base), {
-        log_url(url): Transport(**base | _checked(url, table)) for url, table in tables.items()
-    }
+    return Transport(**base), {log_url(url): _convert(url, base, t) for url, t in tables.items()}
 
 
-def _checked(url: str, table: object) -> dict[str, Any]:
-    kinds = {field.name: field.type for field in fields(Transport)}
-    where = f'[transport."{url}"] in the config file'
-    if not isinstance(table, dict):
-        raise UsageError(f"transport has {url} = {table!r}; make it a table, {where}")
-    values = {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
-    for key, value in values.items():
-        if key not in kinds:
-            known = ", ".join(kinds).replace("_", "-")
-            raise UsageError(f"{where} has the unknown key {key!r}; choose from {known}")
-        allowed = (int, float) if kinds[key] is float else (kinds[key],)
-        if type(value) not in allowed or not (isinstance(value, bool) or value > 0):
-            expected = "true or false" if kinds[key] is bool else "a number above 0"
-            raise UsageError(f"{key} of {where} is {value!r}; give it {expected}")
-    return values
+def _convert(url: str, base: Mapping[str, float], table: object) -> Transport:
+    section = f'[transport."{url}"] in the config file'
+    if not isinstance(table, Mapping):
+        raise UsageError(f"transport has {url} = {table!r}", remedy=f"make it a table, {section}")
+    values = {key.strip().lower().replace("_", "-"): value for key, value in table.items()}
+    try:
+        return msgspec.convert({**base, **values}, Transport)
+    except msgspec.ValidationError as error:
+        raise UsageError(
+            f"{section} is invalid: {str(error).replace('$.', '')}",
+            remedy="timeout, rate, connections and page-size take a number above 0, and "
+            "keep-alive takes true or false",
+        ) from None

@@ -1,4 +1,4 @@
-"""One call of `fetch`: read pages, prove them against the head, decode and deliver what passes."""
+"""One call of `fetch`: download pages, prove them against the head, decode and deliver."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,15 +19,15 @@ from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.source.page_buffer import FlushPolicy, PageBuffer, PageRun
 from ctingest_ct_source.source.session import Session
 
-# Decoding a batch has a fixed cost, of about that of a thousand entries.
+# Decoding a batch has a fixed cost, equal to that of about a thousand entries.
 _BATCH_BYTES = 12 << 20
-# A stretch costs an RFC 6962 log one request for its proof.
-_PAGES_FOR_A_PROOF = 48
-_FETCHES_OF_A_MISMATCH = 6
-_PROOFS_AFTER_A_SIGNAL = 3.0
+# A run of pages costs an RFC 6962 log one request for its proof.
+_PAGES_PER_PROOF = 48
+_MAX_FETCHES_OF_A_MISMATCH = 6
+_SHUTDOWN_PROOF_TIMEOUT = 3.0
 
 _MISMATCH = "the log serves entries that contradict its signed head"
-_UNPROVEN = "the log would not prove them, and nothing unproven may be stored"
+_UNPROVEN = "the log would not prove them, and unproven entries may not be stored"
 
 
 class Fetch:
@@ -36,69 +36,70 @@ class Fetch:
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
         self._mismatched = self._suspect = IndexSet.spanning()
-        self._reader = Downloader(session.client, session.pages, self._tree.head, session.health)
-        by_request = session.mode != "off" and session.pages.divisible
-        self._ripeness = FlushPolicy(
-            _PAGES_FOR_A_PROOF if by_request else 1, _BATCH_BYTES, session.patience
+        self._downloader = Downloader(session.client, session.api, self._tree.head, session.health)
+        requests_proofs = session.mode != "off" and session.api.divisible
+        self._flush_policy = FlushPolicy(
+            _PAGES_PER_PROOF if requests_proofs else 1, _BATCH_BYTES, session.flush_interval
         )
 
     async def run(self) -> None:
         self._suspect = await self._session.suspects_among(self._outstanding)
-        await self._round(self._outstanding)
+        await self._fetch_once(self._outstanding)
         # Wrong bytes are often one replica's or one cache's, so they are fetched again.
-        patience = Retries(self._session.client.retry_for)
+        retries = Retries(self._session.client.retry_for)
         with suppress(FetchError):
-            while self._mismatched and patience.failures + 1 < _FETCHES_OF_A_MISMATCH:
-                await patience.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
+            while self._mismatched and retries.failures + 1 < _MAX_FETCHES_OF_A_MISMATCH:
+                await retries.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
                 again, self._mismatched = self._mismatched, IndexSet.spanning()
-                await self._round(again)
+                await self._fetch_once(again)
         await self._give_up(self._mismatched, _MISMATCH)
 
-    async def _round(self, wanted: IndexSet) -> None:
-        holder = PageBuffer(self._ripeness, self._settle)
+    async def _fetch_once(self, wanted: IndexSet) -> None:
+        buffer = PageBuffer(self._flush_policy, self._prove_and_deliver)
 
         async def receive(item: Page | Missing) -> None:
-            await (holder.add(item) if isinstance(item, Page) else self._deliver(item))
+            await (buffer.add(item) if isinstance(item, Page) else self._deliver(item))
 
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(holder.release_by_age)
-                await self._reader.read(self._spans(wanted), receive)
-                await holder.release_all()
+                nursery.start_soon(buffer.flush_by_age)
+                await self._downloader.read(self._spans(wanted), receive)
+                await buffer.flush_all()
                 nursery.cancel_scope.cancel()
         finally:
-            # After a signal or a failure, what is in hand still gets a moment to be proved.
-            with trio.move_on_after(_PROOFS_AFTER_A_SIGNAL, shield=True):
-                await holder.release_all()
+            # After a signal or a failure, the buffered pages still get a moment to be proved.
+            with trio.move_on_after(_SHUTDOWN_PROOF_TIMEOUT, shield=True):
+                await buffer.flush_all()
 
-    async def _settle(self, stretches: list[PageRun]) -> None:
-        pages = [page for stretch in stretches for page in stretch]
-        held = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
-        proven, contradicted = await self._judge(stretches)
-        # What has once been contradicted is stored only if it is proved.
-        if newly := (held & contradicted) - self._suspect:
+    async def _prove_and_deliver(self, runs: list[PageRun], arrived: float) -> None:
+        pages = [page for run in runs for page in run]
+        fetched = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
+        proven, contradicted = await self._prove_runs(runs)
+        # An entry that has once contradicted the head is stored only if it is proved.
+        if newly := (fetched & contradicted) - self._suspect:
             self._suspect |= newly
             self._session.suspect(newly)
-        self._mismatched |= (held & self._suspect) - proven
-        unproven = held - proven - self._suspect
+        self._mismatched |= (fetched & self._suspect) - proven
+        unproven = fetched - proven - self._suspect
         if unproven and not self._session.stores_unproven:
             await self._give_up(unproven, _UNPROVEN)
             unproven = IndexSet.spanning()
         elif unproven and self._session.mode == "auto":
             self._session.warn_once("it would not prove some entries, which are stored unproven")
-        for passed, is_proven in ((held & proven, True), (unproven, False)):
+        for passed, is_proven in ((fetched & proven, True), (unproven, False)):
             for parts in _batches(pages, passed):
                 batch = decode(self._log, parts)
                 self._outstanding -= indexes([(part.start, part.stop) for part in parts])
+                verified, age = len(batch.rows) if is_proven else 0, trio.current_time() - arrived
                 with trio.CancelScope(shield=True):
-                    await self._deliver(replace(batch, verified=len(batch.rows) * is_proven))
+                    await self._deliver(replace(batch, verified=verified, age=age))
 
-    async def _judge(self, stretches: list[PageRun]) -> tuple[IndexSet, IndexSet]:
-        verdict = ProofResult()
-        for stretch in stretches if self._session.mode != "off" else ():
-            hashes = merkle.leaf_hashes(chain.from_iterable(p.entries.leaves() for p in stretch))
-            await self._session.prove(self._tree, stretch[0].start, hashes, verdict)
-        return indexes(verdict.proven), indexes(verdict.contradicted)
+    async def _prove_runs(self, runs: list[PageRun]) -> tuple[IndexSet, IndexSet]:
+        result = ProofResult()
+        for run in runs if self._session.mode != "off" else ():
+            hashes = merkle.leaf_hashes(chain.from_iterable(p.entries.leaves() for p in run))
+            await self._session.prove(self._tree, run[0].start, hashes, result)
+        return indexes(result.proven), indexes(result.contradicted)
 
     async def _give_up(self, lost: IndexSet, reason: str) -> None:
         for span in self._spans(lost):

@@ -1,4 +1,4 @@
-"""Which logs the user means, and what is known about each before it is asked."""
+"""Resolving `--log` and `--logs` to URLs, and finding each log's name and key."""
 
 import logging
 from collections.abc import Sequence
@@ -32,10 +32,10 @@ class LogResolver:
     async def select(self, texts: Sequence[str]) -> list[str]:
         """The logs of `--log` and `--logs`."""
         patterns = self._settings["logs"]
-        if self._listed is not None:  # a follower asks again, to learn of new logs
-            self._listed = await load.load_list(self._settings["log-list"], self._get, afresh=True)
+        if self._listed is not None:  # a follower asks again, to find new logs
+            self._listed = await load.load_list(self._settings["log-list"], self._get, refresh=True)
         urls = [each.log.url for each in choose(await self.listed(), patterns)] if patterns else []
-        listed = await self._if_to_be_had() if self._settings["log-list"] else []
+        listed = await self._listed_if_available() if self._settings["log-list"] else []
         # People know many static logs by the URL that certificates are submitted to.
         monitoring = {each.submission_url: each.log.url for each in listed}
         for text in texts:
@@ -45,13 +45,14 @@ class LogResolver:
                 urls.append(monitoring.get(log_url(text), log_url(text)))
         return urls
 
-    async def describe(self, url: str, remembered: Log | None) -> Log | None:
+    async def describe(self, url: str, stored: Log | None) -> Log | None:
         """From the named list, else the archive, else the table, else the default list."""
-        known = [self._archived.get(url), remembered]
+        known = [self._archived.get(url), stored]
         has_key = any(log and log.key for log in known)
         is_local = url in self.archives or is_loopback(urlsplit(url).hostname or "")
         if self._settings["log-list"] or self._listed or not (has_key or is_local):
-            known[:0] = [each.log for each in await self._if_to_be_had() if each.log.url == url]
+            listed = await self._listed_if_available()
+            known = [*(each.log for each in listed if each.log.url == url), *known]
         found = [log for log in known if log]
         return next((log for log in found if log.key), found[0] if found else None)
 
@@ -59,7 +60,7 @@ class LogResolver:
         for archive in self.archives.values():
             archive.close()
 
-    async def _if_to_be_had(self) -> list[LogListEntry]:
+    async def _listed_if_available(self) -> list[LogListEntry]:
         try:
             return await self.listed()
         except UsageError:
@@ -74,8 +75,8 @@ class LogResolver:
         url = monitoring.get(log.url, log.url)
         if url in self.archives and self.archives[url].path != archive.path:
             raise UsageError(
-                f"{self.archives[url].path} and {archive.path} are of one log; put the zips in one "
-                "folder, and give --log that"
+                f"{self.archives[url].path} and {archive.path} are of one log",
+                remedy="put the zips in one folder, and give --log that",
             )
         if self.archives.setdefault(url, archive) is not archive:
             archive.close()

@@ -1,4 +1,4 @@
-"""Holding pages until they make a stretch that is worth proving and decoding in one go."""
+"""Buffering pages until there are enough consecutive ones to prove and decode together."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,76 +8,78 @@ import trio
 from ctingest_ct_source.protocols.page import Page
 
 PageRun = list[Page]
-"""Pages that follow one another with no hole."""
+"""Consecutive pages, with no gap between them."""
 
-_TICK = 0.25
-_MOST_BYTES = 64 << 20
+_CHECK_INTERVAL = 0.25
+_MAX_BYTES = 64 << 20
+# While pages keep arriving, a run is still growing, and flushing it would cost an extra proof.
+_MIN_WAIT_WHILE_GROWING = 5.0
 
 
 @dataclass(frozen=True)
 class FlushPolicy:
-    """A stretch is passed on once it has this many pages and bytes, or has waited too long."""
+    """A run is flushed once it has this many pages and the buffer this many bytes, or by age."""
 
     pages: int
     bytes: int
-    seconds: Callable[[], float]
+    flush_interval: Callable[[], float]
 
 
 class PageBuffer:
     def __init__(
-        self, ripe: FlushPolicy, settle: Callable[[list[PageRun]], Awaitable[None]]
+        self, policy: FlushPolicy, flush: Callable[[list[PageRun], float], Awaitable[None]]
     ) -> None:
-        self._ripe, self._settle = ripe, settle
+        """`flush` receives some runs, and the time at which the oldest of their pages arrived."""
+        self._policy, self._flush = policy, flush
         self._pages: dict[int, tuple[Page, float]] = {}
         self._bytes = 0
         self._last_arrival = trio.current_time()
-        self._settling = trio.Lock()
+        self._flushing = trio.Lock()
 
     async def add(self, page: Page) -> None:
         self._last_arrival = trio.current_time()
         self._pages[page.start] = page, self._last_arrival
         self._bytes += page.size
         if self._is_enough(len(self._pages)):
-            await self._release(self._is_ripe)
+            await self._flush_where(self._is_due)
 
-    async def release_by_age(self) -> None:
+    async def flush_by_age(self) -> None:
         """Runs until cancelled."""
         while True:
-            await trio.sleep(_TICK)
-            await self._release(self._is_ripe)
+            await trio.sleep(_CHECK_INTERVAL)
+            await self._flush_where(self._is_due)
 
-    async def release_all(self) -> None:
-        await self._release(lambda stretch: True)
+    async def flush_all(self) -> None:
+        await self._flush_where(lambda run: True)
 
-    def _is_ripe(self, stretch: PageRun) -> bool:
-        now, patience = trio.current_time(), self._ripe.seconds()
-        # While pages keep coming, the stretch is still growing, and may wait longer.
-        oldest = min(self._pages[page.start][1] for page in stretch)
-        if now - self._last_arrival > patience or now - oldest > max(patience, 5):
-            return True
-        return self._is_enough(len(stretch)) or self._bytes >= _MOST_BYTES
+    def _is_due(self, run: PageRun) -> bool:
+        now, interval = trio.current_time(), self._policy.flush_interval()
+        is_idle = now - self._last_arrival > interval
+        is_old = now - self._first_arrival(run) > max(interval, _MIN_WAIT_WHILE_GROWING)
+        return is_idle or is_old or self._is_enough(len(run)) or self._bytes >= _MAX_BYTES
 
     def _is_enough(self, pages: int) -> bool:
-        return pages >= self._ripe.pages and self._bytes >= self._ripe.bytes
+        return pages >= self._policy.pages and self._bytes >= self._policy.bytes
 
-    async def _release(self, is_ripe: Callable[[PageRun], bool]) -> None:
-        async with self._settling:
-            stretches = [
-                s for s in stretches_of([p for p, _ in self._pages.values()]) if is_ripe(s)
-            ]
-            if stretches:
-                await self._settle(stretches)
-            # Only now, so that pages are not lost if settling is cancelled before it delivers them.
-            for page in (page for stretch in stretches for page in stretch):
+    def _first_arrival(self, run: PageRun) -> float:
+        return min(self._pages[page.start][1] for page in run)
+
+    async def _flush_where(self, is_due: Callable[[PageRun], bool]) -> None:
+        async with self._flushing:
+            runs = list(filter(is_due, _runs_of([page for page, _ in self._pages.values()])))
+            if runs:
+                await self._flush(runs, min(map(self._first_arrival, runs)))
+            # Removed only now, so that pages are not lost if the flush is cancelled.
+            for page in (page for run in runs for page in run):
                 del self._pages[page.start]
                 self._bytes -= page.size
 
 
-def stretches_of(pages: list[Page]) -> list[PageRun]:
-    stretches: list[PageRun] = []
+def _runs_of(pages: list[Page]) -> list[PageRun]:
+    runs: list[PageRun] = []
     for page in sorted(pages, key=lambda page: page.start):
-        if stretches and stretches[-1][-1].stop == page.start:
-            stretches[-1].append(page)
+        if runs and runs[-1][-1].stop == page.start:
+            runs[-1].append(page)
         else:
-            stretches.append([page])
-    return stretches
+            runs.append([page])
+    return runs

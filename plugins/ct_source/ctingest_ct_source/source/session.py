@@ -1,4 +1,4 @@
-"""All that one process knows of one log while it works on it."""
+"""One process's state for one log: its client, its verified head, and its suspect entries."""
 
 import logging
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import trio
 
 from ctingest import Driver, Error
 from ctingest.coverage import IndexSet
+from ctingest.jobs import flush_interval
 from ctingest_ct_source.model.entries import read_entry
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.model.tree_head import SignedTreeHead
@@ -16,12 +17,12 @@ from ctingest_ct_source.net.client import LogClient, Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs.head_verifier import HeadVerifier, UntrustedHead
 from ctingest_ct_source.proofs.proof import ProofResult, SignedTree, indexes, prove
-from ctingest_ct_source.protocols.downloader import Health, LogApi
+from ctingest_ct_source.protocols.downloader import DownloadHealth, LogApi
 
 logger = logging.getLogger("ctingest.ct")
 
-_ACCUSATIONS = 5
-_REST_FROM_PROOFS = 60.0
+_ATTEMPTS_BEFORE_EVIDENCE = 5
+_NO_PROOFS_PAUSE = 60.0
 
 
 @dataclass
@@ -29,15 +30,15 @@ class Session:
     log: Log
     mode: str
     client: LogClient
-    pages: LogApi
-    trust: HeadVerifier
+    api: LogApi
+    heads: HeadVerifier
     absent: IndexSet = field(default_factory=IndexSet.spanning)
-    """What an archive is known to lack."""
+    """The entries of the zips that an archive lacks."""
     driver: Driver | None = None
     """Set on a worker."""
 
     def __post_init__(self) -> None:
-        self.health = Health()
+        self.health = DownloadHealth()
         self._began = trio.current_time()
         self._warned: set[str] = set()
         self._suspects = IndexSet.spanning()
@@ -47,11 +48,11 @@ class Session:
 
     @property
     def tree(self) -> SignedTree:
-        assert self.trust.tree is not None, "a session is handed out only after its first head"
-        return self.trust.tree
+        assert self.heads.tree is not None, "a session is used only after its first head"
+        return self.heads.tree
 
     def suspect(self, contradicted: IndexSet) -> None:
-        """The driver remembers these, since another worker may come to fetch them again."""
+        """Record entries that contradicted the head. The driver tells later workers of them."""
         if self.driver:
             self.driver.tell(contradicted)
         else:
@@ -63,48 +64,50 @@ class Session:
 
     async def refresh(self, seconds: float, first: SignedTreeHead | None = None) -> SignedTreeHead:
         """Get the latest head and check it. `first` is one that was just fetched."""
-        fetched, sightings = [first] if first else [], 0
+        fetched, bad_heads = [first] if first else [], 0
 
         async def attempt() -> SignedTreeHead:
-            nonlocal sightings
-            head = fetched.pop() if fetched else await self.pages.head()
+            nonlocal bad_heads
+            head = fetched.pop() if fetched else await self.api.head()
             try:
-                return (await self.trust.verify(head)).head
-            except UntrustedHead as distrust:
-                sightings += 1
-                # Two signed heads that conflict cannot be an accident on the way.
-                if sightings == _ACCUSATIONS or (self.log.key and len(distrust.heads) > 1):
-                    raise await self.trust.record_misbehavior(distrust) from None
+                return (await self.heads.verify(head)).head
+            except UntrustedHead as untrusted:
+                bad_heads += 1
+                # Two signed heads that conflict cannot be a transmission error.
+                if bad_heads == _ATTEMPTS_BEFORE_EVIDENCE or (
+                    self.log.key and len(untrusted.heads) > 1
+                ):
+                    raise await self.heads.record_misbehavior(untrusted) from None
                 raise
 
         try:
             return await self.client.retry(attempt, seconds)
-        except FetchError as failure:
-            if isinstance(failure, UntrustedHead) and sightings > 1:
-                raise await self.trust.record_misbehavior(failure) from None
-            raise Error(f"{self.log.url} is down: {failure}; try again later") from None
+        except FetchError as error:
+            if isinstance(error, UntrustedHead) and bad_heads > 1:
+                raise await self.heads.record_misbehavior(error) from None
+            raise Error(f"{self.log.url} is down: {error}", remedy="try again later") from None
 
     async def prove(
-        self, tree: SignedTree, start: int, hashes: Sequence[bytes], verdict: ProofResult
+        self, tree: SignedTree, start: int, hashes: Sequence[bytes], result: ProofResult
     ) -> None:
-        """Judge leaves that ought to be right. "Could not prove" is said only after some tries."""
-        patience = Retries(self.client.proof_patience)
+        """Verify leaves that should be in the tree. A proof that is not served is retried."""
+        retries = Retries(self.client.proof_timeout)
         undecided = IndexSet.spanning(start, start + len(hashes))
-        hopeless = trio.current_time() < self._no_proofs_until
+        expects_no_proofs = trio.current_time() < self._no_proofs_until
         with suppress(FetchError):
             while True:
                 found = ProofResult()
                 for first, stop in undecided.spans():
                     await prove(tree, first, hashes[first - start : stop - start], found)
-                verdict.proven += found.proven
-                verdict.contradicted += found.contradicted
+                result.proven += found.proven
+                result.contradicted += found.contradicted
                 self._ever_proved |= bool(found.proven)
                 undecided -= indexes(found.proven + found.contradicted)
-                if not undecided or hopeless:
+                if not undecided or expects_no_proofs:
                     return
-                await patience.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
+                await retries.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
         if not self._ever_proved:
-            self._no_proofs_until = self.client.rest(_REST_FROM_PROOFS)
+            self._no_proofs_until = self.client.pause_proofs(_NO_PROOFS_PAUSE)
 
     async def index_at(self, milliseconds: int) -> int:
         """An index below which no entry is that recent.
@@ -129,9 +132,8 @@ class Session:
                 return low
         return head.size
 
-    def patience(self) -> float:
-        """How long pages may wait for a proof: longer as the run goes on, to spare the log."""
-        return min(max((trio.current_time() - self._began) / 10, 1), 300)
+    def flush_interval(self) -> float:
+        return flush_interval(trio.current_time() - self._began)
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:
@@ -144,10 +146,10 @@ class Session:
 
     async def _timestamp(self, index: int, head: SignedTreeHead) -> int:
         try:
-            leaf = await self.pages.leaf(index, head, self.client.retry_for)
-        except FetchError as failure:
+            leaf = await self.api.leaf(index, head, self.client.retry_for)
+        except FetchError as error:
             raise Error(
-                f"{self.log.url}: cannot read entry {index} to find --since: {failure}; try later, "
-                "or use --from"
+                f"{self.log.url}: cannot read entry {index} to find --since: {error}",
+                remedy="try later, or use --from",
             ) from None
         return read_entry(leaf, b"").timestamp

@@ -1,4 +1,4 @@
-"""Reading a certificate's fields, each on its own, so that one bad field costs no other.
+"""Parsing a certificate's subject, SANs and other fields. One bad field does not affect others.
 
 Certificate     SEQUENCE { TBSCertificate, signature algorithm, signature }
 TBSCertificate  SEQUENCE { [0] version?, serial, signature algorithm, issuer, validity,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ctingest_ct_source.model.entries import Hints, certificates_in, fingerprints_in
 from ctingest_ct_source.x509 import issuers
 
-_REMEMBERED_BYTES = 32 << 20
+_CACHE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +33,7 @@ class Chains:
 
     def of_certificates(self, framed: bytes) -> Chain:
         key = (False, framed)
-        return self._known.get(key) or self._keep(
+        return self._known.get(key) or self._cache(
             key, _chain(map(self._read, certificates_in(framed)))
         )
 
@@ -47,13 +47,13 @@ class Chains:
             {"sha256": issuers.colon_hex(fingerprint)} if data is None else self._read(data)
             for fingerprint, data in found
         )
-        return chain if any(data is None for _, data in found) else self._keep(key, chain)
+        return chain if any(data is None for _, data in found) else self._cache(key, chain)
 
     def _read(self, data: bytes) -> dict[str, object]:
         return issuers.describe(data, with_der=self._with_der)
 
-    def _keep(self, key: tuple[bool, bytes], chain: Chain) -> Chain:
-        if self._bytes > _REMEMBERED_BYTES:
+    def _cache(self, key: tuple[bool, bytes], chain: Chain) -> Chain:
+        if self._bytes > _CACHE_BYTES:
             self._known, self._bytes = {}, 0
         self._known[key] = chain
         self._bytes += len(key[1]) + sum(map(len, chain.objects))

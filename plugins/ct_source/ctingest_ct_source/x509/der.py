@@ -1,4 +1,4 @@
-"""Just enough ASN.1: a reader that takes what it can from damaged bytes and never raises."""
+"""A minimal ASN.1 parser that reads what it can of damaged bytes, and never raises."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,7 @@ def elements(data: bytes) -> list[Element]:
         if length > 0x80:
             start = at + length - 0x80
             at, length = start, int.from_bytes(data[at:start])
-        # Of a container that is cut short, the first parts are still good. Half a value is not.
+        # A truncated container still has usable first elements. A truncated value does not.
         if at + length > end and not tag & _CONSTRUCTED:
             break
         found.append((tag, data[at : at + length]))
@@ -87,7 +87,7 @@ def oid(text: str) -> bytes:
 
 
 def dotted(content: bytes) -> str:
-    """The reverse of `oid`. An absurdly long one reads as nothing."""
+    """The reverse of `oid`. One of over 128 bytes gives ""."""
     arcs, arc = [], 0
     for byte in content if len(content) <= 128 else b"":
         arc = arc << 7 | byte & 0x7F

@@ -46,9 +46,9 @@ def read_name(content: bytes) -> Name:
     return Name(dict(ordered), common_names, "".join([f"/{k}={v}" for k, v in ordered]))
 
 
-_read_remembered = lru_cache(maxsize=4096)(read_name)
+_read_cached = lru_cache(maxsize=4096)(read_name)
 
 
 def read_issuer(content: bytes) -> Name:
-    """`read_name`, remembered, since a few issuers sign nearly everything."""
-    return _read_remembered(content) if len(content) < 1024 else read_name(content)
+    """`read_name` with a cache, since a few issuers sign nearly everything."""
+    return _read_cached(content) if len(content) < 1024 else read_name(content)

@@ -1,4 +1,4 @@
-"""Taking merged rows out of staging, and deleting the table once nothing needs it."""
+"""Removing merged rows from staging, and deleting the table once nothing needs it."""
 
 import logging
 from collections.abc import Sequence
@@ -17,15 +17,18 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
         commits.remove(staging, merged)
         if main.txlog.wait_for_mirror() and staging.txlog.wait_for_mirror():
             staging.store.delete(file.path for file in merged)
-    with staging.store.lock(WRITERS, wait=False) as alone:
-        metadata.carry_over(staging.store, main.store)
+    with staging.store.lock(WRITERS, wait=False) as has_no_writers:
+        metadata.move_metadata(staging.store, main.store)
         staging.refresh()
         if staging.files:
             logger.info("%s stays: more rows were staged meanwhile, so merge again", staging)
-        elif not alone:
+        elif not has_no_writers:
             logger.info("%s stays: it is empty, but a run is still writing to it", staging)
         elif not (main.txlog.wait_for_mirror() and staging.txlog.wait_for_mirror()):
-            logger.info("%s stays: readers are behind, so merge again once they are not", staging)
+            logger.info(
+                "%s stays: readers are behind, so merge again once the mirror has caught up",
+                staging,
+            )
         elif not _delete_data(staging):
             logger.info("%s stays, empty: some of its old files are behind a link", staging)
         elif _delete_rest(staging):
@@ -37,26 +40,28 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
 
 
 def _delete_data(staging: Table) -> bool:
-    """Delete the data files that an empty table still has, and say whether all have gone."""
-    # Files of ours that no commit names are what a killed run left behind.
+    """Delete the data files that an empty table still has, and return whether all are gone."""
+    # This includes the uncommitted files that a killed run left behind.
     staging.store.delete([*staging.our_files(), *staging.txlog.removed_since(0)])
     return not any(staging.our_files())
 
 
 def _delete_rest(staging: Table) -> bool:
-    """Delete the log and our own folders, and say whether that was all there was."""
+    """Delete the log and our own folders, and return whether nothing else is left."""
     store = staging.store
     store.sync(())
     staging.txlog.erase()
     for folder in filter(None, staging.partition_folders()):
         store.remove_if_empty(folder)
-    _delete_notes(store)
+    _delete_metadata(store)
     return store.remove_if_empty()
 
 
-def _delete_notes(store: Store) -> None:
-    # Locks go last, since a writer may start as soon as they have. Leases go with their holders.
-    for folder in (*metadata.CARRIED, *metadata.LEFT, *["locks"] * (not store.is_remote)):
+def _delete_metadata(store: Store) -> None:
+    folders = [*metadata.MOVED, *metadata.DISCARDED]
+    if not store.is_remote:  # a lease is deleted by its holder
+        folders.append("locks")  # last, since a writer may start as soon as they are gone
+    for folder in folders:
         names = sorted(store.stats(f"{OURS}/{folder}"), key=lambda name: name == WRITERS)
         store.delete(f"{OURS}/{folder}/{name}" for name in names)
         store.remove_if_empty(f"{OURS}/{folder}")

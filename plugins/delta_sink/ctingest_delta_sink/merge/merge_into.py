@@ -3,34 +3,35 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import WriterProperties
 from deltalake.exceptions import CommitFailedError
 
 from ctingest import Error, canonical_url
+from ctingest.coverage import first_rows
 from ctingest_delta_sink.schema import with_source_url
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.commits import append, attempts
+from ctingest_delta_sink.table.rows import write_new_keys
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.delta_log import DeltaLog
 
 _PIECE_BYTES = 24 << 20
 # MERGE holds every row of each file that its bounds cannot rule out, at about 6 KB a row.
-_MOST_ROWS_SCANNED = 70_000
-# deltalake cuts the strings in its statistics here.
+_MAX_ROWS_SCANNED = 70_000
+# deltalake truncates the strings in its statistics to this length.
 _STATISTICS_LENGTH = 64
 
 
 class MergeInto:
-    """Gathers staged rows, and merges them into main one log at a time."""
+    """Collects staged rows, and merges them into main one log at a time."""
 
-    def __init__(self, main: Table, merged: Callable[[int, int], None]) -> None:
-        """`merged(rows, inserted)` is called after each piece, and may raise to stop."""
-        self._main, self._merged = main, merged
-        self._held: dict[str, list[pa.Table]] = defaultdict(list)
+    def __init__(self, main: Table, on_piece: Callable[[int, int, int], None]) -> None:
+        """`on_piece(staged, merged, appended)` is called after each piece. It may raise."""
+        self._main, self._on_piece = main, on_piece
+        self._pending: dict[str, list[pa.Table]] = defaultdict(list)
         self._bytes: dict[str, int] = defaultdict(int)
 
     def add(self, rows: pa.Table) -> None:
@@ -38,33 +39,27 @@ class MergeInto:
         urls = rows["source_url"]
         for url in urls.unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(urls, url))
-            self._held[log].append(part)
+            self._pending[log].append(part)
             self._bytes[log] += part.nbytes
         while sum(self._bytes.values()) >= _PIECE_BYTES:
             self._flush(max(self._bytes, key=self._bytes.__getitem__))
 
     def finish(self) -> None:
-        for log in sorted(self._held):
+        for log in sorted(self._pending):
             self._flush(log)
 
     def _flush(self, log: str) -> None:
         del self._bytes[log]
-        rows = pa.concat_tables(self._held.pop(log))
-        # MERGE would insert a key that repeats in its source once for each repeat.
-        _, firsts = np.unique(np.asarray(rows["cert_index"]), return_index=True)
-        unique = rows.take(firsts)
-        start, last = (unique["cert_index"][n].as_py() for n in (0, -1))
-        fits = _rows_scanned(self._main, log, start, last + 1) <= _MOST_ROWS_SCANNED
-        self._merged(len(rows), (self._merge if fits else self._append)(log, unique))
-
-    def _append(self, log: str, rows: pa.Table) -> int:
-        """The same result as MERGE INTO, from the keys alone."""
+        rows = pa.concat_tables(self._pending.pop(log))
         main = self._main
-        rows = rows.filter(~main.held(log).holds(rows["cert_index"]))
-        if not len(rows):
-            return 0
-        rows = with_source_url(rows, main.spellings.get(log, log))
-        return append(main, data_files.write(main.store, rows, main.partition_by))
+        # MERGE would insert a key that its source repeats once for each repeat.
+        indexes, positions = first_rows(rows)
+        if _rows_scanned(main, log, int(indexes[0]), int(indexes[-1]) + 1) <= _MAX_ROWS_SCANNED:
+            self._on_piece(len(rows), self._merge(log, rows.take(positions)), 0)
+        else:
+            # The same result, from main's keys alone.
+            files = list(write_new_keys(main, [rows], {log: main.held(log)}))
+            self._on_piece(len(rows), 0, data_files.count_rows(append(main, files)))
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
@@ -89,8 +84,8 @@ class MergeInto:
                 if isinstance(error, CommitFailedError) and main.header.version != version:
                     continue
                 raise Error(
-                    f"MERGE INTO {main} failed: {short_message(error)}; staging is intact, so mend "
-                    "that and run the same command again"
+                    f"MERGE INTO {main} failed: {short_message(error)}",
+                    remedy="fix that and merge again (staging is intact)",
                 ) from error
             break
         return int(metrics["num_target_rows_inserted"])
@@ -99,7 +94,7 @@ class MergeInto:
 def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
     """The rows of the files whose statistics allow keys of this log in this span."""
 
-    def in_reach(file: data_files.DataFile) -> bool:
+    def may_overlap(file: data_files.DataFile) -> bool:
         if not file.has_statistics or not file.keys:
             return True
         length = None if file.is_ours else _STATISTICS_LENGTH
@@ -109,11 +104,11 @@ def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
         return has_log and min(starts) < stop and max(stops) > start
 
     spellings = main.all_spellings(log)
-    return sum(file.rows for file in main.files.values() if in_reach(file))
+    return sum(file.rows for file in main.files.values() if may_overlap(file))
 
 
 def _predicate(spellings: set[str], indexes: pa.ChunkedArray) -> str:
-    """Match on the key, never on the date. The bounds spare other files and their writers."""
+    """Match on the key, never on the date. The bounds exclude other files, and conflicts."""
     urls = ", ".join("'" + url.replace("'", "''") + "'" for url in sorted(spellings))
     return (
         f"t.source_url IN ({urls}) AND t.cert_index = s.cert_index"

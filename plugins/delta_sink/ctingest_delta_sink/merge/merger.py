@@ -1,4 +1,4 @@
-"""The merger: no row leaves staging before main has it."""
+"""The merger. No row is removed from staging before main has it durably."""
 
 import logging
 from collections.abc import Callable
@@ -6,20 +6,25 @@ from functools import partial
 
 import pyarrow as pa
 
-from ctingest import Merged, Progress, Route, Settings, UsageError
+from ctingest import Merged, Progress, Route, Settings, UsageError, counted
 from ctingest_delta_sink.merge import cleanup
 from ctingest_delta_sink.merge.transfer import MergeOperation
 from ctingest_delta_sink.table import pairing
+from ctingest_delta_sink.table.data_files import count_rows
 from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.txlog.base import Catalog
 
 logger = logging.getLogger("ctingest.delta")
 
 
 class DeltaMerger:
-    def __init__(self, route: Route, schema: pa.Schema, settings: Settings) -> None:
-        self._open = partial(pairing.pair, route, schema, settings)
-        self._dry_run = settings["dry-run"]
-        self._adopting = settings["strategy"] == "auto"
+    def __init__(
+        self, route: Route, schema: pa.Schema, settings: Settings, catalog: Catalog | None
+    ) -> None:
+        force = settings.get("force", False)
+        self._open = partial(pairing.pair, route, schema, catalog, force=force)
+        self._is_dry_run = settings["dry-run"]
+        self._adopts_files = settings["strategy"] == "auto"
 
     def pair(self) -> Route:
         with self._open() as (staging, main):
@@ -27,37 +32,45 @@ class DeltaMerger:
 
     def merge(self, progress: Progress, check_cancelled: Callable[[], None]) -> Merged:
         with self._open() as (staging, main):
-            if main.txlog.spans_tables and not self._adopting:
+            if main.txlog.spans_tables and not self._adopts_files:
                 raise UsageError(
-                    "MERGE INTO would write _delta_log behind the catalog's back; leave "
-                    "--strategy merge-into out"
+                    "MERGE INTO writes _delta_log directly, which a catalog does not allow",
+                    remedy="leave --strategy merge-into out",
                 )
             if not staging.exists:
                 logger.info("Nothing to merge: there is no Delta table at %s", staging)
-                if not self._dry_run:
-                    main.txlog.catch_up()
-                    staging.txlog.finish_erasing()
-                return Merged()
-            if self._dry_run:
+                if self._is_dry_run:
+                    return Merged()
+                main.txlog.catch_up()
+                staging.txlog.finish_erasing()
+                return Merged(adopted=0, merge_into=0, appended=0)
+            if self._is_dry_run:
                 return _dry_run(staging, main)
-            # Merges of one staging table take turns: each deletes the files that the other reads.
+            # One merge at a time, because each deletes the files that another would read.
             with staging.acquire_lock("merge", check_cancelled):
                 return self._merge(MergeOperation(staging, main, progress, check_cancelled))
 
-    def _merge(self, move: MergeOperation) -> Merged:
-        staging, main = move.staging, move.main
+    def _merge(self, operation: MergeOperation) -> Merged:
+        staging, main = operation.staging, operation.main
         main.txlog.catch_up()
         staging.txlog.begin_write()
-        staged = move.run(adopting=self._adopting)
+        staged = operation.run(adopts_files=self._adopts_files)
         if not staged:
             logger.info("Nothing to merge: the staging table %s is empty", staging)
-        move.check_cancelled()
+        if operation.appended and not self._adopts_files:
+            logger.warning(
+                "%s appended without MERGE INTO, which would have read too many of main's rows "
+                "into memory; the result is the same",
+                counted(operation.appended, "row was", "rows were"),
+            )
+        operation.check_cancelled()
         cleanup.clear(staging, staged, main)
-        return Merged(move.inserted, sum(file.rows for file in staged) - move.inserted)
+        counts = operation.adopted, operation.merged_into, operation.appended
+        return Merged(sum(counts), count_rows(staged) - sum(counts), *counts)
 
 
 def _dry_run(staging: Table, main: Table) -> Merged:
     staging.refresh()
     main.refresh()
-    fresh = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
-    return Merged(fresh, sum(file.rows for file in staging.files.values()) - fresh)
+    new = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
+    return Merged(new, count_rows(staging.files.values()) - new)

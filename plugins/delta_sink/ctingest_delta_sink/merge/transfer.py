@@ -1,4 +1,4 @@
-"""Putting the rows of staged files in main, by adopting whole files wherever that can be done."""
+"""Adding staged rows to main. A staged file is adopted (linked or copied whole) if it can be."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -9,8 +9,8 @@ import pyarrow as pa
 from ctingest import Error, Progress, canonical_url
 from ctingest_delta_sink.merge.merge_into import MergeInto
 from ctingest_delta_sink.table import commits, data_files, rows
-from ctingest_delta_sink.table.data_files import DataFile
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.table.data_files import DataFile, count_rows
+from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
 
 _FILES_PER_COMMIT = 256
 
@@ -21,73 +21,80 @@ class MergeOperation:
     main: Table
     progress: Progress
     check_cancelled: Callable[[], None]
-    inserted: int = 0
+    adopted: int = 0
+    merged_into: int = 0
+    appended: int = 0
 
-    def run(self, *, adopting: bool) -> list[DataFile]:
+    def run(self, *, adopts_files: bool) -> list[DataFile]:
         """Returns the staged files whose every key main now durably has."""
         staging, main = self.staging, self.main
         with ExitStack() as locks:
             if main.txlog.spans_tables:
-                # A file that is compacted meanwhile could not leave staging as its rows reach main.
-                locks.enter_context(staging.acquire_lock("upkeep", self.check_cancelled))
+                # A commit cannot remove from staging a file that has been compacted meanwhile.
+                locks.enter_context(staging.acquire_lock(MAINTENANCE, self.check_cancelled))
             staging.refresh()
-            # Ours go first under either strategy, so that of two rows with one key the same wins.
+            # A fixed order, so that both strategies keep the same one of two rows with one key.
             staged = sorted(staging.files.values(), key=_order)
-            self.progress.total = sum(file.rows for file in staged)
+            self.progress.total = count_rows(staged)
             if staged:
                 locks.enter_context(main.store.lock(WRITERS, shared=True))
                 main.ensure(staging.schema, {})
-                self._check_main()
+                self._verify_main()
                 if main.txlog.spans_tables:
                     self._transfer(staged)
                 else:
-                    self._copy(staged, adopting=adopting)
+                    self._copy(staged, adopts_files=adopts_files)
         return staged
 
-    def _check_main(self) -> None:
-        """Staging's copy of a key is about to go, on the word of main's."""
-        for file in rows.holding(self.main, self.staging.coverage):
+    def _verify_main(self) -> None:
+        """Verify the checksums of main's files whose keys will make staged rows be skipped."""
+        for file in rows.files_with(self.main, self.staging.coverage):
             self.check_cancelled()
             with self.main.reading(file.path), suppress(FileNotFoundError):  # compacted just now
-                data_files.check(self.main.store, file)
+                data_files.verify_checksum(self.main.store, file)
 
     def _transfer(self, staged: Sequence[DataFile]) -> None:
-        """Each commit adds rows to main and takes their files from staging."""
+        """Each commit adds rows to main and removes their files from staging."""
         main = self.main
         for group in _groups(staged):
             main.refresh()
-            adoptable, mixed, _ = self._sort_out(group)
-            new = [self._link(file) for file in adoptable]
-            claimed = dict(main.coverage)
-            claimed |= {log: keys | main.held(log) for log, keys in data_files.keys_in(new).items()}
-            new += rows.write_unclaimed(main, self._read(mixed), claimed)
-            self._advance(_rows(group), commits.move(main, new, self.staging, group))
+            adoptable, to_read, _ = self._classify(group)
+            linked = [self._link(file) for file in adoptable]
+            known = dict(main.coverage)
+            known |= {
+                log: keys | main.held(log) for log, keys in data_files.keys_in(linked).items()
+            }
+            new = [*linked, *rows.write_new_keys(main, self._read(to_read), known)]
+            self._count_files(group, linked, commits.move(main, new, self.staging, group))
 
-    def _copy(self, staged: Sequence[DataFile], *, adopting: bool) -> None:
-        """Commit to main alone. The files stay in staging."""
+    def _copy(self, staged: Sequence[DataFile], *, adopts_files: bool) -> None:
+        """Commit to main only. The files stay in staging."""
         main, before = self.main, self.main.header
-        adoptable, mixed, known = self._sort_out(staged) if adopting else ([], staged, [])
-        self._advance(_rows(known), 0)
+        adoptable, to_read, known = self._classify(staged) if adopts_files else ([], staged, [])
+        self._advance(count_rows(known))
         for group in _groups(adoptable):
-            self._advance(_rows(group), commits.append(main, [self._link(f) for f in group]))
-        merge_into = MergeInto(main, self._advance)
-        for part in self._read(mixed):
+            linked = [self._link(file) for file in group]
+            self._count_files(group, linked, commits.append(main, linked))
+        merge_into = MergeInto(main, self._count_piece)
+        for part in self._read(to_read):
             merge_into.add(part)
         merge_into.finish()
         main.refresh()
         if main.header.id != before.id or any(
             keys - main.held(log) for log, keys in data_files.keys_in(staged).items()
         ):
-            raise Error(f"{main} was changed under the merge; staging is intact, so merge again")
-        # MERGE INTO syncs nothing, and nor may whoever else wrote main's copy of a key.
-        main.store.sync(file.path for file in rows.holding(main, self.staging.coverage))
+            raise Error(
+                f"{main} was changed during the merge", remedy="merge again (staging is intact)"
+            )
+        # MERGE INTO does not fsync, and another writer of main's copy of a key may not have.
+        main.store.sync(file.path for file in rows.files_with(main, self.staging.coverage))
         main.txlog.sync(range(before.version, main.header.version + 1))
 
-    def _sort_out(self, staged: Sequence[DataFile]) -> tuple[Sequence[DataFile], ...]:
-        """The files that main can take as they are, those to be read, and those that it has."""
+    def _classify(self, staged: Sequence[DataFile]) -> tuple[Sequence[DataFile], ...]:
+        """The files to adopt, those to read row by row, and those whose keys main has already."""
         main, spellings = self.main, self.main.spellings
         same_types = self.staging.schema.types == main.schema.types
-        adoptable, mixed, known = [], [], []
+        adoptable, to_read, known = [], [], []
         for file in staged:
             shared = [keys & main.held(url) for url, keys in file.keys.items()]
             if sum(map(len, shared)) == file.rows:
@@ -100,36 +107,45 @@ class MergeOperation:
             ):
                 adoptable.append(file)
             else:
-                mixed.append(file)
-        return adoptable, mixed, known
+                to_read.append(file)
+        return adoptable, to_read, known
 
     def _link(self, file: DataFile) -> DataFile:
         self.check_cancelled()
         with self.staging.reading(file.path):
-            data_files.check(self.staging.store, file)
+            data_files.verify_checksum(self.staging.store, file)
         adopted = file.renamed()
         self.main.store.adopt(self.staging.store, file.path, adopted.path)
         return adopted
 
-    def _read(self, some: Sequence[DataFile]) -> Iterator[pa.Table]:
-        for file in some:
+    def _read(self, files: Sequence[DataFile]) -> Iterator[pa.Table]:
+        for file in files:
             self.check_cancelled()
             with self.staging.reading(file.path):
-                data_files.check(self.staging.store, file)
+                data_files.verify_checksum(self.staging.store, file)
                 yield from data_files.read(self.staging.store, file, self.main.schema)
 
-    def _advance(self, rows: int, inserted: int) -> None:
+    def _count_files(
+        self, staged: Sequence[DataFile], linked: Sequence[DataFile], added: Sequence[DataFile]
+    ) -> None:
+        """A linked file is rewritten if another writer commits one of its keys first."""
+        paths = {file.path for file in linked}
+        self.adopted += count_rows(file for file in added if file.path in paths)
+        self.appended += count_rows(file for file in added if file.path not in paths)
+        self._advance(count_rows(staged))
+
+    def _count_piece(self, staged: int, merged_into: int, appended: int) -> None:
+        self.merged_into += merged_into
+        self.appended += appended
+        self._advance(staged)
+
+    def _advance(self, rows: int) -> None:
         self.progress.done += rows
-        self.inserted += inserted
         self.check_cancelled()
 
 
-def _groups(some: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
-    return (some[at : at + _FILES_PER_COMMIT] for at in range(0, len(some), _FILES_PER_COMMIT))
-
-
-def _rows(some: Sequence[DataFile]) -> int:
-    return sum(file.rows for file in some)
+def _groups(files: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
+    return (files[at : at + _FILES_PER_COMMIT] for at in range(0, len(files), _FILES_PER_COMMIT))
 
 
 def _order(file: DataFile) -> tuple[bool, list[tuple[str, int]], str]:

@@ -1,4 +1,4 @@
-"""Where a table's files are: the one seam through which we touch them ourselves."""
+"""The protocol for a table's files. All access but deltalake's own goes through it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -20,26 +20,28 @@ class Stat:
 
 
 class Store(Protocol):
-    """Paths are relative to the table. `str()` gives its place, as `--table` takes it.
+    """Paths are relative to the table. `str()` gives its location, as `--table` takes it.
 
     What a method writes is durable when it returns. A failed write or listing is an `Error`; a
     failed read is an `OSError`, for the caller to say what was being read.
     """
 
     is_remote: bool
-    """If so, it guards its own bytes, and a request that has failed may yet take effect."""
+    """If so, it checks file integrity itself, and a failed request may still take effect."""
 
     @property
-    def delta_uri(self) -> str: ...
+    def delta_uri(self) -> str:
+        """The location, as deltalake takes it."""
 
     @property
-    def delta_options(self) -> dict[str, str] | None: ...
+    def delta_options(self) -> dict[str, str] | None:
+        """deltalake's `storage_options`."""
 
     def contains(self, other: "Store") -> bool:
-        """Whether `other` is this place or lies in it."""
+        """Whether `other` is this location or is inside it."""
 
     def prepare(self) -> None:
-        """Make sure, before any work, that commits here can be conditional."""
+        """Check, before any work, that the store supports conditional writes."""
 
     def names(self, folder: str = "") -> list[str]:
         """The files and folders directly in a folder. Only a missing folder counts as empty."""
@@ -51,40 +53,44 @@ class Store(Protocol):
         """The sizes of those files that exist."""
 
     def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
-        """`whole` says that all of the file is going to be read."""
+        """Open a file for reading. `whole` is a hint that all of it will be read."""
 
-    def get(self, path: str) -> bytes: ...
+    def get(self, path: str) -> bytes:
+        """The contents of a file."""
 
     def put(self, path: str, data: pa.Buffer) -> None:
-        """Write a new file that nobody looks for yet."""
+        """Write a new file that nobody reads yet. This need not be atomic."""
 
     def publish(self, path: str, data: bytes) -> None:
-        """Write a file that others may read at any moment."""
+        """Write a file atomically."""
 
     def create(self, path: str, data: bytes) -> bool:
-        """`publish`, unless there is such a file already. Of two that try at once, one succeeds."""
+        """Write a file atomically unless it exists, and return whether it was written."""
 
     def adopt(self, other: "Store", path: str, new_path: str) -> None:
-        """Get another table's file, without moving its bytes if that can be helped."""
+        """Link another table's file into this one, or else copy it."""
 
     def sync(self, paths: Iterable[str]) -> None:
         """Make durable those of the files, written by deltalake, that exist."""
 
     def delete(self, paths: Iterable[str]) -> None:
-        """Remove files. One whose path leads outside the table is not ours to remove."""
+        """Remove files. A path that leads outside the table is skipped."""
 
-    def remove_if_empty(self, folder: str = "") -> bool: ...
+    def remove_if_empty(self, folder: str = "") -> bool:
+        """Remove a folder if it is empty, and return whether it is gone."""
 
     def lock(
         self, name: str, *, shared: bool = False, wait: bool = True
     ) -> AbstractContextManager[bool]:
-        """Hold a lock, if it can be had. It does not outlive its process for long."""
+        """Hold a lock, and yield whether it was acquired. It ends soon after its process."""
 
     def is_locked(self, name: str) -> bool:
-        """Whether someone holds the lock alone. This writes nothing."""
+        """Whether someone holds the lock exclusively. This writes nothing."""
 
 
 def checked_path(path: str) -> str:
-    if odd := re.search(r"%[0-9A-Fa-f]{2}|[\\|\x00-\x1f\x7f\udc80-\udcff]", path):
-        raise UsageError(f"deltalake cannot open a path with {odd[0]!r} in it: {path}; rename it")
+    if found := re.search(r"%[0-9A-Fa-f]{2}|[\\|\x00-\x1f\x7f\udc80-\udcff]", path):
+        raise UsageError(
+            f"deltalake cannot open a path with {found[0]!r} in it: {path}", remedy="rename it"
+        )
     return path

@@ -12,23 +12,25 @@ from ctingest_delta_sink.storage.local import LocalStore
 
 
 def locate(url: str) -> Store:
-    """The place that a sink URL means, with every link resolved."""
+    """The store for a path, a URI or a `delta:` URL. Symbolic links are resolved."""
     text = url.removeprefix(KIND)
     if re.match("s3a?://", text, re.IGNORECASE):
         try:
             from ctingest_delta_sink.storage.s3 import S3Store
         except ImportError:
             raise UsageError(
-                f"{text} needs obstore; install ctingest with its `s3` extra"
+                f"{text} needs obstore", remedy="install ctingest with its `s3` extra"
             ) from None
         return S3Store.at(text)
     if text.lower().startswith("file:"):
         parts = urlsplit(text, allow_fragments=False)
         if parts.netloc.lower() not in ("", "localhost"):
-            raise UsageError(f"{text} names a host; write file:///absolute/path, or a plain path")
+            raise UsageError(
+                f"{text} names a host", remedy="write file:///absolute/path, or a plain path"
+            )
         text = unquote(parts.path)
     elif re.match(r"[A-Za-z][\w+.-]+://", text):
-        raise UsageError(f"cannot keep a table at {text}; give a path, file:// or s3://")
+        raise UsageError(f"cannot keep a table at {text}", remedy="give a path, file:// or s3://")
     if not text:
-        raise UsageError(f"{url} names no folder; add the table's path")
+        raise UsageError(f"{url} names no folder", remedy="add the table's path")
     return LocalStore(Path(checked_path(os.path.realpath(os.path.expanduser(text)))))

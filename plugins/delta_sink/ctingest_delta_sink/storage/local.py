@@ -1,4 +1,4 @@
-"""A table on a local disk. deltalake never calls fsync, so all durability is from here."""
+"""A table on a local disk. deltalake never calls fsync, so this store does."""
 
 import os
 import secrets
@@ -32,7 +32,7 @@ class LocalStore:
         return None
 
     def contains(self, other: Store) -> bool:
-        # By identity as well as by name, for the sake of bind mounts.
+        # By identity as well as by name, because of bind mounts.
         for folder in (other.root, *other.root.parents) if isinstance(other, LocalStore) else ():
             with suppress(OSError):
                 if folder == self.root or folder.samefile(self.root):
@@ -40,7 +40,7 @@ class LocalStore:
         return False
 
     def prepare(self) -> None:
-        """A hard link either makes a name or finds it taken, so there is nothing to check."""
+        """Nothing to check: a hard link is an atomic create-if-absent."""
 
     def names(self, folder: str = "") -> list[str]:
         try:
@@ -49,8 +49,8 @@ class LocalStore:
             return []
         except OSError as error:
             raise Error(
-                f"cannot read {self.root / folder}: {error.strerror}; give the table a folder "
-                "that you can read and write"
+                f"cannot read {self.root / folder}: {error.strerror}",
+                remedy="give the table a folder that you can read and write",
             ) from error
 
     def stats(self, folder: str) -> dict[str, Stat]:
@@ -84,17 +84,16 @@ class LocalStore:
             disk.publish(self.root / path, data)
 
     def create(self, path: str, data: bytes) -> bool:
-        # Named as deltalake names its drafts, which Delta readers pass over.
-        with self._creating(f"{path}#{secrets.randbits(60)}") as draft:
-            draft.write_bytes(data)
-        try:
-            with self._writing(), suppress(FileExistsError):
-                os.link(draft, self.root / path)
+        target = self.root / path
+        # Named like deltalake's temporary files, which Delta readers ignore.
+        name = f"{target.name}#{secrets.randbits(60)}"
+        with self._writing():
+            disk.make_folder(target.parent)
+            with suppress(FileExistsError):
+                with disk.atomic_write(target, overwrite=False, temporary_name=name) as temporary:
+                    temporary.write_bytes(data)
                 return True
-            return False
-        finally:
-            self.delete([str(draft)])
-            self.sync([path])
+        return False
 
     def adopt(self, other: Store, path: str, new_path: str) -> None:
         with self._creating(new_path) as target:
@@ -105,7 +104,7 @@ class LocalStore:
                 os.link(other._at(path), target)
             except OSError:
                 shutil.copyfile(other._at(path), target)
-            # Vacuum goes by the time of modification, and must not take this for an old stray.
+            # Vacuum goes by the modification time, and would delete an old uncommitted file.
             os.utime(target)
 
     def sync(self, paths: Iterable[str]) -> None:
@@ -130,10 +129,10 @@ class LocalStore:
     def lock(self, name: str, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
         with ExitStack() as stack:
             with self._writing():
-                got = stack.enter_context(
+                acquired = stack.enter_context(
                     disk.lock(self._lock_file(name), shared=shared, wait=wait)
                 )
-            yield got
+            yield acquired
 
     def is_locked(self, name: str) -> bool:
         with self._writing():
@@ -164,6 +163,6 @@ class LocalStore:
             yield
         except OSError as error:
             raise Error(
-                f"cannot write to {self.root}: {error.strerror or error}; give the table a folder "
-                "that you can write and that has room"
+                f"cannot write to {self.root}: {error.strerror or error}",
+                remedy="give the table a folder that you can write and that has room",
             ) from error

@@ -10,8 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cache
 from typing import Any
 
 import obstore.store
@@ -21,6 +19,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from ctingest import Error, UsageError
 from ctingest_delta_sink.storage import leases
 from ctingest_delta_sink.storage.base import OURS, Stat, Store, checked_path
+from ctingest_delta_sink.storage.s3_client import cached_client, client_settings
 
 _WHOLE_BYTES = 128 << 20
 _KEYS = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
@@ -34,11 +33,15 @@ _REMEDIES = {
     "InvalidTokenId": "check AWS_SESSION_TOKEN",
     "XMinioStorageFull": "make room",
 }
-_CREDENTIALS = ("ACCESS_KEY_ID", "WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_")
 
 
 class S3Failure(OSError):
-    """`strerror` is the cause and the remedy, and has no part of the request in it."""
+    """A failed request. Its text never quotes the request."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        self.remedy = _REMEDIES.get(cause, "check AWS_ENDPOINT_URL and AWS_REGION, or try later")
+        super().__init__(errno.EIO, f"{cause}; {self.remedy}")
 
 
 @dataclass
@@ -57,7 +60,9 @@ class S3Store:
             or {"?", "#"} & set(path)
         ):
             shown = re.sub("//.*@", "//***@", url)
-            raise UsageError(f"{shown} is not s3://BUCKET/PATH; keys belong in the AWS variables")
+            raise UsageError(
+                f"{shown} is not s3://BUCKET/PATH", remedy="keys belong in the AWS variables"
+            )
         return cls(bucket.lower(), "/".join(parts))
 
     def __str__(self) -> str:
@@ -69,7 +74,7 @@ class S3Store:
 
     @property
     def delta_options(self) -> dict[str, str]:
-        options = {f"aws_{key}": value for key, value in _settings()}
+        options = {f"aws_{key}": value for key, value in client_settings()}
         return options | {"aws_allow_http": "true", "conditional_put": "etag", "max_retries": "3"}
 
     def contains(self, other: Store) -> bool:
@@ -77,7 +82,7 @@ class S3Store:
 
     def prepare(self) -> None:
         probe = f"{OURS}/probe-{uuid.uuid4().hex}"
-        with self._failing():
+        with self._wrapping_errors():
             try:
                 conditional = self._create(probe, b"1") and not self._create(probe, b"2")
             except S3Failure as failure:
@@ -88,16 +93,17 @@ class S3Store:
             self.delete([probe])
         if not conditional:
             raise Error(
-                f"the store of {self} has no conditional put (If-None-Match), so two writers could "
-                "overwrite each other's commits; use one that has"
+                f"the store of {self} has no conditional put (If-None-Match), so two writers "
+                "could overwrite each other's commits",
+                remedy="use one that has",
             )
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._failing():
+        with self._wrapping_errors():
             return self._create(path, data)
 
     def _create(self, path: str, data: bytes) -> bool:
-        with self._calling() as client:
+        with self._client() as client:
             try:
                 client.put(self._key(path), data, mode="create", use_multipart=False)
             except (AlreadyExistsError, PreconditionError):
@@ -125,51 +131,57 @@ class S3Store:
                 found |= {posixpath.join(folder, n): s.size for n, s in self.stats(folder).items()}
                 continue
             for path in wanted:
-                with self._failing(), suppress(FileNotFoundError), self._calling() as client:
+                with self._wrapping_errors(), suppress(FileNotFoundError), self._client() as client:
                     found[path] = client.head(self._key(path))["size"]
         return found
 
     def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
-        with self._calling() as client:
+        with self._client() as client:
             size = client.head(self._key(path))["size"]
         if size <= (_WHOLE_BYTES if whole else 1 << 18):
             return pa.BufferReader(self.get(path))
-        return pa.PythonFile(_Ranges(self, path, size), "r")
+        return pa.PythonFile(_RangeReader(self, path, size), "r")
 
     def get(self, path: str, start: int | None = None, length: int = 0) -> bytes:
-        with self._calling() as client:
+        with self._client() as client:
             if start is None:
                 return bytes(client.get(self._key(path)).bytes())
             return bytes(client.get_range(self._key(path), start=start, length=length))
 
     def put(self, path: str, data: pa.Buffer | bytes) -> None:
-        with self._failing(), self._calling() as client:
+        with self._wrapping_errors(), self._client() as client:
             client.put(self._key(path), bytes(data), use_multipart=False)
 
     def publish(self, path: str, data: bytes) -> None:
         self.put(path, data)
 
     def adopt(self, other: Store, path: str, new_path: str) -> None:
-        with self._failing(), self._calling() as client:
+        with self._wrapping_errors(), self._client() as client:
             if isinstance(other, S3Store) and other.bucket == self.bucket:
                 client.copy(other._key(path), self._key(new_path))
             else:
                 self.put(new_path, other.get(path))
 
     def sync(self, paths: Iterable[str]) -> None:
-        """A put is durable. But one made after a lease ran out may be in a table that has gone."""
-        leases.require_all(self)
+        """A put is durable. But after a lease has expired, the table may have been deleted."""
+        leases.require_unexpired(self)
 
     def delete(self, paths: Iterable[str]) -> None:
         inside = [p for p in paths if "://" not in p and not {"", ".."} & set(p.split("/"))]
-        # obstore does not repeat a bulk delete whose connection was closed under it.
-        for tries_left in (2, 1, 0) if inside else ():
-            with self._failing(), suppress(*[S3Failure] * tries_left), self._calling() as client:
-                client.delete([self._key(path) for path in inside])
-                break
+        if not inside:
+            return
+        keys = [self._key(path) for path in inside]
+        with self._wrapping_errors():
+            # obstore does not retry a bulk delete whose connection was closed.
+            for _ in range(2):
+                with suppress(S3Failure), self._client() as client:
+                    client.delete(keys)
+                    return
+            with self._client() as client:
+                client.delete(keys)
 
     def remove_if_empty(self, folder: str = "") -> bool:
-        return set(self.names(folder)) <= {OURS}  # our own leases go when we let go of them
+        return set(self.names(folder)) <= {OURS}  # our leases are deleted when we release them
 
     def lock(
         self, name: str, *, shared: bool = False, wait: bool = True
@@ -183,74 +195,36 @@ class S3Store:
         return posixpath.join(self.prefix, path).rstrip("/")
 
     def _list(self, folder: str) -> Any:
-        with self._failing(), self._calling() as client:
+        with self._wrapping_errors(), self._client() as client:
             return client.list_with_delimiter(self._key(folder) or None)
 
     @contextmanager
-    def _calling(self) -> Iterator[obstore.store.S3Store]:
+    def _client(self) -> Iterator[obstore.store.S3Store]:
         try:
-            yield _client(self.bucket, _settings())
+            yield cached_client(self.bucket, client_settings())
         except (BaseError, FileNotFoundError) as error:
-            # The body of an error repeats the request, token and all. Its code says enough.
+            # The body of an error quotes the request, with its token, so only the code is used.
             code = re.search(
                 r"<Code>(\w+)</Code>|status code: (\d+ [A-Za-z ]+)(?!.*<Code>)", str(error), re.S
             )
             cause = (code[1] or code[2]) if code else "it does not answer"
             if isinstance(error, FileNotFoundError) and cause != "NoSuchBucket":
                 raise FileNotFoundError(errno.ENOENT, "No such object") from None
-            remedy = _REMEDIES.get(cause, "check AWS_ENDPOINT_URL and AWS_REGION, or try later")
-            raise S3Failure(errno.EIO, f"{cause}; {remedy}") from None
+            raise S3Failure(cause) from None
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _wrapping_errors(self) -> Iterator[None]:
         try:
             yield
+        except S3Failure as error:
+            raise Error(f"cannot use {self}: {error.cause}", remedy=error.remedy) from error
         except OSError as error:
-            raise Error(f"cannot use {self}: {error.strerror}") from error
+            raise Error(
+                f"cannot use {self}: {error.strerror}", remedy="run the command again"
+            ) from error
 
 
-def _settings() -> tuple[tuple[str, str], ...]:
-    """What both S3 clients are told, beyond the variables that each reads for itself."""
-    # Both clients read these too, and panic at the line end that a file from Windows leaves.
-    for name, value in os.environ.items():
-        if name.startswith("AWS_") and value != value.strip():
-            os.environ[name] = value.strip()
-        if name.startswith("AWS_") and not value.strip().isprintable():
-            raise UsageError(f"{name} has a control character in it; set it again")
-    variable = {k[4:]: v for k, v in os.environ.items() if k.startswith("AWS_") and v}
-    if variable.get("EC2_METADATA_DISABLED", "").lower() == "true" and not any(
-        name.startswith(_CREDENTIALS) for name in variable
-    ):
-        raise UsageError("S3 needs credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-    settings = {
-        "region": variable.get("REGION") or variable.get("DEFAULT_REGION") or "us-east-1",
-        "endpoint": variable.get("ENDPOINT_URL_S3")
-        or variable.get("ENDPOINT_URL")
-        or variable.get("ENDPOINT"),
-        "access_key_id": variable.get("ACCESS_KEY_ID"),
-        "secret_access_key": variable.get("SECRET_ACCESS_KEY"),
-    }
-    if not re.fullmatch(r"https?://[^/\s]+\S*", settings["endpoint"] or "http://unset"):
-        raise UsageError("AWS_ENDPOINT_URL is not a URL; write it as https://HOST:PORT")
-    return tuple((key, value) for key, value in settings.items() if value)
-
-
-@cache
-def _client(bucket: str, settings: tuple[tuple[str, str], ...]) -> obstore.store.S3Store:
-    config: Any = dict(settings)
-    return obstore.store.S3Store(
-        bucket,
-        config=config,
-        client_options={
-            "allow_http": True,
-            "timeout": timedelta(minutes=5),
-            "read_timeout": timedelta(seconds=30),
-        },
-        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)},
-    )
-
-
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     """A file whose every read is a request for a range."""
 
     def __init__(self, store: S3Store, path: str, size: int) -> None:

@@ -1,41 +1,43 @@
-"""Conditional commits: how no key is added twice, however many processes write."""
+"""Conditional commits, which keep concurrent writers from adding a key twice."""
 
-import random
 import time
 from collections.abc import Iterator, Sequence
 
-from ctingest import Error, canonical_url
+from ctingest import Backoff, Error, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink.table import rows
 from ctingest_delta_sink.table.data_files import DataFile, keys_in
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import Action, NotCommitted, TransactionLog
 
-_TRIES = 200
+_MAX_ATTEMPTS = 200
+_BACKOFF = Backoff(0.01, 0.2, jitter=(0, 1))
 
 
-def append(table: Table, new: Sequence[DataFile]) -> int:
-    """Commit files of ours, less the keys that the table has by then. Returns the rows added."""
+def append(table: Table, new: Sequence[DataFile]) -> Sequence[DataFile]:
+    """Commit new files, without any key that the table has by then. Returns the added files."""
     for _ in attempts(table):
         new = list(_without_overlap(table, new))
         if commit(table, new, ()):
             break
-    return sum(file.rows for file in new)
+    return new
 
 
-def move(main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[DataFile]) -> int:
-    """`append` to main and `remove` from staging, in one commit. Returns the rows added."""
+def move(
+    main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[DataFile]
+) -> Sequence[DataFile]:
+    """`append` to main and `remove` from staging, in one commit. Returns the added files."""
     for _ in zip(attempts(main), attempts(staging), strict=False):
         new = list(_without_overlap(main, new))
-        coming = keys_in(new)
+        incoming = keys_in(new)
         if any(file.path not in staging.files for file in old) or any(
-            keys - main.held(log) - coming.get(log, IndexSet.spanning())
+            keys - main.held(log) - incoming.get(log, IndexSet.spanning())
             for log, keys in keys_in(old).items()
         ):
-            raise Error(f"{main} or {staging} was changed under the merge; merge again")
+            raise Error(f"{main} or {staging} was changed during the merge", remedy="merge again")
         if _commit(main, new, {staging.txlog: [file.remove(True) for file in old]}, True):
             break
-    return sum(file.rows for file in new)
+    return new
 
 
 def remove(table: Table, old: Sequence[DataFile]) -> None:
@@ -47,32 +49,37 @@ def remove(table: Table, old: Sequence[DataFile]) -> None:
 
 def replace(table: Table, keys: rows.Keys, new: Sequence[DataFile]) -> None:
     """In one commit, delete every row that has one of the keys, and add the new files."""
-    remains: dict[str, list[DataFile]] = {}
+    rewritten: dict[str, list[DataFile]] = {}
     for _ in attempts(table):
-        old = rows.holding(table, keys)
+        old = rows.files_with(table, keys)
         for file in old:
-            if file.path not in remains:
-                remains[file.path] = list(rows.rewrite_without(table, file, keys))
-        if commit(table, [*new, *(rest for file in old for rest in remains[file.path])], old):
+            if file.path not in rewritten:
+                rewritten[file.path] = list(rows.rewrite_without(table, file, keys))
+        if commit(table, [*new, *(rest for file in old for rest in rewritten[file.path])], old):
             break
 
 
 def attempts(table: Table) -> Iterator[None]:
-    """Each step stands on the latest version of the same table, after a pause that grows."""
+    """Before each attempt, back off and refresh the table, which must still be the same one."""
     identity = table.header.id
-    for attempt in range(_TRIES):
-        time.sleep(random.uniform(0, min(attempt * 0.01, 0.2)))
+    for attempt in range(_MAX_ATTEMPTS):
+        time.sleep(_BACKOFF.delay(attempt))
         table.refresh()
         if table.header.id != identity:
-            raise Error(f"the table {table} was replaced while in use; run the command again")
+            raise Error(
+                f"the table {table} was replaced while in use", remedy="run the command again"
+            )
         yield
-    raise Error(f"other writers beat {_TRIES} commits to {table} in a row; run the command again")
+    raise Error(
+        f"{_MAX_ATTEMPTS} commits to {table} in a row conflicted with other writers",
+        remedy="run the command again",
+    )
 
 
 def commit(
     table: Table, new: Sequence[DataFile], old: Sequence[DataFile], *, changes_rows: bool = True
 ) -> bool:
-    """Commit, durably, on the version in hand. False means that the table has moved on."""
+    """Commit durably on the snapshot's version. Returns False if there is a newer version."""
     if not new and not old:
         return True
     removals: list[Action] = [file.remove(changes_rows) for file in old]
@@ -86,7 +93,9 @@ def _commit(
     changes_rows: bool,
 ) -> bool:
     if {file.path for file in new} - table.store.sizes(file.path for file in new).keys():
-        raise Error(f"files were deleted from {table} before their commit; run the command again")
+        raise Error(
+            f"files were deleted from {table} before their commit", remedy="run the command again"
+        )
     # Even with nothing to add, the commit depends on this table's version.
     actions.setdefault(table.txlog, []).extend(file.add(changes_rows) for file in new)
     try:

@@ -1,15 +1,15 @@
-"""Data files: writing ours, and learning which keys any file holds.
+"""Data files: writing them, reading them, and finding which keys they hold.
 
-A file of ours has one log and one partition, sorted by index, no key twice. It is called
+A file that ctingest writes ("ours") has one log and one partition, is sorted by index, and has no
+key twice. It is called
 
     ct1-LOG-START-STOP-CRC-UNIQUE.parquet
 
 where 1 is the format's version, LOG a hash of the `source_url`, and CRC the CRC-32 of the file. If
-its row count equals STOP - START, then name and statistics say all that it holds; otherwise its
+its row count equals STOP - START, its name and statistics give all its keys; otherwise its
 footer lists the spans. Any other file is foreign, and its key columns are read.
 """
 
-import hashlib
 import json
 import re
 import secrets
@@ -28,7 +28,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
-from ctingest import Error, Filter, canonical_url
+from ctingest import Error, Filter, canonical_url, disk
 from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink.schema import conform
 from ctingest_delta_sink.storage.base import Store
@@ -62,7 +62,7 @@ class DataFile:
         return url
 
     def renamed(self) -> "DataFile":
-        """The same file of ours under a name that no table has seen."""
+        """The same file under a new, unique name."""
         return replace(self, path=f"{self.path.rpartition('-')[0]}-{_unique()}")
 
     def add(self, changes_rows: bool) -> AddAction:
@@ -81,10 +81,14 @@ class DataFile:
         return RemoveAction(self.path, changes_rows, _now(), self.size, dict(self.partition))
 
 
-def keys_in(some: Iterable[DataFile]) -> dict[str, IndexSet]:
-    """What some files hold together, by the canonical URL of each log."""
+def count_rows(files: Iterable[DataFile]) -> int:
+    return sum(file.rows for file in files)
+
+
+def keys_in(files: Iterable[DataFile]) -> dict[str, IndexSet]:
+    """The keys that the files hold together, by the canonical URL of each log."""
     by_log = defaultdict(list)
-    for file in some:
+    for file in files:
         for url, indexes in file.keys.items():
             by_log[canonical_url(url)].append(indexes)
     return {log: IndexSet.union(sets) for log, sets in by_log.items()}
@@ -148,7 +152,7 @@ def _write_one(store: Store, rows: pa.Table, partition: Mapping[str, str]) -> Da
 
 
 def _repetitive_columns(rows: pa.Table) -> Iterator[str]:
-    """The Parquet columns worth a dictionary, going by a sample. Trying one on all is slow."""
+    """The Parquet columns worth a dictionary, judged by a sample. Trying one on all is slow."""
     for name, sample in zip(rows.column_names, rows.slice(0, 512).columns, strict=True):
         if pa.types.is_list(sample.type):
             name, sample = f"{name}.list.element", pc.list_flatten(sample)
@@ -174,8 +178,8 @@ def inspect(store: Store, file: DataFile, url: str | None) -> DataFile:
     return _scan_keys(store, file)
 
 
-def check(store: Store, file: DataFile) -> None:
-    """Raise `ValueError` unless a file of ours is, to the byte, what was written."""
+def verify_checksum(store: Store, file: DataFile) -> None:
+    """Raise `ValueError` if a local file of ours does not match the checksum in its name."""
     if not store.is_remote and (name := NAME.fullmatch(file.path.rpartition("/")[2])):
         checksum = 0
         with store.open(file.path) as stream:
@@ -187,7 +191,7 @@ def check(store: Store, file: DataFile) -> None:
 
 def require_keys(rows: pa.Table) -> None:
     if any(rows[name].null_count for name in KEY):
-        raise Error("some rows have no source_url or no cert_index; delete those rows")
+        raise Error("some rows have no source_url or no cert_index", remedy="delete those rows")
 
 
 def _scan_keys(store: Store, file: DataFile) -> DataFile:
@@ -206,11 +210,11 @@ def _scan_keys(store: Store, file: DataFile) -> DataFile:
 
 
 def read(
-    store: Store, file: DataFile, schema: pa.Schema, *, compactly: bool = False
+    store: Store, file: DataFile, schema: pa.Schema, *, keep_dictionaries: bool = False
 ) -> Iterator[pa.Table]:
     """A file's rows, a few thousand at a time, with the columns and types of `schema`.
 
-    `compactly` reads a file of ours by whole row groups, and leaves lists of text as dictionaries.
+    `keep_dictionaries` reads whole row groups, and leaves lists of text dictionary-encoded.
     """
     lists = [f"{f.name}.list.element" for f in schema if f.type == pa.list_(pa.string())]
     with store.open(file.path, whole=len(schema) > len(KEY) + 2) as stream:
@@ -220,21 +224,21 @@ def read(
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
-            read_dictionary=lists if compactly else None,
+            read_dictionary=lists if keep_dictionaries else None,
         )
-        yield from _batches(parquet, file, schema, _ROW_GROUP if compactly else 2048)
+        yield from _batches(parquet, file, schema, _ROW_GROUP if keep_dictionaries else 2048)
 
 
 def search(
-    store: Store, file: DataFile, column: pa.Schema, chosen: Filter
+    store: Store, file: DataFile, column: pa.Schema, row_filter: Filter
 ) -> dict[int, NDArray[np.bool_]]:
-    """For each row group in which a filter keeps any row, which it keeps."""
+    """For each row group in which a filter keeps any row, the mask of those rows."""
     masks = {}
     with store.open(file.path) as stream:
         parquet = pq.ParquetFile(stream)
         for group in range(parquet.num_row_groups):
             parts = [
-                np.asarray(chosen(rows))
+                np.asarray(row_filter(rows))
                 for rows in _batches(parquet, file, column, _ROW_GROUP, group)
             ]
             if any(part.any() for part in parts):
@@ -242,7 +246,7 @@ def search(
     return masks
 
 
-def read_chosen(
+def read_matches(
     store: Store, file: DataFile, schema: pa.Schema, masks: Mapping[int, NDArray[np.bool_]]
 ) -> Iterator[pa.Table]:
     """The rows that `search` found."""
@@ -273,7 +277,7 @@ def _batches(
 
 
 def _plain(field: pa.Field) -> pa.Field:
-    """Other writers store Arrow's variants of text and bytes; we want one of each."""
+    """Other writers use Arrow's large and view types. Convert them to the plain ones."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     plain = {pa.large_string(): pa.string(), pa.string_view(): pa.string()}
     plain |= {pa.large_binary(): pa.binary(), pa.binary_view(): pa.binary()}
@@ -292,7 +296,7 @@ def _unique() -> str:
 
 @lru_cache(maxsize=4096)
 def _hash(url: str) -> str:
-    return hashlib.sha256(url.encode()).hexdigest()[:16]
+    return disk.short_hash(url)
 
 
 def _now() -> int:

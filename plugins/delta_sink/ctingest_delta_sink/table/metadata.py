@@ -1,4 +1,4 @@
-"""The source's notes, kept under `_ctingest/` in the table."""
+"""The `MetadataStore` of a table, in its folder `_ctingest/`."""
 
 import posixpath
 from contextlib import AbstractContextManager, suppress
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ctingest import Error
 from ctingest_delta_sink.storage.base import OURS, Store
 
-# What a merge carries from staging to main. The rest is about one table alone.
-CARRIED = ("heads", "evidence", "following")
-LEFT = ("follower", "probes")
+# The folders that a merge moves from staging to main, and those that it deletes with staging.
+MOVED = ("heads", "evidence", "following")
+DISCARDED = ("follower", "probes")
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,15 @@ class TableMetadataStore:
         folder, stem = posixpath.split(prefix)
         found = {}
         for name in self.store.names(posixpath.join(OURS, folder)):
-            note = posixpath.join(folder, name)
+            path = posixpath.join(folder, name)
             if name.startswith(stem) and not name.startswith("."):
                 try:
                     with suppress(FileNotFoundError):  # superseded a moment ago
-                        found[note] = self.store.get(f"{OURS}/{note}")
+                        found[path] = self.store.get(f"{OURS}/{path}")
                 except OSError as error:
-                    raise Error(f"cannot read {self.locate(note)}: {error}; mend that") from error
+                    raise Error(
+                        f"cannot read {self.locate(path)}: {error}", remedy="check its permissions"
+                    ) from error
         return found
 
     def write(self, name: str, data: bytes) -> None:
@@ -45,9 +47,9 @@ class TableMetadataStore:
         return f"{self.store}/{OURS}/{name}"
 
 
-def carry_over(staging: Store, main: Store) -> None:
-    ours, theirs = TableMetadataStore(staging), TableMetadataStore(main)
-    for folder in CARRIED:
-        for name, data in ours.read(f"{folder}/").items():
-            theirs.write(name, data)
-            ours.delete(name)
+def move_metadata(staging: Store, main: Store) -> None:
+    source, target = TableMetadataStore(staging), TableMetadataStore(main)
+    for folder in MOVED:
+        for name, data in source.read(f"{folder}/").items():
+            target.write(name, data)
+            source.delete(name)

@@ -5,16 +5,19 @@ from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
-from ctingest import Route, Settings, UsageError
+from ctingest import Route, UsageError
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.txlog.base import Catalog
 
-MAIN_PROPERTY, _MAIN_ID = "ctingest.mainTable", "ctingest.mainTableId"
+MAIN_PROPERTY = "ctingest.mainTable"
+"""The property of a staging table that holds the location of its main table."""
+_MAIN_ID = "ctingest.mainTableId"
 
 
 def mark(main: Table) -> dict[str, str]:
-    """The properties of a new staging table. The id still finds a main table that has moved."""
+    """The properties of a new staging table. The id identifies main even if it moves."""
     return {MAIN_PROPERTY: str(main.store)} | ({_MAIN_ID: main.header.id} if main.exists else {})
 
 
@@ -23,11 +26,13 @@ def is_marked(table: Table) -> bool:
 
 
 @contextmanager
-def pair(route: Route, schema: pa.Schema, settings: Settings) -> Iterator[tuple[Table, Table]]:
-    """The staging and the main table that a route means, opened."""
+def pair(
+    route: Route, schema: pa.Schema, catalog: Catalog | None, *, force: bool
+) -> Iterator[tuple[Table, Table]]:
+    """Open the staging table and the main table of a route."""
     assert route.staging is not None
     place = locate(route.main)
-    staging = Table(locate(route.staging), schema, settings)
+    staging = Table(locate(route.staging), schema, catalog)
     if route.main_is_named:
         _refuse_nesting(staging.store, place)
     with closing(staging.txlog):
@@ -35,10 +40,10 @@ def pair(route: Route, schema: pa.Schema, settings: Settings) -> Iterator[tuple[
         if is_marked(staging) and not route.main_is_named:
             place = locate(staging.properties[MAIN_PROPERTY])
         _refuse_nesting(staging.store, place)
-        main = Table(place, schema, settings)
+        main = Table(place, schema, catalog)
         with closing(main.txlog):
             main.open()
-            _refuse_mismatch(staging, main, route, force=settings.get("force", False))
+            _refuse_mismatch(staging, main, route, force=force)
             yield staging, main
 
 
@@ -46,23 +51,25 @@ def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) 
     marks = staging.properties
     if is_marked(main) and not force:
         raise UsageError(
-            f"{main} is itself the staging table of {main.properties[MAIN_PROPERTY]}; swap "
-            "--table and --staging-path, or pass --force"
+            f"{main} is itself the staging table of {main.properties[MAIN_PROPERTY]}",
+            remedy="swap --table and --staging-path, or pass --force",
         )
     if MAIN_PROPERTY in marks and not force:
         same_place = _same(locate(marks[MAIN_PROPERTY]), main.store)
         if not same_place and not (main.exists and main.header.id == marks.get(_MAIN_ID)):
             raise UsageError(
-                f"{staging} is the staging table of {marks[MAIN_PROPERTY]}, not of {main}; "
-                "leave --table out, or pass --force"
+                f"{staging} is the staging table of {marks[MAIN_PROPERTY]}, not of {main}",
+                remedy="leave --table out, or pass --force",
             )
-    # Creating a main table where nobody asked for one would move the rows out of sight.
+    # Otherwise the rows would end up in a new table that the user does not know about.
     if staging.exists and not main.exists and not route.main_is_named:
         if MAIN_PROPERTY not in marks:
-            raise UsageError(f"{staging} does not say which table it is for; name it with --table")
+            raise UsageError(
+                f"{staging} does not say which table it is for", remedy="name it with --table"
+            )
         if _MAIN_ID in marks:
             raise UsageError(
-                f"the main table of {staging} is gone from {main}; name it with --table"
+                f"the main table of {staging} is gone from {main}", remedy="name it with --table"
             )
 
 
@@ -75,5 +82,6 @@ def _refuse_nesting(staging: Store, main: Store) -> None:
         relation = "contains" if staging.contains(main) else "lies inside"
         raise UsageError(
             f"the staging path {staging} {'is' if _same(staging, main) else relation} the main "
-            f"table {main}; give staging a folder of its own"
+            f"table {main}",
+            remedy="give staging a folder of its own",
         )

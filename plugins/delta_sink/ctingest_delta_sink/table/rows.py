@@ -1,4 +1,4 @@
-"""Reading a table's rows by key, and writing files again without some of them."""
+"""Reading a table's rows by key, and rewriting files without some keys."""
 
 import os
 from collections import deque
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import Filter, Progress, canonical_url
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, first_rows
 from ctingest_delta_sink.schema import decode_base64, with_source_url
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.data_files import DataFile
@@ -24,7 +24,7 @@ _PIECE_BYTES = 96 << 20
 _SEARCH_THREADS = min(os.cpu_count() or 1, 4)
 
 
-def holding(table: Table, keys: Keys) -> list[DataFile]:
+def files_with(table: Table, keys: Keys) -> list[DataFile]:
     """The files that have any of the keys."""
     return [
         file
@@ -50,8 +50,8 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
 def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Iterator[pa.Table]:
     """Every row with one of the keys, repeats included, in no order."""
     names = dict.fromkeys([*data_files.KEY, *columns]) if columns else table.schema.names
-    schema = _lenient(table.schema, names)
-    for file in holding(table, keys):
+    schema = _nullable(table.schema, names)
+    for file in files_with(table, keys):
         with table.reading(file.path):
             for rows in data_files.read(table.store, file, schema):
                 if len(wanted := rows.filter(among(rows, keys))):
@@ -60,29 +60,29 @@ def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Iterator[
 
 def find(
     table: Table,
-    chosen: Filter,
+    row_filter: Filter,
     columns: Sequence[str],
-    some: Sequence[DataFile],
+    files: Sequence[DataFile],
     progress: Progress,
 ) -> Iterator[pa.Table]:
     """The rows that a filter keeps. Its column is searched ahead, on several threads."""
-    schema = _lenient(table.schema, columns)
-    progress.total = (progress.total or 0) + sum(file.rows for file in some)
+    schema = _nullable(table.schema, columns)
+    progress.total = (progress.total or 0) + sum(file.rows for file in files)
 
     def search(file: DataFile) -> tuple[DataFile, dict[int, Any]]:
         with table.reading(file.path):
             return file, data_files.search(
-                table.store, file, _lenient(table.schema, [chosen.column]), chosen
+                table.store, file, _nullable(table.schema, [row_filter.column]), row_filter
             )
 
     def matches(file: DataFile, masks: dict[int, Any]) -> Iterator[pa.Table]:
         with table.reading(file.path):
-            yield from data_files.read_chosen(table.store, file, schema, masks)
+            yield from data_files.read_matches(table.store, file, schema, masks)
         progress.done += file.rows
 
     with ThreadPoolExecutor(_SEARCH_THREADS) as threads:
         ahead: deque[Future[tuple[DataFile, dict[int, Any]]]] = deque()
-        for file in some:
+        for file in files:
             ahead.append(threads.submit(search, file))
             if len(ahead) > 2 * _SEARCH_THREADS:
                 yield from matches(*ahead.popleft().result())
@@ -90,33 +90,33 @@ def find(
             yield from matches(*each.result())
 
 
-def _lenient(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+def _nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     return pa.schema(schema.field(name).with_nullable(True) for name in names)
 
 
 def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
-    """New files of ours with all the other rows of a file. They are not committed."""
+    """Write a file's rows, without some keys, to new files. They are not committed."""
     with table.reading(file.path):
         batches = data_files.read(table.store, file, table.schema)
         for piece in _pieces(rows.filter(pc.invert(among(rows, keys))) for rows in batches):
             yield from _write_any(table, piece)
 
 
-def write_unclaimed(
-    table: Table, batches: Iterable[pa.Table], claimed: dict[str, IndexSet]
+def write_new_keys(
+    table: Table, batches: Iterable[pa.Table], known: dict[str, IndexSet]
 ) -> Iterator[DataFile]:
-    """New files of ours with the first row of each key that is not `claimed`, which it then is."""
+    """Write the first row of each key that is not `known` to new files, and add it to `known`."""
     spellings = table.spellings
     for rows in _pieces(batches):
         data_files.require_keys(rows)
         for url in rows["source_url"].unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
-            taken = claimed.get(log, IndexSet.spanning())
-            indexes, firsts = np.unique(np.asarray(part["cert_index"]), return_index=True)
-            if len(fresh := firsts[~taken.holds(indexes)]):
+            before = known.get(log, IndexSet.spanning())
+            indexes, firsts = first_rows(part)
+            if len(fresh := firsts[~before.holds(indexes)]):
                 kept = with_source_url(part.take(fresh), spellings.get(log, log))
                 yield from data_files.write(table.store, kept, table.partition_by)
-            claimed[log] = taken | IndexSet.of(indexes)
+            known[log] = before | IndexSet.of(indexes)
 
 
 def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -132,12 +132,12 @@ def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _write_any(table: Table, rows: pa.Table) -> Iterator[DataFile]:
-    """Rows of any logs. A key that repeats goes on repeating, each time in another file."""
+    """Rows of any logs. Duplicate keys are kept, each in a different file."""
     data_files.require_keys(rows)
     for url in rows["source_url"].unique().to_pylist():
         rest = rows.filter(pc.equal(rows["source_url"], url))
         while len(rest):
             is_first = np.zeros(len(rest), bool)
-            is_first[np.unique(np.asarray(rest["cert_index"]), return_index=True)[1]] = True
+            is_first[first_rows(rest)[1]] = True
             yield from data_files.write(table.store, rest.filter(is_first), table.partition_by)
             rest = rest.filter(~is_first)

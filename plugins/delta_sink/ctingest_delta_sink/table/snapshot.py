@@ -1,20 +1,18 @@
-"""A Delta table as we last saw it: its files, and which keys they hold."""
+"""A snapshot of a Delta table: its data files, and the keys that they hold."""
 
 import logging
 import posixpath
-import random
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import count
 
 import pyarrow as pa
 
-from ctingest import Error, Settings, canonical_url
+from ctingest import Error, canonical_url, disk
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND
-from ctingest_delta_sink.compat import KeeperCatalog
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.table import data_files
@@ -22,25 +20,31 @@ from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.txlog.base import (
     FORMAT_PROPERTY,
     Added,
+    Catalog,
     Changes,
     TableMetadata,
     TransactionLog,
 )
-from ctingest_delta_sink.txlog.delta_log import LOG, DeltaLog, reading, refuse_stray_mirror
+from ctingest_delta_sink.txlog.delta_log import LOG, DeltaLog, reading, refuse_if_mirror
+
+logger = logging.getLogger("ctingest.delta")
 
 WRITERS = "writers"
-"""The lock that writers share. A merge deletes a staging table only if it can have it alone."""
+"""The lock that writers share. A merge deletes a staging table only if it gets it exclusively."""
+MAINTENANCE = "upkeep"
+"""The lock that compaction and vacuum hold."""
 
 
 class Table:
     """Nothing is read until `open` or `refresh`. Use it from one thread at a time."""
 
-    def __init__(self, store: Store, source_schema: pa.Schema, settings: Settings) -> None:
-        self.store, self.source_schema, self.settings = store, source_schema, settings
-        keeper = settings.get("catalog")
+    def __init__(
+        self, store: Store, source_schema: pa.Schema, catalog: Catalog | None = None
+    ) -> None:
+        self.store, self.source_schema, self.catalog = store, source_schema, catalog
         self.txlog: TransactionLog = (
-            KeeperCatalog(keeper, settings).transaction_log(store, source_schema)
-            if keeper
+            catalog.transaction_log(store, source_schema)
+            if catalog
             else DeltaLog(store, source_schema)
         )
         self.partition_by = partitions_of(source_schema)
@@ -63,7 +67,9 @@ class Table:
     @property
     def header(self) -> TableMetadata:
         if self.txlog.header is None:
-            raise Error(f"the table {self} was deleted while in use; run the command again")
+            raise Error(
+                f"the table {self} was deleted while in use", remedy="run the command again"
+            )
         return self.txlog.header
 
     @property
@@ -103,35 +109,36 @@ class Table:
     def reading(self, path: str = LOG) -> AbstractContextManager[None]:
         return reading(self.store, path, "" if path == LOG else self.txlog.lost_file_remedy)
 
-    @contextmanager
-    def acquire_lock(self, work: str, check_cancelled: Callable[[], None]) -> Iterator[bool]:
-        """Wait for a lock, say so, and stay open to an interrupt."""
-        for attempt in count():
-            with self.store.lock(work, wait=False) as held:
-                if held:
-                    yield True
-                    return
-            if attempt == 0:
-                logging.getLogger("ctingest.delta").info("Waiting for another %s of %s", work, self)
+    def acquire_lock(
+        self, name: str, check_cancelled: Callable[[], None]
+    ) -> AbstractContextManager[bool]:
+        """Wait for the lock of a merge or of maintenance, and tell the user about the wait."""
+        waits = count()
+
+        def on_wait() -> None:
+            if next(waits) == 0:
+                work = "optimize" if name == MAINTENANCE else name
+                logger.info("Waiting for another %s of %s", work, self)
             check_cancelled()
-            time.sleep(random.uniform(0.05, 0.3))
+
+        return disk.wait_for_lock(partial(self.store.lock, name, wait=False), on_wait=on_wait)
 
     def open(self) -> bool:
-        """Read the latest version's header alone, and say whether there is a table."""
+        """Read only the latest version's metadata, and return whether the table exists."""
         self.txlog.open()
         if not self.exists and any(self.our_files()):
-            self.txlog.open()  # it may have been created this instant
+            self.txlog.open()  # it may have been created just now
             if not self.exists and any(self.our_files()):
                 if isinstance(self.txlog, DeltaLog):
-                    refuse_stray_mirror(self.store)
+                    refuse_if_mirror(self.store)
                 raise Error(
-                    f"the table {self} has data files but no {LOG}; restore that folder from a "
-                    "backup, or start a new table elsewhere"
+                    f"the table {self} has data files but no {LOG}",
+                    remedy="restore that folder from a backup, or start a new table elsewhere",
                 )
         return self.exists
 
     def refresh(self) -> bool:
-        """Move to the latest version, and learn the keys of the files that are new."""
+        """Move to the latest version, and read the keys of the files that are new."""
         changes = self.txlog.advance() if self._indexed == self.state else None
         if changes is None:
             self.open()
@@ -150,7 +157,7 @@ class Table:
                 return self.exists
 
     def ensure(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
-        """`refresh`, creating the table if there is none. Racing creators agree on one."""
+        """`refresh`, creating the table if there is none. Concurrent creators get the same one."""
         self.store.prepare()
         self.refresh()
         self.txlog.begin_write()
@@ -171,7 +178,7 @@ class Table:
         return [name for name in self.store.names() if name.startswith(f"{self.partition_by[0]}=")]
 
     def our_files(self) -> Iterator[str]:
-        """The data files of ours that are in the folder, whether or not a commit names them."""
+        """ctingest's data files in the table's folder, whether or not they are committed."""
         for folder in self.partition_folders():
             found = filter(data_files.NAME.fullmatch, self.store.names(folder))
             yield from (posixpath.join(folder, name) for name in found)
@@ -192,7 +199,7 @@ class Table:
 
     def _inspect(self, path: str, add: Added, size: int | None) -> DataFile:
         with self.reading(path):
-            # Metadata alone would vouch for rows that have been deleted or cut off.
+            # Otherwise the rows of a deleted or truncated file would count as stored.
             if size != add.size:
                 raise ValueError(
                     f"it has {size:,} bytes, not {add.size:,}" if size else "it is gone"

@@ -1,4 +1,4 @@
-"""A table's history: its versions, and the files of each. `_delta_log` keeps one, or a catalog."""
+"""The protocol for a table's transaction log, which `_delta_log` or a catalog keeps."""
 
 import json
 import re
@@ -16,24 +16,34 @@ from ctingest import Error, FatalError, Metric
 from ctingest_delta_sink.schema import differences
 from ctingest_delta_sink.storage.base import Store
 
-FORMAT, FORMAT_PROPERTY = "1", "ctingest.format"
-# What deltalake and pyarrow raise over bad storage or bad bytes.
+FORMAT = "1"
+"""The version of the table format that this release writes."""
+FORMAT_PROPERTY = "ctingest.format"
+"""The table property that holds that version."""
+# What deltalake and pyarrow raise for failed storage or damaged files.
 FAILURES = (DeltaError, OSError, pa.ArrowException, ValueError, KeyError)
 
 Action = AddAction | RemoveAction
+"""deltalake's action for adding or removing a data file."""
 
 
 @dataclass(frozen=True)
 class TableMetadata:
+    """A table's id, schema and properties at one version."""
+
     id: str
+    """Unique to the table, wherever it moves."""
     version: int
+    """The number of the commit, from 0."""
     schema: pa.Schema
+    """The columns, as the table stores them."""
     properties: Mapping[str, str]
+    """Delta's table properties."""
 
 
 @dataclass(frozen=True)
 class Added:
-    """What the history says of a file. `url` is the least `source_url` in its statistics."""
+    """What an add action says about a file. `url` is the least `source_url` in its statistics."""
 
     size: int
     partition: Mapping[str, str | None]
@@ -42,69 +52,70 @@ class Added:
 
 
 Changes = dict[str, Added | None]
-"""For each path, what it now is. None means removed."""
+"""For each path, its add action, or None if it was removed."""
 
 
 class TransactionLog(Protocol):
-    """Use it from one thread at a time, but for `metrics`. Failures are `Error`."""
+    """A table's versions. Only `metrics` is thread-safe. Every failure is an `Error`."""
 
     header: TableMetadata | None
-    """The version in hand, if there is a table."""
+    """The version that is loaded, or None if there is no table."""
     spans_tables: bool
     """Whether one commit can change several tables."""
     lost_file_remedy: str
-    """How a user makes the table do without a data file that is lost."""
+    """How a user removes a lost data file from the table."""
 
     def open(self) -> None:
-        """Read the latest version's header."""
+        """Load the latest version's `header`."""
 
     def listing(self) -> Changes:
-        """The files of the version in hand."""
+        """The files of the loaded version."""
 
     def advance(self) -> Changes | None:
-        """Move to the latest version by reading the new commits alone. None means: `open` again."""
+        """Load the latest version by reading only new commits, or return None to ask for `open`."""
 
     def begin_write(self) -> None:
-        """Get ready to change the table, or refuse. The caller holds a lock on it."""
+        """Prepare to change the table, or refuse. The caller holds a lock on it."""
 
     def catch_up(self) -> None:
-        """With nothing to write, refuse as `begin_write` would, or finish what other commands left."""
+        """With nothing to write: refuse like `begin_write`, or finish other commands' work."""
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
-        """Make version 0. It may fail only because another process got there first."""
+        """Commit version 0. A failure may only mean that another process did so first."""
 
     def commit(self, actions: Mapping["TransactionLog", Sequence[Action]]) -> bool:
-        """Commit durably, on the version in hand of this table and of any others.
+        """Commit durably, on the loaded version of this table and of any others.
 
-        False means that a table has moved on. After `Error` the commit may still have landed, but
-        not after `NotCommitted`.
+        Returns False if a table has a newer version. After `Error` the commit may still have
+        succeeded, but not after `NotCommitted`.
         """
 
     def sync(self, versions: range) -> None:
-        """Make durable the commits that others made."""
+        """Make durable the commits that other code made."""
 
     def checkpoint(self) -> None:
-        """Spare readers the commits so far, if checkpoints do not come by themselves."""
+        """Write a checkpoint, unless they are written automatically."""
 
     def wait_for_mirror(self) -> bool:
-        """Wait a little for other readers to see our commits. If they do not, delete nothing."""
+        """Wait briefly until other readers see our commits. If False, no file may be deleted."""
 
     def removed_since(self, moment: float) -> dict[str, float]:
-        """When readers learned of each removal from that moment on. Infinity if they have not."""
+        """For each removal since a Unix time, when readers saw it. Infinity if they have not."""
 
     def expire(self, moment: float) -> None:
-        """Forget what no version from that moment on needs."""
+        """Delete the history that no version since a Unix time needs."""
 
     def erase(self) -> None:
-        """End the table in one step."""
+        """Delete the log, atomically."""
 
     def finish_erasing(self) -> None:
-        """Clear up after an `erase` that was cut short."""
+        """Finish an `erase` that was interrupted."""
 
-    def metrics(self) -> Iterable[Metric]: ...
+    def metrics(self) -> Iterable[Metric]:
+        """Metrics for `follow` to serve."""
 
     def close(self) -> None:
-        """Let go of connections and threads. It can be used again afterwards."""
+        """Release connections and threads. It can be used again afterwards."""
 
 
 class Catalog(Protocol):
@@ -115,7 +126,7 @@ class Catalog(Protocol):
 
 
 class NotCommitted(Error):
-    """A commit failed, and is known never to land."""
+    """A commit failed, and is known not to have taken effect."""
 
 
 def short_message(error: BaseException) -> str:
@@ -132,16 +143,17 @@ def require_fit(
     partitions: Sequence[str],
     properties: Mapping[str, str],
 ) -> None:
+    """Raise unless the table has the source's schema, in a format that this release reads."""
     if found := differences(schema, partitions, source):
         raise FatalError(
-            f"the table {store} has another schema: {', '.join(found)}; use a new table"
+            f"the table {store} has another schema: {', '.join(found)}", remedy="use a new table"
         )
     if properties.get(FORMAT_PROPERTY, FORMAT) != FORMAT:
-        raise FatalError(f"the table {store} is from a newer release; upgrade ctingest")
+        raise FatalError(f"the table {store} is from a newer release", remedy="upgrade ctingest")
 
 
 def changes_of(actions: Sequence[Mapping[str, Any]]) -> Changes:
-    """What one commit does, from its actions as Delta spells them."""
+    """What one commit does, from its actions in Delta's JSON form."""
     changes: Changes = {unquote(a["remove"]["path"]): None for a in actions if "remove" in a}
     for add in (action["add"] for action in actions if "add" in action):
         statistics = json.loads(add.get("stats") or "{}")

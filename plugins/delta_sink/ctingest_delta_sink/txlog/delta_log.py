@@ -1,4 +1,4 @@
-"""The history that a table's own `_delta_log` keeps, read and written by deltalake."""
+"""A table's own `_delta_log`, read and written by deltalake."""
 
 import json
 import re
@@ -38,46 +38,51 @@ from ctingest_delta_sink.txlog.catalog_marker import (
 )
 
 LOG = "_delta_log"
-# With `#N` at its end, it is a draft that a killed writer left.
+"""The folder of Delta's transaction log."""
+# A name that ends in `#N` is a temporary file that a killed writer left.
 LOG_FILE = re.compile(
     r"([0-9]{20}\.(json|crc|.*(checkpoint|compacted).*?)|_last_checkpoint)(#\d+)?"
 )
-# While this exists, there is no table, whatever is left of its log.
 ERASING = f"{OURS}/erasing"
+"""While this file exists, there is no table, whatever is left of its log."""
 
-# With no retries, a commit lands on the version that was checked or not at all.
+# With no retries, a commit applies to the version that was checked or fails.
 _CONDITIONAL = CommitProperties(max_commit_retries=0)
 
 
 def commit_path(version: int) -> str:
+    """The path of a version's commit file."""
     return f"{LOG}/{version:020}.json"
 
 
 @contextmanager
 def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None]:
-    """Turn a failure to read part of a table into one line."""
+    """Turn a failure to read a file of the table into an `Error`. `otherwise` is a remedy."""
     try:
         yield
     except FAILURES as error:
         if re.search("(?i)permission denied|error sending request|does not answer", str(error)):
-            raise Error(f"cannot read {store}/{path}: {short_message(error)}; mend that") from error
+            raise Error(
+                f"cannot read {store}/{path}: {short_message(error)}",
+                remedy="check the access to it",
+            ) from error
         remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
         raise Error(
-            f"the table {store} is damaged at {path}: {short_message(error)}; {remedy}"
+            f"the table {store} is damaged at {path}: {short_message(error)}", remedy=remedy
         ) from error
 
 
-def refuse_stray_mirror(store: Store) -> None:
-    """A log that cannot be read is no loss if it is a catalog's mirror."""
+def refuse_if_mirror(store: Store) -> None:
+    """If an unreadable log is a catalog's mirror, say so, since it can be rebuilt."""
     if mark := read_mark(store, {}):
         raise Error(
-            f"the table {store} belongs to {mark}, and its {LOG} cannot be read; pass --catalog, "
-            "or restore it with `ctingest catalog reconcile --rebuild`"
+            f"the table {store} belongs to {mark}, and its {LOG} cannot be read",
+            remedy="pass --catalog, or restore it with `ctingest catalog reconcile --rebuild`",
         )
 
 
 class DeltaLog:
-    """A `TransactionLog`."""
+    """The `TransactionLog` in a table's `_delta_log`."""
 
     spans_tables = False
     lost_file_remedy = "delete it and have deltalake's DeltaTable.repair() forget it"
@@ -102,7 +107,7 @@ class DeltaLog:
                     self._last_commit = self.store.get(commit_path(self.delta.version()))
         except Error:
             if self.exists():  # else a merge has just deleted it
-                refuse_stray_mirror(self.store)
+                refuse_if_mirror(self.store)
                 self._check_last_commit()
                 raise
             return
@@ -165,8 +170,8 @@ class DeltaLog:
             )
         except FAILURES as error:
             raise Error(
-                f"cannot create the table {self.store}: {short_message(error)}; give it a place "
-                "that you can write and that has room"
+                f"cannot create the table {self.store}: {short_message(error)}",
+                remedy="give it a location that you can write and that has free space",
             ) from error
 
     def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
@@ -185,10 +190,10 @@ class DeltaLog:
             )
         except FAILURES as error:
             # An exception does not prove that nothing was committed. Only the table can tell.
-            if not self._has_moved_on():
+            if not self._has_newer_version():
                 raise (Error if self.store.is_remote else NotCommitted)(
-                    f"cannot commit to {self.store}: {short_message(error)}; mend that, and run "
-                    "again to carry on"
+                    f"cannot commit to {self.store}: {short_message(error)}",
+                    remedy="fix that, and run again to continue",
                 ) from error
             if not self._added(version, actions[self]):
                 return False
@@ -200,7 +205,8 @@ class DeltaLog:
             self.delta.create_checkpoint()
         except FAILURES as error:
             raise Error(
-                f"cannot write a checkpoint of {self.store}: {short_message(error)}; try again"
+                f"cannot write a checkpoint of {self.store}: {short_message(error)}",
+                remedy="try again",
             ) from error
         self.sync(range(self.delta.version(), self.delta.version() + 1))
 
@@ -233,11 +239,12 @@ class DeltaLog:
         self.delete_before(int(max(checkpoints, default=0)))
 
     def delete_before(self, version: int) -> None:
+        """Delete the log files of earlier versions."""
         names = sorted(filter(LOG_FILE.fullmatch, self.store.names(LOG)))
         self.store.delete(f"{LOG}/{name}" for name in names if name[:20] < f"{version:020}")
 
     def erase(self) -> None:
-        """Deleting file by file could be cut short, and damage the table."""
+        """The marker makes it atomic: a kill between two deletions would damage the table."""
         self.store.publish(ERASING, b"")
         self.finish_erasing()
 
@@ -260,13 +267,14 @@ class DeltaLog:
         """Nothing is held open."""
 
     def exists(self) -> bool:
+        """Whether the store has a Delta log."""
         found = (LOG_FILE.fullmatch(name) for name in self.store.names(LOG))
         return any(name and not name[4] for name in found) and not self.store.sizes([ERASING])
 
     # Earlier names, which keep working.
     claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
 
-    def _has_moved_on(self) -> bool:
+    def _has_newer_version(self) -> bool:
         assert self.header is not None
         if self.store.sizes([commit_path(self.header.version + 1)]):
             return True
@@ -274,7 +282,7 @@ class DeltaLog:
         return now.header != self.header
 
     def _added(self, version: int, actions: Sequence[Action]) -> bool:
-        """Whether that very commit added our files, which a later one may have removed again."""
+        """Whether that commit added our files, which a later one may have removed again."""
         paths = [action.path for action in actions if isinstance(action, AddAction)]
         with reading(self.store), suppress(FileNotFoundError):
             changes = changes_of(_actions(self.store.get(commit_path(version))))
@@ -294,15 +302,16 @@ class DeltaLog:
                 raise ValueError(f"{path} is empty")
 
     def _check_last_commit(self) -> None:
-        """A crash can tear the last commit file, and no other. That one can be done without."""
+        """A crash can truncate only the last commit file, which can safely be deleted."""
         for path in list(self._commits())[-1:]:
             with suppress(OSError):
                 with suppress(ValueError):
                     if _actions(self.store.get(path)):
                         return
                 raise Error(
-                    f"the table {self.store} is damaged: its last commit, {path}, is torn; restore "
-                    "it from a backup, or delete that file, and `run` fetches its entries again"
+                    f"the table {self.store} is damaged: its last commit, {path}, is torn",
+                    remedy="restore it from a backup, or delete that file, and `run` fetches its "
+                    "entries again",
                 )
 
     def _check_usable(self) -> None:
@@ -317,7 +326,8 @@ class DeltaLog:
         if needed := unsupported_features(self.delta):
             raise FatalError(
                 f"the table {self.store} needs Delta features that ctingest does not write "
-                f"({', '.join(needed)}); drop them, or use a new table"
+                f"({', '.join(needed)})",
+                remedy="drop them, or use a new table",
             )
 
 

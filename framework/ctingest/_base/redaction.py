@@ -1,0 +1,55 @@
+"""Keeping passwords and tokens out of messages."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from ctingest._base.errors import Error
+from ctingest._base.text import printable
+
+_PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_TOKEN = re.compile(r"((?:secret|token)=)[^&\s]*", re.IGNORECASE)
+_SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
+_passwords: set[str] = set()
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", url)
+
+
+def remember_password(url: str) -> None:
+    """Have `redact` mask the URL's password anywhere, since libraries quote it in their errors."""
+    for found in re.finditer(r"://[^/:]*:(.*)@|password=([^&]*)", url, re.IGNORECASE):
+        password = found[1] or found[2] or ""
+        # Masking a password that equals the user name or the scheme would reveal it.
+        rest = url.replace(f":{password}@", "").replace(f"={password}", "")
+        _passwords.update(p for p in (password, unquote(password)) if len(p) > 3 and p not in rest)
+
+
+def forget_passwords() -> None:
+    _passwords.clear()
+
+
+def redact(message: str) -> str:
+    """The message with secrets masked and control characters escaped. Do not use it on data."""
+    variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
+    for secret in (*_passwords, *(value for value in variables if len(value) >= 8)):
+        message = message.replace(secret, "***")
+    return printable(_TOKEN.sub(r"\1***", without_password(message)))
+
+
+@contextmanager
+def redacting_errors() -> Iterator[None]:
+    """Mask the secrets in an `Error` that leaves the block, since the host may log it."""
+    try:
+        yield
+    except Error as error:
+        link: BaseException | None = error
+        while isinstance(link, Error):
+            link.args = tuple(redact(arg) if isinstance(arg, str) else arg for arg in link.args)
+            if link.remedy:
+                link.cause, link.remedy = redact(link.cause), redact(link.remedy)
+            link = link.__cause__
+        raise

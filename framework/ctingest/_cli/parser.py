@@ -1,0 +1,185 @@
+"""The argument parser, which is built from the registry's commands and options."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ctingest._base.errors import UsageError
+from ctingest._base.text import columns, suggest
+from ctingest._base.version import __version__
+from ctingest._config import core_options
+from ctingest._config.settings import Option
+from ctingest._plugin.command import Command
+from ctingest._plugin.registry import Entry, Registry
+
+_HELP_FLAGS = ("-h", "--help", "--version")
+# Not a valid name for an option, so no flag's value can replace it.
+_COMMAND_KEY = "command name"
+_HEADINGS = {
+    "": "general",
+    "lists": "log lists",
+    "ceiling": "range",
+    "thinning": "choosing rows and columns",
+    "upkeep": "maintenance",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, remedy=f"see `{self.prog} --help`")
+
+
+class _CommandParser(_Parser):
+    """The parser of a command, or, once it has `subcommands`, of a group of commands."""
+
+    subcommands: dict[str, str] | None = None
+    """The help of each command in the group, by the rest of its name."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.subcommands is not None:
+            args = args or ["--help"]
+            self._check_command(args[0], self.subcommands)
+        return super().parse_known_args(args, namespace)
+
+    def format_help(self) -> str:
+        if self.subcommands is None:
+            return super().format_help()
+        listed = [("", name, text) for name, text in self.subcommands.items() if text]
+        lines = [
+            f"usage: {self.prog} COMMAND [flags]",
+            "",
+            "Keep a complete copy of Certificate Transparency logs.",
+            "",
+            "commands:",
+            *columns(listed, fit=True),
+            "",
+            "`ctingest COMMAND --help` lists a command's flags, and --version shows the",
+            "version. To see it work with no network, run `ctingest demo`.",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _check_command(self, word: str, subcommands: dict[str, str]) -> None:
+        if word in _HELP_FLAGS:
+            return
+        if word.startswith("-"):
+            remedy = f"write `{self.prog} COMMAND {word} ...`"
+            raise UsageError("flags go after the command", remedy=remedy)
+        if word not in {name.partition(" ")[0] for name in subcommands}:
+            name = f"{self.prog} {word}".removeprefix("ctingest ")
+            listed = {name.partition(" ")[0] for name, text in subcommands.items() if text}
+            raise UsageError(f"there is no command {name!r}", remedy=suggest(word, listed))
+
+
+def asks_for_help(words: Sequence[str]) -> bool:
+    return not words or any(word in _HELP_FLAGS for word in words)
+
+
+def parse_early_flags(words: Sequence[str]) -> dict[str, Any]:
+    """The flags that are needed before the plugins, and so the other flags, are known."""
+    parser = _Parser(prog="ctingest", add_help=False)
+    for option in (*core_options.LOADING, *core_options.MESSAGES):
+        _add_option(parser, option, [f"--{option.name}"], option.name, is_listed=False)
+    flags = vars(parser.parse_known_args(words)[0])
+    # Checked by hand, since argparse would take a plugin's `-vx` for `-v` with a wrong value.
+    shorts = {option.name: True for option in core_options.MESSAGES if f"-{option.short}" in words}
+    return flags | shorts
+
+
+def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dict[str, Any]]:
+    namespace, unknown = build_parser(registry).parse_known_args(list(words))
+    flags = vars(namespace)
+    command = registry.command(flags.pop(_COMMAND_KEY))
+    if unknown:
+        word, usage = unknown[0].partition("=")[0], f"ctingest {command.name}"
+        known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
+        remedy = suggest(word, known, f"see `{usage} --help`")
+        raise UsageError(f"`{usage}` does not take {word}", remedy=remedy)
+    return command, flags
+
+
+def build_parser(registry: Registry) -> argparse.ArgumentParser:
+    parser = _CommandParser(prog="ctingest")
+    _add_commands(parser, registry, {c.name: c for c in registry.distinct_commands()})
+    return parser
+
+
+def _add_commands(
+    parser: _CommandParser, registry: Registry, commands: dict[str, Entry[Command]]
+) -> None:
+    """`commands` are keyed by the words of their names that the parser has yet to read."""
+    parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
+    parser.subcommands = {n: "" if c.is_alias else c.item.help or " " for n, c in commands.items()}
+    subparsers = parser.add_subparsers(prog=parser.prog)
+    for word in dict.fromkeys(name.partition(" ")[0] for name in commands):
+        if command := commands.get(word):
+            text = command.item.help.replace("%", "%%")
+            shown: dict[str, Any] = {} if command.is_alias else {"help": text}
+            _add_flags(subparsers.add_parser(word, **shown), registry, command)
+        else:
+            prefix = f"{word} "
+            group = {n.removeprefix(prefix): c for n, c in commands.items() if n.startswith(prefix)}
+            _add_commands(subparsers.add_parser(word, help=", ".join(group)), registry, group)
+
+
+def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Command]) -> None:
+    listed = registry.listed(command)
+    # In the order of the command's topics. If a name is used twice, the listed option describes it.
+    order = {topic: number for number, topic in enumerate(command.item.topics)}
+    listed.sort(key=lambda e: (not _topic(e.item), order.get(_topic(e.item), len(order))))
+    taken, groups, arguments = set(_HELP_FLAGS[:2]), {}, []
+    for entry in [*listed, *registry.accepted(command)]:
+        option, flag = entry.item, f"--{entry.name}"
+        if flag in taken or option.is_table or (option.is_argument and entry.is_alias):
+            continue
+        flags = [each for each in (option.short and f"-{option.short}", flag) if each]
+        flags = [each for each in flags if each not in taken]
+        taken.update(flags)
+        heading = _HEADINGS.get(_topic(option), _topic(option))
+        if heading not in groups:
+            groups[heading] = parser.add_argument_group(heading)
+        _add_option(groups[heading], option, flags, entry.name, is_listed=entry in listed)
+        if option.is_argument:
+            arguments.append(option.metavar or entry.name)
+    parser.usage = " ".join(["%(prog)s", *arguments, "[flags]"])
+    parser.description = command.item.help
+    parser.epilog = (
+        "Each flag is also a variable, such as CTINGEST_TABLE, and a key of ctingest.toml, where "
+        f"the section [{command.name.replace(' ', '.')}] applies to this command alone."
+    )
+    parser.set_defaults(**{_COMMAND_KEY: command.name})
+
+
+def _add_option(
+    container: argparse._ActionsContainer,
+    option: Option,
+    flags: list[str],
+    name: str,
+    *,
+    is_listed: bool,
+) -> None:
+    text = option.help
+    if option.default is not None and "(default" not in text:
+        default = f"{option.default:g}" if isinstance(option.default, float) else option.default
+        text += f" (default: {default})"
+    text = text.replace("%", "%%") if is_listed else argparse.SUPPRESS
+    # Values stay text here, so that flags, variables and keys are checked by the same code.
+    common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "help": text}
+    if option.is_argument:
+        action = container.add_argument(name, metavar=option.metavar, help=text)
+    elif option.metavar is None:
+        action = container.add_argument(*flags, action="store_true", **common)
+    else:
+        kind = "append" if option.repeatable else "store"
+        action = container.add_argument(*flags, action=kind, metavar=option.metavar, **common)
+    vars(action)["option"] = option  # for `completion`
+
+
+def _topic(option: Option) -> str:
+    return option.help_topic or option.topic
+
+
+def _is_flag(option: Option) -> bool:
+    return not (option.is_table or option.is_argument)

@@ -1,0 +1,112 @@
+"""One invocation of a command: read the config file, load the plugins, resolve settings, run."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+
+from ctingest import _commands
+from ctingest._base.console import Console, logger
+from ctingest._base.errors import UsageError, expected_error
+from ctingest._config import core_options
+from ctingest._config.file import Config, read_config
+from ctingest._config.layers import environment_layer
+from ctingest._config.settings import Layer, Option, Settings, resolve
+from ctingest._plugin.command import Command, Context, Report
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.loader import load_plugins
+from ctingest._plugin.registry import Entry, Registry
+
+
+@dataclass(frozen=True)
+class Invocation:
+    registry: Registry
+    config: Config
+
+    def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
+        """`layers` are the caller's own. The variables and the config file come after them."""
+        self._check_config()
+        sources = [*layers, environment_layer(), *self.config.layers(command.name)]
+        return self.registry.context(command, sources)
+
+    def _check_config(self) -> None:
+        registry = self.registry
+        options = [entry for entry in registry.options if entry.name != "config"]
+        commands = {entry.name: entry for entry in registry.commands}
+        self.config.check_keys([entry.name for entry in options], commands)
+        for name in self.config.sections:
+            accepted = [e for e in registry.accepted(commands[name]) if _is_scopable(e.item)]
+            self.config.check_section(name, [entry.name for entry in accepted])
+
+
+@contextmanager
+def load(
+    layers: Sequence[Layer],
+    *,
+    console: Console | None = None,
+    commands: Sequence[Command] = (),
+    options: Sequence[Option] = (),
+    needs_config: bool = True,
+) -> Iterator[Invocation]:
+    """Read the config file and load the plugins. `commands` and `options` join the built-in ones.
+
+    A `console` is shown first, so that it receives the messages about broken plugins.
+    """
+    layers = [*layers, environment_layer()]
+    try:
+        config = read_config(resolve(core_options.LOADING, layers)["config"])
+        early = resolve(core_options.LOADING, [*layers, *config.layers()])
+    except UsageError:
+        if needs_config:
+            raise
+        config, early = Config(), resolve(core_options.LOADING, layers)
+    if console:
+        with suppress(UsageError):  # raised again when all the settings are resolved
+            show_messages(console, resolve(core_options.MESSAGES, [*layers, *config.layers()]))
+    with load_plugins(early["plugin"], early["no-plugin"]) as plugins:
+        for plugin in plugins.broken:
+            logger.warning(
+                "plugin %s (%s) is left out: %s", plugin.name, plugin.origin, plugin.problem
+            )
+        registry = Registry(plugins, [*core_options.CORE, *options], [*_commands.CORE, *commands])
+        tables = [entry.name for entry in registry.options if entry.item.is_table]
+        yield Invocation(
+            registry, config.with_sections([c.name for c in registry.commands], tables)
+        )
+
+
+def show_messages(console: Console, settings: Settings) -> None:
+    level = logging.ERROR if settings["quiet"] else logging.INFO
+    as_json = settings["log-format"] == "json"
+    console.show(logging.DEBUG if settings["verbose"] else level, as_json=as_json)
+
+
+def run_command(command: Entry[Command], context: Context) -> Report:
+    with running(command):
+        run = command.item.run
+        report = import_module(run).run(context) if isinstance(run, str) else run(context)
+        guard, what = Guard(command.owner), f"the command {command.name}"
+        report = guard.expect(report, Report, what)
+        if not isinstance(report.data, Mapping):
+            raise guard.wrong_result(f"`data` from {what}", report.data, "a dict")
+        if isinstance(report.lines, str):
+            raise guard.wrong_result(f"`lines` from {what}", report.lines, "a list of strings")
+    return report
+
+
+@contextmanager
+def running(command: Entry[Command]) -> Iterator[None]:
+    """Guards a command's code, including its report's iterators, and unwraps grouped errors."""
+    try:
+        with Guard(command.owner).calling(f"the command {command.name}", name_errors=False):
+            yield
+    except BaseExceptionGroup as group:  # from trio's nurseries
+        if error := expected_error(group):
+            raise error from error.__cause__
+        raise
+
+
+def _is_scopable(option: Option) -> bool:
+    """The command is not known yet when the config file and the plugins are chosen."""
+    return option not in core_options.LOADING

@@ -1,0 +1,38 @@
+"""The sources of settings other than the config file: flags, Python arguments and variables."""
+
+import keyword
+import os
+import re
+from collections.abc import Mapping
+
+from ctingest._config.settings import Layer, Option
+
+
+def flag_layer(flags: Mapping[str, object]) -> Layer:
+    def label(option: Option) -> str:
+        return str(option.metavar) if option.is_argument else f"--{option.name}"
+
+    return Layer(0, lambda option: flags.get(option.name), label)
+
+
+def argument_layer(arguments: Mapping[str, object], rank: float) -> Layer:
+    def label(option: Option) -> str:
+        return python_name(option.name)
+
+    return Layer(rank, lambda option: arguments.get(label(option)), label)
+
+
+def environment_layer() -> Layer:
+    def value_of(option: Option) -> object | None:
+        text = "" if option.is_table else os.environ.get(option.variable, "").strip()
+        if not text:
+            return None
+        return re.findall(r"[^,\s][^,]*", text) if option.repeatable else text
+
+    return Layer(1, value_of, lambda option: option.variable)
+
+
+def python_name(name: str) -> str:
+    """The argument or method for an option or a command: `staging_path`, `from_`."""
+    identifier = re.sub("[- ]", "_", name)
+    return f"{identifier}_" if keyword.iskeyword(identifier) else identifier

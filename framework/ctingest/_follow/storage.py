@@ -1,0 +1,107 @@
+"""Storing what the tails have fetched, with retries for as long as the storage is down."""
+
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+
+import trio
+
+from ctingest._base.backoff import Backoff
+from ctingest._base.console import logger
+from ctingest._base.errors import Error, FatalError
+from ctingest._follow.state import FollowerState
+from ctingest._follow.tail import Position
+from ctingest._plugin.protocols import Batch
+from ctingest._sink.committer import Committer, RunStats
+from ctingest._sink.handle import SinkHandle
+from ctingest._sink.writer import BatchWriter, regroup
+
+_BACKOFF = Backoff(0.5, 30)
+
+
+class Storage:
+    def __init__(
+        self,
+        sink: SinkHandle,
+        state: FollowerState,
+        positions: Mapping[str, Position],
+        stopping: trio.Event,
+        reload_coverage: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.stats = RunStats({})
+        self.commit_seconds = self.last_commit = 0.0
+        self.failures = 0
+        self.last_error: str | None = None
+        self._sink, self._state, self._positions = sink, state, positions
+        self._stopping, self._reload_coverage = stopping, reload_coverage
+        self._committer = Committer(sink.commit, self.stats)
+        self._writer: BatchWriter | None = None
+        self._committed = trio.Event()
+
+    async def open_writer(self) -> BatchWriter:
+        self._writer = self._writer or await self._sink.writer()
+        return self._writer
+
+    async def store(self, batches: list[Batch]) -> None:
+        """Store the batches, however long that takes. Meanwhile the tails block on the buffer."""
+        by_log: dict[str, list[Batch]] = defaultdict(list)
+        for batch in batches:
+            by_log[batch.rows["source_url"][0].as_py()].append(batch)
+        sink, failures = self._sink, 0
+        parts = [part for group in by_log.values() for part in regroup(group, sink.batch_rows)]
+        while parts:
+            try:
+                await self._write_and_commit(parts[: sink.receipts_per_commit])
+            except Error as error:
+                if isinstance(error, FatalError) or self._stopping.is_set():
+                    raise
+                self._record_failure(error)
+                # The table may have been replaced, so the writer is opened again.
+                self._writer, failures = None, failures + 1
+                with trio.move_on_after(_BACKOFF.delay(failures)):
+                    await self._stopping.wait()
+            else:
+                del parts[: sink.receipts_per_commit]
+        if self.last_error:
+            await self._reload_coverage()
+        await self.save_state()
+
+    async def save_state(self) -> None:
+        values = {
+            position.url: {
+                "current_index": position.top,
+                "tree_size": position.size,
+                "last_success": int(position.last_success),
+            }
+            for position in self._positions.values()
+            if position.has_rows_to_report
+        }
+        try:
+            await trio.to_thread.run_sync(self._state.save, values)
+        except Error as error:
+            self._record_failure(error)
+        else:
+            if self.last_error:
+                logger.info("The storage works again")
+            self.last_error = None
+
+    async def wait_for_commit(self) -> None:
+        await self._committed.wait()
+        self._committed = trio.Event()
+
+    async def _write_and_commit(self, parts: list[Batch]) -> None:
+        began, writer = trio.current_time(), await self.open_writer()
+        keys = await self._committer.commit([await writer.write(part) for part in parts])
+        for url, indexes in keys.items():
+            self._positions[url].stored |= indexes
+            self._positions[url].in_flight -= indexes
+        self.last_commit = time.time()
+        self.commit_seconds += trio.current_time() - began
+        self._committed.set()
+        logger.debug("Committed %d entries of %d logs", sum(map(len, keys.values())), len(keys))
+
+    def _record_failure(self, error: Error) -> None:
+        self.failures += 1
+        if self.last_error is None:
+            logger.warning("%s (the fetched rows are kept, and the write is retried)", error)
+        self.last_error = str(error)

@@ -1,0 +1,204 @@
+"""The optional members of sinks, sources and connections, one protocol for each feature.
+
+They are structural: an object has a capability if it has the methods, and need not inherit.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar, runtime_checkable
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    import pyarrow as pa
+
+    from ctingest._base.progress import Progress
+    from ctingest._base.spans import Span
+    from ctingest._plugin.protocols import Driver, Filter, MetadataStore, Metric
+    from ctingest.coverage import IndexSet
+
+T = TypeVar("T")
+
+
+def supports(value: object, capability: type[T]) -> TypeGuard[T]:
+    """Whether an object has every method of a capability.
+
+    Unlike `isinstance`, this follows `__getattr__`, and ignores an attribute that is not callable.
+    """
+    return all(callable(getattr(value, name, None)) for name in methods_of(capability))
+
+
+def methods_of(capability: type) -> list[str]:
+    members = vars(capability).items()
+    return [name for name, member in members if inspect.isfunction(member) and name[0] != "_"]
+
+
+@runtime_checkable
+class SupportsClose(Protocol):
+    """A sink that holds resources."""
+
+    def close(self) -> None:
+        """Called last, also after a failure. Its own failure is only a warning."""
+
+
+@runtime_checkable
+class SupportsCoverage(Protocol):
+    """A sink that knows what it holds. For any other, the framework keeps a ledger."""
+
+    def coverage(self) -> pa.Table:
+        """The stored spans, as `source_url`, `start` and `stop`. They may overlap."""
+
+
+@runtime_checkable
+class SupportsIsEmpty(Protocol):
+    """A sink with a ledger that can tell when it has lost all its rows."""
+
+    def is_empty(self) -> bool:
+        """If true, the ledger is reset and all rows are sent again."""
+
+
+@runtime_checkable
+class UsesStdout(Protocol):
+    """A sink that writes to standard output."""
+
+    @property
+    def uses_stdout(self) -> bool:
+        """If true, it has no ledger by default, `--json` is refused, and a closed pipe exits 0."""
+
+
+@runtime_checkable
+class SupportsRead(Protocol):
+    """A sink that `verify` and `export` can read."""
+
+    def read(self, span: Span, columns: Sequence[str] | None, /) -> Iterable[pa.Table]:
+        """The stored rows of a span, in any order, with the key and `columns` (None for all)."""
+
+
+@runtime_checkable
+class SupportsMetadata(Protocol):
+    """A sink with its own place for metadata. For any other, it is kept beside the ledger."""
+
+    def notes(self) -> MetadataStore:
+        """The store. It is pickled for workers."""
+
+
+@runtime_checkable
+class SupportsCatchUp(Protocol):
+    """A sink that may have work left over from an earlier run."""
+
+    def catch_up(self) -> None:
+        """Called by a run that has nothing to write."""
+
+
+@runtime_checkable
+class SupportsMetrics(Protocol):
+    """A sink with metrics of its own, which `follow` serves."""
+
+    def metrics(self) -> Iterable[Metric]:
+        """The current values. Called on another thread."""
+
+
+@runtime_checkable
+class SupportsReplace(Protocol):
+    """A two-phase sink that `verify --repair` can repair."""
+
+    def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any], /) -> None:
+        """In one commit, delete the rows with these keys and publish the receipts."""
+
+
+@runtime_checkable
+class SupportsOptimize(Protocol):
+    """A sink that `optimize` and `follow` can compact and vacuum."""
+
+    def optimize(
+        self,
+        progress: Progress,
+        check_cancelled: Callable[[], None],
+        retention: float | None,
+        incremental: bool,
+        /,
+    ) -> Mapping[str, int]:
+        """Compact, and unless `retention` is None, delete files unused for that many seconds.
+
+        Runs on its own thread, concurrently with commits. `follow` sets `incremental`, to ask for
+        only the cheap work. Returns the counts `removed`, `added`, `repeats` and `vacuumed`.
+        """
+
+
+@runtime_checkable
+class SupportsFind(Protocol):
+    """A sink that `search` can search."""
+
+    def find(
+        self,
+        row_filter: Filter,
+        columns: Sequence[str],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
+        progress: Progress,
+        /,
+    ) -> Iterable[pa.Table]:
+        """The rows that `row_filter` keeps. It may skip what `partition_filter` rejects."""
+
+
+@runtime_checkable
+class SupportsSelection(Protocol):
+    """A source with its own options for selecting logs."""
+
+    def selection(self) -> Sequence[str]:
+        """Their values. Two followers can share a sink if these, or their `--log`, differ."""
+
+
+@runtime_checkable
+class SupportsIndexAt(Protocol):
+    """A connection that can serve `--since`."""
+
+    async def index_at(self, log: str, time: datetime, /) -> int:
+        """An index below which every entry is older than `time`."""
+
+
+@runtime_checkable
+class SupportsRequestCounts(Protocol):
+    """A connection whose requests appear in the metrics."""
+
+    def requests(self) -> Mapping[tuple[str, str], int]:
+        """The number of requests for each `(log, outcome)`. Called on another thread."""
+
+
+@runtime_checkable
+class SupportsWorkerLimit(Protocol):
+    """A connection whose logs gain nothing from more than some number of workers."""
+
+    def most_workers(self, log: str, /) -> float:
+        """That number, which may be infinite. Called on the driver."""
+
+
+@runtime_checkable
+class SupportsWorkers(Protocol):
+    """A connection whose workers share state about a log, such as its signed head."""
+
+    async def brief(self, log: str, /) -> object:
+        """On the driver: the state that each worker needs. It is pickled."""
+
+    def join(self, log: str, state: Any, driver: Driver, /) -> None:
+        """On a worker, before any task: receive that state, and a way to reach the driver."""
+
+    def share(self, log: str, fraction: float, /) -> None:
+        """On a worker: its share of the log's connections, each time that the share changes."""
+
+
+@runtime_checkable
+class SupportsHear(Protocol):
+    """A connection whose workers call `Driver.tell`."""
+
+    def hear(self, log: str, message: Any, /) -> None:
+        """On the driver: receive one message."""
+
+
+@runtime_checkable
+class SupportsAnswer(Protocol):
+    """A connection whose workers call `Driver.ask`."""
+
+    async def answer(self, log: str, question: Any, /) -> object:
+        """On the driver: answer one question. The result is pickled."""

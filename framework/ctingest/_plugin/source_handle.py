@@ -1,0 +1,97 @@
+"""The framework's calls to a source's connection, with its results checked and its errors named."""
+
+import math
+import operator
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+
+from ctingest._base.errors import FatalError, UsageError
+from ctingest._base.spans import Span
+from ctingest._plugin import capabilities as can
+from ctingest._plugin.capabilities import supports
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.protocols import Connection, Deliver, Driver, MetadataStore, Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SourceHandle:
+    connection: Connection
+    guard: Guard
+
+    async def select(self, named: Sequence[str]) -> list[str]:
+        with self.guard.calling("select()"):
+            logs = await self.connection.select(named)
+            if isinstance(logs, str) or not hasattr(logs, "__iter__"):
+                raise self.guard.wrong_result("select()", logs, "a list of URLs")
+            return [self.guard.expect(url, str, "an item from select()") for url in logs]
+
+    async def size(self, log: str) -> int:
+        with self.guard.calling("size()"):
+            return operator.index(await self.connection.size(log))
+
+    async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
+        with self.guard.calling("fetch()"):
+            await self.connection.fetch(spans, deliver)
+
+    async def index_at(self, log: str, time: datetime) -> int:
+        if not supports(self.connection, can.SupportsIndexAt):
+            raise UsageError("this source does not support --since", remedy="use --from or --last")
+        with self.guard.calling("index_at()"):
+            return int(await self.connection.index_at(log, time))
+
+    def request_counts(self) -> Mapping[tuple[str, str], int]:
+        if not supports(self.connection, can.SupportsRequestCounts):
+            return {}
+        with self.guard.calling("requests()"):
+            return self.connection.requests()
+
+    def max_workers(self, log: str) -> float:
+        if not supports(self.connection, can.SupportsWorkerLimit):
+            return math.inf
+        with self.guard.calling("most_workers()"):
+            return float(self.connection.most_workers(log))
+
+    async def worker_states(self, logs: Sequence[str]) -> dict[str, object]:
+        if not supports(self.connection, can.SupportsWorkers):
+            return {}
+        with self.guard.calling("brief()"):
+            return {log: await self.connection.brief(log) for log in logs}
+
+    def join(self, log: str, state: object, driver: Driver) -> None:
+        with self.guard.calling("join()"):
+            self._require(can.SupportsWorkers).join(log, state, driver)
+
+    def share(self, log: str, fraction: float) -> None:
+        with self.guard.calling("share()"):
+            self._require(can.SupportsWorkers).share(log, fraction)
+
+    def hear(self, log: str, message: object) -> None:
+        with self.guard.calling("hear()"):
+            self._require(can.SupportsHear).hear(log, message)
+
+    async def answer(self, log: str, question: object) -> object:
+        with self.guard.calling("answer()"):
+            return await self._require(can.SupportsAnswer).answer(log, question)
+
+    def _require(self, capability: type[T]) -> T:
+        if not supports(self.connection, capability):
+            methods = ", ".join(f"{name}()" for name in can.methods_of(capability))
+            raise FatalError("the source's connection lacks a method", remedy=f"give it {methods}")
+        return self.connection
+
+
+@asynccontextmanager
+async def connect(
+    source: Source, metadata: MetadataStore, guard: Guard
+) -> AsyncIterator[SourceHandle]:
+    async with AsyncExitStack() as stack:
+        with guard.calling("connect()"):
+            connection = await stack.enter_async_context(source.connect(metadata))
+        yield SourceHandle(connection, guard)
+        with guard.calling("connect()"):
+            await stack.aclose()

@@ -1,0 +1,196 @@
+"""The Python interface to every command. The command line is built on it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, cast
+
+from ctingest._base.console import Console
+from ctingest._base.errors import Error, UsageError
+from ctingest._base.redaction import redacting_errors
+from ctingest._base.stop_request import StopRequest
+from ctingest._base.text import suggest
+from ctingest._commands.invocation import Invocation, load, run_command, running, show_messages
+from ctingest._config.layers import argument_layer, python_name
+from ctingest._config.settings import Layer
+from ctingest._plugin.command import Command, Context, Report, materialize
+from ctingest._plugin.protocols import Merged
+from ctingest._plugin.registry import Entry, Registry
+from ctingest.results import (
+    ExportResult,
+    FollowResult,
+    GapsResult,
+    OptimizeResult,
+    PluginsResult,
+    RunResult,
+    StatusResult,
+)
+
+__all__ = ["Client"]
+
+_METHOD_RANK, _CLIENT_RANK = 0, 0.5
+
+
+class Client:
+    """Runs commands from Python: `Client(table="ct").run(log=url, last=1000).written`.
+
+    The constructor and the methods take any setting by its flag's name, with underscores, and
+    `from_` for `--from`. A method's own settings come first, then the client's, then variables and
+    the config file. With `progress=True`, messages and progress are written to standard error.
+
+    Plugins' commands are methods too, such as `search`, `verify` and `catalog_status`. A method
+    blocks, and raises `UsageError` or `Error` where the command would exit with 2 or 1.
+    """
+
+    def __init__(self, *, progress: bool = False, **settings: object) -> None:
+        self._progress, self._settings = progress, settings
+        self._running: set[StopRequest] = set()
+
+    def run(self, **settings: object) -> RunResult:
+        """Fetch the missing entries."""
+        return cast(RunResult, self.call("run", **settings))
+
+    def gaps(self, **settings: object) -> GapsResult:
+        """List the entries that `run` would fetch."""
+        return cast(GapsResult, self.call("gaps", **settings))
+
+    def merge(self, **settings: object) -> Merged:
+        """Move staged rows into the main table."""
+        return cast(Merged, self.call("merge", **settings))
+
+    def follow(self, **settings: object) -> FollowResult:
+        """Fetch new entries continuously, until `interrupt` is called."""
+        return cast(FollowResult, self.call("follow", **settings))
+
+    def status(self, **settings: object) -> StatusResult:
+        """Report each log's size, stored rows, gaps and lag."""
+        return cast(StatusResult, self.call("status", **settings))
+
+    def optimize(self, **settings: object) -> OptimizeResult:
+        """Compact small files."""
+        return cast(OptimizeResult, self.call("optimize", **settings))
+
+    def export(self, **settings: object) -> ExportResult:
+        """Copy to a sink the rows of the table that it lacks."""
+        return cast(ExportResult, self.call("export", **settings))
+
+    def plugins(self, **settings: object) -> PluginsResult:
+        """List the plugins and their roles."""
+        return cast(PluginsResult, self.call("plugins", **settings))
+
+    def call(self, command: str, /, *arguments: object, **settings: object) -> Any:
+        """Run any command by its name, such as "catalog status", and return its result."""
+        self._running.add(request := StopRequest())
+        try:
+            return request.run(partial(self._call, command, arguments, settings))
+        finally:
+            self._running.remove(request)
+
+    def interrupt(self) -> None:
+        """Stop the calls that are running on other threads, as Ctrl-C stops a command."""
+        for request in list(self._running):
+            request.send()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        # Notebooks and `pickle` probe for many special names.
+        commands = {} if name.startswith("_") else self._methods()
+        if name not in commands:
+            raise AttributeError(f"there is no command {name!r}; {suggest(name, commands)}")
+
+        def method(*arguments: object, **settings: object) -> Any:
+            return self.call(commands[name].name, *arguments, **settings)
+
+        method.__name__, method.__doc__ = name, commands[name].item.help
+        return method
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._methods()})
+
+    def _methods(self) -> dict[str, Entry[Command]]:
+        with Console().attached(), load(self._layers({}), needs_config=False) as invocation:
+            commands = invocation.registry.commands
+        return {python_name(entry.name): entry for entry in commands if not entry.item.cli_only}
+
+    def _layers(self, settings: Mapping[str, object]) -> list[Layer]:
+        return [
+            argument_layer(settings, _METHOD_RANK),
+            argument_layer(self._settings, _CLIENT_RANK),
+        ]
+
+    def _call(self, name: str, arguments: Sequence[object], settings: dict[str, object]) -> object:
+        console = Console()
+        shown = console if settings.get("progress", self._progress) is True else None
+        layers = self._layers(settings)
+        with console.attached(), redacting_errors(), load(layers, console=shown) as invocation:
+            command = invocation.registry.command(name)
+            layers = self._layers(self._bind(invocation.registry, command, arguments, settings))
+            with self._execute(invocation, command, layers, shown) as report:
+                result = _result_of(report)
+            if report.failure:
+                raise _as_error(report.failure, result)
+        return result
+
+    @contextmanager
+    def _execute(
+        self,
+        invocation: Invocation,
+        command: Entry[Command],
+        layers: Sequence[Layer],
+        console: Console | None,
+    ) -> Iterator[Report]:
+        """Run a command. Its report must be consumed before the block ends."""
+        context = invocation.context(command, layers)
+        if console:
+            show_messages(console, context.plugins.settings_for(None, context.settings))
+        self._before_command(context)
+        report = run_command(command, context)
+        with running(command):
+            yield report
+
+    def _before_command(self, context: Context) -> None:
+        """For the command line, which may tune its process."""
+
+    def _bind(
+        self,
+        registry: Registry,
+        command: Entry[Command],
+        arguments: Sequence[object],
+        settings: Mapping[str, object],
+    ) -> dict[str, object]:
+        """A call's settings with its positional arguments added. Unknown names are refused."""
+        method, accepted = f"{python_name(command.name)}()", registry.accepted(command)
+        if command.item.cli_only:
+            cause = f"{command.name} is not a method"
+            raise UsageError(cause, remedy=f"run `ctingest {command.name}` in a terminal")
+        _check_names("Client()", self._settings, [python_name(e.name) for e in registry.options])
+        _check_names(method, settings, ["progress", *(python_name(e.name) for e in accepted)])
+        names = [python_name(e.name) for e in accepted if e.item.is_argument and not e.is_alias]
+        bound = dict(zip(names, arguments, strict=False))
+        is_complete = all({**self._settings, **settings, **bound}.get(n) is not None for n in names)
+        if len(arguments) > len(names) or bound.keys() & settings.keys() or not is_complete:
+            usage = f"{python_name(command.name)}({', '.join([*names, '**settings'])})"
+            raise UsageError(f"{method} got the wrong arguments", remedy=f"call it as {usage}")
+        return {**settings, **bound}
+
+
+def _check_names(caller: str, settings: Mapping[str, object], known: Sequence[str]) -> None:
+    for name in settings:
+        if name not in known:
+            remedy = suggest(name, known, "`ctingest COMMAND --help` lists a command's settings")
+            raise UsageError(f"{caller} does not take {name}", remedy=remedy)
+
+
+def _result_of(report: Report) -> object:
+    if report.make_result:
+        return report.make_result()
+    return SimpleNamespace(**{str(key): item for key, item in materialize(report.data).items()})
+
+
+def _as_error(failure: Error | str, result: object) -> Error:
+    """A report's failure means exit code 1, so it is never a `UsageError`."""
+    error = failure if isinstance(failure, Error) else Error(failure)
+    if isinstance(error, UsageError):
+        error = Error(error.cause, remedy=error.remedy)
+    error.result = result
+    return error

@@ -1,0 +1,148 @@
+"""What the methods of `Client` return. The attributes are the keys of the commands' JSON."""
+
+from dataclasses import dataclass
+
+from ctingest._base.spans import Span
+from ctingest._plugin.manager import Plugin
+
+__all__ = [
+    "ExportResult",
+    "FollowResult",
+    "GapsResult",
+    "LogRange",
+    "LogStatus",
+    "MissingSpan",
+    "OptimizeResult",
+    "Plugin",
+    "PluginsResult",
+    "RunResult",
+    "StatusResult",
+]
+
+
+@dataclass(frozen=True)
+class LogRange:
+    """The range of one log that a command checked."""
+
+    source_url: str
+    """The log."""
+    start: int
+    """The first index."""
+    stop: int
+    """One past the last index."""
+    ceiling: str | None
+    """What set `stop`."""
+    error: str | None
+    """Why the log could not be contacted."""
+
+
+@dataclass(frozen=True)
+class MissingSpan:
+    """Entries that were planned, and not stored."""
+
+    source_url: str
+    """The log."""
+    start: int
+    """The first index."""
+    stop: int
+    """One past the last index."""
+    reason: str
+    """Why they were not stored."""
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """The result of `export`."""
+
+    planned: int
+    """Entries that the sink lacked."""
+    written: int
+    """Rows that it added. A filter, or another writer, can make them fewer than `planned`."""
+    unparsed: int
+    """Entries that could not be parsed, and were stored raw."""
+    verified: int
+    """Entries that were proved against a signed head."""
+    missing: list[MissingSpan]
+    """What it still lacks."""
+
+
+@dataclass(frozen=True)
+class RunResult(ExportResult):
+    """The result of `run`: the attributes of `ExportResult`, and one more."""
+
+    logs: list[LogRange]
+    """The range that was checked in each log."""
+
+
+@dataclass(frozen=True)
+class GapsResult:
+    """The result of `gaps`."""
+
+    entries: int
+    """How many entries are missing."""
+    gaps: list[Span]
+    """The missing spans, sorted."""
+    logs: list[LogRange]
+    """The range that was checked in each log."""
+
+
+@dataclass(frozen=True)
+class FollowResult:
+    """The result of `follow`."""
+
+    written: int
+    """Rows that the sink added."""
+    commits: int
+    """The number of commits."""
+
+
+@dataclass(frozen=True)
+class LogStatus:
+    """How much of one log is stored."""
+
+    source_url: str
+    """The log."""
+    tree_size: int | None
+    """How many entries the log has, if it could be contacted."""
+    start: int
+    """The lowest stored index."""
+    stop: int
+    """One past the highest stored index."""
+    stored: int
+    """How many entries are stored."""
+    missing: int
+    """Entries between `start` and `stop` that are not stored."""
+    lag: int | None
+    """Entries of the log from `stop` on."""
+    error: str | None
+    """Why the log could not be contacted."""
+
+
+@dataclass(frozen=True)
+class StatusResult:
+    """The result of `status`."""
+
+    logs: list[LogStatus]
+    """One item for each log."""
+
+
+@dataclass(frozen=True)
+class OptimizeResult:
+    """The result of `optimize`."""
+
+    removed: int
+    """Files that were replaced."""
+    added: int
+    """Files that replaced them."""
+    repeats: int
+    """Rows that were dropped because another row had their key."""
+    vacuumed: int
+    """Unused files that were deleted."""
+
+
+@dataclass(frozen=True)
+class PluginsResult:
+    """The result of `plugins`."""
+
+    plugins: list[Plugin]
+    """Every plugin, including those that are off or broken."""
