@@ -30,6 +30,11 @@ class IndexSet:
     """One past the last index of each span."""
 
     @classmethod
+    def empty(cls) -> "IndexSet":
+        """The set with no index."""
+        return cls.spanning()
+
+    @classmethod
     def spanning(cls, starts: ArrayLike = (), stops: ArrayLike = ()) -> Self:
         """The union of half-open spans, which may overlap and come in any order."""
         low, high = np.array(starts, np.int64, ndmin=1), np.array(stops, np.int64, ndmin=1)

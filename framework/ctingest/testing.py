@@ -40,7 +40,7 @@ _ORDINARY = {
     pa.timestamp("us", "UTC"): datetime(2026, 5, 1, tzinfo=UTC),
 }
 _TEXTS = ["", 'it\'s "quoted"; --', "a\\x00b\\", "Ünï 😀", "=1+1,{a}\t%s _", "NULL", "x" * 70_000]
-_ODD: dict[pa.DataType, Sequence[object]] = {
+_UNUSUAL: dict[pa.DataType, Sequence[object]] = {
     pa.string(): _TEXTS,
     pa.int64(): [0, -631_152_000, 253_402_300_799],
     pa.bool_(): [True, False],
@@ -115,7 +115,7 @@ class SinkContract:
     def test_a_batch_may_be_replayed(self) -> None:
         self._write(self._rows(range(4)))
         self._write(
-            self._rows(range(2, 6)), remedy="after a crash rows come again, so accept a key twice"
+            self._rows(range(2, 6)), remedy="write() must accept keys that it already holds"
         )
         stored = self._stored()
         assert set(stored) == set(_keys(self._rows(range(6)))), (
@@ -138,25 +138,31 @@ class SinkContract:
         )
 
     def test_odd_values_are_stored_as_they_are(self) -> None:
-        rows = self._rows(range(len(_TEXTS)), odd=True)
+        rows = self._rows(range(len(_TEXTS)), unusual=True)
         self._write(rows, remedy="pass values as parameters, and allow for empty and long ones")
         stored = {row["cert_index"]: row for row in self.read(self._url)}
         for row in rows.to_pylist():
-            assert row["cert_index"] in stored, "a row with odd values was dropped; store every row"
+            assert row["cert_index"] in stored, (
+                "a row with unusual values was dropped; store every row"
+            )
             for name, value in stored[row["cert_index"]].items():
                 same = name not in row or value == row[name]
                 assert same, (
                     f"{name} was {row[name]!r:.80} and is {value!r:.80}; store it unchanged"
                 )
 
-    def _rows(self, indexes: Iterable[int], log: str = _LOGS[0], *, odd: bool = False) -> pa.Table:
+    def _rows(
+        self, indexes: Iterable[int], log: str = _LOGS[0], *, unusual: bool = False
+    ) -> pa.Table:
         partition = (self._schema.metadata or {}).get(PARTITION_BY, b"").decode()
 
         def value(field: pa.Field, number: int) -> object:
             if field.name == partition:
                 return "2026-05-01"
             return (
-                _ODD[field.type][number % len(_ODD[field.type])] if odd else _ORDINARY[field.type]
+                _UNUSUAL[field.type][number % len(_UNUSUAL[field.type])]
+                if unusual
+                else _ORDINARY[field.type]
             )
 
         keyed = [

@@ -147,7 +147,7 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
     parser.description = command.item.help
     parser.epilog = (
         "Each flag is also a variable, such as CTINGEST_TABLE, and a key of ctingest.toml, where "
-        f"the section [{command.name.replace(' ', '.')}] applies to this command alone."
+        f"the section [{command.name.replace(' ', '.')}] applies only to this command."
     )
     parser.set_defaults(**{_COMMAND_KEY: command.name})
 

@@ -39,7 +39,7 @@ CORE = (
     ),
     _command(
         "export",
-        "Copy to a sink the rows of the table that it lacks",
+        "Copy the table's rows to a sink, skipping those already there",
         *("storage", "thinning", "logs", "--from", "--to", "--retry-for", "writing"),
     ),
     _command("plugins", "List the plugins and their roles"),

@@ -94,9 +94,7 @@ async def _inspect(context: Context) -> list[_Log]:
         with Progress("Asking the logs"):
             named = await job.logs.select(context.settings["log"])
             stored = await job.coverage()
-            logs = [
-                _Log(u, stored.get(u, IndexSet.spanning())) for u in sorted(set(named) or stored)
-            ]
+            logs = [_Log(u, stored.get(u, IndexSet.empty())) for u in sorted(set(named) or stored)]
             async with trio.open_nursery() as nursery:
                 for log in logs:
                     nursery.start_soon(ask_size, log)

@@ -97,7 +97,7 @@ class Follower:
             logger.info("%s is no longer among the logs to follow", url)
             self._tails.pop(url).scope.cancel()
         for url in sorted(logs - self._tails.keys()):
-            new = Position(url, held.get(url, IndexSet.spanning()))
+            new = Position(url, held.get(url, IndexSet.empty()))
             self._tails[url] = Tail(self._positions.setdefault(url, new), self._services)
             nursery.start_soon(self._run_tail, self._tails[url])
 
@@ -138,7 +138,7 @@ class Follower:
             found = await self._job.coverage()
             for url, known in before.items():
                 committed_meanwhile = self._positions[url].stored - known
-                stored = found.get(url, IndexSet.spanning())
+                stored = found.get(url, IndexSet.empty())
                 self._positions[url].stored = stored | committed_meanwhile
 
     async def _report_periodically(self) -> None:

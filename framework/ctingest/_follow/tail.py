@@ -30,7 +30,7 @@ class Position:
     first: int | None = None
     """The index at which following began, once it is known."""
     size: int = 0
-    in_flight: IndexSet = field(default_factory=IndexSet.spanning)
+    in_flight: IndexSet = field(default_factory=IndexSet.empty)
     """Being fetched, or fetched and not yet committed."""
     last_success: float = 0
     error_counts: Counter[str] = field(default_factory=Counter)
@@ -77,7 +77,7 @@ class Tail:
         self.scope = trio.CancelScope()
         self._position, self._services = position, services
         self._size_at_last_poll = 0
-        self._failed = IndexSet.spanning()
+        self._failed = IndexSet.empty()
         self._head_tasks, self._head_task_began = 0, 0.0
         self._changed = trio.Event()
 
@@ -133,7 +133,7 @@ class Tail:
             await self._changed.wait()
             self._changed = trio.Event()
             if self._failed and trio.current_time() > retried_at + backoff.delay(retries + 1):
-                self._failed, retried_at = IndexSet.spanning(), trio.current_time()
+                self._failed, retried_at = IndexSet.empty(), trio.current_time()
                 retries += 1
             while gaps := self._gaps_to_fetch():
                 await self._wait_for_head_tasks()

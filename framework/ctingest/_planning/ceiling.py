@@ -1,8 +1,11 @@
 """The ceiling of a log: the index at which a run stops.
 
-It is the lowest of `--to`, the index in the live service's state file, that of a running
-`ctingest follow`, the log's tree size and, when catching up, the highest stored index. Stopping
-below a live service keeps a backfill from fetching what that service is about to write.
+It is the lowest of:
+
+- `--to`;
+- the index in the live service's state file, and that of a running `ctingest follow`, so that a
+  backfill does not fetch what they are about to write;
+- the log's tree size and, when catching up, the highest stored index. `plan` applies these two.
 """
 
 from collections.abc import Iterable, Mapping
@@ -27,7 +30,7 @@ class Ceiling:
 
 
 def lowest(ceilings: Iterable[Ceiling | None]) -> Ceiling | None:
-    """Of equal ceilings, the first."""
+    """The first wins a tie."""
     return min(filter(None, ceilings), key=lambda ceiling: ceiling.index, default=None)
 
 

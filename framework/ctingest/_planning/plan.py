@@ -28,7 +28,7 @@ class LogPlan:
     start: int | None
     """None if neither a setting nor a stored row says where to start."""
     ceiling: Ceiling | None
-    gaps: IndexSet = field(default_factory=IndexSet.spanning)
+    gaps: IndexSet = field(default_factory=IndexSet.empty)
     error: Error | None = None
 
     @property
@@ -62,7 +62,7 @@ class LogPlan:
 
 
 async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
-    """Plan each log. When catching up, a log is contacted only if there is something `to_fetch`."""
+    """Plan each log. When catching up, only `to_fetch` makes it contact the logs with gaps."""
     settings = job.context.settings
     state = read_state(settings["state-file"], job.log_url)
     is_historical = bool(settings.given.keys() & {"from", "last", "since"})

@@ -41,7 +41,7 @@ class Registry:
         self.plugins = plugins
         self.options = _entries(plugins, "options", options)
         self.commands = _entries(plugins, "commands", commands)
-        # A topic that only a later command has may be a plugin's own, chosen before that existed.
+        # Not the topics of commands that were added after 0.1: a plugin may already use those.
         self._topics = {
             topic
             for command in (entry.item for entry in self.commands if not entry.item.added_in)

@@ -97,12 +97,12 @@ class SinkHandle:
 
     async def coverage(self) -> dict[str, IndexSet]:
         """The indexes that the sink holds of each log, or that its ledger records."""
-        keeper = self._tracker or self._sink
-        if not supports(keeper, can.SupportsCoverage):
+        reporter = self._tracker or self._sink
+        if not supports(reporter, can.SupportsCoverage):
             return {}
         return await self.call(
             "report its coverage",
-            lambda: from_arrow(pa.table(keeper.coverage()).select(SCHEMA.names).cast(SCHEMA)),
+            lambda: from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA)),
         )
 
     def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:

@@ -102,7 +102,7 @@ class Task:
             found = batch.rows if isinstance(batch, Batch) else batch
             raise guard.wrong_result("fetch()", found, "a ctingest.Batch of a pyarrow.Table")
         with guard.calling("fetch()"):
-            indexes = keys_of(batch.rows).get(self.log, IndexSet.spanning())
+            indexes = keys_of(batch.rows).get(self.log, IndexSet.empty())
             if len(indexes & self.outstanding) != len(batch.rows):
                 raise FatalError(
                     f"the source gave rows that were not asked of {self.log}, or gave them twice",

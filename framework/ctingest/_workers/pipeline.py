@@ -33,7 +33,7 @@ _MAX_EMPTY_TASKS = 8
 @dataclass
 class _TaskProgress:
     fetched: int = 0
-    written: IndexSet = field(default_factory=IndexSet.spanning)
+    written: IndexSet = field(default_factory=IndexSet.empty)
     missing: list[Span] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ class Pipeline:
         self._stats = RunStats(dict(gaps))
         self._committer = Committer(publish, self._stats)
         self._receipts_per_commit = receipts_per_commit
-        self._unavailable = dict.fromkeys(gaps, IndexSet.spanning())
+        self._unavailable = dict.fromkeys(gaps, IndexSet.empty())
         self._empty_tasks = dict.fromkeys(gaps, 0)
         self._progress = Progress("Fetching", sum(map(len, gaps.values())))
         self._fetching = trio.CancelScope()
@@ -118,7 +118,7 @@ class Pipeline:
         try:
             fatal = await worker.run(spans, partial(self._on_event, task))
         except WorkerLost:
-            # Its receipts are committed. A file that it wrote without a receipt never is.
+            # Files with no receipt are never committed, so their entries are fetched again.
             self._progress.done -= task.fetched - len(task.written)
             queue.requeue(wanted - task.written)
             raise
@@ -127,7 +127,9 @@ class Pipeline:
         self._unavailable[log] |= IndexSet.covering(beyond)
         self._empty_tasks[log] = 0 if task.fetched or beyond else self._empty_tasks[log] + 1
         if not fatal and self._empty_tasks[log] >= _MAX_EMPTY_TASKS:
-            fatal = "not tried, as a long range before it gave no entries; --from skips ahead"
+            fatal = (
+                "not tried, because a long range before it gave no entries (--from starts later)"
+            )
         if fatal:
             self._stats.abandoned.setdefault(log, fatal)
             queue.abandon()

@@ -124,7 +124,7 @@ def _authority(label: str, parent: _Authority | None, rsa: bool, purpose: str) -
         _extension("2.5.29.19", _sequence(b"\1\1\xff"), critical=True),
         _extension("2.5.29.37", _sequence(_oid(purpose))),
         _extension("2.5.29.14", tlv(0x04, hashlib.sha1(own.key).digest())),
-        *_pointers("root"),
+        *_url_extensions("root"),
     ]
     signer = parent or own
     body = _validity(MIDNIGHT // 1000 - 900 * _DAY, 3650) + own.name + own.key
@@ -133,7 +133,7 @@ def _authority(label: str, parent: _Authority | None, rsa: bool, purpose: str) -
 
 
 @cache
-def _pointers(host: str) -> list[bytes]:
+def _url_extensions(host: str) -> list[bytes]:
     def uri(path: str) -> bytes:
         return tlv(0x86, f"http://{host}.trust.example/{path}".encode())
 
@@ -168,7 +168,7 @@ def _issuers(number: int) -> tuple[_Authority, _Authority]:
     )
 
 
-def _timestamps(rng: random.Random, timestamp: int) -> bytes:
+def _sct_extension(rng: random.Random, timestamp: int) -> bytes:
     """Two embedded SCTs, which a certificate has and its precertificate lacks."""
     scts = b""
     for log in rng.sample(range(8), 2):
@@ -192,11 +192,13 @@ def make_entry(rng: random.Random, timestamp: int, leaf_extensions: bytes = b"")
         *_USAGES,
         _extension("2.5.29.14", tlv(0x04, hashlib.sha1(key).digest())),
         _extension("2.5.29.17", _sequence(*(tlv(0x82, name.encode()) for name in names))),
-        *_pointers("issuing"),
+        *_url_extensions("issuing"),
     ]
     kind = rng.random()
     if kind >= 0.4:
-        certificate = ca.sign(rng, ca.tbs(serial, body, [*extensions, _timestamps(rng, timestamp)]))
+        certificate = ca.sign(
+            rng, ca.tbs(serial, body, [*extensions, _sct_extension(rng, timestamp)])
+        )
         return LogEntry(leaf_of(timestamp, certificate, b"", leaf_extensions), None, ca.chain)
     signer = precertificate_signer if kind < 0.1 else ca
     precertificate = signer.sign(rng, signer.tbs(serial, body, [*extensions, _POISON]))

@@ -56,11 +56,11 @@ MISHAPS: dict[str, Fault] = {
 
 
 def mixed(log: LoopbackLog, seed: int, share: float = 1 / 3) -> Fault:
-    """A share of all requests meets a mishap. Which do is fixed by the seed, not by their order."""
+    """Inject a fault into a share of the requests. The seed decides which, whatever their order."""
     asked: Counter[str] = Counter()
 
     def stale(request: Request, reply: Reply) -> Reply:
-        # A first head that is stale is, for all that anyone can tell, the log's size.
+        # A client cannot detect a stale first head, so only later ones are stale.
         is_later = request.kind == "head" and any(r.kind == "entries" for r in log.requests)
         return (
             Reply(log.head(log.size - 1)) if is_later and reply.status == 200 else Reply(status=503)

@@ -18,7 +18,7 @@ from ctingest_demo.certificates import MIDNIGHT, LogEntry, make_entries, prefixe
 from ctingest_demo.server import Reply, Server
 from ctingest_demo.tree import Tree
 
-# Longer than the 64 bytes at which Delta writers cut their statistics.
+# Makes the URL longer than the 64 bytes at which Delta writers cut their statistics.
 PATH = "/logs/an-operator-with-a-rather-long-name/region-1/2026h1"
 
 _NOT_FOUND = Reply(b"not found", 404)

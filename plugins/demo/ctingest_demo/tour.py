@@ -40,7 +40,7 @@ def run(context: Context) -> Report:
     )
     lines = [
         "",
-        "6. Ask the table: how many entries has each log, and how many are for wildcard names?",
+        "6. Ask the table: how many entries does each log have, and how many are for wildcards?",
         *(
             f"{row['source_url']}: {row['rows']:,} rows, {row['entries']:,} distinct entries, "
             f"{row['wildcards']:,} with a wildcard"

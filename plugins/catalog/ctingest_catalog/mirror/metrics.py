@@ -9,10 +9,16 @@ from ctingest_catalog.mirror.queue import CONFLICT, DEAD
 _TABLE_GAUGES: dict[str, tuple[str, Callable[[Lag], float]]] = {
     "catalog_version": ("The table's latest version", lambda lag: lag.table.version),
     "mirror_lag_versions": ("Versions that _delta_log lacks", lambda lag: lag.versions),
-    "mirror_lag_seconds": ("How long the oldest of them has waited", lambda lag: lag.seconds),
-    "mirror_attempts": ("Failed attempts to mirror that version", lambda lag: lag.attempts),
-    "mirror_dead_letters": ("1 if it has been given up", lambda lag: lag.state == DEAD),
-    "mirror_conflicts": ("1 if another writer has committed it", lambda lag: lag.state == CONFLICT),
+    "mirror_lag_seconds": ("Age of the oldest unmirrored version", lambda lag: lag.seconds),
+    "mirror_attempts": ("Failed attempts to mirror the next version", lambda lag: lag.attempts),
+    "mirror_dead_letters": (
+        "1 if the mirror has stopped retrying a version",
+        lambda lag: lag.state == DEAD,
+    ),
+    "mirror_conflicts": (
+        "1 if _delta_log conflicts with the catalog",
+        lambda lag: lag.state == CONFLICT,
+    ),
 }
 
 

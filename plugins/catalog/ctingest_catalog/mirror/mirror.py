@@ -1,7 +1,7 @@
 """Copying one table's versions to its `_delta_log`, in order, each exactly once.
 
-The same rows always give the same bytes, and a file is only ever created. So concurrent
-mirrors, and a mirror that restarts after a kill, need no coordination.
+The same rows always give the same bytes, and only `_last_checkpoint` is ever overwritten. So
+concurrent mirrors, and a mirror that restarts after a kill, need no coordination.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,8 +20,9 @@ LOCK = "mirror"
 """Shared while publishing, and exclusive to delete from `_delta_log` or to drop the table."""
 
 CONFLICT_REMEDY = (
-    "to keep what _delta_log says, run `ctingest catalog detach --force` and `import`; to keep "
-    "what the catalog says, stop the other writer and move its files away"
+    "to keep what _delta_log says, run `ctingest catalog detach --force` and then "
+    "`ctingest catalog import`; to keep what the catalog says, stop the other writer and move "
+    "its files away"
 )
 
 _BATCH_SIZE = 256
@@ -102,7 +103,7 @@ class Mirror:
         return lag
 
     def foreign_commit(self) -> str | None:
-        """The path of a commit past the catalog's last: another writer's, or a newer catalog's."""
+        """The path of a commit that the catalog lacks, as after it was restored from a backup."""
         table = versions.find(self.db, str(self.store))
         if not table or self.read(path := commit_path(table.version + 1)) is None:
             return None
@@ -136,7 +137,7 @@ class Mirror:
         if not self.store.create(path, data) and self.read(path) != data:
             raise Conflict(f"{self.store}/{path} is not the catalog's", remedy=CONFLICT_REMEDY)
 
-    def point_at(self, version: int, checkpoint: bytes) -> None:
+    def update_last_checkpoint(self, version: int, checkpoint: bytes) -> None:
         """The one file that is replaced. It is only a hint, so a race for it does no harm."""
         if checkpoints.version_in(self.read(checkpoints.POINTER)) <= version:
             self.store.publish(checkpoints.POINTER, checkpoints.pointer(version, checkpoint))
@@ -172,9 +173,8 @@ class Mirror:
                     if item.state in (DEAD, CONFLICT):
                         return False
                     if number == 0 and item.version > table.first_version:
-                        self._require(
-                            commit_path(item.version - 1)
-                        )  # readers cannot skip a version
+                        # Readers cannot skip a version.
+                        self._require(commit_path(item.version - 1))
                     self._mirror(item)
                     if not step():
                         return False
@@ -198,6 +198,6 @@ class Mirror:
         for path, data in self.files_of(item):
             self.publish(path, data)
             if path == checkpoints.path_of(item.version):
-                self.point_at(item.version, data)
+                self.update_last_checkpoint(item.version, data)
                 digest = checksum(data)
         queue.succeeded(self.db, item, digest)

@@ -11,7 +11,7 @@ from ctingest_catalog.mirror.mirror import Lag, Mirror
 
 logger = logging.getLogger("ctingest.catalog")
 
-# Other processes commit too, and requeue dead letters.
+# Other processes can add work without waking this thread.
 _POLL_INTERVAL = 2.0
 
 
@@ -19,7 +19,7 @@ class MirrorThread:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._changed = threading.Condition()
-        self._asked = self._answered = 0
+        self._wakes_requested = self._wakes_handled = 0
         self._stopped, self._gave_up_at = False, -math.inf
         self._lag: Lag | None = None
         self._problem: str | None = None
@@ -30,7 +30,7 @@ class MirrorThread:
 
     def wake(self) -> None:
         with self._changed:
-            self._asked += 1
+            self._wakes_requested += 1
             self._changed.notify_all()
 
     def drain(self, seconds: float) -> str | None:
@@ -48,7 +48,7 @@ class MirrorThread:
         self.wake()
         with self._changed:
             while (left := deadline - time.monotonic()) > 0:
-                if self._answered == self._asked:
+                if self._wakes_handled == self._wakes_requested:
                     if self._problem:
                         return self._problem
                     if not (self._lag and self._lag.versions):
@@ -63,7 +63,7 @@ class MirrorThread:
         return str(lag) if lag and lag.versions else None
 
     def stop(self) -> None:
-        """It does not wait for a store that hangs, since the mirror can be killed at any point."""
+        """Waits at most a second, since the mirror is safe to interrupt at any point."""
         self._stopped = True
         self.wake()
         self._thread.join(1)
@@ -71,20 +71,20 @@ class MirrorThread:
     def _run(self) -> None:
         warned = False
         while not self._stopped:
-            asked, lag, problem = self._asked, None, None
+            requested, lag, problem = self._wakes_requested, None, None
             try:
                 lag = self._mirror.advance(skip_backoff=False, step=lambda: not self._stopped)
             except Error as error:
                 problem = self._unknown(error)
             # A short command warns when it ends. A long one has to warn earlier.
             is_late = lag is not None and lag.seconds > 60
-            if is_late and not warned and self._answered:
+            if is_late and not warned and self._wakes_handled:
                 logger.warning("%s", lag)
-            warned = is_late and bool(self._answered)
+            warned = is_late and bool(self._wakes_handled)
             with self._changed:
-                self._answered, self._lag, self._problem = asked, lag, problem
+                self._wakes_handled, self._lag, self._problem = requested, lag, problem
                 self._changed.notify_all()
-                if self._asked == asked:
+                if self._wakes_requested == requested:
                     due_in = lag.due_in if lag else None
                     self._changed.wait(
                         _POLL_INTERVAL if due_in is None else min(due_in + 0.002, _POLL_INTERVAL)

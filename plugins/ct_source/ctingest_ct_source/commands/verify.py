@@ -44,8 +44,8 @@ class LogFindings:
     url: str
     held: IndexSet
     verified: int = 0
-    bad: IndexSet = field(default_factory=IndexSet.spanning)
-    repaired: IndexSet = field(default_factory=IndexSet.spanning)
+    bad: IndexSet = field(default_factory=IndexSet.empty)
+    repaired: IndexSet = field(default_factory=IndexSet.empty)
     size: int = 0
     error: Error | None = None
     foreign_misses: int = 0
@@ -197,7 +197,7 @@ async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
     beyond = {findings.url: findings.bad - in_tree[findings.url] for findings in all_findings}
     stats = await job.replace(in_tree, drop=beyond)
     for findings in all_findings:
-        still = stats.outstanding.get(findings.url, IndexSet.spanning())
+        still = stats.outstanding.get(findings.url, IndexSet.empty())
         findings.repaired, findings.bad = findings.bad - still, still
         findings.held -= beyond[findings.url]
         findings.verified += stats.verified[findings.url]

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from ctingest import Batch
 from ctingest_ct_source import leaf
 from ctingest_ct_source.decode import leaf_batch
-from ctingest_ct_source.decode.der_cursor import SPARE, DerCursor, Ints, contents, cut_out
-from ctingest_ct_source.decode.fields import HEX, open_logged, read_fields
+from ctingest_ct_source.decode.der_cursor import PADDING, DerCursor, Ints, contents, cut_out
+from ctingest_ct_source.decode.fields import HEX, locate_certificates, read_fields
 from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
@@ -81,11 +81,13 @@ class _Batch:
     def __init__(self, log: Log, pages: Sequence[Page], quiet: bool) -> None:
         self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
         self._log, self._quiet = log, quiet
-        self._entries = entries = EntryBuffer.join([page.entries for page in pages], SPARE)
+        self._entries = entries = EntryBuffer.join([page.entries for page in pages], PADDING)
         self._chains = list(concatenate.from_iterable(page.chains for page in pages))
         self._cursor = cursor = DerCursor(entries.data, entries.edges[:, 0], entries.edges[:, 1])
         self._framing = framing = leaf_batch.read_framing(cursor)
-        self._tbs, algorithm = open_logged(cursor, framing.logged, framing.is_precertificate)
+        self._tbs, algorithm = locate_certificates(
+            cursor, framing.logged, framing.is_precertificate
+        )
         self._fields = {
             "update_type": pc.if_else(framing.is_precertificate, PRECERT, X509),
             "seen": pa.array(framing.timestamps, pa.timestamp("ms")),

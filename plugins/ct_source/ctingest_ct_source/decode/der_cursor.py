@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-SPARE = 64
+PADDING = 64
 
 # One round for each child. A row with more is cheaper to read on its own.
 _MAX_CHILDREN = 256
@@ -43,8 +43,8 @@ class Slices:
 
 class DerCursor:
     def __init__(self, data: memoryview, starts: Ints, stops: Ints) -> None:
-        """The rows are in order, and `data` has `SPARE` bytes after the last."""
-        self._data, self._end = data, len(data) - SPARE
+        """The rows are in order, and `data` has `PADDING` bytes after the last."""
+        self._data, self._end = data, len(data) - PADDING
         self._bytes = np.frombuffer(data, np.uint8)
         # The eight bytes from each position, as one big-endian number.
         self._words = np.ndarray((len(data) - 7,), ">i8", data, strides=(1,))

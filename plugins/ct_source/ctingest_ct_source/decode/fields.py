@@ -5,7 +5,7 @@ fallback, `x509.certificate`, with which it must always agree.
 
     TBSCertificate  30 { A0 version, 02 serial, 30 algorithm, 30 issuer, 30 { 17 time, 17 time },
                          30 subject, 30 key, A3 { 30 { extension* } } }
-    subject         ( 31 { 30 { 06 55 04 xx, printable ASCII } } )*, at most one CN
+    subject         ( 31 { 30 { 06 55 04 xx, printable ASCII } } )*
     extension       30 { 06 OID, [01 01 critical], 04 value }
     value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | other)* }
                     of 55 1D 13, basicConstraints: 30 00, which is no CA
@@ -21,10 +21,10 @@ import pyarrow.compute as pc
 from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices, contents
 from ctingest_ct_source.x509 import der
 from ctingest_ct_source.x509.certificate import DNS_NAME, EXTENSIONS, VERSION, algorithm_name
-from ctingest_ct_source.x509.names import ARCS, WIDE, read_issuer
+from ctingest_ct_source.x509.names import ATTRIBUTE_OIDS, WIDE_ENCODINGS, read_issuer
 
 HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
-_ATTRIBUTE, _ALT_NAME, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13
+_ATTRIBUTE, _SAN_EXTENSION, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ def locate(cursor: DerCursor, whole: Slices) -> Tbs:
     return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions, ids)
 
 
-def open_logged(cursor: DerCursor, logged: Slices, bare: Mask) -> tuple[Tbs, Slices]:
-    """The parts and the signature algorithm of each certificate, or `bare` TBSCertificate."""
+def locate_certificates(cursor: DerCursor, logged: Slices, is_tbs_only: Mask) -> tuple[Tbs, Slices]:
+    """The parts and the signature algorithm of each certificate or TBSCertificate."""
     outer = cursor.last(logged, tag=der.SEQUENCE)
-    signed = outer[~bare]
+    signed = outer[~is_tbs_only]
     inner = cursor.element(signed, tag=der.SEQUENCE)
-    tbs = locate(cursor, _overlay(outer, inner))
-    return tbs, _overlay(tbs.algorithm, cursor.element(signed, inner.stop, der.SEQUENCE))
+    tbs = locate(cursor, _replace_rows(outer, inner))
+    return tbs, _replace_rows(tbs.algorithm, cursor.element(signed, inner.stop, der.SEQUENCE))
 
 
 def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
@@ -75,7 +75,7 @@ def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.
     subject, common_name = _subject(cursor, tbs.subject)
     constraints = _value(cursor, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
     cursor.require(constraints, constraints.size == 0)
-    names = cursor.children(_value(cursor, tbs.extensions[tbs.extension_ids == _ALT_NAME]))
+    sans = cursor.children(_value(cursor, tbs.extensions[tbs.extension_ids == _SAN_EXTENSION]))
     return {
         "serial_number": _serial_numbers(cursor, tbs.serial),
         "not_before": pa.array(_times(cursor, before)),
@@ -84,14 +84,14 @@ def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.
         "signature_algorithm": _each_distinct(cursor.gather(algorithm), algorithm_name),
         "subject_aggregated": subject,
         "issuer_aggregated": _each_distinct(cursor.gather(tbs.issuer), _aggregated),
-        "all_domains": _domains(cursor, cursor.in_order(common_name, names[names.tag == DNS_NAME])),
+        "all_domains": _domains(cursor, cursor.in_order(common_name, sans[sans.tag == DNS_NAME])),
     }
 
 
-def _overlay(every: Slices, some: Slices) -> Slices:
-    start, stop = every.start.copy(), every.stop.copy()
-    start[some.row], stop[some.row] = some.start, some.stop
-    return every.between(start, stop)
+def _replace_rows(base: Slices, overrides: Slices) -> Slices:
+    start, stop = base.start.copy(), base.stop.copy()
+    start[overrides.row], stop[overrides.row] = overrides.start, overrides.stop
+    return base.between(start, stop)
 
 
 def _at_most_one(cursor: DerCursor, slices: Slices) -> None:
@@ -135,10 +135,10 @@ def _subject(cursor: DerCursor, subject: Slices) -> tuple[pa.Array, Slices]:
     attributes = cursor.last(cursor.children(subject))
     oids = cursor.element(attributes, tag=der.OID)
     values = cursor.last(attributes, oids.stop)
-    cursor.require(values, ~np.isin(values.tag, list(WIDE)))
+    cursor.require(values, ~np.isin(values.tag, list(WIDE_ENCODINGS)))
     ids, rows = cursor.number(attributes.start, 5), len(cursor.needs_fallback)
     parts = [pa.repeat("", rows)]
-    for key, arc in ARCS.items():
+    for key, arc in ATTRIBUTE_OIDS.items():
         found = values[ids == _ATTRIBUTE << 8 | arc]
         if len(found.row):
             # Where a row has the attribute twice, the last is the one to keep.
@@ -146,7 +146,7 @@ def _subject(cursor: DerCursor, subject: Slices) -> tuple[pa.Array, Slices]:
             np.maximum.at(position, found.row, np.arange(len(found.row)))
             labelled = pc.binary_join_element_wise(f"/{key}=", cursor.text(found), "")
             parts.append(pc.fill_null(labelled.take(pa.array(position, mask=position < 0)), ""))
-    common_name = values[ids == _ATTRIBUTE << 8 | ARCS["CN"]]
+    common_name = values[ids == _ATTRIBUTE << 8 | ATTRIBUTE_OIDS["CN"]]
     return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
 
 

@@ -29,12 +29,12 @@ class EntryBuffer:
         return cls(memoryview(b"".join(parts)), edges)
 
     @classmethod
-    def join(cls, parts: Sequence["EntryBuffer"], spare: int) -> "EntryBuffer":
-        """With `spare` bytes of padding at the end."""
+    def join(cls, parts: Sequence["EntryBuffer"], padding: int) -> "EntryBuffer":
+        """With `padding` zero bytes at the end."""
         sizes = np.array([len(part.data) for part in parts])
         shifts = np.repeat(sizes.cumsum() - sizes, list(map(len, parts)))
         edges = np.concatenate([part.edges for part in parts]) + shifts[:, None]
-        return cls(memoryview(b"".join([*(part.data for part in parts), bytes(spare)])), edges)
+        return cls(memoryview(b"".join([*(part.data for part in parts), bytes(padding)])), edges)
 
     def __len__(self) -> int:
         return len(self.edges)

@@ -9,13 +9,13 @@ import trio
 from ctingest import Backoff
 
 _MIN_PAUSE = Backoff(0.25, 256)
-_CUT_FRACTION = 0.12
-# After a cut, the rate returns to the refused one over this long, or this many replies.
+_SLOWDOWN = 0.12
+# After a slowdown, the rate returns to the refused one over this long, or this many replies.
 _RETURN_SECONDS, _RETURN_REPLIES = 10, 100
 _MIN_SAMPLE, _STABLE_SAMPLE = 10, 75
-_FIRST_CONFIDENCE = 0.04
+_FIRST_RECOVERY_SCALE = 0.04
 _FIRST_RATE = 4
-_MAX_USELESS_CUTS = 5
+_MAX_USELESS_SLOWDOWNS = 5
 _MIN_RATE = 1 / 60
 _UNLIMITED_ABOVE = 2000
 
@@ -32,12 +32,12 @@ class AdaptiveRateLimiter:
         self._max_pause = max_pause
         self._rate = math.inf
         self._limit: float | None = None
-        self._confidence = 1.0
+        self._recovery_scale = 1.0
         self._queue = trio.Lock()
-        self._last_start = self._paused_until = self._cut_at = -math.inf
+        self._last_start = self._paused_until = self._slowed_at = -math.inf
         self._recent: deque[float] = deque(maxlen=_UNLIMITED_ABOVE)
-        self._refusals: deque[float] = deque(maxlen=_MAX_USELESS_CUTS)
-        self._served = self._cuts = self._refusals_in_a_row = self._burst = 0
+        self._refusals: deque[float] = deque(maxlen=_MAX_USELESS_SLOWDOWNS)
+        self._served = self._slowdowns = self._refusals_in_a_row = self._burst = 0
 
     @property
     def rate(self) -> float:
@@ -54,7 +54,7 @@ class AdaptiveRateLimiter:
 
     def served(self, began: float) -> None:
         self._recent.append(began)
-        if began < self._cut_at:
+        if began < self._slowed_at:
             if len(self._refusals) == 1:
                 self._burst += 1  # it was in flight at the first refusal
             return
@@ -62,7 +62,7 @@ class AdaptiveRateLimiter:
         if self._limit is None:
             self._rate += min(1, self._rate / 4)
         else:
-            self._rate = self._limit * (1 + _CUT_FRACTION * (self._progress - 1) ** 3)
+            self._rate = self._limit * (1 + _SLOWDOWN * (self._progress - 1) ** 3)
             if self._progress > 2:
                 self._limit = None  # the limit was not real, or has been lifted
         if self._rate > _UNLIMITED_ABOVE:
@@ -75,44 +75,49 @@ class AdaptiveRateLimiter:
         pause = min(pause, self._max_pause)
         self._paused_until = max(self._paused_until, now + pause * random.uniform(1, 1.05))
         # Requests that were already in flight tell nothing new about the rate.
-        if began <= self._cut_at:
+        if began <= self._slowed_at:
             return
         if self._served or self._rate == math.inf:
-            self._cut(began)
+            self._slow_down(began)
             self._refusals.append(began)
-        self._cut_at, self._served, self._refusals_in_a_row = now, 0, self._refusals_in_a_row + 1
+        self._slowed_at, self._served, self._refusals_in_a_row = now, 0, self._refusals_in_a_row + 1
 
     @property
     def _progress(self) -> float:
-        """How far the rate has recovered since the last cut: at 1, it is at the limit again."""
+        """How far the rate has recovered since the last slowdown: at 1, it is at the limit."""
         if self._limit is None:
             return 0
-        return self._served / self._confidence / max(self._limit * _RETURN_SECONDS, _RETURN_REPLIES)
+        return (
+            self._served
+            / self._recovery_scale
+            / max(self._limit * _RETURN_SECONDS, _RETURN_REPLIES)
+        )
 
-    def _cut(self, now: float) -> None:
-        # A limit found from a few replies may be chance. Each time it holds, we probe later.
-        held = self._served >= 3 and self._progress > 0.3
-        if self._served >= (_MIN_SAMPLE if held else _STABLE_SAMPLE):
-            self._cuts = 0
-        elif not held:
-            self._cuts += 1
-        initial = _FIRST_CONFIDENCE if self._served < _MIN_SAMPLE else 1
-        self._confidence = min(self._confidence * 3, 1) if held else initial
+    def _slow_down(self, now: float) -> None:
+        # A limit found from a few replies may be chance. Each time that it is confirmed, we
+        # wait longer before trying a higher rate.
+        confirmed = self._served >= 3 and self._progress > 0.3
+        if self._served >= (_MIN_SAMPLE if confirmed else _STABLE_SAMPLE):
+            self._slowdowns = 0
+        elif not confirmed:
+            self._slowdowns += 1
+        initial = _FIRST_RECOVERY_SCALE if self._served < _MIN_SAMPLE else 1
+        self._recovery_scale = min(self._recovery_scale * 3, 1) if confirmed else initial
         if self._rate == math.inf:
             self._burst = max(sum(now - time < 1 for time in self._recent), 1)
-            self._rate, self._cuts = max(self._burst, _FIRST_RATE), 0
+            self._rate, self._slowdowns = max(self._burst, _FIRST_RATE), 0
             self._refusals.clear()
-        elif self._cuts >= _MAX_USELESS_CUTS:
+        elif self._slowdowns >= _MAX_USELESS_SLOWDOWNS:
             # Slowing down has not helped, so these refusals are not about our rate. Start over.
             self._rate, self._limit = math.inf, None
         else:
             # The limit lies between what the server has been seen to sustain and what it refused.
             sustained = min(self._sustained(now), self.rate)
             self._limit = max(min((sustained + self.rate) / 2, sustained * 1.2), _MIN_RATE)
-            self._rate = self._limit * (1 - _CUT_FRACTION)
+            self._rate = self._limit * (1 - _SLOWDOWN)
 
     def _sustained(self, now: float) -> float:
-        """The best rate served up to now that an allowance for bursts cannot explain."""
+        """The best rate served up to now, not counting what the server allowed as a burst."""
         times = [time for time in self._recent if self._refusals[0] < time < now]
         # At a refusal, the allowance is known to have been used up.
         rates = [sum(time > since for time in times) / (now - since) for since in self._refusals]

@@ -121,7 +121,7 @@ class Archive:
         raise FileNotFoundError(name)
 
     def _candidates(self, name: str) -> list[Path]:
-        """The zips that may have a file. A low-level tile is in one; other files are in all."""
+        """Up to three zips to try. A low-level tile is in one zip; other files are in all."""
         own = []
         if tile := _TILE.match(name):
             entries = 256 ** (1 if tile[1] == "data" else int(tile[1]) + 1)

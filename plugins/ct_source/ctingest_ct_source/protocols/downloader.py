@@ -48,7 +48,7 @@ class LogApi(Protocol):
 
 @dataclass
 class DownloadHealth:
-    last_page: float = 0.0
+    last_success_at: float = 0.0
     stalled: bool = False
 
 
@@ -107,12 +107,12 @@ class Downloader:
 
     async def _page(self, start: int, stop: int, seconds: float) -> Page:
         page = await self.api.page(start, stop, self._head, seconds)
-        self._health.last_page, self._health.stalled = trio.current_time(), False
+        self._health.last_success_at, self._health.stalled = trio.current_time(), False
         return page
 
     async def _check_alive(self, error: FetchError, since: float) -> None:
         """Give up the whole log if it is down, since every page would fail equally slowly."""
-        if self._health.last_page > since:
+        if self._health.last_success_at > since:
             return
         if error.kind is FetchErrorKind.THROTTLED:
             raise Error(f"the log keeps refusing our requests ({error})")

@@ -47,7 +47,7 @@ class AuditPaths:
         self._client, self._leaf_at = client, leaf_at
         self._known: dict[Node, bytes] = {}
         self._asking = trio.Lock()
-        self._finds_hashes = False
+        self._hash_lookup_works = False
 
     async def hash_of(
         self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
@@ -55,25 +55,27 @@ class AuditPaths:
         if node == (0, self.head.size):
             return self.head.root or None
         # One at a time, because one proof often contains the nodes that the next would.
-        async with self._asking, aclosing(self._request_proofs(node, leaves, effort)) as ways:
-            while node not in self._known and await anext(ways, False):
+        async with self._asking, aclosing(self._request_proofs(node, leaves, effort)) as attempts:
+            while node not in self._known and await anext(attempts, False):
                 pass
             return self._known.get(node)
 
     async def prepare(self, old: SignedTreeHead) -> None:
-        await self._by_size(old.size, old.root)
+        await self._request_consistency(old.size, old.root)
 
     async def _request_proofs(
         self, node: Node, leaves: Sequence[bytes], effort: ProofEffort
     ) -> AsyncGenerator[bool, None]:
         """Request, one at a time, the proofs that could contain the node."""
         count, size = len(leaves), self.head.size
-        # The proof for a node's inner edge also contains what the next run of pages needs.
+        # The last leaf comes first: its proof also has the hashes that the following pages need.
         positions = (count - 1, 0, count // 2, count // 4, count * 3 // 4) if count else ()
         for position in dict.fromkeys(positions):
-            await self._by_hash(leaves[position])
+            await self._request_inclusion(leaves[position])
             yield True
-        if effort is ProofEffort.LEAST or (effort is ProofEffort.NARROWING and self._finds_hashes):
+        if effort is ProofEffort.LEAST or (
+            effort is ProofEffort.NARROWING and self._hash_lookup_works
+        ):
             return
         # None of those leaves is in the tree, or the log cannot find them. Any leaf under the
         # node's parent will do instead.
@@ -82,15 +84,15 @@ class AuditPaths:
             # For an odd size, a consistency proof is an inclusion proof that needs no hash.
             odd = max(start + 1 | 1, 3)
             if odd <= min(stop, size - 1):
-                await self._by_size(odd, b"")
+                await self._request_consistency(odd, b"")
                 yield True
         for index in dict.fromkeys((sibling[0], sibling[1] - 1)):
             with suppress(FetchError):
-                await self._by_hash(*merkle.leaf_hashes([await self._leaf_at(index)]))
+                await self._request_inclusion(*merkle.leaf_hashes([await self._leaf_at(index)]))
             yield True
 
-    async def _by_hash(self, leaf: bytes) -> None:
-        def nodes_from_inclusion_proof(index: int, path: list[bytes]) -> dict[Node, bytes]:
+    async def _request_inclusion(self, leaf: bytes) -> None:
+        def nodes_of(index: int, path: list[bytes]) -> dict[Node, bytes]:
             # A log may name either index of a leaf that it holds twice.
             inside = 0 <= index < self.head.size
             return (
@@ -100,21 +102,21 @@ class AuditPaths:
             )
 
         query = f"hash={quote(base64.b64encode(leaf), safe='')}&tree_size={self.head.size}"
-        self._finds_hashes |= await self._request_proof(
-            f"ct/v1/get-proof-by-hash?{query}", nodes_from_inclusion_proof
+        self._hash_lookup_works |= await self._request_proof(
+            f"ct/v1/get-proof-by-hash?{query}", nodes_of
         )
 
-    async def _by_size(self, old: int, root: bytes) -> None:
+    async def _request_consistency(self, old: int, root: bytes) -> None:
         await self._request_proof(
             f"ct/v1/get-sth-consistency?first={old}&second={self.head.size}",
             lambda _, path: merkle.nodes_from_consistency_proof(old, root, path, self.head.size),
         )
 
     async def _request_proof(
-        self, path: str, nodes_from_inclusion_proof: Callable[[int, list[bytes]], dict[Node, bytes]]
+        self, path: str, nodes_of: Callable[[int, list[bytes]], dict[Node, bytes]]
     ) -> bool:
         def verified(body: bytes) -> dict[Node, bytes]:
-            hashes = nodes_from_inclusion_proof(*parse_proof(body))
+            hashes = nodes_of(*parse_proof(body))
             if hashes.get((0, self.head.size)) != self.head.root:
                 raise Malformed("is a proof that does not lead to the signed root")
             return hashes

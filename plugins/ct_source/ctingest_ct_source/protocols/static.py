@@ -26,7 +26,7 @@ T = TypeVar("T")
 _ISSUER_TIMEOUT = 15.0
 _ISSUER_RETRY_DELAY = 300.0
 _ISSUER_BYTES = 32 << 20
-_ISSUERS_NAMED = 3
+_MAX_ISSUER_WARNINGS = 3
 
 
 class StaticApi:
@@ -59,7 +59,7 @@ class StaticApi:
         return (await self._data(number, head, seconds)).entries.leaf(offset)
 
     async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
-        """The whole tile, which can be proved without the lowest hash tile."""
+        """Returns the whole tile, so that proving it needs no level-0 hash tile."""
         number = start // TILE_WIDTH
         served = await self._data(number, head, seconds)
         distinct = set(served.issuers)
@@ -117,7 +117,7 @@ class _Issuers:
         except FetchError as error:
             if (
                 fingerprint not in self._unavailable_until
-                and len(self._unavailable_until) < _ISSUERS_NAMED
+                and len(self._unavailable_until) < _MAX_ISSUER_WARNINGS
             ):
                 logger.warning("%s/%s: %s; chains get only its sha256", client.url, path, error)
             self._unavailable_until[fingerprint] = trio.current_time() + _ISSUER_RETRY_DELAY

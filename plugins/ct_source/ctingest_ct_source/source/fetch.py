@@ -35,7 +35,7 @@ class Fetch:
         self._session, self._deliver = session, deliver
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
-        self._mismatched = self._suspect = IndexSet.spanning()
+        self._mismatched = self._suspect = IndexSet.empty()
         self._downloader = Downloader(session.client, session.api, self._tree.head, session.health)
         requests_proofs = session.mode != "off" and session.api.divisible
         self._flush_policy = FlushPolicy(
@@ -50,7 +50,7 @@ class Fetch:
         with suppress(FetchError):
             while self._mismatched and retries.failures + 1 < _MAX_FETCHES_OF_A_MISMATCH:
                 await retries.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
-                again, self._mismatched = self._mismatched, IndexSet.spanning()
+                again, self._mismatched = self._mismatched, IndexSet.empty()
                 await self._fetch_once(again)
         await self._give_up(self._mismatched, _MISMATCH)
 
@@ -83,7 +83,7 @@ class Fetch:
         unproven = fetched - proven - self._suspect
         if unproven and not self._session.stores_unproven:
             await self._give_up(unproven, _UNPROVEN)
-            unproven = IndexSet.spanning()
+            unproven = IndexSet.empty()
         elif unproven and self._session.mode == "auto":
             self._session.warn_once("it would not prove some entries, which are stored unproven")
         for passed, is_proven in ((fetched & proven, True), (unproven, False)):

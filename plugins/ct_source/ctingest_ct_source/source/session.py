@@ -32,7 +32,7 @@ class Session:
     client: LogClient
     api: LogApi
     heads: HeadVerifier
-    absent: IndexSet = field(default_factory=IndexSet.spanning)
+    absent: IndexSet = field(default_factory=IndexSet.empty)
     """The entries of the zips that an archive lacks."""
     driver: Driver | None = None
     """Set on a worker."""
@@ -41,7 +41,7 @@ class Session:
         self.health = DownloadHealth()
         self._began = trio.current_time()
         self._warned: set[str] = set()
-        self._suspects = IndexSet.spanning()
+        self._suspects = IndexSet.empty()
         self._ever_proved = False
         self._no_proofs_until = 0.0
         self.stores_unproven = self.mode != "strict"

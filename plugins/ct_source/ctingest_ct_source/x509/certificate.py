@@ -42,7 +42,7 @@ _HASHES = {
     "2.16.840.1.101.3.4.2.3": "sha512",
     "2.16.840.1.101.3.4.2.4": "sha224",
 }
-# Seconds, fractions and offsets are BER, which RFC 5280 forbids and old certificates use.
+# Omitted seconds, fractions and offsets are BER, which RFC 5280 forbids and old certificates use.
 _TIME = re.compile(
     rb"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(?:[.,]\d+)?(?:Z|([+-])(\d\d)([0-5]\d))"
 )

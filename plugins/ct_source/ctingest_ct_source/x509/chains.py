@@ -38,7 +38,7 @@ class Chains:
         )
 
     def of_fingerprints(self, framed: bytes, fetched: Mapping[bytes, bytes | None]) -> Chain:
-        """An issuer that could not be fetched keeps its place, with its fingerprint alone."""
+        """An issuer that could not be fetched is listed with only its fingerprint."""
         key = (True, framed)
         if known := self._known.get(key):
             return known

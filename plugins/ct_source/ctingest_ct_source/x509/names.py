@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from ctingest_ct_source.x509 import der
 
-ARCS = {"C": 6, "CN": 3, "L": 7, "O": 10, "OU": 11, "ST": 8}
-WIDE = {0x1E: "utf-16-be", 0x1C: "utf-32-be"}  # BMPString and UniversalString
+ATTRIBUTE_OIDS = {"C": 6, "CN": 3, "L": 7, "O": 10, "OU": 11, "ST": 8}
+WIDE_ENCODINGS = {0x1E: "utf-16-be", 0x1C: "utf-32-be"}  # BMPString and UniversalString
 
 _T61_STRING = 0x14
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0))}
-_ATTRIBUTES = {der.oid(f"2.5.4.{arc}"): key for key, arc in ARCS.items()}
+_ATTRIBUTES = {der.oid(f"2.5.4.{arc}"): key for key, arc in ATTRIBUTE_OIDS.items()}
 
 
 @dataclass(slots=True)
@@ -24,10 +24,10 @@ class Name:
 def text(content: bytes, tag: int = 0) -> str:
     r"""A string's value, with control characters and bytes that do not decode written as \xNN."""
     try:
-        value = content.decode(WIDE.get(tag, "utf-8"))
+        value = content.decode(WIDE_ENCODINGS.get(tag, "utf-8"))
     except UnicodeDecodeError:
         # In practice T61String holds UTF-8 if it decodes as that, and Latin-1 if not.
-        encoding = "latin-1" if tag == _T61_STRING else WIDE.get(tag, "utf-8")
+        encoding = "latin-1" if tag == _T61_STRING else WIDE_ENCODINGS.get(tag, "utf-8")
         value = content.decode(encoding, "backslashreplace")
     return value if value.isprintable() else value.translate(_CONTROLS)
 

@@ -41,9 +41,9 @@ class MergeOperation:
                 main.ensure(staging.schema, {})
                 self._verify_main()
                 if main.txlog.spans_tables:
-                    self._transfer(staged)
+                    self._move_atomically(staged)
                 else:
-                    self._copy(staged, adopts_files=adopts_files)
+                    self._copy_to_main(staged, adopts_files=adopts_files)
         return staged
 
     def _verify_main(self) -> None:
@@ -53,7 +53,7 @@ class MergeOperation:
             with self.main.reading(file.path), suppress(FileNotFoundError):  # compacted just now
                 data_files.verify_checksum(self.main.store, file)
 
-    def _transfer(self, staged: Sequence[DataFile]) -> None:
+    def _move_atomically(self, staged: Sequence[DataFile]) -> None:
         """Each commit adds rows to main and removes their files from staging."""
         main = self.main
         for group in _groups(staged):
@@ -67,7 +67,7 @@ class MergeOperation:
             new = [*linked, *rows.write_new_keys(main, self._read(to_read), known)]
             self._count_files(group, linked, commits.move(main, new, self.staging, group))
 
-    def _copy(self, staged: Sequence[DataFile], *, adopts_files: bool) -> None:
+    def _copy_to_main(self, staged: Sequence[DataFile], *, adopts_files: bool) -> None:
         """Commit to main only. The files stay in staging."""
         main, before = self.main, self.main.header
         adoptable, to_read, known = self._classify(staged) if adopts_files else ([], staged, [])
@@ -86,7 +86,7 @@ class MergeOperation:
             raise Error(
                 f"{main} was changed during the merge", remedy="merge again (staging is intact)"
             )
-        # MERGE INTO does not fsync, and another writer of main's copy of a key may not have.
+        # MERGE INTO and other writers may not have synced the files that staging now relies on.
         main.store.sync(file.path for file in rows.files_with(main, self.staging.coverage))
         main.txlog.sync(range(before.version, main.header.version + 1))
 

@@ -31,7 +31,7 @@ def move(
         new = list(_without_overlap(main, new))
         incoming = keys_in(new)
         if any(file.path not in staging.files for file in old) or any(
-            keys - main.held(log) - incoming.get(log, IndexSet.spanning())
+            keys - main.held(log) - incoming.get(log, IndexSet.empty())
             for log, keys in keys_in(old).items()
         ):
             raise Error(f"{main} or {staging} was changed during the merge", remedy="merge again")
@@ -109,7 +109,7 @@ def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile
     taken: dict[str, IndexSet] = {}
     for file in new:
         log, indexes = canonical_url(file.url), file.keys[file.url]
-        earlier = taken.get(log, IndexSet.spanning())
+        earlier = taken.get(log, IndexSet.empty())
         overlap = indexes & table.held(log) | indexes & earlier
         taken[log] = earlier | indexes
         if not overlap:

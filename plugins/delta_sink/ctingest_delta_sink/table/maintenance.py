@@ -22,7 +22,7 @@ logger = logging.getLogger("ctingest.delta")
 
 _MAX_FILE_ROWS = 1 << 16
 _MAX_FILE_BYTES = 64 << 20
-# A follower joins files only once it has this many of a size, so that a row is rewritten few times.
+# A follower joins files only once this many have a similar size, to rewrite each row few times.
 _FAN_IN = 8
 _JOINS_PER_COMMIT = 64
 # A file that no commit names may be one that a writer is about to commit.
@@ -45,7 +45,7 @@ class Maintenance:
 
     def rewrite_foreign(self, *, incremental: bool) -> None:
         """Bring other programs' files into our layout, and drop the keys that repeat."""
-        known: dict[str, IndexSet] = defaultdict(IndexSet.spanning)
+        known: dict[str, IndexSet] = defaultdict(IndexSet.empty)
         to_rewrite = list(self._files_to_rewrite(known))
         # A follower only cleans up after MERGE INTO. It never rewrites another program's table.
         if incremental and not (self.table.is_ours and len(to_rewrite) >= _FAN_IN):
@@ -77,7 +77,7 @@ class Maintenance:
             )
             return
         # A follower deletes no other program's files, and respects the table's own retention.
-        all_ours = table.is_ours or not incremental
+        may_delete_foreign = table.is_ours or not incremental
         now = time.time()
         if incremental:
             retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
@@ -87,7 +87,8 @@ class Maintenance:
                 (folder, name, stat.modified)
                 for folder in table.partition_folders()
                 for name, stat in table.store.stats(folder).items()
-                if data_files.NAME.fullmatch(name) or (all_ours and _FOREIGN_NAME.fullmatch(name))
+                if data_files.NAME.fullmatch(name)
+                or (may_delete_foreign and _FOREIGN_NAME.fullmatch(name))
             ]
             table.refresh()
         grace = retention if has_no_writers else max(retention, _UNCOMMITTED_GRACE)
@@ -102,7 +103,7 @@ class Maintenance:
             and (removed[name] <= now - retention if name in removed else written <= now - grace)
         ]
         table.store.delete(unused)
-        if all_ours:
+        if may_delete_foreign:
             table.txlog.expire(now - max(retention, _UNCOMMITTED_GRACE))
         self.counts["vacuumed"] += len(unused)
 
@@ -117,7 +118,7 @@ class Maintenance:
         for log, ours in by_log.items():
             known[log] = IndexSet.union(file.keys[file.url] for file in ours)
             if len(known[log]) < sum(file.rows for file in ours):
-                known[log] = IndexSet.spanning()
+                known[log] = IndexSet.empty()
                 for file in ours:
                     if known[log].overlaps(file.keys[file.url]):
                         yield file
@@ -165,7 +166,7 @@ class Maintenance:
             self.progress.done += file.rows
 
     def _replace_files(self, new: Sequence[DataFile], old: Sequence[DataFile]) -> bool:
-        """Commit, unless that would lose a key or restore a deleted one. If so, delete `new`."""
+        """Swap `old` for `new`. If that would lose or restore a key, delete `new` instead."""
         table, repeats = self.table, sum(f.rows for f in old) - sum(f.rows for f in new)
         for _ in commits.attempts(table):
             if any(file.path not in table.files for file in old) or (
@@ -185,7 +186,7 @@ class Maintenance:
         after = keys_in(
             [*new, *(file for file in self.table.files.values() if file.path not in removed)]
         )
-        return any(keys - after.get(log, IndexSet.spanning()) for log, keys in keys_in(old).items())
+        return any(keys - after.get(log, IndexSet.empty()) for log, keys in keys_in(old).items())
 
 
 def _seconds(interval: str | None) -> float:

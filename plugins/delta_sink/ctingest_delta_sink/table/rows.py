@@ -111,7 +111,7 @@ def write_new_keys(
         data_files.require_keys(rows)
         for url in rows["source_url"].unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
-            before = known.get(log, IndexSet.spanning())
+            before = known.get(log, IndexSet.empty())
             indexes, firsts = first_rows(part)
             if len(fresh := firsts[~before.holds(indexes)]):
                 kept = with_source_url(part.take(fresh), spellings.get(log, log))

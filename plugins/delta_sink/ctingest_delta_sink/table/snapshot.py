@@ -104,7 +104,7 @@ class Table:
         return {log, *self._spellings.get(log, ())}
 
     def held(self, url: str) -> IndexSet:
-        return self._held.get(canonical_url(url)) or IndexSet.spanning()
+        return self._held.get(canonical_url(url)) or IndexSet.empty()
 
     def reading(self, path: str = LOG) -> AbstractContextManager[None]:
         return reading(self.store, path, "" if path == LOG else self.txlog.lost_file_remedy)
