@@ -165,7 +165,7 @@ class Client:
             raise UsageError(cause, remedy=f"run `ctingest {command.name}` in a terminal")
         _check_names("Client()", self._settings, [python_name(e.name) for e in registry.options])
         _check_names(method, settings, ["progress", *(python_name(e.name) for e in accepted)])
-        names = [python_name(e.name) for e in accepted if e.item.is_argument and not e.is_alias]
+        names = [python_name(entry.name) for entry in registry.arguments(command)]
         bound = dict(zip(names, arguments, strict=False))
         is_complete = all({**self._settings, **settings, **bound}.get(n) is not None for n in names)
         if len(arguments) > len(names) or bound.keys() & settings.keys() or not is_complete:

@@ -57,9 +57,11 @@ async def _serve(link: Link, owns_process: bool) -> None:
 async def _receive_init(channel: MessageChannel) -> WorkerInit:
     try:
         init = await channel.receive()
-    except (ImportError, AttributeError) as error:
+    except EOFError:
+        raise
+    except Exception as error:
         raise NotPicklable(
-            f"it lacks a plugin ({describe(error)})",
+            f"it cannot load a plugin ({describe(error)})",
             remedy="install the same plugins there as on this machine",
         ) from None
     assert isinstance(init, WorkerInit)

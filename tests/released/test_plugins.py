@@ -116,3 +116,21 @@ def test_a_sink_can_replace_the_delta_plugin(cli, install, log):
     install("mine", source)
     cli("run", "--log", log.url, "--from", 0, "--table", "ct", "--no-plugin", "delta")
     assert sum(map(int, Path("rows").read_text().split())) == 40
+
+
+@pytest.mark.parametrize("topic", ["staging", "writing", "lag", "detaching"])
+def test_a_plugins_own_topic_does_not_reach_built_in_commands(cli, install, topic):
+    source = f"""
+        @ctingest.hookimpl
+        def ctingest_options():
+            return [ctingest.Option("place", "", "PLACE", topic={topic!r}, is_argument=True)]
+
+        @ctingest.hookimpl
+        def ctingest_commands():
+            run = lambda context: ctingest.Report({{"place": context.settings["place"]}}, None)
+            return [ctingest.Command("mine", None, run, ({topic!r},))]
+    """
+    install("mine", source)
+    assert cli("mine", "here", "--json").json == {"place": "here"}
+    for command in ("run", "gaps", "catalog status", "catalog detach"):
+        assert "PLACE" not in cli(*command.split(), "--help").out

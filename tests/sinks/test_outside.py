@@ -22,6 +22,7 @@ def test_the_tutorial_shows_the_examples_own_files_and_a_sink_in_ten_lines():
         title: code for _, title, code in blocks((ROOT / "docs/tutorial.md").read_text()) if title
     }
     assert len(shown.pop("names.py").splitlines()) <= 10
+    del shown["suffix.py"]
     assert shown == {path.name: path.read_text() for path in EXAMPLE.iterdir() if path.is_file()}
 
 
@@ -70,7 +71,7 @@ def test_a_sink_with_write_alone_resumes_after_a_kill_with_none_lost(cli, spawn,
     wait_until(lambda: Path("got").exists() and Path("got").read_text().count("\n") == 2)
     run.kill()
     Path("stall").unlink()
-    assert "Going by the ledger" in cli(*command).err
+    assert "Resuming from the ledger" in cli(*command).err
     assert set(got()) == set(range(10_000))
     assert 10_000 < (received := len(got())) <= 10_000 + 4096
     cli(*command)

@@ -53,7 +53,7 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
         patch.setattr(os.path, "realpath", str)
         assert "does not see" in cli(*run, "-q", "--table", "/proc/self/cwd/ct", code=1).line
     install("mine", SINK.format(write="", writer="Writer()"))
-    assert "lacks a plugin" in cli(*run, "-q", "--sink", "mine:", code=1).line
+    assert "cannot load a plugin" in cli(*run, "-q", "--sink", "mine:", code=1).line
     assert not any(request.kind == "entries" for request in stalled.requests)
     assert not Path("commits").exists()
 

@@ -17,6 +17,7 @@ logger = logging.getLogger("ctingest")
 
 _current: ContextVar["Console"] = ContextVar("console")
 _attached: list["Console"] = []
+# The logger's own level and `propagate`, for as long as a shown console overrides them.
 _host_settings: list[tuple[int, bool]] = []
 _lock = threading.RLock()
 
@@ -28,41 +29,46 @@ class Console(logging.Handler):
     """
 
     is_shown = as_json = False
+    threshold = logging.INFO
 
     def show(self, level: int, *, as_json: bool = False) -> None:
-        self.is_shown, self.as_json = True, as_json
-        self.setLevel(level)
+        self.is_shown, self.threshold, self.as_json = True, level, as_json
         _configure_logger()
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         """Receive what is logged in this context. The logger is left as it was found."""
         with _lock:
-            if not _attached:
-                _host_settings[:] = [(logger.level, logger.propagate)]
             _attached.append(self)
-            logger.addHandler(self)
+            # First, so that secrets are masked before any other handler sees a record.
+            logger.handlers = [self, *logger.handlers]
         token = _current.set(self)
         try:
             yield
         finally:
             _current.reset(token)
             with _lock:
-                logger.removeHandler(self)
+                logger.handlers = [each for each in logger.handlers if each is not self]
                 _attached.remove(self)
                 _configure_logger()
                 if not _attached:
                     forget_passwords()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self.is_shown and current_console() is self:
-            lines = [record.getMessage()]
-            if record.exc_info and record.exc_info[1]:
-                lines += "".join(traceback.format_exception(record.exc_info[1])).splitlines()
-            self.write(record, lines)
+    def handle(self, record: logging.LogRecord) -> bool:
+        if current_console() is not self:
+            return False
+        lines = [record.getMessage()]
+        if record.exc_info and record.exc_info[1]:
+            lines += "".join(traceback.format_exception(record.exc_info[1])).splitlines()
+        record.msg, record.args, record.exc_info = "\n".join(map(redact, lines)), (), None
+        if not self.is_shown:
+            _forward_to_host(record)
+        elif record.levelno >= self.threshold:
+            super().handle(record)
+        return True
 
-    def write(self, record: logging.LogRecord, lines: list[str]) -> None:
-        level, text = record.levelname.lower(), "\n".join(map(redact, lines))
+    def emit(self, record: logging.LogRecord) -> None:
+        level, text = record.levelname.lower(), record.getMessage()
         if self.as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             fields = {"time": time, "level": level, "logger": record.name, "message": text}
@@ -89,6 +95,19 @@ def first_error(errors: Iterable[Error | None]) -> Error | None:
 
 def _configure_logger() -> None:
     with _lock:
-        levels = [console.level for console in _attached if console.is_shown]
-        level, logger.propagate = (min(levels), False) if levels else _host_settings[0]
-        logger.setLevel(level)
+        levels = [console.threshold for console in _attached if console.is_shown]
+        if levels:
+            _host_settings[:] = _host_settings or [(logger.level, logger.propagate)]
+            logger.propagate = False
+            logger.setLevel(min(*levels, _host_settings[0][0] or logging.root.level) or 1)
+        elif _host_settings:
+            level, logger.propagate = _host_settings.pop()
+            logger.setLevel(level)
+
+
+def _forward_to_host(record: logging.LogRecord) -> None:
+    """Propagate a record by hand, while another command's console has turned that off."""
+    for level, propagates in _host_settings[:]:
+        is_wanted = propagates and record.levelno >= (level or logging.root.level)
+        if is_wanted and logging.root.handlers:
+            logging.root.callHandlers(record)

@@ -34,7 +34,7 @@ class Progress:
 
     def _show(self) -> None:
         console = current_console()
-        wants_bar = console and console.is_shown and console.level <= logging.INFO
+        wants_bar = console and console.is_shown and console.threshold <= logging.INFO
         if not (console and wants_bar and not console.as_json and sys.stderr.isatty()):
             self._log_lines()
         elif not self._ended.wait(0.5):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
@@ -34,10 +35,14 @@ def forget_passwords() -> None:
 
 def redact(message: str) -> str:
     """The message with secrets masked and control characters escaped. Do not use it on data."""
+    return printable(_masked(message))
+
+
+def _masked(text: str) -> str:
     variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
     for secret in (*_passwords, *(value for value in variables if len(value) >= 8)):
-        message = message.replace(secret, "***")
-    return printable(_TOKEN.sub(r"\1***", without_password(message)))
+        text = text.replace(secret, "***")
+    return _TOKEN.sub(r"\1***", without_password(text))
 
 
 @contextmanager
@@ -52,4 +57,7 @@ def redacting_errors() -> Iterator[None]:
             if link.remedy:
                 link.cause, link.remedy = redact(link.cause), redact(link.remedy)
             link = link.__cause__
+        # Other exceptions in the chain cannot be edited.
+        if _masked(chain := "".join(traceback.format_exception(error))) != chain:
+            raise error from None
         raise

@@ -38,7 +38,7 @@ SHELL = Option(
     'bash or zsh; load the script with: eval "$(ctingest completion bash)"',
     "SHELL",
     choices=("bash", "zsh"),
-    topic="shell completion",
+    topic="ctingest-completion",
     is_argument=True,
     added_in="0.2",
 )
@@ -46,7 +46,7 @@ COMMAND = Command(
     "completion",
     "Print a completion script for bash or zsh",
     run,
-    ("shell completion",),
+    ("ctingest-completion",),
     cli_only=True,
     added_in="0.2",
 )

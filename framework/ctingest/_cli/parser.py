@@ -115,7 +115,7 @@ def _add_commands(
     subparsers = parser.add_subparsers(prog=parser.prog)
     for word in dict.fromkeys(name.partition(" ")[0] for name in commands):
         if command := commands.get(word):
-            text = command.item.help.replace("%", "%%")
+            text = (command.item.help or "").replace("%", "%%")
             shown: dict[str, Any] = {} if command.is_alias else {"help": text}
             _add_flags(subparsers.add_parser(word, **shown), registry, command)
         else:
@@ -126,18 +126,18 @@ def _add_commands(
 
 def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Command]) -> None:
     listed = registry.listed(command)
-    # In the order of the command's topics. If a name is used twice, the listed option describes it.
-    order = {topic: number for number, topic in enumerate(command.item.topics)}
-    listed.sort(key=lambda e: (not _topic(e.item), order.get(_topic(e.item), len(order))))
+    built_in_shorts = {e.item.short for e in registry.accepted(command) if e.owner is None}
     taken, groups, arguments = set(_HELP_FLAGS[:2]), {}, []
+    # If a name is used twice, the listed option describes it.
     for entry in [*listed, *registry.accepted(command)]:
         option, flag = entry.item, f"--{entry.name}"
         if flag in taken or option.is_table or (option.is_argument and entry.is_alias):
             continue
-        flags = [each for each in (option.short and f"-{option.short}", flag) if each]
+        has_short = option.short and not (entry.owner and option.short in built_in_shorts)
+        flags = [f"-{option.short}", flag] if has_short else [flag]
         flags = [each for each in flags if each not in taken]
         taken.update(flags)
-        heading = _HEADINGS.get(_topic(option), _topic(option))
+        heading = _HEADINGS.get(_topic(option), _topic(option).removeprefix("ctingest-"))
         if heading not in groups:
             groups[heading] = parser.add_argument_group(heading)
         _add_option(groups[heading], option, flags, entry.name, is_listed=entry in listed)
@@ -147,7 +147,7 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
     parser.description = command.item.help
     parser.epilog = (
         "Each flag is also a variable, such as CTINGEST_TABLE, and a key of ctingest.toml, where "
-        f"the section [{command.name.replace(' ', '.')}] applies only to this command."
+        f"the section [{_section_of(command, registry)}] applies only to this command."
     )
     parser.set_defaults(**{_COMMAND_KEY: command.name})
 
@@ -160,7 +160,7 @@ def _add_option(
     *,
     is_listed: bool,
 ) -> None:
-    text = option.help
+    text = option.help or ""
     if option.default is not None and "(default" not in text:
         default = f"{option.default:g}" if isinstance(option.default, float) else option.default
         text += f" (default: {default})"
@@ -175,6 +175,13 @@ def _add_option(
         kind = "append" if option.repeatable else "store"
         action = container.add_argument(*flags, action=kind, metavar=option.metavar, **common)
     vars(action)["option"] = option  # for `completion`
+
+
+def _section_of(command: Entry[Command], registry: Registry) -> str:
+    """TOML does not allow a section and a key with one name."""
+    path = command.name.split(" ")
+    is_key = any(entry.name == path[0] for entry in registry.options)
+    return ".".join(["command", *path] if is_key else path)
 
 
 def _topic(option: Option) -> str:

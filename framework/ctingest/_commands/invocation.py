@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 
 from ctingest import _commands
@@ -90,8 +90,8 @@ def run_command(command: Entry[Command], context: Context) -> Report:
         report = guard.expect(report, Report, what)
         if not isinstance(report.data, Mapping):
             raise guard.wrong_result(f"`data` from {what}", report.data, "a dict")
-        if isinstance(report.lines, str):
-            raise guard.wrong_result(f"`lines` from {what}", report.lines, "a list of strings")
+    if isinstance(report.lines, str | None):
+        return replace(report, lines=(report.lines or "").splitlines())
     return report
 
 

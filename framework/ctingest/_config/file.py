@@ -19,7 +19,7 @@ class Config:
     path: Path = DEFAULT
     values: Mapping[str, object] = field(default_factory=dict)
     sections: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
-    """By the name of the command."""
+    """By the name of the command, which may not exist."""
 
     def with_sections(self, commands: Collection[str], tables: Collection[str]) -> "Config":
         """Split off the commands' sections. `tables` are the options that are tables themselves."""
@@ -28,10 +28,13 @@ class Config:
         values: dict[str, object] = {}
         sections: dict[str, Mapping[str, object]] = {}
         for key, value in self.values.items():
-            found = {} if key in table_keys else dict(self._sections(key, value, by_key))
-            sections |= found
-            if not found:
+            if key in table_keys or not isinstance(value, dict):
                 values[key] = value
+                continue
+            # `[command.verify]` is for a file that also has the key `verify`.
+            named = _normalize_keys(value, self.path) if key == "command" else {key: value}
+            for name, table in named.items():
+                sections.update(self._sections(name, table, by_key))
         return Config(self.path, values, sections)
 
     def layers(self, command: str = "") -> list[Layer]:
@@ -42,12 +45,12 @@ class Config:
 
     def check_keys(self, options: Collection[str], commands: Collection[str]) -> None:
         known = set(map(key_of, options))
-        for key, value in self.values.items():
-            if key not in known:
-                kind = "section" if isinstance(value, dict) else "key"
-                candidates = commands if kind == "section" else known
-                remedy = suggest(key, candidates, "see `ctingest --help` for the names")
-                raise UsageError(f"{self.path} has the unknown {kind} {key!r}", remedy=remedy)
+        for key in (key for key in self.values if key not in known):
+            remedy = suggest(key, known, "see `ctingest --help` for the names")
+            raise UsageError(f"{self.path} has the unknown key {key!r}", remedy=remedy)
+        for name in (name for name in self.sections if name not in commands):
+            remedy = suggest(name, commands, "see `ctingest --help` for the commands")
+            raise UsageError(f"{self.path} has the unknown section {name!r}", remedy=remedy)
 
     def check_section(self, command: str, options: Collection[str]) -> None:
         known = set(map(key_of, options))
@@ -62,14 +65,14 @@ class Config:
         self, key: str, value: object, commands: Mapping[str, str]
     ) -> Iterator[tuple[str, Mapping[str, object]]]:
         """`[catalog.status]` and `["catalog status"]` are the same section."""
-        if not isinstance(value, dict):
-            return
-        table = _normalize_keys(value, self.path)
-        if key in commands:
+        table = _normalize_keys(value, self.path) if isinstance(value, dict) else {}
+        if key in commands and isinstance(value, dict):
             yield commands[key], table
-        elif all(f"{key}-{inner}" in commands for inner in table):
+        elif table and all(isinstance(item, dict) for item in table.values()):
             for inner, item in table.items():
                 yield from self._sections(f"{key}-{inner}", item, commands)
+        else:
+            yield f"command.{key}" if key in commands else key, table
 
 
 def read_config(named: str | None) -> Config:

@@ -1,7 +1,7 @@
 """Options, and how each gets its value from the first source that has one."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from os import PathLike, fsdecode
@@ -106,11 +106,15 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
             group, raw = option.group or option.name, layer.value_of(option)
             if raw is None or group in resolved_groups:
                 continue
-            if group in found:
+            value = _value(option, raw, layer.label(option))
+            # A switch that is off excludes no other.
+            if group in found and value is False:
+                continue
+            if group in found and values[found[group].name] is not False:
                 both = f"{layer.label(found[group])} and {layer.label(option)}"
                 raise UsageError(f"{both} cannot be used together", remedy="keep one of them")
             found[group] = option
-            values[option.name] = _value(option, raw, layer.label(option))
+            values[option.name] = value
             given[option.name] = layer.rank
         resolved_groups.update(found)
     return Settings(values, given)
@@ -138,7 +142,8 @@ def _value(option: Option, raw: object, label: str) -> object:
         return raw
     if not option.repeatable:
         return _parse(option, raw, label)
-    items = raw if isinstance(raw, _LISTS) else [raw]
+    is_single = isinstance(raw, str | bytes | Mapping)
+    items = raw if isinstance(raw, Iterable) and not is_single else [raw]
     return tuple(_parse(option, item, label) for item in items)
 
 

@@ -31,7 +31,9 @@ class Guard:
         """`what` is a hook or a method. Without `name_errors`, an `Error` passes unchanged."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+                raise  # a plugin's command may choose its exit code
             if self.plugin is None or (expected_error(error) and not name_errors):
                 raise
             raise self.wrap_error(error, f"plugin {self.plugin} failed in {what}") from error

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from types import UnionType
 
 import pluggy
 
@@ -26,6 +27,14 @@ from ctingest._plugin.registry import SECOND_SPELLING_PREFIX
 from ctingest.disk import short_hash
 
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ctingest_"))
+# The fields of options and commands that every command line needs.
+_FIELDS: dict[str, tuple[type | UnionType, str]] = {
+    "name": (str, "a string"),
+    "help": (str | None, "a string"),
+    "topics": (Collection, "a tuple of strings"),
+    "hidden": (Collection, "a tuple of strings"),
+}
+_imported_versions: dict[Path, int] = {}
 
 
 @contextmanager
@@ -91,13 +100,20 @@ def _load(
         manager.register(module, name)
         for role, kind in (("options", Option), ("commands", Command)):
             for item in call_hook_of(manager, name, role):
-                Guard(name).expect(item, kind, f"an item from ctingest_{role}")
+                _check_declaration(Guard(name), item, kind, f"an item from ctingest_{role}")
     except (pluggy.PluginValidationError, ValueError, Error) as error:
         if manager.has_plugin(name):
             manager.unregister(name=name)
         return Plugin(name, origin, problem=" ".join(str(error).split()))
     hooks = {caller.name for caller in manager.get_hookcallers(module) or ()}
     return Plugin(name, origin, tuple(h.removeprefix("ctingest_") for h in HOOKS if h in hooks))
+
+
+def _check_declaration(guard: Guard, item: object, kind: type, what: str) -> None:
+    guard.expect(item, kind, what)
+    for field, (types, expected) in _FIELDS.items():
+        if hasattr(item, field) and not isinstance(value := getattr(item, field), types):
+            raise guard.wrong_result(f"`{field}` in {what}", value, expected)
 
 
 def _mistakes(manager: pluggy.PluginManager, module: object) -> Iterator[str]:
@@ -158,6 +174,11 @@ def _import_file(path: Path) -> object:
     is_plain_name = "." not in path.stem and path.stem != "__main__"
     found = importlib.util.find_spec(path.stem) if is_plain_name else None
     if found and found.origin == str(path):
+        # A notebook may have edited it since the last call.
+        if _imported_versions.get(path, version := path.stat().st_mtime_ns) != version:
+            sys.modules.pop(path.stem, None)
+            Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
+        _imported_versions[path] = version
         return importlib.import_module(path.stem)
     name = f"ctingest_plugin_{short_hash(str(path))}"
     spec = importlib.util.spec_from_file_location(name, path)

@@ -3,6 +3,7 @@
 An owner is an outside plugin, or None for ctingest itself. If two owners use one name:
 
 - A built-in that was added after 0.1 gives way, and keeps its second spelling, `ctingest-NAME`.
+- A built-in topic that was added after 0.1 is always named `ctingest-NAME`.
 - Two options clash only in a command that takes both. Each owner sees only its own option.
 - A clash stops only the command that it affects.
 """
@@ -10,12 +11,14 @@ An owner is an outside plugin, or None for ctingest itself. If two owners use on
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
 from ctingest._config.settings import Layer, Option, Settings, resolve
 from ctingest._plugin.command import Command, Context
+from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import Plugins
 
 Item = TypeVar("Item", Option, Command)
@@ -41,12 +44,7 @@ class Registry:
         self.plugins = plugins
         self.options = _entries(plugins, "options", options)
         self.commands = _entries(plugins, "commands", commands)
-        # Not the topics of commands that were added after 0.1: a plugin may already use those.
-        self._topics = {
-            topic
-            for command in (entry.item for entry in self.commands if not entry.item.added_in)
-            for topic in ("", *command.topics, *command.hidden)
-        }
+        self._topics = {t for e in self.commands for t in ("", *e.item.topics, *e.item.hidden)}
 
     def command(self, name: str) -> Entry[Command]:
         found = self._commands_called(name)
@@ -70,7 +68,7 @@ class Registry:
         return chosen + [e for e in self.options if self._has_own_topic(e) and e.name not in names]
 
     def listed(self, command: Entry[Command]) -> list[Entry[Option]]:
-        """The options that bear on a command, for its help."""
+        """The options that bear on a command, in the order of its topics."""
         topics, hidden = {"", *command.item.topics}, set(command.item.hidden)
 
         def is_listed(entry: Entry[Option]) -> bool:
@@ -80,7 +78,18 @@ class Registry:
                 return "storage" in topics or entry.owner == command.owner
             return entry.item.help_topic in (None, *topics) or f"--{entry.item.name}" in topics
 
-        return list(filter(is_listed, self.accepted(command)))
+        order = {topic: number for number, topic in enumerate(command.item.topics)}
+
+        def position(entry: Entry[Option]) -> tuple[bool, int]:
+            topic = entry.item.help_topic or entry.item.topic
+            return not topic, order.get(topic, len(order))
+
+        return sorted(filter(is_listed, self.accepted(command)), key=position)
+
+    def arguments(self, command: Entry[Command]) -> list[Entry[Option]]:
+        """A command's positional arguments, in order."""
+        entries = dict.fromkeys([*self.listed(command), *self.accepted(command)])
+        return [entry for entry in entries if entry.item.is_argument and not entry.is_alias]
 
     def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
         """Resolve the settings of a command."""
@@ -180,10 +189,21 @@ def _entries(plugins: Plugins, role: str, core: Sequence[Item]) -> list[Entry[It
 
 def _as_spelled(entry: Entry[Option]) -> Option:
     option = entry.item
+    if entry.owner:
+        option = replace(option, parse=partial(_parse_guarded, entry))
     if entry.name == option.name:
         return option
     group = option.group or (option.name if entry.is_alias else None)
     return replace(option, name=entry.name, group=group)
+
+
+def _parse_guarded(entry: Entry[Option], text: str) -> object:
+    with Guard(entry.owner).calling(f"parsing --{entry.name}", name_errors=False):
+        try:
+            return entry.item.parse(text)
+        except ValueError as error:
+            expected = error
+    raise expected
 
 
 def _owners(entries: Sequence[Entry[Item]]) -> list[str | None]:

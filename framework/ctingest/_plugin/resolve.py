@@ -1,5 +1,7 @@
 """Asking the plugins for the source, the route and the merger."""
 
+from typing import cast
+
 import pyarrow as pa
 
 from ctingest._base.errors import FatalError
@@ -31,7 +33,11 @@ def find_route(context: Context, *, to_sink: bool = False) -> Route:
     main = settings["sink"] if is_sink else table_url(context)
     route = Route(main, main_is_named=bool(given.keys() & {"sink", "table"}))
     offer = context.plugins.offer("route", route=route, settings=settings)
-    return offer.value if offer else route
+    if offer is None:
+        return route
+    offer.guard.expect(offer.value.main, str, "`main` from ctingest_route")
+    offer.guard.expect(offer.value.staging or "", str, "`staging` from ctingest_route")
+    return cast(Route, offer.value)
 
 
 def find_merger(context: Context, route: Route, source: Source) -> tuple[Merger, Route, Guard]:

@@ -11,7 +11,7 @@ from ctingest.values import count, seconds
 from ctingest_catalog.db.url import CatalogUrl
 
 _COMMANDS = {
-    "status": ("Show how far each table's _delta_log is behind", ("lag",)),
+    "status": ("Show how far each table's _delta_log is behind", ("--max-lag",)),
     "reconcile": (
         "Mirror all pending versions now",
         ("reconciling", "--metrics", "--mirror-attempts"),
@@ -19,7 +19,10 @@ _COMMANDS = {
     "retry": ("Requeue versions that failed to mirror", ("--mirror-attempts",)),
     "verify": ("Compare _delta_log with the catalog's checksums", ()),
     "import": ("Move a plain Delta table into the catalog", ("--mirror-attempts",)),
-    "detach": ("Turn a table back into a plain Delta table", ("detaching", "--mirror-attempts")),
+    "detach": (
+        "Turn a table back into a plain Delta table",
+        ("ctingest-detaching", "--mirror-attempts"),
+    ),
 }
 
 
@@ -38,7 +41,7 @@ def ctingest_options() -> list[Option]:
             "with a catalog, versions between checkpoints (default: the table's own, or 100)",
             "N",
             count,
-            help_topic="writing",
+            help_topic="ctingest-writing",
         ),
         Option(
             "mirror-attempts",
@@ -46,7 +49,7 @@ def ctingest_options() -> list[Option]:
             "N",
             count,
             default=16,
-            help_topic="writing",
+            help_topic="ctingest-writing",
         ),
         Option(
             "drain",
@@ -54,7 +57,7 @@ def ctingest_options() -> list[Option]:
             "SECONDS",
             seconds,
             default=5.0,
-            help_topic="writing",
+            help_topic="ctingest-writing",
         ),
         Option(
             "max-lag",
@@ -69,7 +72,7 @@ def ctingest_options() -> list[Option]:
         Option(
             "force",
             "detach even if the catalog is lost or the mirror is incomplete",
-            topic="detaching",
+            topic="ctingest-detaching",
         ),
     ]
 

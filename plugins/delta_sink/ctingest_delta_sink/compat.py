@@ -56,6 +56,8 @@ class KeeperCatalog:
 def find_catalog(plugins: Plugins, settings: Settings) -> Catalog | None:
     """The catalog that a plugin offers by the hook, or else in the earlier way."""
     if offer := plugins.offer("catalog", settings=settings):
+        if not hasattr(offer.value, "transaction_log"):
+            raise offer.guard.wrong_result("ctingest_catalog", offer.value, "a seam.Catalog")
         catalog: Catalog = offer.value
         return catalog
     keeper = settings.get("catalog")

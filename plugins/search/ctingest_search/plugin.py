@@ -49,7 +49,7 @@ def ctingest_options() -> list[Option]:
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
-    topics = ("searching", "--since", "logs", "storage", "staging")
+    topics = ("searching", "--since", "logs", "storage", "ctingest-staging")
     return [
         ctingest.Command(
             "search", "Find certificates by name", "ctingest_search.command", topics, ("--ledger",)

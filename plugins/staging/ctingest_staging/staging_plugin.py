@@ -12,12 +12,12 @@ def ctingest_options() -> list[ctingest.Option]:
             "staging-path",
             "a staging table: new rows go there until they are merged",
             "URI",
-            help_topic="staging",
+            help_topic="ctingest-staging",
         ),
         ctingest.Option(
             "force",
             "go ahead even if the staging table belongs to another main table",
-            help_topic="staging",
+            help_topic="ctingest-staging",
         ),
     ]
 

@@ -149,3 +149,22 @@ def test_an_error_does_not_show_a_password(log):
     error = caught.value
     assert "cannot connect" in error.cause
     assert "hunter2x" not in repr((error, error.cause, error.remedy))
+
+
+def test_a_switch_that_is_off_excludes_no_other(log):
+    assert Client(verbose=False, quiet=True).gaps(log={log.url: 1}.keys(), last=3).entries == 3
+
+
+def test_arguments_are_in_the_order_of_the_command_line(cli, install):
+    source = """
+        @ctingest.hookimpl
+        def ctingest_options():
+            return [ctingest.Option(name, "", "X", topic=name, is_argument=True) for name in "ab"]
+
+        @ctingest.hookimpl
+        def ctingest_commands():
+            run = lambda context: ctingest.Report({name: context.settings[name] for name in "ab"})
+            return [ctingest.Command("pair", "", run, ("b", "a"))]
+    """
+    install("mine", source)
+    assert vars(Client().pair(1, 2)) == cli("pair", 1, 2, "--json").json == {"a": "2", "b": "1"}

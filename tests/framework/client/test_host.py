@@ -1,11 +1,13 @@
 """A client works in any host program, and leaves that program as it was."""
 
 import asyncio
+import io
 import logging
 import os
 import signal
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import httpcore
@@ -82,17 +84,54 @@ def test_progress_goes_to_standard_error(log, capfd):
     assert "Wrote 40 entries" in err
 
 
-def test_a_quiet_client_stays_quiet_beside_one_that_shows_progress(log, capfd):
+def test_a_quiet_client_is_not_affected_by_one_that_shows_progress(log, capfd):
+    host = logging.StreamHandler(logged := io.StringIO())
+
     shown = Client(table="shown", progress=True)
     with ThreadPoolExecutor() as pool:
         following = pool.submit(shown.follow, log=log.url, from_=0, commit_every=0)
         wait_until(lambda: stored("shown") == 40)
-        Client(table="quiet-table").run(log=log.url, from_=0)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(logging.root, "handlers", [host])
+            Client(table="quiet-table").run(log=log.url, from_=0)
         shown.interrupt()
         assert following.result().written == 40
     err = capfd.readouterr().err
     assert "Following 1 log" in err
     assert "quiet-table" not in err
+    assert "pass --contact" in logged.getvalue()
+    assert "Fetching" not in logged.getvalue()
+
+
+def test_no_password_reaches_the_hosts_logs_or_tracebacks(log, install, caplog):
+    source = """
+        class Sink:
+            def __init__(self, url):
+                self.url = url
+
+            def write(self, batch):
+                raise OSError(f"cannot reach {self.url}")
+
+        @ctingest.hookimpl
+        def ctingest_sink(url):
+            return Sink(url)
+    """
+    install("mine", source)
+    caplog.set_level(logging.DEBUG)
+    url = "mine://me:hunter2x@host/path"
+    with pytest.raises(Error) as caught:
+        Client(sink=url).run(log=log.url, from_=0)
+    shown = caplog.text + "".join(traceback.format_exception(caught.value))
+    assert "into mine://me:***@host" in shown
+    assert "hunter2x" not in shown
+
+
+def test_an_edited_plugin_file_is_loaded_again(tmp_path):
+    for answer in (1, 2):
+        report = f"lambda context: ctingest.Report({{'answer': {answer}}})"
+        hook = f"def ctingest_commands(): return [ctingest.Command('ask', '', {report})]"
+        (tmp_path / "edited.py").write_text(f"import ctingest\n@ctingest.hookimpl\n{hook}")
+        assert Client(plugin="./edited.py").ask().answer == answer
 
 
 def test_interrupt_ends_a_run_with_what_it_has(stuck):
@@ -116,7 +155,11 @@ def test_interrupt_ends_a_command_that_waits_for_a_head(log):
     released.set()
 
 
-def test_ctrl_c_commits_and_then_raises(log):
+def test_ctrl_c_commits_and_then_raises(log, request):
+    # A shell makes its background jobs ignore the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt_at_the_fifth_poll(*_):
         if sum(request.kind == "head" for request in log.requests) == 5:
             os.kill(os.getpid(), signal.SIGINT)

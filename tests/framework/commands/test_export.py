@@ -112,7 +112,7 @@ def test_follow_thins_too(spawn, log):
         (["export"], "--sink URL"),
         (["run", "--match", "a"], "to what a --sink receives"),
         (["run", "--sink", "jsonl:x", "--columns", "sha265"], "did you mean sha256?"),
-        (["run", "--sink", "jsonl:x", "--match", "."], "is no pattern"),
+        (["run", "--sink", "jsonl:x", "--match", "."], "is not a pattern"),
     ],
 )
 def test_wrong_usage_is_one_line(cli, words, says):

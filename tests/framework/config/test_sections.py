@@ -23,7 +23,7 @@ def test_a_variable_wins_over_a_section(cli, config, log, monkeypatch):
     assert cli("gaps", "--log", log.url, "--json").json["entries"] == 4
 
 
-@pytest.mark.parametrize("name", ["catalog.status", '"catalog status"', "catalog_status"])
+@pytest.mark.parametrize("name", ["catalog.status", '"catalog status"', "command.catalog.status"])
 def test_a_command_of_two_words_has_a_section(cli, config, name):
     config(f"[{name}]\nmax-lag = 'soon'")
     assert "max-lag in [catalog status] of" in cli("catalog", "status", code=2).line
@@ -41,9 +41,18 @@ def test_a_key_beside_a_section_may_have_the_name_of_a_command(cli, config, log)
     assert cli("run", "--log", log.url, "--json").json["verified"] == 0
 
 
+def test_a_key_and_a_section_of_one_name(cli, config, log):
+    assert "[command.verify]" in cli("verify", "--help").out
+    config("verify = 'off'\n[command.verify]\njson = true")
+    cli("run", "--log", log.url, "--last", 5)
+    assert cli("verify").json["verified"] == 5
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [
+        ("[catalog.stats]\nmax-lag = 1", "did you mean catalog status?"),
+        ("[command]\nrun = 1", "unknown section 'command.run'"),
         ("[serach]\nlimit = 1", "unknown section 'serach'; did you mean search?"),
         ("[search]\nlimt = 1", "did you mean limit?"),
         ("[search]\npoll = 1", "[search] of ctingest.toml cannot set 'poll'"),

@@ -1,5 +1,6 @@
 """A plugin's mistake is one line that names the plugin."""
 
+import re
 import textwrap
 from pathlib import Path
 
@@ -86,12 +87,14 @@ def test_an_expected_error_keeps_its_cause_and_remedy(run):
         (HOOK.format("source", "return 'text'"), "ctingest.Source"),
         (HOOK.format("route", "return 'delta:x'"), "ctingest.Route"),
         (HOOK.format("sink", "return object()"), "write"),
+        (HOOK.format("route", "return ctingest.Route(1)"), "`main`"),
         (HOOK.format("table", "return 1"), "str"),
+        (HOOK.format("catalog", "return 1"), "Catalog"),
     ],
 )
 def test_a_result_of_the_wrong_shape_is_one_line(cli, install, log, source, says):
     install("mine", source)
-    sink = () if "ctingest_table" in source else ("--sink", "jsonl:out")
+    sink = () if re.search("_table|_catalog", source) else ("--sink", "jsonl:out")
     result = cli("run", "--log", log.url, "--from", 0, *sink, "--plugin", "mine", "-q", code=None)
     assert result.code
     assert "plugin mine" in result.line
@@ -103,7 +106,8 @@ def test_a_result_of_the_wrong_shape_is_one_line(cli, install, log, source, says
     [
         ("None", "Report"),
         ("ctingest.Report([])", "a dict"),
-        ("ctingest.Report({}, 'text')", "a list of strings"),
+        ("ctingest.Report({}, 1)", "not iterable"),
+        ("exit('bye')", "bye"),
         ("ctingest.Report({}, (1 / 0 for _ in 'a'))", "ZeroDivisionError"),
     ],
 )
@@ -114,10 +118,17 @@ def test_a_commands_wrong_report_is_one_line(cli, install, result, says):
     assert says in line
 
 
-@pytest.mark.parametrize("result", ["ctingest.Option('a', '')", "['a']"])
+@pytest.mark.parametrize(
+    "result", ["ctingest.Option('a', '')", "['a']", "[ctingest.Option('a', 1)]"]
+)
 def test_a_plugin_with_wrong_options_is_left_out(cli, install, result):
     install("mine", HOOK.format("options", f"return {result}"))
     assert "plugin mine" in cli("gaps").err
+
+
+def test_an_exception_from_parsing_an_option_is_one_line(cli, install):
+    install("mine", HOOK.format("options", "return [ctingest.Option('a', '', 'X', {}.pop)]"))
+    assert "plugin mine failed in parsing --a: KeyError" in cli("gaps", "--a", 1, code=1).line
 
 
 @pytest.mark.parametrize("path", ["./one.py", "two.py", "a folder/my-sink.py", "./json.py"])
