@@ -89,7 +89,7 @@ def parse_early_flags(words: Sequence[str]) -> dict[str, Any]:
 
 
 def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dict[str, Any]]:
-    namespace, unknown = build_parser(registry).parse_known_args(list(words))
+    namespace, unknown = build_parser(registry, words).parse_known_args(list(words))
     flags = vars(namespace)
     command = registry.command(flags.pop(_COMMAND_KEY))
     if unknown:
@@ -100,14 +100,18 @@ def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dic
     return command, flags
 
 
-def build_parser(registry: Registry) -> argparse.ArgumentParser:
+def build_parser(registry: Registry, words: Sequence[str] | None = None) -> argparse.ArgumentParser:
+    """Given a command line, only the commands that it names get their flags, which saves time."""
     parser = _CommandParser(prog="ctingest")
-    _add_commands(parser, registry, {c.name: c for c in registry.distinct_commands()})
+    _add_commands(parser, registry, {c.name: c for c in registry.distinct_commands()}, words)
     return parser
 
 
 def _add_commands(
-    parser: _CommandParser, registry: Registry, commands: dict[str, Entry[Command]]
+    parser: _CommandParser,
+    registry: Registry,
+    commands: dict[str, Entry[Command]],
+    words: Sequence[str] | None,
 ) -> None:
     """`commands` are keyed by the words of their names that the parser has yet to read."""
     parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
@@ -117,11 +121,15 @@ def _add_commands(
         if command := commands.get(word):
             text = (command.item.help or "").replace("%", "%%")
             shown: dict[str, Any] = {} if command.is_alias else {"help": text}
-            _add_flags(subparsers.add_parser(word, **shown), registry, command)
+            subparser = subparsers.add_parser(word, **shown)
+            if words is None or word in words:
+                _add_flags(subparser, registry, command)
         else:
             prefix = f"{word} "
             group = {n.removeprefix(prefix): c for n, c in commands.items() if n.startswith(prefix)}
-            _add_commands(subparsers.add_parser(word, help=", ".join(group)), registry, group)
+            _add_commands(
+                subparsers.add_parser(word, help=", ".join(group)), registry, group, words
+            )
 
 
 def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Command]) -> None:

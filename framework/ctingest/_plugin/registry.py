@@ -156,12 +156,11 @@ class Registry:
 
     def _has_own_topic(self, entry: Entry[Option]) -> bool:
         option = entry.item
-        is_named = any(
+        if not entry.owner or option.topic in self._topics or option.is_argument:
+            return False
+        return not any(
             f"--{option.name}" in command.item.topics and command.owner == entry.owner
             for command in self.commands
-        )
-        return bool(entry.owner) and not (
-            option.topic in self._topics or is_named or option.is_argument
         )
 
     def _prefer_named(self, entries: list[Entry[Item]]) -> list[Entry[Item]]:
