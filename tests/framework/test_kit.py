@@ -60,7 +60,7 @@ FLAWS = {
     "key them by both": """
     def key(self, row):
         return row["cert_index"]""",
-    "accept a key twice": """
+    "accept keys that it already holds": """
     def write(self, batch):
         assert not any(self.key(row) in self.rows for row in batch.to_pylist()), "duplicate key"
         super().write(batch)""",

@@ -53,7 +53,11 @@ class Sqlite:
             self._create()
         uri = f"{path.as_uri()}?mode=rw"
         db = sqlite3.connect(
-            uri, self._url.lock_timeout, uri=True, isolation_level=None, check_same_thread=False
+            uri,
+            timeout=self._url.lock_timeout,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
         )
         db.execute("PRAGMA synchronous = FULL")
         return db

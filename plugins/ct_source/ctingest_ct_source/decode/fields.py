@@ -123,7 +123,8 @@ def _times(cursor: DerCursor, time: Slices) -> Ints:
     pairs = digits[:, 0::2].astype(np.int64) * 10 + digits[:, 1::2]
     year, month, day, hour, minute, second = pairs.T
     months = (np.where(year < 50, year + 30, year - 70) * 12 + month - 1).astype("datetime64[M]")
-    first, following = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
+    bounds = months, months + np.timedelta64(1, "M")
+    first, following = (each.astype("datetime64[D]").astype(np.int64) for each in bounds)
     in_form = (time.size == 13) & (characters[:, 12] == ord("Z")) & (digits <= 9).all(axis=1)
     real_date = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     cursor.require(time, in_form & real_date & (hour < 24) & (minute < 60) & (second < 60))
