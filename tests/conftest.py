@@ -37,6 +37,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     aside = tmp_path_factory.mktemp("aside")
     monkeypatch.setenv("NETWORK_GUARD_LOG", str(aside / "contacts"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(aside / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(aside / "state"))
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(aside / name.lower()))
     # The compiled query is the same for all tests, and compiling it is slow.
     (queries := tmp_path_factory.getbasetemp() / "queries").mkdir(exist_ok=True)
     (aside / "cache/ctingest").mkdir(parents=True)

@@ -14,14 +14,20 @@ from ctingest._base.text import columns, counted, wrap
 from ctingest._base.textfile import read_text
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
+from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._plugin.capabilities import (
     SupportsAnswer,
     SupportsCatchUp,
     SupportsClose,
     SupportsCoverage,
+    SupportsCoverageInterval,
+    SupportsDisplayName,
+    SupportsExists,
     SupportsFind,
+    SupportsHeadTime,
     SupportsHear,
+    SupportsIdentity,
     SupportsIndexAt,
     SupportsIsEmpty,
     SupportsMetadata,
@@ -47,6 +53,7 @@ from ctingest._plugin.protocols import (
     Driver,
     Executor,
     Filter,
+    HeadTime,
     Link,
     Merged,
     Merger,
@@ -80,6 +87,7 @@ __all__ = [
     "FatalError",
     "Filter",
     "Final",
+    "HeadTime",
     "Link",
     "Merged",
     "Merger",
@@ -102,8 +110,13 @@ __all__ = [
     "SupportsCatchUp",
     "SupportsClose",
     "SupportsCoverage",
+    "SupportsCoverageInterval",
+    "SupportsDisplayName",
+    "SupportsExists",
     "SupportsFind",
+    "SupportsHeadTime",
     "SupportsHear",
+    "SupportsIdentity",
     "SupportsIndexAt",
     "SupportsIsEmpty",
     "SupportsMetadata",
@@ -129,6 +142,7 @@ __all__ = [
     "main",
     "read_text",
     "redact",
+    "state_filters",
     "supports",
     "wrap",
 ]

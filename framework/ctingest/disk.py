@@ -1,9 +1,11 @@
 """Local files that survive a crash, stable file names, and locks."""
 
+import errno
 import fcntl
 import hashlib
 import math
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,12 +24,35 @@ __all__ = [
     "lock",
     "make_folder",
     "publish",
+    "remedy_for",
     "short_hash",
     "wait_for_lock",
 ]
 
 _LARGE_FILE = 8 << 20
 _LOCK_BACKOFF = Backoff(0.1, 0.3, jitter=(0.25, 1))
+_REMEDIES = {
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "free some space, or raise the disk quota",
+    errno.EFBIG: "raise the limit on the size of a file (`ulimit -f`)",
+    errno.EMFILE: "raise the limit on open files (`ulimit -n`)",
+    errno.ENFILE: "raise the system's limit on open files",
+    errno.ENOMEM: "free some memory",
+    errno.EACCES: "check its permissions",
+    errno.EPERM: "check its permissions",
+    errno.EROFS: "mount the file system for writing",
+    errno.EIO: "check the disk or the mount",
+    errno.ESTALE: "mount the file system again",
+    errno.ENOTSUP: "use a file system that has hard links and locks",
+    errno.ENOLCK: "use a file system that has hard links and locks",
+}
+
+
+def remedy_for(error: BaseException, otherwise: str = "fix that, and run the command again") -> str:
+    """What to do about an operating system's error, including one that a library quotes as text."""
+    quoted = re.search(r"(?:os error|errno|Os \{ code:) (\d+)", str(error), re.IGNORECASE)
+    number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else 0)
+    return _REMEDIES.get(number, otherwise)
 
 
 def cache_folder() -> Path:
@@ -77,7 +102,7 @@ def atomic_write(path: Path, *, overwrite: bool = True, temporary_name: str = ""
         if overwrite:
             temporary.replace(path)
         else:
-            os.link(temporary, path)
+            _link(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
         # Also if another process created the file first, since the caller may now rely on it.
@@ -151,3 +176,13 @@ def _open(path: Path) -> BinaryIO:
             return path.open("a+b")
     make_folder(path.parent)
     return path.open("a+b")
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        # The source was just created, so none of these is about permissions.
+        if error.errno in (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EMLINK):
+            raise OSError(errno.ENOTSUP, "its file system has no hard links") from error
+        raise

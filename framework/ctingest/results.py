@@ -34,6 +34,8 @@ class LogRange:
     """What set `stop`."""
     error: str | None
     """Why the log could not be contacted."""
+    missing_above: int = 0
+    """Entries that are missing between a live service's ceiling and the highest stored index."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,10 @@ class ExportResult:
 
 @dataclass(frozen=True)
 class RunResult(ExportResult):
-    """The result of `run`: the attributes of `ExportResult`, and one more."""
+    """The result of `run`: the attributes of `ExportResult`, and two more."""
 
+    incomplete: int
+    """Rows that were stored without details that could not be fetched, such as an issuer's."""
     logs: list[LogRange]
     """The range that was checked in each log."""
 
@@ -94,6 +98,8 @@ class FollowResult:
     """Rows that the sink added."""
     commits: int
     """The number of commits."""
+    incomplete: int
+    """Rows that were stored without details that could not be fetched."""
 
 
 @dataclass(frozen=True)

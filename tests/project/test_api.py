@@ -13,18 +13,22 @@ from tests.support.commands import ROOT
 PUBLIC = {
     "ctingest": """
         PARTITION_BY Backoff Batch Client Command Connection Context Deliver Driver Error Executor
-        FatalError Filter Final Link Merged Merger MetadataStore Metric Missing Notes Option Planner
+        FatalError Filter Final HeadTime Link Merged Merger MetadataStore Metric Missing Notes
+        Option Planner
         Plugins Progress Report Retryable Route Settings Sink Source Span SupportsAnswer
         SupportsCatchUp SupportsClose SupportsCoverage SupportsFind SupportsHear SupportsIndexAt
         SupportsIsEmpty SupportsMetadata SupportsMetrics SupportsOptimize SupportsRead
         SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkerLimit SupportsWorkers
         TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted discreet
-        first_error hookimpl main read_text redact supports wrap
+        SupportsCoverageInterval SupportsDisplayName SupportsExists SupportsHeadTime
+        SupportsIdentity state_filters first_error hookimpl main
+        read_text redact supports wrap
     """,
     "ctingest.client": "Client",
     "ctingest.coverage": "SCHEMA IndexSet first_rows from_arrow keys_of to_arrow",
     "ctingest.disk": """
-        atomic_write cache_folder fsync is_locked lock make_folder publish short_hash wait_for_lock
+        atomic_write cache_folder fsync is_locked lock make_folder publish remedy_for short_hash
+        wait_for_lock
     """,
     "ctingest.jobs": """
         Job OpenSink RunStats SinkHandle Tally cut flush_interval open_job run_interruptible

@@ -24,7 +24,10 @@ def commands_in(page):
     return [line for code in shell for line in code.splitlines()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# The page on migrating needs another program's table, and has its own tests.
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.stem != "migrating"], ids=lambda page: page.name
+)
 def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
     log = serve(300)
     listed(log)

@@ -1,7 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
-from tests.support.commands import asked, contents, free_port
+from ctingest import Client
+from ctingest_sinks.postgres import PostgresSink
+from tests.support.commands import asked, contents, free_port, wait_until
 from tests.support.tables import keys, write_foreign
 
 
@@ -65,3 +69,18 @@ def test_a_server_that_cannot_be_reached_is_one_line(cli, log, url):
     assert "cannot connect to postgresql://" in result.line
     assert "hunter2" not in result.out + result.err
     assert not log.requests
+
+
+def test_follow_reads_the_tables_keys_once(log, postgres, monkeypatch):
+    calls, coverage = [], PostgresSink.coverage
+    monkeypatch.setattr(PostgresSink, "coverage", lambda self: calls.append(1) or coverage(self))
+    monkeypatch.setattr("ctingest._sink.handle._COVERAGE_INTERVAL", 0.05)
+    ct = Client(sink=postgres)
+    with ThreadPoolExecutor() as pool:
+        following = pool.submit(ct.follow, log=log.url, from_=0, poll=0.05, list_every=0.05)
+        try:
+            wait_until(lambda: sum(request.kind == "head" for request in log.requests) > 15)
+        finally:
+            ct.interrupt()
+        assert following.result().written == 40
+    assert len(calls) == 1

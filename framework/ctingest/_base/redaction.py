@@ -14,6 +14,8 @@ _PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)|(password=)[^&\s]*", re.IGNO
 _TOKEN = re.compile(r"((?:secret|token)=)[^&\s]*", re.IGNORECASE)
 _SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 _passwords: set[str] = set()
+_display_names: dict[str, str] = {}
+_SHORTEST_TOKEN = 8
 
 
 def without_password(url: str) -> str:
@@ -29,8 +31,16 @@ def remember_password(url: str) -> None:
         _passwords.update(p for p in (password, unquote(password)) if len(p) > 3 and p not in rest)
 
 
+def remember_display_name(url: str, name: str) -> None:
+    """Have `redact` show the name for the URL, and mask the parts that the name omits."""
+    _display_names[url] = name
+    parts = re.split(r"[/?&=:@#]", url)
+    _passwords.update(part for part in parts if len(part) >= _SHORTEST_TOKEN and part not in name)
+
+
 def forget_passwords() -> None:
     _passwords.clear()
+    _display_names.clear()
 
 
 def redact(message: str) -> str:
@@ -39,6 +49,9 @@ def redact(message: str) -> str:
 
 
 def _masked(text: str) -> str:
+    for url, name in list(_display_names.items()):
+        if url not in name:
+            text = text.replace(url, name)
     variables = (os.environ.get(name, "") for name in _SECRET_VARIABLES)
     for secret in (*_passwords, *(value for value in variables if len(value) >= 8)):
         text = text.replace(secret, "***")

@@ -48,3 +48,10 @@ def block_pandas_import() -> None:
 def freeze_gc() -> None:
     """Skip the garbage collection at exit."""
     gc.freeze()
+
+
+def separate_stderr() -> None:
+    """Give `sys.stderr` its own descriptor, so that a plugin can silence a native library on 2."""
+    if sys.stderr is not None:
+        descriptor, encoding = os.dup(2), sys.stderr.encoding
+        sys.stderr = os.fdopen(descriptor, "w", 1, encoding, errors="backslashreplace")

@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def program() -> int:
     """`main`, for a process that does nothing else."""
     tuning.tune()
+    tuning.separate_stderr()
     code = _CommandLine(sys.argv[1:], owns_process=True).main()
     tuning.freeze_gc()
     return code

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from ctingest._base.console import logger
 from ctingest._base.errors import UsageError
 from ctingest._base.text import columns, suggest
 from ctingest._base.version import __version__
@@ -13,8 +14,8 @@ from ctingest._plugin.command import Command
 from ctingest._plugin.registry import Entry, Registry
 
 _HELP_FLAGS = ("-h", "--help", "--version")
-# Not a valid name for an option, so no flag's value can replace it.
-_COMMAND_KEY = "command name"
+# Not valid names for options, so no flag's value can replace them.
+_COMMAND_KEY, _REPEATED_KEY = "command name", "repeated flags"
 _HEADINGS = {
     "": "general",
     "lists": "log lists",
@@ -73,6 +74,15 @@ class _CommandParser(_Parser):
             raise UsageError(f"there is no command {name!r}", remedy=suggest(word, listed))
 
 
+class _StoreLast(argparse.Action):
+    """Keeps the last value, so that an alias can be overridden, and records that one was lost."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        if getattr(namespace, self.dest, values) != values:
+            vars(namespace).setdefault(_REPEATED_KEY, {})[self.dest] = None
+        setattr(namespace, self.dest, values)
+
+
 def asks_for_help(words: Sequence[str]) -> bool:
     return not words or any(word in _HELP_FLAGS for word in words)
 
@@ -97,6 +107,8 @@ def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dic
         known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
         remedy = suggest(word, known, f"see `{usage} --help`")
         raise UsageError(f"`{usage}` does not take {word}", remedy=remedy)
+    for name in flags.pop(_REPEATED_KEY, ()):
+        logger.warning("--%s is given more than once, and only its last value is used", name)
     return command, flags
 
 
@@ -180,7 +192,7 @@ def _add_option(
     elif option.metavar is None:
         action = container.add_argument(*flags, action="store_true", **common)
     else:
-        kind = "append" if option.repeatable else "store"
+        kind: Any = "append" if option.repeatable or option.separator else _StoreLast
         action = container.add_argument(*flags, action=kind, metavar=option.metavar, **common)
     vars(action)["option"] = option  # for `completion`
 

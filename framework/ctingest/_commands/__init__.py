@@ -28,7 +28,7 @@ CORE = (
     _command(
         "merge",
         "Move staged rows into the main table",
-        *("storage", "ctingest-staging", "merging", "ctingest-writing"),
+        *("storage", "ctingest-staging", "merging", "ctingest-writing", "--retry-for"),
         hidden=("--ledger",),
     ),
     _command(
@@ -45,7 +45,7 @@ CORE = (
     _command(
         "optimize",
         "Compact small files",
-        *("storage", "ctingest-staging", "optimizing", "upkeep", "ctingest-writing"),
+        *("storage", "ctingest-staging", "optimizing", "upkeep", "ctingest-writing", "--retry-for"),
         hidden=("--ledger",),
     ),
     _command(

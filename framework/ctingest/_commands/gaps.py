@@ -8,7 +8,8 @@ from ctingest._base.console import first_error
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._planning.plan import LogPlan, make_plan
+from ctingest._planning.log_plan import LogPlan
+from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest.jobs import open_job
 from ctingest.results import GapsResult
@@ -24,15 +25,25 @@ def run(context: Context) -> Report:
         "logs": [plan.as_result() for plan in plans],
     }
     failure = first_error(plan.error for plan in plans)
-    if entries and context.settings["check"] and not failure:
-        remedy = "`ctingest run` with the same flags fetches them"
-        failure = Error(f"{counted(entries)} missing", remedy=remedy)
+    if context.settings["check"]:
+        failure = failure or _check(plans, entries, is_named=bool(context.settings["log"]))
     return Report.of(GapsResult, data, _lines(reachable), failure)
+
+
+def _check(plans: list[LogPlan], entries: int, *, is_named: bool) -> Error | None:
+    if entries:
+        remedy = "`ctingest run` with the same flags fetches them"
+        return Error(f"{counted(entries)} missing", remedy=remedy)
+    if plans and all(plan.start is None for plan in plans) and is_named:
+        return Error("none of the named logs has rows to check", remedy="check --log and --table")
+    return first_error(
+        plan.above.as_error() for plan in plans if plan.above and plan.above.is_final
+    )
 
 
 async def _plan(context: Context) -> list[LogPlan]:
     async with open_job(context) as job:
-        return await make_plan(job, to_fetch=False)
+        return await make_plan(job, to_fetch=False, needs_table=context.settings["check"])
 
 
 def _lines(plans: list[LogPlan]) -> Iterator[str]:

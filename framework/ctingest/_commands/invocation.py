@@ -1,5 +1,6 @@
 """One invocation of a command: read the config file, load the plugins, resolve settings, run."""
 
+import errno
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from importlib import import_module
 
 from ctingest import _commands
 from ctingest._base.console import Console, logger
-from ctingest._base.errors import UsageError, expected_error
+from ctingest._base.errors import Error, UsageError, expected_error, flatten_group
 from ctingest._config import core_options
 from ctingest._config.file import Config, read_config
 from ctingest._config.layers import environment_layer
@@ -17,6 +18,10 @@ from ctingest._plugin.command import Command, Context, Report
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.loader import load_plugins
 from ctingest._plugin.registry import Entry, Registry
+from ctingest.disk import remedy_for
+
+# Any call can fail with one of these, and it is not a bug.
+_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
 
 
 @dataclass(frozen=True)
@@ -101,9 +106,13 @@ def running(command: Entry[Command]) -> Iterator[None]:
     try:
         with Guard(command.owner).calling(f"the command {command.name}", name_errors=False):
             yield
-    except BaseExceptionGroup as group:  # from trio's nurseries
-        if error := expected_error(group):
+    except (BaseExceptionGroup, OSError) as caught:  # groups are from trio's nurseries
+        if error := expected_error(caught):
             raise error from error.__cause__
+        for each in flatten_group(caught):
+            if isinstance(each, OSError) and each.errno in _EXHAUSTED:
+                cause = f"{command.name} cannot continue: {each.strerror}"
+                raise Error(cause, remedy=remedy_for(each)) from caught
         raise
 
 

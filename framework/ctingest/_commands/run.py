@@ -26,7 +26,7 @@ def run(context: Context) -> Report:
 
 async def _run(context: Context) -> Report:
     async with open_job(context) as job:
-        plans = await make_plan(job, to_fetch=True)
+        plans = await make_plan(job, to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
         stats = await fetch(job, gaps, [plan.describe() for plan in reachable], use_workers=True)
@@ -37,6 +37,7 @@ async def _run(context: Context) -> Report:
         for span in plan.spans or [plan.wanted]
     ]
     data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
+    data["incomplete"] = stats.incomplete.total()
     data["logs"] = [plan.as_result() for plan in plans]
     return Report.of(RunResult, data, failure=first_error([failure, *(p.error for p in plans)]))
 
@@ -63,6 +64,12 @@ async def fetch(
     counts = {"proved": stats.verified.total(), "could not be parsed": stats.unparsed}
     details = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     logger.info("Wrote %s in %.1f s%s", counted(stats.written), time.monotonic() - began, details)
+    if incomplete := stats.incomplete.total():
+        logger.warning(
+            "%s stored without details that the log did not serve; "
+            "`ctingest verify --deep --repair` fetches them again",
+            counted(incomplete, "row is", "rows are"),
+        )
     return stats
 
 
@@ -93,4 +100,7 @@ def _missing_error(missing: list[Missing]) -> Error | None:
         for item in missing[:_SPANS_SHOWN]:
             logger.warning("%s is missing: %s", item.span, item.reason)
     total = counted(sum(len(item.span) for item in missing))
-    return Error(f"{total} missing in {where}", remedy="run the same command again to retry")
+    remedies = dict.fromkeys(
+        item.remedy or "run the same command again to retry" for item in missing
+    )
+    return Error(f"{total} missing in {where}", remedy="; for others, ".join(remedies))

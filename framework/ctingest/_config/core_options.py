@@ -52,6 +52,14 @@ CORE = (
         "the live service's state file: follow writes it, and run stops below its indexes",
         "FILE",
         topic="range",
+        group="state",
+    ),
+    Option(
+        "no-state-file",
+        "ignore any state file, such as one that a stopped service has left",
+        topic="range",
+        group="state",
+        added_in="0.2",
     ),
     Option(
         "retry-for",

@@ -55,6 +55,8 @@ class Option:
 
     A plugin's option of the same name then wins, and this one is spelled `ctingest-NAME`.
     """
+    separator: str | None = None
+    """If given, the option can be repeated, and its value is the texts joined by this."""
 
     @property
     def variable(self) -> str:
@@ -140,11 +142,12 @@ def _value(option: Option, raw: object, label: str) -> object:
         if not isinstance(raw, Mapping):
             raise UsageError(f"{label} is {raw!r}", remedy="make it a table")
         return raw
-    if not option.repeatable:
+    if not (option.repeatable or option.separator):
         return _parse(option, raw, label)
     is_single = isinstance(raw, str | bytes | Mapping)
     items = raw if isinstance(raw, Iterable) and not is_single else [raw]
-    return tuple(_parse(option, item, label) for item in items)
+    values = tuple(_parse(option, item, label) for item in items)
+    return (option.separator.join(map(str, values)) or None) if option.separator else values
 
 
 def _parse(option: Option, raw: object, label: str) -> object:

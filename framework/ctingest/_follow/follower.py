@@ -1,5 +1,6 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -8,14 +9,16 @@ import trio
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
+from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.core_options import retention_of
 from ctingest._follow.maintenance import run_maintenance
 from ctingest._follow.state import FollowerState
 from ctingest._follow.storage import Storage
 from ctingest._follow.tail import Position, Tail, TailServices
+from ctingest._planning.advice import fill_command
 from ctingest._planning.state_file import follower_lock
-from ctingest._plugin.capabilities import SupportsCoverage, SupportsOptimize
+from ctingest._plugin.capabilities import SupportsOptimize
 from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
@@ -34,6 +37,7 @@ class Follower:
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
         self._first_indexes: dict[str, int] = {}
+        self._logs_in_sink: set[str] = set()
         self._scope, self._stopping = trio.CancelScope(), trio.Event()
         self._state = FollowerState(job)
         self.storage = Storage(
@@ -62,11 +66,18 @@ class Follower:
         with ExitStack() as stack, self._scope:
             self._first_indexes = await trio.to_thread.run_sync(self._state.load)
             held = await self._job.coverage()
+            self._logs_in_sink = set(held)
             logs = await self._choose_logs(held)
             await trio.to_thread.run_sync(self._state.check_writable)
             await self.storage.open_writer()
             await self._acquire_lock(stack)
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
+            if not (self._job.sink.keeps_progress or self._settings["state-file"]):
+                logger.warning(
+                    "%s keeps no progress, so entries that are logged while follow is stopped are "
+                    "skipped; pass --ledger FILE to keep it",
+                    self._job.sink.url,
+                )
             await self._buffer.fill(partial(self._follow, logs, held))
 
     async def _follow(self, logs: set[str], held: dict[str, IndexSet]) -> None:
@@ -74,17 +85,19 @@ class Follower:
         async with trio.open_nursery() as nursery:
             self._update_tails(nursery, logs, held)
             nursery.start_soon(self._report_periodically)
+            nursery.start_soon(self._reload_periodically)
             if sink.supports(SupportsOptimize):
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
             while True:
                 await trio.sleep(self._settings["list-every"])
                 try:
-                    held = await self._job.coverage()
-                    self._update_tails(nursery, await self._choose_logs(held), held)
+                    logs = await self._choose_logs(self._logs_in_sink)
+                    held = await self._job.coverage() if logs - self._positions.keys() else {}
+                    self._update_tails(nursery, logs, held)
                 except Error as error:
                     logger.warning("%s (continuing with the same logs)", error)
 
-    async def _choose_logs(self, held: dict[str, IndexSet]) -> set[str]:
+    async def _choose_logs(self, held: Iterable[str]) -> set[str]:
         named = await self._job.logs.select(self._settings["log"])
         if logs := set(named) or {*held, *self._first_indexes, *self._state.resume_at}:
             return logs
@@ -114,6 +127,14 @@ class Follower:
         first, position = self._first_indexes[url], self._positions[url]
         logger.info("%s: the head is at %d; filling any gap from %d on", url, size, first)
         position.first = first
+        if older := position.older_gaps:
+            span = Span(url, *older.bounds)
+            logger.warning(
+                "%s: %s missing before following began; fill them with `%s`",
+                span,
+                counted(len(older)),
+                fill_command(self._job.context, span),
+            )
         if position.has_rows_to_report:
             # So that a backfill has its ceiling even before our first commit.
             await self.storage.save_state()
@@ -131,21 +152,27 @@ class Follower:
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""
-        if not (self._job.sink.ledger or self._job.sink.supports(SupportsCoverage)):
+        if not self._job.sink.keeps_progress:
             return
         before = {url: position.stored for url, position in self._positions.items()}
         with suppress(Error):
             found = await self._job.coverage()
+            self._logs_in_sink = set(found)
             for url, known in before.items():
                 committed_meanwhile = self._positions[url].stored - known
                 stored = found.get(url, IndexSet.empty())
                 self._positions[url].stored = stored | committed_meanwhile
 
+    async def _reload_periodically(self) -> None:
+        interval = min([await sink.coverage_interval() for sink in self._job.sinks])
+        while True:
+            await trio.sleep(interval)
+            await self._reload_coverage()
+
     async def _report_periodically(self) -> None:
         while True:
             before = self.storage.stats.written
             await trio.sleep(_REPORT_INTERVAL)
-            await self._reload_coverage()
             logger.info(
                 "%s in the last minute; %s behind the heads, %s in gaps",
                 counted(self.storage.stats.written - before),

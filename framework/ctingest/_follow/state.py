@@ -12,7 +12,7 @@ from typing import Any
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
-from ctingest._planning.state_file import FOLLOWERS, VERSION, read_state, updated
+from ctingest._planning.state_file import FOLLOWERS, VERSION, TruncatedState, read_state, updated
 from ctingest._plugin.capabilities import SupportsSelection, supports
 from ctingest.jobs import Job
 
@@ -36,9 +36,9 @@ class FollowerState:
         """Read `--state-file`, and return the first index of each log that was ever followed."""
         if self._path and os.path.lexists(self._path):
             try:
-                state = read_state(str(self._path), self._log_url)
+                state = read_state(self._path, self._log_url)
                 self._document, self.resume_at = state.document, state.current_index
-            except UsageError as error:
+            except TruncatedState as error:
                 self._rename_damaged(self._path, error)
         first_indexes: dict[str, int] = {}
         for name, data in self._metadata.read("following/").items():
@@ -71,7 +71,9 @@ class FollowerState:
             disk.publish(path, data)
         except OSError as error:
             cause = f"cannot write {path}: {error.strerror}"
-            raise Error(cause, remedy="give --state-file a writable path") from None
+            raise Error(
+                cause, remedy=disk.remedy_for(error, "give --state-file a writable path")
+            ) from None
         self._document = json.loads(data)
 
     def _rename_damaged(self, path: Path, error: UsageError) -> None:

@@ -11,14 +11,18 @@ from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Batch
+from ctingest._plugin.protocols import Batch, HeadTime
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest._tasks.task import Task
 from ctingest.coverage import IndexSet
 
+STALE_HEAD = "its newest head is older than its merge delay allows, so entries may be missing"
+
 _MAX_HEAD_TASKS = 4
 _SMALLEST_TASK, _LARGEST_TASK = 256, 8192
 _LONGEST_POLL_DELAY, _LONGEST_RETRY_DELAY = 60.0, 300.0
+# For caches in front of a log, and for clocks that differ.
+_HEAD_AGE_MARGIN = 600.0
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Position:
     last_fetch_error: str | None = None
     """Why the latest request for new entries gave none."""
     stopped_by: FatalError | None = None
+    head_time: HeadTime | None = None
 
     @property
     def top(self) -> int:
@@ -52,6 +57,20 @@ class Position:
     @property
     def gaps(self) -> IndexSet:
         return IndexSet.spanning(self.first or 0, self.top) - self.stored
+
+    @property
+    def older_gaps(self) -> IndexSet:
+        """Between the lowest stored index and where following began. The follower leaves them."""
+        lowest = self.stored.bounds[0] if self.stored else self.first or 0
+        return IndexSet.spanning(lowest, self.first or 0) - self.stored
+
+    @property
+    def has_stale_head(self) -> bool:
+        """Whether, at the last poll, the log was overdue to sign a new head."""
+        head = self.head_time
+        if head is None or head.max_age is None:
+            return False
+        return self.last_success - head.signed_at > head.max_age + _HEAD_AGE_MARGIN
 
     @property
     def has_rows_to_report(self) -> bool:
@@ -105,7 +124,8 @@ class Tail:
                 failures += 1
             else:
                 self._record_poll(None)
-                position.last_success, failures = time.time(), 0
+                self._record_head()
+                failures = 0
                 self._start_head_task(nursery, position.first)
             await trio.sleep_until(began + backoff.delay(failures + 1))
 
@@ -184,6 +204,13 @@ class Tail:
                 return reason
         position.last_fetch_error = None
         return None
+
+    def _record_head(self) -> None:
+        position, was_stale = self._position, self._position.has_stale_head
+        head_time = self._services.source.head_time(position.url)
+        position.last_success, position.head_time = time.time(), head_time
+        if position.has_stale_head and not was_stale:
+            logger.warning("%s: %s", position.url, STALE_HEAD)
 
     def _record_poll(self, error: str | None) -> None:
         """Log when an outage begins, changes and ends, and not at every poll."""

@@ -2,16 +2,19 @@
 
 It is the lowest of:
 
-- `--to`;
 - the index in the live service's state file, and that of a running `ctingest follow`, so that a
   backfill does not fetch what they are about to write;
-- the log's tree size and, when catching up, the highest stored index. `plan` applies these two.
+- the main table's highest index, while another program is reading the log;
+- `--to`, the log's tree size and, when catching up, the highest stored index. `plan` applies these.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ctingest._planning.state_file import State
+from ctingest.coverage import IndexSet
+
+_ACTIVE_FOR, _STOPPED_AFTER = 600.0, 3600.0
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Ceiling:
     index: int
     set_by: str
     """Shown to users, and part of the JSON output."""
+
+    @classmethod
+    def of_flag(cls, to: int | None) -> "Ceiling | None":
+        return None if to is None else cls(to, "--to")
 
     @classmethod
     def of_tree_size(cls, size: int) -> "Ceiling":
@@ -34,13 +41,30 @@ def lowest(ceilings: Iterable[Ceiling | None]) -> Ceiling | None:
     return min(filter(None, ceilings), key=lambda ceiling: ceiling.index, default=None)
 
 
-def configured_ceiling(
-    log: str, to: int | None, state: State, followers: Mapping[str, int]
+def service_ceiling(
+    log: str, state: State, followers: Mapping[str, int], main: IndexSet | None
 ) -> Ceiling | None:
-    """The lowest ceiling that is known without asking the log or reading the table."""
-    candidates = {
-        "--to": to,
-        f"the state file {state.path}": state.current_index.get(log),
-        "the live follower": followers.get(log),
-    }
-    return lowest(Ceiling(index, by) for by, index in candidates.items() if index is not None)
+    """The ceiling that a live service sets. `main` is what the main table holds of the log."""
+    ceilings = []
+    if log in state.current_index:
+        ceilings.append(Ceiling(state.current_index[log], f"the state file {state.path}"))
+    if log in followers:
+        ceilings.append(Ceiling(followers[log], "the live follower"))
+    elif main and is_reading_ahead(log, state):
+        set_by = "the main table's highest index, since the live service commits after it reads"
+        ceilings.append(Ceiling(main.bounds[1], set_by))
+    return lowest(ceilings)
+
+
+def is_reading_ahead(log: str, state: State) -> bool:
+    """Whether a service may still append rows below its `current_index`.
+
+    certstream-server-rust's index is how far it has read, and it appends without checking keys.
+    """
+    idle = state.idle_seconds(log)
+    return idle is not None and idle < _ACTIVE_FOR
+
+
+def has_stopped(log: str, state: State, followers: Mapping[str, int]) -> bool:
+    """Whether the state file is known to be left over from a service that no longer runs."""
+    return log not in followers and (state.idle_seconds(log) or 0) > _STOPPED_AFTER

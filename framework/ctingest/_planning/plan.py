@@ -1,7 +1,7 @@
 """The plan of a run: for each log, the range to check and the gaps in that range."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import trio
@@ -11,60 +11,28 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
-from ctingest._base.text import counted
-from ctingest._planning.ceiling import Ceiling, configured_ceiling, lowest
-from ctingest._planning.state_file import live_indexes, read_state
+from ctingest._planning.ceiling import (
+    Ceiling,
+    lowest,
+    service_ceiling,
+)
+from ctingest._planning.live_service import LiveService
+from ctingest._planning.log_plan import LogPlan
+from ctingest._planning.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
-from ctingest.results import LogRange
 
 Keys = Mapping[str, IndexSet]
 
 
-@dataclass(frozen=True)
-class LogPlan:
-    source_url: str
-    start: int | None
-    """None if neither a setting nor a stored row says where to start."""
-    ceiling: Ceiling | None
-    gaps: IndexSet = field(default_factory=IndexSet.empty)
-    error: Error | None = None
+async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogPlan]:
+    """Plan each log. When catching up, only `to_fetch` makes it contact the logs with gaps.
 
-    @property
-    def wanted(self) -> Span:
-        start = self.start or 0
-        return Span(self.source_url, start, max(start, self.ceiling.index if self.ceiling else 0))
-
-    @property
-    def spans(self) -> list[Span]:
-        return [Span(self.source_url, start, stop) for start, stop in self.gaps.spans()]
-
-    def under(self, ceiling: Ceiling) -> "LogPlan":
-        gaps = self.gaps & IndexSet.spanning(0, ceiling.index)
-        return replace(self, ceiling=lowest([self.ceiling, ceiling]), gaps=gaps)
-
-    def describe(self) -> str:
-        if self.start is None or self.ceiling is None:
-            return (
-                f"{self.source_url}: skipped, as it has no rows; start it with --from N or --last N"
-            )
-        ceiling = f"the ceiling is {self.ceiling.index}, set by {self.ceiling.set_by}"
-        if not self.wanted:
-            return f"{self.source_url}: nothing to do from {self.start} on, as {ceiling}"
-        gaps = f"{counted(len(self.gaps))} missing in {counted(len(self.gaps.starts), 'gap')}"
-        return f"{self.wanted}: {gaps if self.gaps else 'no gaps'}; {ceiling}"
-
-    def as_result(self) -> LogRange:
-        set_by = self.ceiling.set_by if self.ceiling else None
-        error = str(self.error) if self.error else None
-        return LogRange(self.source_url, self.wanted.start, self.wanted.stop, set_by, error)
-
-
-async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
-    """Plan each log. When catching up, only `to_fetch` makes it contact the logs with gaps."""
+    With `needs_table`, it is an error to catch up on a table that does not exist.
+    """
     settings = job.context.settings
-    state = read_state(settings["state-file"], job.log_url)
+    state = find_state(settings, job.log_url)
     is_historical = bool(settings.given.keys() & {"from", "last", "since"})
     with Progress("Planning"):
         named = set(await job.logs.select(settings["log"]))
@@ -72,13 +40,12 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
         logs = sorted(named or {*state.current_index, *(url for each in held for url in each)})
         if is_historical and not logs:
             raise UsageError("there is no log to fetch", remedy="name one with --log URL")
+        if needs_table and not (is_historical or state.document or any(held)):
+            await _require_a_sink(job)
         followers = await trio.to_thread.run_sync(live_indexes, job.notes)
-        plans = [
-            LogPlan(
-                url, settings["from"], configured_ceiling(url, settings["to"], state, followers)
-            )
-            for url in logs
-        ]
+        services = {url: service_ceiling(url, state, followers, held[-1].get(url)) for url in logs}
+        to = Ceiling.of_flag(settings["to"])
+        plans = [LogPlan(url, settings["from"], lowest([to, services[url]])) for url in logs]
         if is_historical:
             plans = await _ask_logs(job, plans, logs)
             plans = [_start_from_last(plan, settings["last"]) for plan in plans]
@@ -93,7 +60,18 @@ async def make_plan(job: Job, *, to_fetch: bool) -> list[LogPlan]:
         logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
     for sink, keys in zip(job.sinks, held, strict=True):
         sink.mention_ledger(keys, logs)
-    return plans
+    service = LiveService(job.context, state, followers, held)
+    return [service.review(plan, services[plan.source_url]) for plan in plans]
+
+
+async def _require_a_sink(job: Job) -> None:
+    for sink in job.sinks:
+        if await sink.exists():
+            return
+    raise Error(
+        f"{job.sinks[-1].url} has no rows, or does not exist",
+        remedy="check --table, or start a log with --log URL and --from N or --last N",
+    )
 
 
 async def find_gaps(context: Context, wanted: Sequence[Span], held: Sequence[Keys]) -> Keys:

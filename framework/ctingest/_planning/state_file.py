@@ -1,17 +1,19 @@
-"""The live service's state file, which says how far it has committed each log."""
+"""The live service's state file, which says how far it has got in each log."""
 
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ctingest._base.errors import UsageError
 from ctingest._base.spans import MAX_INDEX
 from ctingest._base.textfile import read_text
+from ctingest._config.settings import Settings
 from ctingest._plugin.protocols import MetadataStore
 
 DEFAULT = Path("certstream_state.json")
@@ -19,36 +21,57 @@ VERSION = 1
 FOLLOWERS = "follower"
 """The metadata folder in which each `ctingest follow` keeps a state file."""
 
+# How one of our own files begins, or as much of that as a crash has left.
+_TRUNCATED = re.compile(r'\s*(\{\s*("?\w*\s*$|"logs"|"version"\s*:\s*1\s*(,|$))|\0*$)')
+
 
 @dataclass(frozen=True)
 class State:
     path: Path
-    current_index: dict[str, int]
-    document: dict[str, Any]
+    current_index: dict[str, int] = field(default_factory=dict)
+    last_success: dict[str, float] = field(default_factory=dict)
+    """For each log that has one, the Unix time at which the service last read it."""
+    document: dict[str, Any] = field(default_factory=dict)
+
+    def idle_seconds(self, log: str) -> float | None:
+        return time.time() - self.last_success[log] if log in self.last_success else None
 
 
-def read_state(named: str | None, log_url: Callable[[str], str]) -> State:
-    if named is None and not os.path.exists(DEFAULT):
-        return State(DEFAULT, {}, {})
-    path = Path(named or DEFAULT)
+class TruncatedState(UsageError):
+    """A file in the format of a state file was cut short."""
+
+
+def find_state(settings: Settings, log_url: Callable[[str], str]) -> State:
+    named = settings["state-file"]
+    if settings["no-state-file"] or (named is None and not os.path.exists(DEFAULT)):
+        return State(DEFAULT)
+    return read_state(Path(named or DEFAULT), log_url)
+
+
+def read_state(path: Path, log_url: Callable[[str], str]) -> State:
     text = read_text(path, "state file")
     try:
         document = json.loads(text)
-        return State(path, _indexes(document, log_url), _fields(document))
-    except (ValueError, RecursionError, UsageError) as error:
-        raise UsageError(
-            f"the state file {path} is damaged ({error})",
-            remedy="restore it, or move it away and set the ceiling with --to",
-        ) from None
+    except (ValueError, RecursionError) as error:
+        if not _TRUNCATED.match(text):
+            raise _not_a_state_file(path, error) from None
+        remedy = "restore it, or pass --no-state-file and set the ceiling with --to"
+        raise TruncatedState(f"the state file {path} is damaged ({error})", remedy=remedy) from None
+    try:
+        indexes, fields = _indexes(document, log_url), _fields(document)
+    except (ValueError, UsageError) as error:
+        raise _not_a_state_file(path, error) from None
+    return State(path, indexes, _last_successes(fields["logs"], log_url), fields)
 
 
 def live_indexes(metadata: MetadataStore) -> dict[str, int]:
-    """How far the running followers have committed each log."""
+    """How far the running followers have committed each log. Of two, the one that is behind."""
     found: dict[str, int] = {}
     for name, data in metadata.read(f"{FOLLOWERS}/").items():
         if metadata.is_locked(follower_lock(name)):
             with suppress(ValueError):  # its owner is about to write it again
-                found |= _indexes(json.loads(data), str)
+                for log, index in _indexes(json.loads(data), str).items():
+                    found[log] = min(index, found.get(log, index))
     return found
 
 
@@ -88,6 +111,22 @@ def _indexes(document: object, log_url: Callable[[str], str]) -> dict[str, int]:
         # Of two spellings of one log, the lower index is certainly committed.
         indexes[log] = min(index, indexes.get(log, index))
     return indexes
+
+
+def _last_successes(logs: Mapping[str, object], log_url: Callable[[str], str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for key, entry in logs.items():
+        with suppress(ValueError):
+            moment = float(str(_fields(entry).get("last_success")))
+            found[log_url(key)] = max(moment, found.get(log_url(key), moment))
+    return found
+
+
+def _not_a_state_file(path: Path, error: Exception) -> UsageError:
+    return UsageError(
+        f"{path} is not a valid state file ({error})",
+        remedy="give --state-file one in certstream-server-rust's format, or pass --no-state-file",
+    )
 
 
 def _fields(value: object) -> dict[str, Any]:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar, runtime_che
 
 if TYPE_CHECKING:
     from datetime import datetime
+    from pathlib import Path
 
     import pyarrow as pa
 
     from ctingest._base.progress import Progress
     from ctingest._base.spans import Span
-    from ctingest._plugin.protocols import Driver, Filter, MetadataStore, Metric
+    from ctingest._plugin.protocols import Driver, Filter, HeadTime, MetadataStore, Metric
     from ctingest.coverage import IndexSet
 
 T = TypeVar("T")
@@ -57,6 +58,41 @@ class SupportsIsEmpty(Protocol):
 
     def is_empty(self) -> bool:
         """If true, the ledger is reset and all rows are sent again."""
+
+
+@runtime_checkable
+class SupportsExists(Protocol):
+    """A sink that can tell an empty destination from one that is not there."""
+
+    def exists(self) -> bool:
+        """Called after `coverage`. Without this method, a sink exists if it has any coverage."""
+
+
+@runtime_checkable
+class SupportsIdentity(Protocol):
+    """A sink whose ledger is found from any working folder, however its URL is written."""
+
+    def identity(self) -> str | Path:
+        """What identifies the destination: the path of a local file, or else any text.
+
+        The ledger is kept beside that file, or else under `$XDG_STATE_HOME`. Only a hash is stored.
+        """
+
+
+@runtime_checkable
+class SupportsDisplayName(Protocol):
+    """A sink whose URL has a secret other than a password, such as a token in its path."""
+
+    def display_name(self) -> str:
+        """What messages show in place of the URL. They mask the long parts that it leaves out."""
+
+
+@runtime_checkable
+class SupportsCoverageInterval(Protocol):
+    """A sink whose `coverage` is costly."""
+
+    def coverage_interval(self) -> float:
+        """The seconds between the calls by which `follow` sees others' changes. By default, 60."""
 
 
 @runtime_checkable
@@ -156,6 +192,14 @@ class SupportsIndexAt(Protocol):
 
     async def index_at(self, log: str, time: datetime, /) -> int:
         """An index below which every entry is older than `time`."""
+
+
+@runtime_checkable
+class SupportsHeadTime(Protocol):
+    """A connection that lets `follow` notice a log that has stopped signing heads."""
+
+    def head_time(self, log: str, /) -> HeadTime | None:
+        """As of the last `size`, or None if it is not known. It makes no request."""
 
 
 @runtime_checkable

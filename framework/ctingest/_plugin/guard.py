@@ -16,6 +16,7 @@ from ctingest._base.errors import (
     flatten_group,
     rephrase,
 )
+from ctingest.disk import remedy_for
 
 T = TypeVar("T")
 
@@ -48,7 +49,9 @@ class Guard:
         else:
             logger.debug("%s:", failure, exc_info=caught)
             first = next(each for each in flatten_group(caught) if not isinstance(each, Error))
-            remedy = "fix that and run the command again (-v shows the traceback)"
+            remedy = remedy_for(
+                first, "fix that and run the command again (-v shows the traceback)"
+            )
             error = FatalError(f"{failure}: {describe(first)}", remedy=remedy)
         error.plugin = self.plugin
         return error

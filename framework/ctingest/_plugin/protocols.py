@@ -33,6 +33,8 @@ class Batch:
     """How many of the rows were proved against the log's signed head."""
     age: float = 0.0
     """Seconds for which the source has held the oldest row. They count towards its deadline."""
+    incomplete: int = 0
+    """How many of the rows lack details that could not be fetched, such as an issuer's."""
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +45,18 @@ class Missing:
     """The entries."""
     reason: str
     """Why, in words for the user."""
+    remedy: str = ""
+    """What the user can do, if running the command again is not enough."""
+
+
+@dataclass(frozen=True)
+class HeadTime:
+    """How fresh a log's head is."""
+
+    signed_at: float
+    """The Unix time at which the log signed its newest head."""
+    max_age: float | None
+    """How many seconds the log may take to sign another, or None if there is no known limit."""
 
 
 Deliver = Callable[[Batch | Missing], Awaitable[None]]

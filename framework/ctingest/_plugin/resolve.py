@@ -1,9 +1,11 @@
 """Asking the plugins for the source, the route and the merger."""
 
+import logging
 from typing import cast
 
 import pyarrow as pa
 
+from ctingest._base.console import logger
 from ctingest._base.errors import FatalError
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
@@ -31,6 +33,13 @@ def find_route(context: Context, *, to_sink: bool = False) -> Route:
     # If both are set, the one from the nearer source wins, and the sink wins a tie.
     is_sink = "sink" in given and (to_sink or given["sink"] <= given.get("table", given["sink"]))
     main = settings["sink"] if is_sink else table_url(context)
+    if is_sink and "table" in given and not to_sink:
+        level = logging.WARNING if given["table"] == given["sink"] else logging.INFO
+        logger.log(
+            level,
+            "--sink replaces --table, so %s is not used; for both, see `ctingest export`",
+            settings["table"],
+        )
     route = Route(main, main_is_named=bool(given.keys() & {"sink", "table"}))
     offer = context.plugins.offer("route", route=route, settings=settings)
     if offer is None:

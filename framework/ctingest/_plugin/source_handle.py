@@ -13,7 +13,7 @@ from ctingest._base.spans import Span
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.protocols import Connection, Deliver, Driver, MetadataStore, Source
+from ctingest._plugin.protocols import Connection, Deliver, Driver, HeadTime, MetadataStore, Source
 
 T = TypeVar("T")
 
@@ -43,6 +43,12 @@ class SourceHandle:
             raise UsageError("this source does not support --since", remedy="use --from or --last")
         with self.guard.calling("index_at()"):
             return int(await self.connection.index_at(log, time))
+
+    def head_time(self, log: str) -> HeadTime | None:
+        if not supports(self.connection, can.SupportsHeadTime):
+            return None
+        with self.guard.calling("head_time()"):
+            return self.connection.head_time(log)
 
     def request_counts(self) -> Mapping[tuple[str, str], int]:
         if not supports(self.connection, can.SupportsRequestCounts):

@@ -39,17 +39,21 @@ class RunStats:
     """For each log, the rows that were committed, including any that the sink already had."""
     commits: int = 0
     """The number of commits."""
+    incomplete: Counter[str] = field(default_factory=Counter)
+    """For each log, the rows that lack details which could not be fetched."""
 
     def missing(self) -> list[Missing]:
         """All that was planned and not committed, whether or not the source reported it."""
-        by_reason: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
+        by_reason: dict[str, dict[tuple[str, str], list[Span]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for item in self.given_up:
-            by_reason[item.span.source_url][item.reason].append(item.span)
+            by_reason[item.span.source_url][item.reason, item.remedy].append(item.span)
         missing: list[Missing] = []
         for log, rest in self.outstanding.items():
-            for reason, spans in by_reason[log].items():
+            for why, spans in by_reason[log].items():
                 reported = rest & IndexSet.covering(spans)
-                missing += (Missing(Span(log, *span), reason) for span in reported.spans())
+                missing += (Missing(Span(log, *span), *why) for span in reported.spans())
                 rest -= reported
             reason = self.abandoned.get(log) or self.failure or "the source did not deliver it"
             missing += (Missing(Span(log, *span), reason) for span in rest.spans())
@@ -72,6 +76,7 @@ class Committer:
         for result in results:
             self.stats.unparsed += result.unparsed
             self.stats.verified[result.log] += result.verified
+            self.stats.incomplete[result.log] += result.incomplete
             self.stats.sent[result.log] += result.rows
         for log in keys.keys() & self.stats.outstanding.keys():
             self.stats.outstanding[log] -= keys[log]

@@ -15,6 +15,7 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
+from ctingest._base.redaction import remember_display_name
 from ctingest._base.spans import Span
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
@@ -24,6 +25,7 @@ from ctingest._plugin.protocols import Filter, MetadataStore, Metric, TwoPhaseSi
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger, LedgerTracker
+from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
 from ctingest._sink.writer import BatchWriter
@@ -33,6 +35,7 @@ T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
 _RECEIPTS_PER_COMMIT = 256
+_COVERAGE_INTERVAL = 60.0
 
 
 class SinkHandle:
@@ -45,6 +48,7 @@ class SinkHandle:
         self.batch_rows: int | None = None
         self.receipts_per_commit = _RECEIPTS_PER_COMMIT
         self._context, self._settings = context, context.settings
+        self._unfiltered_ledger: Ledger | None = None
         self._tracker: LedgerTracker | None = None
         self._temporary_files = ExitStack()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
@@ -60,6 +64,10 @@ class SinkHandle:
             lambda: require(url=self.url, schema=schema, staging_for=staging_for, settings=settings)
         )
         self._plugin, self._sink = offer.plugin, offer.value
+        if supports(self._sink, can.SupportsDisplayName):
+            remember_display_name(
+                self.url, str(await self.call("name itself", self._sink.display_name))
+            )
         self._two_phase = as_two_phase(self._sink, schema, self._plugin)
         if isinstance(self._two_phase, PlainSinkAdapter):
             # Its write is its commit, so small batches bound what a crash repeats.
@@ -69,8 +77,17 @@ class SinkHandle:
             raise UsageError(cause, remedy="leave --json out")
         # A sink's own coverage would report the rows that a filter dropped as gaps.
         needs_ledger = self.projection.filter or not self.supports(can.SupportsCoverage)
-        if needs_ledger and (settings["ledger"] or not self._uses_stdout):
-            self.ledger = Ledger.of(self.url, settings["ledger"], self.projection.filter_key)
+        needs_metadata = not self.supports(can.SupportsMetadata)
+        if self._uses_stdout and not settings["ledger"]:
+            return
+        identity = None
+        if supports(self._sink, can.SupportsIdentity):
+            identity = await self.call("identify itself", self._sink.identity)
+        if needs_ledger or needs_metadata:
+            find = partial(find_ledger, self.url, identity, settings["ledger"])
+            self._unfiltered_ledger = await self._on_thread(find)
+        if needs_ledger and self._unfiltered_ledger:
+            self.ledger = self._unfiltered_ledger.for_filter(self.projection.filter_key)
             track = partial(LedgerTracker, self.ledger, self._sink)
             self._tracker = await self.call("check whether it is empty", track)
 
@@ -105,6 +122,22 @@ class SinkHandle:
             lambda: from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA)),
         )
 
+    @property
+    def keeps_progress(self) -> bool:
+        """Whether a later command will know what this one has stored."""
+        return bool(self.ledger) or self.supports(can.SupportsCoverage)
+
+    async def exists(self) -> bool:
+        """For a sink with no coverage: whether it says that its destination exists."""
+        sink = self._sink
+        return supports(sink, can.SupportsExists) and await self.call("check itself", sink.exists)
+
+    async def coverage_interval(self) -> float:
+        """The seconds between a follower's calls of `coverage`."""
+        if self._tracker or not supports(self._sink, can.SupportsCoverageInterval):
+            return _COVERAGE_INTERVAL
+        return float(await self.call("give its coverage interval", self._sink.coverage_interval))
+
     def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
         """Tell the user about the ledger, if it makes a run skip entries of these logs."""
         if self.ledger and held.keys() & set(logs):
@@ -114,11 +147,10 @@ class SinkHandle:
         """The sink's own metadata store, or else a folder beside its ledger."""
         if supports(self._sink, can.SupportsMetadata):
             return await self.call("open its metadata", self._sink.notes)
-        if self._uses_stdout and not self.ledger:
+        if not self._unfiltered_ledger:
             folder = self._temporary_files.enter_context(TemporaryDirectory())
             return FolderMetadataStore(Path(folder))
-        ledger = Ledger.of(self.url, self._settings["ledger"]).path
-        return FolderMetadataStore(ledger.with_name(f"{ledger.name}.notes"))
+        return FolderMetadataStore(self._unfiltered_ledger.metadata_folder)
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""

@@ -1,8 +1,8 @@
 """The ledger: a record of the spans that were sent to a sink that cannot report its coverage."""
 
 import os
-import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from ctingest._base.errors import Error, UsageError
-from ctingest._base.redaction import without_password
+from ctingest._base.spans import Span
 from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
 from ctingest.coverage import SCHEMA, IndexSet
-from ctingest.disk import short_hash
+from ctingest.disk import remedy_for, short_hash
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"CTil")
@@ -29,12 +29,29 @@ class Ledger:
     sink: str
 
     @classmethod
-    def of(cls, url: str, named: str | None, filter_key: str = "") -> "Ledger":
+    def of(cls, identity: str, path: Path) -> "Ledger":
+        return cls(path, f"{hashed(identity)}:")
+
+    @property
+    def metadata_folder(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.notes")
+
+    def for_filter(self, key: str) -> "Ledger":
         """Each filter has its own record, since each sends the sink different rows."""
-        # Without the password, so that changing it does not resend everything.
-        sink, kind = _hash(without_password(url)), re.sub(r"\W", "", url.partition(":")[0])[:20]
-        path = Path(os.path.expanduser(named or f".ctingest/{kind}-{sink}.sqlite"))
-        return cls(path, f"{sink}:{filter_key and _hash(filter_key)}")
+        return Ledger(self.path, self.sink + (key and hashed(key)))
+
+    def take_over(self, other: "Ledger") -> None:
+        """Move all of a sink's records here, from under another name or in another file."""
+        query = "SELECT sink, source_url, start, stop FROM spans WHERE sink LIKE ?"
+        with other.transaction() as db:
+            rows = db.execute(query, [f"{other.sink}%"]).fetchall()
+        records: dict[tuple[str, str], list[Span]] = defaultdict(list)
+        for sink, url, start, stop in rows:
+            records[sink.removeprefix(other.sink), url].append(Span(url, start, stop))
+        for (suffix, url), spans in records.items():
+            Ledger(self.path, self.sink + suffix).record({url: IndexSet.covering(spans)})
+        if records:
+            other.forget()
 
     def note_delivery(self) -> None:
         """Record that the sink has received rows, so that finding it empty shows a loss."""
@@ -85,8 +102,7 @@ class Ledger:
                 yield db
         except (OSError, sqlite3.Error) as error:
             raise Error(
-                f"cannot use the ledger {self.path}: {error}",
-                remedy="fix that, or give --ledger a new file, which resends all entries",
+                f"cannot use the ledger {self.path}: {error}", remedy=_remedy(error)
             ) from error
 
     def _check_format(self, db: sqlite3.Connection) -> None:
@@ -132,11 +148,20 @@ class LedgerTracker:
         self._ledger.record(keys)
 
 
+def _remedy(error: Exception) -> str:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return "restore it, or give --ledger a new file, which resends all entries"
+    if name.startswith("SQLITE_BUSY"):
+        return "wait for the program that has locked it"
+    return remedy_for(error, "check its permissions, the free space, and `ulimit -n`")
+
+
 def _is_empty(sink: object) -> bool:
     if supports(sink, SupportsIsEmpty):
         return bool(sink.is_empty())
     return supports(sink, SupportsCoverage) and not len(pa.table(sink.coverage()))
 
 
-def _hash(text: str) -> str:
+def hashed(text: str) -> str:
     return short_hash(text, errors="surrogateescape")

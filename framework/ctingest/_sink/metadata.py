@@ -54,7 +54,7 @@ class FolderMetadataStore:
         except OSError as error:
             raise Error(
                 f"cannot use {self.folder}: {error.strerror}",
-                remedy="give --ledger a path in a writable folder",
+                remedy=disk.remedy_for(error, "give --ledger a path in a writable folder"),
             ) from error
 
 

@@ -27,6 +27,7 @@ class WriteResult:
     """All of the batch's indexes, including those that the filter dropped."""
     unparsed: int
     verified: int
+    incomplete: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class BatchWriter:
         attempt = partial(trio.to_thread.run_sync, project_and_write)
         receipts, rows = await self.invoker.call("write a batch", attempt)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        return WriteResult(receipts, rows, log, indexes, batch.unparsed, batch.verified)
+        return WriteResult(
+            receipts, rows, log, indexes, batch.unparsed, batch.verified, batch.incomplete
+        )
 
 
 def regroup(batches: Sequence[Batch], max_rows: int | None) -> Iterator[Batch]:
@@ -55,5 +58,9 @@ def regroup(batches: Sequence[Batch], max_rows: int | None) -> Iterator[Batch]:
     for offset in range(0, len(rows) - step, step):
         yield Batch(rows.slice(offset, step))
     # The counts are only known for whole batches, so the last part carries them.
-    counts = sum(b.unparsed for b in batches), sum(b.verified for b in batches)
-    yield Batch(rows.slice((len(rows) - 1) // step * step), *counts)
+    yield Batch(
+        rows.slice((len(rows) - 1) // step * step),
+        unparsed=sum(batch.unparsed for batch in batches),
+        verified=sum(batch.verified for batch in batches),
+        incomplete=sum(batch.incomplete for batch in batches),
+    )

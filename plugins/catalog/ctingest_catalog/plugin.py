@@ -84,7 +84,7 @@ def ctingest_commands() -> list[Command]:
             f"catalog {name}",
             text,
             _runner(name),
-            ("storage", "--staging-path", *topics),
+            ("storage", "--staging-path", "--retry-for", *topics),
             ("--sink", "--ledger"),
         )
         for name, (text, topics) in _COMMANDS.items()

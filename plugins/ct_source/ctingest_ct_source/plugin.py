@@ -62,7 +62,9 @@ def ctingest_options() -> list[Option]:
         Option("transport", "settings for each log's connections", is_table=True),
         Option("deep", "also decode each entry again, and compare all columns", topic="proving"),
         Option(
-            "repair", "fetch the bad rows again, and replace them in one commit", topic="proving"
+            "repair",
+            "fetch the bad rows again, and with --deep the incomplete ones",
+            topic="proving",
         ),
         Option("all", "also list the logs that are not active", topic="listing"),
     ]

@@ -15,10 +15,12 @@ class VerifyResult:
     """Rows whose leaf is in the log's signed tree."""
     unverified: int
     """Rows that could be proved neither right nor wrong."""
+    incomplete: int
+    """Rows whose chain lacks an issuer that could not be fetched."""
     bad: list[Span]
     """Rows that contradict the log."""
     repaired: list[Span]
-    """Bad rows that `--repair` has replaced."""
+    """Rows that `--repair` has replaced."""
 
 
 @dataclass(frozen=True)

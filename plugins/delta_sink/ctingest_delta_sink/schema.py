@@ -13,6 +13,7 @@ from ctingest import PARTITION_BY, Error
 # Plain appends honour these, or they ask nothing of a writer that only appends.
 _HARMLESS_FEATURES = {"appendOnly", "changeDataFeed", "invariants", "checkConstraints"}
 _HARMLESS_FEATURES |= {"generatedColumns", "timestampNtz"}
+_HARMLESS_READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}
 _RULES = ("delta.invariants", "delta.generationExpression", "delta.constraints.")
 
 
@@ -42,7 +43,14 @@ def differences(schema: Schema, partitions: Sequence[str], source: pa.Schema) ->
     return found
 
 
-def unsupported_features(table: DeltaTable) -> list[str]:
+def unsupported_reader_features(table: DeltaTable) -> list[str]:
+    """The features that the table requires of readers, and that would make us misread its rows."""
+    protocol = table.protocol()
+    needed = sorted(set(protocol.reader_features or ()) - _HARMLESS_READER_FEATURES)
+    return [*needed, "columnMapping"] if protocol.min_reader_version == 2 else needed
+
+
+def unsupported_writer_features(table: DeltaTable) -> list[str]:
     """The features that the table requires of writers, and that our appends would violate."""
     protocol = table.protocol()
     needed = sorted(set(protocol.writer_features or ()) - _HARMLESS_FEATURES)
@@ -88,7 +96,7 @@ def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if column.null_count and not field.nullable:
         raise Error(
             f"{field.name} is null in some rows, which the table forbids",
-            remedy="delete those rows",
+            remedy="correct those rows, or make the column nullable",
         )
     inner = column.type.value_type if pa.types.is_list(column.type) else column.type
     if pa.types.is_dictionary(inner):
@@ -111,7 +119,7 @@ def _from_base64(value: bytes) -> bytes:
         return base64.b64decode(value, validate=True)
     except (binascii.Error, ValueError):
         raise Error(
-            "a row has text that is not base64 where bytes belong", remedy="delete it"
+            "a row has text that is not base64 where bytes belong", remedy="correct that row"
         ) from None
 
 

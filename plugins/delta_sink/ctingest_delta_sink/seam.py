@@ -21,7 +21,8 @@ from ctingest_delta_sink.txlog.base import (
     require_fit,
 )
 from ctingest_delta_sink.txlog.catalog_marker import CATALOG_PROPERTY, MARK_FILE, Mark, read_mark
-from ctingest_delta_sink.txlog.delta_log import ERASING, LOG, DeltaLog, commit_path, reading
+from ctingest_delta_sink.txlog.delta_log import ERASING, DeltaLog
+from ctingest_delta_sink.txlog.diagnosis import LOG, commit_path, reading
 
 __all__ = [
     "CATALOG_PROPERTY",

@@ -42,6 +42,9 @@ class DeltaSink:
         self._table.refresh()
         return coverage.to_arrow(self._table.coverage)
 
+    def exists(self) -> bool:
+        return self._table.exists
+
     def notes(self) -> TableMetadataStore:
         return TableMetadataStore(self._table.store)
 

@@ -26,6 +26,6 @@ def ctingest_sink(
     from ctingest_delta_sink.storage.factory import locate
     from ctingest_delta_sink.table.snapshot import Table
 
-    catalog = find_catalog(plugins, settings)
-    main = Table(locate(staging_for), schema, catalog) if staging_for else None
-    return DeltaSink(Table(locate(url), schema, catalog), main)
+    catalog, retry_for = find_catalog(plugins, settings), settings["retry-for"]
+    main = Table(locate(staging_for, retry_for), schema, catalog) if staging_for else None
+    return DeltaSink(Table(locate(url, retry_for), schema, catalog), main)

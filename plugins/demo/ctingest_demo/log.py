@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ctingest_demo.certificates import MIDNIGHT, LogEntry, make_entries, prefixed
+from ctingest_demo.certificates import LogEntry, make_entries, prefixed
 from ctingest_demo.server import Reply, Server
 from ctingest_demo.tree import Tree
 
@@ -52,7 +53,7 @@ Fault = Callable[[Request, Reply], Reply | None]
 
 
 class LoopbackLog:
-    """Serves while entered. `size`, `page_size` and `fault` may be changed at any time."""
+    """Serves while entered. `size`, `page_size`, `head_age` and `fault` may be changed."""
 
     def __init__(
         self,
@@ -69,6 +70,8 @@ class LoopbackLog:
         self.entries, self.tiled, self.first = entries, tiled, first
         self.size, self.page_size = first + len(entries), page_size
         self.fault: Fault = lambda request, reply: None
+        self.head_age = 0.0
+        """How many seconds ago its heads claim to have been signed."""
         self.requests: list[Request] = []
         self.private_key = ec.generate_private_key(ec.SECP256R1())
         chains = {entry.chain for entry in entries}
@@ -114,7 +117,7 @@ class LoopbackLog:
 
     def head(self, size: int) -> bytes:
         """The signed head at a size, as this log's protocol serves it."""
-        timestamp, root = MIDNIGHT + 86_400_000 + size % 10**9, self.tree.root(0, size)
+        timestamp, root = round((time.time() - self.head_age) * 1000), self.tree.root(0, size)
         signed = b"\0\1" + timestamp.to_bytes(8) + size.to_bytes(8) + root
         signature = b"\4\3" + prefixed(2, self.private_key.sign(signed, ec.ECDSA(hashes.SHA256())))
         if not self.tiled:

@@ -10,7 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import trio
 
-from ctingest import Context, Error, Progress, Report, Settings, Span, canonical_url, counted
+from ctingest import (
+    Context,
+    Error,
+    Progress,
+    Report,
+    Settings,
+    Span,
+    canonical_url,
+    counted,
+    state_filters,
+)
 from ctingest.coverage import IndexSet
 from ctingest.jobs import open_job
 from ctingest_search import formats
@@ -20,10 +30,13 @@ from ctingest_search.results import SearchedRange, SearchResult
 
 logger = logging.getLogger("ctingest.search")
 
+_FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit")
+
 
 def run(context: Context) -> Report:
     settings = context.settings
     pattern = Pattern(settings["pattern"])
+    filters = state_filters(settings, _FILTERS)
     matches = Matches(unique=settings["unique"], limit=settings["limit"])
     try:
         stored = trio.run(_search, context, pattern, matches)
@@ -38,13 +51,20 @@ def run(context: Context) -> Report:
             "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
         )
     records = formats.records(matches.batches())
-    data = {"results": map(formats.as_json, records), "complete": not missing, "logs": logs}
+    data = {
+        "results": map(formats.as_json, records),
+        "complete": not missing,
+        "logs": logs,
+        "filters": filters,
+    }
     show = formats.as_csv if settings["format"] == "csv" else formats.as_table
     return Report(
         data,
         matches.names() if settings["format"] == "names" else show(records),
         as_json=settings["format"] == "json",
-        make_result=lambda: SearchResult(formats.as_arrow(matches.batches()), not missing, logs),
+        make_result=lambda: SearchResult(
+            formats.as_arrow(matches.batches()), not missing, logs, filters
+        ),
     )
 
 

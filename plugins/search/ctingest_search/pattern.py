@@ -38,15 +38,14 @@ class Pattern:
     column = "all_domains"
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH or not text.isprintable() or not text.strip(". "):
-            raise UsageError(
-                f"{text[:80]!r} is not a pattern",
-                remedy="write example.com, .example.com or *example*",
-            )
-        self.key = to_unicode(text.strip())
+        """Commas separate patterns, and `\\,` is a comma within one."""
+        parts = [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
+        keys = sorted({_key_of(part) for part in parts if part.strip()} or {_key_of("")})
+        # Not by commas, because a ledger may have that key from a pattern that had a comma in it.
+        self.key = "\n".join(keys)
+        self._forms = [_Form(to_ascii(key), in_unicode=False) for key in keys]
         # Part of a label has no punycode of its own, so a star is also matched against Unicode.
-        self._forms = [_Form(to_ascii(self.key), in_unicode=False)]
-        self._forms += [_Form(self.key, in_unicode=True)] if "*" in self.key else []
+        self._forms += [_Form(key, in_unicode=True) for key in keys if "*" in key]
 
     def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
         """For each row, whether any of its names matches."""
@@ -60,6 +59,13 @@ class Pattern:
         """The positions of the names that match."""
         lowered = pc.ascii_lower(names.fill_null(""))
         return np.unique(np.concatenate([form.hits(lowered) for form in self._forms]))
+
+
+def _key_of(text: str) -> str:
+    if len(text) > MAX_LENGTH or not text.isprintable() or not text.strip(". "):
+        remedy = "write example.com, .example.com or *example*"
+        raise UsageError(f"{text[:80]!r} is not a pattern", remedy=remedy)
+    return to_unicode(text.strip())
 
 
 class _Form:

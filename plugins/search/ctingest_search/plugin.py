@@ -11,9 +11,10 @@ def ctingest_options() -> list[Option]:
     return [
         Option(
             "match",
-            "send a --sink only the entries with a name that matches, as in search",
+            "send a --sink only the entries with a name that matches, as in search; repeatable",
             "PATTERN",
             topic="thinning",
+            separator=",",
         ),
         Option("pattern", syntax, "PATTERN", topic="searching", is_argument=True),
         Option(
@@ -49,7 +50,7 @@ def ctingest_options() -> list[Option]:
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
-    topics = ("searching", "--since", "logs", "storage", "ctingest-staging")
+    topics = ("searching", "--since", "--retry-for", "logs", "storage", "ctingest-staging")
     return [
         ctingest.Command(
             "search", "Find certificates by name", "ctingest_search.command", topics, ("--ledger",)

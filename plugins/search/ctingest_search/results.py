@@ -35,6 +35,8 @@ class SearchResult:
     """False if a range in `logs` has missing entries."""
     logs: list[SearchedRange]
     """The range that was searched in each log."""
+    filters: dict[str, object]
+    """The settings that narrowed the search, from any source."""
 
     @cached_property
     def results(self) -> list[dict[str, Any]]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
+import json
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -48,6 +51,21 @@ class FileSink:
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
 
+    def identity(self) -> Path | str:
+        """A ledger beside the file works for every user, but needs a folder that we can write."""
+        file = Path(os.path.realpath(self._path))
+        if file.parent.is_dir() and not (file.parent / ".ctingest").is_dir():
+            try:
+                tempfile.TemporaryFile(dir=file.parent).close()
+            except OSError as error:
+                # Other errors may pass, and must not change which ledger is used.
+                if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT):
+                    return str(file)
+        return file
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def is_empty(self) -> bool:
         return not self._path.exists() or (self._path.is_file() and self._path.stat().st_size == 0)
 
@@ -64,7 +82,7 @@ class FileSink:
 
 
 def _repair_last_line(file: BinaryIO) -> None:
-    """Remove a partial row that a crash left, as it is sent again. Other text gets a newline."""
+    """Remove a partial row that a crash left, as it is sent again. Any other line is ended."""
     size = start = file.seek(0, os.SEEK_END)
     while start:
         file.seek(low := max(0, start - (1 << 16)))
@@ -74,7 +92,15 @@ def _repair_last_line(file: BinaryIO) -> None:
     file.seek(start)
     if start == size:
         return
-    if b'{"cert_index":'.startswith(file.read(14)):
+    if b'{"cert_index":'.startswith(first := file.read(14)) and not _is_json(first + file.read()):
         file.truncate(start)
     else:
         file.write(b"\n")
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -64,6 +64,18 @@ class PostgresSink:
             spans = cursor.execute(query).fetchall() if self._exists(cursor) else []
         return pa.table([[span[n] for span in spans] for n in range(3)], coverage.SCHEMA)
 
+    def coverage_interval(self) -> float:
+        """`coverage` reads every key, and a row that is sent twice is only stored once."""
+        return 24 * 3600.0
+
+    def exists(self) -> bool:
+        with self._transaction() as cursor:
+            return self._exists(cursor)
+
+    def identity(self) -> str:
+        server = self._db.info
+        return f"{server.user}@{server.host}:{server.port}/{server.dbname}/{self._name}"
+
     def write(self, batch: pa.Table) -> None:
         names = sql.SQL(", ").join(map(sql.Identifier, self._types))
         typed = sql.SQL(", ").join(
@@ -98,7 +110,8 @@ class PostgresSink:
 
     def _connect(self) -> psycopg.Connection[Any]:
         timeout: Any = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
-        return psycopg.connect(self._url, client_encoding="utf8", **timeout)
+        # A pooler in transaction mode cannot keep prepared statements.
+        return psycopg.connect(self._url, client_encoding="utf8", prepare_threshold=None, **timeout)
 
     def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
         found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}

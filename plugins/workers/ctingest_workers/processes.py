@@ -9,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from ctingest import Error
+from ctingest import Error, disk
 
 # Starting a worker costs as much as 20,000 entries. With --workers, the threshold is lower.
 _ENTRIES_PER_WORKER, _ENTRIES_PER_REQUESTED_WORKER = 1 << 17, 1 << 12
@@ -48,7 +48,8 @@ class Processes:
                 )
         except OSError as error:
             raise Error(
-                f"cannot start a worker: {error.strerror}", remedy="lower --workers"
+                f"cannot start a worker: {error.strerror}",
+                remedy=disk.remedy_for(error, "lower --workers"),
             ) from None
         return SocketLink(ours, f"process {child.pid}", child)
 

@@ -95,3 +95,8 @@ def test_looking_creates_nothing(cli, sqlite):
     assert "did you mean status" in cli("catalog", "stats", code=2).line
     assert "reconcile" in cli("catalog").out
     assert not list(Path().iterdir())
+
+
+def test_an_old_sqlite_is_named(cli, sqlite, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    assert "needs SQLite 3.35" in cli("gaps", code=1).line

@@ -172,3 +172,8 @@ def test_since_misses_no_entry_though_timestamps_are_out_of_order(cli, serve, li
 
 def test_since_has_to_be_a_time(cli):
     assert "such as 30d" in cli("run", "--since", "05/01/2026", code=2).line
+
+
+def test_in_a_list_with_no_states_all_logs_are_active(cli, log, listed):
+    flags = listed(log, state=None)
+    assert cli("run", *flags, "--logs", "all", "--from", 0, "--json").json["written"] == 40

@@ -306,7 +306,10 @@ def test_bad_transport_settings_are_one_line(cli, text):
 def test_a_reply_past_the_limits_is_refused(cli, serve, body, says):
     log, reply = serve(10, tiled=True), Reply(body())
     log.fault = lambda request, _: reply if request.kind == "entries" else None
-    assert says in cli(*run(log, "--retry-for", 0), code=1).json["missing"][0]["reason"]
+    result = cli(*run(log, "--retry-for", 0), code=1).json
+    assert says in result["missing"][0]["reason"]
+    assert "past ctingest's limit" in result["error"]
+    assert "again" not in result["error"]
 
 
 def test_a_log_that_claims_a_huge_tree_and_serves_nothing_is_given_up(cli, serve):
@@ -351,3 +354,28 @@ def test_a_log_that_goes_down_midway_is_given_up_however_long_it_is(cli, serve):
     ]
     assert "the log is down" in result.json["missing"][-1]["reason"]
     assert indexes("ct") == list(range(50))
+
+
+def test_a_retry_after_date_counts_from_the_replys_own():
+    date = "Sun, 06 Nov 1994 08:49:37 GMT"
+    assert http.retry_after("Sun, 06 Nov 1994 08:49:40 GMT", date) == 3
+    assert http.retry_after("Sun Nov  6 08:49:40 1994", date) == 3
+    assert http.retry_after("Sun, 06 Nov 1994 09:49:40 CET", date) is None
+
+
+@pytest.mark.parametrize(("contact", "warns"), [("the CT team", True), ("https://a.test", False)])
+def test_a_contact_needs_an_address_or_a_url(cli, log, contact, warns):
+    assert ("--contact" in cli(*run(log, "--contact", contact)).err) == warns
+
+
+def test_transport_settings_may_be_strings(cli, log):
+    Path("ctingest.toml").write_text(
+        f'[transport."{log.url}"]\npage-size = "8"\nkeep-alive = "False"'
+    )
+    cli(*run(log))
+    assert max(len(request.indexes) for request in log.requests) == 8
+
+
+def test_a_log_that_throttles_its_head_is_not_called_down(cli, log):
+    log.fault = lambda *_: Reply(status=429)
+    assert "keeps refusing" in cli(*run(log, "--retry-for", 0), code=1).line

@@ -114,3 +114,10 @@ def test_an_archive_older_than_the_kept_head_is_read_under_its_own(cli, serve, l
     log.size = 600
     save("old", members(log))
     assert cli("run", "--log", "old", "--from", 0, "--json").json["verified"] == 600
+
+
+def test_a_truncated_zip_is_named_and_is_still_called_an_archive(cli):
+    Path("000.zip").write_bytes(b"PK\3\4" + bytes(100))
+    line = cli("run", "--log", "./000.zip", "--from", 0, code=1).line
+    assert "000.zip is truncated" in line
+    assert "not a log's archive" not in line

@@ -208,7 +208,7 @@ def test_swapped_flags_are_refused(cli, staged):
 
 def test_a_main_table_that_has_moved_has_to_be_named(cli, log, staged):
     Path("ct").rename("moved")
-    assert "is gone" in cli("merge", "--staging-path", "stg", code=2).line
+    assert "there is no table at" in cli("merge", "--staging-path", "stg", code=2).line
     cli("merge", "--staging-path", "stg", "--table", "moved")
     assert_equals_log("moved", log)
 

@@ -26,7 +26,7 @@ def test_a_foreign_table_is_planned_filled_and_merged(cli, serve, strategy, base
     ]
 
     cli("run", "--table", "ct", "--staging-path", "stg")
-    assert asked(one) == [*range(2, 9), *range(11, 20)]
+    assert asked(one) == list(range(2, 20))  # both gaps, by one request
     assert asked(other) == list(range(300)), "each tile is fetched once"
     assert DeltaTable("stg").schema() == DeltaTable("ct").schema()
 

@@ -38,8 +38,9 @@ def test_last_counts_back_from_the_ceiling(cli, log, last, start):
 
 
 def test_catch_up_skips_a_log_with_no_rows_and_says_how_to_start_it(cli, log):
+    assert "start a log with --log" in cli("run", code=1).line
+    write_foreign("ct-table", keys("https://other.example", [1]))
     assert "start it with --from N or --last N" in cli("run", "--log", log.url).err
-    assert "start a log with --log" in cli("run").err
     assert not log.requests
 
 

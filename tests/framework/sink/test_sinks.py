@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ctingest._sink.ledger import Ledger
+from ctingest._sink.ledger_location import find_ledger
 from ctingest_ct_source.schema import SCHEMA
 from tests.support.commands import contents
 
@@ -171,9 +171,11 @@ def test_a_sink_that_stores_nothing_is_named_and_nothing_is_recorded(cli, log, i
     result = cli("run", "--log", log.url, "--from", 0, "--sink", "x:", "-q", code=None)
     assert result.code
     assert "plugin mine" in result.line
-    assert not len(Ledger.of("x:", None).coverage())
+    assert not len(find_ledger("x:", None, None).coverage())
 
 
 def test_sinks_are_told_apart_by_all_but_their_password():
-    assert Ledger.of("x://me:old@host", None) == Ledger.of("x://me:new@host", None)
-    assert Ledger.of("x://host?token=a", None) != Ledger.of("x://host?token=b", None)
+    assert find_ledger("x://me:old@host", None, None) == find_ledger("x://me:new@host", None, None)
+    assert find_ledger("x://host?token=a", None, None) != find_ledger(
+        "x://host?token=b", None, None
+    )

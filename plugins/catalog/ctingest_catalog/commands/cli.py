@@ -140,7 +140,7 @@ def _named_tables(context: Context) -> list[DeltaLog]:
     # With --staging-path as a flag, a main table from the config file is left alone.
     nearest = min(given.get(name, 9) for name in ("table", "staging-path"))
     names = [name for name in ("staging-path", "table") if given.get(name) == nearest] or ["table"]
-    return [DeltaLog(locate(settings[name]), schema) for name in names]
+    return [DeltaLog(locate(settings[name], settings["retry-for"]), schema) for name in names]
 
 
 def _reconcile(scope: Scope) -> tuple[dict[str, object], Error | None]:

@@ -32,6 +32,7 @@ def import_table(db: Database, files: DeltaLog) -> bool:
         files.open()
         if not (header := files.header):
             raise Error(f"the table {store} was deleted while in use", remedy="check --table")
+        files.require_writable()
         ownership.refuse_other_catalog(db, store, seam.read_mark(store, header.properties))
         for other in (table for table in versions.tables(db) if table.id == header.id):
             raise UsageError(
@@ -91,7 +92,7 @@ def _unmark_log(files: DeltaLog) -> None:
     if not files.header:
         raise Error(
             f"{store} has no {seam.LOG} to go back to",
-            remedy="run `ctingest catalog reconcile --rebuild`, or delete the folder",
+            remedy="run `ctingest catalog reconcile --rebuild`, or restore it from a backup",
         )
     if is_marked:
         version = files.header.version

@@ -10,7 +10,8 @@ from ctingest_delta_sink.seam import MAIN_PROPERTY, Store, locate
 
 
 def named(settings: Settings) -> list[Store]:
-    return [locate(settings[name]) for name in ("table", "staging-path") if name in settings.given]
+    names = [name for name in ("table", "staging-path") if name in settings.given]
+    return [locate(settings[name], settings["retry-for"]) for name in names]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Scope:
     def mirrors(self) -> list[Mirror]:
         wanted = {str(store) for store in named(self.settings)}
         return [
-            self.mirror(locate(table.location))
+            self.mirror(locate(table.location, self.settings["retry-for"]))
             for table in versions.tables(self.db)
             if not wanted or table.location in wanted or self._main_of(table) in wanted
         ]

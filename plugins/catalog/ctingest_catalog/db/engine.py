@@ -48,9 +48,7 @@ def not_ours(url: CatalogUrl) -> Error:
 
 def unusable(url: CatalogUrl, error: Exception) -> Error:
     cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-    return Error(
-        f"cannot use the catalog {url}: {cause}", remedy="fix that, and run again to continue"
-    )
+    return Error(f"cannot use the catalog {url}: {cause}", remedy=disk.remedy_for(error))
 
 
 @contextmanager

@@ -15,8 +15,9 @@ from ctingest_catalog.db.url import CatalogUrl
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 10}
 _DEFAULTS |= {"keepalives_count": 3, "tcp_user_timeout": 60_000}
 # A client that stalls within a commit would block all others. The user's own settings win.
+# They are set for each transaction, since behind a pooler a session is shared with other clients.
 _LIMITS = """
-    SELECT set_config(name, value, false)
+    SELECT set_config(name, value, true)
     FROM (VALUES ('lock_timeout', %s), ('idle_in_transaction_session_timeout', '60s'))
         AS limits (name, value)
     WHERE current_setting(name) = '0'
@@ -42,6 +43,7 @@ class Postgres:
     def transaction(self, *, write: bool) -> Iterator[None]:
         try:
             db = self._begin("READ COMMITTED" if write else "REPEATABLE READ")
+            db.execute(_LIMITS, [f"{self._url.lock_timeout:g}s"])
             yield
             db.execute("COMMIT")
         except BaseException as error:
@@ -73,7 +75,6 @@ class Postgres:
                 return self._db
         self.close()
         self._db = self._connect()
-        self._db.execute(_LIMITS, [f"{self._url.lock_timeout:g}s"])
         self._db.execute(begin)
         return self._db
 

@@ -4,8 +4,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from ctingest import FatalError
 from ctingest_catalog.db.engine import Row, locked, new_file, not_ours, unusable
 from ctingest_catalog.db.url import CatalogUrl
+
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
 
 
 class Sqlite:
@@ -13,6 +16,9 @@ class Sqlite:
     has_indexes = True
 
     def __init__(self, url: CatalogUrl) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            cause = f"the catalog {url} needs SQLite 3.35, and Python has {sqlite3.sqlite_version}"
+            raise FatalError(cause, remedy="use a newer Python build, or a duckdb:/// catalog")
         self._url = url
         self._db: sqlite3.Connection | None = None
 

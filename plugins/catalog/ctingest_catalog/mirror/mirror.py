@@ -7,7 +7,7 @@ concurrent mirrors, and a mirror that restarts after a kill, need no coordinatio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ctingest import Error, counted
+from ctingest import Error, counted, disk
 from ctingest_catalog.db import versions
 from ctingest_catalog.db.actions import checksum
 from ctingest_catalog.db.database import Database, now
@@ -150,7 +150,7 @@ class Mirror:
         except OSError as error:
             raise Error(
                 f"cannot read {self.store}/{path}: {error.strerror}",
-                remedy="check the access to it",
+                remedy=disk.remedy_for(error, "check the access to it"),
             ) from error
 
     def damaged(self, version: int) -> Error:

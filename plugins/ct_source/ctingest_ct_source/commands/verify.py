@@ -20,6 +20,7 @@ from ctingest import (
     UsageError,
     counted,
     first_error,
+    state_filters,
 )
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, cut, open_job
@@ -46,6 +47,9 @@ class LogFindings:
     verified: int = 0
     bad: IndexSet = field(default_factory=IndexSet.empty)
     repaired: IndexSet = field(default_factory=IndexSet.empty)
+    incomplete: IndexSet = field(default_factory=IndexSet.empty)
+    still_incomplete: int | None = None
+    """Set by a repair, which learns only their number."""
     size: int = 0
     error: Error | None = None
     foreign_misses: int = 0
@@ -55,6 +59,10 @@ class LogFindings:
     def unverified(self) -> int:
         return len(self.held) - self.verified - len(self.bad)
 
+    @property
+    def incomplete_rows(self) -> int:
+        return len(self.incomplete) if self.still_incomplete is None else self.still_incomplete
+
     def lines(self) -> Iterator[str]:
         counts = (
             f"{self.verified:,} verified, {self.unverified:,} unverified, {len(self.bad):,} bad"
@@ -62,6 +70,8 @@ class LogFindings:
         start, stop = self.held.bounds if self.held else (0, 0)
         if missing := stop - start - len(self.held):
             counts += f"; {missing:,} not stored"
+        if self.incomplete_rows:
+            counts += f"; {self.incomplete_rows:,} incomplete"
         yield f"{Span(self.url, start, stop)}: {counts}"
         yield from (f"  bad       [{a}, {b})" for a, b in self.bad.spans())
         yield from (f"  repaired  [{a}, {b})" for a, b in self.repaired.spans())
@@ -78,10 +88,17 @@ def run(context: Context) -> Report:
     data = {
         "verified": sum(findings.verified for findings in all_findings),
         "unverified": unverified,
+        "incomplete": (incomplete := sum(findings.incomplete_rows for findings in all_findings)),
         "bad": _spans((findings.url, findings.bad) for findings in all_findings),
         "repaired": _spans((findings.url, findings.repaired) for findings in all_findings),
     }
     errors = [findings.error for findings in all_findings if findings.error]
+    if incomplete:
+        cause = f"{counted(incomplete, 'row lacks', 'rows lack')} an issuer's details"
+        if settings["deep"] and settings["repair"]:
+            errors.append(Error(cause, remedy="try again when the log serves its issuers"))
+        else:
+            logger.warning("%s; --deep --repair fetches them again", cause)
     if bad:
         remedy = "try again later" if settings["repair"] else "--repair fetches them again"
         errors.append(
@@ -108,6 +125,7 @@ async def _verify(context: Context) -> list[LogFindings]:
         if context.settings["repair"]:
             job.sink.require_support(SupportsReplace)
         named = await connection.select(context.settings["log"])
+        state_filters(context.settings, ["log", "logs"])
         # Before any head is asked for, so that the head covers these rows.
         held = await job.sink.coverage()
         all_findings = [
@@ -132,7 +150,7 @@ async def _verify(context: Context) -> list[LogFindings]:
             async with trio.open_nursery() as nursery:
                 for findings in all_findings:
                     nursery.start_soon(verify_log, findings)
-        if context.settings["repair"] and any(findings.bad for findings in all_findings):
+        if context.settings["repair"]:
             await _repair(job, all_findings)
     return all_findings
 
@@ -152,6 +170,7 @@ async def _verify_log(
             )
         # The file names and statistics include these indexes, but no row has them.
         findings.bad |= expected - IndexSet.of([leaf.index for leaf in found])
+        findings.incomplete |= IndexSet.of([leaf.index for leaf in found if leaf.is_incomplete])
         await _verify_leaves(session, findings, sorted(found, key=lambda leaf: leaf.index))
         progress.done += len(expected)
     if findings.foreign_repeats:
@@ -190,16 +209,22 @@ async def _verify_leaves(
 
 
 async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
-    in_tree = {
-        findings.url: findings.bad & IndexSet.spanning(0, findings.size)
-        for findings in all_findings
-    }
-    beyond = {findings.url: findings.bad - in_tree[findings.url] for findings in all_findings}
-    stats = await job.replace(in_tree, drop=beyond)
+    deep, wanted, beyond = job.context.settings["deep"], {}, {}
     for findings in all_findings:
-        still = stats.outstanding.get(findings.url, IndexSet.empty())
-        findings.repaired, findings.bad = findings.bad - still, still
-        findings.held -= beyond[findings.url]
-        findings.verified += stats.verified[findings.url]
+        faulty = findings.bad | findings.incomplete if deep else findings.bad
+        wanted[findings.url] = faulty & IndexSet.spanning(0, findings.size)
+        beyond[findings.url] = findings.bad - wanted[findings.url]
+    if not any([*wanted.values(), *beyond.values()]):
+        return
+    stats = await job.replace(wanted, drop=beyond)
+    for findings in all_findings:
+        url = findings.url
+        repaired = wanted[url] - stats.outstanding.get(url, IndexSet.empty()) | beyond[url]
+        findings.still_incomplete = len(findings.incomplete - repaired) + stats.incomplete[url]
+        findings.verified += len(findings.bad & repaired - beyond[url])
+        if stats.incomplete[url]:  # which of them are complete now is not known
+            repaired -= findings.incomplete - findings.bad
+        findings.repaired, findings.bad = repaired, findings.bad - repaired
+        findings.held -= beyond[url]
     for item in stats.missing()[:10]:
         logger.warning("%s could not be fetched again: %s", item.span, item.reason)

@@ -16,7 +16,7 @@ from ctingest_ct_source.model.log import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.schema import SCHEMA
-from ctingest_ct_source.x509.chains import Chain
+from ctingest_ct_source.x509.chains import UNFETCHED_ISSUER, Chain
 from ctingest_ct_source.x509.issuers import colon_hex
 
 COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "sha256", "as_der", "chain"]
@@ -32,6 +32,8 @@ class StoredLeaf:
     leaf_hash: bytes | None
     """None if the row's columns contradict each other, or no leaf can be rebuilt."""
     link: str
+    is_incomplete: bool
+    """Whether its chain lacks an issuer that could not be fetched."""
 
     @property
     def was_moved(self) -> bool:
@@ -53,10 +55,19 @@ def stored_leaves(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[StoredLea
         agree = _agree_with_leaves(log, rows, records, leaves)
         leaves = [leaf if same else None for leaf, same in zip(leaves, agree, strict=True)]
     marked = pc.match_substring_regex(pc.binary_join(rows["chain"], ""), '"spki_sha256"|"leaf":')
-    for record, leaf, is_marked in zip(records, leaves, marked.to_pylist(), strict=True):
-        is_ours = bool(is_marked) or record["update_type"] == UNKNOWN
-        leaf_hash = None if leaf is None else merkle.leaf_hashes([leaf])[0]
-        yield StoredLeaf(record["cert_index"], is_ours, leaf_hash, record["cert_link"] or "")
+    chains = rows["chain"].combine_chunks()
+    unfetched = pc.match_substring_regex(chains.flatten(), UNFETCHED_ISSUER)
+    incomplete = set(pc.list_parent_indices(chains).filter(unfetched).to_pylist())
+    for row, (record, leaf, is_marked) in enumerate(
+        zip(records, leaves, marked.to_pylist(), strict=True)
+    ):
+        yield StoredLeaf(
+            index=record["cert_index"],
+            is_ours=bool(is_marked) or row in incomplete or record["update_type"] == UNKNOWN,
+            leaf_hash=None if leaf is None else merkle.leaf_hashes([leaf])[0],
+            link=record["cert_link"] or "",
+            is_incomplete=row in incomplete,
+        )
 
 
 def _leaf(record: dict[str, Any]) -> bytes | None:

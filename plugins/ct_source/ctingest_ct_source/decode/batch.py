@@ -56,7 +56,8 @@ def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
         "chain": batch.chains(),
     }
     unparsed = pc.sum(pc.equal(fields["signature_algorithm"], UNPARSED)).as_py()
-    return Batch(pa.table(rows, _BATCH_SCHEMA), unparsed)
+    incomplete = sum(not chain.is_complete for page in pages for chain in page.chains)
+    return Batch(pa.table(rows, _BATCH_SCHEMA), unparsed, incomplete=incomplete)
 
 
 def fallback_fields(entry: Entry) -> dict[str, object]:

@@ -50,7 +50,8 @@ async def load_list(named: str | None, get: Get, *, refresh: bool = False) -> li
     except FetchError as error:
         cause = f"cannot get the log list {url}: {error}"
         if cached is None:
-            raise Error(cause, remedy="try later, or give --log-list a file") from None
+            remedy = f"{error.remedy or 'try later'}, or give --log-list a file"
+            raise Error(cause, remedy=remedy) from None
         logger.warning("%s; using the cached copy from %.0f hours ago", cause, age / 3600)
         return cached
 

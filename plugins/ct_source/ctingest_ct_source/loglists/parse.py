@@ -4,13 +4,14 @@ import base64
 import binascii
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ctingest import UsageError
 from ctingest_ct_source.model.log import Log, log_url
 
 _ACTIVE = {"usable", "qualified", "readonly"}
+_READ_ONLY = {"readonly", "retired", "rejected"}
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,7 @@ class LogListEntry:
     operator: str = ""
     state: str = ""
     submission_url: str = ""
-
-    @property
-    def active(self) -> bool:
-        return self.state in _ACTIVE
+    active: bool = False
 
     def matches(self, text: str) -> bool:
         fields = (self.log.name, self.operator, self.log.url + "/")
@@ -37,9 +35,10 @@ def parse_list(text: str | bytes) -> list[LogListEntry]:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(operators, list):
         raise ValueError('it has no "operators" array')
-    return [
-        listed for operator in operators for listed in _logs_of(_object(operator, "an operator"))
-    ]
+    listed = [each for operator in operators for each in _logs_of(_object(operator, "an operator"))]
+    # crt.sh's list has no states. In a list that has them, a log with none was never admitted.
+    has_states = any(each.state for each in listed)
+    return listed if has_states else [replace(each, active=True) for each in listed]
 
 
 def parse_element(value: object, operator: str = "") -> LogListEntry:
@@ -57,15 +56,16 @@ def parse_element(value: object, operator: str = "") -> LogListEntry:
         raise ValueError(f"the key of {url} is not base64") from None
     delay = str(element.get("mmd", "")).strip()
     name = str(element.get("description") or "").strip().encode(errors="replace").decode()
+    state = next(iter(_object(element.get("state") or {}, f"the state of {url}")), "")
     log = Log(
         url,
         name or url.partition("://")[2],
         tiled=bool(element.get("monitoring_url")),
         key=key or None,
         merge_delay=int(delay) if delay.isdecimal() and len(delay) < 10 else None,
+        is_read_only=state in _READ_ONLY,
     )
-    state = next(iter(_object(element.get("state") or {}, f"the state of {url}")), "")
-    return LogListEntry(log, operator, state, submission)
+    return LogListEntry(log, operator, state, submission, active=state in _ACTIVE)
 
 
 def as_element(log: Log) -> dict[str, object]:
@@ -75,6 +75,7 @@ def as_element(log: Log) -> dict[str, object]:
         "monitoring_url" if log.tiled else "url": log.url,
         "key": base64.b64encode(log.key or b"").decode(),
         "mmd": log.merge_delay,
+        **({"state": {"readonly": {}}} if log.is_read_only else {}),
     }
 
 

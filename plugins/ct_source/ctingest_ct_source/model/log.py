@@ -26,6 +26,8 @@ class Log:
     """The public key, in DER."""
     merge_delay: int | None = None
     """The most seconds between an entry's timestamp and its place in the tree."""
+    is_read_only: bool = False
+    """Whether it has stopped taking entries, and so need not sign new heads."""
 
     def links(self, indexes: NDArray[np.int64]) -> pa.Array:
         """Where each entry can be fetched again."""

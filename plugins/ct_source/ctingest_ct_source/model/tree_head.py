@@ -36,15 +36,26 @@ class SignedTreeHead:
 
     def is_signed_by(self, key: bytes) -> bool:
         """Whether a signature is valid under a DER public key. Lines of other keys are ignored."""
-        key_id = hashlib.sha256(self.origin + b"\n\5" + hashlib.sha256(key).digest()).digest()[:4]
+        if not (found := self._signature(key)):
+            return False
+        signed = b"\0\1" + found.timestamp.to_bytes(8) + self.size.to_bytes(8) + self.root
+        return signature_is_valid(key, found.value[4:], signed, algorithm=found.value[1])
+
+    def timestamp(self, key: bytes | None) -> int:
+        """When the log signed it, in milliseconds, or 0 if it has no signature of the log."""
+        return found.timestamp if (found := self._signature(key)) else 0
+
+    def _signature(self, key: bytes | None) -> Signature | None:
+        """With no key, the first that has the form of a log's own."""
+        digest = hashlib.sha256(
+            self.origin + b"\n\5" + hashlib.sha256(key or b"").digest()
+        ).digest()
         for each in self.signatures:
-            signed = b"\0\1" + each.timestamp.to_bytes(8) + self.size.to_bytes(8) + self.root
-            framed = each.value[:1] == b"\4" and int.from_bytes(each.value[2:4]) + 4 == len(
-                each.value
-            )
-            if framed and each.key_id in (None, key_id):
-                return signature_is_valid(key, each.value[4:], signed, algorithm=each.value[1])
-        return False
+            length = int.from_bytes(each.value[2:4]) + 4
+            is_framed = each.value[:1] == b"\4" and length == len(each.value)
+            if is_framed and (key is None or each.key_id in (None, digest[:4])):
+                return each
+        return None
 
 
 def signature_is_valid(key: bytes, signature: bytes, data: bytes, *, algorithm: int = 1) -> bool:

@@ -10,6 +10,7 @@ import trio
 from ctingest import Backoff
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
+from ctingest_ct_source.net.forbidden import ForbiddenPaths
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind, Timeout
 
 logger = logging.getLogger("ctingest.ct")
@@ -62,15 +63,16 @@ class LogClient:
         self._get, self._strict = get, strict
         self.outcomes: Counter[str] = Counter()
         self._proofs_paused_until = 0.0
-        self._gives_proofs = False
+        self.gives_proofs = False
         self._failed_proofs = 0
+        self._forbidden = ForbiddenPaths()
 
-    async def request(self, path: str, parse: Callable[[bytes], T]) -> T:
+    async def request(self, path: str, parse: Callable[[bytes], T], *, must_exist: bool) -> T:
         """One attempt. A reply that does not parse is a failure like any other."""
         try:
             async with self.limiter.request():
                 began = trio.current_time()
-                body = await self._get(path)
+                body = await self._body_of(path, must_exist)
                 self.limiter.record_reply(trio.current_time() - began, len(body))
             try:
                 found = parse(body)
@@ -107,7 +109,7 @@ class LogClient:
             except FetchError as error:
                 denials -= _DENIAL_WEIGHT[error.kind]
                 # From a log that gives proofs, a 404 is an answer: it has no such leaf.
-                if not (self._gives_proofs and error.kind is FetchErrorKind.ABSENT):
+                if not (self.gives_proofs and error.kind is FetchErrorKind.ABSENT):
                     self._failed_proofs += 1
                 if self._failed_proofs >= _MAX_FAILED_PROOFS or isinstance(error, Timeout):
                     self._failed_proofs = 0
@@ -115,9 +117,14 @@ class LogClient:
                 if denials <= 0 or await _is_exhausted(retries, error):
                     break
             else:
-                self._failed_proofs, self._gives_proofs = 0, True
+                self._failed_proofs, self.gives_proofs = 0, True
                 return found
         return None
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether the log is known to be one, so that its head must exist."""
+        return self.outcomes["ok"] > 0
 
     @property
     def proof_timeout(self) -> float:
@@ -132,6 +139,16 @@ class LogClient:
     @property
     def proofs_are_paused(self) -> bool:
         return trio.current_time() < self._proofs_paused_until
+
+    async def _body_of(self, path: str, must_exist: bool) -> bytes:
+        try:
+            body = await self._get(path)
+        except FetchError as error:
+            if error.status == 403 and must_exist and self._forbidden.is_throttling(path):
+                error.kind = FetchErrorKind.THROTTLED
+            raise
+        self._forbidden.served(path)
+        return body
 
 
 async def _is_exhausted(retries: Retries, error: FetchError) -> bool:

@@ -1,8 +1,11 @@
 """All access to the network: a GET that returns bytes, or raises a classified `FetchError`."""
 
+import errno
 import os
+import socket
 import ssl
 import time
+from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from enum import Enum
@@ -12,7 +15,7 @@ import httpx
 import trio
 from isal import isal_zlib
 
-from ctingest import UsageError, __version__
+from ctingest import Error, UsageError, __version__, disk
 
 MAX_REPLY = 32 << 20
 MAX_INFLATED = 64 << 20
@@ -31,9 +34,29 @@ class FetchErrorKind(Enum):
 
 
 class FetchError(Exception):
-    def __init__(self, kind: FetchErrorKind, reason: str, retry_after: float | None = None) -> None:
+    status: int | None = None
+    """The HTTP status, if that is what failed."""
+
+    def __init__(
+        self, kind: FetchErrorKind, reason: str, retry_after: float | None = None, remedy: str = ""
+    ) -> None:
+        """`remedy` is given only if trying again later is unlikely to help."""
         super().__init__(reason)
-        self.kind, self.retry_after = kind, retry_after
+        self.kind, self.retry_after, self.remedy = kind, retry_after, remedy
+
+    def about(self, log: str, remedy: str) -> Error:
+        """The error for a log that has served no head. It blames the log only if that is known."""
+        if self.remedy:
+            return Error(f"cannot read {log}: {self}", remedy=self.remedy)
+        if self.kind is FetchErrorKind.THROTTLED:
+            cause = f"{log} keeps refusing our requests ({self})"
+            return Error(cause, remedy="pass --contact, lower --rate, or raise --retry-for")
+        return Error(f"{log} is down: {self}", remedy=remedy)
+
+
+def too_large(what: str, limit: int) -> FetchError:
+    remedy = "that is past ctingest's limit, so skip it with --from and --to, and report it"
+    return FetchError(FetchErrorKind.MALFORMED, f"{what} over {limit >> 20} MiB", remedy=remedy)
 
 
 class Timeout(FetchError):
@@ -64,9 +87,8 @@ class Http:
                 FetchErrorKind.MALFORMED, f"the reply was cut short ({_cause(error)})"
             ) from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            raise FetchError(
-                FetchErrorKind.UNREACHABLE, f"cannot connect ({_cause(error)})"
-            ) from error
+            reason, remedy = f"cannot connect ({_cause(error)})", _remedy_to_connect(error)
+            raise FetchError(FetchErrorKind.UNREACHABLE, reason, remedy=remedy) from error
         finally:
             idle.append(client)
 
@@ -103,9 +125,8 @@ def _tls(*fingerprints: object) -> ssl.SSLContext:
     try:
         return httpx.create_ssl_context()
     except OSError as error:
-        raise UsageError(
-            f"cannot load the trusted CAs: {error}", remedy="check SSL_CERT_FILE"
-        ) from None
+        remedy = disk.remedy_for(error, "check SSL_CERT_FILE")
+        raise UsageError(f"cannot load the trusted CAs: {error}", remedy=remedy) from None
 
 
 async def _get_with_redirects(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:
@@ -137,7 +158,7 @@ async def _body(response: httpx.Response) -> bytes:
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_REPLY:
-            raise FetchError(FetchErrorKind.MALFORMED, f"the reply is over {MAX_REPLY >> 20} MiB")
+            raise too_large("the reply is", MAX_REPLY)
     return b"".join(chunks)
 
 
@@ -152,7 +173,8 @@ def _use_large_reads(response: httpx.Response) -> None:
 
 
 def _refusal(response: httpx.Response) -> FetchError:
-    status, wait = response.status_code, retry_after(response.headers.get("Retry-After", ""))
+    status, headers = response.status_code, response.headers
+    wait = retry_after(headers.get("Retry-After", ""), headers.get("Date", ""))
     if status == 429 or (status == 503 and wait is not None):
         kind = FetchErrorKind.THROTTLED
     elif status in (403, 404, 410):
@@ -163,20 +185,32 @@ def _refusal(response: httpx.Response) -> FetchError:
             if status >= 500 or status == 408
             else FetchErrorKind.REJECTED
         )
-    return FetchError(kind, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
+    error = FetchError(kind, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
+    error.status = status
+    return error
 
 
-def retry_after(header: str) -> float | None:
-    """The seconds in a Retry-After header, which is a number or a date. None if it is invalid."""
+def retry_after(header: str, date: str = "") -> float | None:
+    """The seconds in a Retry-After header, which is a number or a date. None if it is invalid.
+
+    A date is counted from the reply's own `date`, since the server's clock may differ from ours.
+    """
+    with suppress(ValueError):
+        return max(0.0, float(header))
+    if (until := _unix_time(header)) is None:
+        return None
+    return max(0.0, until - (_unix_time(date) or time.time()))
+
+
+def _unix_time(date: str) -> float | None:
     try:
-        wait = float(header)
-    except ValueError:
-        try:
-            date = parsedate_to_datetime(header)
-            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-        except (ValueError, OverflowError):
+        parsed = parsedate_to_datetime(date)
+        # The parser drops a zone that it does not know. HTTP's one form with no zone is in UTC.
+        if parsed.tzinfo is None and date.split()[-1].isalpha():
             return None
-    return max(0.0, wait)
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
 
 
 def inflate(body: bytes) -> bytes:
@@ -192,19 +226,34 @@ def inflate(body: bytes) -> bytes:
             ) from None
         room -= max(len(parts[-1]), 1 << 16)  # which also bounds the number of members
         if room < 0:
-            raise FetchError(
-                FetchErrorKind.MALFORMED, f"the reply inflates to over {MAX_INFLATED >> 20} MiB"
-            )
+            raise too_large("the reply inflates to", MAX_INFLATED)
         if not stream.eof:
             raise FetchError(FetchErrorKind.MALFORMED, "the reply is gzip that was cut short")
         body = stream.unused_data
     return b"".join(parts) if parts else body
 
 
+def _remedy_to_connect(error: BaseException) -> str:
+    """For a failure that is on our side, or may be."""
+    error = _innermost(error)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "check the URL and this machine's clock, or name the log's CA in SSL_CERT_FILE"
+    if isinstance(error, socket.gaierror):
+        return "check the URL and this machine's DNS"
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        return disk.remedy_for(error)
+    return ""
+
+
 def _cause(error: BaseException) -> str:
     """The innermost message, which is the one that says what happened."""
+    error = _innermost(error)
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _innermost(error: BaseException) -> BaseException:
     while inner := getattr(error, "exceptions", [error.__cause__ or error.__context__])[0]:
         if isinstance(inner, trio.Cancelled | trio.WouldBlock):
             break
         error = inner
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return error

@@ -3,9 +3,10 @@
 Each is a file that never changes once written, so a merge moves them to main by copying.
 """
 
+import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import trio
@@ -31,10 +32,6 @@ class HeadStore:
         self._metadata = metadata
         self._id = disk.short_hash(url)
 
-    @property
-    def location(self) -> str:
-        return self._metadata.locate(f"heads/{self._id}") + "-*"
-
     async def read(self) -> list[StoredHead]:
         """The stored heads, smallest first."""
         found = await trio.to_thread.run_sync(self._metadata.read, f"heads/{self._id}")
@@ -49,9 +46,13 @@ class HeadStore:
         for name in names:
             await trio.to_thread.run_sync(self._metadata.delete, name)
 
-    async def store_evidence(self, log: Log, finding: str, *heads: SignedTreeHead) -> str:
+    async def store_evidence(
+        self, log: Log, finding: str, heads: Sequence[SignedTreeHead], earlier_keys: Sequence[bytes]
+    ) -> str:
         """Store heads exactly as they were served, and return where."""
         document = {"finding": finding, "log": as_element(log), "heads": list(map(_text, heads))}
+        if earlier_keys:
+            document["earlier_keys"] = [base64.b64encode(key).decode() for key in earlier_keys]
         return self._metadata.locate(await self._write(f"evidence/{self._id}", document))
 
     async def _write(self, stem: str, document: Mapping[str, object]) -> str:
@@ -73,7 +74,7 @@ class HeadStore:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
             raise Error(
                 f"the stored head {self._metadata.locate(name)} is damaged",
-                remedy="restore it, or delete it to trust the log's next head unchecked",
+                remedy="restore it, or move it away and check the rows with `ctingest verify`",
             ) from None
 
 

@@ -16,7 +16,8 @@ from ctingest_ct_source.proofs.proof import SignedTree, is_prefix
 
 logger = logging.getLogger("ctingest.ct")
 
-# Heads that the log has not yet proved consistent are retried, but only the newest few.
+# Heads that the log has not yet proved consistent are retried, but only the oldest, which the
+# first rows were proved against, and the newest few.
 _MAX_UNCONFIRMED_HEADS = 4
 _STORE_INTERVAL = 30.0
 
@@ -44,8 +45,10 @@ class HeadVerifier:
         self.tree: SignedTree | None = None
         self._log, self._mode, self._store, self._tree_of = log, mode, store, tree_of
         self._stored = stored
-        # A head that was stored before the key was known counts only if that key signed it.
-        self._unconfirmed = [k.head for k in stored if not log.key or k.head.is_signed_by(log.key)]
+        self._of_other_keys = [k for k in stored if log.key and not k.head.is_signed_by(log.key)]
+        self._unconfirmed = [k.head for k in stored if k not in self._of_other_keys]
+        self.signed_at = 0.0
+        """The Unix time of the newest head that has passed the checks."""
         self._proof_timeout = proof_timeout
         self._storing = trio.Lock()
         self._stored_at = -math.inf
@@ -62,18 +65,22 @@ class HeadVerifier:
         unconfirmed = [
             old for old in others.values() if checking and not await self._is_consistent(old, tree)
         ]
-        self.tree, self._unconfirmed = (
-            tree,
-            sorted(unconfirmed, key=lambda h: h.size)[-_MAX_UNCONFIRMED_HEADS:],
-        )
+        while checking and self._of_other_keys:
+            await self._check_other_key(self._of_other_keys[-1], tree)
+            self._of_other_keys.pop()
+        unconfirmed.sort(key=lambda each: each.size)
+        del unconfirmed[1 : 1 - _MAX_UNCONFIRMED_HEADS]
+        self.tree, self._unconfirmed = tree, unconfirmed
+        self.signed_at = max(self.signed_at, head.timestamp(self._log.key) / 1000)
         return tree
 
     async def record_misbehavior(self, untrusted: UntrustedHead) -> Error:
-        place = await self._store.store_evidence(self._log, str(untrusted), *untrusted.heads)
+        place = await self._store_evidence(str(untrusted), *untrusted.heads)
         remedy = "check the key in the log list"
         if len(untrusted.heads) > 1:
             remedy = (
-                f"if the log was reset on purpose, use a new table or delete {self._store.location}"
+                "if the log was replaced on purpose, copy it into a new table and keep this one "
+                "for the earlier entries"
             )
         return FatalError(
             f"{self._log.url} is stopped: {untrusted} (the evidence is in {place})",
@@ -96,22 +103,53 @@ class HeadVerifier:
 
     async def _is_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
         """True if the tree extends the old head, False if the log gives no proof."""
-        sizes = f"its heads of sizes {old.size} and {tree.head.size}"
+        if await self._is_proved_consistent(old, tree):
+            return True
+        cause = f"{self._log.url}: it will not prove {_sizes(old, tree)} consistent"
+        if self._mode == "strict":
+            raise Error(cause, remedy="try later, or use --verify auto")
+        if self._proof_timeout or self.tree is None:
+            self._proof_timeout = 0  # so that a follower neither waits nor warns at each poll
+            logger.warning("%s; continuing with the larger", cause)
+        return False
+
+    async def _check_other_key(self, old: StoredHead, tree: SignedTree) -> None:
+        """Nothing but a proof shows that a head under another key is of the same history."""
+        url, sizes, is_larger = (
+            self._log.url,
+            _sizes(old.head, tree),
+            old.head.size > tree.head.size,
+        )
+        if not is_larger and await self._is_proved_consistent(old.head, tree):
+            logger.warning("%s has a new key; its tree is consistent with the stored head", url)
+        elif old.log.key and is_larger:
+            finding = f"it has a new key, and has shrunk from {old.head.size} to {tree.head.size}"
+            raise UntrustedHead(finding, old.head, tree.head)
+        elif old.log.key:
+            cause = f"{url} has a new key, and will not prove {sizes} consistent"
+            raise Error(cause, remedy="try later, or copy the log into a new table")
+        else:
+            # It was stored before any key was known, so anyone could have made it.
+            finding = "its key did not sign the head that was stored earlier"
+            place = await self._store_evidence(finding, old.head, tree.head)
+            logger.warning("%s: %s (see %s); run `ctingest verify`", url, finding, place)
+
+    async def _is_proved_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
+        """False if the log gives no proof. Raises if the heads contradict each other."""
         retries = Retries(self._proof_timeout)
         try:
             while (is_consistent := await is_prefix(old, tree)) is None:
-                await retries.wait(
-                    FetchError(FetchErrorKind.ABSENT, f"it will not prove {sizes} consistent")
-                )
-        except FetchError as error:
-            if self._mode == "strict":
-                raise Error(
-                    f"{self._log.url}: {error}", remedy="try later, or use --verify auto"
-                ) from None
-            if self._proof_timeout or self.tree is None:
-                self._proof_timeout = 0  # so that a follower neither waits nor warns at each poll
-                logger.warning("%s: %s; continuing with the larger", self._log.url, error)
+                await retries.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
+        except FetchError:
             return False
         if not is_consistent:
-            raise UntrustedHead(f"{sizes} cannot both be true", old, tree.head)
+            raise UntrustedHead(f"{_sizes(old, tree)} cannot both be true", old, tree.head)
         return True
+
+    async def _store_evidence(self, finding: str, *heads: SignedTreeHead) -> str:
+        keys = [each.log.key for each in self._of_other_keys if each.log.key]
+        return await self._store.store_evidence(self._log, finding, heads, keys)
+
+
+def _sizes(old: SignedTreeHead, tree: SignedTree) -> str:
+    return f"its heads of sizes {old.size} and {tree.head.size}"

@@ -14,11 +14,11 @@ from urllib.parse import unquote
 
 import trio
 
-from ctingest import Error, UsageError
+from ctingest import Error, UsageError, disk
 from ctingest_ct_source.loglists.parse import LogListEntry, parse_element
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.tree_head import parse_checkpoint
-from ctingest_ct_source.net.http import MAX_INFLATED, FetchError, FetchErrorKind, inflate
+from ctingest_ct_source.net.http import MAX_INFLATED, FetchError, FetchErrorKind, inflate, too_large
 
 ZIP_ENTRIES = 1 << 24
 
@@ -26,6 +26,7 @@ _NUMBERED = re.compile(r"([0-9]+)\.zip", re.IGNORECASE)
 _TILE = re.compile(r"tile/(data|[0-2])/([x0-9/]+)")
 # The index of a full zip takes about 60 MB.
 _OPEN_ZIPS = 3
+_COPY_AGAIN = "compare the archive with its original, and copy what differs again"
 _UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
@@ -51,27 +52,34 @@ class Archive:
             path.stat()
         except OSError as error:
             raise UsageError(
-                f"cannot read the archive {path}: {error.strerror}", remedy="check --log"
+                f"cannot read the archive {path}: {error.strerror}",
+                remedy=disk.remedy_for(error, "check --log"),
             ) from None
         names = ((_NUMBERED.fullmatch(p.name), p) for p in self._zips)
         self._numbered = {int(name[1]): p for name, p in names if name}
 
     def listing(self) -> LogListEntry:
         """The log that this is a copy of, from `log.v3.json` or else the checkpoint's origin."""
+        name = "checkpoint"
         try:
-            origin = parse_checkpoint(self.read("checkpoint")).origin.decode()
+            origin = parse_checkpoint(self.read(name)).origin.decode()
             try:
-                element = json.loads(self.read("log.v3.json"))
+                element = json.loads(self.read(name := "log.v3.json"))
             except FetchError as error:
                 if error.kind is not FetchErrorKind.ABSENT:
                     raise
-                element = {"monitoring_url": origin}
+                name, element = "checkpoint", {"monitoring_url": origin}
             return parse_element(element)
-        except (FetchError, Malformed, ValueError, RecursionError) as error:
+        except FetchError as error:
+            if error.kind is not FetchErrorKind.ABSENT:
+                raise Error(f"{self.path}: {error}", remedy=error.remedy) from None
             raise Error(
                 f"{self.path} is not a log's archive ({error})",
                 remedy="give a folder or a zip that has checkpoint, log.v3.json and tile/",
             ) from None
+        except (Malformed, ValueError, RecursionError) as error:
+            cause = f"{name} in the archive {self.path} is invalid ({error})"
+            raise Error(cause, remedy=_COPY_AGAIN) from None
 
     def absent(self, size: int) -> Iterator[tuple[int, int]]:
         """The spans of the zips that are not here."""
@@ -94,15 +102,14 @@ class Archive:
                     islice(iter(partial(file.read, 1 << 20), b""), (MAX_INFLATED >> 20) + 1)
                 )
         except (FileNotFoundError, NotADirectoryError):
-            raise FetchError(FetchErrorKind.ABSENT, f"the archive has no {name}") from None
+            reason = f"the archive has no {name}"
+            raise FetchError(FetchErrorKind.ABSENT, reason, remedy=_COPY_AGAIN) from None
         except _UNREADABLE as error:
-            raise FetchError(
-                FetchErrorKind.MALFORMED, f"cannot read {name} in the archive: {error}"
-            ) from None
+            reason = f"cannot read {name} in the archive: {error}"
+            remedy = disk.remedy_for(error, _COPY_AGAIN)
+            raise FetchError(FetchErrorKind.MALFORMED, reason, remedy=remedy) from None
         if sum(map(len, chunks)) > MAX_INFLATED:
-            raise FetchError(
-                FetchErrorKind.MALFORMED, f"{name} in the archive is over {MAX_INFLATED >> 20} MiB"
-            )
+            raise too_large(f"{name} in the archive is", MAX_INFLATED)
         return inflate(b"".join(chunks))
 
     def close(self) -> None:
@@ -133,7 +140,10 @@ class Archive:
         if path not in self._open:
             if len(self._open) >= _OPEN_ZIPS:
                 self._open.pop(next(iter(self._open)))[0].close()
-            file = zipfile.ZipFile(path)
+            try:
+                file = zipfile.ZipFile(path)
+            except zipfile.BadZipFile:
+                raise zipfile.BadZipFile(f"{path.name} is truncated, or is not a zip") from None
             # A folder that was zipped by hand has its own name before every member's.
             tops = (n[:-10] for n in file.namelist() if n.rpartition("/")[2] == "checkpoint")
             self._open[path] = file, min(tops, key=len, default="")

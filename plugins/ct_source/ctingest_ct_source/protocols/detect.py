@@ -30,13 +30,15 @@ async def detect_api(
     try:
         return await client.retry(attempt, seconds, denials=_DENIALS)
     except FetchError as error:
-        if error.kind is FetchErrorKind.ABSENT:
-            # A listed log may answer in this way during an outage.
-            raise (Error if is_known else FatalError)(
-                f"{client.url} is not a CT log (at ct/v1/get-sth and at checkpoint: {error})",
-                remedy="check the URL, which for a static log is its monitoring prefix",
-            ) from None
-        raise Error(
-            f"{client.url} is down: {error}",
-            remedy="check the URL, try later, or raise --retry-for",
-        ) from None
+        if error.kind is not FetchErrorKind.ABSENT:
+            remedy = "check the URL, try later, or raise --retry-for"
+            raise error.about(client.url, remedy) from None
+        answers = f"(at ct/v1/get-sth and at checkpoint: {error})"
+        if is_known:
+            remedy = "try later, and see whether its operator has announced an outage"
+            raise Error(f"{client.url} serves no head {answers}", remedy=remedy) from None
+        remedy = "check the URL, which for a static log is its monitoring prefix"
+        if "HTTP 403" in answers:
+            cause = f"{client.url} is not a CT log, or refuses this client {answers}"
+            raise Error(cause, remedy=f"{remedy}, and pass --contact") from None
+        raise FatalError(f"{client.url} is not a CT log {answers}", remedy=remedy) from None

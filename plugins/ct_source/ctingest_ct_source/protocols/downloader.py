@@ -2,13 +2,14 @@
 
 import heapq
 import random
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import trio
 
 from ctingest import Error, Missing, Span
+from ctingest.coverage import IndexSet
 from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
@@ -33,8 +34,8 @@ class LogApi(Protocol):
     def tree(self, head: SignedTreeHead) -> SignedTree:
         """A source of verified hashes under a head."""
 
-    def join(self, spans: Sequence[Span]) -> list[Span]:
-        """Sorted spans, merged where one request serves several."""
+    def bridges(self, stop: int, start: int) -> bool:
+        """Whether reading the unwanted entries from `stop` to `start` saves requests."""
 
     def cut(self, start: int, stop: int) -> int:
         """Where the request for the entries from `start` should end."""
@@ -56,19 +57,19 @@ class Downloader:
     """Downloads under one head. `health` is shared by all of a log's downloaders."""
 
     def __init__(
-        self, client: LogClient, api: LogApi, head: SignedTreeHead, health: DownloadHealth
+        self, log: str, client: LogClient, api: LogApi, head: SignedTreeHead, health: DownloadHealth
     ) -> None:
+        self._log = log
         self.client, self.api, self._head, self._health = client, api, head, health
 
-    async def read(self, spans: Sequence[Span], receive: Receive) -> None:
-        """Pass on each entry of the spans, or the reason for its absence."""
-        waiting = self.api.join(spans)
+    async def read(self, wanted: IndexSet, receive: Receive) -> None:
+        """Pass on each wanted entry, or the reason for its absence. Pages may have others too."""
+        waiting = [Span(self._log, *wanted.bounds)] if wanted else []
         pending = trio.Semaphore(_PAGES_AT_ONCE)
         ended = trio.Event()
 
-        async def read_one(span: Span) -> None:
-            reached = await self._read(span, receive)
-            if reached < span.stop:
+        async def read_one(span: Span | None) -> None:
+            if span and (reached := await self._read(span, receive)) < span.stop:
                 heapq.heappush(waiting, Span(span.source_url, reached, span.stop))
             pending.release()
             ended.set()
@@ -81,14 +82,28 @@ class Downloader:
                     continue
                 await pending.acquire()
                 await self.client.limiter.wait_for_slot()
-                nursery.start_soon(read_one, self._next(waiting))
+                nursery.start_soon(read_one, self._next(waiting, wanted))
 
-    def _next(self, waiting: list[Span]) -> Span:
+    def _next(self, waiting: list[Span], wanted: IndexSet) -> Span | None:
+        """The next request. It is chosen only now, because the size of a page is being learned."""
         span = heapq.heappop(waiting)
-        end = self.api.cut(span.start, span.stop)
+        start = skipped[1] if (skipped := self._skipped_around(span.start, wanted)) else span.start
+        if start >= span.stop:
+            return None
+        end = self.api.cut(start, span.stop)
         if end < span.stop:
-            heapq.heappush(waiting, Span(span.source_url, end, span.stop))
-        return Span(span.source_url, span.start, end)
+            heapq.heappush(waiting, replace(span, start=end))
+        if skipped := self._skipped_around(end - 1, wanted):
+            end = skipped[0]
+        return replace(span, start=start, stop=end)
+
+    def _skipped_around(self, index: int, wanted: IndexSet) -> tuple[int, int] | None:
+        """The unwanted range that has the index, if that range is not to be read."""
+        after = int(wanted.stops.searchsorted(index, side="right"))
+        if wanted.starts[after] <= index:
+            return None
+        unwanted = int(wanted.stops[after - 1]), int(wanted.starts[after])
+        return None if self.api.bridges(*unwanted) else unwanted
 
     async def _read(self, span: Span, receive: Receive) -> int:
         """Download or give up the first part of a span, and return where that part ends."""
@@ -114,13 +129,14 @@ class Downloader:
         """Give up the whole log if it is down, since every page would fail equally slowly."""
         if self._health.last_success_at > since:
             return
-        if error.kind is FetchErrorKind.THROTTLED:
+        # A 403 may instead be for one lost file. If so, the head is still served.
+        if error.kind is FetchErrorKind.THROTTLED and error.status != 403:
             raise Error(f"the log keeps refusing our requests ({error})")
         if not self._health.stalled:
             try:
                 await self.client.retry(self.api.head, 2)
             except FetchError:
-                raise Error(f"the log is down: {error}") from None
+                raise error.about("the log", "") from None
             self._health.stalled = True
 
     async def _salvage(self, span: Span, error: FetchError, receive: Receive) -> None:
@@ -138,7 +154,7 @@ class Downloader:
                 for rest in (Span(url, start, index), Span(url, index + 1, stop)):
                     await self._bisect(rest, receive)
                 return
-        await receive(Missing(span, str(error)))
+        await receive(Missing(span, str(error), error.remedy))
 
     async def _bisect(self, span: Span, receive: Receive) -> None:
         middle = (span.start + span.stop) // 2

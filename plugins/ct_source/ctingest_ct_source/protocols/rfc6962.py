@@ -1,12 +1,10 @@
 """The RFC 6962 API: JSON pages under /ct/v1/."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import msgspec
 from pybase64 import b64decode
 
-from ctingest import Span
 from ctingest_ct_source.model.entries import Malformed, ServedEntries, from_page
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_sth
 from ctingest_ct_source.net.client import LogClient, Retries
@@ -49,13 +47,15 @@ class Rfc6962Api:
         self._size = PageSize(largest_page)
 
     async def head(self) -> SignedTreeHead:
-        return await self._client.request("ct/v1/get-sth", parse_sth)
+        client = self._client
+        return await client.request("ct/v1/get-sth", parse_sth, must_exist=client.has_answered)
 
     def tree(self, head: SignedTreeHead) -> AuditPaths:
         return AuditPaths(self._client, head, partial(self.leaf, head=head, seconds=0))
 
-    def join(self, spans: Sequence[Span]) -> list[Span]:
-        return list(spans)
+    def bridges(self, stop: int, start: int) -> bool:
+        # Each separate run of pages costs up to two proofs, so it pays to read one page in between.
+        return start // self._size.cap - (stop - 1) // self._size.cap <= 2
 
     async def leaf(self, index: int, head: SignedTreeHead, seconds: float) -> bytes:
         return (await self.page(index, index + 1, head, seconds)).entries.leaf(0)
@@ -68,7 +68,8 @@ class Rfc6962Api:
         while True:
             path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
             try:
-                served = await self._client.request(path, partial(parse_page, asked=width))
+                parse = partial(parse_page, asked=width)
+                served = await self._client.request(path, parse, must_exist=True)
                 break
             except FetchError as error:
                 if error.kind is FetchErrorKind.REJECTED and width > 1:

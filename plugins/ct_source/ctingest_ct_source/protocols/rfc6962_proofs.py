@@ -121,9 +121,9 @@ class AuditPaths:
                 raise Malformed("is a proof that does not lead to the signed root")
             return hashes
 
-        if hashes := await self._client.proof(
-            partial(self._client.request, path, verified), denials=1
-        ):
+        client = self._client
+        attempt = partial(client.request, path, verified, must_exist=client.gives_proofs)
+        if hashes := await client.proof(attempt, denials=1):
             if len(self._known) > _CACHE_SIZE:
                 self._known.clear()
             self._known |= hashes

@@ -2,14 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 import trio
 
-from ctingest import Span
 from ctingest_ct_source.model.entries import Malformed, ServedEntries, fingerprints_in, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
@@ -23,7 +21,6 @@ logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
-_ISSUER_TIMEOUT = 15.0
 _ISSUER_RETRY_DELAY = 300.0
 _ISSUER_BYTES = 32 << 20
 _MAX_ISSUER_WARNINGS = 3
@@ -37,7 +34,8 @@ class StaticApi:
         self._issuers = _Issuers(client)
 
     async def head(self) -> SignedTreeHead:
-        return await self._client.request("checkpoint", parse_checkpoint)
+        client = self._client
+        return await client.request("checkpoint", parse_checkpoint, must_exist=client.has_answered)
 
     def cut(self, start: int, stop: int) -> int:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
@@ -45,14 +43,8 @@ class StaticApi:
     def tree(self, head: SignedTreeHead) -> HashTiles:
         return HashTiles(self._client, head, self.tile)
 
-    def join(self, spans: Sequence[Span]) -> list[Span]:
-        joined = list(spans[:1])
-        for span in spans[1:]:
-            if (joined[-1].stop - 1) // TILE_WIDTH == span.start // TILE_WIDTH:
-                joined[-1] = replace(joined[-1], stop=span.stop)
-            else:
-                joined.append(span)
-        return joined
+    def bridges(self, stop: int, start: int) -> bool:
+        return (stop - 1) // TILE_WIDTH == start // TILE_WIDTH
 
     async def leaf(self, index: int, head: SignedTreeHead, seconds: float) -> bytes:
         number, offset = divmod(index, TILE_WIDTH)
@@ -77,12 +69,14 @@ class StaticApi:
         self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]
     ) -> T:
         """One attempt at a tile. A partial one may be deleted as soon as the full one exists."""
-        try:
-            return await self._client.request(tile_path(level, number, width), parse)
-        except FetchError as error:
-            if error.kind is not FetchErrorKind.ABSENT or width == TILE_WIDTH:
-                raise
-        return await self._client.request(tile_path(level, number), parse)
+        request = partial(self._client.request, parse=parse)
+        if width < TILE_WIDTH:
+            try:
+                return await request(tile_path(level, number, width), must_exist=False)
+            except FetchError as error:
+                if error.kind is not FetchErrorKind.ABSENT:
+                    raise
+        return await request(tile_path(level, number), must_exist=True)
 
 
 class _Issuers:
@@ -92,6 +86,7 @@ class _Issuers:
         self._client = client
         self._known: dict[bytes, bytes] = {}
         self._bytes = 0
+        self._is_failing = False
         self._unavailable_until: dict[bytes, float] = {}
         self._fetching: dict[bytes, trio.Lock] = {}
 
@@ -111,10 +106,12 @@ class _Issuers:
         if trio.current_time() < self._unavailable_until.get(fingerprint, 0):
             return None
         client, path = self._client, f"issuer/{fingerprint.hex()}"
-        attempt = partial(client.request, path, partial(_checked, fingerprint))
+        attempt = partial(client.request, path, partial(_checked, fingerprint), must_exist=True)
         try:
-            data = await client.retry(attempt, min(client.retry_for, _ISSUER_TIMEOUT), denials=4)
+            # As with entries, once one has been given up, the next get only a few attempts.
+            data = await client.retry(attempt, 0 if self._is_failing else client.retry_for)
         except FetchError as error:
+            self._is_failing = True
             if (
                 fingerprint not in self._unavailable_until
                 and len(self._unavailable_until) < _MAX_ISSUER_WARNINGS
@@ -122,6 +119,7 @@ class _Issuers:
                 logger.warning("%s/%s: %s; chains get only its sha256", client.url, path, error)
             self._unavailable_until[fingerprint] = trio.current_time() + _ISSUER_RETRY_DELAY
             return None
+        self._is_failing = False
         if self._bytes > _ISSUER_BYTES:
             self._known, self._bytes = {}, 0
         self._known[fingerprint] = data

@@ -33,12 +33,19 @@ def _convert(url: str, base: Mapping[str, float], table: object) -> Transport:
     section = f'[transport."{url}"] in the config file'
     if not isinstance(table, Mapping):
         raise UsageError(f"transport has {url} = {table!r}", remedy=f"make it a table, {section}")
-    values = {key.strip().lower().replace("_", "-"): value for key, value in table.items()}
+    values = {
+        key.strip().lower().replace("_", "-"): _trimmed(value) for key, value in table.items()
+    }
     try:
-        return msgspec.convert({**base, **values}, Transport)
+        return msgspec.convert({**base, **values}, Transport, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(
             f"{section} is invalid: {str(error).replace('$.', '')}",
             remedy="timeout, rate, connections and page-size take a number above 0, and "
             "keep-alive takes true or false",
         ) from None
+
+
+def _trimmed(value: object) -> object:
+    """As for other settings, a value may be written as a string."""
+    return value.strip().lower() if isinstance(value, str) else value

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
@@ -18,6 +19,7 @@ from ctingest import (
     Driver,
     Error,
     FatalError,
+    HeadTime,
     MetadataStore,
     Missing,
     Settings,
@@ -106,7 +108,7 @@ class CTConnection:
         self._clients: dict[str, tuple[LogClient, list[LogApi]]] = {}
         self._sessions: dict[str, Session] = {}
         self._opening: dict[str, trio.Lock] = defaultdict(trio.Lock)
-        self._lacks_contact = "example.com" in (settings["contact"] or "example.com").lower()
+        self._lacks_contact = not _is_real_contact(settings["contact"] or "")
         self._head_timeout = (
             settings["retry-for"] if "retry-for" in settings.given else _FIRST_HEAD_TIMEOUT
         )
@@ -127,9 +129,12 @@ class CTConnection:
         if not ((session := self._sessions.get(url)) and session.driver):
             session = await self._prepare_to_fetch(url)
         wanted = IndexSet.covering(spans)
+        remedy = "add that zip, or leave those entries out with --from and --to"
         for start, stop in session.absent.spans():
             if wanted & IndexSet.spanning(start, stop):
-                await deliver(Missing(Span(url, start, stop), "the archive lacks their zip"))
+                await deliver(
+                    Missing(Span(url, start, stop), "the archive lacks their zip", remedy)
+                )
         await Fetch(session, wanted - session.absent, deliver).run()
 
     def most_workers(self, log: str) -> float:
@@ -168,6 +173,14 @@ class CTConnection:
     def share(self, log: str, fraction: float) -> None:
         self._clients[log][0].limiter.share(fraction)
 
+    def head_time(self, log: str) -> HeadTime | None:
+        session = self._sessions.get(log)
+        if not (session and session.heads.signed_at):
+            return None
+        listed = self._resolver.latest_listing(log) or session.log
+        is_closed = listed.is_read_only or log in self._resolver.archives
+        return HeadTime(session.heads.signed_at, None if is_closed else listed.merge_delay)
+
     def requests(self) -> dict[tuple[str, str], int]:
         clients = list(self._clients.items())
         return {(url, what): n for url, (c, _) in clients for what, n in list(c.outcomes.items())}
@@ -190,7 +203,8 @@ class CTConnection:
         if self._lacks_contact and url not in self._resolver.archives:
             self._lacks_contact = False
             logger.warning(
-                "some logs slow down clients that give no real contact; pass --contact EMAIL"
+                "some logs slow down clients that give no real contact; pass --contact with an "
+                "email address or a URL"
             )
         session.warn_if_unauthenticated()
         await session.heads.store()
@@ -222,7 +236,11 @@ class CTConnection:
             )
         if archive:
             # Its tiles end at its own checkpoint, and cannot prove a later head.
-            stored = [each for each in stored if each.head.size <= head.size]
+            stored = [
+                each
+                for each in stored
+                if each.head.size <= head.size or (log.key and not each.head.is_signed_by(log.key))
+            ]
         heads = HeadVerifier(log, mode, store, stored, api.tree, client.proof_timeout)
         session = Session(log, mode, client, api, heads)
         await session.refresh(self._head_timeout, head)
@@ -262,3 +280,8 @@ class CTConnection:
     def _transport_of(self, url: str) -> Transport:
         prefixes = [each for each in self._transports if f"{url}/".startswith(f"{each}/")]
         return self._transports[max(prefixes, key=len)] if prefixes else self._transport
+
+
+def _is_real_contact(contact: str) -> bool:
+    """By the rule of the logs that keep a slow pool for anonymous clients."""
+    return bool(re.search(r"\S@\S|https?://\S", contact)) and "example.com" not in contact.lower()

@@ -28,6 +28,10 @@ _SHUTDOWN_PROOF_TIMEOUT = 3.0
 
 _MISMATCH = "the log serves entries that contradict its signed head"
 _UNPROVEN = "the log would not prove them, and unproven entries may not be stored"
+_REMEDIES = {
+    _MISMATCH: "try later, and if that persists, report it to the log's operator",
+    _UNPROVEN: "try later, or use --verify auto",
+}
 
 
 class Fetch:
@@ -36,7 +40,9 @@ class Fetch:
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
         self._mismatched = self._suspect = IndexSet.empty()
-        self._downloader = Downloader(session.client, session.api, self._tree.head, session.health)
+        self._downloader = Downloader(
+            session.log.url, session.client, session.api, self._tree.head, session.health
+        )
         requests_proofs = session.mode != "off" and session.api.divisible
         self._flush_policy = FlushPolicy(
             _PAGES_PER_PROOF if requests_proofs else 1, _BATCH_BYTES, session.flush_interval
@@ -63,7 +69,7 @@ class Fetch:
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(buffer.flush_by_age)
-                await self._downloader.read(self._spans(wanted), receive)
+                await self._downloader.read(wanted, receive)
                 await buffer.flush_all()
                 nursery.cancel_scope.cancel()
         finally:
@@ -103,7 +109,7 @@ class Fetch:
 
     async def _give_up(self, lost: IndexSet, reason: str) -> None:
         for span in self._spans(lost):
-            await self._deliver(Missing(span, reason))
+            await self._deliver(Missing(span, reason, _REMEDIES[reason]))
 
     def _spans(self, wanted: IndexSet) -> list[Span]:
         return [Span(self._log.url, start, stop) for start, stop in wanted.spans()]

@@ -56,6 +56,10 @@ class LogResolver:
         found = [log for log in known if log]
         return next((log for log in found if log.key), found[0] if found else None)
 
+    def latest_listing(self, url: str) -> Log | None:
+        """The log in the list, if a list has been loaded."""
+        return next((each.log for each in self._listed or () if each.log.url == url), None)
+
     def close(self) -> None:
         for archive in self.archives.values():
             archive.close()

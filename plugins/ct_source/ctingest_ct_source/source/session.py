@@ -85,7 +85,7 @@ class Session:
         except FetchError as error:
             if isinstance(error, UntrustedHead) and bad_heads > 1:
                 raise await self.heads.record_misbehavior(error) from None
-            raise Error(f"{self.log.url} is down: {error}", remedy="try again later") from None
+            raise error.about(self.log.url, "try again later") from None
 
     async def prove(
         self, tree: SignedTree, start: int, hashes: Sequence[bytes], result: ProofResult
@@ -150,6 +150,6 @@ class Session:
         except FetchError as error:
             raise Error(
                 f"{self.log.url}: cannot read entry {index} to find --since: {error}",
-                remedy="try later, or use --from",
+                remedy=error.remedy or "try later, or use --from",
             ) from None
         return read_entry(leaf, b"").timestamp

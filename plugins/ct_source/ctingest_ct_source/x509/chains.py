@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctingest_ct_source.model.entries import Hints, certificates_in, fingerprints_in
 from ctingest_ct_source.x509 import issuers
+
+UNFETCHED_ISSUER = r'^\{"sha256":"[0-9A-F:]+"(\}$|,"leaf":)'
+"""A regular expression for the JSON object of an issuer that could not be fetched."""
 
 _CACHE_BYTES = 32 << 20
 
@@ -15,6 +18,8 @@ class Chain:
     objects: tuple[str, ...]
     """One JSON object for each issuer, nearest first."""
     issuer_key_hash: bytes | None
+    is_complete: bool = True
+    """False if an issuer could not be fetched."""
 
     def with_hints(self, hints: Hints) -> tuple[str, ...]:
         addition = f'"leaf":{_json(hints)}}}'
@@ -47,7 +52,9 @@ class Chains:
             {"sha256": issuers.colon_hex(fingerprint)} if data is None else self._read(data)
             for fingerprint, data in found
         )
-        return chain if any(data is None for _, data in found) else self._cache(key, chain)
+        if any(data is None for _, data in found):
+            return replace(chain, is_complete=False)
+        return self._cache(key, chain)
 
     def _read(self, data: bytes) -> dict[str, object]:
         return issuers.describe(data, with_der=self._with_der)

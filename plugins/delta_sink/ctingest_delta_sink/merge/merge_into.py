@@ -11,12 +11,14 @@ from deltalake.exceptions import CommitFailedError
 from ctingest import Error, canonical_url
 from ctingest.coverage import first_rows
 from ctingest_delta_sink.schema import with_source_url
+from ctingest_delta_sink.storage.base import remedy_for
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.commits import append, attempts
 from ctingest_delta_sink.table.rows import write_new_keys
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
-from ctingest_delta_sink.txlog.delta_log import DeltaLog
+from ctingest_delta_sink.txlog.delta_log import NO_LOG_CLEANUP, DeltaLog, is_contended
+from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages
 
 _PIECE_BYTES = 24 << 20
 # MERGE holds every row of each file that its bounds cannot rule out, at about 6 KB a row.
@@ -68,24 +70,26 @@ class MergeInto:
             source = with_source_url(rows, main.spellings.get(log, log))
             version = main.header.version
             try:
-                metrics = (
-                    main.txlog.delta.merge(
+                with hiding_panic_messages(), catching_panics():
+                    merge = main.txlog.delta.merge(
                         source,
                         _predicate(main.all_spellings(log), source["cert_index"]),
                         source_alias="s",
                         target_alias="t",
                         writer_properties=WriterProperties(compression="ZSTD", compression_level=1),
+                        post_commithook_properties=NO_LOG_CLEANUP,
                     )
-                    .when_not_matched_insert_all()
-                    .execute()
-                )
+                    metrics = merge.when_not_matched_insert_all().execute()
             except FAILURES as error:
                 main.refresh()
-                if isinstance(error, CommitFailedError) and main.header.version != version:
+                has_lost_race = (
+                    isinstance(error, CommitFailedError) and main.header.version != version
+                )
+                if has_lost_race or is_contended(main.store, error):
                     continue
                 raise Error(
                     f"MERGE INTO {main} failed: {short_message(error)}",
-                    remedy="fix that and merge again (staging is intact)",
+                    remedy=f"{remedy_for(error, 'fix that')}, and merge again (staging is intact)",
                 ) from error
             break
         return int(metrics["num_target_rows_inserted"])

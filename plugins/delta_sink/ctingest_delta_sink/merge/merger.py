@@ -21,8 +21,8 @@ class DeltaMerger:
     def __init__(
         self, route: Route, schema: pa.Schema, settings: Settings, catalog: Catalog | None
     ) -> None:
-        force = settings.get("force", False)
-        self._open = partial(pairing.pair, route, schema, catalog, force=force)
+        force, retry_for = settings.get("force", False), settings["retry-for"]
+        self._open = partial(pairing.pair, route, schema, catalog, force=force, retry_for=retry_for)
         self._is_dry_run = settings["dry-run"]
         self._adopts_files = settings["strategy"] == "auto"
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from ctingest import UsageError
+from ctingest import UsageError, disk
 
 OURS = "_ctingest"
 
@@ -17,6 +17,21 @@ OURS = "_ctingest"
 class Stat:
     size: int
     modified: float
+
+
+class StoreFailure(OSError):
+    """A failed request to a remote store. Its text never quotes the request."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(None, cause)
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+def remedy_for(error: BaseException, otherwise: str = "fix that, and run the command again") -> str:
+    return error.remedy if isinstance(error, StoreFailure) else disk.remedy_for(error, otherwise)
 
 
 class Store(Protocol):
@@ -39,6 +54,9 @@ class Store(Protocol):
 
     def contains(self, other: "Store") -> bool:
         """Whether `other` is this location or is inside it."""
+
+    def now(self) -> float:
+        """The Unix time by the clock that sets its files' modification times."""
 
     def prepare(self) -> None:
         """Check, before any work, that the store supports conditional writes."""

@@ -11,17 +11,20 @@ from ctingest_delta_sink.storage.base import Store, checked_path
 from ctingest_delta_sink.storage.local import LocalStore
 
 
-def locate(url: str) -> Store:
-    """The store for a path, a URI or a `delta:` URL. Symbolic links are resolved."""
+def locate(url: str, retry_for: float = 60.0) -> Store:
+    """The store for a path, a URI or a `delta:` URL. Symbolic links are resolved.
+
+    A remote store repeats a request that fails temporarily for `retry_for` seconds.
+    """
     text = url.removeprefix(KIND)
     if re.match("s3a?://", text, re.IGNORECASE):
         try:
             from ctingest_delta_sink.storage.s3 import S3Store
         except ImportError:
             raise UsageError(
-                f"{text} needs obstore", remedy="install ctingest with its `s3` extra"
+                f"{text} needs obstore and botocore", remedy="install ctingest with its `s3` extra"
             ) from None
-        return S3Store.at(text)
+        return S3Store.at(text, retry_for)
     if text.lower().startswith("file:"):
         parts = urlsplit(text, allow_fragments=False)
         if parts.netloc.lower() not in ("", "localhost"):

@@ -64,7 +64,7 @@ def hold(store: Store, name: str, *, shared: bool, wait: bool) -> AbstractContex
 
 def is_held(store: Store, name: str) -> bool:
     found = store.stats(f"{OURS}/locks/{name}").items()
-    return any(n.startswith(_EXCLUSIVE) and _is_live(n, time.time() - s.modified) for n, s in found)
+    return any(n.startswith(_EXCLUSIVE) and _is_live(n, store.now() - s.modified) for n, s in found)
 
 
 def require_unexpired(store: Store) -> None:
@@ -83,7 +83,7 @@ def _try_acquire(store: Store, folder: str, own: str) -> bool:
     store.publish(f"{folder}/{own}", b"")
     found = store.stats(folder)
     # Ages are measured by the store's clock.
-    now = found.pop(own).modified if own in found else time.time()
+    now = found.pop(own).modified if own in found else store.now()
     live = {name for name, stat in found.items() if _is_live(name, now - stat.modified)}
     store.delete(f"{folder}/{name}" for name in found.keys() - live)
     return not any(own.startswith(_EXCLUSIVE) or name.startswith(_EXCLUSIVE) for name in live)

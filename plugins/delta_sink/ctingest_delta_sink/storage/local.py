@@ -1,8 +1,10 @@
 """A table on a local disk. deltalake never calls fsync, so this store does."""
 
 import os
+import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +15,8 @@ import pyarrow as pa
 
 from ctingest import Error, disk
 from ctingest_delta_sink.storage.base import OURS, Stat, Store
+
+_FILE_URI = re.compile(r"^file:(//(localhost)?)?(?=/)", re.IGNORECASE)
 
 
 @dataclass
@@ -39,8 +43,16 @@ class LocalStore:
                     return True
         return False
 
+    def now(self) -> float:
+        return time.time()
+
     def prepare(self) -> None:
-        """Nothing to check: a hard link is an atomic create-if-absent."""
+        """A conditional write is a hard link, which some file systems lack."""
+        probe = self.root / OURS / f"probe-{secrets.token_hex(16)}"
+        with self._writing():
+            with disk.atomic_write(probe, overwrite=False) as temporary:
+                temporary.touch()
+            probe.unlink()
 
     def names(self, folder: str = "") -> list[str]:
         try:
@@ -50,7 +62,7 @@ class LocalStore:
         except OSError as error:
             raise Error(
                 f"cannot read {self.root / folder}: {error.strerror}",
-                remedy="give the table a folder that you can read and write",
+                remedy=disk.remedy_for(error, "give the table a folder"),
             ) from error
 
     def stats(self, folder: str) -> dict[str, Stat]:
@@ -142,7 +154,8 @@ class LocalStore:
         return self.root / OURS / "locks" / name
 
     def _at(self, path: str) -> str:
-        return os.path.join(self.root, path.removeprefix("file://"))
+        """A commit may name a file by an absolute path or a `file:` URI."""
+        return os.path.join(self.root, _FILE_URI.sub("", path))
 
     @contextmanager
     def _creating(self, path: str) -> Iterator[Path]:
@@ -164,5 +177,5 @@ class LocalStore:
         except OSError as error:
             raise Error(
                 f"cannot write to {self.root}: {error.strerror or error}",
-                remedy="give the table a folder that you can write and that has room",
+                remedy=disk.remedy_for(error, "give the table a folder that you can write"),
             ) from error

@@ -1,57 +1,49 @@
 """A table on S3, or on any store that speaks its API and has conditional puts."""
 
-import errno
 import io
 import os
 import posixpath
 import re
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import obstore.store
 import pyarrow as pa
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from ctingest import Error, UsageError
 from ctingest_delta_sink.storage import leases
-from ctingest_delta_sink.storage.base import OURS, Stat, Store, checked_path
-from ctingest_delta_sink.storage.s3_client import cached_client, client_settings
+from ctingest_delta_sink.storage.base import (
+    OURS,
+    Stat,
+    Store,
+    StoreFailure,
+    checked_path,
+    remedy_for,
+)
+from ctingest_delta_sink.storage.s3_client import client_settings
+from ctingest_delta_sink.storage.s3_requests import request
 
 _WHOLE_BYTES = 128 << 20
-_KEYS = "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
-_REMEDIES = {
-    "NoSuchBucket": "create the bucket, or check its name",
-    "InvalidAccessKeyId": _KEYS,
-    "SignatureDoesNotMatch": _KEYS,
-    "AccessDenied": _KEYS,
-    "ExpiredToken": "renew AWS_SESSION_TOKEN",
-    "InvalidToken": "check AWS_SESSION_TOKEN",
-    "InvalidTokenId": "check AWS_SESSION_TOKEN",
-    "XMinioStorageFull": "make room",
-}
+_S3_URL = re.compile(r"s3[an]?://([^/]+)/(.*)", re.IGNORECASE)
 
-
-class S3Failure(OSError):
-    """A failed request. Its text never quotes the request."""
-
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
-        self.remedy = _REMEDIES.get(cause, "check AWS_ENDPOINT_URL and AWS_REGION, or try later")
-        super().__init__(errno.EIO, f"{cause}; {self.remedy}")
+T = TypeVar("T")
 
 
 @dataclass
 class S3Store:
     bucket: str
     prefix: str
+    retry_for: float = field(compare=False)
+    _clock_offset: float | None = field(default=None, compare=False)
     is_remote = True
 
     @classmethod
-    def at(cls, url: str) -> "S3Store":
+    def at(cls, url: str, retry_for: float) -> "S3Store":
         bucket, _, path = url.partition("://")[2].partition("/")
         parts = [part for part in checked_path(path).split("/") if part not in ("", ".")]
         if (
@@ -63,7 +55,7 @@ class S3Store:
             raise UsageError(
                 f"{shown} is not s3://BUCKET/PATH", remedy="keys belong in the AWS variables"
             )
-        return cls(bucket.lower(), "/".join(parts))
+        return cls(bucket.lower(), "/".join(parts), retry_for)
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix}".rstrip("/")
@@ -75,18 +67,33 @@ class S3Store:
     @property
     def delta_options(self) -> dict[str, str]:
         options = {f"aws_{key}": value for key, value in client_settings()}
-        return options | {"aws_allow_http": "true", "conditional_put": "etag", "max_retries": "3"}
+        retries = {"max_retries": "1000", "retry_timeout": f"{max(round(self.retry_for), 1)}s"}
+        return options | retries | {"aws_allow_http": "true", "conditional_put": "etag"}
 
     def contains(self, other: Store) -> bool:
         return isinstance(other, S3Store) and f"{other}/".startswith(f"{self}/")
 
+    def now(self) -> float:
+        """Measured once, by writing a file. Without the right to write, it is our own clock."""
+        if self._clock_offset is None:
+            began, probe = time.monotonic(), _probe()
+            self._clock_offset = time.time() - began
+            with suppress(Error):
+                self.put(probe, b"")
+                # From a listing, as other times are. A reply's header has only whole seconds.
+                if stat := self.stats(OURS).get(posixpath.basename(probe)):
+                    self._clock_offset = stat.modified - began
+                self.delete([probe])
+        return time.monotonic() + self._clock_offset
+
     def prepare(self) -> None:
-        probe = f"{OURS}/probe-{uuid.uuid4().hex}"
+        probe = _probe()
         with self._wrapping_errors():
             try:
-                conditional = self._create(probe, b"1") and not self._create(probe, b"2")
-            except S3Failure as failure:
-                if "NotImplemented" not in str(failure):
+                self._create(probe, b"1")
+                conditional = not self._create(probe, b"2")
+            except StoreFailure as failure:
+                if failure.strerror != "NotImplemented":
                     raise
                 conditional = False
         with suppress(Error):
@@ -103,11 +110,12 @@ class S3Store:
             return self._create(path, data)
 
     def _create(self, path: str, data: bytes) -> bool:
-        with self._client() as client:
-            try:
-                client.put(self._key(path), data, mode="create", use_multipart=False)
-            except (AlreadyExistsError, PreconditionError):
-                return False
+        try:
+            self._request(
+                path, lambda s3, key: s3.put(key, data, mode="create", use_multipart=False)
+            )
+        except FileExistsError:
+            return False
         return True
 
     def names(self, folder: str = "") -> list[str]:
@@ -131,34 +139,34 @@ class S3Store:
                 found |= {posixpath.join(folder, n): s.size for n, s in self.stats(folder).items()}
                 continue
             for path in wanted:
-                with self._wrapping_errors(), suppress(FileNotFoundError), self._client() as client:
-                    found[path] = client.head(self._key(path))["size"]
+                with self._wrapping_errors(), suppress(FileNotFoundError):
+                    found[path] = self._head(path)["size"]
         return found
 
     def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
-        with self._client() as client:
-            size = client.head(self._key(path))["size"]
+        size = self._head(path)["size"]
         if size <= (_WHOLE_BYTES if whole else 1 << 18):
             return pa.BufferReader(self.get(path))
         return pa.PythonFile(_RangeReader(self, path, size), "r")
 
     def get(self, path: str, start: int | None = None, length: int = 0) -> bytes:
-        with self._client() as client:
-            if start is None:
-                return bytes(client.get(self._key(path)).bytes())
-            return bytes(client.get_range(self._key(path), start=start, length=length))
+        if start is None:
+            return bytes(self._request(path, lambda s3, key: s3.get(key).bytes()))
+        return bytes(
+            self._request(path, lambda s3, key: s3.get_range(key, start=start, length=length))
+        )
 
     def put(self, path: str, data: pa.Buffer | bytes) -> None:
-        with self._wrapping_errors(), self._client() as client:
-            client.put(self._key(path), bytes(data), use_multipart=False)
+        with self._wrapping_errors():
+            self._request(path, lambda s3, key: s3.put(key, bytes(data), use_multipart=False))
 
     def publish(self, path: str, data: bytes) -> None:
         self.put(path, data)
 
     def adopt(self, other: Store, path: str, new_path: str) -> None:
-        with self._wrapping_errors(), self._client() as client:
-            if isinstance(other, S3Store) and other.bucket == self.bucket:
-                client.copy(other._key(path), self._key(new_path))
+        with self._wrapping_errors():
+            if isinstance(other, S3Store) and (source := other._locate(path))[0] == self.bucket:
+                self._request(new_path, lambda s3, key: s3.copy(source[1], key))
             else:
                 self.put(new_path, other.get(path))
 
@@ -167,18 +175,15 @@ class S3Store:
         leases.require_unexpired(self)
 
     def delete(self, paths: Iterable[str]) -> None:
-        inside = [p for p in paths if "://" not in p and not {"", ".."} & set(p.split("/"))]
-        if not inside:
-            return
-        keys = [self._key(path) for path in inside]
-        with self._wrapping_errors():
-            # obstore does not retry a bulk delete whose connection was closed.
-            for _ in range(2):
-                with suppress(S3Failure), self._client() as client:
-                    client.delete(keys)
-                    return
-            with self._client() as client:
-                client.delete(keys)
+        keys = [
+            key
+            for bucket, key in map(self._locate, paths)
+            if f"s3://{bucket}/{key}".startswith(f"{self}/")
+            and not {"", ".."} & set(key.split("/"))
+        ]
+        if keys:
+            with self._wrapping_errors():
+                request(self.bucket, self.retry_for, lambda s3: s3.delete(keys))
 
     def remove_if_empty(self, folder: str = "") -> bool:
         return set(self.names(folder)) <= {OURS}  # our leases are deleted when we release them
@@ -191,37 +196,33 @@ class S3Store:
     def is_locked(self, name: str) -> bool:
         return leases.is_held(self, name)
 
-    def _key(self, path: str) -> str:
-        return posixpath.join(self.prefix, path).rstrip("/")
+    def _locate(self, path: str) -> tuple[str, str]:
+        """The bucket and the key. A commit may name a file by its whole URL."""
+        if whole := _S3_URL.fullmatch(path):
+            return whole[1], whole[2]
+        return self.bucket, posixpath.join(self.prefix, path).strip("/")
+
+    def _request(self, path: str, send: Callable[[obstore.store.S3Store, str], T]) -> T:
+        bucket, key = self._locate(path)
+        return request(bucket, self.retry_for, lambda s3: send(s3, key))
+
+    def _head(self, path: str) -> Any:
+        return self._request(path, lambda s3, key: s3.head(key))
 
     def _list(self, folder: str) -> Any:
-        with self._wrapping_errors(), self._client() as client:
-            return client.list_with_delimiter(self._key(folder) or None)
-
-    @contextmanager
-    def _client(self) -> Iterator[obstore.store.S3Store]:
-        try:
-            yield cached_client(self.bucket, client_settings())
-        except (BaseError, FileNotFoundError) as error:
-            # The body of an error quotes the request, with its token, so only the code is used.
-            code = re.search(
-                r"<Code>(\w+)</Code>|status code: (\d+ [A-Za-z ]+)(?!.*<Code>)", str(error), re.S
-            )
-            cause = (code[1] or code[2]) if code else "it does not answer"
-            if isinstance(error, FileNotFoundError) and cause != "NoSuchBucket":
-                raise FileNotFoundError(errno.ENOENT, "No such object") from None
-            raise S3Failure(cause) from None
+        with self._wrapping_errors():
+            return self._request(folder, lambda s3, key: s3.list_with_delimiter(key or None))
 
     @contextmanager
     def _wrapping_errors(self) -> Iterator[None]:
         try:
             yield
-        except S3Failure as error:
-            raise Error(f"cannot use {self}: {error.cause}", remedy=error.remedy) from error
         except OSError as error:
-            raise Error(
-                f"cannot use {self}: {error.strerror}", remedy="run the command again"
-            ) from error
+            raise Error(f"cannot use {self}: {error.strerror}", remedy=remedy_for(error)) from error
+
+
+def _probe() -> str:
+    return f"{OURS}/probe-{uuid.uuid4().hex}"
 
 
 class _RangeReader(io.RawIOBase):

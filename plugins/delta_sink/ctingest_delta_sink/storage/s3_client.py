@@ -1,53 +1,56 @@
-"""The S3 client, and its settings from the `AWS_*` variables."""
+"""The S3 client, and its settings from the `AWS_*` variables and from `~/.aws`."""
 
 import os
 import re
 from datetime import timedelta
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import obstore.store
 from obstore.exceptions import UnknownConfigurationKeyError
 
 from ctingest import UsageError
+from ctingest_delta_sink.storage import aws_profile
 
-_CREDENTIALS = ("ACCESS_KEY_ID", "WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_")
+_KEY_VARIABLES = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
 _ALIASES = ("ENDPOINT_URL", "DEFAULT_REGION")
 
 
 def client_settings() -> tuple[tuple[str, str], ...]:
-    """Settings for both obstore and deltalake. They override the variables that each also reads."""
+    """Settings for both obstore and deltalake. They override the variables that each also reads.
+
+    The keys are always explicit, so that data and commits are written under one identity.
+    """
     raw = {name[4:]: value for name, value in os.environ.items() if name.startswith("AWS_")}
     variable = {name: value.strip() for name, value in raw.items() if value.strip()}
     for name, value in variable.items():
         if not value.isprintable():
             raise UsageError(f"AWS_{name} has a control character in it", remedy="set it again")
-    if variable.get("EC2_METADATA_DISABLED", "").lower() == "true" and not any(
-        name.startswith(_CREDENTIALS) for name in variable
-    ):
-        raise UsageError(
-            "S3 needs credentials", remedy="set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        )
     # Both clients panic at the carriage return that a file from Windows leaves in a variable.
     stripped = {
         name.lower(): value.strip()
         for name, value in raw.items()
         if value != value.strip() and name not in _ALIASES and _is_setting(name)
     }
+    endpoint = variable.get("ENDPOINT_URL_S3") or variable.get("ENDPOINT_URL")
     settings = {
-        "region": variable.get("REGION") or variable.get("DEFAULT_REGION") or "us-east-1",
-        "endpoint": variable.get("ENDPOINT_URL_S3")
-        or variable.get("ENDPOINT_URL")
-        or variable.get("ENDPOINT"),
-        "access_key_id": variable.get("ACCESS_KEY_ID"),
-        "secret_access_key": variable.get("SECRET_ACCESS_KEY"),
+        "region": variable.get("REGION") or variable.get("DEFAULT_REGION"),
+        "endpoint": endpoint or variable.get("ENDPOINT"),
     }
     if not re.fullmatch(r"https?://[^/\s]+\S*", settings["endpoint"] or "http://unset"):
         raise UsageError("AWS_ENDPOINT_URL is not a URL", remedy="write it as https://HOST:PORT")
-    return tuple((stripped | {key: value for key, value in settings.items() if value}).items())
+    profile = aws_profile.find(variable)
+    if "ACCESS_KEY_ID" in variable:
+        keys = {name.lower(): variable.get(name, "") for name in _KEY_VARIABLES if name in raw}
+    else:
+        keys = profile.keys()
+        if "SESSION_TOKEN" in raw:
+            keys.setdefault("session_token", "")  # it belongs to other keys
+    given = {key: value for key, value in settings.items() if value}
+    return tuple((stripped | profile.location() | given | keys).items())
 
 
-@cache
+@lru_cache(maxsize=8)  # temporary keys are replaced from time to time
 def cached_client(bucket: str, settings: tuple[tuple[str, str], ...]) -> obstore.store.S3Store:
     config: Any = dict(settings)
     return obstore.store.S3Store(
@@ -58,7 +61,7 @@ def cached_client(bucket: str, settings: tuple[tuple[str, str], ...]) -> obstore
             "timeout": timedelta(minutes=5),
             "read_timeout": timedelta(seconds=30),
         },
-        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)},
+        retry_config={"max_retries": 0},  # `s3_requests` does that
     )
 
 

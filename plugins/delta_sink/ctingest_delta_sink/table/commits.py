@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 
+from deltalake.transaction import RemoveAction
+
 from ctingest import Backoff, Error, canonical_url
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink.table import rows
@@ -99,10 +101,22 @@ def _commit(
     # Even with nothing to add, the commit depends on this table's version.
     actions.setdefault(table.txlog, []).extend(file.add(changes_rows) for file in new)
     try:
+        for txlog, each in actions.items():
+            _require_removals_allowed(txlog, each)
         return table.txlog.commit(actions)
     except NotCommitted:
         table.store.delete(file.path for file in new)
         raise
+
+
+def _require_removals_allowed(txlog: TransactionLog, actions: Sequence[Action]) -> None:
+    setting = txlog.header.properties.get("delta.appendOnly", "") if txlog.header else ""
+    removes_rows = any(isinstance(a, RemoveAction) and a.data_change for a in actions)
+    if removes_rows and setting.lower() == "true":
+        raise NotCommitted(
+            "this would remove rows from a table that has delta.appendOnly set",
+            remedy="unset that property, if the rows may be removed",
+        )
 
 
 def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile]:

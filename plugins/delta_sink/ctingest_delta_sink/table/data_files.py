@@ -32,6 +32,7 @@ from ctingest import Error, Filter, canonical_url, disk
 from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink.schema import conform
 from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.txlog.base import Damaged
 
 NAME = re.compile(r"ct1-([0-9a-f]{16})-([0-9]+)-([0-9]+)-([0-9a-f]{8})-[0-9a-f]{16}\.parquet")
 KEY = ["source_url", "cert_index"]
@@ -179,19 +180,21 @@ def inspect(store: Store, file: DataFile, url: str | None) -> DataFile:
 
 
 def verify_checksum(store: Store, file: DataFile) -> None:
-    """Raise `ValueError` if a local file of ours does not match the checksum in its name."""
+    """Raise `Damaged` if a local file of ours does not match the checksum in its name."""
     if not store.is_remote and (name := NAME.fullmatch(file.path.rpartition("/")[2])):
         checksum = 0
         with store.open(file.path) as stream:
             while block := stream.read(1 << 20):
                 checksum = crc32(block, checksum)
         if checksum != int(name[4], 16):
-            raise ValueError("its bytes have changed since it was written")
+            raise Damaged("its bytes have changed since it was written")
 
 
 def require_keys(rows: pa.Table) -> None:
     if any(rows[name].null_count for name in KEY):
-        raise Error("some rows have no source_url or no cert_index", remedy="delete those rows")
+        raise Error(
+            "some rows have no source_url or no cert_index", remedy="correct or remove those rows"
+        )
 
 
 def _scan_keys(store: Store, file: DataFile) -> DataFile:

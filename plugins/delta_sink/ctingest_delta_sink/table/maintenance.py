@@ -4,7 +4,6 @@ import logging
 import math
 import posixpath
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +27,8 @@ _JOINS_PER_COMMIT = 64
 # A file that no commit names may be one that a writer is about to commit.
 _UNCOMMITTED_GRACE = 3600.0
 _RETENTIONS = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
-_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_UNITS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1}
+_UNITS |= {"minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _FOREIGN_NAME = re.compile(r"part-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
 
 
@@ -78,7 +78,7 @@ class Maintenance:
             return
         # A follower deletes no other program's files, and respects the table's own retention.
         may_delete_foreign = table.is_ours or not incremental
-        now = time.time()
+        now = table.store.now()
         if incremental:
             retention = max(retention, *map(_seconds, map(table.properties.get, _RETENTIONS)))
         with table.store.lock(WRITERS, wait=False) as has_no_writers:
@@ -190,11 +190,14 @@ class Maintenance:
 
 
 def _seconds(interval: str | None) -> float:
-    """Of a table property such as `interval 30 days`. An unreadable one is infinite."""
-    found = re.fullmatch(
-        r"(?:interval +)?([0-9]+) +([a-z]+?)s?", (interval or "0 second").strip().lower()
-    )
-    return int(found[1]) * _UNITS[found[2]] if found and found[2] in _UNITS else math.inf
+    """Of a table property such as `interval 1 week 2 days`. An unreadable one is infinite."""
+    words = (interval or "0 seconds").lower().strip().removeprefix("interval").split()
+    try:
+        pairs = list(zip(words[::2], words[1::2], strict=True))
+        seconds = [float(number) * _UNITS[unit.removesuffix("s")] for number, unit in pairs]
+    except (ValueError, KeyError):
+        return math.inf
+    return sum(seconds) if seconds and all(each >= 0 for each in seconds) else math.inf
 
 
 def _bins(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:

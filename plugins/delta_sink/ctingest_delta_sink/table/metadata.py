@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from ctingest import Error
-from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
 
 # The folders that a merge moves from staging to main, and those that it deletes with staging.
 MOVED = ("heads", "evidence", "following")
@@ -27,7 +27,8 @@ class TableMetadataStore:
                         found[path] = self.store.get(f"{OURS}/{path}")
                 except OSError as error:
                     raise Error(
-                        f"cannot read {self.locate(path)}: {error}", remedy="check its permissions"
+                        f"cannot read {self.locate(path)}: {error.strerror}",
+                        remedy=remedy_for(error),
                     ) from error
         return found
 

@@ -27,18 +27,18 @@ def is_marked(table: Table) -> bool:
 
 @contextmanager
 def pair(
-    route: Route, schema: pa.Schema, catalog: Catalog | None, *, force: bool
+    route: Route, schema: pa.Schema, catalog: Catalog | None, *, force: bool, retry_for: float
 ) -> Iterator[tuple[Table, Table]]:
     """Open the staging table and the main table of a route."""
     assert route.staging is not None
-    place = locate(route.main)
-    staging = Table(locate(route.staging), schema, catalog)
+    place = locate(route.main, retry_for)
+    staging = Table(locate(route.staging, retry_for), schema, catalog)
     if route.main_is_named:
         _refuse_nesting(staging.store, place)
     with closing(staging.txlog):
         staging.open()
         if is_marked(staging) and not route.main_is_named:
-            place = locate(staging.properties[MAIN_PROPERTY])
+            place = locate(staging.properties[MAIN_PROPERTY], retry_for)
         _refuse_nesting(staging.store, place)
         main = Table(place, schema, catalog)
         with closing(main.txlog):
@@ -69,7 +69,8 @@ def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) 
             )
         if _MAIN_ID in marks:
             raise UsageError(
-                f"the main table of {staging} is gone from {main}", remedy="name it with --table"
+                f"there is no table at {main}, which {staging} records as its main table",
+                remedy="name it with --table",
             )
 
 

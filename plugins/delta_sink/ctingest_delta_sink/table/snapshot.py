@@ -22,10 +22,12 @@ from ctingest_delta_sink.txlog.base import (
     Added,
     Catalog,
     Changes,
+    Damaged,
     TableMetadata,
     TransactionLog,
 )
-from ctingest_delta_sink.txlog.delta_log import LOG, DeltaLog, reading, refuse_if_mirror
+from ctingest_delta_sink.txlog.delta_log import DeltaLog, refuse_if_mirror
+from ctingest_delta_sink.txlog.diagnosis import LOG, reading
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -201,9 +203,8 @@ class Table:
         with self.reading(path):
             # Otherwise the rows of a deleted or truncated file would count as stored.
             if size != add.size:
-                raise ValueError(
-                    f"it has {size:,} bytes, not {add.size:,}" if size else "it is gone"
-                )
+                wrong = "it is gone" if size is None else f"it has {size:,} bytes, not {add.size:,}"
+                raise Damaged(wrong)
             return data_files.inspect(
                 self.store, DataFile(path, size, add.partition, add.rows, {}), add.url
             )

@@ -125,6 +125,10 @@ class Catalog(Protocol):
         """The log of the table in `store`, which need not exist yet. Nothing is read."""
 
 
+class Damaged(ValueError):
+    """A file was read, and its contents are known to be wrong."""
+
+
 class NotCommitted(Error):
     """A commit failed, and is known not to have taken effect."""
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from ctingest import Error, UsageError
-from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
 
 CATALOG_PROPERTY = "ctingest.catalog"
 """The table property that holds the id of the table's catalog."""
@@ -46,12 +46,12 @@ def read_mark(store: Store, properties: Mapping[str, str]) -> Mark | None:
         return Mark(properties[CATALOG_PROPERTY]) if CATALOG_PROPERTY in properties else None
     except OSError as error:
         raise Error(
-            f"cannot read {store}/{MARK_FILE}: {error.strerror}", remedy="check its permissions"
+            f"cannot read {store}/{MARK_FILE}: {error.strerror}", remedy=remedy_for(error)
         ) from error
     except (ValueError, LookupError, TypeError):
         raise Error(
             f"{store}/{MARK_FILE} is damaged",
-            remedy="delete it, and run `ctingest catalog reconcile --rebuild`",
+            remedy="move it away, and run `ctingest catalog reconcile --rebuild`",
         ) from None
 
 

@@ -2,20 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties
+from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction
 
 from ctingest import Error, FatalError, Metric
-from ctingest_delta_sink.schema import partitions_of, unsupported_features
-from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.schema import (
+    partitions_of,
+    unsupported_reader_features,
+    unsupported_writer_features,
+)
+from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
 from ctingest_delta_sink.txlog.base import (
     FAILURES,
     FORMAT,
@@ -23,6 +29,7 @@ from ctingest_delta_sink.txlog.base import (
     Action,
     Added,
     Changes,
+    Damaged,
     NotCommitted,
     TableMetadata,
     TransactionLog,
@@ -36,9 +43,9 @@ from ctingest_delta_sink.txlog.catalog_marker import (
     read_mark,
     refuse_if_marked,
 )
+from ctingest_delta_sink.txlog.diagnosis import LOG, DamagedTable, commit_path, reading
+from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages
 
-LOG = "_delta_log"
-"""The folder of Delta's transaction log."""
 # A name that ends in `#N` is a temporary file that a killed writer left.
 LOG_FILE = re.compile(
     r"([0-9]{20}\.(json|crc|.*(checkpoint|compacted).*?)|_last_checkpoint)(#\d+)?"
@@ -48,28 +55,18 @@ ERASING = f"{OURS}/erasing"
 
 # With no retries, a commit applies to the version that was checked or fails.
 _CONDITIONAL = CommitProperties(max_commit_retries=0)
+# deltalake would delete log files after 30 days, whatever `--retention` says.
+NO_LOG_CLEANUP = PostCommitHookProperties(cleanup_expired_logs=False)
+_CREATE_ATTEMPTS, _CREATE_DELAY = 20, 0.2
 
 
-def commit_path(version: int) -> str:
-    """The path of a version's commit file."""
-    return f"{LOG}/{version:020}.json"
+def is_contended(store: Store, error: Exception) -> bool:
+    """For a commit that failed though its version is absent: whether to try the same one again.
 
-
-@contextmanager
-def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None]:
-    """Turn a failure to read a file of the table into an `Error`. `otherwise` is a remedy."""
-    try:
-        yield
-    except FAILURES as error:
-        if re.search("(?i)permission denied|error sending request|does not answer", str(error)):
-            raise Error(
-                f"cannot read {store}/{path}: {short_message(error)}",
-                remedy="check the access to it",
-            ) from error
-        remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
-        raise Error(
-            f"the table {store} is damaged at {path}: {short_message(error)}", remedy=remedy
-        ) from error
+    S3 answers 409 to a conditional put that races with another. deltalake takes that for "exists".
+    """
+    conflict = re.search(r"(?i)already exists|409 Conflict|invalid table version", str(error))
+    return store.is_remote and (isinstance(error, CommitFailedError) or conflict is not None)
 
 
 def refuse_if_mirror(store: Store) -> None:
@@ -85,13 +82,14 @@ class DeltaLog:
     """The `TransactionLog` in a table's `_delta_log`."""
 
     spans_tables = False
-    lost_file_remedy = "delete it and have deltalake's DeltaTable.repair() forget it"
+    lost_file_remedy = "move it away and have deltalake's DeltaTable.repair() forget it"
 
     def __init__(self, store: Store, source_schema: pa.Schema) -> None:
         self.store, self._source_schema = store, source_schema
         self.header: TableMetadata | None = None
         self.delta: DeltaTable
         self._last_commit: bytes | None = None
+        self._options: dict[str, str] | None = None
 
     def open(self) -> None:
         self.header = self._last_commit = None
@@ -100,15 +98,15 @@ class DeltaLog:
         try:
             with reading(self.store):
                 self._check_commits()
-                self.delta = DeltaTable(
-                    self.store.delta_uri, storage_options=self.store.delta_options
-                )
+                self._options = self.store.delta_options
+                with hiding_panic_messages():
+                    self.delta = DeltaTable(self.store.delta_uri, storage_options=self._options)
                 with suppress(FileNotFoundError):  # a checkpoint can stand alone
                     self._last_commit = self.store.get(commit_path(self.delta.version()))
-        except Error:
+        except Error as error:
             if self.exists():  # else a merge has just deleted it
-                refuse_if_mirror(self.store)
-                self._check_last_commit()
+                if isinstance(error, DamagedTable):
+                    refuse_if_mirror(self.store)
                 raise
             return
         self._check_usable()
@@ -133,6 +131,8 @@ class DeltaLog:
     def advance(self) -> Changes | None:
         if self.header is None or self._last_commit is None:
             return None
+        if self.store.delta_options != self._options:  # temporary keys have been replaced
+            return None
         changes: Changes = {}
         try:
             self.delta.update_incremental()
@@ -152,33 +152,47 @@ class DeltaLog:
 
     def begin_write(self) -> None:
         refuse_if_marked(self.store, self.header.properties if self.header else {})
+        self.require_writable()
+
+    def require_writable(self) -> None:
+        """Raise if the loaded version needs a writer feature that ctingest lacks."""
+        if self.header and (needed := unsupported_writer_features(self.delta)):
+            raise FatalError(
+                f"the table {self.store} needs Delta features that ctingest does not write "
+                f"({', '.join(needed)})",
+                remedy="drop them, or use a new table",
+            )
 
     def catch_up(self) -> None:
         self.begin_write()
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         self.finish_erasing()
-        try:
-            DeltaTable.create(
-                self.store.delta_uri,
-                schema,
-                partition_by=partitions_of(self._source_schema),
-                configuration={FORMAT_PROPERTY: FORMAT, **properties},
-                storage_options=self.store.delta_options,
-                raise_if_key_not_exists=False,
-                commit_properties=_CONDITIONAL,
-            )
-        except FAILURES as error:
-            raise Error(
-                f"cannot create the table {self.store}: {short_message(error)}",
-                remedy="give it a location that you can write and that has free space",
-            ) from error
+        for attempts_left in reversed(range(_CREATE_ATTEMPTS)):
+            try:
+                with catching_panics():
+                    DeltaTable.create(
+                        self.store.delta_uri,
+                        schema,
+                        partition_by=partitions_of(self._source_schema),
+                        configuration={FORMAT_PROPERTY: FORMAT, **properties},
+                        storage_options=self.store.delta_options,
+                        raise_if_key_not_exists=False,
+                        commit_properties=_CONDITIONAL,
+                    )
+                return
+            except FAILURES as error:
+                if not (attempts_left and is_contended(self.store, error)) or self.exists():
+                    cause = f"cannot create the table {self.store}: {short_message(error)}"
+                    raise Error(cause, remedy=remedy_for(error)) from error
+            time.sleep(_CREATE_DELAY)
 
     def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
         assert self.header is not None
         assert list(actions) == [self]
         if CATALOG_PROPERTY in self.header.properties:
             self.begin_write()
+        self.require_writable()
         version = self.header.version + 1
         try:
             self.delta.create_write_transaction(
@@ -187,13 +201,16 @@ class DeltaLog:
                 self.delta.schema(),
                 partitions_of(self._source_schema),
                 commit_properties=_CONDITIONAL,
+                post_commithook_properties=NO_LOG_CLEANUP,
             )
         except FAILURES as error:
             # An exception does not prove that nothing was committed. Only the table can tell.
             if not self._has_newer_version():
+                if is_contended(self.store, error):
+                    return False
                 raise (Error if self.store.is_remote else NotCommitted)(
                     f"cannot commit to {self.store}: {short_message(error)}",
-                    remedy="fix that, and run again to continue",
+                    remedy=remedy_for(error),
                 ) from error
             if not self._added(version, actions[self]):
                 return False
@@ -206,7 +223,7 @@ class DeltaLog:
         except FAILURES as error:
             raise Error(
                 f"cannot write a checkpoint of {self.store}: {short_message(error)}",
-                remedy="try again",
+                remedy=remedy_for(error),
             ) from error
         self.sync(range(self.delta.version(), self.delta.version() + 1))
 
@@ -299,20 +316,7 @@ class DeltaLog:
         """deltalake takes an empty commit file for a commit that changed nothing."""
         for path, size in self._commits().items():
             if size == 0:
-                raise ValueError(f"{path} is empty")
-
-    def _check_last_commit(self) -> None:
-        """A crash can truncate only the last commit file, which can safely be deleted."""
-        for path in list(self._commits())[-1:]:
-            with suppress(OSError):
-                with suppress(ValueError):
-                    if _actions(self.store.get(path)):
-                        return
-                raise Error(
-                    f"the table {self.store} is damaged: its last commit, {path}, is torn",
-                    remedy="restore it from a backup, or delete that file, and `run` fetches its "
-                    "entries again",
-                )
+                raise Damaged(f"{path} is empty")
 
     def _check_usable(self) -> None:
         metadata = self.delta.metadata()
@@ -323,9 +327,9 @@ class DeltaLog:
             metadata.partition_columns,
             metadata.configuration,
         )
-        if needed := unsupported_features(self.delta):
+        if needed := unsupported_reader_features(self.delta):
             raise FatalError(
-                f"the table {self.store} needs Delta features that ctingest does not write "
+                f"the table {self.store} needs Delta features that ctingest does not read "
                 f"({', '.join(needed)})",
                 remedy="drop them, or use a new table",
             )

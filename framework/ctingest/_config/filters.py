@@ -1,0 +1,40 @@
+"""Telling the user which settings narrow a command's answer."""
+
+import logging
+from collections.abc import Iterable
+from datetime import datetime
+
+from ctingest._base.console import logger
+from ctingest._config.settings import Settings
+
+_VARIABLE_RANK = 1
+
+
+def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]:
+    """Log those of the named settings that are set, and return their values for a JSON report.
+
+    It is a warning if one is from a variable or the config file, as it may be for another command.
+    """
+    given = [name for name in names if name in settings.given and settings[name] is not False]
+    filters = {name: _plain(settings[name]) for name in given}
+    if filters:
+        ranks = [settings.given[name] for name in filters]
+        level = logging.WARNING if max(ranks) >= _VARIABLE_RANK else logging.INFO
+        logger.log(
+            level, "Filters: %s", ", ".join(map(_describe, filters, filters.values(), ranks))
+        )
+    return filters
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _describe(name: str, value: object, rank: float) -> str:
+    values = value if isinstance(value, list) else [value]
+    flags = " ".join(f"--{name}" if each is True else f"--{name} {each}" for each in values)
+    if rank < _VARIABLE_RANK:
+        return flags
+    return f"{flags} (from {'a variable' if rank == _VARIABLE_RANK else 'the config file'})"

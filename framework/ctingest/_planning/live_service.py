@@ -1,0 +1,45 @@
+"""Warnings about a plan that shares its log with a live service."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ctingest._base.console import logger
+from ctingest._base.spans import Span
+from ctingest._planning.advice import fill_command
+from ctingest._planning.ceiling import Ceiling, has_stopped, is_reading_ahead
+from ctingest._planning.log_plan import GapsAbove, LogPlan
+from ctingest._planning.state_file import State
+from ctingest._plugin.command import Context
+from ctingest.coverage import IndexSet
+
+
+@dataclass(frozen=True)
+class LiveService:
+    context: Context
+    state: State
+    followers: Mapping[str, int]
+    held: Sequence[Mapping[str, IndexSet]]
+
+    def review(self, plan: LogPlan, ceiling: Ceiling | None) -> LogPlan:
+        """Warn of what the service's ceiling hides, or cannot prevent."""
+        url, state = plan.source_url, self.state
+        is_unguarded = url not in self.followers and url not in self.held[-1]
+        if plan.gaps and is_unguarded and is_reading_ahead(url, state):
+            logger.warning(
+                "%s: the live service is reading it but has committed none of it, so the entries "
+                "just below the ceiling may be stored twice; `ctingest optimize` fixes that",
+                url,
+            )
+        stored = IndexSet.union(each[url] for each in self.held if url in each)
+        if not (ceiling and stored) or plan.start is None:
+            return plan
+        to, top = self.context.settings["to"], stored.bounds[1]
+        hidden = IndexSet.spanning(
+            max(ceiling.index, plan.start), top if to is None else min(to, top)
+        )
+        if not (gaps := hidden - stored):
+            return plan
+        command = fill_command(self.context, Span(url, *gaps.bounds))
+        above = GapsAbove(url, gaps, ceiling, command, has_stopped(url, state, self.followers))
+        logger.warning("%s", above.as_error())
+        return replace(plan, above=above)

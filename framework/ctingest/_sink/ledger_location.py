@@ -1,0 +1,70 @@
+"""Where a sink's ledger is."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from ctingest._base.errors import Error
+from ctingest._base.redaction import without_password
+from ctingest._sink.ledger import Ledger, hashed
+from ctingest.disk import remedy_for
+
+_FOLDER = ".ctingest"
+
+
+def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Ledger:
+    """The ledger for a sink's identity. It takes over any that was kept for the sink's URL.
+
+    With no identity, the URL may mean something else in another folder, so each has its own ledger.
+    """
+    # Without the password, so that changing it does not resend everything.
+    url, scheme = without_password(url), url.partition(":")[0]
+    if named:
+        path = Path(os.path.expanduser(named))
+        by_url = [Ledger.of(url, path)]
+        ledger = Ledger.of(f"{scheme}:{identity}", path) if isinstance(identity, str) else by_url[0]
+    elif isinstance(identity, Path):
+        # By the file's name, so that the ledger still applies after its folder is moved.
+        file = Path(os.path.realpath(identity))
+        folder = _shortened(file.parent) / _FOLDER
+        by_url = [_in_folder(url, Path(_FOLDER)), _in_folder(url, folder)]
+        ledger = _in_folder(f"{scheme}:{file.name}", folder)
+        if not os.path.isabs(os.path.expanduser(url.partition(":")[2])):
+            del by_url[1]  # in that folder, the same URL would have meant another file
+    else:
+        by_url = [_in_folder(url, Path(_FOLDER))]
+        ledger = _in_folder(f"{scheme}:{identity}", _state_folder()) if identity else by_url[0]
+    for earlier in by_url:
+        if earlier != ledger and os.path.exists(earlier.path):
+            _move(earlier, ledger)
+    return ledger
+
+
+def _in_folder(identity: str, folder: Path) -> Ledger:
+    kind = re.sub(r"\W", "", identity.partition(":")[0])[:20]
+    return Ledger.of(identity, folder / f"{kind}-{hashed(identity)}.sqlite")
+
+
+def _shortened(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
+def _state_folder() -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(home, "ctingest", "ledgers")
+
+
+def _move(earlier: Ledger, ledger: Ledger) -> None:
+    """Each step can be repeated after a crash."""
+    ledger.take_over(earlier)
+    if earlier.path == ledger.path:
+        return
+    try:
+        if earlier.metadata_folder.is_dir():
+            shutil.copytree(earlier.metadata_folder, ledger.metadata_folder, dirs_exist_ok=True)
+            shutil.rmtree(earlier.metadata_folder)
+        earlier.path.unlink(missing_ok=True)
+    except OSError as error:
+        cause = f"cannot move the ledger {earlier.path} to {ledger.path}: {error}"
+        raise Error(cause, remedy=remedy_for(error)) from error

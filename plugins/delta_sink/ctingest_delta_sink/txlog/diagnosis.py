@@ -1,0 +1,123 @@
+"""Saying why a table cannot be read. A file is called damaged only if its contents show that."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ctingest import Error
+from ctingest_delta_sink.storage.base import Store, StoreFailure, remedy_for
+from ctingest_delta_sink.txlog.base import FAILURES, Damaged, short_message
+from ctingest_delta_sink.txlog.native import catching_panics
+
+LOG = "_delta_log"
+"""The folder of Delta's transaction log."""
+
+_POINTER = f"{LOG}/_last_checkpoint"
+_COMMIT = re.compile(r"([0-9]{20})\.json")
+_CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint\.parquet")
+# What the Parquet reader says of bytes that are not what was written.
+_BAD_PARQUET = re.compile("(?i)thrift|corrupt|crc|checksum|decompress|magic bytes|page header")
+
+
+class DamagedTable(Error):
+    """A file of the table is missing, or its contents are wrong."""
+
+
+@contextmanager
+def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None]:
+    """Turn a failure to read a file of the table into an `Error`. `otherwise` is a remedy."""
+    try:
+        with catching_panics():
+            yield
+    except FAILURES as error:
+        detail = short_message(error)
+        if path == LOG and not remedy_for(error, ""):
+            with suppress(OSError):
+                _check_log(store)
+        if path == LOG or not _shows_damage(error):
+            remedy = remedy_for(error, "check the access to it, and run the command again")
+            raise Error(f"cannot read {store}/{path}: {detail}", remedy=remedy) from error
+        remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
+        cause = f"the table {store} is damaged at {path}: {detail}"
+        raise DamagedTable(cause, remedy=remedy) from error
+
+
+def _shows_damage(error: Exception) -> bool:
+    if isinstance(error, StoreFailure) or remedy_for(error, ""):
+        return False
+    is_invalid = isinstance(error, Damaged | pa.ArrowInvalid | json.JSONDecodeError)
+    return is_invalid or _BAD_PARQUET.search(str(error)) is not None
+
+
+def _check_log(store: Store) -> None:
+    """Raise for the file that keeps `_delta_log` from being read, if one can be found."""
+    names = store.names(LOG)
+    commits = {int(name[1]) for name in map(_COMMIT.fullmatch, names) if name}
+    checkpoints = sorted(int(name[1]) for name in map(_CHECKPOINT.fullmatch, names) if name)
+    latest = max([*commits, *checkpoints], default=0)
+
+    def damaged(what: str, remedy: str = "restore it from a backup") -> Error:
+        return DamagedTable(f"the table {store} is damaged: {what}", remedy=remedy)
+
+    def first_bad_commit(after: int) -> int | None:
+        versions = range(after + 1, latest + 1)
+        return next((v for v in versions if v not in commits or not _is_json(store, v)), None)
+
+    usable = next((v for v in reversed(checkpoints) if _is_parquet(store, v)), -1)
+    bad, pointed = first_bad_commit(usable), _pointed_version(store)
+    if checkpoints and checkpoints[-1] != usable:
+        path = _checkpoint_path(checkpoints[-1])
+        if bad is not None:
+            raise damaged(f"its checkpoint {path} is torn")
+        files = f"that file and {_POINTER}" if pointed == checkpoints[-1] else "that file"
+        raise damaged(f"its checkpoint {path} is torn", f"delete {files}; the commits are intact")
+    if any(".checkpoint." in name and not _CHECKPOINT.fullmatch(name) for name in names):
+        return  # other kinds of checkpoint may stand in for missing commits
+    if bad is not None and bad not in commits:
+        raise damaged(f"{commit_path(bad)} is missing")
+    if bad == latest:
+        remedy = (
+            "restore it from a backup, or delete that file, and `run` fetches its entries again"
+        )
+        raise damaged(f"its last commit, {commit_path(latest)}, is torn", remedy)
+    if bad is not None:
+        raise damaged(f"{commit_path(bad)} is torn")
+    if pointed is not None and pointed not in checkpoints:
+        what = f"{_POINTER} names a checkpoint that is missing"
+        raise damaged(what, f"delete {_POINTER}; the commits are intact")
+
+
+def commit_path(version: int) -> str:
+    """The path of a version's commit file."""
+    return f"{LOG}/{version:020}.json"
+
+
+def _checkpoint_path(version: int) -> str:
+    return f"{LOG}/{version:020}.checkpoint.parquet"
+
+
+def _is_json(store: Store, version: int) -> bool:
+    lines = store.get(commit_path(version)).splitlines()
+    try:
+        return bool([json.loads(line) for line in lines if line.strip()])
+    except ValueError:
+        return False
+
+
+def _is_parquet(store: Store, version: int) -> bool:
+    data = store.get(_checkpoint_path(version))
+    try:
+        pq.ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowInvalid, OSError):  # the bytes are in memory, so it is not the storage
+        return False
+    return True
+
+
+def _pointed_version(store: Store) -> int | None:
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        return int(json.loads(store.get(_POINTER))["version"])
+    return None
