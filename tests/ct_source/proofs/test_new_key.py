@@ -1,4 +1,4 @@
-"""A log that has another key than when its head was stored."""
+"""A URL that serves another key, or another history, than when its head was stored."""
 
 import base64
 import json
@@ -68,3 +68,13 @@ def test_nothing_is_added_until_the_history_is_proved(run, rekeyed):
     rekeyed.fault = lambda request, _: Reply(status=404) if request.kind == "proof" else None
     assert "will not prove" in run(rekeyed, "--retry-for", 0, code=1).line
     assert stored("ct-table") == 300
+
+
+def test_a_smaller_history_under_the_same_key_adds_nothing(run, serve, tiled):
+    run(old := serve(300, tiled=tiled), "--to", 50)
+    new = replace_log(old, serve(100, tiled=tiled, seed=1))
+    new.private_key = old.private_key
+    assert (
+        "has shrunk from 300 to 100" in run(new, "--retry-for", 0, "--json", code=1).json["error"]
+    )
+    assert stored("ct-table") == 50

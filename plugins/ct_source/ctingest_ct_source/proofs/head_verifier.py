@@ -20,6 +20,7 @@ logger = logging.getLogger("ctingest.ct")
 # first rows were proved against, and the newest few.
 _MAX_UNCONFIRMED_HEADS = 4
 _STORE_INTERVAL = 30.0
+_TRY_OR_COPY = "try later, or if the log was replaced on purpose, copy it into a new table"
 
 
 class UntrustedHead(FetchError):
@@ -65,6 +66,10 @@ class HeadVerifier:
         unconfirmed = [
             old for old in others.values() if checking and not await self._is_consistent(old, tree)
         ]
+        if self.tree is None and head in unconfirmed:
+            # A stale replica can still have the stored head proved. A log that was reset cannot.
+            cause = f"{self._log.url} has shrunk from {largest.size} to {head.size}, and will not"
+            raise Error(f"{cause} prove that it is the same log", remedy=_TRY_OR_COPY)
         while checking and self._of_other_keys:
             await self._check_other_key(self._of_other_keys[-1], tree)
             self._of_other_keys.pop()
@@ -127,7 +132,7 @@ class HeadVerifier:
             raise UntrustedHead(finding, old.head, tree.head)
         elif old.log.key:
             cause = f"{url} has a new key, and will not prove {sizes} consistent"
-            raise Error(cause, remedy="try later, or copy the log into a new table")
+            raise Error(cause, remedy=_TRY_OR_COPY)
         else:
             # It was stored before any key was known, so anyone could have made it.
             finding = "its key did not sign the head that was stored earlier"

@@ -103,7 +103,7 @@ class Store(Protocol):
         """Hold a lock, and yield whether it was acquired. It ends soon after its process."""
 
     def is_locked(self, name: str) -> bool:
-        """Whether someone holds the lock exclusively. This writes nothing."""
+        """Whether someone holds the lock exclusively. It does not take the lock."""
 
 
 def checked_path(path: str) -> str:
