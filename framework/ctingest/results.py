@@ -66,6 +66,8 @@ class ExportResult:
     """Entries that were proved against a signed head."""
     missing: list[MissingSpan]
     """What it still lacks."""
+    filters: dict[str, object]
+    """The settings that narrowed what the sink received, from any source."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class GapsResult:
     """The missing spans, sorted."""
     logs: list[LogRange]
     """The range that was checked in each log."""
+    filters: dict[str, object]
+    """A sink's filters, and any range that a variable or the config file set."""
 
 
 @dataclass(frozen=True)

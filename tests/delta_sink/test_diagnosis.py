@@ -50,6 +50,16 @@ def test_deleting_the_named_files_repairs_a_torn_checkpoint(cli, log, checkpoint
     assert_equals_log("ct-table", log)
 
 
+@pytest.mark.parametrize("back", [0, 2])
+def test_an_empty_commit_that_a_checkpoint_covers_can_be_deleted(cli, log, checkpoint, back):
+    commit = checkpoint.with_name(f"{int(checkpoint.name[:20]) - back:020}.json")
+    os.truncate(commit, 0)
+    assert f"{commit.name} is empty (plugin delta); delete that file" in cli("gaps", code=1).line
+    commit.unlink()
+    cli("gaps", "--check")
+    assert_equals_log("ct-table", log)
+
+
 def test_a_checkpoint_that_is_needed_is_not_to_be_deleted(cli, checkpoint):
     Path(f"ct-table/_delta_log/{0:020}.json").unlink()
     os.truncate(checkpoint, 100)

@@ -7,8 +7,8 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import MAX_INDEX, Span
+from ctingest._commands.filters import state_sink_filters
 from ctingest._commands.run import fetch, summarize
-from ctingest._config.filters import state_filters
 from ctingest._planning.plan import find_gaps
 from ctingest._plugin.capabilities import SupportsRead
 from ctingest._plugin.command import Context, Report
@@ -37,7 +37,7 @@ async def _export(context: Context) -> Report:
     ):
         table.require_support(SupportsRead)
         named = {job.log_url(text) for text in settings["log"]}
-        state_filters(settings, ["log", "from", "to"])
+        filters = state_sink_filters(context, ["log", "from", "to"])
         stored = await table.coverage()
         stored = {url: keys for url, keys in stored.items() if not named or url in named}
         if not stored:
@@ -53,4 +53,4 @@ async def _export(context: Context) -> Report:
         connection = TableConnection(table, job.sink.projection.needs)
         stats = await fetch(replace(job, connection=connection, source_guard=Guard()), gaps)
     data, failure = summarize(stats, sum(map(len, gaps.values())))
-    return Report.of(ExportResult, data, failure=failure)
+    return Report.of(ExportResult, {**data, "filters": filters}, failure=failure)

@@ -8,6 +8,7 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
+from ctingest._commands.filters import state_sink_filters
 from ctingest._follow.follower import Follower
 from ctingest._follow.metrics import collect, health
 from ctingest._plugin.command import Context, Report
@@ -22,6 +23,7 @@ def run(context: Context) -> Report:
 
 async def _follow(context: Context) -> Report:
     async with open_job(context) as job:
+        state_sink_filters(context)
         follower = Follower(job)
         with ExitStack() as stack:
             if address := context.settings["metrics"]:

@@ -8,6 +8,7 @@ from ctingest._base.console import first_error
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
+from ctingest._commands.filters import state_sink_filters
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
@@ -17,12 +18,17 @@ from ctingest.results import GapsResult
 
 def run(context: Context) -> Report:
     plans = trio.run(_plan, context)
+    # The output shows the range. A setting that the user cannot see on the command line is added.
+    given = context.settings.given
+    unseen = [name for name in ("from", "last", "since", "to") if given.get(name, 0) >= 1]
+    filters = state_sink_filters(context, unseen)
     reachable = [plan for plan in plans if not plan.error]
     entries = sum(len(plan.gaps) for plan in reachable)
     data = {
         "entries": entries,
         "gaps": (Span(plan.source_url, *span) for plan in reachable for span in plan.gaps.spans()),
         "logs": [plan.as_result() for plan in plans],
+        "filters": filters,
     }
     failure = first_error(plan.error for plan in plans)
     if context.settings["check"]:

@@ -10,7 +10,9 @@ from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error
 from ctingest._base.redaction import redact
 from ctingest._base.text import counted
+from ctingest._commands.filters import state_sink_filters
 from ctingest._planning.plan import make_plan
+from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.protocols import Missing
 from ctingest.coverage import IndexSet
@@ -26,6 +28,7 @@ def run(context: Context) -> Report:
 
 async def _run(context: Context) -> Report:
     async with open_job(context) as job:
+        filters = state_sink_filters(context)
         plans = await make_plan(job, to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
@@ -37,6 +40,7 @@ async def _run(context: Context) -> Report:
         for span in plan.spans or [plan.wanted]
     ]
     data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
+    data["filters"] = filters
     data["incomplete"] = stats.incomplete.total()
     data["logs"] = [plan.as_result() for plan in plans]
     return Report.of(RunResult, data, failure=first_error([failure, *(p.error for p in plans)]))
@@ -65,11 +69,11 @@ async def fetch(
     details = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     logger.info("Wrote %s in %.1f s%s", counted(stats.written), time.monotonic() - began, details)
     if incomplete := stats.incomplete.total():
-        logger.warning(
-            "%s stored without details that the log did not serve; "
-            "`ctingest verify --deep --repair` fetches them again",
-            counted(incomplete, "row is", "rows are"),
-        )
+        rows = counted(incomplete, "row is", "rows are")
+        text = f"{rows} stored without details that the log did not serve"
+        if job.sink.supports(SupportsReplace):
+            text += "; `ctingest verify --deep --repair` fetches them again"
+        logger.warning("%s", text)
     return stats
 
 

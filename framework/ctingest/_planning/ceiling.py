@@ -65,6 +65,6 @@ def is_reading_ahead(log: str, state: State) -> bool:
     return idle is not None and idle < _ACTIVE_FOR
 
 
-def has_stopped(log: str, state: State, followers: Mapping[str, int]) -> bool:
+def has_stopped(log: str, state: State) -> bool:
     """Whether the state file is known to be left over from a service that no longer runs."""
-    return log not in followers and (state.idle_seconds(log) or 0) > _STOPPED_AFTER
+    return (state.idle_seconds(log) or 0) > _STOPPED_AFTER

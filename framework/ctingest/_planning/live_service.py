@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ctingest._base.console import logger
 from ctingest._base.spans import Span
 from ctingest._planning.advice import fill_command
-from ctingest._planning.ceiling import Ceiling, has_stopped, is_reading_ahead
+from ctingest._planning.ceiling import Ceiling, has_stopped, is_reading_ahead, service_ceiling
 from ctingest._planning.log_plan import GapsAbove, LogPlan
 from ctingest._planning.state_file import State
 from ctingest._plugin.command import Context
@@ -19,11 +19,18 @@ class LiveService:
     state: State
     followers: Mapping[str, int]
     held: Sequence[Mapping[str, IndexSet]]
+    is_table: bool
+    """Whether the main sink is one that the service may be writing too."""
 
-    def review(self, plan: LogPlan, ceiling: Ceiling | None) -> LogPlan:
+    def ceiling(self, log: str) -> Ceiling | None:
+        main = self.held[-1].get(log) if self.is_table else None
+        return service_ceiling(log, self.state, self.followers, main)
+
+    def review(self, plan: LogPlan) -> LogPlan:
         """Warn of what the service's ceiling hides, or cannot prevent."""
         url, state = plan.source_url, self.state
-        is_unguarded = url not in self.followers and url not in self.held[-1]
+        ceiling = self.ceiling(url)
+        is_unguarded = self.is_table and url not in self.followers and url not in self.held[-1]
         if plan.gaps and is_unguarded and is_reading_ahead(url, state):
             logger.warning(
                 "%s: the live service is reading it but has committed none of it, so the entries "
@@ -40,6 +47,6 @@ class LiveService:
         if not (gaps := hidden - stored):
             return plan
         command = fill_command(self.context, Span(url, *gaps.bounds))
-        above = GapsAbove(url, gaps, ceiling, command, has_stopped(url, state, self.followers))
+        above = GapsAbove(url, gaps, ceiling, command, has_stopped(url, state))
         logger.warning("%s", above.as_error())
         return replace(plan, above=above)

@@ -14,12 +14,12 @@ from ctingest._base.spans import Span
 from ctingest._planning.ceiling import (
     Ceiling,
     lowest,
-    service_ceiling,
 )
 from ctingest._planning.live_service import LiveService
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
+from ctingest._plugin.protocols import TwoPhaseSink
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
 
@@ -43,9 +43,10 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
         if needs_table and not (is_historical or state.document or any(held)):
             await _require_a_sink(job)
         followers = await trio.to_thread.run_sync(live_indexes, job.notes)
-        services = {url: service_ceiling(url, state, followers, held[-1].get(url)) for url in logs}
+        is_table = job.sinks[-1].supports(TwoPhaseSink) and not job.sinks[-1].ledger
+        service = LiveService(job.context, state, followers, held, is_table)
         to = Ceiling.of_flag(settings["to"])
-        plans = [LogPlan(url, settings["from"], lowest([to, services[url]])) for url in logs]
+        plans = [LogPlan(url, settings["from"], lowest([to, service.ceiling(url)])) for url in logs]
         if is_historical:
             plans = await _ask_logs(job, plans, logs)
             plans = [_start_from_last(plan, settings["last"]) for plan in plans]
@@ -60,8 +61,7 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
         logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
     for sink, keys in zip(job.sinks, held, strict=True):
         sink.mention_ledger(keys, logs)
-    service = LiveService(job.context, state, followers, held)
-    return [service.review(plan, services[plan.source_url]) for plan in plans]
+    return list(map(service.review, plans))
 
 
 async def _require_a_sink(job: Job) -> None:

@@ -21,8 +21,9 @@ VERSION = 1
 FOLLOWERS = "follower"
 """The metadata folder in which each `ctingest follow` keeps a state file."""
 
-# How one of our own files begins, or as much of that as a crash has left.
-_TRUNCATED = re.compile(r'\s*(\{\s*("?\w*\s*$|"logs"|"version"\s*:\s*1\s*(,|$))|\0*$)')
+# How a state file begins, and what a crash can leave of that beginning.
+_BEGINNING = re.compile(r'\{\s*("logs"\s*:\s*(\{|$)|"version"\s*:\s*1\s*(,|$))')
+_PART_OF_BEGINNING = re.compile(r'(\{\s*("?\w*|"(version|logs)"\s*:?))?')
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def read_state(path: Path, log_url: Callable[[str], str]) -> State:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        if not _TRUNCATED.match(text):
+        if not _is_truncated(text.strip("\0 \t\n")):
             raise _not_a_state_file(path, error) from None
         remedy = "restore it, or pass --no-state-file and set the ceiling with --to"
         raise TruncatedState(f"the state file {path} is damaged ({error})", remedy=remedy) from None
@@ -120,6 +121,18 @@ def _last_successes(logs: Mapping[str, object], log_url: Callable[[str], str]) -
             moment = float(str(_fields(entry).get("last_success")))
             found[log_url(key)] = max(moment, found.get(log_url(key), moment))
     return found
+
+
+def _is_truncated(text: str) -> bool:
+    """Whether the text is the beginning of a state file, and nothing else."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        ends_early = error.pos >= len(text) or error.msg.startswith("Unterminated string")
+        return bool(_PART_OF_BEGINNING.fullmatch(text) or (ends_early and _BEGINNING.match(text)))
+    except (ValueError, RecursionError):
+        pass
+    return False
 
 
 def _not_a_state_file(path: Path, error: Exception) -> UsageError:

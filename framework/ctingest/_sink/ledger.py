@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
@@ -129,7 +130,11 @@ class LedgerTracker:
     def __init__(self, ledger: Ledger, sink: object) -> None:
         self._ledger, self._has_noted_delivery = ledger, False
         # A sink whose filter has matched nothing yet is empty without having lost anything.
-        self._needs_reset = ledger.has_delivered() and _is_empty(sink)
+        has_delivered = ledger.has_delivered()
+        self._needs_reset = has_delivered and _is_empty(sink)
+        self._has_other_rows = (
+            not has_delivered and supports(sink, SupportsIsEmpty) and not sink.is_empty()
+        )
 
     def coverage(self) -> pa.Table:
         return SCHEMA.empty_table() if self._needs_reset else self._ledger.coverage()
@@ -139,6 +144,12 @@ class LedgerTracker:
         if self._needs_reset:
             self._ledger.forget()
             self._needs_reset = False
+        if self._has_other_rows:
+            self._has_other_rows = False
+            logger.warning(
+                "the sink has rows that the ledger %s does not record, and they may be sent again",
+                self._ledger.path,
+            )
         self._ledger.record({})
 
     def record(self, keys: Mapping[str, IndexSet], *, has_rows: bool) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from ctingest._base.errors import Error
@@ -20,18 +21,18 @@ def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Led
     """
     # Without the password, so that changing it does not resend everything.
     url, scheme = without_password(url), url.partition(":")[0]
+    if isinstance(identity, Path):
+        identity = Path(os.path.realpath(identity))
     if named:
         path = Path(os.path.expanduser(named))
+        if isinstance(identity, Path):  # relative, so that the two can be moved together
+            identity = "//" + os.path.relpath(identity, os.path.realpath(path.parent))
         by_url = [Ledger.of(url, path)]
-        ledger = Ledger.of(f"{scheme}:{identity}", path) if isinstance(identity, str) else by_url[0]
+        ledger = Ledger.of(f"{scheme}:{identity}", path) if identity else by_url[0]
     elif isinstance(identity, Path):
         # By the file's name, so that the ledger still applies after its folder is moved.
-        file = Path(os.path.realpath(identity))
-        folder = _shortened(file.parent) / _FOLDER
-        by_url = [_in_folder(url, Path(_FOLDER)), _in_folder(url, folder)]
-        ledger = _in_folder(f"{scheme}:{file.name}", folder)
-        if not os.path.isabs(os.path.expanduser(url.partition(":")[2])):
-            del by_url[1]  # in that folder, the same URL would have meant another file
+        by_url = [_in_folder(url, Path(_FOLDER)), *_by_other_spellings(scheme, identity)]
+        ledger = _in_folder(f"{scheme}:{identity.name}", _shortened(identity.parent) / _FOLDER)
     else:
         by_url = [_in_folder(url, Path(_FOLDER))]
         ledger = _in_folder(f"{scheme}:{identity}", _state_folder()) if identity else by_url[0]
@@ -39,6 +40,14 @@ def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Led
         if earlier != ledger and os.path.exists(earlier.path):
             _move(earlier, ledger)
     return ledger
+
+
+def _by_other_spellings(scheme: str, file: Path) -> Iterator[Ledger]:
+    """The ledgers that the file would have by URL, in the working folder and in its own."""
+    for folder in (Path.cwd(), file.parent):
+        relative = os.path.relpath(file, folder)
+        for spelling in (relative, f"./{relative}", file):
+            yield _in_folder(f"{scheme}:{spelling}", _shortened(folder) / _FOLDER)
 
 
 def _in_folder(identity: str, folder: Path) -> Ledger:

@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
-from ctingest._config.filters import state_filters
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import PARTITION_BY, Filter, Route
@@ -61,10 +60,6 @@ def find_projection(context: Context, route: Route, schema: pa.Schema) -> Projec
     for name in [*named, offer.value.column] if offer else named:
         if name not in schema.names:
             raise UsageError(f"there is no column {name}", remedy=suggest(str(name), schema.names))
-    filters = [
-        o.value.name for o in context.plugins.collect("options") if o.value.topic == "thinning"
-    ]
-    state_filters(settings, ["columns", *filters])
     if named:
         kept = [column for column in schema if column.name in (*KEY_COLUMNS, *named)]
         is_partitioned = (schema.metadata or {}).get(PARTITION_BY, b"").decode() in named

@@ -21,6 +21,8 @@ class VerifyResult:
     """Rows that contradict the log."""
     repaired: list[Span]
     """Rows that `--repair` has replaced."""
+    filters: dict[str, object]
+    """The settings that chose the logs, from any source."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """HTTP 403, and issuers that cannot be fetched."""
 
+import hashlib
 import threading
 import time
 from collections import deque
@@ -93,3 +94,23 @@ def test_a_repair_that_cannot_complete_them_fails(cli, without_issuers):
     result = cli("verify", "--deep", "--repair", "--retry-for", 0, "--json", code=1)
     assert (result.json["incomplete"], result.json["repaired"]) == (200, [])
     assert_equals_log("ct-table", without_issuers)
+
+
+def test_a_repair_makes_no_row_less_complete(cli, serve):
+    log = serve(300, tiled=True)
+    lost = hashlib.sha256(log.entries[0].chain[0]).hexdigest()
+    log.fault = lambda request, _: Reply(status=404) if request.path.endswith(lost) else None
+    assert cli(*run(log, "--chain-der", "--retry-for", 0)).json["incomplete"]
+    before, repair = rows("ct-table"), ("verify", "--deep", "--repair", "--retry-for", 0)
+    log.fault = refusing("issuer", 404)
+    cli(*repair, code=1)
+    assert rows("ct-table") == before
+    log.fault = lambda *_: None
+    cli(*repair)
+    assert all("as_der" in issuer for row in rows("ct-table") for issuer in row["chain"])
+
+
+def test_a_firewall_at_the_start_is_waited_out(cli, log):
+    until = time.monotonic() + 3
+    log.fault = lambda *_: Reply(status=403) if time.monotonic() < until else None
+    assert cli(*run(log)).json["written"] == 40

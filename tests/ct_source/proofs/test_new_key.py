@@ -43,10 +43,16 @@ def test_another_history_stops_the_log(cli, run, serve, listed, tiled, size):
     assert_equals_log("new", new)
 
 
-def test_another_history_stops_a_log_that_was_read_without_a_key(cli, run, serve, tiled):
+@pytest.mark.parametrize("size", [700, 200])
+def test_another_history_stops_a_log_that_was_read_without_a_key(cli, run, serve, tiled, size):
     cli("run", "--log", (old := serve(300, tiled=tiled)).url, "--from", 0)
-    assert "is stopped" in run(replace_log(old, serve(700, tiled=tiled, seed=1)), code=1).line
+    assert "is stopped" in run(replace_log(old, serve(size, tiled=tiled, seed=1)), code=1).line
     assert stored("ct-table") == 300
+
+
+def test_verify_off_does_not_mix_histories(run, serve):
+    run(old := serve(300))
+    assert "is stopped" in run(replace_log(old, serve(700, seed=1)), "--verify", "off", code=1).line
 
 
 @pytest.fixture

@@ -69,9 +69,17 @@ def test_search_states_its_filters(cli, names):
 
 def test_export_states_its_filters(cli, names):
     Path("ctingest.toml").write_text("from = 35\nmatch = '*'")
-    err = cli("export", "--sink", "jsonl:out").err
+    err = (result := cli("export", "--sink", "jsonl:out", "--json")).err
+    assert result.json["filters"] == {"from": 35, "match": "*"}
     assert "--from 35 (from the config file)" in err
     assert "--match * (from the config file)" in err
+
+
+def test_gaps_states_a_range_from_the_config_file(cli, names):
+    Path("ctingest.toml").write_text("to = 5")
+    result = cli("gaps", "--check", "--json")
+    assert result.json["filters"] == {"to": 5}
+    assert "--to 5 (from the config file)" in result.err
 
 
 def test_a_table_that_a_sink_replaces_gets_a_warning(cli, log):

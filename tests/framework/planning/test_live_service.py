@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ctingest._planning.state_file import follower_lock, live_indexes
+from ctingest._planning.state_file import _is_truncated, follower_lock, live_indexes, updated
 from ctingest._sink.metadata import FolderMetadataStore
 from tests.support.commands import Result, contents, wait_until
 from tests.support.tables import indexes, keys, stored, write_foreign
@@ -30,6 +30,18 @@ def test_a_backfill_stays_below_what_the_service_has_committed(cli, log):
     cli("merge", "--staging-path", "stg")
     write_foreign("ct-table", keys(log.url, range(20, 30)))
     assert indexes("ct-table") == list(range(30))
+
+
+def test_a_sink_that_the_service_does_not_write_keeps_up_with_it(cli, log):
+    for index in (10, 30):
+        write_state(log, index, idle=60)
+        assert "twice" not in cli("run", "--from", 0, "--sink", "jsonl:out").err
+    assert len(Path("out").read_text().splitlines()) == 30
+
+
+def test_every_beginning_of_a_state_file_counts_as_truncated():
+    text = updated({}, {"https://log.example": {"current_index": 25}}, str).decode()
+    assert [n for n in range(len(text)) if not _is_truncated(text[:n].strip())] == []
 
 
 def test_an_idle_service_has_committed_all_that_it_read(cli, log):
@@ -81,6 +93,8 @@ def test_follow_names_the_command_that_fills_the_gap_below_it(cli, spawn, log):
     assert "[10, 30): 20 entries" in warning
     log.size = 40
     wait_until(lambda: stored("ct") == 20)
+    wait_until(lambda: list(Path("ct").glob("_ctingest/follower/[!.]*")))
+    assert "20 entries missing above" in cli("gaps", "--table", "ct", "--check", code=1).err
     wait_until(lambda: cli(*advised(warning)) and stored("ct") == 40)
     follower.terminate()
     assert Result.of(follower).code == 0
@@ -95,6 +109,9 @@ def test_follow_names_the_command_that_fills_the_gap_below_it(cli, spawn, log):
         '{"version": 2, "logs": {}}',
         '{"version": "1.5", "operators": [',
         "[1, 2]",
+        '{"version": 1, "operators": [], // mine\n}',
+        '{"logs": ["a", "b"],}',
+        '{"logs": {}}\n{"logs": {}}\n',
         "table = 'ct'",
     ],
 )

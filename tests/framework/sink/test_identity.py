@@ -95,3 +95,17 @@ def test_a_whole_last_row_without_its_newline_is_kept(export):
     os.truncate("out", os.path.getsize("out") - 1)
     export(".", "jsonl:out")
     assert len(Path("out").read_text().splitlines()) == 40
+
+
+def test_a_named_ledger_knows_a_file_under_any_spelling(export):
+    ledger = ("--ledger", Path.cwd() / "ledger")
+    assert export(".", "jsonl:out", *ledger) == 40
+    assert export("a", "jsonl:../out", *ledger) == 0
+    Path("out").write_text("another file\n")
+    assert export("a", "jsonl:out", *ledger) == 40
+
+
+def test_a_file_with_rows_and_no_ledger_gets_a_warning(cli, export):
+    export(".", "jsonl:out")
+    shutil.rmtree(".ctingest")
+    assert "may be sent again" in cli("export", "--table", "ct", "--sink", "jsonl:out").err

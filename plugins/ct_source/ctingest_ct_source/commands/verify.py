@@ -24,7 +24,12 @@ from ctingest import (
 )
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, cut, open_job
-from ctingest_ct_source.commands.verify_rows import COLUMNS, StoredLeaf, stored_leaves
+from ctingest_ct_source.commands.verify_rows import (
+    COLUMNS,
+    StoredLeaf,
+    has_issuer_certificates,
+    stored_leaves,
+)
 from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
 from ctingest_ct_source.results import VerifyResult
 from ctingest_ct_source.source.connection import CTConnection
@@ -48,8 +53,9 @@ class LogFindings:
     bad: IndexSet = field(default_factory=IndexSet.empty)
     repaired: IndexSet = field(default_factory=IndexSet.empty)
     incomplete: IndexSet = field(default_factory=IndexSet.empty)
-    still_incomplete: int | None = None
-    """Set by a repair, which learns only their number."""
+    newly_incomplete: int = 0
+    """Bad rows that a repair has replaced with incomplete ones."""
+    has_issuer_certificates: bool = False
     size: int = 0
     error: Error | None = None
     foreign_misses: int = 0
@@ -61,7 +67,7 @@ class LogFindings:
 
     @property
     def incomplete_rows(self) -> int:
-        return len(self.incomplete) if self.still_incomplete is None else self.still_incomplete
+        return len(self.incomplete) + self.newly_incomplete
 
     def lines(self) -> Iterator[str]:
         counts = (
@@ -83,6 +89,7 @@ def run(context: Context) -> Report:
         context = replace(
             context, settings=Settings({**settings, "verify": "auto"}, settings.given)
         )
+    filters = state_filters(settings, ["log", "logs"])
     all_findings = trio.run(_verify, context)
     bad, unverified = sum(len(a.bad) for a in all_findings), sum(a.unverified for a in all_findings)
     data = {
@@ -91,6 +98,7 @@ def run(context: Context) -> Report:
         "incomplete": (incomplete := sum(findings.incomplete_rows for findings in all_findings)),
         "bad": _spans((findings.url, findings.bad) for findings in all_findings),
         "repaired": _spans((findings.url, findings.repaired) for findings in all_findings),
+        "filters": filters,
     }
     errors = [findings.error for findings in all_findings if findings.error]
     if incomplete:
@@ -125,7 +133,6 @@ async def _verify(context: Context) -> list[LogFindings]:
         if context.settings["repair"]:
             job.sink.require_support(SupportsReplace)
         named = await connection.select(context.settings["log"])
-        state_filters(context.settings, ["log", "logs"])
         # Before any head is asked for, so that the head covers these rows.
         held = await job.sink.coverage()
         all_findings = [
@@ -141,6 +148,9 @@ async def _verify(context: Context) -> list[LogFindings]:
                     session = await connection.session(findings.url)
                     session.stores_unproven = False  # a repair must not make things worse
                     await _verify_log(job, session, findings, progress)
+                    session.needs_issuers = findings.incomplete - findings.bad
+                    if findings.has_issuer_certificates:
+                        connection.keep_issuer_certificates()
                 except Error as error:
                     findings.error = error
 
@@ -165,6 +175,7 @@ async def _verify_log(
         expected = IndexSet.spanning(window.start, window.stop) & findings.held
         found: list[StoredLeaf] = []
         async for rows in job.sink.read(window, None if deep else COLUMNS):
+            findings.has_issuer_certificates |= has_issuer_certificates(rows)
             found += stored_leaves(
                 session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep
             )
@@ -220,10 +231,9 @@ async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
     for findings in all_findings:
         url = findings.url
         repaired = wanted[url] - stats.outstanding.get(url, IndexSet.empty()) | beyond[url]
-        findings.still_incomplete = len(findings.incomplete - repaired) + stats.incomplete[url]
+        findings.incomplete -= repaired
+        findings.newly_incomplete = stats.incomplete[url]
         findings.verified += len(findings.bad & repaired - beyond[url])
-        if stats.incomplete[url]:  # which of them are complete now is not known
-            repaired -= findings.incomplete - findings.bad
         findings.repaired, findings.bad = repaired, findings.bad - repaired
         findings.held -= beyond[url]
     for item in stats.missing()[:10]:

@@ -70,6 +70,11 @@ def stored_leaves(log: Log, rows: pa.Table, *, deep: bool) -> Iterator[StoredLea
         )
 
 
+def has_issuer_certificates(rows: pa.Table) -> bool:
+    """Whether any of the rows was stored with `--chain-der`."""
+    return bool(pc.any(pc.match_substring(pc.list_flatten(rows["chain"]), '"as_der":')).as_py())
+
+
 def _leaf(record: dict[str, Any]) -> bytes | None:
     try:
         if colon_hex(hashlib.sha256(record["as_der"]).digest()) != record["sha256"]:

@@ -25,6 +25,8 @@ class StoredHead:
     name: str
     log: Log
     head: SignedTreeHead
+    proved_nothing: bool = False
+    """Whether it is known that no stored row was proved against it."""
 
 
 class HeadStore:
@@ -38,9 +40,14 @@ class HeadStore:
         stored = [self._parse(name, data) for name, data in found.items()]
         return sorted(stored, key=lambda each: (each.head.size, each.log.key is not None))
 
-    async def store(self, log: Log, head: SignedTreeHead) -> StoredHead:
-        document = {"log": as_element(log), "head": _text(head)}
-        return StoredHead(await self._write(f"heads/{self._id}-{head.size}", document), log, head)
+    async def store(
+        self, log: Log, head: SignedTreeHead, *, proved_nothing: bool = False
+    ) -> StoredHead:
+        document: dict[str, object] = {"log": as_element(log), "head": _text(head)}
+        if proved_nothing:
+            document["proved_nothing"] = True
+        name = await self._write(f"heads/{self._id}-{head.size}", document)
+        return StoredHead(name, log, head, proved_nothing)
 
     async def delete(self, names: set[str]) -> None:
         for name in names:
@@ -70,7 +77,8 @@ class HeadStore:
                     remedy="upgrade ctingest",
                 )
             head = parse_head(document["head"].encode(errors="surrogateescape"))
-            return StoredHead(name, parse_element(document["log"]).log, head)
+            log = parse_element(document["log"]).log
+            return StoredHead(name, log, head, document.get("proved_nothing") is True)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
             raise Error(
                 f"the stored head {self._metadata.locate(name)} is damaged",

@@ -51,6 +51,7 @@ class HeadVerifier:
         self.signed_at = 0.0
         """The Unix time of the newest head that has passed the checks."""
         self._proof_timeout = proof_timeout
+        self._created: list[StoredHead] = []
         self._storing = trio.Lock()
         self._stored_at = -math.inf
 
@@ -70,7 +71,7 @@ class HeadVerifier:
             # A stale replica can still have the stored head proved. A log that was reset cannot.
             cause = f"{self._log.url} has shrunk from {largest.size} to {head.size}, and will not"
             raise Error(f"{cause} prove that it is the same log", remedy=_TRY_OR_COPY)
-        while checking and self._of_other_keys:
+        while self._of_other_keys:
             await self._check_other_key(self._of_other_keys[-1], tree)
             self._of_other_keys.pop()
         unconfirmed.sort(key=lambda each: each.size)
@@ -89,7 +90,7 @@ class HeadVerifier:
             )
         return FatalError(
             f"{self._log.url} is stopped: {untrusted} (the evidence is in {place})",
-            remedy=f"report it to the operator, or {remedy}",
+            remedy=untrusted.remedy or f"report it to the operator, or {remedy}",
         )
 
     async def store(self, *, final: bool = False) -> None:
@@ -100,11 +101,22 @@ class HeadVerifier:
             if self.tree is None or self._mode == "off" or not due:
                 return
             head = self.tree.head
-            current = [k for k in self._stored if (k.log, k.head.root) == (self._log, head.root)]
-            current = current[:1] or [await self._store.store(self._log, head)]
+            same = (k for k in self._stored if (k.log, k.head.root) == (self._log, head.root))
+            if not (current := [k for k in same if not k.proved_nothing][:1]):
+                current = [await self._store.store(self._log, head)]
+                # Rows may have been proved under an earlier head, which this one now stands for.
+                if all(k.proved_nothing for k in self._stored):
+                    self._created += current
             needed = [k for k in self._stored if k.head in self._unconfirmed] + current
             await self._store.delete({k.name for k in self._stored} - {k.name for k in needed})
             self._stored, self._stored_at = needed, trio.current_time()
+
+    async def mark_as_unproved(self) -> None:
+        """Record that the log proved no entry under an unauthenticated head of this process."""
+        for each in self._created:
+            if each in self._stored and not each.log.key:
+                await self._store.store(each.log, each.head, proved_nothing=True)
+                await self._store.delete({each.name})
 
     async def _is_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
         """True if the tree extends the old head, False if the log gives no proof."""
@@ -127,17 +139,19 @@ class HeadVerifier:
         )
         if not is_larger and await self._is_proved_consistent(old.head, tree):
             logger.warning("%s has a new key; its tree is consistent with the stored head", url)
-        elif old.log.key and is_larger:
-            finding = f"it has a new key, and has shrunk from {old.head.size} to {tree.head.size}"
-            raise UntrustedHead(finding, old.head, tree.head)
-        elif old.log.key:
-            cause = f"{url} has a new key, and will not prove {sizes} consistent"
-            raise Error(cause, remedy=_TRY_OR_COPY)
-        else:
-            # It was stored before any key was known, so anyone could have made it.
+        elif old.proved_nothing and not old.log.key:
+            # Anyone could have made that head, and no row depends on it.
             finding = "its key did not sign the head that was stored earlier"
             place = await self._store_evidence(finding, old.head, tree.head)
             logger.warning("%s: %s (see %s); run `ctingest verify`", url, finding, place)
+        elif is_larger:
+            finding = "its key did not sign the stored head, and its tree is too small to extend it"
+            untrusted = UntrustedHead(finding, old.head, tree.head)
+            untrusted.remedy = _TRY_OR_COPY
+            raise untrusted
+        else:
+            cause = f"{url} has a new key, and will not prove {sizes} consistent"
+            raise Error(cause, remedy=_TRY_OR_COPY)
 
     async def _is_proved_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
         """False if the log gives no proof. Raises if the heads contradict each other."""

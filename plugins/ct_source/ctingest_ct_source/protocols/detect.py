@@ -25,12 +25,18 @@ async def detect_api(
                 failures.append(error)
         transient = [error for error in failures if error.kind is FetchErrorKind.UNREACHABLE]
         answers = " and ".join(dict.fromkeys(map(str, failures)))
-        raise transient[0] if transient else FetchError(FetchErrorKind.ABSENT, answers)
+        if transient:
+            raise transient[0]
+        # A 403 may be a firewall's, which passes, so it is retried for the whole time.
+        is_forbidden = any(error.status == 403 for error in failures)
+        kind = FetchErrorKind.THROTTLED if is_forbidden else FetchErrorKind.ABSENT
+        raise FetchError(kind, answers)
 
     try:
         return await client.retry(attempt, seconds, denials=_DENIALS)
     except FetchError as error:
-        if error.kind is not FetchErrorKind.ABSENT:
+        is_forbidden = "HTTP 403" in str(error)
+        if error.kind is not FetchErrorKind.ABSENT and (is_known or not is_forbidden):
             remedy = "check the URL, try later, or raise --retry-for"
             raise error.about(client.url, remedy) from None
         answers = f"(at ct/v1/get-sth and at checkpoint: {error})"
@@ -38,7 +44,7 @@ async def detect_api(
             remedy = "try later, and see whether its operator has announced an outage"
             raise Error(f"{client.url} serves no head {answers}", remedy=remedy) from None
         remedy = "check the URL, which for a static log is its monitoring prefix"
-        if "HTTP 403" in answers:
+        if is_forbidden:
             cause = f"{client.url} is not a CT log, or refuses this client {answers}"
             raise Error(cause, remedy=f"{remedy}, and pass --contact") from None
         raise FatalError(f"{client.url} is not a CT log {answers}", remedy=remedy) from None

@@ -181,6 +181,10 @@ class CTConnection:
         is_closed = listed.is_read_only or log in self._resolver.archives
         return HeadTime(session.heads.signed_at, None if is_closed else listed.merge_delay)
 
+    def keep_issuer_certificates(self) -> None:
+        """As `--chain-der` does."""
+        self._chains.include_der()
+
     def requests(self) -> dict[tuple[str, str], int]:
         clients = list(self._clients.items())
         return {(url, what): n for url, (c, _) in clients for what, n in list(c.outcomes.items())}
@@ -189,6 +193,8 @@ class CTConnection:
         for session in self._sessions.values():
             with suppress(Error):  # an earlier head is stored, and the rows are safe
                 await session.heads.store(final=True)
+                if session.has_proved_nothing:
+                    await session.heads.mark_as_unproved()
 
     async def session(self, url: str) -> Session:
         """The log, with a head that has passed the checks."""

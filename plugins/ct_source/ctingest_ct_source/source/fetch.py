@@ -28,7 +28,9 @@ _SHUTDOWN_PROOF_TIMEOUT = 3.0
 
 _MISMATCH = "the log serves entries that contradict its signed head"
 _UNPROVEN = "the log would not prove them, and unproven entries may not be stored"
+_NO_ISSUER = "the log does not serve their issuers"
 _REMEDIES = {
+    _NO_ISSUER: "try later",
     _MISMATCH: "try later, and if that persists, report it to the log's operator",
     _UNPROVEN: "try later, or use --verify auto",
 }
@@ -80,6 +82,10 @@ class Fetch:
     async def _prove_and_deliver(self, runs: list[PageRun], arrived: float) -> None:
         pages = [page for run in runs for page in run]
         fetched = indexes([(page.start, page.stop) for page in pages]) & self._outstanding
+        if self._session.needs_issuers:
+            lacking = IndexSet.of(list(_without_issuers(pages))) & self._session.needs_issuers
+            await self._give_up(fetched & lacking, _NO_ISSUER)
+            fetched -= lacking
         proven, contradicted = await self._prove_runs(runs)
         # An entry that has once contradicted the head is stored only if it is proved.
         if newly := (fetched & contradicted) - self._suspect:
@@ -113,6 +119,11 @@ class Fetch:
 
     def _spans(self, wanted: IndexSet) -> list[Span]:
         return [Span(self._log.url, start, stop) for start, stop in wanted.spans()]
+
+
+def _without_issuers(pages: Sequence[Page]) -> Iterator[int]:
+    for page in pages:
+        yield from (i for i, each in enumerate(page.chains, page.start) if not each.is_complete)
 
 
 def _batches(pages: Sequence[Page], wanted: IndexSet) -> Iterator[list[Page]]:

@@ -45,11 +45,18 @@ class Session:
         self._ever_proved = False
         self._no_proofs_until = 0.0
         self.stores_unproven = self.mode != "strict"
+        self.needs_issuers = IndexSet.empty()
+        """Entries that may not be stored with an issuer missing."""
 
     @property
     def tree(self) -> SignedTree:
         assert self.heads.tree is not None, "a session is used only after its first head"
         return self.heads.tree
+
+    @property
+    def has_proved_nothing(self) -> bool:
+        """Whether this process asked for proofs of entries, and never got one."""
+        return self._no_proofs_until > 0 and not self._ever_proved
 
     def suspect(self, contradicted: IndexSet) -> None:
         """Record entries that contradicted the head. The driver tells later workers of them."""

@@ -36,6 +36,9 @@ class Chains:
         self._known: dict[tuple[bool, bytes], Chain] = {}
         self._bytes = 0
 
+    def include_der(self) -> None:
+        self._with_der, self._known, self._bytes = True, {}, 0
+
     def of_certificates(self, framed: bytes) -> Chain:
         key = (False, framed)
         return self._known.get(key) or self._cache(

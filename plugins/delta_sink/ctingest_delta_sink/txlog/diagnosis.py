@@ -38,8 +38,8 @@ def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None
         if path == LOG and not remedy_for(error, ""):
             with suppress(OSError):
                 _check_log(store)
-        if path == LOG or not _shows_damage(error):
-            remedy = remedy_for(error, "check the access to it, and run the command again")
+        if not (isinstance(error, Damaged) or (path != LOG and _shows_damage(error))):
+            remedy = remedy_for(error, "try again, and if that fails, compare it with a backup")
             raise Error(f"cannot read {store}/{path}: {detail}", remedy=remedy) from error
         remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")
         cause = f"the table {store} is damaged at {path}: {detail}"
@@ -49,7 +49,7 @@ def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None
 def _shows_damage(error: Exception) -> bool:
     if isinstance(error, StoreFailure) or remedy_for(error, ""):
         return False
-    is_invalid = isinstance(error, Damaged | pa.ArrowInvalid | json.JSONDecodeError)
+    is_invalid = isinstance(error, pa.ArrowInvalid | json.JSONDecodeError)
     return is_invalid or _BAD_PARQUET.search(str(error)) is not None
 
 
@@ -63,25 +63,26 @@ def _check_log(store: Store) -> None:
     def damaged(what: str, remedy: str = "restore it from a backup") -> Error:
         return DamagedTable(f"the table {store} is damaged: {what}", remedy=remedy)
 
-    def first_bad_commit(after: int) -> int | None:
-        versions = range(after + 1, latest + 1)
-        return next((v for v in versions if v not in commits or not _is_json(store, v)), None)
-
     usable = next((v for v in reversed(checkpoints) if _is_parquet(store, v)), -1)
-    bad, pointed = first_bad_commit(usable), _pointed_version(store)
+    needed = range(usable + 1, latest + 1)
+    bad = next((v for v in needed if v not in commits or not _is_json(store, v)), None)
+    pointed = _pointed_version(store)
     if checkpoints and checkpoints[-1] != usable:
         path = _checkpoint_path(checkpoints[-1])
         if bad is not None:
             raise damaged(f"its checkpoint {path} is torn")
         files = f"that file and {_POINTER}" if pointed == checkpoints[-1] else "that file"
         raise damaged(f"its checkpoint {path} is torn", f"delete {files}; the commits are intact")
+    sizes = store.sizes(commit_path(version) for version in commits if version <= usable)
+    for path in (path for path, size in sorted(sizes.items()) if size == 0):
+        raise damaged(f"{path} is empty", "delete that file; a checkpoint has what it held")
     if any(".checkpoint." in name and not _CHECKPOINT.fullmatch(name) for name in names):
         return  # other kinds of checkpoint may stand in for missing commits
     if bad is not None and bad not in commits:
         raise damaged(f"{commit_path(bad)} is missing")
     if bad == latest:
         remedy = (
-            "restore it from a backup, or delete that file, and `run` fetches its entries again"
+            "restore it from a backup, or delete that file, and fetch again with `run --from N`"
         )
         raise damaged(f"its last commit, {commit_path(latest)}, is torn", remedy)
     if bad is not None:
@@ -111,8 +112,12 @@ def _is_json(store: Store, version: int) -> bool:
 def _is_parquet(store: Store, version: int) -> bool:
     data = store.get(_checkpoint_path(version))
     try:
-        pq.ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowInvalid, OSError):  # the bytes are in memory, so it is not the storage
+        pq.ParquetFile(pa.BufferReader(data)).read().validate(full=True)
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+    ):  # the bytes are in memory, so it is not the storage
         return False
     return True
 
