@@ -13,7 +13,7 @@ from ctingest._base.stop_request import StopRequest
 from ctingest._base.text import suggest
 from ctingest._commands.invocation import Invocation, load, run_command, running, show_messages
 from ctingest._config.layers import argument_layer, python_name
-from ctingest._config.settings import Layer
+from ctingest._config.settings import CLIENT_RANK, FLAG_RANK, Layer
 from ctingest._plugin.command import Command, Context, Report, materialize
 from ctingest._plugin.protocols import Merged
 from ctingest._plugin.registry import Entry, Registry
@@ -28,8 +28,6 @@ from ctingest.results import (
 )
 
 __all__ = ["Client"]
-
-_METHOD_RANK, _CLIENT_RANK = 0, 0.5
 
 
 class Client:
@@ -114,8 +112,8 @@ class Client:
 
     def _layers(self, settings: Mapping[str, object]) -> list[Layer]:
         return [
-            argument_layer(settings, _METHOD_RANK),
-            argument_layer(self._settings, _CLIENT_RANK),
+            argument_layer(settings, FLAG_RANK),
+            argument_layer(self._settings, CLIENT_RANK),
         ]
 
     def _call(self, name: str, arguments: Sequence[object], settings: dict[str, object]) -> object:

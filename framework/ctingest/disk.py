@@ -49,7 +49,12 @@ _REMEDIES = {
 
 
 def remedy_for(error: BaseException, otherwise: str = "fix that, and run the command again") -> str:
-    """What to do about an operating system's error, including one that a library quotes as text."""
+    """What to do about an operating system's error, including one that a library quotes as text.
+
+    An `OSError` with an attribute `remedy` gives that.
+    """
+    if isinstance(error, OSError) and hasattr(error, "remedy"):
+        return str(error.remedy)
     quoted = re.search(r"(?:os error|errno|Os \{ code:) (\d+)", str(error), re.IGNORECASE)
     number = getattr(error, "errno", None) or (int(quoted[1]) if quoted else 0)
     return _REMEDIES.get(number, otherwise)

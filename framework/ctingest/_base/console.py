@@ -99,7 +99,9 @@ def _configure_logger() -> None:
         if levels:
             _host_settings[:] = _host_settings or [(logger.level, logger.propagate)]
             logger.propagate = False
-            logger.setLevel(min(*levels, _host_settings[0][0] or logging.root.level) or 1)
+            host_level = _host_settings[0][0] or logging.root.level
+            # At least 1, because level 0 would mean "use the parent's level".
+            logger.setLevel(max(min(*levels, host_level), 1))
         elif _host_settings:
             level, logger.propagate = _host_settings.pop()
             logger.setLevel(level)

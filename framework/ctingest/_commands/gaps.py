@@ -9,6 +9,7 @@ from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
+from ctingest._config.settings import is_explicit
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
@@ -18,10 +19,10 @@ from ctingest.results import GapsResult
 
 def run(context: Context) -> Report:
     plans = trio.run(_plan, context)
-    # The output shows the range. A setting that the user cannot see on the command line is added.
-    given = context.settings.given
-    unseen = [name for name in ("from", "last", "since", "to") if given.get(name, 0) >= 1]
-    filters = state_sink_filters(context, unseen)
+    # A range from flags is not stated as a filter, since the user has just typed it.
+    range_settings = ("from", "last", "since", "to")
+    implicit = [name for name in range_settings if not is_explicit(context.settings, name)]
+    filters = state_sink_filters(context, implicit)
     reachable = [plan for plan in plans if not plan.error]
     entries = sum(len(plan.gaps) for plan in reachable)
     data = {
@@ -43,7 +44,7 @@ def _check(plans: list[LogPlan], entries: int, *, is_named: bool) -> Error | Non
     if plans and all(plan.start is None for plan in plans) and is_named:
         return Error("none of the named logs has rows to check", remedy="check --log and --table")
     return first_error(
-        plan.above.as_error() for plan in plans if plan.above and plan.above.is_final
+        plan.above.as_error() for plan in plans if plan.above and plan.above.service_has_stopped
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
 from ctingest._base.textfile import read_text
-from ctingest._config.settings import Layer
+from ctingest._config.settings import FILE_RANK, SECTION_RANK, Layer
 
 DEFAULT = Path("ctingest.toml")
 
@@ -39,18 +39,20 @@ class Config:
 
     def layers(self, command: str = "") -> list[Layer]:
         return [
-            _layer(self.sections.get(command, {}), 1.5, f"[{command}] of {self.path}"),
-            _layer(self.values, 2, str(self.path)),
+            _layer(self.sections.get(command, {}), SECTION_RANK, f"[{command}] of {self.path}"),
+            _layer(self.values, FILE_RANK, str(self.path)),
         ]
 
     def check_keys(self, options: Collection[str], commands: Collection[str]) -> None:
         known = set(map(key_of, options))
-        for key in (key for key in self.values if key not in known):
-            remedy = suggest(key, known, "see `ctingest --help` for the names")
-            raise UsageError(f"{self.path} has the unknown key {key!r}", remedy=remedy)
-        for name in (name for name in self.sections if name not in commands):
-            remedy = suggest(name, commands, "see `ctingest --help` for the commands")
-            raise UsageError(f"{self.path} has the unknown section {name!r}", remedy=remedy)
+        for key in self.values:
+            if key not in known:
+                remedy = suggest(key, known, "see `ctingest --help` for the names")
+                raise UsageError(f"{self.path} has the unknown key {key!r}", remedy=remedy)
+        for name in self.sections:
+            if name not in commands:
+                remedy = suggest(name, commands, "see `ctingest --help` for the commands")
+                raise UsageError(f"{self.path} has the unknown section {name!r}", remedy=remedy)
 
     def check_section(self, command: str, options: Collection[str]) -> None:
         known = set(map(key_of, options))

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ctingest._base.console import logger
-from ctingest._config.settings import Settings
-
-_VARIABLE_RANK = 1
+from ctingest._config.settings import VARIABLE_RANK, Settings, is_explicit
 
 
 def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]:
@@ -18,10 +16,10 @@ def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]
     given = [name for name in names if name in settings.given and settings[name] is not False]
     filters = {name: _plain(settings[name]) for name in given}
     if filters:
-        ranks = [settings.given[name] for name in filters]
-        level = logging.WARNING if max(ranks) >= _VARIABLE_RANK else logging.INFO
+        are_explicit = all(is_explicit(settings, name) for name in filters)
+        parts = [_describe(name, value, settings.given[name]) for name, value in filters.items()]
         logger.log(
-            level, "Filters: %s", ", ".join(map(_describe, filters, filters.values(), ranks))
+            logging.INFO if are_explicit else logging.WARNING, "Filters: %s", ", ".join(parts)
         )
     return filters
 
@@ -35,6 +33,6 @@ def _plain(value: object) -> object:
 def _describe(name: str, value: object, rank: float) -> str:
     values = value if isinstance(value, list) else [value]
     flags = " ".join(f"--{name}" if each is True else f"--{name} {each}" for each in values)
-    if rank < _VARIABLE_RANK:
+    if rank < VARIABLE_RANK:
         return flags
-    return f"{flags} (from {'a variable' if rank == _VARIABLE_RANK else 'the config file'})"
+    return f"{flags} (from {'a variable' if rank == VARIABLE_RANK else 'the config file'})"

@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Mapping
 
-from ctingest._config.settings import Layer, Option
+from ctingest._config.settings import FLAG_RANK, VARIABLE_RANK, Layer, Option
 
 
 def flag_layer(flags: Mapping[str, object]) -> Layer:
     def label(option: Option) -> str:
         return str(option.metavar) if option.is_argument else f"--{option.name}"
 
-    return Layer(0, lambda option: flags.get(option.name), label)
+    return Layer(FLAG_RANK, lambda option: flags.get(option.name), label)
 
 
 def argument_layer(arguments: Mapping[str, object], rank: float) -> Layer:
@@ -29,7 +29,7 @@ def environment_layer() -> Layer:
             return None
         return re.findall(r"[^,\s][^,]*", text) if option.repeatable else text
 
-    return Layer(1, value_of, lambda option: option.variable)
+    return Layer(VARIABLE_RANK, value_of, lambda option: option.variable)
 
 
 def python_name(name: str) -> str:

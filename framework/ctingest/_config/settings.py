@@ -14,6 +14,9 @@ _BOOLEANS = {"1": True, "true": True, "yes": True, "on": True}
 _BOOLEANS |= {"0": False, "false": False, "no": False, "off": False}
 _LISTS = (list, tuple, set, frozenset)
 
+# The ranks of the sources of settings. The lowest wins.
+FLAG_RANK, CLIENT_RANK, VARIABLE_RANK, SECTION_RANK, FILE_RANK = 0, 0.5, 1, 1.5, 2
+
 
 @dataclass(frozen=True)
 class Option:
@@ -120,6 +123,11 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
             given[option.name] = layer.rank
         resolved_groups.update(found)
     return Settings(values, given)
+
+
+def is_explicit(settings: Settings, name: str) -> bool:
+    """Whether a flag or an argument set it, as opposed to a variable or the config file."""
+    return name in settings.given and settings.given[name] < VARIABLE_RANK
 
 
 def overlay(settings: Settings, overrides: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""Warnings about a plan that shares its log with a live service."""
+"""A live service's ceiling for each log, and the warnings that go with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class LiveService:
         return service_ceiling(log, self.state, self.followers, main)
 
     def review(self, plan: LogPlan) -> LogPlan:
-        """Warn of what the service's ceiling hides, or cannot prevent."""
+        """Warn of possible duplicates below the service's ceiling, and of gaps above it."""
         url, state = plan.source_url, self.state
         ceiling = self.ceiling(url)
         is_unguarded = self.is_table and url not in self.followers and url not in self.held[-1]
@@ -37,8 +37,9 @@ class LiveService:
                 "just below the ceiling may be stored twice; `ctingest optimize` fixes that",
                 url,
             )
-        stored = IndexSet.union(each[url] for each in self.held if url in each)
-        if not (ceiling and stored) or plan.start is None:
+        if ceiling is None or plan.start is None:
+            return plan
+        if not (stored := IndexSet.union(each[url] for each in self.held if url in each)):
             return plan
         to, top = self.context.settings["to"], stored.bounds[1]
         hidden = IndexSet.spanning(

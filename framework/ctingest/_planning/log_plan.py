@@ -21,13 +21,13 @@ class GapsAbove:
     gaps: IndexSet
     ceiling: Ceiling
     fill_command: str
-    is_final: bool
-    """Whether the service has stopped, and so will never fill them."""
+    service_has_stopped: bool
+    """If so, it will never fill them."""
 
     def as_error(self) -> Error:
         span, missing = Span(self.log, *self.gaps.bounds), counted(len(self.gaps))
         cause = f"{span}: {missing} missing above the ceiling that {self.ceiling.set_by} sets"
-        condition = "" if self.is_final else "once no service is reading this log, "
+        condition = "" if self.service_has_stopped else "once no service is reading this log, "
         return Error(cause, remedy=f"{condition}fill them with `{self.fill_command}`")
 
 

@@ -175,7 +175,8 @@ async def _verify_log(
         expected = IndexSet.spanning(window.start, window.stop) & findings.held
         found: list[StoredLeaf] = []
         async for rows in job.sink.read(window, None if deep else COLUMNS):
-            findings.has_issuer_certificates |= has_issuer_certificates(rows)
+            if job.context.settings["repair"] and not findings.has_issuer_certificates:
+                findings.has_issuer_certificates = has_issuer_certificates(rows)
             found += stored_leaves(
                 session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep
             )
@@ -222,7 +223,7 @@ async def _verify_leaves(
 async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
     deep, wanted, beyond = job.context.settings["deep"], {}, {}
     for findings in all_findings:
-        faulty = findings.bad | findings.incomplete if deep else findings.bad
+        faulty = (findings.bad | findings.incomplete) if deep else findings.bad
         wanted[findings.url] = faulty & IndexSet.spanning(0, findings.size)
         beyond[findings.url] = findings.bad - wanted[findings.url]
     if not any([*wanted.values(), *beyond.values()]):
@@ -230,10 +231,11 @@ async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
     stats = await job.replace(wanted, drop=beyond)
     for findings in all_findings:
         url = findings.url
-        repaired = wanted[url] - stats.outstanding.get(url, IndexSet.empty()) | beyond[url]
+        refetched = wanted[url] - stats.outstanding.get(url, IndexSet.empty())
+        repaired = refetched | beyond[url]
         findings.incomplete -= repaired
         findings.newly_incomplete = stats.incomplete[url]
-        findings.verified += len(findings.bad & repaired - beyond[url])
+        findings.verified += len(findings.bad & refetched)
         findings.repaired, findings.bad = repaired, findings.bad - repaired
         findings.held -= beyond[url]
     for item in stats.missing()[:10]:

@@ -123,7 +123,7 @@ class LogClient:
 
     @property
     def has_answered(self) -> bool:
-        """Whether the log is known to be one, so that its head must exist."""
+        """Whether any request has succeeded. If so, the URL is a log, and must serve a head."""
         return self.outcomes["ok"] > 0
 
     @property

@@ -44,7 +44,7 @@ class FetchError(Exception):
         super().__init__(reason)
         self.kind, self.retry_after, self.remedy = kind, retry_after, remedy
 
-    def about(self, log: str, remedy: str) -> Error:
+    def as_error(self, log: str, remedy: str) -> Error:
         """The error for a log that has served no head. It blames the log only if that is known."""
         if self.remedy:
             return Error(f"cannot read {log}: {self}", remedy=self.remedy)

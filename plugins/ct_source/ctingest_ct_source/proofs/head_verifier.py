@@ -18,7 +18,7 @@ logger = logging.getLogger("ctingest.ct")
 
 # Heads that the log has not yet proved consistent are retried, but only the oldest, which the
 # first rows were proved against, and the newest few.
-_MAX_UNCONFIRMED_HEADS = 4
+_NEWEST_UNCONFIRMED_HEADS = 3
 _STORE_INTERVAL = 30.0
 _TRY_OR_COPY = "try later, or if the log was replaced on purpose, copy it into a new table"
 
@@ -65,18 +65,20 @@ class HeadVerifier:
         tree = self.tree if self.tree and self.tree.head is largest else self._tree_of(largest)
         others = {(each.size, each.root): each for each in heads if each is not largest}
         unconfirmed = [
-            old for old in others.values() if checking and not await self._is_consistent(old, tree)
+            old
+            for old in others.values()
+            if checking and not await self._check_earlier_head(old, tree)
         ]
         if self.tree is None and head in unconfirmed:
-            # A stale replica can still have the stored head proved. A log that was reset cannot.
+            # If only one replica were stale, the log could still prove the two heads consistent.
             cause = f"{self._log.url} has shrunk from {largest.size} to {head.size}, and will not"
             raise Error(f"{cause} prove that it is the same log", remedy=_TRY_OR_COPY)
         while self._of_other_keys:
             await self._check_other_key(self._of_other_keys[-1], tree)
             self._of_other_keys.pop()
         unconfirmed.sort(key=lambda each: each.size)
-        del unconfirmed[1 : 1 - _MAX_UNCONFIRMED_HEADS]
-        self.tree, self._unconfirmed = tree, unconfirmed
+        oldest, later = unconfirmed[:1], unconfirmed[1:]
+        self.tree, self._unconfirmed = tree, oldest + later[-_NEWEST_UNCONFIRMED_HEADS:]
         self.signed_at = max(self.signed_at, head.timestamp(self._log.key) / 1000)
         return tree
 
@@ -118,8 +120,8 @@ class HeadVerifier:
                 await self._store.store(each.log, each.head, proved_nothing=True)
                 await self._store.delete({each.name})
 
-    async def _is_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
-        """True if the tree extends the old head, False if the log gives no proof."""
+    async def _check_earlier_head(self, old: SignedTreeHead, tree: SignedTree) -> bool:
+        """Like `_is_proved_consistent`, but a missing proof is a warning, or in strict an error."""
         if await self._is_proved_consistent(old, tree):
             return True
         cause = f"{self._log.url}: it will not prove {_sizes(old, tree)} consistent"
@@ -131,12 +133,8 @@ class HeadVerifier:
         return False
 
     async def _check_other_key(self, old: StoredHead, tree: SignedTree) -> None:
-        """Nothing but a proof shows that a head under another key is of the same history."""
-        url, sizes, is_larger = (
-            self._log.url,
-            _sizes(old.head, tree),
-            old.head.size > tree.head.size,
-        )
+        """Require the tree to extend a stored head that the current key did not sign."""
+        url, is_larger = self._log.url, old.head.size > tree.head.size
         if not is_larger and await self._is_proved_consistent(old.head, tree):
             logger.warning("%s has a new key; its tree is consistent with the stored head", url)
         elif old.proved_nothing and not old.log.key:
@@ -150,7 +148,7 @@ class HeadVerifier:
             untrusted.remedy = _TRY_OR_COPY
             raise untrusted
         else:
-            cause = f"{url} has a new key, and will not prove {sizes} consistent"
+            cause = f"{url} has a new key, and will not prove {_sizes(old.head, tree)} consistent"
             raise Error(cause, remedy=_TRY_OR_COPY)
 
     async def _is_proved_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:

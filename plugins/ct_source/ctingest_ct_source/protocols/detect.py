@@ -38,7 +38,7 @@ async def detect_api(
         is_forbidden = "HTTP 403" in str(error)
         if error.kind is not FetchErrorKind.ABSENT and (is_known or not is_forbidden):
             remedy = "check the URL, try later, or raise --retry-for"
-            raise error.about(client.url, remedy) from None
+            raise error.as_error(client.url, remedy) from None
         answers = f"(at ct/v1/get-sth and at checkpoint: {error})"
         if is_known:
             remedy = "try later, and see whether its operator has announced an outage"

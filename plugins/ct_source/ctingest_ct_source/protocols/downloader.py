@@ -136,7 +136,7 @@ class Downloader:
             try:
                 await self.client.retry(self.api.head, 2)
             except FetchError:
-                raise error.about("the log", "") from None
+                raise error.as_error("the log", "") from None
             self._health.stalled = True
 
     async def _salvage(self, span: Span, error: FetchError, receive: Receive) -> None:

@@ -92,7 +92,7 @@ class Session:
         except FetchError as error:
             if isinstance(error, UntrustedHead) and bad_heads > 1:
                 raise await self.heads.record_misbehavior(error) from None
-            raise error.about(self.log.url, "try again later") from None
+            raise error.as_error(self.log.url, "try again later") from None
 
     async def prove(
         self, tree: SignedTree, start: int, hashes: Sequence[bytes], result: ProofResult

@@ -10,8 +10,8 @@ from deltalake.exceptions import CommitFailedError
 
 from ctingest import Error, canonical_url
 from ctingest.coverage import first_rows
+from ctingest.disk import remedy_for
 from ctingest_delta_sink.schema import with_source_url
-from ctingest_delta_sink.storage.base import remedy_for
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.commits import append, attempts
 from ctingest_delta_sink.table.rows import write_new_keys

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from ctingest import UsageError, disk
+from ctingest import UsageError
 
 OURS = "_ctingest"
 
@@ -28,10 +28,6 @@ class StoreFailure(OSError):
 
     def __str__(self) -> str:
         return str(self.strerror)
-
-
-def remedy_for(error: BaseException, otherwise: str = "fix that, and run the command again") -> str:
-    return error.remedy if isinstance(error, StoreFailure) else disk.remedy_for(error, otherwise)
 
 
 class Store(Protocol):

@@ -16,15 +16,9 @@ import obstore.store
 import pyarrow as pa
 
 from ctingest import Error, UsageError
+from ctingest.disk import remedy_for
 from ctingest_delta_sink.storage import leases
-from ctingest_delta_sink.storage.base import (
-    OURS,
-    Stat,
-    Store,
-    StoreFailure,
-    checked_path,
-    remedy_for,
-)
+from ctingest_delta_sink.storage.base import OURS, Stat, Store, StoreFailure, checked_path
 from ctingest_delta_sink.storage.s3_client import client_settings
 from ctingest_delta_sink.storage.s3_requests import request
 

@@ -53,13 +53,12 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
             if status in ("304", "412"):
                 raise FileExistsError(errno.EEXIST, "The object exists") from None
             # A store that has never answered is more likely to be mistyped than to be down.
-            is_temporary = status in _TEMPORARY_STATUSES or (not status and place in _has_answered)
+            is_temporary = status in _TEMPORARY_STATUSES if status else place in _has_answered
+            is_refused = bool(status) and not is_temporary
             has_time = is_temporary and time.monotonic() < deadline
-            if not (has_time or (attempt < _MIN_ATTEMPTS and (is_temporary or not status))):
-                remedy = _TRY_LATER if is_temporary else _CHECK_ENDPOINT
-                raise StoreFailure(
-                    cause, disk.remedy_for(error, _REMEDIES.get(cause, remedy))
-                ) from None
+            if is_refused or (attempt >= _MIN_ATTEMPTS and not has_time):
+                remedy = _REMEDIES.get(cause, _TRY_LATER if is_temporary else _CHECK_ENDPOINT)
+                raise StoreFailure(cause, disk.remedy_for(error, remedy)) from None
         else:
             _has_answered.add(place)
             return result

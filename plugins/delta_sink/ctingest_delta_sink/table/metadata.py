@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from ctingest import Error
-from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
+from ctingest.disk import remedy_for
+from ctingest_delta_sink.storage.base import OURS, Store
 
 # The folders that a merge moves from staging to main, and those that it deletes with staging.
 MOVED = ("heads", "evidence", "following")

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from ctingest import Error, UsageError
-from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
+from ctingest.disk import remedy_for
+from ctingest_delta_sink.storage.base import OURS, Store
 
 CATALOG_PROPERTY = "ctingest.catalog"
 """The table property that holds the id of the table's catalog."""

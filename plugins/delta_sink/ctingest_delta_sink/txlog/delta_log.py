@@ -16,12 +16,13 @@ from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction
 
 from ctingest import Error, FatalError, Metric
+from ctingest.disk import remedy_for
 from ctingest_delta_sink.schema import (
     partitions_of,
     unsupported_reader_features,
     unsupported_writer_features,
 )
-from ctingest_delta_sink.storage.base import OURS, Store, remedy_for
+from ctingest_delta_sink.storage.base import OURS, Store
 from ctingest_delta_sink.txlog.base import (
     FAILURES,
     FORMAT,
@@ -157,11 +158,7 @@ class DeltaLog:
     def require_writable(self) -> None:
         """Raise if the loaded version needs a writer feature that ctingest lacks."""
         if self.header and (needed := unsupported_writer_features(self.delta)):
-            raise FatalError(
-                f"the table {self.store} needs Delta features that ctingest does not write "
-                f"({', '.join(needed)})",
-                remedy="drop them, or use a new table",
-            )
+            raise _unsupported(self.store, "write", needed)
 
     def catch_up(self) -> None:
         self.begin_write()
@@ -328,11 +325,12 @@ class DeltaLog:
             metadata.configuration,
         )
         if needed := unsupported_reader_features(self.delta):
-            raise FatalError(
-                f"the table {self.store} needs Delta features that ctingest does not read "
-                f"({', '.join(needed)})",
-                remedy="drop them, or use a new table",
-            )
+            raise _unsupported(self.store, "read", needed)
+
+
+def _unsupported(store: Store, verb: str, features: Sequence[str]) -> FatalError:
+    cause = f"the table {store} needs Delta features that ctingest does not {verb}"
+    return FatalError(f"{cause} ({', '.join(features)})", remedy="drop them, or use a new table")
 
 
 def _actions(commit: bytes) -> list[dict[str, Any]]:

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ctingest import Error
-from ctingest_delta_sink.storage.base import Store, StoreFailure, remedy_for
+from ctingest.disk import remedy_for
+from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.base import FAILURES, Damaged, short_message
 from ctingest_delta_sink.txlog.native import catching_panics
 
@@ -47,7 +48,7 @@ def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None
 
 
 def _shows_damage(error: Exception) -> bool:
-    if isinstance(error, StoreFailure) or remedy_for(error, ""):
+    if remedy_for(error, ""):  # the storage or the system failed
         return False
     is_invalid = isinstance(error, pa.ArrowInvalid | json.JSONDecodeError)
     return is_invalid or _BAD_PARQUET.search(str(error)) is not None
