@@ -20,7 +20,8 @@ PUBLIC = {
         SupportsIsEmpty SupportsMetadata SupportsMetrics SupportsOptimize SupportsRead
         SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkerLimit SupportsWorkers
         TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted discreet
-        SupportsCoverageInterval SupportsDisplayName SupportsExists SupportsHeadTime
+        SupportsCoverageInterval SupportsDeferredRead SupportsStorageCheck
+        SupportsDisplayName SupportsExists SupportsHeadTime
         SupportsIdentity state_filters first_error hookimpl main
         read_text redact supports wrap
     """,

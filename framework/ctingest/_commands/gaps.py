@@ -50,6 +50,9 @@ def _check(plans: list[LogPlan], entries: int, *, is_named: bool) -> Error | Non
 
 async def _plan(context: Context) -> list[LogPlan]:
     async with open_job(context) as job:
+        if context.settings["check"]:
+            for sink in job.sinks:
+                await sink.check_storage()
         return await make_plan(job, to_fetch=False, needs_table=context.settings["check"])
 
 

@@ -113,6 +113,22 @@ class SupportsRead(Protocol):
 
 
 @runtime_checkable
+class SupportsDeferredRead(Protocol):
+    """A sink whose rows can be read by workers."""
+
+    def defer_read(self, span: Span, columns: Sequence[str] | None, /) -> Iterable[pa.Table]:
+        """Like `read`, but the result is small, is pickled, and reads when it is iterated."""
+
+
+@runtime_checkable
+class SupportsStorageCheck(Protocol):
+    """A sink whose `coverage` relies on records of its files, without checking each."""
+
+    def check_storage(self) -> None:
+        """Raise if a file is lost or damaged. `verify` and `gaps --check` call it first."""
+
+
+@runtime_checkable
 class SupportsMetadata(Protocol):
     """A sink with its own place for metadata. For any other, it is kept beside the ledger."""
 

@@ -122,6 +122,11 @@ class SinkHandle:
             lambda: from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA)),
         )
 
+    async def check_storage(self) -> None:
+        """Have the sink check all its files, if it can. Later calls of `coverage` rely on that."""
+        if supports(self._sink, can.SupportsStorageCheck):
+            await self.call("check its storage", self._sink.check_storage)
+
     @property
     def keeps_progress(self) -> bool:
         """Whether a later command will know what this one has stored."""

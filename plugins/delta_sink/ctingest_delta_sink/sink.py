@@ -48,10 +48,12 @@ class DeltaSink:
     def notes(self) -> TableMetadataStore:
         return TableMetadataStore(self._table.store)
 
-    def read(self, span: Span, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+    def read(self, span: Span, columns: Sequence[str] | None) -> rows.Selection:
         """The rows as of the last `coverage`."""
         keys = {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}
         return rows.select(self._table, keys, columns)
+
+    defer_read = read
 
     def find(
         self,

@@ -132,6 +132,7 @@ async def _verify(context: Context) -> list[LogFindings]:
         job.sink.require_support(SupportsRead)
         if context.settings["repair"]:
             job.sink.require_support(SupportsReplace)
+        await job.sink.check_storage()
         named = await connection.select(context.settings["log"])
         # Before any head is asked for, so that the head covers these rows.
         held = await job.sink.coverage()

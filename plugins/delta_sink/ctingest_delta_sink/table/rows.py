@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ import pyarrow.compute as pc
 from ctingest import Filter, Progress, canonical_url
 from ctingest.coverage import IndexSet, first_rows
 from ctingest_delta_sink.schema import decode_base64, with_source_url
+from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.table import data_files
 from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.txlog.diagnosis import reading
 
 Keys = Mapping[str, IndexSet]
 """Indexes by the canonical URL of their log."""
@@ -47,15 +50,31 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
     return pa.array(found)
 
 
-def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-    """Every row with one of the keys, repeats included, in no order."""
+@dataclass(frozen=True)
+class Selection:
+    """Every row with one of the keys, repeats included, in no order. It can be pickled."""
+
+    store: Store
+    files: Sequence[DataFile]
+    keys: Keys
+    schema: pa.Schema
+    source_schema: pa.Schema
+    lost_file_remedy: str
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for file in self.files:
+            with reading(self.store, file.path, self.lost_file_remedy):
+                for rows in data_files.read(self.store, file, self.schema):
+                    if len(wanted := rows.filter(among(rows, self.keys))):
+                        yield decode_base64(wanted, self.source_schema)
+
+
+def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Selection:
     names = dict.fromkeys([*data_files.KEY, *columns]) if columns else table.schema.names
-    schema = _nullable(table.schema, names)
-    for file in files_with(table, keys):
-        with table.reading(file.path):
-            for rows in data_files.read(table.store, file, schema):
-                if len(wanted := rows.filter(among(rows, keys))):
-                    yield decode_base64(wanted, table.source_schema)
+    schema, remedy = _nullable(table.schema, names), table.txlog.lost_file_remedy
+    return Selection(
+        table.store, files_with(table, keys), keys, schema, table.source_schema, remedy
+    )
 
 
 def find(
