@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from ctingest._base.spans import MAX_INDEX, Span, canonical_url
+from ctingest._base.spans import Span, canonical_url
 
 __all__ = ["SCHEMA", "IndexSet", "first_rows", "from_arrow", "keys_of", "to_arrow"]
 
 SCHEMA = pa.schema([("source_url", pa.string()), ("start", pa.int64()), ("stop", pa.int64())])
 """The Arrow schema of a coverage: `source_url`, `start` and `stop`."""
+
+_NONE = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,14 @@ class IndexSet:
     @classmethod
     def empty(cls) -> "IndexSet":
         """The set with no index."""
-        return cls.spanning()
+        return cls(_NONE, _NONE)
 
     @classmethod
     def spanning(cls, starts: ArrayLike = (), stops: ArrayLike = ()) -> Self:
         """The union of half-open spans, which may overlap and come in any order."""
         low, high = np.array(starts, np.int64, ndmin=1), np.array(stops, np.int64, ndmin=1)
+        if len(low) == len(high) == 1:
+            return cls(low, high) if low[0] < high[0] else cls(_NONE, _NONE)
         filled = low < high
         return cls._joining(low[filled], high[filled])
 
@@ -75,18 +79,27 @@ class IndexSet:
             return cls._joining(np.concatenate(starts), np.concatenate(stops))
 
         # A few million spans at a time, which bounds memory when scattered spans merge.
-        parts: list[IndexSet] = [cls.spanning()]
-        waiting = 0
-        for each in sets:
+        remaining = filter(None, sets)
+        parts, waiting = [next(remaining, cls.empty())], 0
+        for each in remaining:
             parts.append(each)
             if (waiting := waiting + len(each.starts)) > max(1 << 21, len(parts[0].starts) // 4):
                 parts, waiting = [joined(parts)], 0
-        return joined(parts)
+        return joined(parts) if waiting else parts[0]
+
+    # Most sets have one span or none, and a NumPy call costs as much as a thousand spans. So the
+    # operators return early where they can.
 
     def __or__(self, other: "IndexSet") -> "IndexSet":
         return IndexSet.union([self, other])
 
     def __and__(self, other: "IndexSet") -> "IndexSet":
+        if len(other.starts) < len(self.starts):
+            return other & self
+        if not self:
+            return self
+        if len(self.starts) == 1:
+            return other._within(*self.bounds)
         first = np.searchsorted(other.stops, self.starts, side="right")
         counts = np.searchsorted(other.starts, self.stops, side="left") - first
         ours = np.repeat(np.arange(len(counts)), counts)
@@ -97,17 +110,31 @@ class IndexSet:
         )
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
-        shared = self & other
-        return self & IndexSet.spanning(
-            np.r_[-MAX_INDEX, shared.stops], np.r_[shared.starts, MAX_INDEX]
-        )
+        if not (self and other and (near := other._within(*self.bounds))):
+            return self
+        starts = np.concatenate([self.starts[:1], near.stops])
+        stops = np.concatenate([near.starts, self.stops[-1:]])
+        filled = starts < stops
+        return self & IndexSet(starts[filled], stops[filled])
+
+    def _within(self, start: int, stop: int) -> "IndexSet":
+        first, last = self.stops.searchsorted(start, side="right"), self.starts.searchsorted(stop)
+        if first >= last:
+            return IndexSet.empty()
+        starts, stops = self.starts[first:last], self.stops[first:last]
+        return IndexSet(np.maximum(starts, start), np.minimum(stops, stop))
+
+    def __bool__(self) -> bool:
+        return len(self.starts) > 0
 
     def __len__(self) -> int:
         return int((self.stops - self.starts).sum())
 
     def spans(self) -> Iterator[tuple[int, int]]:
         """Each span, as `(start, stop)`."""
-        return zip(map(int, self.starts), map(int, self.stops), strict=True)
+        for at in range(0, len(self.starts), 4096):
+            starts, stops = self.starts[at : at + 4096], self.stops[at : at + 4096]
+            yield from zip(starts.tolist(), stops.tolist(), strict=True)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -165,7 +192,9 @@ def from_arrow(coverage: pa.Table) -> dict[str, IndexSet]:
 
 
 def _by_url(rows: pa.Table, *columns: str) -> Iterator[tuple[str, pa.Table]]:
-    keyed = rows.select(["source_url", *columns]).drop_null()
+    keyed = rows.select(["source_url", *columns])
+    if any(column.null_count for column in keyed.columns):
+        keyed = keyed.drop_null()
     urls = keyed["source_url"].unique().to_pylist()
     for url in urls:
         yield url, keyed.filter(pc.equal(keyed["source_url"], url)) if len(urls) > 1 else keyed

@@ -7,12 +7,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from functools import cache
+from itertools import islice
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.redaction import redact
 from ctingest._base.text import printable
 from ctingest._plugin.command import Report
+
+# A call of the encoder costs as much as several small items.
+_ITEMS_AT_ONCE = 64
 
 
 def print_report(report: Report, *, as_json: bool) -> int:
@@ -44,7 +49,7 @@ def discard_stdout() -> None:
 
 
 def _json_chunks(data: Mapping[str, object]) -> Iterator[str]:
-    """One JSON object. An iterator is written item by item, so that memory stays bounded."""
+    """One JSON object. An iterator is written in parts, so that memory stays bounded."""
     encode = json.JSONEncoder(default=_as_dict).encode
     # Encoded first, so that a value which is not JSON fails before anything is printed.
     encoded = {key: encode(value) for key, value in data.items() if not isinstance(value, Iterator)}
@@ -53,7 +58,10 @@ def _json_chunks(data: Mapping[str, object]) -> Iterator[str]:
         yield f"{', ' if position else ''}{encode(key)}: "
         if isinstance(value, Iterator):
             yield "["
-            yield from ((", " if n else "") + encode(item) for n, item in enumerate(value))
+            separator = ""
+            while items := list(islice(value, _ITEMS_AT_ONCE)):
+                yield separator + encode(items)[1:-1]
+                separator = ", "
             yield "]"
         else:
             yield encoded[key]
@@ -61,6 +69,12 @@ def _json_chunks(data: Mapping[str, object]) -> Iterator[str]:
 
 
 def _as_dict(value: object) -> dict[str, object]:
-    if not is_dataclass(value):
-        raise TypeError(f"an object of type {type(value).__name__} cannot be written as JSON")
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    kind: type = type(value)
+    return {name: getattr(value, name) for name in _field_names(kind)}
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    if not is_dataclass(kind):
+        raise TypeError(f"an object of type {kind.__name__} cannot be written as JSON")
+    return [field.name for field in fields(kind)]

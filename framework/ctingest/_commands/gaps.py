@@ -60,4 +60,4 @@ def _lines(plans: list[LogPlan]) -> Iterator[str]:
     for plan in plans:
         yield plan.describe()
         for start, stop in plan.gaps.spans():
-            yield f"  [{start}, {stop})  {counted(stop - start)}"
+            yield f"  [{start}, {stop})  {counted(stop - start, 'entry', 'entries')}"

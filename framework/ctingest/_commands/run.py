@@ -1,20 +1,25 @@
 """`run`: fetch the missing entries."""
 
+import heapq
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import islice
+from operator import attrgetter
 
 import trio
 
 from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error
 from ctingest._base.redaction import redact
+from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
+from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._plugin.command import Context, Report
-from ctingest._plugin.protocols import Missing
+from ctingest._sink.committer import MissingGroup, missing_groups
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, RunStats, open_job
 from ctingest.results import MissingSpan, RunResult
@@ -33,12 +38,7 @@ async def _run(context: Context) -> Report:
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
         stats = await fetch(job, gaps, [plan.describe() for plan in reachable], use_workers=True)
-    unreachable = [
-        Missing(span, str(plan.error))
-        for plan in plans
-        if plan.error
-        for span in plan.spans or [plan.wanted]
-    ]
+    unreachable = [plan for plan in plans if plan.error]
     data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
     data["filters"] = filters
     data["incomplete"] = stats.incomplete.total()
@@ -78,33 +78,50 @@ async def fetch(
 
 
 def summarize(
-    stats: RunStats, planned: int, unreachable: Sequence[Missing] = ()
+    stats: RunStats, planned: int, unreachable: Sequence[LogPlan] = ()
 ) -> tuple[dict[str, object], Error | None]:
     """The keys that `run` and `export` both report, and the failure, if any."""
-    missing = stats.missing()
+    groups = missing_groups(stats)
+    spans = [*map(_spans_of, groups), *map(_spans_of_unreachable, unreachable)]
     data = {
         "planned": planned,
         "written": stats.written,
         "unparsed": stats.unparsed,
         "verified": stats.verified.total(),
-        "missing": (
-            MissingSpan(m.span.source_url, m.span.start, m.span.stop, redact(m.reason))
-            for m in sorted([*missing, *unreachable])
-        ),
+        "missing": _in_order(spans),
     }
-    return data, stats.error or _missing_error(missing)
+    return data, stats.error or _missing_error(groups)
 
 
-def _missing_error(missing: list[Missing]) -> Error | None:
-    if not missing:
+def _spans_of(group: MissingGroup) -> Iterator[MissingSpan]:
+    reason = redact(group.reason)
+    return (MissingSpan(group.log, start, stop, reason) for start, stop in group.indexes.spans())
+
+
+def _spans_of_unreachable(plan: LogPlan) -> Iterator[MissingSpan]:
+    if plan.gaps:
+        return _spans_of(MissingGroup(plan.source_url, plan.gaps, str(plan.error)))
+    wanted = plan.wanted
+    return iter([MissingSpan(plan.source_url, wanted.start, wanted.stop, redact(str(plan.error)))])
+
+
+def _in_order(spans: Iterable[Iterator[MissingSpan]]) -> Iterator[MissingSpan]:
+    return heapq.merge(*spans, key=attrgetter("source_url", "start"))
+
+
+def _missing_error(groups: list[MissingGroup]) -> Error | None:
+    if not groups:
         return None
-    where = f"{missing[0].span}: {missing[0].reason}"
-    if len(missing) > 1:
-        where = f"{len(missing):,} spans, which --json lists"
-        for item in missing[:_SPANS_SHOWN]:
-            logger.warning("%s is missing: %s", item.span, item.reason)
-    total = counted(sum(len(item.span) for item in missing))
+    count = sum(len(group.indexes.starts) for group in groups)
+    if count == 1:
+        where = f"{Span(groups[0].log, *groups[0].indexes.bounds)}: {groups[0].reason}"
+    else:
+        where = f"{count:,} spans, which --json lists"
+        for item in islice(_in_order(map(_spans_of, groups)), _SPANS_SHOWN):
+            span = Span(item.source_url, item.start, item.stop)
+            logger.warning("%s is missing: %s", span, item.reason)
+    total = counted(sum(len(group.indexes) for group in groups))
     remedies = dict.fromkeys(
-        item.remedy or "run the same command again to retry" for item in missing
+        group.remedy or "run the same command again to retry" for group in groups
     )
     return Error(f"{total} missing in {where}", remedy="; for others, ".join(remedies))

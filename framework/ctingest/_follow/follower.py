@@ -86,6 +86,7 @@ class Follower:
             self._update_tails(nursery, logs, held)
             nursery.start_soon(self._report_periodically)
             nursery.start_soon(self._reload_periodically)
+            nursery.start_soon(self.storage.retry_failed_saves)
             if sink.supports(SupportsOptimize):
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
             while True:
@@ -154,14 +155,12 @@ class Follower:
         """Other processes fill gaps too, and rows can be deleted."""
         if not self._job.sink.keeps_progress:
             return
-        before = {url: position.stored for url, position in self._positions.items()}
+        before = {url: position.committed for url, position in self._positions.items()}
         with suppress(Error):
             found = await self._job.coverage()
             self._logs_in_sink = set(found)
-            for url, known in before.items():
-                committed_meanwhile = self._positions[url].stored - known
-                stored = found.get(url, IndexSet.empty())
-                self._positions[url].stored = stored | committed_meanwhile
+            for url, committed in before.items():
+                self._positions[url].reload(found.get(url, IndexSet.empty()), committed)
 
     async def _reload_periodically(self) -> None:
         interval = min([await sink.coverage_interval() for sink in self._job.sinks])

@@ -12,12 +12,14 @@ from ctingest._sink.handle import SinkHandle
 
 _COMMITS_BETWEEN_ROUNDS = 8
 _SECONDS_BETWEEN_VACUUMS = 3600.0
+# The disk may be full, and a vacuum may be all that can free it.
+_SECONDS_BETWEEN_VACUUMS_WHILE_FAILING = 300.0
 
 
 async def run_maintenance(
     sink: SinkHandle, storage: Storage, retention: float, stopping: trio.Event
 ) -> None:
-    """Runs until cancelled, and does nothing while there are no commits."""
+    """Runs until cancelled, and does nothing while there is nothing to commit."""
 
     def check_cancelled() -> None:
         if stopping.is_set():
@@ -25,11 +27,16 @@ async def run_maintenance(
 
     commits_at_last_round, vacuumed_at = 0, -math.inf
     while True:
-        await storage.wait_for_commit()
-        if storage.stats.commits - commits_at_last_round < _COMMITS_BETWEEN_ROUNDS:
+        await storage.wait_for_attempt()
+        is_failing, now = storage.commit_error is not None, trio.current_time()
+        interval = (
+            _SECONDS_BETWEEN_VACUUMS_WHILE_FAILING if is_failing else _SECONDS_BETWEEN_VACUUMS
+        )
+        vacuums = now - vacuumed_at > min(retention, interval)
+        compacts = storage.stats.commits - commits_at_last_round >= _COMMITS_BETWEEN_ROUNDS
+        if not (compacts or (is_failing and vacuums)):
             continue
-        commits_at_last_round, now = storage.stats.commits, trio.current_time()
-        vacuums = now - vacuumed_at > min(retention, _SECONDS_BETWEEN_VACUUMS)
+        commits_at_last_round = storage.stats.commits
         if vacuums:
             vacuumed_at = now
         try:
@@ -37,5 +44,5 @@ async def run_maintenance(
                 Progress(""), check_cancelled, retention if vacuums else None, lazily=True
             )
         except Error as error:
-            if not stopping.is_set():
+            if not (stopping.is_set() or is_failing):
                 logger.warning("maintenance is postponed: %s", error)

@@ -17,6 +17,8 @@ from ctingest._sink.handle import SinkHandle
 from ctingest._sink.writer import BatchWriter, regroup
 
 _BACKOFF = Backoff(0.5, 30)
+# A sink makes several copies of what it writes.
+_MAX_WRITE_ROWS = 1 << 15
 
 
 class Storage:
@@ -31,12 +33,19 @@ class Storage:
         self.stats = RunStats({})
         self.commit_seconds = self.last_commit = 0.0
         self.failures = 0
-        self.last_error: str | None = None
+        self.commit_error: str | None = None
+        """Why the buffered rows are not committed yet."""
+        self._state_error: str | None = None
         self._sink, self._state, self._positions = sink, state, positions
         self._stopping, self._reload_coverage = stopping, reload_coverage
         self._committer = Committer(sink.commit, self.stats)
         self._writer: BatchWriter | None = None
-        self._committed = trio.Event()
+        self._attempted, self._state_failed = trio.Event(), trio.Event()
+        self._saving = trio.Lock()
+
+    @property
+    def last_error(self) -> str | None:
+        return self.commit_error or self._state_error
 
     async def open_writer(self) -> BatchWriter:
         self._writer = self._writer or await self._sink.writer()
@@ -48,7 +57,8 @@ class Storage:
         for batch in batches:
             by_log[batch.rows["source_url"][0].as_py()].append(batch)
         sink, failures = self._sink, 0
-        parts = [part for group in by_log.values() for part in regroup(group, sink.batch_rows)]
+        max_rows = sink.batch_rows or _MAX_WRITE_ROWS
+        parts = [part for group in by_log.values() for part in regroup(group, max_rows)]
         while parts:
             try:
                 await self._write_and_commit(parts[: sink.receipts_per_commit])
@@ -56,6 +66,8 @@ class Storage:
                 if isinstance(error, FatalError) or self._stopping.is_set():
                     raise
                 self._record_failure(error)
+                self.commit_error = str(error)
+                self._attempted.set()
                 # The table may have been replaced, so the writer is opened again.
                 self._writer, failures = None, failures + 1
                 with trio.move_on_after(_BACKOFF.delay(failures)):
@@ -65,43 +77,64 @@ class Storage:
         if self.last_error:
             await self._reload_coverage()
         await self.save_state()
+        if self.commit_error:
+            self.commit_error = None
+            self._report_recovery()
 
     async def save_state(self) -> None:
-        values = {
-            position.url: {
-                "current_index": position.top,
-                "tree_size": position.size,
-                "last_success": int(position.last_success),
+        # One at a time, so that older values never replace newer ones.
+        async with self._saving:
+            values = {
+                position.url: {
+                    "current_index": position.top,
+                    "tree_size": position.size,
+                    "last_success": int(position.last_success),
+                }
+                for position in self._positions.values()
+                if position.has_rows_to_report
             }
-            for position in self._positions.values()
-            if position.has_rows_to_report
-        }
-        try:
-            await trio.to_thread.run_sync(self._state.save, values)
-        except Error as error:
-            self._record_failure(error)
-        else:
-            if self.last_error:
-                logger.info("The storage works again")
-            self.last_error = None
+            try:
+                await trio.to_thread.run_sync(self._state.save, values)
+            except Error as error:
+                self._record_failure(error)
+                self._state_error = str(error)
+                self._state_failed.set()
+            else:
+                if self._state_error:
+                    self._state_error = None
+                    self._report_recovery()
 
-    async def wait_for_commit(self) -> None:
-        await self._committed.wait()
-        self._committed = trio.Event()
+    async def retry_failed_saves(self) -> None:
+        """Runs until cancelled. If the logs are idle, no commit would save the state again."""
+        while True:
+            await self._state_failed.wait()
+            failures = 0
+            while self._state_error:
+                await trio.sleep(_BACKOFF.delay(failures := failures + 1))
+                await self.save_state()
+            self._state_failed = trio.Event()
+
+    async def wait_for_attempt(self) -> None:
+        """Until a commit has succeeded or failed."""
+        await self._attempted.wait()
+        self._attempted = trio.Event()
 
     async def _write_and_commit(self, parts: list[Batch]) -> None:
         began, writer = trio.current_time(), await self.open_writer()
         keys = await self._committer.commit([await writer.write(part) for part in parts])
         for url, indexes in keys.items():
-            self._positions[url].stored |= indexes
+            self._positions[url].committed |= indexes
             self._positions[url].in_flight -= indexes
         self.last_commit = time.time()
         self.commit_seconds += trio.current_time() - began
-        self._committed.set()
+        self._attempted.set()
         logger.debug("Committed %d entries of %d logs", sum(map(len, keys.values())), len(keys))
 
     def _record_failure(self, error: Error) -> None:
         self.failures += 1
         if self.last_error is None:
             logger.warning("%s (the fetched rows are kept, and the write is retried)", error)
-        self.last_error = str(error)
+
+    def _report_recovery(self) -> None:
+        if self.last_error is None:
+            logger.info("The storage works again")

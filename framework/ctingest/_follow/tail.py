@@ -30,12 +30,17 @@ class Position:
     """The follower's progress in one log. The metrics read it from another thread."""
 
     url: str
-    stored: IndexSet
+    loaded: IndexSet
+    """What the sink held when it was last asked. It may have millions of spans."""
+    committed: IndexSet = field(default_factory=IndexSet.empty)
+    """What we have committed since. Kept apart, so that a commit does not copy `loaded`."""
     first: int | None = None
     """The index at which following began, once it is known."""
     size: int = 0
     in_flight: IndexSet = field(default_factory=IndexSet.empty)
     """Being fetched, or fetched and not yet committed."""
+    unchecked: IndexSet = field(default_factory=IndexSet.empty)
+    """The ranges in which the tail has yet to look for gaps."""
     last_success: float = 0
     error_counts: Counter[str] = field(default_factory=Counter)
     last_error: str | None = None
@@ -45,10 +50,26 @@ class Position:
     stopped_by: FatalError | None = None
     head_time: HeadTime | None = None
 
+    def reload(self, found: IndexSet, committed_before: IndexSet) -> None:
+        """`found` is the sink's coverage, and `committed_before` is from before it was read."""
+        if deleted := (self.loaded | committed_before) - found:
+            self.unchecked |= IndexSet.spanning(*deleted.bounds)
+        self.loaded = found
+        self.committed -= committed_before
+
+    def not_stored(self, wanted: IndexSet) -> IndexSet:
+        # In the opposite order to `reload`, so that another thread sees no false gap.
+        return wanted - self.committed - self.loaded
+
+    @property
+    def stored_bounds(self) -> tuple[int, int] | None:
+        bounds = [each.bounds for each in (self.committed, self.loaded) if each]
+        return (min(bounds)[0], max(stop for _, stop in bounds)) if bounds else None
+
     @property
     def top(self) -> int:
         """One past the highest committed index, or else where following began."""
-        return max(self.stored.bounds[1] if self.stored else 0, self.first or 0)
+        return max(bounds[1] if (bounds := self.stored_bounds) else 0, self.first or 0)
 
     @property
     def lag(self) -> int:
@@ -56,13 +77,13 @@ class Position:
 
     @property
     def gaps(self) -> IndexSet:
-        return IndexSet.spanning(self.first or 0, self.top) - self.stored
+        return self.not_stored(IndexSet.spanning(self.first or 0, self.top))
 
     @property
     def older_gaps(self) -> IndexSet:
         """Between the lowest stored index and where following began. The follower leaves them."""
-        lowest = self.stored.bounds[0] if self.stored else self.first or 0
-        return IndexSet.spanning(lowest, self.first or 0) - self.stored
+        bounds, first = self.stored_bounds, self.first or 0
+        return self.not_stored(IndexSet.spanning(bounds[0] if bounds else first, first))
 
     @property
     def has_stale_head(self) -> bool:
@@ -75,7 +96,8 @@ class Position:
     @property
     def has_rows_to_report(self) -> bool:
         """Whether `top` is the end of committed rows. The state file may not go further."""
-        return self.first is not None and bool(self.stored) and self.stored.bounds[1] >= self.first
+        bounds = self.stored_bounds
+        return self.first is not None and bounds is not None and bounds[1] >= self.first
 
 
 @dataclass(frozen=True)
@@ -97,6 +119,7 @@ class Tail:
         self._position, self._services = position, services
         self._size_at_last_poll = 0
         self._failed = IndexSet.empty()
+        """The ranges around entries that did not arrive. They are retried with backoff."""
         self._head_tasks, self._head_task_began = 0, 0.0
         self._changed = trio.Event()
 
@@ -131,14 +154,16 @@ class Tail:
 
     def _start_head_task(self, nursery: trio.Nursery, first: int) -> None:
         """Fetch the newest entries. Those that do not fit in one task are left as a gap."""
-        size = self._position.size
-        start = max(first, self._size_at_last_poll, size - self._services.head_task_entries())
+        position, size = self._position, self._position.size
+        new = max(first, self._size_at_last_poll)
+        start = max(new, size - self._services.head_task_entries())
         self._size_at_last_poll = size
-        if self._head_tasks < _MAX_HEAD_TASKS and (
-            wanted := self._mark_in_flight(IndexSet.spanning(start, size))
-        ):
+        if self._head_tasks >= _MAX_HEAD_TASKS:
+            start = size
+        elif wanted := self._mark_in_flight(IndexSet.spanning(start, size)):
             self._head_tasks, self._head_task_began = self._head_tasks + 1, trio.current_time()
             nursery.start_soon(self._run_head_task, wanted)
+        position.unchecked |= IndexSet.spanning(new, start)
         self._changed.set()
 
     async def _run_head_task(self, wanted: IndexSet) -> None:
@@ -153,13 +178,14 @@ class Tail:
             await self._changed.wait()
             self._changed = trio.Event()
             if self._failed and trio.current_time() > retried_at + backoff.delay(retries + 1):
+                self._position.unchecked |= self._failed
                 self._failed, retried_at = IndexSet.empty(), trio.current_time()
                 retries += 1
-            while gaps := self._gaps_to_fetch():
+            while gaps := self._take_newest_gaps(size):
                 await self._wait_for_head_tasks()
                 async with self._services.gap_task_slots:
                     began = trio.current_time()
-                    await self._fetch(self._mark_in_flight(_newest(gaps, size)))
+                    await self._fetch(self._mark_in_flight(gaps))
                 # A task should take about one poll, so that new entries never queue for long.
                 was_quick = trio.current_time() - began < max(interval, 1)
                 size = min(size * 2, _LARGEST_TASK) if was_quick else max(size // 2, _SMALLEST_TASK)
@@ -173,14 +199,25 @@ class Tail:
                 self._changed = trio.Event()
                 await self._changed.wait()
 
-    def _gaps_to_fetch(self) -> IndexSet:
-        position = self._position
-        wanted = IndexSet.spanning(position.first or 0, self._size_at_last_poll)
-        return wanted - position.stored - position.in_flight - self._failed
+    def _take_newest_gaps(self, size: int) -> IndexSet:
+        """The next gap task. It looks at only as many stored spans as a task could need."""
+        position, loaded = self._position, self._position.loaded
+        position.unchecked &= IndexSet.spanning(position.first or 0, self._size_at_last_poll)
+        while position.unchecked:
+            start, stop = position.unchecked.bounds
+            if (below := int(loaded.starts.searchsorted(stop)) - 2 * size) > 0:
+                start = max(start, int(loaded.starts[below]))
+            window = position.unchecked & IndexSet.spanning(start, stop)
+            if gaps := position.not_stored(window) - position.in_flight - self._failed:
+                gaps = _newest(gaps, size)
+                position.unchecked -= IndexSet.spanning(gaps.bounds[0], stop)
+                return gaps
+            position.unchecked -= window
+        return IndexSet.empty()
 
     def _mark_in_flight(self, wanted: IndexSet) -> IndexSet:
         """Returns those of the indexes that no other task has."""
-        fresh = wanted - self._position.stored - self._position.in_flight
+        fresh = self._position.not_stored(wanted) - self._position.in_flight
         self._position.in_flight |= fresh
         return fresh
 
@@ -194,8 +231,8 @@ class Tail:
             await task.fetch(self._services.source)
         finally:
             position.in_flight -= task.outstanding
-        self._failed |= task.outstanding
         if task.outstanding:
+            self._failed |= IndexSet.spanning(*task.outstanding.bounds)
             reason = task.fatal or next((m.reason for m in task.missing), "no entry arrived")
             position.error_counts["fetch"] += 1
             lacking = Span(position.url, *task.outstanding.bounds)

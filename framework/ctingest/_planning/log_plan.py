@@ -46,10 +46,6 @@ class LogPlan:
         start = self.start or 0
         return Span(self.source_url, start, max(start, self.ceiling.index if self.ceiling else 0))
 
-    @property
-    def spans(self) -> list[Span]:
-        return [Span(self.source_url, start, stop) for start, stop in self.gaps.spans()]
-
     def under(self, ceiling: Ceiling) -> "LogPlan":
         gaps = self.gaps & IndexSet.spanning(0, ceiling.index)
         return replace(self, ceiling=lowest([self.ceiling, ceiling]), gaps=gaps)

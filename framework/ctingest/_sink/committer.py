@@ -14,12 +14,44 @@ from ctingest.coverage import IndexSet
 Publish = Callable[[Sequence[Any], Mapping[str, IndexSet], int], Awaitable[int]]
 """Has the signature of `SinkHandle.commit`."""
 
+_MAX_DEFERRED_COMMITS = 1024
+
+
+class _Outstanding:
+    """The field `RunStats.outstanding`. What was committed is subtracted only when it is read.
+
+    A subtraction copies every span, and a table may have millions of gaps.
+    """
+
+    def __get__(self, stats: Any, owner: type) -> dict[str, IndexSet]:
+        if stats is None:
+            raise AttributeError  # so that the field has no default
+        return self._settle(stats)
+
+    def __set__(self, stats: Any, planned: dict[str, IndexSet]) -> None:
+        stats._planned, stats._committed = planned, []
+
+    @classmethod
+    def record(cls, stats: Any, keys: Mapping[str, IndexSet]) -> None:
+        if stats._planned:
+            stats._committed.append(keys)
+        if len(stats._committed) >= _MAX_DEFERRED_COMMITS:
+            cls._settle(stats)
+
+    @staticmethod
+    def _settle(stats: Any) -> dict[str, IndexSet]:
+        planned: dict[str, IndexSet] = stats._planned
+        commits, stats._committed = stats._committed, []
+        for log in planned.keys() & {log for keys in commits for log in keys}:
+            planned[log] -= IndexSet.union(keys[log] for keys in commits if log in keys)
+        return planned
+
 
 @dataclass
 class RunStats:
     """What a run has committed, and what is known about the rest."""
 
-    outstanding: dict[str, IndexSet]
+    outstanding: dict[str, IndexSet] = _Outstanding()  # type: ignore[assignment]
     """For each log, the planned entries that are not committed."""
     written: int = 0
     """Rows that the sink added."""
@@ -44,20 +76,38 @@ class RunStats:
 
     def missing(self) -> list[Missing]:
         """All that was planned and not committed, whether or not the source reported it."""
-        by_reason: dict[str, dict[tuple[str, str], list[Span]]] = defaultdict(
-            lambda: defaultdict(list)
+        return sorted(
+            Missing(Span(group.log, *span), group.reason, group.remedy)
+            for group in missing_groups(self)
+            for span in group.indexes.spans()
         )
-        for item in self.given_up:
-            by_reason[item.span.source_url][item.reason, item.remedy].append(item.span)
-        missing: list[Missing] = []
-        for log, rest in self.outstanding.items():
-            for why, spans in by_reason[log].items():
-                reported = rest & IndexSet.covering(spans)
-                missing += (Missing(Span(log, *span), *why) for span in reported.spans())
-                rest -= reported
-            reason = self.abandoned.get(log) or self.failure or "the source did not deliver it"
-            missing += (Missing(Span(log, *span), reason) for span in rest.spans())
-        return sorted(missing)
+
+
+@dataclass(frozen=True)
+class MissingGroup:
+    """The entries of one log that are missing for one reason. They may be millions of spans."""
+
+    log: str
+    indexes: IndexSet
+    reason: str
+    remedy: str = ""
+
+
+def missing_groups(stats: RunStats) -> list[MissingGroup]:
+    """`RunStats.missing` with no object for each span, sorted by each group's first span."""
+    by_reason: dict[str, dict[tuple[str, str], list[Span]]] = defaultdict(lambda: defaultdict(list))
+    for item in stats.given_up:
+        by_reason[item.span.source_url][item.reason, item.remedy].append(item.span)
+    groups = []
+    for log, outstanding in stats.outstanding.items():
+        explained = IndexSet.empty()
+        for why, spans in by_reason[log].items():
+            reported = IndexSet.covering(spans) - explained
+            groups.append(MissingGroup(log, outstanding & reported, *why))
+            explained |= reported
+        reason = stats.abandoned.get(log) or stats.failure or "the source did not deliver it"
+        groups.append(MissingGroup(log, outstanding - explained, reason))
+    return sorted((g for g in groups if g.indexes), key=lambda g: (g.log, g.indexes.bounds))
 
 
 @dataclass(frozen=True)
@@ -67,8 +117,10 @@ class Committer:
 
     async def commit(self, results: Sequence[WriteResult]) -> dict[str, IndexSet]:
         """Commit written batches as one, count them, and return their indexes for each log."""
-        logs = {result.log for result in results}
-        keys = {log: IndexSet.union(r.indexes for r in results if r.log == log) for log in logs}
+        by_log = defaultdict(list)
+        for result in results:
+            by_log[result.log].append(result.indexes)
+        keys = {log: IndexSet.union(parts) for log, parts in by_log.items()}
         receipts = [receipt for result in results for receipt in result.receipts]
         added = await self.publish(receipts, keys, sum(result.rows for result in results))
         self.stats.written += added
@@ -78,6 +130,5 @@ class Committer:
             self.stats.verified[result.log] += result.verified
             self.stats.incomplete[result.log] += result.incomplete
             self.stats.sent[result.log] += result.rows
-        for log in keys.keys() & self.stats.outstanding.keys():
-            self.stats.outstanding[log] -= keys[log]
+        _Outstanding.record(self.stats, keys)
         return keys

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import ibis
 
-_COLUMNS = {"source_url": "string", "start": "int64", "stop": "int64"}
+# The planner passes each log as a number.
+_COLUMNS = {"source_url": "int32", "start": "int64", "stop": "int64"}
 
 
 def gaps(wanted: ibis.Table, coverage: Sequence[ibis.Table]) -> ibis.Table:

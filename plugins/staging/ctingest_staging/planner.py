@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctingest import Span, disk
 from ctingest.coverage import SCHEMA
@@ -18,11 +19,18 @@ from ctingest_duckdb import scratch_database
 class IbisPlanner:
     def plan(self, wanted: Sequence[Span], coverage: Sequence[pa.Table]) -> pa.Table:
         names = tuple(f"coverage_{number}" for number in range(len(coverage)))
-        with scratch_database("512MB") as db:
-            db.register("wanted", pa.Table.from_pylist(list(map(asdict, wanted)), SCHEMA))
-            for name, table in zip(names, coverage, strict=True):
-                db.register(name, table)
-            return db.sql(_query(names)).to_arrow_table()
+        spans = pa.Table.from_pylist(list(map(asdict, wanted)), SCHEMA)
+        urls = spans["source_url"].unique().sort()
+        with scratch_database("256MB") as db:
+            for name, table in zip(("wanted", *names), (spans, *coverage), strict=True):
+                # Sorting millions of URLs would take most of the time and the memory.
+                db.register(name, _with_logs(table, pc.index_in(table["source_url"], urls)))
+            gaps = db.sql(_query(names)).to_arrow_table()
+        return _with_logs(gaps, urls.take(gaps["source_url"]))
+
+
+def _with_logs(spans: pa.Table, logs: pa.ChunkedArray) -> pa.Table:
+    return pa.table([logs, spans["start"], spans["stop"]], SCHEMA.names)
 
 
 @cache

@@ -218,6 +218,50 @@ def test_rows_that_leave_the_table_are_fetched_again(health, log):
     wait_until(lambda: stored("ct") == 20 and status_of(health) == 200)
 
 
+def test_a_failed_state_write_is_retried_while_the_log_is_idle(follow, log):
+    port, log.size = free_port(), 10
+    health, state = f"http://127.0.0.1:{port}/health", Path("live.json")
+    follow("--log", log.url, "--from", 0, "--metrics", port, "--state-file", state)
+    wait_until(lambda: state.exists() and log.url in state.read_text())
+    state.unlink()
+    state.mkdir()
+    log.size = 20
+    wait_until(lambda: status_of(health) == 503)
+    state.rmdir()
+    wait_until(lambda: status_of(health) == 200)
+    assert json.loads(state.read_text())["logs"][log.url]["current_index"] == 20
+
+
+FULL_SINK = """
+class Sink:
+    is_full = True
+    def write(self, batch):
+        if self.is_full:
+            raise ctingest.Error("the disk is full", remedy="free some")
+        open("written", "w").close()
+    def optimize(self, progress, check_cancelled, retention, incremental):
+        self.is_full = self.is_full and retention is None
+@ctingest.hookimpl
+def ctingest_sink(url): return Sink() if url == "x:" else None
+"""
+
+
+def test_it_vacuums_while_it_cannot_commit(spawn, log, install):
+    install("full", FULL_SINK)
+    follower = spawn("follow", "--log", log.url, "--from", 0, "--commit-every", 0, "--sink", "x:")
+    wait_until(Path("written").exists)
+    assert "the disk is full" in stop(follower).err
+
+
+def test_it_fills_more_holes_than_it_looks_at_in_one_step(follow, serve, fill):
+    log = serve(6000)
+    fill(log, "ct", (0, 6000))
+    delta("ct").delete("cert_index % 2 = 1")
+    follower = follow("--log", log.url, "--from", 0)
+    wait_until(lambda: stored("ct") == 6000)
+    assert stop(follower).json["written"] == 3000
+
+
 def test_a_log_that_serves_no_entries_is_unhealthy(health, log):
     wait_until(lambda: status_of(health) == 200)
     log.fault, log.size = (lambda r, _: Reply(status=503) if r.kind == "entries" else None), 21
