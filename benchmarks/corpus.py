@@ -4,17 +4,34 @@ import gzip
 import hashlib
 import json
 import mmap
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ctingest_ct_source.model.log import tile_path
-from ctingest_demo.certificates import make_entries, prefixed
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, make_entry, prefixed
 from ctingest_demo.log import PATH, LoopbackLog, page_of, parse_request, tile_of
 from ctingest_demo.server import Reply
 
 _OPENING, _CLOSING = b'{"entries":[', b"]}"
+
+
+class _MoreNames(random.Random):
+    """Gives a certificate 1.6 hosts besides its domain, on average. The demo's have 0.4."""
+
+    def sample(self, population, k):
+        return super().sample(
+            population, self.choice((0, 1, 1, 2, 4)) if "www" in population else k
+        )
+
+
+def _make_entries(count: int) -> list[LogEntry]:
+    """20 ms apart, each up to 2 s out of order, with a midnight halfway through."""
+    rng = _MoreNames(0)
+    times = (MIDNIGHT + (number - count // 2) * 20 for number in range(count))
+    return [make_entry(rng, time + rng.randrange(-2000, 2000)) for time in times]
 
 
 class PagedLog(LoopbackLog):
@@ -74,7 +91,7 @@ class Corpus:
 
 @contextmanager
 def corpus(count: int, folder: Path) -> Iterator[Corpus]:
-    entries = make_entries(count)
+    entries = _make_entries(count)
     indexed = [
         replace(entry, leaf=entry.leaf[:-2] + prefixed(2, b"\0" + prefixed(2, index.to_bytes(5))))
         for index, entry in enumerate(entries)

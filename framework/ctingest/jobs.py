@@ -1,14 +1,14 @@
 """For commands that read or move entries: the source and the sinks, opened from the settings."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ctingest._base.errors import interrupted
+from ctingest._base.errors import Error, interrupted
 from ctingest._base.signals import cancel_on_stop_request, run_interruptible, stoppable
-from ctingest._plugin.capabilities import SupportsMetadata
+from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
@@ -18,18 +18,22 @@ from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.projection import find_projection
+from ctingest._sink.reader import Reducer
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.buffer import flush_interval
 from ctingest._tasks.task import cut
 from ctingest._workers.pipeline import Pipeline
-from ctingest._workers.pool import in_process_pool, open_pool
+from ctingest._workers.pool import Pools, in_process_pool, warn_of_one_process
+from ctingest._workers.scanner import Scanner
 from ctingest._workers.scheduler import WorkerScheduler
 from ctingest.coverage import IndexSet
 
 __all__ = [
     "Job",
     "OpenSink",
+    "Reducer",
     "RunStats",
+    "Scanner",
     "SinkHandle",
     "Tally",
     "cut",
@@ -95,10 +99,28 @@ class Job:
         gaps = {log: indexes for log, indexes in gaps.items() if indexes}
         if executor is None:
             return await self._run(gaps, in_process_pool(self.logs, scribe, gaps), self.sink.commit)
-        writes_files = self.sink.supports(TwoPhaseSink) and self.sink.supports(SupportsMetadata)
-        parts = self.source, self.logs, self.notes, scribe, gaps
-        async with open_pool(executor, *parts, needs_shared_storage=writes_files) as scheduler:
+        async with self._pools(executor).for_fetching(self.source, scribe, gaps) as scheduler:
             return await self._run(gaps, scheduler, self.sink.commit)
+
+    @asynccontextmanager
+    async def scanner(self, keys: Keys, window: int) -> AsyncIterator[Scanner]:
+        """Prepare to read these keys of the sink, in windows of at most `window` indexes.
+
+        The executor's workers read them, if the sink has `defer_read` and they can be started.
+        """
+        async with AsyncExitStack() as stack:
+            settings, plugins = self.context.settings, self.context.plugins
+            workers = None
+            try:
+                can_defer = self.sink.supports(SupportsDeferredRead)
+                if can_defer and (offer := plugins.offer("executor", settings=settings)):
+                    executor = stack.enter_context(closing(offer.guard.proxy(offer.value)))
+                    pool = self._pools(executor).for_reading(keys, window)
+                    workers = await stack.enter_async_context(pool)
+            except* Error as errors:
+                # A config file may name a cluster that is up only for `run`.
+                warn_of_one_process(errors)
+            yield Scanner(self.sink, keys, window, workers)
 
     async def replace(self, wanted: Keys, *, drop: Keys) -> RunStats:
         """Fetch entries again. One commit replaces the rows that arrived, and deletes `drop`."""
@@ -119,6 +141,11 @@ class Job:
         }
         await self.sink.replace(old, receipts)
         return stats
+
+    def _pools(self, executor: Executor) -> Pools:
+        has_files = self.sink.supports(TwoPhaseSink) and self.sink.supports(SupportsMetadata)
+        settings = self.context.plugins.settings_for(None, self.context.settings)
+        return Pools(executor, self.logs, self.notes, settings["retry-for"], has_files)
 
     async def _run(self, gaps: Keys, scheduler: WorkerScheduler, publish: Publish) -> RunStats:
         pipeline = Pipeline(scheduler, publish, self.sink.receipts_per_commit, gaps)

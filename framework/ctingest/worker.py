@@ -1,8 +1,10 @@
 """The worker's side of a link: what an executor runs in each worker."""
 
 import logging
+import pickle
 import traceback
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from itertools import count
 from typing import Any
 
@@ -11,12 +13,20 @@ import trio
 from ctingest._base import tuning
 from ctingest._base.console import Console
 from ctingest._base.errors import FatalError, describe, expected_error, rephrase
+from ctingest._base.spans import Span
 from ctingest._plugin.protocols import Link
 from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._sink.reader import reduce
 from ctingest._sink.writer import WriteResult
 from ctingest._tasks.runner import Event, TaskRunner
 from ctingest._workers import protocol
-from ctingest._workers.protocol import MessageChannel, NotPicklable, WorkerInit
+from ctingest._workers.protocol import (
+    FetchSetup,
+    MessageChannel,
+    NotPicklable,
+    ReadTask,
+    WorkerInit,
+)
 
 __all__ = ["serve"]
 
@@ -43,8 +53,8 @@ async def _serve(link: Link, owns_process: bool) -> None:
                 tuning.block_pandas_import()
             with (console := _ForwardingConsole(channel)).attached():
                 console.show(init.logging_level)
-                async with connect(init.source, init.metadata, init.source_guard) as source:
-                    await _Worker(channel, init, source).run()
+                async with _fetcher(channel, init) as fetcher:
+                    await _Worker(channel, fetcher).run()
         except* EOFError:
             pass
         except* Exception as errors:
@@ -60,10 +70,7 @@ async def _receive_init(channel: MessageChannel) -> WorkerInit:
     except EOFError:
         raise
     except Exception as error:
-        raise NotPicklable(
-            f"it cannot load a plugin ({describe(error)})",
-            remedy="install the same plugins there as on this machine",
-        ) from None
+        raise _cannot_load("it", error) from None
     assert isinstance(init, WorkerInit)
     if probe := init.probe:
         if not init.metadata.read(probe):
@@ -75,19 +82,56 @@ async def _receive_init(channel: MessageChannel) -> WorkerInit:
     return init
 
 
+def _cannot_load(who: str, error: Exception) -> NotPicklable:
+    return NotPicklable(
+        f"{who} cannot load a plugin ({describe(error)})",
+        remedy="install the same plugins there as on this machine",
+    )
+
+
+async def _read(task: ReadTask) -> object:
+    try:
+        deferred, reducer = pickle.loads(task.pickled)
+    except Exception as error:
+        raise _cannot_load("a worker", error) from None
+    return await reduce(deferred.batches(), reducer)
+
+
+class _Fetcher:
+    """The part of a worker that has a connection to the source."""
+
+    def __init__(self, channel: MessageChannel, setup: FetchSetup, source: SourceHandle) -> None:
+        self.runner = TaskRunner(source, setup.writer, setup.limits)
+        self.sink_plugin, self._source = setup.writer.invoker.plugin, source
+        self._drivers = {url: _DriverProxy(channel, url) for url in setup.log_states}
+        for url, state in setup.log_states.items():
+            source.join(url, state, self._drivers[url])
+
+    def handle(self, message: object) -> None:
+        match message:
+            case protocol.Share(url, fraction) if url in self._drivers:
+                self._source.share(url, fraction)
+            case protocol.Response(url, request_id, answer):
+                self._drivers[url].resolve(request_id, answer)
+
+
+@asynccontextmanager
+async def _fetcher(channel: MessageChannel, init: WorkerInit) -> AsyncIterator[_Fetcher | None]:
+    if setup := init.fetching:
+        async with connect(setup.source, init.metadata, setup.source_guard) as source:
+            yield _Fetcher(channel, setup, source)
+    else:
+        yield None
+
+
 class _Worker:
-    def __init__(self, channel: MessageChannel, init: WorkerInit, source: SourceHandle) -> None:
-        self._channel, self._source = channel, source
-        self._log_states, self._sink_plugin = init.log_states, init.writer.invoker.plugin
-        self._runner = TaskRunner(source, init.writer, init.limits)
+    def __init__(self, channel: MessageChannel, fetcher: _Fetcher | None) -> None:
+        self._channel, self._fetcher = channel, fetcher
         self._scopes: dict[int, trio.CancelScope] = {}
         self._acks: dict[int, trio.Event] = {}
-        self._drivers = {url: _DriverProxy(channel, url) for url in self._log_states}
         self._is_disconnected = False
 
     async def run(self) -> None:
-        for url, state in self._log_states.items():
-            self._source.join(url, state, self._drivers[url])
         self._channel.send(protocol.Ready())
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._send_heartbeats)
@@ -113,32 +157,39 @@ class _Worker:
                 self._scopes[task].cancel()
             case protocol.Ack(task):
                 self._acks.pop(task).set()
-            case protocol.Share(url, fraction) if url in self._log_states:
-                self._source.share(url, fraction)
-            case protocol.Response(url, request_id, answer):
-                self._drivers[url].resolve(request_id, answer)
+            case _ if self._fetcher:
+                self._fetcher.handle(message)
 
     async def _run_task(self, message: protocol.RunTask) -> None:
-        async def on_event(event: Event) -> None:
-            try:
-                self._channel.send(protocol.TaskEvent(message.task, event))
-            except Exception as error:
-                raise FatalError(
-                    f"a receipt of plugin {self._sink_plugin} cannot be sent to the driver "
-                    f"({describe(error)})",
-                    remedy="report that to its author, or use a single worker",
-                ) from None
-            if isinstance(event, WriteResult) and not self._is_disconnected:
-                await self._acks.setdefault(message.task, trio.Event()).wait()
-
-        result: str | Exception | None = None
+        result: object = None
         try:
             with self._scopes[message.task]:
-                result = await self._runner.run(message.spans, on_event)
+                if isinstance(message.work, ReadTask):
+                    result = await _read(message.work)
+                else:
+                    result = await self._fetch(message.task, message.work)
         except* Exception as errors:
             result = _picklable(errors)
         del self._scopes[message.task]
         self._channel.send(protocol.Done(message.task, result))
+
+    async def _fetch(self, task: int, spans: list[Span]) -> str | None:
+        fetcher = self._fetcher
+        assert fetcher is not None
+
+        async def on_event(event: Event) -> None:
+            try:
+                self._channel.send(protocol.TaskEvent(task, event))
+            except Exception as error:
+                raise FatalError(
+                    f"a receipt of plugin {fetcher.sink_plugin} cannot be sent to the driver "
+                    f"({describe(error)})",
+                    remedy="report that to its author, or use a single worker",
+                ) from None
+            if isinstance(event, WriteResult) and not self._is_disconnected:
+                await self._acks.setdefault(task, trio.Event()).wait()
+
+        return await fetcher.runner.run(spans, on_event)
 
 
 class _DriverProxy:
@@ -168,8 +219,8 @@ class _ForwardingConsole(Console):
         super().__init__()
         self._channel = channel
 
-    def write(self, record: logging.LogRecord, lines: list[str]) -> None:
-        self._channel.send(protocol.LogRecord(record.name, record.levelno, tuple(lines)))
+    def emit(self, record: logging.LogRecord) -> None:
+        self._channel.send(protocol.LogRecord(record.name, record.levelno, record.getMessage()))
 
 
 def _picklable(errors: BaseException) -> Exception:

@@ -32,7 +32,8 @@ PUBLIC = {
         wait_for_lock
     """,
     "ctingest.jobs": """
-        Job OpenSink RunStats SinkHandle Tally cut flush_interval open_job run_interruptible
+        Job OpenSink Reducer RunStats Scanner SinkHandle Tally cut flush_interval open_job
+        run_interruptible
     """,
     "ctingest.monitoring": "serve",
     "ctingest.results": """

@@ -66,6 +66,8 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
     assert "Working with 2 workers" in result.err
     assert "was lost" in result.err
     assert_equals_log(s3, stalled)
+    result = cli("verify", "--table", s3, "--scheduler", address, "--json")
+    assert (result.json["verified"], "Working with 1 worker" in result.err) == (8192, True)
 
 
 def test_a_worker_that_is_busy_with_another_job_holds_nothing_up(cli, cluster, log, monkeypatch):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -186,6 +187,24 @@ def test_a_plugins_writer_runs_on_the_workers_if_it_can_be_sent(cli, big, instal
     assert len(set(writers) - set(drivers)) == 2 * can_be_sent
     assert ("one process does the work" in result.err) != can_be_sent
     assert ("cannot be sent" in result.err) == (writer == UNPICKLABLE)
+
+
+def test_by_default_the_drivers_process_is_one_of_the_workers(cli, big, install, monkeypatch):
+    monkeypatch.setattr(processes, "cores", lambda: 2)
+    monkeypatch.setattr(processes, "_ENTRIES_PER_WORKER", 4096)
+    install("mine", SINK.format(write="", writer="Writer()"))
+    assert "2 workers" in cli(*RUN[:3], "--log", big().url, "--sink", "mine:").err
+    _, writers, rows = zip(*map(str.split, Path("commits").read_text().splitlines()), strict=True)
+    assert (len(set(writers)), sum(map(int, rows))) == (2, 8192)
+    assert str(os.getpid()) in writers
+
+
+def test_a_warning_from_workers_is_shown_by_the_driver_in_its_format(cli, big, install):
+    warn = "__import__('logging').getLogger('ctingest.mine').warning('careful')"
+    install("mine", SINK.format(write=warn, writer="Writer()"))
+    flags = ("--workers", 2, "--log-format", "json", "--sink", "mine:")
+    lines = cli(*RUN[:3], "--log", big().url, *flags).err.splitlines()
+    assert "careful" in [json.loads(line)["message"] for line in lines]
 
 
 @pytest.mark.parametrize(

@@ -96,4 +96,7 @@ def ctingest_catalog(settings: Settings) -> object | None:
 
 @hookspec
 def ctingest_executor(settings: Settings) -> Executor | None:
-    """Offer workers. Called by `run` if it has anything to fetch. With no offer, it uses none."""
+    """Offer workers. Called by `verify`, and by `run` if it has anything to fetch.
+
+    With no offer, they use none.
+    """

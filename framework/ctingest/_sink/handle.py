@@ -1,6 +1,6 @@
 """The driver's calls to one sink: on the sink's own thread, with retries and a ledger."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import copy_context
@@ -20,7 +20,6 @@ from ctingest._base.spans import Span
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
-from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Filter, MetadataStore, Metric, TwoPhaseSink
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
@@ -28,6 +27,7 @@ from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
+from ctingest._sink.reader import DeferredRead, read_batches
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
@@ -161,6 +161,12 @@ class SinkHandle:
         """The stored rows of a span, with their keys, in batches of any order."""
         return self._batches(partial(self.require_support(can.SupportsRead).read, span, columns))
 
+    async def defer_read(self, span: Span, columns: Sequence[str] | None) -> DeferredRead:
+        """Like `read`, but the result can be pickled, and its `batches()` reads the rows."""
+        sink = self.require_support(can.SupportsDeferredRead)
+        rows = await self.call("read", partial(sink.defer_read, span, columns))
+        return DeferredRead(rows, self._invoker)
+
     def find(
         self,
         chosen: Filter,
@@ -236,13 +242,8 @@ class SinkHandle:
         run = trio.to_thread.run_sync if any_thread else self._on_thread
         return await self._invoker.call(doing, partial(run, function))
 
-    async def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
-        batches: Iterator[pa.Table] = await self.call("read", lambda: iter(start()))
-        while (rows := await self.call("read", partial(next, batches, None))) is not None:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            if not isinstance(rows, pa.Table | pa.RecordBatch):
-                raise Guard(self._plugin).wrong_result("reading", rows, "pyarrow tables")
-            yield rows
+    def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
+        return read_batches(start, self._invoker, self._on_thread)
 
     async def _on_thread(self, function: Callable[[], T]) -> T:
         # Shielded, because a call that the thread has received cannot be cancelled.

@@ -22,13 +22,12 @@ class MessageDispatcher:
                 self._source.hear(log, content)
             case Request():
                 self._nursery.start_soon(self._respond, sender, message)
-            case LogRecord(logger, level, lines):
+            case LogRecord(logger, level, text):
                 # A warning that a source gives once would otherwise appear once for each worker.
                 if len(self._first_sender) > _MAX_REMEMBERED_RECORDS:
                     self._first_sender.clear()
                 if self._first_sender.setdefault(message, sender) is sender:
-                    for line in lines:
-                        logging.getLogger(logger).log(level, "%s", line)
+                    logging.getLogger(logger).log(level, "%s", text)
 
     async def _respond(self, sender: RemoteWorker, request: Request) -> None:
         answer = await self._source.answer(request.log, request.question)

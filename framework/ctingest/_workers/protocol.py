@@ -19,33 +19,48 @@ from ctingest._tasks.runner import Event, Limits
 
 
 class NotPicklable(FatalError):
-    """`WorkerInit` cannot be pickled, or a worker cannot unpickle it."""
+    """A `WorkerInit` or a `ReadTask` cannot be pickled, or a worker cannot unpickle it."""
 
 
 # From the driver to a worker.
 
 
 @dataclass(frozen=True)
-class WorkerInit:
-    """The first message. The worker replies with `Ready` or `Failed`."""
+class FetchSetup:
+    """What a worker needs in order to fetch and write."""
 
     source: Source
     source_guard: Guard
-    metadata: MetadataStore
     writer: BatchWriter
     limits: Limits
     log_states: Mapping[str, object]
     """For each log, the result of the connection's `brief`."""
+
+
+@dataclass(frozen=True)
+class WorkerInit:
+    """The first message. The worker replies with `Ready` or `Failed`."""
+
+    metadata: MetadataStore
+    fetching: FetchSetup | None
+    """None for a worker that only reads the sink."""
     logging_level: int
     blocks_pandas: bool
-    probe: str | None = None
+    probe: str | None
     """A metadata file that the worker must find, to show that it shares the driver's storage."""
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    pickled: bytes
+    """A `DeferredRead` and its `Reducer`. If a worker cannot load them, only the task fails."""
 
 
 @dataclass(frozen=True)
 class RunTask:
     task: int
-    spans: list[Span]
+    work: list[Span] | ReadTask
+    """Spans to fetch, or rows to read."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +114,8 @@ class TaskEvent:
 @dataclass(frozen=True)
 class Done:
     task: int
-    result: str | Exception | None
+    result: object
+    """What the task returned, or the exception that it raised."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +144,7 @@ class Request:
 class LogRecord:
     logger: str
     level: int
-    lines: tuple[str, ...]
+    text: str
 
 
 class MessageChannel:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 import trio
 
@@ -18,6 +19,7 @@ from ctingest._workers.protocol import (
     Failed,
     MessageChannel,
     NotPicklable,
+    ReadTask,
     Ready,
     RunTask,
     TaskEvent,
@@ -65,13 +67,13 @@ class RemoteWorker:
             for inbox in self._inboxes.values():
                 inbox.close()
 
-    async def run(self, spans: list[Span], on_event: EventCallback) -> str | None:
-        """Like `TaskRunner.run`. After cancellation, it still reports what the worker writes."""
+    async def run(self, work: list[Span] | ReadTask, on_event: EventCallback | None = None) -> Any:
+        """The task's result. After cancellation, it still reports what the worker writes."""
         if self.is_lost:
             raise WorkerLost
         task = next(self._task_ids)
         self._inboxes[task], inbox = trio.open_memory_channel[TaskEvent | Done](math.inf)
-        self.channel.send(RunTask(task, spans))
+        self.channel.send(RunTask(task, work))
 
         async def forward_cancellation() -> None:
             try:
@@ -94,12 +96,13 @@ class RemoteWorker:
         return done.result
 
     async def _relay_events(
-        self, inbox: trio.MemoryReceiveChannel[TaskEvent | Done], on_event: EventCallback
+        self, inbox: trio.MemoryReceiveChannel[TaskEvent | Done], on_event: EventCallback | None
     ) -> Done | None:
         async for message in inbox:
             if isinstance(message, Done):
                 return message
-            await on_event(message.event)
+            if on_event:
+                await on_event(message.event)
             if isinstance(message.event, WriteResult):
                 self.channel.send(Ack(message.task))
         return None

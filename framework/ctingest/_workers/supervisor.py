@@ -1,4 +1,4 @@
-"""Starting workers, and replacing each one that dies. `pipeline` requeues its work."""
+"""Starting workers, and replacing each one that dies. `pipeline` or `scanner` requeues its work."""
 
 from contextlib import suppress
 from functools import partial

@@ -85,6 +85,7 @@ def ctingest_commands() -> list[Command]:
                 "ctingest-staging",
                 "fetching",
                 "ctingest-writing",
+                "scaling",
             ),
             hidden=("--ledger",),
         ),

@@ -5,7 +5,7 @@ import ctingest
 
 @ctingest.hookimpl
 def ctingest_options() -> list[ctingest.Option]:
-    text = "fetch and write on the workers of this Dask scheduler"
+    text = "use the workers of this Dask scheduler"
     return [ctingest.Option("scheduler", text, "ADDRESS", topic="scaling", group="executor")]
 
 

@@ -6,7 +6,7 @@ from ctingest.values import count
 
 @ctingest.hookimpl
 def ctingest_options() -> list[ctingest.Option]:
-    text = "fetch and write in at most N processes (default: one for each core, for large jobs)"
+    text = "work in at most N processes (default: one for each core, for large jobs)"
     return [ctingest.Option("workers", text, "N", count, topic="scaling", group="executor")]
 
 

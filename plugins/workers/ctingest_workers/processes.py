@@ -1,11 +1,14 @@
-"""Workers as child processes, each connected by a socket."""
+"""Workers on this machine, each connected by a socket: child processes, and a thread."""
 
 import math
 import os
 import socket
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from ctingest import Error, disk
 
 # Starting a worker costs as much as 20,000 entries. With --workers, the threshold is lower.
 _ENTRIES_PER_WORKER, _ENTRIES_PER_REQUESTED_WORKER = 1 << 17, 1 << 12
+_EXIT_TIMEOUT = 5.0
 # Only the driver handles signals. It stops its workers once they have written what they fetched.
 _PROGRAM = """
 import signal, sys
@@ -29,6 +33,7 @@ class Processes:
 
     def __init__(self, requested: int | None) -> None:
         self._requested = requested
+        self._thread_slot = threading.Lock()
 
     def workers_for(self, entries: int) -> int:
         if self._requested:
@@ -36,32 +41,27 @@ class Processes:
         return min(cores(), entries // _ENTRIES_PER_WORKER)
 
     def start(self) -> "SocketLink":
-        # A new interpreter, since deltalake does not survive a fork.
         try:
             ours, theirs = socket.socketpair()
-            with theirs:
-                child = subprocess.Popen(
-                    [sys.executable, "-Pc", _PROGRAM, str(theirs.fileno()), *sys.path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                )
+            # The driver is mostly idle, and has already paid for its imports.
+            if not self._requested and self._thread_slot.acquire(blocking=False):
+                return _start_thread(ours, theirs)
+            return _start_process(ours, theirs)
         except OSError as error:
             raise Error(
                 f"cannot start a worker: {error.strerror}",
                 remedy=disk.remedy_for(error, "lower --workers"),
             ) from None
-        return SocketLink(ours, f"process {child.pid}", child)
 
     def close(self) -> None:
-        """Each process ends when its link is closed."""
+        """Each worker ends when its link is closed."""
 
 
 class SocketLink:
     def __init__(
-        self, end: socket.socket, name: str, child: "subprocess.Popen[bytes] | None" = None
+        self, end: socket.socket, name: str, wait_for_exit: Callable[[], None] | None = None
     ) -> None:
-        self.name, self._socket, self._child = name, end, child
+        self.name, self._socket, self._wait_for_exit = name, end, wait_for_exit
         end.setblocking(True)
         # It has its own descriptor, which stays open for as long as another thread may use it.
         self._connection = Connection(os.dup(end.fileno()))
@@ -81,12 +81,36 @@ class SocketLink:
     def close(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        if self._child:
-            with suppress(subprocess.TimeoutExpired):
-                self._child.wait(5)
-            self._child.kill()
-            self._child.wait()
+        if self._wait_for_exit:
+            self._wait_for_exit()
         self._socket.close()
+
+
+def _start_thread(ours: socket.socket, theirs: socket.socket) -> SocketLink:
+    from ctingest.worker import serve
+
+    thread = threading.Thread(target=serve, args=[SocketLink(theirs, "the driver")], daemon=True)
+    thread.start()
+    return SocketLink(ours, "in the driver's process", partial(thread.join, _EXIT_TIMEOUT))
+
+
+def _start_process(ours: socket.socket, theirs: socket.socket) -> SocketLink:
+    # A new interpreter, since deltalake does not survive a fork.
+    with theirs:
+        child = subprocess.Popen(
+            [sys.executable, "-Pc", _PROGRAM, str(theirs.fileno()), *sys.path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+        )
+
+    def wait_for_exit() -> None:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_EXIT_TIMEOUT)
+        child.kill()
+        child.wait()
+
+    return SocketLink(ours, f"process {child.pid}", wait_for_exit)
 
 
 def work(descriptor: int) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from ctingest_ct_source.commands import verify
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_demo.server import Reply
 from tests.support.commands import asked
@@ -93,6 +94,13 @@ def test_a_changed_row_is_named_and_repaired_in_one_commit(cli, log, tampering):
     assert repaired.json["verified"] == 600
     assert DeltaTable("ct").version() == version + 1
     assert_equals_log("ct", log)
+
+
+def test_a_changed_row_is_found_in_a_window_that_is_one_node_of_the_tree(cli, log, monkeypatch):
+    monkeypatch.setattr(verify, "_WINDOW", 64)
+    rewrite(TAMPERINGS["seen"][0])
+    found = cli(*VERIFY, code=1)
+    assert (found.json["verified"], found.spans("bad")) == (599, [(256, 257)])
 
 
 def test_a_precertificates_signature_is_held_to_its_sha256(cli, log):

@@ -1,10 +1,9 @@
 """`ctingest verify`: prove the stored rows against each log's head, and repair those that fail."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from functools import partial
 
 import trio
 
@@ -23,13 +22,8 @@ from ctingest import (
     state_filters,
 )
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job, cut, open_job
-from ctingest_ct_source.commands.verify_rows import (
-    COLUMNS,
-    StoredLeaf,
-    has_issuer_certificates,
-    stored_leaves,
-)
+from ctingest.jobs import Job, Scanner, open_job
+from ctingest_ct_source.commands.verify_rows import COLUMNS, CheckedWindow, Run, WindowCheck
 from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
 from ctingest_ct_source.results import VerifyResult
 from ctingest_ct_source.source.connection import CTConnection
@@ -58,8 +52,6 @@ class LogFindings:
     has_issuer_certificates: bool = False
     size: int = 0
     error: Error | None = None
-    foreign_misses: int = 0
-    foreign_repeats: int = 0
 
     @property
     def unverified(self) -> int:
@@ -148,17 +140,18 @@ async def _verify(context: Context) -> list[LogFindings]:
                 try:
                     session = await connection.session(findings.url)
                     session.stores_unproven = False  # a repair must not make things worse
-                    await _verify_log(job, session, findings, progress)
+                    await _LogCheck(session, findings, progress).run(
+                        scanner, context.settings["deep"]
+                    )
                     session.needs_issuers = findings.incomplete - findings.bad
-                    if findings.has_issuer_certificates:
+                    if findings.has_issuer_certificates and context.settings["repair"]:
                         connection.keep_issuer_certificates()
                 except Error as error:
                     findings.error = error
 
-        with Progress(
-            "Verifying", sum(len(findings.held) for findings in all_findings)
-        ) as progress:
-            async with trio.open_nursery() as nursery:
+        wanted = {findings.url: findings.held for findings in all_findings}
+        with Progress("Verifying", sum(map(len, wanted.values()))) as progress:
+            async with job.scanner(wanted, _WINDOW) as scanner, trio.open_nursery() as nursery:
                 for findings in all_findings:
                     nursery.start_soon(verify_log, findings)
         if context.settings["repair"]:
@@ -166,59 +159,60 @@ async def _verify(context: Context) -> list[LogFindings]:
     return all_findings
 
 
-async def _verify_log(
-    job: Job, session: Session, findings: LogFindings, progress: Progress
-) -> None:
-    session.warn_if_unauthenticated()
-    findings.size, deep = session.tree.head.size, job.context.settings["deep"]
-    for spans in cut(findings.url, findings.held, _WINDOW):
-        window = Span(findings.url, spans[0].start, spans[-1].stop)
-        expected = IndexSet.spanning(window.start, window.stop) & findings.held
-        found: list[StoredLeaf] = []
-        async for rows in job.sink.read(window, None if deep else COLUMNS):
-            if job.context.settings["repair"] and not findings.has_issuer_certificates:
-                findings.has_issuer_certificates = has_issuer_certificates(rows)
-            found += stored_leaves(
-                session.log, rows.filter(expected.holds(rows["cert_index"])), deep=deep
-            )
-        # The file names and statistics include these indexes, but no row has them.
-        findings.bad |= expected - IndexSet.of([leaf.index for leaf in found])
-        findings.incomplete |= IndexSet.of([leaf.index for leaf in found if leaf.is_incomplete])
-        await _verify_leaves(session, findings, sorted(found, key=lambda leaf: leaf.index))
-        progress.done += len(expected)
-    if findings.foreign_repeats:
-        repeats = counted(findings.foreign_repeats, "key")
-        logger.warning("%s: another program stored %s more than once", findings.url, repeats)
+class _LogCheck:
+    """Proves the windows of one log in order, as they come from the workers."""
 
+    def __init__(self, session: Session, findings: LogFindings, progress: Progress) -> None:
+        self._session, self._findings, self._progress = session, findings, progress
+        # Joined at the end, since joining for each window would cost more as they grow.
+        self._bad: list[IndexSet] = []
+        self._incomplete: list[IndexSet] = []
+        self._foreign_misses = self._foreign_repeats = 0
+        self._gives_proofs = False
 
-async def _verify_leaves(
-    session: Session, findings: LogFindings, found: Sequence[StoredLeaf]
-) -> None:
-    uses = Counter(leaf.index for leaf in found)
-    intact = [leaf for leaf in found if leaf.leaf_hash and uses[leaf.index] == 1]
-    in_tree = [leaf for leaf in intact if 0 <= leaf.index < findings.size]
-    # A head can be stale, so a row past it is not bad for that alone.
-    fine = {c.index for c in intact if 0 <= c.index < findings.size or not c.was_moved}
-    bad = {leaf.index for leaf in found if leaf.is_ours} - fine
-    findings.bad |= IndexSet.of(list(bad))
-    findings.foreign_repeats += sum(count > 1 and index not in bad for index, count in uses.items())
-    ours, foreign = ProofResult(), ProofResult()
-    # Our rows are proved separately, so that another program's rows cannot fail their proof.
-    for (is_ours, _), group in groupby(
-        enumerate(in_tree), lambda e: (e[1].is_ours, e[1].index - e[0])
-    ):
-        run = [leaf for _, leaf in group]
-        hashes = [leaf.leaf_hash or b"" for leaf in run]
-        if is_ours:
-            await session.prove(session.tree, run[0].index, hashes, ours)
-        elif findings.foreign_misses < _FOREIGN_MISSES:
-            before = len(foreign.proven)
-            await prove(session.tree, run[0].index, hashes, foreign, ProofEffort.LEAST)
-            findings.foreign_misses = (
-                0 if len(foreign.proven) > before else findings.foreign_misses + 1
-            )
-    findings.verified += len(indexes(ours.proven + foreign.proven))
-    findings.bad |= indexes(ours.contradicted)
+    async def run(self, scanner: Scanner, deep: bool) -> None:
+        session, findings = self._session, self._findings
+        session.warn_if_unauthenticated()
+        findings.size = session.tree.head.size
+        check = partial(WindowCheck, session.log, findings.size, deep)
+        try:
+            await scanner.scan(findings.url, None if deep else COLUMNS, check, self._add)
+        finally:
+            findings.bad = IndexSet.union(self._bad)
+            findings.incomplete = IndexSet.union(self._incomplete)
+        if self._foreign_repeats:
+            repeats = counted(self._foreign_repeats, "key")
+            logger.warning("%s: another program stored %s more than once", findings.url, repeats)
+
+    async def _add(self, window: CheckedWindow) -> None:
+        self._bad += filter(None, [window.bad])
+        self._incomplete += filter(None, [window.incomplete])
+        self._foreign_repeats += window.foreign_repeats
+        self._findings.has_issuer_certificates |= window.has_issuer_certificates
+        ours, foreign = ProofResult(), ProofResult()
+        for run in window.runs:
+            if run.is_ours:
+                await self._prove_ours(run, ours)
+            elif self._foreign_misses < _FOREIGN_MISSES:
+                before = len(foreign.proven)
+                await prove(self._session.tree, run.start, run.hashes, foreign, ProofEffort.LEAST)
+                self._foreign_misses = (
+                    0 if len(foreign.proven) > before else self._foreign_misses + 1
+                )
+        self._findings.verified += len(indexes(ours.proven + foreign.proven))
+        self._bad += filter(None, [indexes(ours.contradicted)])
+        self._progress.done += window.rows
+
+    async def _prove_ours(self, run: Run, result: ProofResult) -> None:
+        tree, node = self._session.tree, (run.start, run.start + len(run.hashes))
+        # With the worker's root the driver hashes nothing, and so keeps up with many workers.
+        has_shortcut = run.root is not None and self._gives_proofs
+        if has_shortcut and await tree.hash_of(node, run.hashes, ProofEffort.MOST) == run.root:
+            result.proven.append(node)
+        else:
+            before = len(result.proven)
+            await self._session.prove(tree, run.start, run.hashes, result)
+            self._gives_proofs = len(result.proven) > before
 
 
 async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:

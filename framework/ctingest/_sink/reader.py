@@ -1,0 +1,57 @@
+"""Reading a sink's rows in batches, on the driver or on a worker."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
+import trio
+
+from ctingest._plugin.guard import Guard
+from ctingest._sink.invoker import SinkInvoker
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Reducer(Protocol[T_co]):
+    """Turns the rows of one window into a small result. Both are pickled."""
+
+    def add(self, rows: pa.Table, /) -> None:
+        """Receive a batch. It may have rows from between the window's indexes, too."""
+
+    def result(self) -> T_co:
+        """Called once, after the last batch."""
+
+
+@dataclass(frozen=True)
+class DeferredRead:
+    """A result of `SupportsDeferredRead.defer_read`, with what a worker needs to read it."""
+
+    rows: Iterable[pa.Table]
+    invoker: SinkInvoker
+
+    def batches(self) -> AsyncIterator[pa.Table]:
+        return read_batches(lambda: self.rows, self.invoker, trio.to_thread.run_sync)
+
+
+async def read_batches(
+    start: Callable[[], Iterable[pa.Table]],
+    invoker: SinkInvoker,
+    on_thread: Callable[[Callable[[], Any]], Awaitable[Any]],
+) -> AsyncIterator[pa.Table]:
+    batches: Iterator[pa.Table] = await invoker.call(
+        "read", lambda: on_thread(lambda: iter(start()))
+    )
+    read_next = partial(on_thread, partial(next, batches, None))
+    while (rows := await invoker.call("read", read_next)) is not None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if not isinstance(rows, pa.Table | pa.RecordBatch):
+            raise Guard(invoker.plugin).wrong_result("reading", rows, "pyarrow tables")
+        yield rows
+
+
+async def reduce(batches: AsyncIterator[pa.Table], reducer: Reducer[T_co]) -> T_co:
+    async for rows in batches:
+        reducer.add(rows)
+    return reducer.result()
