@@ -7,8 +7,8 @@ parsers in `x509` then read the marked ones, one at a time.
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from itertools import chain as concatenate
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -34,30 +34,46 @@ logger = logging.getLogger("ctingest.ct")
 _CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _BATCH_SCHEMA = SCHEMA.set(SCHEMA.get_field_index("chain"), pa.field("chain", _CHAIN, False))
 
+LogPages = tuple[Log, Sequence[Page]]
+
 
 def decode(log: Log, pages: Sequence[Page], *, quiet: bool = False) -> Batch:
-    batch = _Batch(log, pages, quiet)
+    return decode_together([(log, pages)], quiet=quiet)[0]
+
+
+def decode_together(parts: Sequence[LogPages], *, quiet: bool = False) -> list[Batch]:
+    """A batch for each part, with the fixed cost of one. The parts may be of different logs."""
+    batch = _Batch(parts, quiet)
     fields = batch.fields()
     as_der = batch.as_der()
     sha1, sha256 = map(_colon_hex, _digests(as_der))
     days = fields["seen"].cast(pa.date32()).dictionary_encode()
-    rows = {
+    ranges = list(pairwise(batch.edges))
+    links = [log.links(batch.indexes[a:b]) for (log, _), (a, b) in zip(parts, ranges, strict=True)]
+    columns = {
         **fields,
         "cert_index": batch.indexes,
         "seen": fields["seen"].cast(SCHEMA.field("seen").type),
         "seen_date": days.dictionary.cast(pa.string()).take(days.indices),
-        "source_name": pa.repeat(log.name, len(as_der)),
-        "source_url": pa.repeat(log.url, len(as_der)),
-        "cert_link": log.links(batch.indexes),
+        "source_name": pa.array([log.name for log, _ in parts]).take(batch.part_of_row),
+        "source_url": pa.array([log.url for log, _ in parts]).take(batch.part_of_row),
+        "cert_link": pa.concat_arrays(links),
         "fingerprint": sha1,
         "sha256": sha256,
         "sha1": sha1,
         "as_der": as_der,
         "chain": batch.chains(),
     }
-    unparsed = pc.sum(pc.equal(fields["signature_algorithm"], UNPARSED)).as_py()
-    incomplete = sum(not chain.is_complete for page in pages for chain in page.chains)
-    return Batch(pa.table(rows, _BATCH_SCHEMA), unparsed, incomplete=incomplete)
+    rows = pa.record_batch(columns, _BATCH_SCHEMA)
+    is_unparsed = np.asarray(pc.equal(fields["signature_algorithm"], UNPARSED))
+    batches = []
+    for (_, pages), (start, stop) in zip(parts, ranges, strict=True):
+        # Copied, since a slice would keep the rows of every part in memory.
+        own = pa.concat_batches([rows[start:stop]]) if len(parts) > 1 else rows
+        unparsed = int(np.count_nonzero(is_unparsed[start:stop]))
+        incomplete = sum(not chain.is_complete for page in pages for chain in page.chains)
+        batches.append(Batch(pa.Table.from_batches([own]), unparsed, incomplete=incomplete))
+    return batches
 
 
 def fallback_fields(entry: Entry) -> dict[str, object]:
@@ -79,9 +95,14 @@ def fallback_fields(entry: Entry) -> dict[str, object]:
 
 
 class _Batch:
-    def __init__(self, log: Log, pages: Sequence[Page], quiet: bool) -> None:
+    def __init__(self, parts: Sequence[LogPages], quiet: bool) -> None:
+        pages = [page for _, each in parts for page in each]
+        sizes = [sum(len(page.chains) for page in each) for _, each in parts]
+        self.edges = [0, *accumulate(sizes)]
+        self.part_of_row = np.repeat(np.arange(len(parts)), sizes)
         self.indexes: Ints = np.concatenate([np.arange(page.start, page.stop) for page in pages])
-        self._log, self._quiet = log, quiet
+        self._logs, self._quiet = [log for log, _ in parts], quiet
+        self._is_tiled = np.repeat([log.tiled for log in self._logs], sizes)
         self._entries = entries = EntryBuffer.join([page.entries for page in pages], PADDING)
         self._chains = list(concatenate.from_iterable(page.chains for page in pages))
         self._cursor = cursor = DerCursor(entries.data, entries.edges[:, 0], entries.edges[:, 1])
@@ -145,7 +166,7 @@ class _Batch:
         """The rows that may need hints, and for each, the first row that has the same ones."""
         cursor, framing = self._cursor, self._framing
         usual = ~cursor.needs_fallback & leaf_batch.usual_extensions(
-            cursor, framing, self.indexes, tiled=self._log.tiled
+            cursor, framing, self.indexes, self._is_tiled
         )
         (rows,) = np.nonzero(usual & framing.is_precertificate)
         precertificates = DerCursor(self._entries.data, *self._entries.edges[rows, 2:].T)
@@ -165,12 +186,13 @@ class _Batch:
 
     def _hints(self, row: int) -> Hints:
         index, key_hash = int(self.indexes[row]), self._chains[row].issuer_key_hash
-        hints = leaf.hints_for(self._entry(row), index, key_hash, tiled=self._log.tiled)
+        log = self._logs[self.part_of_row[row]]
+        hints = leaf.hints_for(self._entry(row), index, key_hash, tiled=log.tiled)
         if "tbs" in hints and not self._quiet:
             logger.warning(
                 "%s: the precertificate of entry %d is not the one that the tree covers; the row "
                 "has the tree's fields, and keeps both",
-                self._log.url,
+                log.url,
                 index,
             )
         return hints

@@ -31,7 +31,7 @@ class Slices:
     def __getitem__(self, which: Mask | Ints) -> "Slices":
         # NumPy takes by position several times faster than by a mask.
         at = np.flatnonzero(which) if which.dtype == bool else which
-        return Slices(*(getattr(self, name).take(at) for name in Slices.__slots__))
+        return Slices(self.row.take(at), self.start.take(at), self.stop.take(at), self.tag.take(at))
 
     @property
     def size(self) -> Ints:

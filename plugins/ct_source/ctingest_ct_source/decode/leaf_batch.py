@@ -33,14 +33,11 @@ def read_framing(cursor: DerCursor) -> Framing:
     return Framing(timestamps, kind == 1, logged, extensions)
 
 
-def usual_extensions(cursor: DerCursor, framing: Framing, indexes: Ints, *, tiled: bool) -> Mask:
+def usual_extensions(cursor: DerCursor, framing: Framing, indexes: Ints, is_tiled: Mask) -> Mask:
     """Whether each leaf has its index for extensions in a static log, and none in any other."""
     found = framing.extensions
-    if not tiled:
-        return np.asarray(found.size == 0)
-    return np.asarray(
-        (found.size == 8) & (cursor.number(found.start, 8) == 5 << 40 | indexes % 2**40)
-    )
+    has_index = (found.size == 8) & (cursor.number(found.start, 8) == 5 << 40 | indexes % 2**40)
+    return np.asarray(np.where(is_tiled, has_index, found.size == 0))
 
 
 @dataclass(frozen=True)
