@@ -42,7 +42,7 @@ class Writer:
         new = stand_in(self.store, "https://log.example", (table.header.version + 1) * 100, 100)
         began = time.perf_counter()
         for _ in commits.attempts(table):
-            if commits.commit(table, [new], list(table.files.values())[: -LIVE_FILES + 1]):
+            if commits.commit(table, [new], table.recent_files[: -LIVE_FILES + 1]):
                 break
         seconds = time.perf_counter() - began
         table.refresh()
@@ -52,7 +52,7 @@ class Writer:
         began = time.perf_counter()
         with closing((table := self.open()).txlog):
             table.refresh()
-        assert len(table.files) == LIVE_FILES
+        assert table.file_count == LIVE_FILES
         return time.perf_counter() - began
 
     def grow(self, version: int) -> None:

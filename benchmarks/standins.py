@@ -1,8 +1,8 @@
 """Data files of which only the metadata is real, for tables too large to fill."""
 
 from ctingest.coverage import IndexSet
+from ctingest_delta_sink.files.data_file import DataFile, path_of
 from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.table.data_files import DataFile, path_of
 
 
 def stand_in(store: Store, url: str, start: int, rows: int) -> DataFile:

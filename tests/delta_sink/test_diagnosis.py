@@ -54,7 +54,8 @@ def test_deleting_the_named_files_repairs_a_torn_checkpoint(cli, log, checkpoint
 def test_an_empty_commit_that_a_checkpoint_covers_can_be_deleted(cli, log, checkpoint, back):
     commit = checkpoint.with_name(f"{int(checkpoint.name[:20]) - back:020}.json")
     os.truncate(commit, 0)
-    assert f"{commit.name} is empty (plugin delta); delete that file" in cli("gaps", code=1).line
+    line = cli("gaps", "--check", code=1).line
+    assert f"{commit.name} is empty (plugin delta); delete that file" in line
     commit.unlink()
     cli("gaps", "--check")
     assert_equals_log("ct-table", log)

@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import signal
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,7 @@ from deltalake.table import TableMerger
 
 from ctingest import Error, disk
 from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, wait_until
 from tests.support.tables import assert_equals_log, data_files, indexes, stored
 
@@ -76,6 +78,7 @@ def pytest_generate_tests(metafunc):
 KILLER = """
     import os, threading
     from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.storage.local import LocalStore
 
     Store = type(locate({place!r}))
     lock = Store.lock
@@ -125,12 +128,8 @@ def test_a_failure_of_each_storage_step_loses_nothing(
     cli, fill, serve, place, name, landed, request
 ):
     log, store, failed = serve(8), type(locate(place)), set()
-    steps = [(store, step) for step in ("put", "publish", "adopt", "sync", "delete")]
-    steps += [
-        (DeltaTable, "create"),
-        (DeltaTable, "create_write_transaction"),
-        (TableMerger, "execute"),
-    ]
+    writes = ("put", "put_draft", "publish", "create", "adopt", "sync", "delete")
+    steps = [*((store, step) for step in writes), (DeltaTable, "create"), (TableMerger, "execute")]
     every_call = request.config.getoption("crashes") > 1
     for round_ in count():
         scene, calls, before = Scene(cli, fill, log, f"{place}/{round_}", name), [], len(failed)
@@ -139,9 +138,9 @@ def test_a_failure_of_each_storage_step_loses_nothing(
             real = getattr(owner, step)
 
             def call(*args, **options):
-                calls.append(step)
+                calls.append((owner, step))
                 # A quick round fails the first call of each step. A long one fails each call.
-                key = (step, calls.count(step) * every_call)
+                key = (owner, step, calls.count((owner, step)) * every_call)
                 if key in failed or len(failed) > before:
                     return real(*args, **options)
                 failed.add(key)
@@ -165,20 +164,23 @@ def test_a_failure_of_each_storage_step_loses_nothing(
     assert len(failed) >= 4
 
 
+def final_path(path):
+    """A commit is synced under a temporary name, and then linked."""
+    return Path(re.sub(r"#\d+$", "", str(path))).resolve()
+
+
 @pytest.fixture
 def events(monkeypatch):
     """The order in which files are synced, and commits are made."""
     found, fsync = [], disk.fsync
-    monkeypatch.setattr(
-        disk, "fsync", lambda path: (fsync(path), found.append(Path(path).resolve()))
-    )
-    commit = DeltaTable.create_write_transaction
+    monkeypatch.setattr(disk, "fsync", lambda path: (fsync(path), found.append(final_path(path))))
+    commit = LocalStore.create
 
-    def noted(self, *args, **options):
-        found.append(f"commit to {Path(self.table_uri).name}")
-        commit(self, *args, **options)
+    def noted(self, *args):
+        found.append(f"commit to {self.root.name}")
+        return commit(self, *args)
 
-    monkeypatch.setattr(DeltaTable, "create_write_transaction", noted)
+    monkeypatch.setattr(LocalStore, "create", noted)
     return found
 
 

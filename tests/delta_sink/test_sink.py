@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from ctingest import Error
 from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.storage.local import LocalStore
 from ctingest_demo.server import Reply
 from tests.support.commands import Result, contents
 from tests.support.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
@@ -50,7 +52,7 @@ def test_planning_reads_no_row_of_our_files_and_sees_into_sparse_ones(
         row["cert_index"] for row in rows("ct", "seen_date") if row["seen_date"] == "2026-05-01"
     }
     DeltaTable("ct").delete("seen_date = '2026-05-01'")
-    monkeypatch.setattr("ctingest_delta_sink.table.data_files._scan_keys", None)
+    monkeypatch.setattr("ctingest_delta_sink.files.inspection._scan_keys", None)
     found = cli("gaps", "--table", "ct", "--from", 0, "--json").spans("gaps")
     assert {index for span in found for index in range(*span)} == lost
     assert len(found) > 1
@@ -84,17 +86,17 @@ def test_keys_that_land_during_a_run_are_not_added_again(cli, log):
 
 @pytest.mark.parametrize("mishap", ["lost the race", "landed", "nothing stored"])
 def test_a_commit_that_raises_is_settled_by_reading_the_table(cli, log, monkeypatch, mishap):
-    commit = DeltaTable.create_write_transaction
+    commit = LocalStore.create
 
-    def once(*args, **options):
-        monkeypatch.setattr(DeltaTable, "create_write_transaction", commit)
+    def once(*args):
+        monkeypatch.setattr(LocalStore, "create", commit)
         if mishap == "lost the race":
             write_foreign("ct", keys(log.url, [5]), nullable=False)
         if mishap != "nothing stored":
-            commit(*args, **options)
-        raise OSError("the connection dropped")
+            commit(*args)
+        raise Error("the connection dropped", remedy="try again")
 
-    monkeypatch.setattr(DeltaTable, "create_write_transaction", once)
+    monkeypatch.setattr(LocalStore, "create", once)
     result = cli("run", "--log", log.url, "--from", 0, "--table", "ct", "--json", code=None)
     expected = {"lost the race": (0, 39, 40), "landed": (0, 40, 40), "nothing stored": (1, 0, 0)}
     assert (result.code, result.json["written"], len(indexes("ct"))) == expected[mishap]

@@ -38,7 +38,7 @@ def ctingest_options() -> list[Option]:
         ),
         Option(
             "checkpoint-every",
-            "with a catalog, versions between checkpoints (default: the table's own, or 100)",
+            "with a catalog, versions between checkpoints (default: the table's own, or by size)",
             "N",
             count,
             help_topic="ctingest-writing",

@@ -3,29 +3,28 @@
 import logging
 import math
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from urllib.parse import quote
+from functools import partial
 
+import msgspec
 import pyarrow as pa
 from deltalake import Schema
-from deltalake.transaction import AddAction
 
 from ctingest import Error, Metric, Settings
 from ctingest_catalog import ownership
 from ctingest_catalog.db import versions
 from ctingest_catalog.db.actions import Record
-from ctingest_catalog.db.database import Database, now
+from ctingest_catalog.db.database import OPEN, Database, now
 from ctingest_catalog.db.versions import Commit
-from ctingest_catalog.mirror import metrics, mirror
+from ctingest_catalog.mirror import metrics, mirror, queue
 from ctingest_catalog.mirror.thread import MirrorThread
 from ctingest_delta_sink import seam
 from ctingest_delta_sink.seam import Action, Changes, DeltaLog, Store, TableMetadata, TransactionLog
 
 logger = logging.getLogger("ctingest.catalog")
 
-_INTERVAL_PROPERTY, _INTERVAL = "delta.checkpointInterval", 100
 _PLAIN = {"minReaderVersion": 1, "minWriterVersion": 2}
 _ZONELESS = {"minReaderVersion": 3, "minWriterVersion": 7}
 _ZONELESS_FEATURES = {"readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"]}
@@ -39,6 +38,13 @@ class SqlCatalog:
 
     def transaction_log(self, store: Store, source_schema: pa.Schema) -> TransactionLog:
         return CatalogTransactionLog(store, source_schema, self.settings)
+
+
+class _Bookmark(msgspec.Struct, tag="catalog"):
+    version: int
+    commit: str
+    """The checksum of the version's commit, which no other table or history has."""
+    unusual_paths: dict[str, str]
 
 
 class CatalogTransactionLog:
@@ -57,30 +63,20 @@ class CatalogTransactionLog:
         self._files = DeltaLog(store, source_schema)
         self._mirror = mirror.Mirror(self._db, store, settings["mirror-attempts"])
         self._mirror_thread: MirrorThread | None = None
-        # A remove action must encode a path exactly as its add action did, and writers differ.
-        self._original_paths: dict[str, str] = {}
+        self._codec = seam.ActionCodec()
 
     def open(self) -> None:
         self.header = None
-        if not (table := ownership.find(self._db, self._files)):
-            return
-        for record in versions.live_actions(self._db, table.id, table.version, "metaData"):
-            metadata = record.fields
-            schema, properties = (
-                Schema.from_json(metadata["schemaString"]),
-                metadata["configuration"],
-            )
-            partitions = metadata["partitionColumns"]
-            seam.require_fit(self._store, self._source_schema, schema, partitions, properties)
-            self.header = TableMetadata(
-                table.id, table.version, pa.schema(schema.to_arrow()), properties
-            )
+        if table := ownership.find(self._db, self._files):
+            self._load(table.id, table.version)
 
     def listing(self) -> Changes:
         assert self.header is not None
-        return self._changes(
-            versions.live_actions(self._db, self.header.id, self.header.version, "add")
-        )
+        files: Changes = {}
+        self._codec = seam.ActionCodec()
+        for page in versions.snapshot(self._db, self.header.id, self.header.version):
+            files |= self._changes([record for record in page if record.kind == "add"])
+        return files
 
     def advance(self) -> Changes | None:
         found = self.header and versions.since(self._db, self.header.id, self.header.version)
@@ -88,6 +84,24 @@ class CatalogTransactionLog:
             return None
         self.header = replace(self.header, version=found[0].version)
         return self._changes(found[1])
+
+    def bookmark(self) -> str | None:
+        if not (self.header and (checksum := self._checksum(self.header.id, self.header.version))):
+            return None
+        saved = _Bookmark(self.header.version, checksum, self._codec.unusual_paths)
+        return msgspec.json.encode(saved).decode()
+
+    def resume(self, bookmark: str) -> bool:
+        try:
+            saved = msgspec.json.decode(bookmark, type=_Bookmark)
+        except msgspec.DecodeError:
+            return False
+        table = versions.find(self._db, str(self._store))
+        if not table or self._checksum(table.id, saved.version) != saved.commit:
+            return False
+        self._load(table.id, saved.version)
+        self._codec = seam.ActionCodec(saved.unusual_paths)
+        return self.header is not None
 
     def begin_write(self) -> None:
         if self.header:
@@ -106,7 +120,7 @@ class CatalogTransactionLog:
         self.open()  # the mark now excludes other writers, so check that none created it first
         configuration = {seam.FORMAT_PROPERTY: seam.FORMAT, seam.CATALOG_PROPERTY: self._db.id}
         if interval := self._settings["checkpoint-every"]:
-            configuration[_INTERVAL_PROPERTY] = str(interval)
+            configuration[seam.INTERVAL_PROPERTY] = str(interval)
         schema_json = Schema.from_arrow(schema).to_json()
         metadata = {
             "id": str(uuid.uuid4()),
@@ -155,10 +169,11 @@ class CatalogTransactionLog:
             return self._mirror.is_in_sync()
         return False
 
-    def removed_since(self, moment: float) -> dict[str, float]:
-        table = versions.find(self._db, str(self._store))
-        found = versions.removals(self._db, table, int(moment * 1000)) if table else {}
-        return {path: math.inf if at is None else at / 1000 for path, at in found.items()}
+    def removals(self, since: float, until: float) -> Iterator[tuple[str, float]]:
+        if table := versions.find(self._db, str(self._store)):
+            last = OPEN if until == math.inf else int(until * 1000)
+            for path, at in versions.removals(self._db, table, int(since * 1000), last):
+                yield path, math.inf if at == OPEN else at / 1000
 
     def expire(self, moment: float) -> None:
         assert self.header is not None
@@ -194,6 +209,15 @@ class CatalogTransactionLog:
             self._stop()
             self._db.close()
 
+    def _load(self, table_id: str, version: int) -> None:
+        self.header = None
+        for record in versions.live_actions(self._db, table_id, version, "metaData"):
+            metadata = record.fields
+            schema = Schema.from_json(metadata["schemaString"])
+            partitions, properties = metadata["partitionColumns"], metadata["configuration"]
+            seam.require_fit(self._store, self._source_schema, schema, partitions, properties)
+            self.header = TableMetadata(table_id, version, pa.schema(schema.to_arrow()), properties)
+
     def _stop(self) -> None:
         if self._mirror_thread:
             self._mirror_thread.stop()
@@ -202,39 +226,24 @@ class CatalogTransactionLog:
     def _changes(self, records: Sequence[Record]) -> Changes:
         changes: Changes = {}
         for record in records:
-            fields = record.fields
-            changes |= seam.changes_of([{record.kind: fields}])
-            if record.kind == "add" and fields["path"] != _encoded(record.subject):
-                self._original_paths[record.subject] = fields["path"]
+            changes |= self._codec.decode([{record.kind: record.fields}])
         return changes
+
+    def _checksum(self, table_id: str, version: int) -> str | None:
+        found = queue.items(self._db, table_id, range(version, version + 1))
+        return found[0].checksum if found else None
 
     def _next(self, actions: Sequence[Action], is_merge: bool) -> Commit:
         assert self.header is not None
-        stated = self.header.properties.get(_INTERVAL_PROPERTY, "")
-        interval = self._settings["checkpoint-every"] or (stated.isdecimal() and int(stated))
-        version = self.header.version + 1
+        version, properties = self.header.version + 1, self.header.properties
+        if interval := self._settings["checkpoint-every"]:
+            properties = {seam.INTERVAL_PROPERTY: str(interval)}
+        count_files = partial(versions.count_files, self._db, self.header.id)
         operation = "WRITE" if any(action.data_change for action in actions) else "OPTIMIZE"
         return Commit(
             self.header.id,
             version,
             "MERGE" if is_merge else operation,
-            list(map(self._record, actions)),
-            has_checkpoint=version % (interval or _INTERVAL) == 0,
+            [Record.of(*self._codec.encode(action)) for action in actions],
+            has_checkpoint=seam.is_checkpoint_due(version, properties, count_files),
         )
-
-    def _record(self, action: Action) -> Record:
-        fields = {
-            "path": self._original_paths.get(action.path) or _encoded(action.path),
-            "partitionValues": dict(action.partition_values or {}),
-            "size": action.size,
-            "dataChange": action.data_change,
-        }
-        if isinstance(action, AddAction):
-            more = {"modificationTime": action.modification_time, "stats": action.stats}
-            return Record.of("add", fields | more)
-        more = {"deletionTimestamp": action.deletion_timestamp, "extendedFileMetadata": True}
-        return Record.of("remove", fields | more)
-
-
-def _encoded(path: str) -> str:
-    return quote(path, safe="/=")

@@ -1,6 +1,7 @@
 """Keeps plugins working that were written against the seam's earlier names."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ _EARLIER_NAMES = {
 
 
 class History(TransactionLog, Protocol):
-    """A `TransactionLog` that has three of its members under their earlier names."""
+    """A `TransactionLog` that has some of its members under their earlier names."""
 
     forgetting: str
     """The earlier name of `lost_file_remedy`."""
@@ -29,6 +30,9 @@ class History(TransactionLog, Protocol):
 
     def settle(self) -> bool:
         """The earlier name of `wait_for_mirror`."""
+
+    def removed_since(self, moment: float) -> dict[str, float]:
+        """The earlier form of `removals`."""
 
 
 class Keeper(Protocol):
@@ -48,9 +52,17 @@ class KeeperCatalog:
     def transaction_log(self, store: Store, source_schema: pa.Schema) -> TransactionLog:
         history = self.keeper.history(store, source_schema, self.settings)
         # Not wrapped, because `commit` is given the logs themselves as keys.
-        for name, earlier in _EARLIER_NAMES.items():
-            setattr(history, name, getattr(history, earlier))
+        members = {name: getattr(history, earlier) for name, earlier in _EARLIER_NAMES.items()}
+        members["removals"] = partial(_removals, history)
+        # With no summary, its own `open` and `listing` are called, as it expects.
+        members |= {"bookmark": lambda: None, "resume": lambda bookmark: False}
+        for name, member in members.items():
+            setattr(history, name, member)
         return history
+
+
+def _removals(history: History, since: float, until: float) -> list[tuple[str, float]]:
+    return [(path, at) for path, at in history.removed_since(since).items() if at <= until]
 
 
 def find_catalog(plugins: Plugins, settings: Settings) -> Catalog | None:

@@ -9,31 +9,35 @@ from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.pairing import MAIN_PROPERTY
 from ctingest_delta_sink.table.snapshot import WRITERS
+from ctingest_delta_sink.txlog.actions import Action, ActionCodec, Changes, changes_of
 from ctingest_delta_sink.txlog.base import (
     FORMAT,
     FORMAT_PROPERTY,
-    Action,
     Catalog,
-    Changes,
     TableMetadata,
     TransactionLog,
-    changes_of,
     require_fit,
 )
 from ctingest_delta_sink.txlog.catalog_marker import CATALOG_PROPERTY, MARK_FILE, Mark, read_mark
+from ctingest_delta_sink.txlog.checkpoints import INTERVAL_PROPERTY, is_checkpoint_due, pointer
 from ctingest_delta_sink.txlog.delta_log import ERASING, DeltaLog
-from ctingest_delta_sink.txlog.diagnosis import LOG, commit_path, reading
+from ctingest_delta_sink.txlog.diagnosis import reading
+from ctingest_delta_sink.txlog.replay import ACTIONS, LOG, POINTER, checkpoint_path, commit_path
 
 __all__ = [
+    "ACTIONS",
     "CATALOG_PROPERTY",
     "ERASING",
     "FORMAT",
     "FORMAT_PROPERTY",
+    "INTERVAL_PROPERTY",
     "LOG",
     "MAIN_PROPERTY",
     "MARK_FILE",
+    "POINTER",
     "WRITERS",
     "Action",
+    "ActionCodec",
     "Catalog",
     "Changes",
     "DeltaLog",
@@ -45,9 +49,12 @@ __all__ = [
     "TableMetadata",
     "TransactionLog",
     "changes_of",
+    "checkpoint_path",
     "commit_path",
+    "is_checkpoint_due",
     "locate",
     "partitions_of",
+    "pointer",
     "read_mark",
     "reading",
     "require_fit",

@@ -17,6 +17,7 @@ from ctingest_catalog.db import actions, versions
 from ctingest_catalog.db.actions import Record
 from ctingest_catalog.mirror import checkpoints
 from ctingest_catalog.mirror.mirror import Mirror
+from ctingest_delta_sink.seam import POINTER, checkpoint_path
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, contents, free_port, status_of, wait_until
@@ -61,7 +62,7 @@ def test_two_readers_see_the_catalogs_rows_at_each_version(catalog, history):
             if not base <= int(file.name[:20]) <= version:
                 file.unlink()
         if version < 6:
-            (copy / checkpoints.POINTER).unlink()
+            (copy / POINTER).unlink()
         for table in (DeltaTable("ct", version=version), DeltaTable(copy)):
             found = pa.table(table.scan(["cert_index"]).read_all())["cert_index"].to_pylist()
             assert sorted(found) == expected[-1]
@@ -175,7 +176,7 @@ def test_verify_names_a_changed_file_and_a_changed_catalog(cli, sqlite, history)
 
     history()
     commit_file(1).write_text("{}")
-    Path("ct", checkpoints.POINTER).write_text("{")
+    Path("ct", POINTER).write_text("{")
     sqlite.sql("UPDATE dl_versions SET operation = 'X' WHERE version = 2")
     expected = [("1.json", "changed"), ("2.json", "damaged in the catalog")]
     assert bad("verify") == [*expected, ("_last_checkpoint", "changed")]
@@ -188,7 +189,7 @@ def test_a_strangers_checkpoint_and_pointer_are_found(cli, sqlite, fill, log):
     DeltaTable("ct").create_checkpoint()
     found = cli("catalog", "verify", "--json", code=1).json["bad"]
     assert {(each["path"], each["problem"]) for each in found} == {
-        (path, "foreign") for path in (checkpoints.POINTER, checkpoints.path_of(1))
+        (path, "foreign") for path in (POINTER, checkpoint_path(1))
     }
 
 

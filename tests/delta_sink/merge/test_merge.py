@@ -6,6 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 from ctingest_delta_sink.merge import cleanup, merge_into
+from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, contents, wait_until
 from tests.support.tables import assert_equals_log, data_files, indexes, keys, rows, write_foreign
 
@@ -142,15 +143,15 @@ def test_an_emptied_commit_file_does_not_make_staging_look_empty(cli, staged):
 def test_staging_is_kept_if_main_is_replaced_at_the_moment_of_a_commit(
     cli, log, staged, monkeypatch
 ):
-    commit = DeltaTable.create_write_transaction
+    commit = LocalStore.create
 
-    def replace_first(*args, **options):
+    def replace_first(*args):
         shutil.rmtree("ct")
         for index in (100, 101):
             write_foreign("ct", keys(log.url, [index]))
-        commit(*args, **options)
+        return commit(*args)
 
-    monkeypatch.setattr(DeltaTable, "create_write_transaction", replace_first)
+    monkeypatch.setattr(LocalStore, "create", replace_first)
     cli("merge", "--staging-path", "stg", code=1)
     assert indexes("stg") == list(range(10, 40))
 

@@ -5,10 +5,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from ctingest import Progress, Settings
+from ctingest import Settings
 from ctingest_ct_source.schema import SCHEMA
+from ctingest_delta_sink.maintenance.compaction import Compaction
+from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, vacuum
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table import maintenance
 from ctingest_delta_sink.table.snapshot import Table
 from tests.support.tables import (
     assert_equals_log,
@@ -57,18 +58,19 @@ def test_a_foreign_table_gets_our_layout_and_loses_its_repeats(cli, log, fill, m
         file = pq.ParquetFile(uri).read()
         assert len(file["source_url"].unique()) == 1
         assert file["cert_index"].to_pylist() == sorted(file["cert_index"].to_pylist())
-    monkeypatch.setattr("ctingest_delta_sink.table.data_files._scan_keys", None)
+    monkeypatch.setattr("ctingest_delta_sink.files.inspection._scan_keys", None)
     assert cli("gaps", "--table", "ct", "--json").spans("gaps") == [(2, 3)]
 
 
 def test_a_row_deleted_during_compaction_does_not_come_back(cli, scattered, monkeypatch):
-    swap = maintenance.Maintenance._replace_files
+    swap = Compaction._replace
 
-    def late(*args):
+    def late(self, old, written):
+        new = list(written)
         delta("ct").delete("cert_index = 3")
-        return swap(*args)
+        return swap(self, old, new)
 
-    monkeypatch.setattr(maintenance.Maintenance, "_replace_files", late)
+    monkeypatch.setattr(Compaction, "_replace", late)
     cli(*OPTIMIZE)
     assert indexes("ct") == [index for index in range(40) if index != 3]
 
@@ -118,7 +120,7 @@ def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
     )
     os.utime(data_files("ct")[0], (0, 0))
     (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
-    maintenance.Maintenance(table, Progress(""), lambda: None).vacuum(0, incremental=False)
+    vacuum(table, 0)
     assert len(data_files("ct")) == 1
 
 
@@ -133,5 +135,5 @@ def test_a_followers_vacuum_leaves_history_that_is_not_its_to_end(log, fill, who
         )
     delta("ct").delete()
     (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
-    maintenance.Maintenance(table, Progress(""), lambda: None).vacuum(0, incremental=True)
+    FollowerVacuum(_listing_due=0).run(table, 0)
     assert len(data_files("ct")) == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ctingest_delta_sink.table.maintenance import _seconds
+from ctingest_delta_sink.txlog.checkpoints import seconds_in
 from tests.support.tables import data_files, delta, indexes, keys, write_foreign
 
 URL = "https://log.example"
@@ -96,4 +96,4 @@ def test_deltalake_deletes_no_log_file(cli, log, fill, by):
     ],
 )
 def test_a_retention_property(text, seconds):
-    assert _seconds(text) == seconds
+    assert seconds_in(text) == seconds

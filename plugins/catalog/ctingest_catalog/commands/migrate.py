@@ -6,10 +6,9 @@ from contextlib import contextmanager, nullcontext
 
 from ctingest import Error, Progress, UsageError
 from ctingest_catalog import ownership
-from ctingest_catalog.commands.replay import replay
 from ctingest_catalog.commands.verify import MirrorAudit
 from ctingest_catalog.db import versions
-from ctingest_catalog.db.actions import Record, render
+from ctingest_catalog.db.actions import KINDS, Record, render
 from ctingest_catalog.db.database import Database, now
 from ctingest_catalog.db.versions import Commit
 from ctingest_catalog.mirror.mirror import LOCK, Mirror
@@ -40,12 +39,7 @@ def import_table(db: Database, files: DeltaLog) -> bool:
                 remedy="use that path, or first run `ctingest catalog detach --force --table "
                 f"{other.location}`",
             )
-        records = replay(store, header.version)
-        if {record.subject for record in records if record.kind == "add"} != set(files.listing()):
-            raise Error(
-                f"the log of {store} could not be replayed consistently",
-                remedy="run `ctingest optimize` first",
-            )
+        records = _records(files, KINDS)
         store.prepare()
         db.create()
         ownership.mark(db, store)
@@ -96,7 +90,7 @@ def _unmark_log(files: DeltaLog) -> None:
         )
     if is_marked:
         version = files.header.version
-        commit = render(now(), _UNSET, [_metadata(replay(store, version), None)])
+        commit = render(now(), _UNSET, [_metadata(_records(files, ["metaData"]), None)])
         if not store.create(seam.commit_path(version + 1), commit):
             raise Error(f"something else writes {store}", remedy="stop it, and detach again")
 
@@ -128,6 +122,11 @@ def _refuse_other_path(db: Database, files: DeltaLog) -> None:
             f"the catalog has this table at {other.location}",
             remedy=f"detach it by that path, or pass --force if {files.store} is a copy",
         )
+
+
+def _records(files: DeltaLog, kinds: Sequence[str]) -> list[Record]:
+    actions = (action for some in files.live_actions(kinds) for action in some)
+    return [Record.of(kind, fields) for each in actions for kind, fields in each.items() if fields]
 
 
 def _properties(files: DeltaLog) -> dict[str, str]:

@@ -13,7 +13,7 @@ from ctingest_catalog.mirror import checkpoints, queue
 from ctingest_catalog.mirror.mirror import LOCK, Mirror
 from ctingest_catalog.mirror.queue import MirrorStatus
 from ctingest_catalog.results import Discrepancy
-from ctingest_delta_sink.seam import LOG, commit_path
+from ctingest_delta_sink.seam import LOG, POINTER, checkpoint_path, commit_path
 
 MISSING, CHANGED, FOREIGN, DAMAGED = "missing", "changed", "foreign", "damaged in the catalog"
 
@@ -70,13 +70,13 @@ class MirrorAudit:
                 last = item if item.has_checkpoint else last
                 self.progress.done += 1
         if problem := self._check_pointer(table, last):
-            yield table.version, checkpoints.POINTER, problem
+            yield table.version, POINTER, problem
 
     def _is_ours(self, table: TableRow, version: int, path: str) -> bool:
         if path == commit_path(version):
             return version <= table.version
         found = queue.items(self.mirror.db, table.id, range(version, version + 1))
-        return path == checkpoints.path_of(version) and any(i.has_checkpoint for i in found)
+        return path == checkpoint_path(version) and any(i.has_checkpoint for i in found)
 
     def _check_version(self, item: MirrorStatus) -> Iterator[tuple[str, str]]:
         mirror, commit = self.mirror, commit_path(item.version)
@@ -86,7 +86,7 @@ class MirrorAudit:
             return
         expected = {commit: item.checksum}
         if item.checkpoint_checksum:
-            expected[checkpoints.path_of(item.version)] = item.checkpoint_checksum
+            expected[checkpoint_path(item.version)] = item.checkpoint_checksum
         for path, digest in expected.items():
             self.checked += 1
             if (found := mirror.read(path)) is not None:
@@ -105,22 +105,20 @@ class MirrorAudit:
         self.restored += 1
 
     def _check_pointer(self, table: TableRow, last: MirrorStatus | None) -> str | None:
-        mirror, found = self.mirror, self.mirror.read(checkpoints.POINTER)
+        mirror, found = self.mirror, self.mirror.read(POINTER)
         named = checkpoints.version_in(found)
-        if named > table.mirrored_version and self._is_ours(
-            table, named, checkpoints.path_of(named)
-        ):
+        if named > table.mirrored_version and self._is_ours(table, named, checkpoint_path(named)):
             return None  # a mirror has advanced meanwhile
         if last is None:
             return FOREIGN if named >= table.first_version else None
         self.checked += 1
         try:
-            checkpoint = mirror.read(checkpoints.path_of(last.version))
+            checkpoint = mirror.read(checkpoint_path(last.version))
             pointer = checkpoints.pointer(last.version, checkpoint or b"")
         except (ValueError, OSError):
             return None  # the checkpoint itself has been reported
         if found != pointer and self.restoring:
-            mirror.store.publish(checkpoints.POINTER, pointer)
+            mirror.store.publish(POINTER, pointer)
             self.restored += 1
         elif found != pointer:
             return MISSING if found is None else CHANGED

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
 KINDS = ("protocol", "metaData", "txn", "remove", "add")
 """Those that make up a table's state, in the order in which a commit lists them."""
 
@@ -26,7 +28,7 @@ class Record:
 
     @property
     def fields(self) -> dict[str, Any]:
-        fields: dict[str, Any] = json.loads(self.body)
+        fields: dict[str, Any] = msgspec.json.decode(self.body)
         return fields
 
     @property

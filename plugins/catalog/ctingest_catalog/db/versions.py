@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ctingest_catalog.db.actions import Record, checksum, in_order, render
 from ctingest_catalog.db.database import OPEN, Database, now
+from ctingest_catalog.db.engine import Row
 
 _PAGE = 20_000
 
@@ -126,16 +127,26 @@ def commit_file(db: Database, table_id: str, version: int) -> bytes | None:
     return None
 
 
-def removals(db: Database, table: TableRow, since: int) -> dict[str, int | None]:
-    """When the mirror showed each file's removal, if that was since then or is yet to come."""
+def count_files(db: Database, table_id: str) -> int:
+    """The live files, and the removed ones that a checkpoint still lists."""
+    query = (
+        "SELECT count(*) FROM dl_actions"
+        " WHERE table_id = ? AND kind IN ('add', 'remove') AND ended_in = ?"
+    )
+    with db.reading():
+        return int(db.rows(query, table_id, OPEN)[0][0])
+
+
+def removals(db: Database, table: TableRow, since: int, until: int) -> list[Row]:
+    """The paths whose removal the mirror showed between two times, and when. `OPEN` if not yet."""
     query = """
-        SELECT a.subject, s.mirrored_at FROM dl_actions a JOIN dl_mirror_status s
+        SELECT a.subject, coalesce(s.mirrored_at, ?) FROM dl_actions a JOIN dl_mirror_status s
         ON s.table_id = a.table_id AND s.version = CASE WHEN a.version < ? THEN ? ELSE a.version END
         WHERE a.table_id = ? AND a.kind = 'remove' AND a.ended_in = ?
-        AND (s.mirrored_at IS NULL OR s.mirrored_at >= ?)"""
+        AND coalesce(s.mirrored_at, ?) BETWEEN ? AND ?"""
     with db.reading():
         first = table.first_version
-        return dict(db.rows(query, first, first, table.id, OPEN, since))
+        return db.rows(query, OPEN, first, first, table.id, OPEN, OPEN, since, until)
 
 
 def prune(db: Database, table_id: str, moment: int) -> int | None:

@@ -14,7 +14,7 @@ from ctingest_catalog.db.database import Database, now
 from ctingest_catalog.db.versions import TableRow
 from ctingest_catalog.mirror import checkpoints, queue
 from ctingest_catalog.mirror.queue import CONFLICT, DEAD, MIRRORED, PENDING, MirrorStatus
-from ctingest_delta_sink.seam import MARK_FILE, Store, commit_path
+from ctingest_delta_sink.seam import MARK_FILE, POINTER, Store, checkpoint_path, commit_path
 
 LOCK = "mirror"
 """Shared while publishing, and exclusive to delete from `_delta_log` or to drop the table."""
@@ -131,7 +131,7 @@ class Mirror:
                 data = checkpoints.render(versions.snapshot(self.db, item.table_id, item.version))
             except (ValueError, TypeError) as error:
                 raise self.damaged(item.version) from error
-            yield checkpoints.path_of(item.version), data
+            yield checkpoint_path(item.version), data
 
     def publish(self, path: str, data: bytes) -> None:
         if not self.store.create(path, data) and self.read(path) != data:
@@ -139,8 +139,8 @@ class Mirror:
 
     def update_last_checkpoint(self, version: int, checkpoint: bytes) -> None:
         """The one file that is replaced. It is only a hint, so a race for it does no harm."""
-        if checkpoints.version_in(self.read(checkpoints.POINTER)) <= version:
-            self.store.publish(checkpoints.POINTER, checkpoints.pointer(version, checkpoint))
+        if checkpoints.version_in(self.read(POINTER)) <= version:
+            self.store.publish(POINTER, checkpoints.pointer(version, checkpoint))
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -197,7 +197,7 @@ class Mirror:
         digest = None
         for path, data in self.files_of(item):
             self.publish(path, data)
-            if path == checkpoints.path_of(item.version):
+            if path == checkpoint_path(item.version):
                 self.update_last_checkpoint(item.version, data)
                 digest = checksum(data)
         queue.succeeded(self.db, item, digest)

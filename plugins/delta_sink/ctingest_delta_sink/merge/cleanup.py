@@ -1,11 +1,12 @@
 """Removing merged rows from staging, and deleting the table once nothing needs it."""
 
 import logging
+import math
 from collections.abc import Sequence
 
+from ctingest_delta_sink.files.data_file import DataFile
 from ctingest_delta_sink.storage.base import OURS, Store
 from ctingest_delta_sink.table import commits, metadata
-from ctingest_delta_sink.table.data_files import DataFile
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
 logger = logging.getLogger("ctingest.delta")
@@ -20,7 +21,7 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     with staging.store.lock(WRITERS, wait=False) as has_no_writers:
         metadata.move_metadata(staging.store, main.store)
         staging.refresh()
-        if staging.files:
+        if staging.file_count:
             logger.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not has_no_writers:
             logger.info("%s stays: it is empty, but a run is still writing to it", staging)
@@ -42,7 +43,7 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
 def _delete_data(staging: Table) -> bool:
     """Delete the data files that an empty table still has, and return whether all are gone."""
     # This includes the uncommitted files that a killed run left behind.
-    staging.store.delete([*staging.our_files(), *staging.txlog.removed_since(0)])
+    staging.store.delete([*staging.our_files(), *dict(staging.txlog.removals(0, math.inf))])
     return not any(staging.our_files())
 
 

@@ -5,24 +5,28 @@ from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import WriterProperties
+from deltalake import DeltaTable, PostCommitHookProperties, WriterProperties
 from deltalake.exceptions import CommitFailedError
 
 from ctingest import Error, canonical_url
 from ctingest.coverage import first_rows
 from ctingest.disk import remedy_for
-from ctingest_delta_sink.schema import with_source_url
-from ctingest_delta_sink.table import data_files
+from ctingest_delta_sink.files.columns import require_keys, with_source_url
+from ctingest_delta_sink.files.data_file import DataFile, count_rows
 from ctingest_delta_sink.table.commits import append, attempts
 from ctingest_delta_sink.table.rows import write_new_keys
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
-from ctingest_delta_sink.txlog.delta_log import NO_LOG_CLEANUP, DeltaLog, is_contended
+from ctingest_delta_sink.txlog.delta_log import is_contended
 from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages
 
 _PIECE_BYTES = 24 << 20
 # MERGE holds every row of each file that its bounds cannot rule out, at about 6 KB a row.
 _MAX_ROWS_SCANNED = 70_000
+# It also loads the whole log, at a cost that grows with the number of files.
+_MAX_FILES = 2000
+# deltalake would delete log files after 30 days, whatever `--retention` says.
+_NO_LOG_CLEANUP = PostCommitHookProperties(cleanup_expired_logs=False)
 # deltalake truncates the strings in its statistics to this length.
 _STATISTICS_LENGTH = 64
 
@@ -35,9 +39,10 @@ class MergeInto:
         self._main, self._on_piece = main, on_piece
         self._pending: dict[str, list[pa.Table]] = defaultdict(list)
         self._bytes: dict[str, int] = defaultdict(int)
+        self._loaded: tuple[DeltaTable, dict[str, str] | None] | None = None
 
     def add(self, rows: pa.Table) -> None:
-        data_files.require_keys(rows)
+        require_keys(rows)
         urls = rows["source_url"]
         for url in urls.unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(urls, url))
@@ -56,28 +61,28 @@ class MergeInto:
         main = self._main
         # MERGE would insert a key that its source repeats once for each repeat.
         indexes, positions = first_rows(rows)
-        if _rows_scanned(main, log, int(indexes[0]), int(indexes[-1]) + 1) <= _MAX_ROWS_SCANNED:
+        span = int(indexes[0]), int(indexes[-1]) + 1
+        if main.file_count <= _MAX_FILES and _rows_scanned(main, log, *span) <= _MAX_ROWS_SCANNED:
             self._on_piece(len(rows), self._merge(log, rows.take(positions)), 0)
         else:
             # The same result, from main's keys alone.
-            files = list(write_new_keys(main, [rows], {log: main.held(log)}))
-            self._on_piece(len(rows), 0, data_files.count_rows(append(main, files)))
+            files = list(write_new_keys(main, [rows], main.coverage, main.spellings))
+            self._on_piece(len(rows), 0, count_rows(append(main, files)))
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
-        assert isinstance(main.txlog, DeltaLog)
         for _ in attempts(main):
             source = with_source_url(rows, main.spellings.get(log, log))
             version = main.header.version
             try:
                 with hiding_panic_messages(), catching_panics():
-                    merge = main.txlog.delta.merge(
+                    merge = self._delta_table().merge(
                         source,
                         _predicate(main.all_spellings(log), source["cert_index"]),
                         source_alias="s",
                         target_alias="t",
                         writer_properties=WriterProperties(compression="ZSTD", compression_level=1),
-                        post_commithook_properties=NO_LOG_CLEANUP,
+                        post_commithook_properties=_NO_LOG_CLEANUP,
                     )
                     metrics = merge.when_not_matched_insert_all().execute()
             except FAILURES as error:
@@ -94,11 +99,21 @@ class MergeInto:
             break
         return int(metrics["num_target_rows_inserted"])
 
+    def _delta_table(self) -> DeltaTable:
+        """Main, at the version that was checked."""
+        store, version = self._main.store, self._main.header.version
+        options = store.delta_options  # temporary keys may have been replaced
+        if self._loaded and self._loaded[1] == options:
+            self._loaded[0].load_as_version(version)
+        else:
+            self._loaded = DeltaTable(store.delta_uri, version, options), options
+        return self._loaded[0]
+
 
 def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
     """The rows of the files whose statistics allow keys of this log in this span."""
 
-    def may_overlap(file: data_files.DataFile) -> bool:
+    def may_overlap(file: DataFile) -> bool:
         if not file.has_statistics or not file.keys:
             return True
         length = None if file.is_ours else _STATISTICS_LENGTH
@@ -108,7 +123,7 @@ def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
         return has_log and min(starts) < stop and max(stops) > start
 
     spellings = main.all_spellings(log)
-    return sum(file.rows for file in main.files.values() if may_overlap(file))
+    return sum(file.rows for file in main.all_files() if may_overlap(file))
 
 
 def _predicate(spellings: set[str], indexes: pa.ChunkedArray) -> str:

@@ -7,10 +7,10 @@ from functools import partial
 import pyarrow as pa
 
 from ctingest import Merged, Progress, Route, Settings, UsageError, counted
+from ctingest_delta_sink.files.data_file import count_rows
 from ctingest_delta_sink.merge import cleanup
 from ctingest_delta_sink.merge.transfer import MergeOperation
 from ctingest_delta_sink.table import pairing
-from ctingest_delta_sink.table.data_files import count_rows
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import Catalog
 
@@ -54,12 +54,13 @@ class DeltaMerger:
         staging, main = operation.staging, operation.main
         main.txlog.catch_up()
         staging.txlog.begin_write()
+        staging.tracker.saves_periodically = False  # it is about to be deleted
         staged = operation.run(adopts_files=self._adopts_files)
         if not staged:
             logger.info("Nothing to merge: the staging table %s is empty", staging)
         if operation.appended and not self._adopts_files:
             logger.warning(
-                "%s appended without MERGE INTO, which would have read too many of main's rows "
+                "%s appended without MERGE INTO, which would have read too much of main "
                 "into memory; the result is the same",
                 counted(operation.appended, "row was", "rows were"),
             )
@@ -73,4 +74,4 @@ def _dry_run(staging: Table, main: Table) -> Merged:
     staging.refresh()
     main.refresh()
     new = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
-    return Merged(new, count_rows(staging.files.values()) - new)
+    return Merged(new, staging.row_count - new)

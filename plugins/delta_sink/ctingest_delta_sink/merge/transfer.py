@@ -1,15 +1,16 @@
 """Adding staged rows to main. A staged file is adopted (linked or copied whole) if it can be."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from ctingest import Error, Progress, canonical_url
+from ctingest_delta_sink.files import inspection, reading
+from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in, subtract
 from ctingest_delta_sink.merge.merge_into import MergeInto
-from ctingest_delta_sink.table import commits, data_files, rows
-from ctingest_delta_sink.table.data_files import DataFile, count_rows
+from ctingest_delta_sink.table import commits, rows
 from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
 
 _FILES_PER_COMMIT = 256
@@ -24,6 +25,7 @@ class MergeOperation:
     adopted: int = 0
     merged_into: int = 0
     appended: int = 0
+    _verified: set[str] = field(default_factory=set)
 
     def run(self, *, adopts_files: bool) -> list[DataFile]:
         """Returns the staged files whose every key main now durably has."""
@@ -32,14 +34,14 @@ class MergeOperation:
             if main.txlog.spans_tables:
                 # A commit cannot remove from staging a file that has been compacted meanwhile.
                 locks.enter_context(staging.acquire_lock(MAINTENANCE, self.check_cancelled))
-            staging.refresh()
+            staging.check()
             # A fixed order, so that both strategies keep the same one of two rows with one key.
-            staged = sorted(staging.files.values(), key=_order)
+            staged = sorted(staging.all_files(), key=_order)
             self.progress.total = count_rows(staged)
             if staged:
                 locks.enter_context(main.store.lock(WRITERS, shared=True))
                 main.ensure(staging.schema, {})
-                self._verify_main()
+                locks.callback(main.finish_writing)
                 if main.txlog.spans_tables:
                     self._move_atomically(staged)
                 else:
@@ -47,28 +49,40 @@ class MergeOperation:
         return staged
 
     def _verify_main(self) -> None:
-        """Verify the checksums of main's files whose keys will make staged rows be skipped."""
-        for file in rows.files_with(self.main, self.staging.coverage):
-            self.check_cancelled()
-            with self.main.reading(file.path), suppress(FileNotFoundError):  # compacted just now
-                data_files.verify_checksum(self.main.store, file)
+        """Verify those of main's files whose keys make staged rows be skipped, each once."""
+        main = self.main
+        while files := [
+            file
+            for file in main.files_with(self.staging.coverage)
+            if file.path not in self._verified
+        ]:
+            for file in files:
+                self.check_cancelled()
+                try:
+                    main.inspector.verify(file)
+                except Error:
+                    main.refresh()
+                    if main.live([file.path]):
+                        raise
+                    break  # it was compacted just now, so the new file is verified instead
+                self._verified.add(file.path)
 
     def _move_atomically(self, staged: Sequence[DataFile]) -> None:
         """Each commit adds rows to main and removes their files from staging."""
         main = self.main
         for group in _groups(staged):
             main.refresh()
+            self._verify_main()
             adoptable, to_read, _ = self._classify(group)
             linked = [self._link(file) for file in adoptable]
             known = dict(main.coverage)
-            known |= {
-                log: keys | main.held(log) for log, keys in data_files.keys_in(linked).items()
-            }
-            new = [*linked, *rows.write_new_keys(main, self._read(to_read), known)]
+            known |= {log: keys | main.held(log) for log, keys in keys_in(linked).items()}
+            new = [*linked, *rows.write_new_keys(main, self._read(to_read), known, main.spellings)]
             self._count_files(group, linked, commits.move(main, new, self.staging, group))
 
     def _copy_to_main(self, staged: Sequence[DataFile], *, adopts_files: bool) -> None:
         """Commit to main only. The files stay in staging."""
+        self._verify_main()
         main, before = self.main, self.main.header
         adoptable, to_read, known = self._classify(staged) if adopts_files else ([], staged, [])
         self._advance(count_rows(known))
@@ -80,14 +94,13 @@ class MergeOperation:
             merge_into.add(part)
         merge_into.finish()
         main.refresh()
-        if main.header.id != before.id or any(
-            keys - main.held(log) for log, keys in data_files.keys_in(staged).items()
-        ):
+        self._verify_main()
+        if main.header.id != before.id or subtract(keys_in(staged), main.coverage):
             raise Error(
                 f"{main} was changed during the merge", remedy="merge again (staging is intact)"
             )
         # MERGE INTO and other writers may not have synced the files that staging now relies on.
-        main.store.sync(file.path for file in rows.files_with(main, self.staging.coverage))
+        main.store.sync(file.path for file in main.files_with(self.staging.coverage))
         main.txlog.sync(range(before.version, main.header.version + 1))
 
     def _classify(self, staged: Sequence[DataFile]) -> tuple[Sequence[DataFile], ...]:
@@ -113,7 +126,7 @@ class MergeOperation:
     def _link(self, file: DataFile) -> DataFile:
         self.check_cancelled()
         with self.staging.reading(file.path):
-            data_files.verify_checksum(self.staging.store, file)
+            inspection.verify_checksum(self.staging.store, file)
         adopted = file.renamed()
         self.main.store.adopt(self.staging.store, file.path, adopted.path)
         return adopted
@@ -122,14 +135,15 @@ class MergeOperation:
         for file in files:
             self.check_cancelled()
             with self.staging.reading(file.path):
-                data_files.verify_checksum(self.staging.store, file)
-                yield from data_files.read(self.staging.store, file, self.main.schema)
+                inspection.verify_checksum(self.staging.store, file)
+                yield from reading.read(self.staging.store, file, self.main.schema)
 
     def _count_files(
         self, staged: Sequence[DataFile], linked: Sequence[DataFile], added: Sequence[DataFile]
     ) -> None:
         """A linked file is rewritten if another writer commits one of its keys first."""
         paths = {file.path for file in linked}
+        self._verified |= {file.path for file in added}
         self.adopted += count_rows(file for file in added if file.path in paths)
         self.appended += count_rows(file for file in added if file.path not in paths)
         self._advance(count_rows(staged))

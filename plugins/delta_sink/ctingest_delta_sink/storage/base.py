@@ -1,16 +1,27 @@
 """The protocol for a table's files. All access but deltalake's own goes through it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from itertools import islice
+from typing import BinaryIO, Protocol, TypeVar
 
 import pyarrow as pa
 
 from ctingest import UsageError
 
 OURS = "_ctingest"
+SUMMARY = "summary"
+"""The folder, in that one, of the table's summary."""
+COPY_BYTES = 16 << 20
+"""How much of a file is read at once, when it is copied between stores."""
+
+_REQUESTS_AT_ONCE = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -60,8 +71,8 @@ class Store(Protocol):
     def names(self, folder: str = "") -> list[str]:
         """The files and folders directly in a folder. Only a missing folder counts as empty."""
 
-    def stats(self, folder: str) -> dict[str, Stat]:
-        """The files directly in a folder, by name."""
+    def stats(self, folder: str, after: str = "") -> dict[str, Stat]:
+        """The files directly in a folder, by name. With `after`, only names that sort after it."""
 
     def sizes(self, paths: Iterable[str]) -> Mapping[str, int]:
         """The sizes of those files that exist."""
@@ -74,6 +85,12 @@ class Store(Protocol):
 
     def put(self, path: str, data: pa.Buffer) -> None:
         """Write a new file that nobody reads yet. This need not be atomic."""
+
+    def draft(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """A temporary file, for contents too large for memory. A kill may leave it at `path`."""
+
+    def put_draft(self, path: str, draft: BinaryIO) -> None:
+        """Like `put`, with the contents of a draft."""
 
     def publish(self, path: str, data: bytes) -> None:
         """Write a file atomically."""
@@ -100,6 +117,17 @@ class Store(Protocol):
 
     def is_locked(self, name: str) -> bool:
         """Whether someone holds the lock exclusively. It does not take the lock."""
+
+
+def concurrently(store: Store, read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, with several requests in flight if the store is remote."""
+    if not store.is_remote:
+        yield from map(read, items)
+        return
+    remaining = iter(items)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        while some := list(islice(remaining, _REQUESTS_AT_ONCE)):
+            yield from threads.map(read, some)
 
 
 def checked_path(path: str) -> str:

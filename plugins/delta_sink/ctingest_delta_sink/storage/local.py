@@ -10,11 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from ctingest import Error, disk
-from ctingest_delta_sink.storage.base import OURS, Stat, Store
+from ctingest_delta_sink.storage.base import COPY_BYTES, OURS, Stat, Store
 
 _FILE_URI = re.compile(r"^file:(//(localhost)?)?(?=/)", re.IGNORECASE)
 
@@ -65,9 +66,9 @@ class LocalStore:
                 remedy=disk.remedy_for(error, "give the table a folder"),
             ) from error
 
-    def stats(self, folder: str) -> dict[str, Stat]:
+    def stats(self, folder: str, after: str = "") -> dict[str, Stat]:
         found = {}
-        for name in self.names(folder):
+        for name in (name for name in self.names(folder) if name > after):
             with suppress(FileNotFoundError):
                 stat = os.stat(os.path.join(self.root, folder, name))
                 if S_ISREG(stat.st_mode):
@@ -91,6 +92,22 @@ class LocalStore:
         with self._creating(path) as target:
             target.write_bytes(data)
 
+    @contextmanager
+    def draft(self, path: str) -> Iterator[BinaryIO]:
+        target = self.root / path
+        with self._writing():
+            disk.make_folder(target.parent)
+            try:
+                with target.open("w+b") as file:
+                    yield file
+            finally:
+                target.unlink(missing_ok=True)
+
+    def put_draft(self, path: str, draft: BinaryIO) -> None:
+        with self._creating(path) as target:
+            draft.flush()
+            os.link(draft.name, target)
+
     def publish(self, path: str, data: bytes) -> None:
         with self._writing():
             disk.publish(self.root / path, data)
@@ -110,7 +127,8 @@ class LocalStore:
     def adopt(self, other: Store, path: str, new_path: str) -> None:
         with self._creating(new_path) as target:
             if not isinstance(other, LocalStore):
-                target.write_bytes(other.get(path))
+                with other.open(path) as source, target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy, COPY_BYTES)
                 return
             try:
                 os.link(other._at(path), target)

@@ -4,13 +4,15 @@ import io
 import os
 import posixpath
 import re
+import shutil
+import tempfile
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import obstore.store
 import pyarrow as pa
@@ -18,11 +20,21 @@ import pyarrow as pa
 from ctingest import Error, UsageError
 from ctingest.disk import remedy_for
 from ctingest_delta_sink.storage import leases
-from ctingest_delta_sink.storage.base import OURS, Stat, Store, StoreFailure, checked_path
+from ctingest_delta_sink.storage.base import (
+    COPY_BYTES,
+    OURS,
+    Stat,
+    Store,
+    StoreFailure,
+    checked_path,
+    concurrently,
+)
 from ctingest_delta_sink.storage.s3_client import client_settings
 from ctingest_delta_sink.storage.s3_requests import request
 
-_WHOLE_BYTES = 128 << 20
+_WHOLE_BYTES = 16 << 20
+# A listing gives 1,000 sizes for each request, but a folder may have very many other files.
+_MAX_HEAD_REQUESTS = 256
 _S3_URL = re.compile(r"s3[an]?://([^/]+)/(.*)", re.IGNORECASE)
 
 T = TypeVar("T")
@@ -117,25 +129,28 @@ class S3Store:
         paths = [*listed["common_prefixes"], *(each["path"] for each in listed["objects"])]
         return [posixpath.basename(path) for path in paths]
 
-    def stats(self, folder: str) -> dict[str, Stat]:
+    def stats(self, folder: str, after: str = "") -> dict[str, Stat]:
         return {
             posixpath.basename(each["path"]): Stat(each["size"], each["last_modified"].timestamp())
-            for each in self._list(folder)["objects"]
+            for each in (
+                self._list_after(folder, after) if after else self._list(folder)["objects"]
+            )
         }
 
     def sizes(self, paths: Iterable[str]) -> Mapping[str, int]:
         by_folder = defaultdict(list)
-        found: dict[str, int] = {}
         for path in paths:
             by_folder[posixpath.dirname(path)].append(path)
+        found: dict[str, int | None] = {}
         for folder, wanted in by_folder.items():
-            if len(wanted) > 8:
-                found |= {posixpath.join(folder, n): s.size for n, s in self.stats(folder).items()}
-                continue
-            for path in wanted:
-                with self._wrapping_errors(), suppress(FileNotFoundError):
-                    found[path] = self._head(path)["size"]
-        return found
+            if len(wanted) <= _MAX_HEAD_REQUESTS:
+                found |= zip(wanted, concurrently(self, self._size, wanted), strict=True)
+            else:
+                names = sorted(map(posixpath.basename, wanted))
+                listed = self._list_after(folder, names[0][:-1], names[-1])
+                sizes = {posixpath.basename(each["path"]): each["size"] for each in listed}
+                found |= {path: sizes.get(posixpath.basename(path)) for path in wanted}
+        return {path: size for path, size in found.items() if size is not None}
 
     def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
         size = self._head(path)["size"]
@@ -154,15 +169,37 @@ class S3Store:
         with self._wrapping_errors():
             self._request(path, lambda s3, key: s3.put(key, bytes(data), use_multipart=False))
 
+    @contextmanager
+    def draft(self, path: str) -> Iterator[BinaryIO]:
+        try:
+            with tempfile.TemporaryFile() as file:
+                yield file
+        except OSError as error:
+            raise Error(
+                f"cannot write to {tempfile.gettempdir()}: {error.strerror}",
+                remedy=f"{remedy_for(error, 'fix that')}, or set TMPDIR to another folder",
+            ) from error
+
+    def put_draft(self, path: str, draft: BinaryIO) -> None:
+        def upload(s3: obstore.store.S3Store, key: str) -> None:
+            draft.seek(0)
+            s3.put(key, draft, chunk_size=COPY_BYTES, max_concurrency=4)
+
+        with self._wrapping_errors():
+            self._request(path, upload)
+
     def publish(self, path: str, data: bytes) -> None:
         self.put(path, data)
 
     def adopt(self, other: Store, path: str, new_path: str) -> None:
-        with self._wrapping_errors():
-            if isinstance(other, S3Store) and (source := other._locate(path))[0] == self.bucket:
+        if isinstance(other, S3Store) and (source := other._locate(path))[0] == self.bucket:
+            with self._wrapping_errors():
                 self._request(new_path, lambda s3, key: s3.copy(source[1], key))
-            else:
-                self.put(new_path, other.get(path))
+            return
+        with self.draft(new_path) as draft:
+            with self._wrapping_errors(), other.open(path) as stream:
+                shutil.copyfileobj(stream, draft, COPY_BYTES)
+            self.put_draft(new_path, draft)
 
     def sync(self, paths: Iterable[str]) -> None:
         """A put is durable. But after a lease has expired, the table may have been deleted."""
@@ -202,6 +239,25 @@ class S3Store:
 
     def _head(self, path: str) -> Any:
         return self._request(path, lambda s3, key: s3.head(key))
+
+    def _size(self, path: str) -> int | None:
+        with self._wrapping_errors(), suppress(FileNotFoundError):
+            return int(self._head(path)["size"])
+        return None
+
+    def _list_after(self, folder: str, after: str, until: str | None = None) -> list[Any]:
+        """The files directly in a folder, from after one name. It may stop once past `until`."""
+
+        def send(s3: obstore.store.S3Store, key: str) -> list[Any]:
+            found: list[Any] = []
+            for some in s3.list(key or None, offset=posixpath.join(key, after), chunk_size=1000):
+                found += (each for each in some if posixpath.dirname(each["path"]) == key)
+                if until is not None and some[-1]["path"] >= posixpath.join(key, until):
+                    break
+            return found
+
+        with self._wrapping_errors():
+            return self._request(folder, send)
 
     def _list(self, folder: str) -> Any:
         with self._wrapping_errors():

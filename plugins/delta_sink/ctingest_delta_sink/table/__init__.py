@@ -1,1 +1,1 @@
-"""Reading, writing, committing and compacting the data files of one table."""
+"""One table: its snapshot, its rows, and commits to it."""

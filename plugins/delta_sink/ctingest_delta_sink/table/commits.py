@@ -1,16 +1,18 @@
 """Conditional commits, which keep concurrent writers from adding a key twice."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 
-from deltalake.transaction import RemoveAction
+from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Backoff, Error, canonical_url
 from ctingest.coverage import IndexSet
+from ctingest_delta_sink.files.data_file import KEY, DataFile, Keys, keys_in, subtract
 from ctingest_delta_sink.table import rows
-from ctingest_delta_sink.table.data_files import DataFile, keys_in
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.base import Action, NotCommitted, TransactionLog
+from ctingest_delta_sink.txlog.actions import Action
+from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
 
 _MAX_ATTEMPTS = 200
 _BACKOFF = Backoff(0.01, 0.2, jitter=(0, 1))
@@ -31,13 +33,10 @@ def move(
     """`append` to main and `remove` from staging, in one commit. Returns the added files."""
     for _ in zip(attempts(main), attempts(staging), strict=False):
         new = list(_without_overlap(main, new))
-        incoming = keys_in(new)
-        if any(file.path not in staging.files for file in old) or any(
-            keys - main.held(log) - incoming.get(log, IndexSet.empty())
-            for log, keys in keys_in(old).items()
-        ):
+        lost = subtract(subtract(keys_in(old), keys_in(new)), main.coverage)
+        if lost or len(staging.live([file.path for file in old])) < len(old):
             raise Error(f"{main} or {staging} was changed during the merge", remedy="merge again")
-        if _commit(main, new, {staging.txlog: [file.remove(True) for file in old]}, True):
+        if _commit(main, new, {staging.txlog: [_removal(file, True) for file in old]}, True):
             break
     return new
 
@@ -45,15 +44,16 @@ def move(
 def remove(table: Table, old: Sequence[DataFile]) -> None:
     """Commit the removal of those of the files that are still in the table."""
     for _ in attempts(table):
-        if commit(table, (), [file for file in old if file.path in table.files]):
+        live = table.live([file.path for file in old])
+        if commit(table, (), [file for file in old if file.path in live]):
             break
 
 
-def replace(table: Table, keys: rows.Keys, new: Sequence[DataFile]) -> None:
+def replace(table: Table, keys: Keys, new: Sequence[DataFile]) -> None:
     """In one commit, delete every row that has one of the keys, and add the new files."""
     rewritten: dict[str, list[DataFile]] = {}
     for _ in attempts(table):
-        old = rows.files_with(table, keys)
+        old = table.files_with(keys)
         for file in old:
             if file.path not in rewritten:
                 rewritten[file.path] = list(rows.rewrite_without(table, file, keys))
@@ -84,7 +84,7 @@ def commit(
     """Commit durably on the snapshot's version. Returns False if there is a newer version."""
     if not new and not old:
         return True
-    removals: list[Action] = [file.remove(changes_rows) for file in old]
+    removals: list[Action] = [_removal(file, changes_rows) for file in old]
     return _commit(table, new, {table.txlog: removals}, changes_rows)
 
 
@@ -99,14 +99,36 @@ def _commit(
             f"files were deleted from {table} before their commit", remedy="run the command again"
         )
     # Even with nothing to add, the commit depends on this table's version.
-    actions.setdefault(table.txlog, []).extend(file.add(changes_rows) for file in new)
+    actions.setdefault(table.txlog, []).extend(_addition(file, changes_rows) for file in new)
     try:
         for txlog, each in actions.items():
             _require_removals_allowed(txlog, each)
+        table.tracker.committed(new)
         return table.txlog.commit(actions)
     except NotCommitted:
         table.store.delete(file.path for file in new)
         raise
+
+
+def _addition(file: DataFile, changes_rows: bool) -> AddAction:
+    start, stop = file.indexes.bounds
+    statistics = {
+        "numRecords": file.rows,
+        "minValues": {"cert_index": start, "source_url": file.url},
+        "maxValues": {"cert_index": stop - 1, "source_url": file.url},
+        "nullCount": dict.fromkeys(KEY, 0),
+    }
+    return AddAction(
+        file.path, file.size, file.partition, _now(), changes_rows, json.dumps(statistics)
+    )
+
+
+def _removal(file: DataFile, changes_rows: bool) -> RemoveAction:
+    return RemoveAction(file.path, changes_rows, _now(), file.size, dict(file.partition))
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _require_removals_allowed(txlog: TransactionLog, actions: Sequence[Action]) -> None:
@@ -122,7 +144,7 @@ def _require_removals_allowed(txlog: TransactionLog, actions: Sequence[Action]) 
 def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile]:
     taken: dict[str, IndexSet] = {}
     for file in new:
-        log, indexes = canonical_url(file.url), file.keys[file.url]
+        log, indexes = canonical_url(file.url), file.indexes
         earlier = taken.get(log, IndexSet.empty())
         overlap = indexes & table.held(log) | indexes & earlier
         taken[log] = earlier | indexes
@@ -131,5 +153,5 @@ def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile
             continue
         if overlap != indexes:
             yield from rows.rewrite_without(table, file, {log: overlap})
-        if file.path not in table.files:
+        if not table.live([file.path]):
             table.store.delete([file.path])

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from ctingest import Error
 from ctingest.disk import remedy_for
-from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.storage.base import OURS, SUMMARY, Store
 
 # The folders that a merge moves from staging to main, and those that it deletes with staging.
 MOVED = ("heads", "evidence", "following")
-DISCARDED = ("follower", "probes")
+DISCARDED = ("follower", "probes", SUMMARY)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,30 +12,15 @@ import pyarrow.compute as pc
 
 from ctingest import Filter, Progress, canonical_url
 from ctingest.coverage import IndexSet, first_rows
-from ctingest_delta_sink.schema import decode_base64, with_source_url
-from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.table import data_files
-from ctingest_delta_sink.table.data_files import DataFile
+from ctingest_delta_sink.files import reading, writing
+from ctingest_delta_sink.files.columns import decode_base64, require_keys, with_source_url
+from ctingest_delta_sink.files.data_file import KEY, DataFile, Keys
+from ctingest_delta_sink.files.reading import Masks
+from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.diagnosis import reading
 
-Keys = Mapping[str, IndexSet]
-"""Indexes by the canonical URL of their log."""
-
-_PIECE_BYTES = 96 << 20
+_PIECE_BYTES = 64 << 20
 _SEARCH_THREADS = min(os.cpu_count() or 1, 4)
-
-
-def files_with(table: Table, keys: Keys) -> list[DataFile]:
-    """The files that have any of the keys."""
-    return [
-        file
-        for file in table.files.values()
-        if any(
-            (wanted := keys.get(canonical_url(url))) is not None and held.overlaps(wanted)
-            for url, held in file.keys.items()
-        )
-    ]
 
 
 def among(rows: pa.Table, keys: Keys) -> pa.Array:
@@ -54,53 +38,52 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
 class Selection:
     """Every row with one of the keys, repeats included, in no order. It can be pickled."""
 
-    store: Store
+    inspector: Inspector
     files: Sequence[DataFile]
     keys: Keys
     schema: pa.Schema
     source_schema: pa.Schema
-    lost_file_remedy: str
 
     def __iter__(self) -> Iterator[pa.Table]:
+        near = IndexSet.union(self.keys.values())
         for file in self.files:
-            with reading(self.store, file.path, self.lost_file_remedy):
-                for rows in data_files.read(self.store, file, self.schema):
-                    if len(wanted := rows.filter(among(rows, self.keys))):
+            with self.inspector.reading(file.path):
+                for rows in reading.read(self.inspector.store, file, self.schema, near):
+                    is_wanted = among(rows, self.keys)
+                    wanted = rows.filter(is_wanted) if is_wanted.false_count else rows
+                    if len(wanted):
                         yield decode_base64(wanted, self.source_schema)
 
 
 def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Selection:
-    names = dict.fromkeys([*data_files.KEY, *columns]) if columns else table.schema.names
-    schema, remedy = _nullable(table.schema, names), table.txlog.lost_file_remedy
-    return Selection(
-        table.store, files_with(table, keys), keys, schema, table.source_schema, remedy
-    )
+    names = dict.fromkeys([*KEY, *columns]) if columns else table.schema.names
+    schema = _nullable(table.schema, names)
+    return Selection(table.inspector, table.files_with(keys), keys, schema, table.source_schema)
 
 
 def find(
     table: Table,
     row_filter: Filter,
     columns: Sequence[str],
-    files: Sequence[DataFile],
+    files: Iterable[DataFile],
     progress: Progress,
 ) -> Iterator[pa.Table]:
     """The rows that a filter keeps. Its column is searched ahead, on several threads."""
     schema = _nullable(table.schema, columns)
-    progress.total = (progress.total or 0) + sum(file.rows for file in files)
 
-    def search(file: DataFile) -> tuple[DataFile, dict[int, Any]]:
+    def search(file: DataFile) -> tuple[DataFile, Masks]:
         with table.reading(file.path):
-            return file, data_files.search(
+            return file, reading.search(
                 table.store, file, _nullable(table.schema, [row_filter.column]), row_filter
             )
 
-    def matches(file: DataFile, masks: dict[int, Any]) -> Iterator[pa.Table]:
+    def matches(file: DataFile, masks: Masks) -> Iterator[pa.Table]:
         with table.reading(file.path):
-            yield from data_files.read_matches(table.store, file, schema, masks)
+            yield from reading.read_matches(table.store, file, schema, masks)
         progress.done += file.rows
 
     with ThreadPoolExecutor(_SEARCH_THREADS) as threads:
-        ahead: deque[Future[tuple[DataFile, dict[int, Any]]]] = deque()
+        ahead: deque[Future[tuple[DataFile, Masks]]] = deque()
         for file in files:
             ahead.append(threads.submit(search, file))
             if len(ahead) > 2 * _SEARCH_THREADS:
@@ -116,25 +99,25 @@ def _nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
 def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
     """Write a file's rows, without some keys, to new files. They are not committed."""
     with table.reading(file.path):
-        batches = data_files.read(table.store, file, table.schema)
+        batches = reading.read(table.store, file, table.schema)
         for piece in _pieces(rows.filter(pc.invert(among(rows, keys))) for rows in batches):
             yield from _write_any(table, piece)
 
 
 def write_new_keys(
-    table: Table, batches: Iterable[pa.Table], known: dict[str, IndexSet]
+    table: Table, batches: Iterable[pa.Table], known: Keys, spellings: Mapping[str, str]
 ) -> Iterator[DataFile]:
-    """Write the first row of each key that is not `known` to new files, and add it to `known`."""
-    spellings = table.spellings
+    """Write the first row of each key that is not `known` to new files."""
+    known = dict(known)
     for rows in _pieces(batches):
-        data_files.require_keys(rows)
+        require_keys(rows)
         for url in rows["source_url"].unique().to_pylist():
             log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
             before = known.get(log, IndexSet.empty())
             indexes, firsts = first_rows(part)
             if len(fresh := firsts[~before.holds(indexes)]):
                 kept = with_source_url(part.take(fresh), spellings.get(log, log))
-                yield from data_files.write(table.store, kept, table.partition_by)
+                yield from writing.write(table.store, kept, table.partition_by)
             known[log] = before | IndexSet.of(indexes)
 
 
@@ -152,11 +135,11 @@ def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def _write_any(table: Table, rows: pa.Table) -> Iterator[DataFile]:
     """Rows of any logs. Duplicate keys are kept, each in a different file."""
-    data_files.require_keys(rows)
+    require_keys(rows)
     for url in rows["source_url"].unique().to_pylist():
         rest = rows.filter(pc.equal(rows["source_url"], url))
         while len(rest):
             is_first = np.zeros(len(rest), bool)
             is_first[first_rows(rest)[1]] = True
-            yield from data_files.write(table.store, rest.filter(is_first), table.partition_by)
+            yield from writing.write(table.store, rest.filter(is_first), table.partition_by)
             rest = rest.filter(~is_first)

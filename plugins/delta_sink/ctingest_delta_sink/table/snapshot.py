@@ -2,9 +2,8 @@
 
 import logging
 import posixpath
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import count
 
@@ -13,21 +12,13 @@ import pyarrow as pa
 from ctingest import Error, canonical_url, disk
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND
+from ctingest_delta_sink.files.data_file import NAME, DataFile, Keys
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.table import data_files
-from ctingest_delta_sink.table.data_files import DataFile
-from ctingest_delta_sink.txlog.base import (
-    FORMAT_PROPERTY,
-    Added,
-    Catalog,
-    Changes,
-    Damaged,
-    TableMetadata,
-    TransactionLog,
-)
+from ctingest_delta_sink.summary.tracker import FileTracker
+from ctingest_delta_sink.txlog.base import FORMAT_PROPERTY, Catalog, TableMetadata, TransactionLog
 from ctingest_delta_sink.txlog.delta_log import DeltaLog, refuse_if_mirror
-from ctingest_delta_sink.txlog.diagnosis import LOG, reading
+from ctingest_delta_sink.txlog.replay import LOG
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -50,10 +41,8 @@ class Table:
             else DeltaLog(store, source_schema)
         )
         self.partition_by = partitions_of(source_schema)
-        self.files: dict[str, DataFile] = {}
-        self._indexed: tuple[str, int] | None = None
-        self._held: dict[str, IndexSet] = {}
-        self._spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        self.tracker = FileTracker(store, self.txlog)
+        self.inspector = self.tracker.inspector
 
     def __str__(self) -> str:
         return str(self.store)
@@ -94,22 +83,61 @@ class Table:
         return self.header.schema if self.exists else self.source_schema
 
     @property
-    def coverage(self) -> Mapping[str, IndexSet]:
-        return self._held
+    def coverage(self) -> Keys:
+        return self.tracker.files.coverage
+
+    @property
+    def file_count(self) -> int:
+        return self.tracker.files.count
+
+    @property
+    def row_count(self) -> int:
+        return self.tracker.files.rows
+
+    @property
+    def recent_files(self) -> list[DataFile]:
+        """The newest few thousand files, oldest first."""
+        return list(self.tracker.files.recent.values())
 
     @property
     def spellings(self) -> dict[str, str]:
         """For each log, the spelling of its URL that most of its rows have."""
-        return {log: counts.most_common(1)[0][0] for log, counts in self._spellings.items()}
+        return {log: urls[0] for log, urls in self.tracker.files.spellings().items()}
 
     def all_spellings(self, log: str) -> set[str]:
-        return {log, *self._spellings.get(log, ())}
+        return {log, *self.tracker.files.spellings().get(log, ())}
 
     def held(self, url: str) -> IndexSet:
-        return self._held.get(canonical_url(url)) or IndexSet.empty()
+        found = self.coverage.get(canonical_url(url))
+        return IndexSet.empty() if found is None else found
 
-    def reading(self, path: str = LOG) -> AbstractContextManager[None]:
-        return reading(self.store, path, "" if path == LOG else self.txlog.lost_file_remedy)
+    def repeats_keys(self, url: str) -> bool:
+        """Whether any key of a log is in two files."""
+        keys = (
+            self.tracker.files.keys_by_url[each] for each in self.all_spellings(canonical_url(url))
+        )
+        return sum(keys) > len(self.held(url))
+
+    def all_files(self) -> Iterator[DataFile]:
+        """Later commits do not affect the result."""
+        return self.tracker.query(lambda files: files.all())
+
+    def files_with(self, keys: Keys) -> list[DataFile]:
+        """The files that have any of the keys."""
+        return self.tracker.query(lambda files: files.overlapping(keys))
+
+    def live(self, paths: Collection[str]) -> Collection[str]:
+        """Those of the paths that the table has."""
+        return self.tracker.query(lambda files: files.find(paths).keys())
+
+    def live_names(self, paths: Collection[str]) -> set[str]:
+        """Includes the names of those files of ours that the table has, under any path."""
+        return self.tracker.query(
+            lambda files: {posixpath.basename(f.path) for f in files.near(paths)}
+        )
+
+    def reading(self, path: str) -> AbstractContextManager[None]:
+        return self.inspector.reading(path)
 
     def acquire_lock(
         self, name: str, check_cancelled: Callable[[], None]
@@ -127,6 +155,61 @@ class Table:
 
     def open(self) -> bool:
         """Read only the latest version's metadata, and return whether the table exists."""
+        if not self.tracker.advance():
+            self._open_log()
+        return self.exists
+
+    def refresh(self) -> bool:
+        """Move to the latest version, and read the keys of the files that are new."""
+        return self._read_files(self.open, self.tracker.update)
+
+    def check(self) -> bool:
+        """Like `refresh`, but it ignores the summary, and checks the log and every file."""
+        self.tracker.forget_version()
+        return self._read_files(self._open_log, self.tracker.check)
+
+    def ensure(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+        """`refresh`, creating the table if there is none. Concurrent creators get the same one."""
+        self.store.prepare()
+        self.refresh()
+        self.begin_write()
+        if self.exists:
+            return
+        try:
+            self.txlog.create(schema, properties)
+        except Error:
+            if not self.refresh():
+                raise
+        self.txlog.sync(range(1))
+        self.refresh()
+        self.begin_write()  # it may have been created in a catalog at the same moment
+
+    def begin_write(self) -> None:
+        """Prepare to change the table, or refuse. From now on the summary is kept in it."""
+        self.txlog.begin_write()
+        self.tracker.is_writer = True
+
+    def finish_writing(self) -> None:
+        """Bring a writer's summary up to date. The caller still holds the writers' lock."""
+        if self.tracker.is_writer and self.exists:
+            with suppress(Error):  # the next command reads a few more commits
+                identity = self.header.id
+                if self.refresh() and self.header.id == identity:
+                    self.tracker.save_in_table()
+        self.tracker.is_writer = False
+
+    def partition_folders(self) -> list[str]:
+        if not self.partition_by:
+            return [""]
+        return [name for name in self.store.names() if name.startswith(f"{self.partition_by[0]}=")]
+
+    def our_files(self) -> Iterator[str]:
+        """ctingest's data files in the table's folder, whether or not they are committed."""
+        for folder in self.partition_folders():
+            found = filter(NAME.fullmatch, self.store.names(folder))
+            yield from (posixpath.join(folder, name) for name in found)
+
+    def _open_log(self) -> None:
         self.txlog.open()
         if not self.exists and any(self.our_files()):
             self.txlog.open()  # it may have been created just now
@@ -137,84 +220,16 @@ class Table:
                     f"the table {self} has data files but no {LOG}",
                     remedy="restore that folder from a backup, or start a new table elsewhere",
                 )
-        return self.exists
 
-    def refresh(self) -> bool:
-        """Move to the latest version, and read the keys of the files that are new."""
-        changes = self.txlog.advance() if self._indexed == self.state else None
-        if changes is None:
-            self.open()
+    def _read_files(self, load_version: Callable[[], object], read: Callable[[], None]) -> bool:
+        load_version()
         while True:
-            self._indexed, seen = None, self.state
+            seen = self.state
             try:
-                self._apply(self._all_changes() if changes is None else changes)
+                read()
+                return self.exists
             except Error:
                 # A file can vanish because its removal was committed a moment ago.
-                changes = None
-                self.open()
+                load_version()
                 if self.state == seen:
                     raise
-            else:
-                self._indexed = seen
-                return self.exists
-
-    def ensure(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
-        """`refresh`, creating the table if there is none. Concurrent creators get the same one."""
-        self.store.prepare()
-        self.refresh()
-        self.txlog.begin_write()
-        if self.exists:
-            return
-        try:
-            self.txlog.create(schema, properties)
-        except Error:
-            if not self.refresh():
-                raise
-        self.txlog.sync(range(1))
-        self.refresh()
-        self.txlog.begin_write()  # it may have been created in a catalog at the same moment
-
-    def partition_folders(self) -> list[str]:
-        if not self.partition_by:
-            return [""]
-        return [name for name in self.store.names() if name.startswith(f"{self.partition_by[0]}=")]
-
-    def our_files(self) -> Iterator[str]:
-        """ctingest's data files in the table's folder, whether or not they are committed."""
-        for folder in self.partition_folders():
-            found = filter(data_files.NAME.fullmatch, self.store.names(folder))
-            yield from (posixpath.join(folder, name) for name in found)
-
-    def _all_changes(self) -> Changes:
-        return dict.fromkeys(self.files) | (self.txlog.listing() if self.exists else {})
-
-    def _apply(self, changes: Changes) -> None:
-        added = {path: add for path, add in changes.items() if add and path not in self.files}
-        with self.reading():
-            sizes = self.store.sizes(added)
-        new = [self._inspect(path, add, sizes.get(path)) for path, add in added.items()]
-        gone = [self.files.pop(p) for p, add in changes.items() if not add and p in self.files]
-        self.files |= {file.path: file for file in new}
-        if gone:
-            self._held, self._spellings = {}, defaultdict(Counter)
-        self._count(self.files.values() if gone else new)
-
-    def _inspect(self, path: str, add: Added, size: int | None) -> DataFile:
-        with self.reading(path):
-            # Otherwise the rows of a deleted or truncated file would count as stored.
-            if size != add.size:
-                wrong = "it is gone" if size is None else f"it has {size:,} bytes, not {add.size:,}"
-                raise Damaged(wrong)
-            return data_files.inspect(
-                self.store, DataFile(path, size, add.partition, add.rows, {}), add.url
-            )
-
-    def _count(self, added: Iterable[DataFile]) -> None:
-        by_url: dict[str, list[IndexSet]] = defaultdict(list)
-        for file in added:
-            for url, indexes in file.keys.items():
-                by_url[url].append(indexes)
-        for url in sorted(by_url):
-            indexes, log = IndexSet.union(by_url[url]), canonical_url(url)
-            self._held[log] = self.held(log) | indexes
-            self._spellings[log][url] += len(indexes)

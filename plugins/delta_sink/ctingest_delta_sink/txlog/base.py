@@ -1,20 +1,18 @@
 """The protocol for a table's transaction log, which `_delta_log` or a catalog keeps."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
-from urllib.parse import unquote
+from typing import Protocol
 
 import pyarrow as pa
 from deltalake import Schema
 from deltalake.exceptions import DeltaError
-from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Error, FatalError, Metric
 from ctingest_delta_sink.schema import differences
 from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.txlog.actions import Action, Changes
 
 FORMAT = "1"
 """The version of the table format that this release writes."""
@@ -22,9 +20,6 @@ FORMAT_PROPERTY = "ctingest.format"
 """The table property that holds that version."""
 # What deltalake and pyarrow raise for failed storage or damaged files.
 FAILURES = (DeltaError, OSError, pa.ArrowException, ValueError, KeyError)
-
-Action = AddAction | RemoveAction
-"""deltalake's action for adding or removing a data file."""
 
 
 @dataclass(frozen=True)
@@ -39,20 +34,6 @@ class TableMetadata:
     """The columns, as the table stores them."""
     properties: Mapping[str, str]
     """Delta's table properties."""
-
-
-@dataclass(frozen=True)
-class Added:
-    """What an add action says about a file. `url` is the least `source_url` in its statistics."""
-
-    size: int
-    partition: Mapping[str, str | None]
-    rows: int
-    url: str | None
-
-
-Changes = dict[str, Added | None]
-"""For each path, its add action, or None if it was removed."""
 
 
 class TransactionLog(Protocol):
@@ -73,6 +54,15 @@ class TransactionLog(Protocol):
 
     def advance(self) -> Changes | None:
         """Load the latest version by reading only new commits, or return None to ask for `open`."""
+
+    def bookmark(self) -> str | None:
+        """Text that identifies the loaded version and its history, or None if there is none."""
+
+    def resume(self, bookmark: str) -> bool:
+        """Load the version of a bookmark, without reading its files. False if it is not ours.
+
+        The bookmark may be any process's, and may be of another table or another kind of log.
+        """
 
     def begin_write(self) -> None:
         """Prepare to change the table, or refuse. The caller holds a lock on it."""
@@ -99,8 +89,8 @@ class TransactionLog(Protocol):
     def wait_for_mirror(self) -> bool:
         """Wait briefly until other readers see our commits. If False, no file may be deleted."""
 
-    def removed_since(self, moment: float) -> dict[str, float]:
-        """For each removal since a Unix time, when readers saw it. Infinity if they have not."""
+    def removals(self, since: float, until: float) -> Iterable[tuple[str, float]]:
+        """The removals that readers saw between two Unix times, and when. Infinity if not yet."""
 
     def expire(self, moment: float) -> None:
         """Delete the history that no version since a Unix time needs."""
@@ -123,10 +113,6 @@ class Catalog(Protocol):
 
     def transaction_log(self, store: Store, source_schema: pa.Schema) -> TransactionLog:
         """The log of the table in `store`, which need not exist yet. Nothing is read."""
-
-
-class Damaged(ValueError):
-    """A file was read, and its contents are known to be wrong."""
 
 
 class NotCommitted(Error):
@@ -154,14 +140,3 @@ def require_fit(
         )
     if properties.get(FORMAT_PROPERTY, FORMAT) != FORMAT:
         raise FatalError(f"the table {store} is from a newer release", remedy="upgrade ctingest")
-
-
-def changes_of(actions: Sequence[Mapping[str, Any]]) -> Changes:
-    """What one commit does, from its actions in Delta's JSON form."""
-    changes: Changes = {unquote(a["remove"]["path"]): None for a in actions if "remove" in a}
-    for add in (action["add"] for action in actions if "add" in action):
-        statistics = json.loads(add.get("stats") or "{}")
-        url = (statistics.get("minValues") or {}).get("source_url")
-        rows = statistics.get("numRecords", -1)
-        changes[unquote(add["path"])] = Added(add["size"], add["partitionValues"], rows, url)
-    return changes

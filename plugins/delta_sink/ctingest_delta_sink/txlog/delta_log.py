@@ -1,41 +1,33 @@
-"""A table's own `_delta_log`, read and written by deltalake."""
+"""A table's own `_delta_log`. Once a version is loaded, only later commits are read."""
 
-import json
+import hashlib
+import logging
+import math
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-from urllib.parse import unquote
 
+import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties
+from deltalake import CommitProperties, DeltaTable
 from deltalake.exceptions import CommitFailedError
-from deltalake.transaction import AddAction
 
-from ctingest import Error, FatalError, Metric
+from ctingest import Error, Metric, __version__
 from ctingest.disk import remedy_for
-from ctingest_delta_sink.schema import (
-    partitions_of,
-    unsupported_reader_features,
-    unsupported_writer_features,
-)
-from ctingest_delta_sink.storage.base import OURS, Store
+from ctingest_delta_sink.schema import partitions_of
+from ctingest_delta_sink.storage.base import OURS, Stat, Store, concurrently
+from ctingest_delta_sink.txlog import checkpoints
+from ctingest_delta_sink.txlog.actions import Action, ActionCodec, Changes, changes_of
 from ctingest_delta_sink.txlog.base import (
     FAILURES,
     FORMAT,
     FORMAT_PROPERTY,
-    Action,
-    Added,
-    Changes,
-    Damaged,
     NotCommitted,
     TableMetadata,
     TransactionLog,
-    changes_of,
-    require_fit,
     short_message,
 )
 from ctingest_delta_sink.txlog.catalog_marker import (
@@ -44,8 +36,22 @@ from ctingest_delta_sink.txlog.catalog_marker import (
     read_mark,
     refuse_if_marked,
 )
-from ctingest_delta_sink.txlog.diagnosis import LOG, DamagedTable, commit_path, reading
-from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages
+from ctingest_delta_sink.txlog.definition import Definition
+from ctingest_delta_sink.txlog.diagnosis import DamagedTable, reading
+from ctingest_delta_sink.txlog.native import catching_panics
+from ctingest_delta_sink.txlog.replay import (
+    COMMIT,
+    LOG,
+    POINTER,
+    JsonAction,
+    commit_path,
+    find_segment,
+    parse_commit,
+    read_pointer,
+    replay,
+)
+
+logger = logging.getLogger("ctingest.delta")
 
 # A name that ends in `#N` is a temporary file that a killed writer left.
 LOG_FILE = re.compile(
@@ -54,10 +60,8 @@ LOG_FILE = re.compile(
 ERASING = f"{OURS}/erasing"
 """While this file exists, there is no table, whatever is left of its log."""
 
-# With no retries, a commit applies to the version that was checked or fails.
+# With no retries, version 0 is written only if there is none.
 _CONDITIONAL = CommitProperties(max_commit_retries=0)
-# deltalake would delete log files after 30 days, whatever `--retention` says.
-NO_LOG_CLEANUP = PostCommitHookProperties(cleanup_expired_logs=False)
 _CREATE_ATTEMPTS, _CREATE_DELAY = 20, 0.2
 
 
@@ -79,6 +83,17 @@ def refuse_if_mirror(store: Store) -> None:
         )
 
 
+class _Bookmark(msgspec.Struct, tag="delta-log"):
+    version: int
+    commit: str
+    """The hash of the version's commit file, which no other table or history has."""
+    definition: Definition
+    unusual_paths: dict[str, str]
+    checkpoint_version: int
+    segment: str
+    """A hash of the sizes and times of the log's files, from that checkpoint to the version."""
+
+
 class DeltaLog:
     """The `TransactionLog` in a table's `_delta_log`."""
 
@@ -88,9 +103,9 @@ class DeltaLog:
     def __init__(self, store: Store, source_schema: pa.Schema) -> None:
         self.store, self._source_schema = store, source_schema
         self.header: TableMetadata | None = None
-        self.delta: DeltaTable
-        self._last_commit: bytes | None = None
-        self._options: dict[str, str] | None = None
+        self._definition: Definition
+        self._last_commit: str | None = None
+        self._codec = ActionCodec()
 
     def open(self) -> None:
         self.header = self._last_commit = None
@@ -98,58 +113,79 @@ class DeltaLog:
             return
         try:
             with reading(self.store):
-                self._check_commits()
-                self._options = self.store.delta_options
-                with hiding_panic_messages():
-                    self.delta = DeltaTable(self.store.delta_uri, storage_options=self._options)
-                with suppress(FileNotFoundError):  # a checkpoint can stand alone
-                    self._last_commit = self.store.get(commit_path(self.delta.version()))
+                segment = find_segment(self.store)
+                definition = Definition.read(self.store, segment)
+                self._load(definition, segment.version, self._commit_hash(segment.version))
         except Error as error:
             if self.exists():  # else a merge has just deleted it
                 if isinstance(error, DamagedTable):
                     refuse_if_mirror(self.store)
                 raise
-            return
-        self._check_usable()
-        metadata, schema = self.delta.metadata(), pa.schema(self.delta.schema().to_arrow())
-        self.header = TableMetadata(
-            str(metadata.id), self.delta.version(), schema, metadata.configuration
-        )
 
     def listing(self) -> Changes:
+        files: Changes = {}
+        self._codec = ActionCodec()
+        for actions in self.live_actions(["add"]):
+            with reading(self.store):
+                files |= self._codec.decode(actions)
+        return files
+
+    def live_actions(self, kinds: Sequence[str]) -> Iterator[list[JsonAction]]:
+        """The loaded version's actions of some kinds, in Delta's JSON form, in batches."""
+        assert self.header is not None
         with reading(self.store):
-            adds = pa.table(self.delta.get_add_actions())
-        columns = {"size": adds["size_bytes"], "rows": adds["num_records"].fill_null(-1)}
-        if "partition" in adds.column_names and len(adds):
-            columns["partition"] = adds["partition"]
-        if "min" in adds.column_names and "source_url" in adds["min"].type.names:
-            columns["url"] = pc.struct_field(adds["min"], "source_url")
-        found = zip(adds["path"].to_pylist(), pa.table(columns).to_pylist(), strict=True)
-        return {
-            unquote(path): Added(**{"partition": {}, "url": None, **add}) for path, add in found
-        }
+            for batch in replay(self.store, find_segment(self.store, self.header.version), kinds):
+                yield batch.to_pylist(maps_as_pydicts="lossy")
 
     def advance(self) -> Changes | None:
         if self.header is None or self._last_commit is None:
             return None
-        if self.store.delta_options != self._options:  # temporary keys have been replaced
-            return None
+        version, last_commit = self.header.version, self._last_commit
         changes: Changes = {}
         try:
-            self.delta.update_incremental()
-            # Each commit file is unique, so this shows that it is still the same table.
-            if self.store.get(commit_path(self.header.version)) != self._last_commit:
-                return None
-            for version in range(self.header.version + 1, self.delta.version() + 1):
-                self._last_commit = self.store.get(commit_path(version))
-                actions = _actions(self._last_commit)
+            while (data := self._read_commit(version + 1)) is not None:
+                actions = list(parse_commit(data))
                 if not actions or any("metaData" in a or "protocol" in a for a in actions):
                     return None
-                changes |= changes_of(actions)
+                changes |= self._codec.decode(actions)
+                version, last_commit = version + 1, _hash(data)
+            # Last, since this shows that they are the same table's, and that none has expired.
+            if self._commit_hash(self.header.version) != self._last_commit:
+                return None
         except FAILURES:
             return None
-        self.header = replace(self.header, version=self.delta.version())
+        self.header, self._last_commit = replace(self.header, version=version), last_commit
         return changes
+
+    def bookmark(self) -> str | None:
+        if self.header is None or self._last_commit is None:
+            return None
+        version = self.header.version
+        with reading(self.store):
+            first = min(read_pointer(self.store)[0], version)
+        segment = _segment_hash(self._log_files_from(first), version)
+        paths = self._codec.unusual_paths
+        bookmark = _Bookmark(version, self._last_commit, self._definition, paths, first, segment)
+        return msgspec.json.encode(bookmark).decode()
+
+    def resume(self, bookmark: str) -> bool:
+        with suppress(*FAILURES):
+            saved = msgspec.json.decode(bookmark, type=_Bookmark)
+            if self._commit_hash(saved.version) != saved.commit or self.store.sizes([ERASING]):
+                return False
+            found = self._log_files_from(saved.checkpoint_version)
+            commits = {int(name[1]) for name in map(COMMIT.fullmatch, found) if name}
+            if set(range(saved.version, max(commits))) - commits:
+                return False
+            # If the files that every reader needs have changed, they must still give this table.
+            if _segment_hash(found, saved.version) == saved.segment or (
+                Definition.read(self.store, find_segment(self.store, saved.version))
+                == saved.definition
+            ):
+                self._load(saved.definition, saved.version, saved.commit)
+                self._codec = ActionCodec(saved.unusual_paths)
+                return True
+        return False
 
     def begin_write(self) -> None:
         refuse_if_marked(self.store, self.header.properties if self.header else {})
@@ -157,8 +193,8 @@ class DeltaLog:
 
     def require_writable(self) -> None:
         """Raise if the loaded version needs a writer feature that ctingest lacks."""
-        if self.header and (needed := unsupported_writer_features(self.delta)):
-            raise _unsupported(self.store, "write", needed)
+        if self.header:
+            self._definition.require_writable(self.store)
 
     def catch_up(self) -> None:
         self.begin_write()
@@ -189,59 +225,44 @@ class DeltaLog:
         assert list(actions) == [self]
         if CATALOG_PROPERTY in self.header.properties:
             self.begin_write()
-        self.require_writable()
+        else:
+            self.require_writable()
         version = self.header.version + 1
-        try:
-            self.delta.create_write_transaction(
-                list(actions[self]),
-                "append",
-                self.delta.schema(),
-                partitions_of(self._source_schema),
-                commit_properties=_CONDITIONAL,
-                post_commithook_properties=NO_LOG_CLEANUP,
-            )
-        except FAILURES as error:
-            # An exception does not prove that nothing was committed. Only the table can tell.
-            if not self._has_newer_version():
-                if is_contended(self.store, error):
-                    return False
-                raise (Error if self.store.is_remote else NotCommitted)(
-                    f"cannot commit to {self.store}: {short_message(error)}",
-                    remedy=remedy_for(error),
-                ) from error
-            if not self._added(version, actions[self]):
-                return False
-        self.sync(range(version, version + 1))
+        if not self._create_commit(version, self._render(actions[self])):
+            return False
+        self.store.sync(())
+        if checkpoints.is_checkpoint_due(version, self.header.properties, self._checkpoint_size):
+            try:
+                self._write_checkpoint(version)
+            except Error as error:  # the commit stands, and a later one gets a checkpoint
+                logger.warning("%s", error)
         return True
 
     def checkpoint(self) -> None:
-        try:
-            self.delta.create_checkpoint()
-        except FAILURES as error:
-            raise Error(
-                f"cannot write a checkpoint of {self.store}: {short_message(error)}",
-                remedy=remedy_for(error),
-            ) from error
-        self.sync(range(self.delta.version(), self.delta.version() + 1))
+        assert self.header is not None
+        self._write_checkpoint(self.header.version)
 
     def wait_for_mirror(self) -> bool:
         return True
 
     def sync(self, versions: range) -> None:
-        """Make commits durable, with any checkpoint that deltalake wrote beside them."""
+        """Make commits durable, with any checkpoint that was written beside them."""
         kinds = ("json",) if self.store.is_remote else ("json", "checkpoint.parquet")
         paths = [f"{LOG}/{version:020}.{kind}" for version in versions for kind in kinds]
-        self.store.sync([*paths, f"{LOG}/_last_checkpoint"])
+        self.store.sync([*paths, POINTER])
+
+    def removals(self, since: float, until: float) -> Iterator[tuple[str, float]]:
+        stats = sorted(self.store.stats(LOG).items())
+        commits = [(n, s) for n, s in stats if COMMIT.fullmatch(n) and since <= s.modified <= until]
+        with reading(self.store):
+            found = concurrently(self.store, self._read_commit, (int(n[:20]) for n, _ in commits))
+            for (_, stat), data in zip(commits, found, strict=True):
+                changes = changes_of(list(parse_commit(data or b"")))
+                yield from ((path, stat.modified) for path, added in changes.items() if not added)
 
     def removed_since(self, moment: float) -> dict[str, float]:
-        removed: dict[str, float] = {}
-        with reading(self.store):
-            for name, stat in self.store.stats(LOG).items():
-                if re.fullmatch(r"[0-9]{20}\.json", name) and stat.modified >= moment:
-                    with suppress(FileNotFoundError):
-                        changes = changes_of(_actions(self.store.get(f"{LOG}/{name}")))
-                        removed |= {p: stat.modified for p, added in changes.items() if not added}
-        return removed
+        """The earlier form of `removals`."""
+        return dict(DeltaLog.removals(self, moment, math.inf))
 
     def expire(self, moment: float) -> None:
         old = [
@@ -271,7 +292,7 @@ class DeltaLog:
                     f"{LOG}/{n}" for n in self.store.names(LOG) if LOG_FILE.fullmatch(n)
                 )
                 self.store.remove_if_empty(LOG)
-                self.store.sync([f"{LOG}/_last_checkpoint"])
+                self.store.sync([POINTER])
                 self.store.delete([MARK_FILE, ERASING])
 
     def metrics(self) -> Iterable[Metric]:
@@ -288,50 +309,68 @@ class DeltaLog:
     # Earlier names, which keep working.
     claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
 
-    def _has_newer_version(self) -> bool:
-        assert self.header is not None
-        if self.store.sizes([commit_path(self.header.version + 1)]):
-            return True
-        (now := DeltaLog(self.store, self._source_schema)).open()
-        return now.header != self.header
+    def _load(self, definition: Definition, version: int, last_commit: str | None) -> None:
+        self.header = definition.header(self.store, self._source_schema, version)
+        self._definition, self._last_commit = definition, last_commit
 
-    def _added(self, version: int, actions: Sequence[Action]) -> bool:
-        """Whether that commit added our files, which a later one may have removed again."""
-        paths = [action.path for action in actions if isinstance(action, AddAction)]
-        with reading(self.store), suppress(FileNotFoundError):
-            changes = changes_of(_actions(self.store.get(commit_path(version))))
-            return any(map(changes.get, paths))
-        return False
+    def _read_commit(self, version: int) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.store.get(commit_path(version))
+        return None
 
-    def _commits(self) -> dict[str, int]:
-        found = self.store.stats(LOG).items()
-        return {
-            f"{LOG}/{n}": s.size for n, s in sorted(found) if re.fullmatch(r"[0-9]{20}\.json", n)
+    def _commit_hash(self, version: int) -> str | None:
+        """None if the version has only a checkpoint."""
+        data = self._read_commit(version)
+        return None if data is None else _hash(data)
+
+    def _log_files_from(self, version: int) -> dict[str, Stat]:
+        found = self.store.stats(LOG, after=f"{max(version, 0):020}")
+        return {name: stat for name, stat in found.items() if name.endswith((".json", ".parquet"))}
+
+    def _render(self, actions: Sequence[Action]) -> bytes:
+        about: dict[str, object] = {
+            "timestamp": time.time_ns() // 1_000_000,
+            "operation": "WRITE" if any(action.data_change for action in actions) else "OPTIMIZE",
+            "operationParameters": {},
+            "engineInfo": f"ctingest/{__version__}",
+            "txnId": str(uuid.uuid4()),
         }
+        lines = [("commitInfo", about), *map(self._codec.encode, actions)]
+        return b"".join(msgspec.json.encode({kind: fields}) + b"\n" for kind, fields in lines)
 
-    def _check_commits(self) -> None:
-        """deltalake takes an empty commit file for a commit that changed nothing."""
-        for path, size in self._commits().items():
-            if size == 0:
-                raise Damaged(f"{path} is empty")
+    def _create_commit(self, version: int, data: bytes) -> bool:
+        """False if another writer has made that version."""
+        failure = None
+        try:
+            if self.store.create(commit_path(version), data):
+                return True
+        except Error as error:
+            failure = error
+        # Neither a failure nor a refusal, of a repeated request, proves that it was not written.
+        with reading(self.store):
+            found = self._read_commit(version)
+        if failure and found is None:
+            kind = Error if self.store.is_remote else NotCommitted
+            raise kind(failure.cause, remedy=failure.remedy) from failure
+        if found == data:
+            self.sync(range(version, version + 1))
+        return found == data
 
-    def _check_usable(self) -> None:
-        metadata = self.delta.metadata()
-        require_fit(
-            self.store,
-            self._source_schema,
-            self.delta.schema(),
-            metadata.partition_columns,
-            metadata.configuration,
-        )
-        if needed := unsupported_reader_features(self.delta):
-            raise _unsupported(self.store, "read", needed)
+    def _checkpoint_size(self) -> int:
+        with suppress(OSError):
+            return read_pointer(self.store)[1]
+        return 0
+
+    def _write_checkpoint(self, version: int) -> None:
+        assert self.header is not None
+        with reading(self.store):
+            checkpoints.write(self.store, version, self.header.properties)
 
 
-def _unsupported(store: Store, verb: str, features: Sequence[str]) -> FatalError:
-    cause = f"the table {store} needs Delta features that ctingest does not {verb}"
-    return FatalError(f"{cause} ({', '.join(features)})", remedy="drop them, or use a new table")
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def _actions(commit: bytes) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in commit.splitlines() if line.strip()]
+def _segment_hash(found: Mapping[str, Stat], version: int) -> str:
+    stats = sorted((n, s.size, s.modified) for n, s in found.items() if n[:20] <= f"{version:020}")
+    return _hash(msgspec.json.encode(stats))

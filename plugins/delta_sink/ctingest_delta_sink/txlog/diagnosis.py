@@ -10,15 +10,19 @@ import pyarrow.parquet as pq
 
 from ctingest import Error
 from ctingest.disk import remedy_for
+from ctingest_delta_sink.files.data_file import Damaged
 from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.txlog.base import FAILURES, Damaged, short_message
+from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.native import catching_panics
+from ctingest_delta_sink.txlog.replay import (
+    COMMIT,
+    LOG,
+    POINTER,
+    checkpoint_path,
+    commit_path,
+    read_pointer,
+)
 
-LOG = "_delta_log"
-"""The folder of Delta's transaction log."""
-
-_POINTER = f"{LOG}/_last_checkpoint"
-_COMMIT = re.compile(r"([0-9]{20})\.json")
 _CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint\.parquet")
 # What the Parquet reader says of bytes that are not what was written.
 _BAD_PARQUET = re.compile("(?i)thrift|corrupt|crc|checksum|decompress|magic bytes|page header")
@@ -57,7 +61,7 @@ def _shows_damage(error: Exception) -> bool:
 def _check_log(store: Store) -> None:
     """Raise for the file that keeps `_delta_log` from being read, if one can be found."""
     names = store.names(LOG)
-    commits = {int(name[1]) for name in map(_COMMIT.fullmatch, names) if name}
+    commits = {int(name[1]) for name in map(COMMIT.fullmatch, names) if name}
     checkpoints = sorted(int(name[1]) for name in map(_CHECKPOINT.fullmatch, names) if name)
     latest = max([*commits, *checkpoints], default=0)
 
@@ -67,12 +71,12 @@ def _check_log(store: Store) -> None:
     usable = next((v for v in reversed(checkpoints) if _is_parquet(store, v)), -1)
     needed = range(usable + 1, latest + 1)
     bad = next((v for v in needed if v not in commits or not _is_json(store, v)), None)
-    pointed = _pointed_version(store)
+    pointed, _ = read_pointer(store)
     if checkpoints and checkpoints[-1] != usable:
-        path = _checkpoint_path(checkpoints[-1])
+        path = checkpoint_path(checkpoints[-1])
         if bad is not None:
             raise damaged(f"its checkpoint {path} is torn")
-        files = f"that file and {_POINTER}" if pointed == checkpoints[-1] else "that file"
+        files = f"that file and {POINTER}" if pointed == checkpoints[-1] else "that file"
         raise damaged(f"its checkpoint {path} is torn", f"delete {files}; the commits are intact")
     sizes = store.sizes(commit_path(version) for version in commits if version <= usable)
     for path in (path for path, size in sorted(sizes.items()) if size == 0):
@@ -88,18 +92,9 @@ def _check_log(store: Store) -> None:
         raise damaged(f"its last commit, {commit_path(latest)}, is torn", remedy)
     if bad is not None:
         raise damaged(f"{commit_path(bad)} is torn")
-    if pointed is not None and pointed not in checkpoints:
-        what = f"{_POINTER} names a checkpoint that is missing"
-        raise damaged(what, f"delete {_POINTER}; the commits are intact")
-
-
-def commit_path(version: int) -> str:
-    """The path of a version's commit file."""
-    return f"{LOG}/{version:020}.json"
-
-
-def _checkpoint_path(version: int) -> str:
-    return f"{LOG}/{version:020}.checkpoint.parquet"
+    if pointed >= 0 and pointed not in checkpoints:
+        what = f"{POINTER} names a checkpoint that is missing"
+        raise damaged(what, f"delete {POINTER}; the commits are intact")
 
 
 def _is_json(store: Store, version: int) -> bool:
@@ -111,7 +106,7 @@ def _is_json(store: Store, version: int) -> bool:
 
 
 def _is_parquet(store: Store, version: int) -> bool:
-    data = store.get(_checkpoint_path(version))
+    data = store.get(checkpoint_path(version))
     try:
         pq.ParquetFile(pa.BufferReader(data)).read().validate(full=True)
     except (
@@ -121,9 +116,3 @@ def _is_parquet(store: Store, version: int) -> bool:
     ):  # the bytes are in memory, so it is not the storage
         return False
     return True
-
-
-def _pointed_version(store: Store) -> int | None:
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        return int(json.loads(store.get(_POINTER))["version"])
-    return None

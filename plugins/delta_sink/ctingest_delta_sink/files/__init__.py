@@ -1,0 +1,1 @@
+"""Data files: their names, and writing and reading them. Nothing here imports deltalake."""

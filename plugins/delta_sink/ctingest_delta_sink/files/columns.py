@@ -1,0 +1,79 @@
+"""Converting rows between the source's types and a table's own."""
+
+import base64
+import binascii
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctingest import Error
+from ctingest_delta_sink.files.data_file import KEY
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The rows with the schema's columns and types. Dictionaries stay: Parquet has them anyway."""
+    columns = [_convert(rows[field.name], field) for field in schema]
+    fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
+    """Decode the binary columns that a table stores as base64. Invalid text stays as it is."""
+
+    def decode(text: str | None) -> bytes | None:
+        try:
+            return None if text is None else base64.b64decode(text, validate=True)
+        except ValueError:
+            return str(text).encode()
+
+    for position, field in enumerate(rows.schema):
+        if (field.type, source.field(field.name).type) == (pa.string(), pa.binary()):
+            values = pa.array(map(decode, rows[field.name].to_pylist()), pa.binary())
+            rows = rows.set_column(position, field.name, values)
+    return rows
+
+
+def require_keys(rows: pa.Table) -> None:
+    if any(rows[name].null_count for name in KEY):
+        raise Error(
+            "some rows have no source_url or no cert_index", remedy="correct or remove those rows"
+        )
+
+
+def with_source_url(rows: pa.Table, url: str) -> pa.Table:
+    """Rows of one log, under the given spelling of its URL."""
+    if pc.all(pc.equal(rows["source_url"], url)).as_py():
+        return rows
+    position = rows.schema.get_field_index("source_url")
+    return rows.set_column(position, rows.field(position), pa.repeat(url, len(rows)))
+
+
+def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    if column.null_count and not field.nullable:
+        raise Error(
+            f"{field.name} is null in some rows, which the table forbids",
+            remedy="correct those rows, or make the column nullable",
+        )
+    inner = column.type.value_type if pa.types.is_list(column.type) else column.type
+    if pa.types.is_dictionary(inner):
+        return column
+    recode = {(pa.binary(), pa.string()): _to_base64, (pa.string(), pa.binary()): _from_base64}.get(
+        (column.type, field.type)
+    )
+    if recode is None:
+        return column if column.type == field.type else column.cast(field.type)
+    values = [None if value is None else recode(value) for value in column.to_pylist()]
+    return pa.chunked_array([pa.array(values, field.type)])
+
+
+def _to_base64(value: bytes) -> bytes:
+    return base64.b64encode(value)
+
+
+def _from_base64(value: bytes) -> bytes:
+    try:
+        return base64.b64decode(value, validate=True)
+    except (binascii.Error, ValueError):
+        raise Error(
+            "a row has text that is not base64 where bytes belong", remedy="correct that row"
+        ) from None

@@ -1,0 +1,167 @@
+"""Compaction: joining small files, and rewriting other programs' files in our layout."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import pyarrow as pa
+
+from ctingest import Progress, canonical_url
+from ctingest.coverage import IndexSet
+from ctingest_delta_sink.files import reading, writing
+from ctingest_delta_sink.files.data_file import (
+    Damaged,
+    DataFile,
+    count_bytes,
+    count_rows,
+    keys_in,
+    subtract,
+)
+from ctingest_delta_sink.files.interleaving import interleave
+from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
+from ctingest_delta_sink.table import commits
+from ctingest_delta_sink.table.rows import write_new_keys
+from ctingest_delta_sink.table.snapshot import Table
+
+_BYTES_PER_COMMIT, _FILES_PER_COMMIT = 256 << 20, 1024
+_FOREIGN_FILES_FOR_A_FOLLOWER = 8
+
+
+@dataclass
+class Compaction:
+    """One round. The caller holds the maintenance lock, and has refreshed the table."""
+
+    table: Table
+    progress: Progress
+    check_cancelled: Callable[[], None]
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def run(self) -> None:
+        """Compact the whole table."""
+        self.progress.total = (self.progress.total or 0) + count_rows(self._irregular_files())
+        self._rewrite(self._irregular_files())
+        # Files that interleave are joined a few at a time, so they can need several passes.
+        while self._join(all_bins(self.table.all_files, self.progress)):
+            pass
+
+    def run_for_follower(self, bins: FollowerBins) -> None:
+        """Do the cheap work, on the table's recent files."""
+        table = self.table
+        # It only cleans up after MERGE INTO, and never rewrites another program's table.
+        foreign = [file for file in table.recent_files if not file.is_ours]
+        if table.is_ours and len(foreign) >= _FOREIGN_FILES_FOR_A_FOLLOWER:
+            self._rewrite(foreign)
+        bins.made |= self._join(bins.choose(table.recent_files))
+
+    def _irregular_files(self) -> Iterator[DataFile]:
+        """Those that are foreign, spell their log in a rare way, or repeat an earlier one's key."""
+        table, spellings = self.table, self.table.spellings
+        earlier = {url: IndexSet.empty() for url in spellings.values() if table.repeats_keys(url)}
+        for file in table.all_files():
+            if not _is_regular(file, spellings):
+                yield file
+            elif file.url in earlier:
+                if earlier[file.url].overlaps(file.indexes):
+                    yield file
+                else:
+                    earlier[file.url] |= file.indexes
+
+    def _rewrite(self, files: Iterable[DataFile]) -> None:
+        """Bring files into our layout. Of a key's rows, one in a regular file is the one kept."""
+        table, spellings = self.table, self.table.spellings
+        for bins in _per_commit([file] for file in files):
+            old = list(chain.from_iterable(bins))
+            kept = [file for file in self._others_with_keys_of(old) if _is_regular(file, spellings)]
+            for file in kept:
+                table.inspector.verify(file)
+            batches = (rows for file in old for rows in self._read(file, table.schema))
+            self._replace(old, write_new_keys(table, batches, keys_in(kept), spellings))
+
+    def _join(self, bins: Iterable[Bin]) -> set[str]:
+        """Returns the paths of the new files."""
+        made: set[str] = set()
+        for some in _per_commit(bins):
+            old, new = list(chain.from_iterable(some)), chain.from_iterable(map(self._joined, some))
+            made |= {file.path for file in self._replace(old, new)}
+        return made
+
+    def _joined(self, files: Bin) -> Iterable[DataFile]:
+        table, first = self.table, files[0]
+        indexes = IndexSet.union(file.indexes for file in files)
+        if len(indexes) < count_rows(files):
+            batches = (rows for file in files for rows in self._read(file, table.schema))
+            return write_new_keys(table, batches, {}, table.spellings)
+        schema = pa.schema(each for each in table.schema if each.name not in first.partition)
+        sources = [(file.indexes.bounds[0], self._read_in_order(file, schema)) for file in files]
+        rows = interleave(sources)
+        return [writing.write_stream(table.store, rows, first.partition, first.url, indexes)]
+
+    def _read(self, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
+        with self.table.reading(file.path):
+            for rows in reading.read(self.table.store, file, schema):
+                self.check_cancelled()
+                self.progress.done += len(rows)
+                yield rows
+
+    def _read_in_order(self, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
+        """The new file is named for the keys that the old ones claim, so each must have them."""
+        rest = file.indexes
+        with self.table.reading(file.path):
+            for rows in self._read(file, schema):
+                indexes = rows["cert_index"].to_numpy()
+                expected = (
+                    rest & IndexSet.spanning(rest.starts[:1], indexes[-1:] + 1) if rest else rest
+                )
+                if IndexSet.of(indexes) != expected or not (indexes[1:] > indexes[:-1]).all():
+                    raise Damaged("its rows are not those that its name gives")
+                rest -= expected
+                yield rows
+            if rest:
+                raise Damaged("it lacks rows that its name gives")
+
+    def _replace(self, old: Sequence[DataFile], written: Iterable[DataFile]) -> list[DataFile]:
+        """Swap files for new ones, unless that would lose or restore a key. Returns those added."""
+        table, new = self.table, list[DataFile]()
+        try:
+            for file in written:
+                new.append(file)
+        except BaseException:
+            table.store.delete(file.path for file in new)  # the disk may be full
+            raise
+        repeats = count_rows(old) - count_rows(new)
+        for _ in commits.attempts(table):
+            if len(table.live([file.path for file in old])) < len(old) or (
+                repeats and self._would_lose_keys(new, old)
+            ):
+                table.store.delete(file.path for file in new)
+                return []
+            if commits.commit(table, new, old, changes_rows=repeats > 0):
+                break
+        self.counts.update(removed=len(old), added=len(new), repeats=repeats)
+        table.refresh()
+        return new
+
+    def _would_lose_keys(self, new: Sequence[DataFile], old: Sequence[DataFile]) -> bool:
+        return bool(subtract(keys_in(old), keys_in([*new, *self._others_with_keys_of(old)])))
+
+    def _others_with_keys_of(self, files: Sequence[DataFile]) -> list[DataFile]:
+        paths = {file.path for file in files}
+        return [file for file in self.table.files_with(keys_in(files)) if file.path not in paths]
+
+
+def _is_regular(file: DataFile, spellings: dict[str, str]) -> bool:
+    return file.is_ours and spellings.get(canonical_url(file.url)) == file.url
+
+
+def _per_commit(bins: Iterable[Bin]) -> Iterator[list[Bin]]:
+    some: list[Bin] = []
+    files = size = 0
+    for each in bins:
+        some.append(each)
+        files, size = files + len(each), size + count_bytes(each)
+        if files >= _FILES_PER_COMMIT or size >= _BYTES_PER_COMMIT:
+            yield some
+            some, files, size = [], 0, 0
+    if some:
+        yield some

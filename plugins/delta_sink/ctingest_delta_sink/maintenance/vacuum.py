@@ -1,0 +1,110 @@
+"""Vacuum: deleting the data files and the log files that no recent version needs."""
+
+import logging
+import math
+import posixpath
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ctingest_delta_sink.files.data_file import NAME, parse_name
+from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.txlog.checkpoints import TOMBSTONE_PROPERTY, seconds_in
+
+logger = logging.getLogger("ctingest.delta")
+
+# A file that no commit names may be one that a writer is about to commit.
+_UNCOMMITTED_GRACE = 3600.0
+_SECONDS_BETWEEN_LISTINGS = 86_400.0
+_FILES_AT_ONCE = 10_000
+_RETENTIONS = (TOMBSTONE_PROPERTY, "delta.logRetentionDuration")
+_FOREIGN_NAME = re.compile(r"part-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
+
+
+def vacuum(table: Table, retention: float) -> int:
+    """Delete the files that no version of the last `retention` seconds has, and count them."""
+    if not _may_delete(table):
+        return 0
+    now = table.store.now()
+    count = _delete_unused(table, now, retention, with_foreign=True)
+    _expire(table, now, retention)
+    return count
+
+
+@dataclass
+class FollowerVacuum:
+    """Deletes what old commits removed. Only once a day does it list the table, for the rest."""
+
+    _done_until: float = 0.0
+    _listing_due: float = field(default_factory=lambda: time.monotonic() + _UNCOMMITTED_GRACE)
+
+    def run(self, table: Table, retention: float) -> int:
+        """It deletes no other program's files, and respects the table's own retention."""
+        retention = max(retention, *map(seconds_in, map(table.properties.get, _RETENTIONS)))
+        if retention == math.inf or not _may_delete(table):
+            return 0
+        now = table.store.now()
+        table.refresh()
+        # With a margin, since a commit appears a little after the time that it bears.
+        removals = table.txlog.removals(max(self._done_until - 60, 0), now - retention)
+        count = _delete_removed(table, (path for path, _ in removals if parse_name(path)))
+        self._done_until = now - retention
+        if time.monotonic() >= self._listing_due:
+            self._listing_due = time.monotonic() + _SECONDS_BETWEEN_LISTINGS
+            count += _delete_unused(table, now, retention, with_foreign=table.is_ours)
+        if table.is_ours:
+            _expire(table, now, retention)
+        return count
+
+
+def _may_delete(table: Table) -> bool:
+    if not (is_in_sync := table.txlog.wait_for_mirror()):
+        logger.warning(
+            "nothing is deleted from %s: its mirror is not in sync; see `ctingest catalog verify`",
+            table,
+        )
+    return is_in_sync
+
+
+def _expire(table: Table, now: float, retention: float) -> None:
+    table.txlog.expire(now - max(retention, _UNCOMMITTED_GRACE))
+    table.tracker.prune()
+
+
+def _delete_removed(table: Table, paths: Iterator[str]) -> int:
+    count = 0
+    while some := list(islice(paths, _FILES_AT_ONCE)):
+        live = table.live_names(some)  # another program may have restored an earlier version
+        unused = table.store.sizes(p for p in some if posixpath.basename(p) not in live)
+        table.store.delete(unused)
+        count += len(unused)
+    return count
+
+
+def _delete_unused(table: Table, now: float, retention: float, *, with_foreign: bool) -> int:
+    with table.store.lock(WRITERS, wait=False) as has_no_writers:
+        # Listed before the table is read, so that a file committed meanwhile counts as live.
+        found = {
+            name: (folder, stat.modified)
+            for folder in table.partition_folders()
+            for name, stat in table.store.stats(folder).items()
+            if NAME.fullmatch(name) or (with_foreign and _FOREIGN_NAME.fullmatch(name))
+        }
+        table.refresh()
+    # Compared by file name, since a commit may write a path in several ways.
+    for file in table.all_files():
+        found.pop(posixpath.basename(file.path), None)
+    grace = retention if has_no_writers else max(retention, _UNCOMMITTED_GRACE)
+    removed: dict[str, float] = {}
+    for path, moment in table.txlog.removals(max(now - grace, 0), math.inf):
+        if (name := posixpath.basename(path)) in found:
+            removed[name] = max(moment, removed.get(name, 0))
+    unused = [
+        posixpath.join(folder, name)
+        for name, (folder, written) in found.items()
+        if (removed[name] <= now - retention if name in removed else written <= now - grace)
+    ]
+    table.store.delete(unused)
+    return len(unused)

@@ -1,0 +1,69 @@
+"""Pages: immutable lists of a table's older files, and the index that says which to read."""
+
+import hashlib
+import posixpath
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+
+from ctingest import canonical_url
+from ctingest_delta_sink.files.data_file import DataFile, parse_name
+from ctingest_delta_sink.summary.encoding import Files, encode
+
+Range = tuple[str, int, int]
+"""A log and a half-open span of its indexes, or the like for a file's name."""
+
+
+class PageLost(Exception):
+    """A page has been deleted or damaged, so the summary has to be rebuilt."""
+
+
+class Page(msgspec.Struct, array_like=True):
+    name: str
+    """The hash of its bytes."""
+    ranges: dict[str, tuple[int, int]]
+    """Bounds on the keys and the names of its files."""
+
+
+def make_page(files: Sequence[DataFile]) -> tuple[Page, bytes]:
+    ranges: dict[str, tuple[int, int]] = {}
+    for file in files:
+        keys = [(canonical_url(url), *indexes.bounds) for url, indexes in file.keys.items()]
+        for subject, start, stop in (*keys, range_of_name(file.path)):
+            low, high = ranges.get(subject, (start, stop))
+            ranges[subject] = min(low, start), max(high, stop)
+    data = encode(Files.of(files))
+    return Page(name_of(data), ranges), data
+
+
+def name_of(data: bytes) -> str:
+    return f"{hashlib.sha256(data).hexdigest()[:32]}.page"
+
+
+def range_of_name(path: str) -> Range:
+    """Where to look for a file: ours by their log and first index, and others by their folder."""
+    if name := parse_name(path):
+        start = min(int(name[2]), 2**62)
+        return f"name {name[1]}", start, start + 1
+    return f"folder {posixpath.dirname(path)}", 0, 1
+
+
+class PageIndex:
+    def __init__(self, pages: Iterable[Page]) -> None:
+        self._entries: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
+        for page in pages:
+            for subject, (start, stop) in page.ranges.items():
+                self._entries[subject].append((stop, start, page.name))
+        for entries in self._entries.values():
+            entries.sort()
+
+    def names_for(self, ranges: Iterable[Range]) -> set[str]:
+        """The pages that may have a file in any of the ranges."""
+        return {name for each in set(ranges) for name in self._overlapping(*each)}
+
+    def _overlapping(self, subject: str, start: int, stop: int) -> Iterator[str]:
+        entries = self._entries.get(subject, [])
+        ending_later = entries[bisect_right(entries, start, key=lambda entry: entry[0]) :]
+        return (name for _, low, name in ending_later if low < stop)

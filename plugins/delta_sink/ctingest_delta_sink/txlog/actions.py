@@ -1,0 +1,118 @@
+"""Delta's add and remove actions, in their JSON form."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+from deltalake.transaction import AddAction, RemoveAction
+
+Action = AddAction | RemoveAction
+"""deltalake's action for adding or removing a data file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    """What an add action says about a file. `url` is the least `source_url` in its statistics."""
+
+    size: int
+    partition: Mapping[str, str | None]
+    rows: int
+    url: str | None
+
+
+Changes = dict[str, Added | None]
+"""For each path, its add action, or None if it was removed."""
+
+
+class _Least(msgspec.Struct):
+    source_url: str | None = None
+
+
+class _Statistics(msgspec.Struct, rename="camel"):
+    num_records: int | None = None
+    min_values: _Least | None = None
+
+
+class _Remove(msgspec.Struct):
+    path: str
+
+
+class _Add(msgspec.Struct, rename="camel"):
+    path: str
+    size: int
+    partition_values: dict[str, str | None]
+    stats: str | None = None
+
+
+class _Action(msgspec.Struct):
+    add: _Add | None = None
+    remove: _Remove | None = None
+
+
+_STATISTICS = msgspec.json.Decoder(_Statistics)
+
+
+def changes_of(actions: Sequence[Mapping[str, Any]]) -> Changes:
+    """What one commit does, from its actions in Delta's JSON form."""
+    return ActionCodec().decode(actions)
+
+
+@dataclass
+class ActionCodec:
+    """Reads and writes one table's actions.
+
+    A remove action must encode a path exactly as its add action did, and writers differ.
+    """
+
+    unusual_paths: dict[str, str] = field(default_factory=dict)
+    """For each file whose path is not encoded as we would, how it is."""
+
+    def decode(self, actions: Sequence[Mapping[str, Any]]) -> Changes:
+        """What one commit does. It notes how the paths are encoded."""
+        parsed = msgspec.convert(actions, list[_Action])
+        changes: Changes = {unquote(each.remove.path): None for each in parsed if each.remove}
+        for path in changes:
+            self.unusual_paths.pop(path, None)
+        for add in (each.add for each in parsed if each.add):
+            changes[path := unquote(add.path)] = _added(add)
+            if add.path != _encoded(path):
+                self.unusual_paths[path] = add.path
+        return changes
+
+    def encode(self, action: Action) -> tuple[str, dict[str, Any]]:
+        """The action's kind, and its fields."""
+        fields = {
+            "path": self.unusual_paths.get(action.path) or _encoded(action.path),
+            "partitionValues": dict(action.partition_values or {}),
+            "size": action.size,
+            "dataChange": action.data_change,
+        }
+        if isinstance(action, AddAction):
+            return "add", fields | {
+                "modificationTime": action.modification_time,
+                "stats": action.stats,
+            }
+        more = {"deletionTimestamp": action.deletion_timestamp, "extendedFileMetadata": True}
+        return "remove", fields | more
+
+
+def _added(add: _Add) -> Added:
+    statistics = _STATISTICS.decode(add.stats or "{}")
+    rows = -1 if statistics.num_records is None else statistics.num_records
+    url = statistics.min_values.source_url if statistics.min_values else None
+    partition = _shared(tuple(add.partition_values.items()))
+    return Added(add.size, partition, rows, url and sys.intern(url))
+
+
+def _encoded(path: str) -> str:
+    return quote(path, safe="/=")
+
+
+@lru_cache(maxsize=1 << 14)
+def _shared(partition: tuple[tuple[str, str | None], ...]) -> Mapping[str, str | None]:
+    """One object for all the files of a partition, which saves a third of a listing's memory."""
+    return dict(partition)
