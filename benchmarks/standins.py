@@ -1,8 +1,20 @@
 """Data files of which only the metadata is real, for tables too large to fill."""
 
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
 from ctingest.coverage import IndexSet
+from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.files.data_file import DataFile, path_of
 from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.commits import addition
+from ctingest_delta_sink.txlog.delta_log import DeltaLog
+
+FILE_ROWS = 1 << 16
+
+_FILES_PER_DAY = 3000
 
 
 def stand_in(store: Store, url: str, start: int, rows: int) -> DataFile:
@@ -10,3 +22,25 @@ def stand_in(store: Store, url: str, start: int, rows: int) -> DataFile:
     path = path_of(partition, url, indexes, 0)
     store.put(path, b"stand-in")
     return DataFile(path, 8, partition, rows, {url: indexes})
+
+
+def stand_in_table(root: Path, urls: Sequence[str], files: int) -> None:
+    """A table as release 0.1 leaves it: files of 65,536 rows, a checkpoint, and no summary.
+
+    Each log starts at index 0. A day has as many files as all of CT fills.
+    """
+    store = locate(str(root))
+    (txlog := DeltaLog(store, SCHEMA)).create(SCHEMA, {})
+    txlog.open()
+    for first in range(0, files, _FILES_PER_DAY):
+        partition = {"seen_date": str(date(2024, 1, 1) + timedelta(first // _FILES_PER_DAY))}
+        (root / f"seen_date={partition['seen_date']}").mkdir()
+        actions = []
+        for number in range(first, min(first + _FILES_PER_DAY, files)):
+            url, start = urls[number % len(urls)], number // len(urls) * FILE_ROWS
+            indexes = IndexSet.spanning(start, start + FILE_ROWS)
+            (root / (path := path_of(partition, url, indexes, 0))).touch()
+            actions.append(addition(DataFile(path, 0, partition, FILE_ROWS, {url: indexes}), True))
+        txlog.commit({txlog: actions})
+        txlog.advance()
+    txlog.checkpoint()

@@ -99,7 +99,7 @@ def _commit(
             f"files were deleted from {table} before their commit", remedy="run the command again"
         )
     # Even with nothing to add, the commit depends on this table's version.
-    actions.setdefault(table.txlog, []).extend(_addition(file, changes_rows) for file in new)
+    actions.setdefault(table.txlog, []).extend(addition(file, changes_rows) for file in new)
     try:
         for txlog, each in actions.items():
             _require_removals_allowed(txlog, each)
@@ -110,7 +110,7 @@ def _commit(
         raise
 
 
-def _addition(file: DataFile, changes_rows: bool) -> AddAction:
+def addition(file: DataFile, changes_rows: bool) -> AddAction:
     start, stop = file.indexes.bounds
     statistics = {
         "numRecords": file.rows,
