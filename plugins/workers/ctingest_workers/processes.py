@@ -102,6 +102,8 @@ def _start_process(ours: socket.socket, theirs: socket.socket) -> SocketLink:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
+            # Huge pages for glibc's heap save a worker most of its page faults.
+            env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ},
         )
 
     def wait_for_exit() -> None:
@@ -114,6 +116,8 @@ def _start_process(ours: socket.socket, theirs: socket.socket) -> SocketLink:
 
 
 def work(descriptor: int) -> None:
+    # httpx imports click and rich for its own command line, unless that import fails.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     from ctingest.worker import serve
 
     serve(SocketLink(socket.socket(fileno=descriptor), "the driver"), owns_process=True)
