@@ -10,12 +10,11 @@ import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chart
 from benchmarks.corpus import Corpus, corpus
 from benchmarks.measure import Cost, ctingest, machine, measure, report
 
@@ -24,6 +23,8 @@ Contender = Callable[[int, Path], Cost]
 ENTRIES = 330_000
 # A shorter run ends before its memory levels off.
 _ENTRIES_TO_LEVEL_OFF = 100_000
+# The chart's sizes, in pixels.
+_WIDTH, _LEFT, _LONGEST, _ROW = 640, 150, 410, 32
 
 
 def small_size(entries: int) -> int:
@@ -131,6 +132,26 @@ def judge(results: dict[str, Result], der_bytes: int) -> None:
     report("bytes against DER", max(result.stored for result in own) / der_bytes, most=0.75)
 
 
+def bar_chart(title: str, values: Mapping[str, float]) -> str:
+    """As SVG. The first bar is the one to compare with, and is grey."""
+    height = _ROW * (len(values) + 1) + 12
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
+        'font-family="sans-serif" font-size="14">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="{_LEFT}" y="22" font-weight="bold">{title}</text>',
+    ]
+    for row, (label, value) in enumerate(values.items(), 1):
+        y, length = row * _ROW + 4, round(_LONGEST * value / max(values.values()))
+        colour = "#999999" if row == 1 else "#2166ac"
+        parts += [
+            f'<text x="{_LEFT - 8}" y="{y + 17}" text-anchor="end">{label}</text>',
+            f'<rect x="{_LEFT}" y="{y}" width="{length}" height="24" fill="{colour}"/>',
+            f'<text x="{_LEFT + length + 8}" y="{y + 17}">{round(value, -2):,.0f}</text>',
+        ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, default=ENTRIES)
@@ -148,7 +169,7 @@ def main() -> None:
         labels = {"certspotter": "certspotter, pages", "pages": "ctingest, pages"}
         labels |= {"tiles": "ctingest, tiles", "archive": "ctingest, archive"}
         rates = {label: 1 / results[name].cpu_each for name, label in labels.items()}
-        flags.chart.write_text(chart.bars("Entries a CPU-second", rates))
+        flags.chart.write_text(bar_chart("Entries a CPU-second", rates))
 
 
 if __name__ == "__main__":
