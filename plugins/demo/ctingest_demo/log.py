@@ -6,8 +6,8 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -53,7 +53,7 @@ Fault = Callable[[Request, Reply], Reply | None]
 
 
 class LoopbackLog:
-    """Serves while entered. `size`, `page_size`, `head_age` and `fault` may be changed."""
+    """Serves while entered. `size`, `page_size`, `head_age`, `tiles` and `fault` may be set."""
 
     def __init__(
         self,
@@ -72,6 +72,8 @@ class LoopbackLog:
         self.fault: Fault = lambda request, reply: None
         self.head_age = 0.0
         """How many seconds ago its heads claim to have been signed."""
+        self.tiles: Container[int] = ()
+        """The numbers of the full data tiles that an RFC 6962 log also serves, with issuers."""
         self.requests: list[Request] = []
         self.private_key = ec.generate_private_key(ec.SECP256R1())
         chains = {entry.chain for entry in entries}
@@ -108,6 +110,8 @@ class LoopbackLog:
 
     def answer(self, target: str, headers: Mapping[str, str]) -> Reply:
         request = parse_request(target, headers)
+        if not (self.tiled or self.tiles) and request.path.startswith("tile/"):
+            request = replace(request, kind="other", indexes=range(0))
         self.requests.append(request)
         try:
             reply = self._static(request) if self.tiled else self._rfc6962(request)
@@ -156,6 +160,11 @@ class LoopbackLog:
                     raise ValueError
                 path = [_text(node) for node in self.tree.consistency(old, 0, new)]
                 return Reply(json.dumps({"consistency": path}).encode())
+        is_full_tile = request.kind == "entries" and len(request.indexes) == 256
+        if is_full_tile and request.indexes.start // 256 in self.tiles:
+            return self._static(request)
+        if request.kind == "issuer" and self.tiles:
+            return self._static(request)
         return _NOT_FOUND
 
     def _static(self, request: Request) -> Reply:

@@ -20,6 +20,10 @@ class Reply:
     """Seconds before each byte of the body."""
     cut_at: int | None = None
     """Hang up after this many bytes of the body."""
+    stall: float = 0
+    """Seconds of silence before hanging up at `cut_at`."""
+    is_endless: bool = False
+    """Whether to state no length, and repeat the body until the client hangs up."""
 
 
 Answer = Callable[[str, Mapping[str, str]], Reply]
@@ -59,14 +63,18 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.answer(self.path, dict(self.headers))
         time.sleep(reply.delay)
         self.send_response(reply.status)
-        for name, value in {"Content-Length": str(len(reply.body)), **reply.headers}.items():
+        length = {} if reply.is_endless else {"Content-Length": str(len(reply.body))}
+        for name, value in {**length, **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        body = reply.body[: reply.cut_at]
+        body = memoryview(reply.body)[: reply.cut_at]
         for piece in [body[n : n + 1] for n in range(len(body))] if reply.trickle else [body]:
             time.sleep(reply.trickle)
             self.wfile.write(piece)
-        self.close_connection |= reply.cut_at is not None
+        while reply.is_endless and not self.server.closed:
+            self.wfile.write(body)
+        time.sleep(reply.stall)
+        self.close_connection |= reply.cut_at is not None or reply.is_endless
 
     def log_message(self, format: str, *args: object) -> None:
         """Keep quiet."""
