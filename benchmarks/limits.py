@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from benchmarks.measure import machine, measure, report
-from ctingest_demo.certificates import LogEntry, leaf_of, make_entries
+from ctingest_demo.certificates import LogEntry, leaf_of, make_entries, tlv
 from ctingest_demo.log import LoopbackLog, tile_of
 from ctingest_demo.server import Reply
 
 
 @cache
 def replies() -> dict[str, Reply]:
-    large = LogEntry(leaf_of(0, bytes(230_000)), None, ())
+    large = LogEntry(leaf_of(0, tlv(0x04, bytes(230_000))), None, ())
     return {
         "endless": Reply(bytes(1 << 20), is_endless=True),
         "stalled": Reply(bytes(31 << 20), cut_at=30 << 20, stall=60),

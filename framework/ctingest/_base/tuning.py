@@ -3,11 +3,14 @@
 import ctypes
 import gc
 import os
+import resource
 import sys
 from contextlib import suppress
 
 # The parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# Enough for the most connections that a source opens, and under the most that macOS allows.
+_OPEN_FILES = 8192
 
 
 class _PandasBlocker:
@@ -27,6 +30,15 @@ def tune() -> None:
     with suppress(AttributeError):
         for parameter, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):
             ctypes.CDLL(None).mallopt(parameter, size)
+    _raise_open_file_limit()
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def block_pandas_import() -> None:

@@ -4,6 +4,7 @@ import math
 
 import ctingest
 from ctingest import Command, Option
+from ctingest.values import count
 
 
 def _rate(text: str) -> float:
@@ -53,6 +54,15 @@ def ctingest_options() -> list[Option]:
             topic="fetching",
         ),
         Option("rate", "at most N requests a second to each log", "N", _rate, topic="fetching"),
+        Option(
+            "max-reply",
+            "refuse a reply of more than MIB mebibytes, or that inflates to more than twice that",
+            "MIB",
+            count,
+            default=32,
+            topic="fetching",
+            added_in="0.2",
+        ),
         Option(
             "chain-der",
             "store each issuer's certificate in `chain`",

@@ -19,7 +19,8 @@ import ctingest
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.net import http
 from ctingest_demo import faults
-from ctingest_demo.log import PATH, page_of
+from ctingest_demo.certificates import LogEntry, leaf_of, tlv
+from ctingest_demo.log import PATH, page_of, tile_of
 from ctingest_demo.server import Reply, Server
 from tests.support.commands import asked
 from tests.support.tables import assert_equals_log, indexes
@@ -308,8 +309,17 @@ def test_a_reply_past_the_limits_is_refused(cli, serve, body, says):
     log.fault = lambda request, _: reply if request.kind == "entries" else None
     result = cli(*run(log, "--retry-for", 0), code=1).json
     assert says in result["missing"][0]["reason"]
-    assert "past ctingest's limit" in result["error"]
+    assert "raise --max-reply" in result["error"]
     assert "again" not in result["error"]
+
+
+def test_a_tile_past_the_limits_is_stored_once_they_are_raised(cli, serve, monkeypatch):
+    entries = [LogEntry(leaf_of(n, tlv(4, bytes(13 << 20))), None, ()) for n in range(5)]
+    log, tile = serve(entries, tiled=True), Reply(tile_of(entries))
+    log.fault = lambda request, _: tile if request.kind == "entries" else None
+    monkeypatch.setenv("CTINGEST_MAX_REPLY", "66")
+    assert cli(*run(log)).json["verified"] == 5
+    assert_equals_log("ct", log)
 
 
 def test_a_log_that_claims_a_huge_tree_and_serves_nothing_is_given_up(cli, serve):

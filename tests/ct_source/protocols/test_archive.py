@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ctingest_ct_source.model.log import tile_path
+from ctingest_demo.certificates import LogEntry, leaf_of, tlv
 from ctingest_demo.faults import plain
 from ctingest_demo.log import PATH
 from tests.support.tables import assert_equals_log, rows
@@ -99,6 +100,15 @@ def test_a_member_past_the_limit_is_refused(cli, serve):
     result = cli("run", "--log", "old.zip", "--from", 0, "--json", code=1)
     assert result.spans("missing") == [(0, 256)]
     assert "over 64 MiB" in result.json["missing"][0]["reason"]
+
+
+def test_the_limit_on_a_member_follows_max_reply(cli, serve):
+    log = serve([LogEntry(leaf_of(0, tlv(4, bytes(3 << 20))), None, ())], tiled=True)
+    save("old.zip", members(log))
+    command = ("run", "--log", "old.zip", "--from", 0, "--table", "ct", "--json", "--max-reply")
+    assert "raise --max-reply from 1" in cli(*command, 1, code=1).json["error"]
+    cli(*command, 2)
+    assert_equals_log("ct", log)
 
 
 @pytest.mark.parametrize(("path", "code"), [("./nowhere", 2), ("empty", 1), ("text.zip", 1)])

@@ -12,10 +12,13 @@ from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
 from ctingest_ct_source.net.forbidden import ForbiddenPaths
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind, Timeout
+from ctingest_ct_source.net.memory import LogMemory
 
 logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
+Get = Callable[[str, float], Awaitable[bytes]]
+"""Fetches a path, within a fraction of the usual timeout."""
 
 _MIN_ATTEMPTS = 3
 _MAX_FAILED_PROOFS, _PROOF_PAUSE = 24, 0.5
@@ -29,6 +32,8 @@ _DENIAL_WEIGHT = {
 }
 _BACKOFF = Backoff(0.1, 10, jitter=(0.5, 1))
 _MIN_DELAY = 0.05
+# What can also be had another way is not worth the whole timeout.
+_OPTIONAL_TIMEOUT_SHARE = 1 / 3
 
 
 class Retries:
@@ -53,13 +58,15 @@ class LogClient:
     def __init__(
         self,
         url: str,
-        get: Callable[[str], Awaitable[bytes]],
+        get: Get,
         limiter: ConcurrencyLimiter,
+        memory: LogMemory,
         retry_for: float,
         *,
         strict: bool,
     ) -> None:
         self.url, self.limiter, self.retry_for = url, limiter, retry_for
+        self.memory = memory
         self._get, self._strict = get, strict
         self.outcomes: Counter[str] = Counter()
         self._proofs_paused_until = 0.0
@@ -67,23 +74,53 @@ class LogClient:
         self._failed_proofs = 0
         self._forbidden = ForbiddenPaths()
 
-    async def request(self, path: str, parse: Callable[[bytes], T], *, must_exist: bool) -> T:
+    async def request(
+        self, path: str, parse: Callable[[bytes], T], *, must_exist: bool, timeout_share: float = 1
+    ) -> T:
         """One attempt. A reply that does not parse is a failure like any other."""
         try:
             async with self.limiter.request():
                 began = trio.current_time()
-                body = await self._body_of(path, must_exist)
+                body = await self._body_of(path, must_exist, timeout_share)
                 self.limiter.record_reply(trio.current_time() - began, len(body))
-            try:
-                found = parse(body)
-            except Malformed as error:
-                raise FetchError(FetchErrorKind.MALFORMED, f"the reply {error}") from None
+            found = parse(body)
+        except Malformed as error:
+            failure = FetchError(FetchErrorKind.MALFORMED, f"the reply {error}")
         except FetchError as error:
-            logger.debug("%s/%s: %s", self.url, path, error)
-            self.outcomes[error.kind.value] += 1
-            raise
-        self.outcomes["ok"] += 1
-        return found
+            failure = error
+        else:
+            self.outcomes["ok"] += 1
+            return found
+        logger.debug("%s/%s: %s", self.url, path, failure)
+        self.outcomes[failure.kind.value] += 1
+        # The error is kept until the next attempt, so it must not lead to the reply's bytes.
+        body, failure.__cause__, failure.__context__ = b"", None, None
+        raise failure.with_traceback(None)
+
+    async def request_optional(self, path: str, parse: Callable[[bytes], T]) -> T | None:
+        """Request what the log need not serve. Only a refusal of our rate is tried again."""
+        for _ in range(_MIN_ATTEMPTS):
+            try:
+                return await self.request(
+                    path, parse, must_exist=False, timeout_share=_OPTIONAL_TIMEOUT_SHARE
+                )
+            except FetchError as error:
+                if error.kind is not FetchErrorKind.THROTTLED:
+                    break
+        return None
+
+    async def probe(self, path: str, parse: Callable[[bytes], T]) -> T | None:
+        """One attempt at what most logs lack. It takes no slot, and its failure changes nothing."""
+        await self.limiter.permits.acquire()
+        try:
+            return parse(await self._get(path, _OPTIONAL_TIMEOUT_SHARE))
+        except (FetchError, Malformed):
+            return None
+
+    async def wait_for_room(self) -> None:
+        """Wait until a request for entries would not have to queue."""
+        await self.memory.wait_for_pages()
+        await self.limiter.wait_for_slot()
 
     async def retry(
         self, attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
@@ -140,9 +177,9 @@ class LogClient:
     def proofs_are_paused(self) -> bool:
         return trio.current_time() < self._proofs_paused_until
 
-    async def _body_of(self, path: str, must_exist: bool) -> bytes:
+    async def _body_of(self, path: str, must_exist: bool, timeout_share: float) -> bytes:
         try:
-            body = await self._get(path)
+            body = await self._get(path, timeout_share)
         except FetchError as error:
             if error.status == 403 and must_exist and self._forbidden.is_throttling(path):
                 error.kind = FetchErrorKind.THROTTLED

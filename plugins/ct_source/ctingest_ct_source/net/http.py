@@ -1,26 +1,30 @@
 """All access to the network: a GET that returns bytes, or raises a classified `FetchError`."""
 
 import errno
-import os
 import socket
 import ssl
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from enum import Enum
-from functools import cache
+from functools import partial
 
 import httpx
 import trio
-from isal import isal_zlib
+from isal import igzip_lib
 
-from ctingest import Error, UsageError, __version__, disk
+from ctingest import Error, __version__, disk
+from ctingest_ct_source.net.memory import LogMemory, MemoryBudget, ReplyBuffer
+from ctingest_ct_source.net.pool import ConnectionPool, connection_limit, new_client
 
 MAX_REPLY = 32 << 20
-MAX_INFLATED = 64 << 20
+INFLATION = 2
+"""A reply may inflate to this many times the limit on its size as sent."""
 MAX_REDIRECTS = 5
 _READ_BYTES = 1 << 20
+_GZIP = b"\x1f\x8b\x08"
 
 
 class FetchErrorKind(Enum):
@@ -34,15 +38,19 @@ class FetchErrorKind(Enum):
 
 
 class FetchError(Exception):
-    status: int | None = None
-    """The HTTP status, if that is what failed."""
-
     def __init__(
-        self, kind: FetchErrorKind, reason: str, retry_after: float | None = None, remedy: str = ""
+        self,
+        kind: FetchErrorKind,
+        reason: str,
+        retry_after: float | None = None,
+        remedy: str = "",
+        status: int | None = None,
     ) -> None:
         """`remedy` is given only if trying again later is unlikely to help."""
         super().__init__(reason)
         self.kind, self.retry_after, self.remedy = kind, retry_after, remedy
+        self.status = status
+        """The HTTP status, if that is what failed."""
 
     def as_error(self, log: str, remedy: str) -> Error:
         """The error for a log that has served no head. It blames the log only if that is known."""
@@ -54,9 +62,11 @@ class FetchError(Exception):
         return Error(f"{log} is down: {self}", remedy=remedy)
 
 
-def too_large(what: str, limit: int) -> FetchError:
-    remedy = "that is past ctingest's limit, so skip it with --from and --to, and report it"
-    return FetchError(FetchErrorKind.MALFORMED, f"{what} over {limit >> 20} MiB", remedy=remedy)
+class TooLarge(FetchError):
+    def __init__(self, what: str, limit: int, max_reply: int) -> None:
+        remedy = f"raise --max-reply from {max_reply >> 20}, or skip it with --from and --to"
+        reason = f"{what} over {limit >> 20} MiB, the most that --max-reply allows"
+        super().__init__(FetchErrorKind.MALFORMED, reason, remedy=remedy)
 
 
 class Timeout(FetchError):
@@ -64,23 +74,42 @@ class Timeout(FetchError):
 
 
 class Http:
-    """Keeps a client for each connection, which costs httpx less than one pool of many."""
+    """All of a process's requests. They share its connections and its memory budget."""
 
     transport: httpx.AsyncBaseTransport | None = None
     """Replaces the network, in tests of the defaults."""
 
-    def __init__(self, contact: str | None) -> None:
-        self._idle: dict[str, list[httpx.AsyncClient]] = {}
+    def __init__(self, contact: str | None, max_reply: int = MAX_REPLY) -> None:
+        self.budget = MemoryBudget()
+        self._max_reply = max_reply
+        self._pool = ConnectionPool(partial(new_client, self.transport), connection_limit())
+        self._lists = LogMemory(self.budget)
         agent = f"ctingest/{__version__}" + (f" ({contact})" if contact else "")
-        self._headers = {"User-Agent": agent, "Accept-Encoding": "gzip"}
+        headers = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": agent}
+        self._headers = {
+            keep_alive: httpx.Headers({**headers, "Connection": value})
+            for keep_alive, value in ((True, "keep-alive"), (False, "close"))
+        }
 
-    async def get(self, url: str, seconds: float = 10, keep_alive: bool = True) -> bytes:
-        idle = self._idle.setdefault(url.split("/", 3)[2], [])
-        client = idle.pop() if idle else self._new_client()
+    async def get(
+        self, url: str, seconds: float = 10, keep_alive: bool = True, log: LogMemory | None = None
+    ) -> bytes:
+        """`seconds` leaves out the waits for a connection and for memory."""
+        log, ticket = log or self._lists, object()
         try:
+            await self._pool.reserve(ticket, log)
             # httpx's own timeouts are for each read, so a very slow reply would never trigger them.
-            with trio.move_on_after(seconds):
-                return inflate(await _get_with_redirects(client, url, keep_alive))
+            with ReplyBuffer(log, seconds) as reply:
+                try:
+                    await self._receive(url, keep_alive, reply)
+                    return await _inflated(reply, self._max_reply)
+                except TooLarge:
+                    reply.is_too_large = True
+                    raise
+            if reply.has_stalled:
+                raise Timeout(
+                    FetchErrorKind.UNREACHABLE, "a large reply stalled and held up others"
+                )
             raise Timeout(FetchErrorKind.UNREACHABLE, f"no whole reply within {seconds:g} s")
         except (httpx.RemoteProtocolError, httpx.ReadError) as error:
             raise FetchError(
@@ -90,86 +119,61 @@ class Http:
             reason, remedy = f"cannot connect ({_cause(error)})", _remedy_to_connect(error)
             raise FetchError(FetchErrorKind.UNREACHABLE, reason, remedy=remedy) from error
         finally:
-            idle.append(client)
+            self._pool.release(ticket, log)
 
     async def aclose(self) -> None:
-        with trio.move_on_after(2, shield=True):
-            for clients in self._idle.values():
-                for client in clients:
-                    await client.aclose()
+        await self._pool.aclose()
 
-    def _new_client(self) -> httpx.AsyncClient:
-        tls = _tls(_fingerprint_of("SSL_CERT_FILE"), _fingerprint_of("SSL_CERT_DIR"))
+    async def _receive(self, url: str, keep_alive: bool, reply: ReplyBuffer) -> None:
+        request = httpx.Request("GET", url, headers=self._headers[keep_alive])
+        for _ in range(MAX_REDIRECTS + 1):
+            if (redirect := await self._send(request, reply)) is None:
+                return
+            if redirect.url.scheme not in ("https", request.url.scheme):
+                reason = f"it redirects to the insecure {redirect.url}"
+                raise FetchError(FetchErrorKind.REJECTED, reason)
+            request = redirect
+        raise FetchError(FetchErrorKind.REJECTED, f"it redirects more than {MAX_REDIRECTS} times")
+
+    async def _send(self, request: httpx.Request, reply: ReplyBuffer) -> httpx.Request | None:
+        """Read the reply's body, or return the request that it redirects to."""
+        origin = request.url.scheme, request.url.netloc
+        client = await self._pool.take(origin)
         try:
-            return httpx.AsyncClient(
-                headers=self._headers, timeout=None, verify=tls, transport=self.transport
-            )
-        except (ValueError, ImportError, httpx.InvalidURL) as error:
-            raise UsageError(
-                f"cannot use the proxy: {error}", remedy="check HTTPS_PROXY and HTTP_PROXY"
-            ) from None
-
-
-def _fingerprint_of(variable: str) -> object:
-    """Changes when the variable does, or the file that it names."""
-    path = os.environ.get(variable, "")
-    try:
-        return os.path.abspath(path), os.stat(path).st_mtime_ns
-    except OSError:
-        return path
-
-
-@cache
-def _tls(*fingerprints: object) -> ssl.SSLContext:
-    """Loading the CAs is slow, so it is done again only when they may have changed."""
-    try:
-        return httpx.create_ssl_context()
-    except OSError as error:
-        remedy = disk.remedy_for(error, "check SSL_CERT_FILE")
-        raise UsageError(f"cannot load the trusted CAs: {error}", remedy=remedy) from None
-
-
-async def _get_with_redirects(client: httpx.AsyncClient, url: str, keep_alive: bool) -> bytes:
-    request = client.build_request(
-        "GET", url, headers={} if keep_alive else {"Connection": "close"}
-    )
-    for _ in range(MAX_REDIRECTS + 1):
-        response = await client.send(request, stream=True)
-        try:
-            if response.next_request is None:
-                return await _body(response)
+            if client.cookies:
+                client.cookies.set_cookie_header(request)
+            response = await client.send(request, stream=True)
+            try:
+                if response.next_request is None:
+                    await self._read_body(response, reply)
+                return response.next_request
+            finally:
+                await response.aclose()
         finally:
-            await response.aclose()
-        if response.next_request.url.scheme not in ("https", request.url.scheme):
-            raise FetchError(
-                FetchErrorKind.REJECTED, f"it redirects to the insecure {response.next_request.url}"
+            self._pool.put(origin, client)
+
+    async def _read_body(self, response: httpx.Response, reply: ReplyBuffer) -> None:
+        # The status comes first: an error page need not be what its headers say.
+        if response.status_code != 200:
+            raise _refusal(response)
+        self._use_large_reads(response)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        room = self._max_reply
+        async for chunk in response.stream:
+            if (room := room - len(chunk)) < 0:
+                raise TooLarge("the reply is", self._max_reply, self._max_reply)
+            await reply.add(chunk)
+
+    def _use_large_reads(self, response: httpx.Response) -> None:
+        """A page is megabytes long, and each of httpcore's reads of 64 KiB costs a loop cycle.
+
+        Only our own connection is changed, since the host program may use httpcore too.
+        """
+        if stream := response.extensions.get("network_stream"):
+            read, budget = type(stream).read, self.budget
+            stream.read = lambda max_bytes, timeout=None: read(
+                stream, _READ_BYTES if budget.has_room else max_bytes, timeout
             )
-        request = response.next_request
-    raise FetchError(FetchErrorKind.REJECTED, f"it redirects more than {MAX_REDIRECTS} times")
-
-
-async def _body(response: httpx.Response) -> bytes:
-    # The status comes first: an error page need not be what its headers say.
-    if response.status_code != 200:
-        raise _refusal(response)
-    _use_large_reads(response)
-    chunks, size = [], 0
-    async for chunk in response.aiter_raw():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > MAX_REPLY:
-            raise too_large("the reply is", MAX_REPLY)
-    return b"".join(chunks)
-
-
-def _use_large_reads(response: httpx.Response) -> None:
-    """A page is megabytes long, and each of httpcore's reads of 64 KiB costs an event loop cycle.
-
-    Only our own connection is changed, since the host program may use httpcore too.
-    """
-    if stream := response.extensions.get("network_stream"):
-        read = type(stream).read
-        stream.read = lambda max_bytes, timeout=None: read(stream, _READ_BYTES, timeout)
 
 
 def _refusal(response: httpx.Response) -> FetchError:
@@ -185,9 +189,8 @@ def _refusal(response: httpx.Response) -> FetchError:
             if status >= 500 or status == 408
             else FetchErrorKind.REJECTED
         )
-    error = FetchError(kind, f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip(), wait)
-    error.status = status
-    return error
+    reason = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    return FetchError(kind, reason, wait, status=status)
 
 
 def retry_after(header: str, date: str = "") -> float | None:
@@ -213,24 +216,39 @@ def _unix_time(date: str) -> float | None:
         return None
 
 
-def inflate(body: bytes) -> bytes:
+def inflate(body: bytes, max_reply: int = MAX_REPLY) -> bytes:
     """Decompress if the magic bytes say gzip, since logs often label it wrongly."""
-    parts, room = [], MAX_INFLATED
-    while body.startswith(b"\x1f\x8b\x08"):
-        stream = isal_zlib.decompressobj(wbits=31)
-        try:
-            parts.append(stream.decompress(body, room + 1))
-        except isal_zlib.error as error:  # type: ignore[misc]  # the stub has it as an instance
-            raise FetchError(
-                FetchErrorKind.MALFORMED, f"the reply is damaged gzip ({error})"
-            ) from None
-        room -= max(len(parts[-1]), 1 << 16)  # which also bounds the number of members
-        if room < 0:
-            raise too_large("the reply inflates to", MAX_INFLATED)
-        if not stream.eof:
-            raise FetchError(FetchErrorKind.MALFORMED, "the reply is gzip that was cut short")
-        body = stream.unused_data
-    return b"".join(parts) if parts else body
+    return b"".join(_gunzip(body, max_reply)) if body.startswith(_GZIP) else body
+
+
+async def _inflated(reply: ReplyBuffer, max_reply: int) -> bytes:
+    """As `inflate`, but within the memory budget."""
+    if not (body := reply.take()).startswith(_GZIP):
+        return body
+    for part in _gunzip(body, max_reply):
+        await reply.add(part)
+    return reply.take()
+
+
+def _gunzip(body: bytes, max_reply: int) -> Iterator[bytes]:
+    room = limit = INFLATION * max_reply
+    while body.startswith(_GZIP):
+        member, before = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), room
+        while not member.eof:
+            try:
+                part, body = member.decompress(body, _READ_BYTES), b""
+            except igzip_lib.IsalError as error:  # type: ignore[misc]  # an instance in the stub
+                reason = f"the reply is damaged gzip ({error})"
+                raise FetchError(FetchErrorKind.MALFORMED, reason) from None
+            if not (part or member.eof):
+                raise FetchError(FetchErrorKind.MALFORMED, "the reply is gzip that was cut short")
+            room -= len(part)
+            if member.eof:
+                room = min(room, before - (1 << 16))  # which bounds the number of members
+            if room < 0:
+                raise TooLarge("the reply inflates to", limit, max_reply)
+            yield part
+        body = member.unused_data
 
 
 def _remedy_to_connect(error: BaseException) -> str:

@@ -18,7 +18,14 @@ from ctingest import Error, UsageError, disk
 from ctingest_ct_source.loglists.parse import LogListEntry, parse_element
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.model.tree_head import parse_checkpoint
-from ctingest_ct_source.net.http import MAX_INFLATED, FetchError, FetchErrorKind, inflate, too_large
+from ctingest_ct_source.net.http import (
+    INFLATION,
+    MAX_REPLY,
+    FetchError,
+    FetchErrorKind,
+    TooLarge,
+    inflate,
+)
 
 ZIP_ENTRIES = 1 << 24
 
@@ -42,8 +49,8 @@ def archive_path(text: str) -> Path | None:
 
 
 class Archive:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, max_reply: int = MAX_REPLY) -> None:
+        self.path, self._max_reply = path, max_reply
         self._open: dict[Path, tuple[zipfile.ZipFile, str]] = {}
         try:
             self._is_folder = path.is_dir() and (path / "checkpoint").is_file()
@@ -90,17 +97,16 @@ class Archive:
         if start:
             yield start, size
 
-    async def get(self, name: str) -> bytes:
+    async def get(self, name: str, timeout_share: float) -> bytes:
         await trio.lowlevel.checkpoint()
         return self.read(name)
 
     def read(self, name: str) -> bytes:
+        limit = INFLATION * self._max_reply
         try:
             with self._member(name) as file:
                 # What a zip says of a member's size may be false, so the reading itself is bounded.
-                chunks = list(
-                    islice(iter(partial(file.read, 1 << 20), b""), (MAX_INFLATED >> 20) + 1)
-                )
+                chunks = list(islice(iter(partial(file.read, 1 << 20), b""), (limit >> 20) + 1))
         except (FileNotFoundError, NotADirectoryError):
             reason = f"the archive has no {name}"
             raise FetchError(FetchErrorKind.ABSENT, reason, remedy=_COPY_AGAIN) from None
@@ -108,9 +114,9 @@ class Archive:
             reason = f"cannot read {name} in the archive: {error}"
             remedy = disk.remedy_for(error, _COPY_AGAIN)
             raise FetchError(FetchErrorKind.MALFORMED, reason, remedy=remedy) from None
-        if sum(map(len, chunks)) > MAX_INFLATED:
-            raise too_large(f"{name} in the archive is", MAX_INFLATED)
-        return inflate(b"".join(chunks))
+        if sum(map(len, chunks)) > limit:
+            raise TooLarge(f"{name} in the archive is", limit, self._max_reply)
+        return inflate(b"".join(chunks), self._max_reply)
 
     def close(self) -> None:
         for file, _ in self._open.values():

@@ -30,12 +30,12 @@ async def detect_api(
         # A 403 may be a firewall's, which passes, so it is retried for the whole time.
         is_forbidden = any(error.status == 403 for error in failures)
         kind = FetchErrorKind.THROTTLED if is_forbidden else FetchErrorKind.ABSENT
-        raise FetchError(kind, answers)
+        raise FetchError(kind, answers, status=403 if is_forbidden else None)
 
     try:
         return await client.retry(attempt, seconds, denials=_DENIALS)
     except FetchError as error:
-        is_forbidden = "HTTP 403" in str(error)
+        is_forbidden = error.status == 403
         if error.kind is not FetchErrorKind.ABSENT and (is_known or not is_forbidden):
             remedy = "check the URL, try later, or raise --retry-for"
             raise error.as_error(client.url, remedy) from None

@@ -17,7 +17,7 @@ from ctingest_ct_source.proofs.proof import SignedTree
 from ctingest_ct_source.protocols.page import Page
 
 # Pages that are waiting to be tried again hold no connection, so they need their own limit.
-_PAGES_AT_ONCE = 64
+PAGES_AT_ONCE = 64
 
 Receive = Callable[[Page | Missing], Awaitable[None]]
 
@@ -62,10 +62,15 @@ class Downloader:
         self._log = log
         self.client, self.api, self._head, self._health = client, api, head, health
 
-    async def read(self, wanted: IndexSet, receive: Receive) -> None:
-        """Pass on each wanted entry, or the reason for its absence. Pages may have others too."""
+    async def read(
+        self, wanted: IndexSet, receive: Receive, until: Callable[[], bool] = lambda: False
+    ) -> list[Span]:
+        """Pass on each wanted entry, or the reason for its absence. Pages may have others too.
+
+        Once `until` is true, it makes no new request, and returns the spans that are left.
+        """
         waiting = [Span(self._log, *wanted.bounds)] if wanted else []
-        pending = trio.Semaphore(_PAGES_AT_ONCE)
+        pending = trio.Semaphore(PAGES_AT_ONCE)
         ended = trio.Event()
 
         async def read_one(span: Span | None) -> None:
@@ -75,14 +80,17 @@ class Downloader:
             ended.set()
 
         async with trio.open_nursery() as nursery:
-            while waiting or pending.value < _PAGES_AT_ONCE:
+            while waiting or pending.value < PAGES_AT_ONCE:
                 if not waiting:
                     await ended.wait()
                     ended = trio.Event()
                     continue
                 await pending.acquire()
-                await self.client.limiter.wait_for_slot()
+                await self.client.wait_for_room()
+                if until():
+                    break
                 nursery.start_soon(read_one, self._next(waiting, wanted))
+        return waiting
 
     def _next(self, waiting: list[Span], wanted: IndexSet) -> Span | None:
         """The next request. It is chosen only now, because the size of a page is being learned."""

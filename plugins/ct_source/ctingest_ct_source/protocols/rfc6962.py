@@ -12,6 +12,7 @@ from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.page_size import PageSize
 from ctingest_ct_source.protocols.rfc6962_proofs import AuditPaths
+from ctingest_ct_source.protocols.rfc6962_tiles import Rfc6962Tiles
 from ctingest_ct_source.x509.chains import Chains
 
 
@@ -42,9 +43,12 @@ def parse_page(body: bytes, asked: int) -> ServedEntries:
 class Rfc6962Api:
     divisible = True
 
-    def __init__(self, client: LogClient, chains: Chains, largest_page: int) -> None:
+    def __init__(
+        self, client: LogClient, chains: Chains, largest_page: int, *, tries_tiles: bool
+    ) -> None:
         self._client, self._chains = client, chains
         self._size = PageSize(largest_page)
+        self.tiles = Rfc6962Tiles(client, self, chains) if tries_tiles else None
 
     async def head(self) -> SignedTreeHead:
         client = self._client

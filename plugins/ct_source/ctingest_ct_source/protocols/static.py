@@ -1,18 +1,16 @@
 """The static CT API: a checkpoint, tiles of 256 entries, and issuers by fingerprint."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-import trio
-
-from ctingest_ct_source.model.entries import Malformed, ServedEntries, fingerprints_in, from_tile
+from ctingest_ct_source.model.entries import ServedEntries, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
 from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.protocols.issuers import Issuers
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.static_proofs import HashTiles
 from ctingest_ct_source.x509.chains import Chains
@@ -21,8 +19,6 @@ logger = logging.getLogger("ctingest.ct")
 
 T = TypeVar("T")
 
-_ISSUER_RETRY_DELAY = 300.0
-_ISSUER_BYTES = 32 << 20
 _MAX_ISSUER_WARNINGS = 3
 
 
@@ -30,8 +26,10 @@ class StaticApi:
     divisible = False
 
     def __init__(self, client: LogClient, chains: Chains) -> None:
-        self._client, self._chains = client, chains
-        self._issuers = _Issuers(client)
+        self._client = client
+        self._issuers = Issuers(self._issuer, chains, client.memory)
+        self._issuers_fail = False
+        self._warned_of: set[str] = set()
 
     async def head(self) -> SignedTreeHead:
         client = self._client
@@ -53,12 +51,7 @@ class StaticApi:
     async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
         """Returns the whole tile, so that proving it needs no level-0 hash tile."""
         number = start // TILE_WIDTH
-        served = await self._data(number, head, seconds)
-        distinct = set(served.issuers)
-        issuers = await self._issuers.get({f for each in distinct for f in fingerprints_in(each)})
-        known = {framed: self._chains.of_fingerprints(framed, issuers) for framed in distinct}
-        chains = [known[framed] for framed in served.issuers]
-        return Page(number * TILE_WIDTH, served.entries, chains)
+        return await self._issuers.page_of(number, await self._data(number, head, seconds))
 
     async def _data(self, number: int, head: SignedTreeHead, seconds: float) -> ServedEntries:
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
@@ -78,56 +71,17 @@ class StaticApi:
                     raise
         return await request(tile_path(level, number), must_exist=True)
 
-
-class _Issuers:
-    """Fetches each issuer once, however many tiles want it at the same moment."""
-
-    def __init__(self, client: LogClient) -> None:
-        self._client = client
-        self._known: dict[bytes, bytes] = {}
-        self._bytes = 0
-        self._is_failing = False
-        self._unavailable_until: dict[bytes, float] = {}
-        self._fetching: dict[bytes, trio.Lock] = {}
-
-    async def get(self, fingerprints: set[bytes]) -> dict[bytes, bytes | None]:
-        found = {fingerprint: self._known.get(fingerprint) for fingerprint in fingerprints}
-
-        async def fetch(fingerprint: bytes) -> None:
-            async with self._fetching.setdefault(fingerprint, trio.Lock()):
-                found[fingerprint] = self._known.get(fingerprint) or await self._fetch(fingerprint)
-
-        async with trio.open_nursery() as nursery:
-            for fingerprint in [f for f, data in found.items() if data is None]:
-                nursery.start_soon(fetch, fingerprint)
-        return found
-
-    async def _fetch(self, fingerprint: bytes) -> bytes | None:
-        if trio.current_time() < self._unavailable_until.get(fingerprint, 0):
-            return None
-        client, path = self._client, f"issuer/{fingerprint.hex()}"
-        attempt = partial(client.request, path, partial(_checked, fingerprint), must_exist=True)
+    async def _issuer(self, path: str, check: Callable[[bytes], bytes]) -> bytes | None:
+        client = self._client
+        attempt = partial(client.request, path, check, must_exist=True)
         try:
             # As with entries, once one has been given up, the next get only a few attempts.
-            data = await client.retry(attempt, 0 if self._is_failing else client.retry_for)
+            data = await client.retry(attempt, 0 if self._issuers_fail else client.retry_for)
         except FetchError as error:
-            self._is_failing = True
-            if (
-                fingerprint not in self._unavailable_until
-                and len(self._unavailable_until) < _MAX_ISSUER_WARNINGS
-            ):
+            self._issuers_fail = True
+            if path not in self._warned_of and len(self._warned_of) < _MAX_ISSUER_WARNINGS:
+                self._warned_of.add(path)
                 logger.warning("%s/%s: %s; chains get only its sha256", client.url, path, error)
-            self._unavailable_until[fingerprint] = trio.current_time() + _ISSUER_RETRY_DELAY
             return None
-        self._is_failing = False
-        if self._bytes > _ISSUER_BYTES:
-            self._known, self._bytes = {}, 0
-        self._known[fingerprint] = data
-        self._bytes += len(data)
+        self._issuers_fail = False
         return data
-
-
-def _checked(fingerprint: bytes, data: bytes) -> bytes:
-    if hashlib.sha256(data).digest() != fingerprint:
-        raise Malformed("is not the issuer with that fingerprint")
-    return data

@@ -20,6 +20,8 @@ class Transport(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=
     connections: Annotated[int, _Positive] = MAX_CONNECTIONS
     page_size: Annotated[int, _Positive] = LARGEST
     keep_alive: bool = True
+    tiles: bool = True
+    """Whether to use the data tiles of an RFC 6962 log, if it has them."""
 
 
 def read_transports(settings: Settings) -> tuple[Transport, dict[str, Transport]]:
@@ -42,7 +44,7 @@ def _convert(url: str, base: Mapping[str, float], table: object) -> Transport:
         raise UsageError(
             f"{section} is invalid: {str(error).replace('$.', '')}",
             remedy="timeout, rate, connections and page-size take a number above 0, and "
-            "keep-alive takes true or false",
+            "keep-alive and tiles take true or false",
         ) from None
 
 

@@ -32,6 +32,7 @@ from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
 from ctingest_ct_source.net.http import Http
+from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.net.permits import Host, Outcomes, Permits, RemotePermits
 from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
 from ctingest_ct_source.proofs.head_store import HeadStore
@@ -72,7 +73,9 @@ class CTSource:
 
     @asynccontextmanager
     async def connect(self, notes: MetadataStore) -> AsyncIterator["CTConnection"]:
-        async with aclosing(Http(self.settings["contact"])) as http:
+        async with aclosing(
+            Http(self.settings["contact"], self.settings["max-reply"] << 20)
+        ) as http:
             with closing(LogResolver(self.settings, http.get)) as resolver:
                 connection = CTConnection(self.settings, http, resolver, notes)
                 yield connection
@@ -150,7 +153,7 @@ class CTConnection:
 
     def join(self, log: str, state: WorkerLogState, driver: Driver) -> None:
         if state.archive:
-            self._resolver.archives[log] = Archive(state.archive)
+            self._resolver.archives[log] = Archive(state.archive, self._settings["max-reply"] << 20)
         client, apis = self._clients[log] = self._client(log_url(log))
         if not state.archive:
             client.limiter.permits = RemotePermits(driver)
@@ -255,11 +258,13 @@ class CTConnection:
         return session
 
     def _client(self, url: str) -> tuple[LogClient, list[LogApi]]:
+        memory = LogMemory(self._http.budget)
         if archive := self._resolver.archives.get(url):
             client = LogClient(
                 url,
                 archive.get,
                 ConcurrencyLimiter(Host(0), AdaptiveRateLimiter(0)),
+                memory,
                 0,
                 strict=False,
             )
@@ -270,12 +275,13 @@ class CTConnection:
             host, AdaptiveRateLimiter(self._max_pause, transport.rate), transport.connections
         )
 
-        async def get(path: str) -> bytes:
-            return await self._http.get(f"{url}/{path}", transport.timeout, transport.keep_alive)
+        async def get(path: str, timeout_share: float) -> bytes:
+            seconds = transport.timeout * timeout_share
+            return await self._http.get(f"{url}/{path}", seconds, transport.keep_alive, memory)
 
         strict = self._settings["verify"] == "strict"
-        client = LogClient(url, get, limiter, self._settings["retry-for"], strict=strict)
-        paged = Rfc6962Api(client, self._chains, transport.page_size)
+        client = LogClient(url, get, limiter, memory, self._settings["retry-for"], strict=strict)
+        paged = Rfc6962Api(client, self._chains, transport.page_size, tries_tiles=transport.tiles)
         return client, [paged, StaticApi(client, self._chains)]
 
     def _permits(self, url: str) -> Permits:

@@ -1,23 +1,30 @@
 """One call of `fetch`: download pages, prove them against the head, decode and deliver."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import trio
 
-from ctingest import Deliver, Missing, Span
+from ctingest import Batch, Deliver, Missing, Span
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.batch import decode
+from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.net.client import Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.proof import ProofResult, indexes
 from ctingest_ct_source.protocols.downloader import Downloader
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.source.page_buffer import FlushPolicy, PageBuffer, PageRun
+from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
+from ctingest_ct_source.protocols.rfc6962_tiles import Rfc6962Tiles, whole_tiles
+from ctingest_ct_source.source.page_buffer import Flush, FlushPolicy, PageBuffer, PageRun
 from ctingest_ct_source.source.session import Session
+from ctingest_ct_source.x509.chains import OTHER_PRECERTIFICATE
 
 # Decoding a batch has a fixed cost, equal to that of about a thousand entries.
 _BATCH_BYTES = 12 << 20
@@ -25,6 +32,8 @@ _BATCH_BYTES = 12 << 20
 _PAGES_PER_PROOF = 48
 _MAX_FETCHES_OF_A_MISMATCH = 6
 _SHUTDOWN_PROOF_TIMEOUT = 3.0
+# Pages are asked for if the probe for tiles takes longer than this, and until it succeeds.
+_PROBE_HEAD_START = 0.25
 
 _MISMATCH = "the log serves entries that contradict its signed head"
 _UNPROVEN = "the log would not prove them, and unproven entries may not be stored"
@@ -52,31 +61,71 @@ class Fetch:
 
     async def run(self) -> None:
         self._suspect = await self._session.suspects_among(self._outstanding)
-        await self._fetch_once(self._outstanding)
+        api, wanted = self._session.api, self._outstanding
+        if isinstance(api, Rfc6962Api) and api.tiles:
+            wanted = await self._fetch_tiles(api.tiles)
+        await self._fetch_pages(wanted)
         # Wrong bytes are often one replica's or one cache's, so they are fetched again.
         retries = Retries(self._session.client.retry_for)
         with suppress(FetchError):
             while self._mismatched and retries.failures + 1 < _MAX_FETCHES_OF_A_MISMATCH:
                 await retries.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
                 again, self._mismatched = self._mismatched, IndexSet.empty()
-                await self._fetch_once(again)
+                await self._fetch_pages(again)
         await self._give_up(self._mismatched, _MISMATCH)
 
-    async def _fetch_once(self, wanted: IndexSet) -> None:
-        buffer = PageBuffer(self._flush_policy, self._prove_and_deliver)
+    async def _fetch_tiles(self, tiles: Rfc6962Tiles) -> IndexSet:
+        """Take what an RFC 6962 log's tiles can give, and return what is left for its pages."""
+        wanted = self._outstanding
+        if tiles.are_worth_trying and (numbers := whole_tiles(wanted)):
+            if not tiles.are_served:
+                wanted = await self._fetch_pages_while_probing(tiles, numbers.bounds[0])
+            if numbers := whole_tiles(wanted):
+                async with self._buffering(partial(self._deliver_tiles, tiles)) as buffer:
+                    await tiles.read(numbers, buffer.add)
+            wanted &= self._outstanding
+        tiles.count_paged(len(wanted))
+        return wanted
 
+    async def _fetch_pages_while_probing(self, tiles: Rfc6962Tiles, number: int) -> IndexSet:
+        """Returns the entries that were not asked for, because the probe succeeded."""
+        wanted, answered = self._outstanding, trio.Event()
+
+        async def probe() -> None:
+            await tiles.probe(number, self._tree.head)
+            answered.set()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(probe)
+            with trio.move_on_after(_PROBE_HEAD_START):
+                await answered.wait()
+            left = await self._fetch_pages(wanted, until=lambda: tiles.are_served)
+            nursery.cancel_scope.cancel()
+        unasked = wanted & IndexSet.covering(left)
+        tiles.count_paged(len(wanted) - len(unasked))
+        return unasked
+
+    async def _fetch_pages(
+        self, wanted: IndexSet, until: Callable[[], bool] = lambda: False
+    ) -> list[Span]:
         async def receive(item: Page | Missing) -> None:
             await (buffer.add(item) if isinstance(item, Page) else self._deliver(item))
 
+        async with self._buffering(self._prove_and_deliver) as buffer:
+            return await self._downloader.read(wanted, receive, until)
+
+    @asynccontextmanager
+    async def _buffering(self, flush: Flush) -> AsyncIterator[PageBuffer]:
+        buffer = PageBuffer(self._flush_policy, self._session.client.memory, flush)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(buffer.flush_by_age)
-                await self._downloader.read(wanted, receive)
+                yield buffer
                 await buffer.flush_all()
                 nursery.cancel_scope.cancel()
         finally:
             # After a signal or a failure, the buffered pages still get a moment to be proved.
-            with trio.move_on_after(_SHUTDOWN_PROOF_TIMEOUT, shield=True):
+            with closing(buffer), trio.move_on_after(_SHUTDOWN_PROOF_TIMEOUT, shield=True):
                 await buffer.flush_all()
 
     async def _prove_and_deliver(self, runs: list[PageRun], arrived: float) -> None:
@@ -100,17 +149,35 @@ class Fetch:
             self._session.warn_once("it would not prove some entries, which are stored unproven")
         for passed, is_proven in ((fetched & proven, True), (unproven, False)):
             for parts in _batches(pages, passed):
-                batch = decode(self._log, parts)
-                self._outstanding -= indexes([(part.start, part.stop) for part in parts])
-                verified, age = len(batch.rows) if is_proven else 0, trio.current_time() - arrived
-                with trio.CancelScope(shield=True):
-                    await self._deliver(replace(batch, verified=verified, age=age))
+                await self._deliver_batch(decode(self._log, parts), parts, is_proven, arrived)
+
+    async def _deliver_tiles(
+        self, tiles: Rfc6962Tiles, runs: list[PageRun], arrived: float
+    ) -> None:
+        """Tiles are proved in every mode. What is not delivered is fetched again as pages."""
+        proven = []
+        for run in runs:
+            proven += await tiles.prove(self._tree, run[0].start, _leaf_hashes(run))
+        pages, stored = [page for run in runs for page in run], 0
+        for parts in _batches(pages, indexes(proven) & self._outstanding):
+            for batch, kept in _decode_tiles(self._log, parts):
+                stored += len(batch.rows)
+                await self._deliver_batch(batch, kept, self._session.mode != "off", arrived)
+        self._session.has_proved |= bool(proven)
+        tiles.record(sum(len(page.chains) for page in pages), stored)
+
+    async def _deliver_batch(
+        self, batch: Batch, parts: list[Page], is_proven: bool, arrived: float
+    ) -> None:
+        self._outstanding -= indexes([(part.start, part.stop) for part in parts])
+        verified, age = len(batch.rows) if is_proven else 0, trio.current_time() - arrived
+        with trio.CancelScope(shield=True):
+            await self._deliver(replace(batch, verified=verified, age=age))
 
     async def _prove_runs(self, runs: list[PageRun]) -> tuple[IndexSet, IndexSet]:
         result = ProofResult()
         for run in runs if self._session.mode != "off" else ():
-            hashes = merkle.leaf_hashes(chain.from_iterable(p.entries.leaves() for p in run))
-            await self._session.prove(self._tree, run[0].start, hashes, result)
+            await self._session.prove(self._tree, run[0].start, _leaf_hashes(run), result)
         return indexes(result.proven), indexes(result.contradicted)
 
     async def _give_up(self, lost: IndexSet, reason: str) -> None:
@@ -119,6 +186,21 @@ class Fetch:
 
     def _spans(self, wanted: IndexSet) -> list[Span]:
         return [Span(self._log.url, start, stop) for start, stop in wanted.spans()]
+
+
+def _leaf_hashes(run: PageRun) -> Sequence[bytes]:
+    return merkle.leaf_hashes(chain.from_iterable(page.entries.leaves() for page in run))
+
+
+def _decode_tiles(log: Log, tiles: list[Page]) -> Iterator[tuple[Batch, list[Page]]]:
+    """Leaves out each tile that has a precertificate other than the one that the tree covers."""
+    batch = decode(log, tiles, quiet=True)
+    objects = pc.list_flatten(batch.rows["chain"]).unique().cast(pa.string())
+    if not pc.any(pc.match_substring_regex(objects, OTHER_PRECERTIFICATE)).as_py():
+        yield batch, tiles
+    elif len(tiles) > 1:
+        for tile in tiles:
+            yield from _decode_tiles(log, [tile])
 
 
 def _without_issuers(pages: Sequence[Page]) -> Iterator[int]:
@@ -130,7 +212,7 @@ def _batches(pages: Sequence[Page], wanted: IndexSet) -> Iterator[list[Page]]:
     """The wanted parts of the pages, in batches."""
     parts: list[Page] = []
     size = 0
-    for page in pages if wanted else ():
+    for page in (part for whole in pages if wanted for part in whole.split(_BATCH_BYTES)):
         for start, stop in (IndexSet.spanning(page.start, page.stop) & wanted).spans():
             parts.append(page if stop - start == len(page.entries) else page.part(start, stop))
             size += parts[-1].size

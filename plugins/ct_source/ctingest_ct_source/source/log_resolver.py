@@ -40,7 +40,7 @@ class LogResolver:
         monitoring = {each.submission_url: each.log.url for each in listed}
         for text in texts:
             if path := archive_path(text):
-                urls.append(self._add(Archive(path), monitoring))
+                urls.append(self._add(Archive(path, self._settings["max-reply"] << 20), monitoring))
             else:
                 urls.append(monitoring.get(log_url(text), log_url(text)))
         return urls

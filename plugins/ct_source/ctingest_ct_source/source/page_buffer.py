@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import trio
 
+from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.protocols.page import Page
 
 PageRun = list[Page]
 """Consecutive pages, with no gap between them."""
+Flush = Callable[[list[PageRun], float], Awaitable[None]]
+"""Receives some runs, and the time at which the oldest of their pages arrived."""
 
 _CHECK_INTERVAL = 0.25
 _MAX_BYTES = 64 << 20
@@ -26,11 +29,8 @@ class FlushPolicy:
 
 
 class PageBuffer:
-    def __init__(
-        self, policy: FlushPolicy, flush: Callable[[list[PageRun], float], Awaitable[None]]
-    ) -> None:
-        """`flush` receives some runs, and the time at which the oldest of their pages arrived."""
-        self._policy, self._flush = policy, flush
+    def __init__(self, policy: FlushPolicy, memory: LogMemory, flush: Flush) -> None:
+        self._policy, self._memory, self._flush = policy, memory, flush
         self._pages: dict[int, tuple[Page, float]] = {}
         self._bytes = 0
         self._last_arrival = trio.current_time()
@@ -40,7 +40,8 @@ class PageBuffer:
         self._last_arrival = trio.current_time()
         self._pages[page.start] = page, self._last_arrival
         self._bytes += page.size
-        if self._is_enough(len(self._pages)):
+        self._memory.hold_pages(page.size)
+        if self._is_enough(len(self._pages)) or self._is_full:
             await self._flush_where(self._is_due)
 
     async def flush_by_age(self) -> None:
@@ -52,11 +53,20 @@ class PageBuffer:
     async def flush_all(self) -> None:
         await self._flush_where(lambda run: True)
 
+    def close(self) -> None:
+        """Drop the pages that a failure has left."""
+        self._memory.release_pages(self._bytes)
+        self._pages, self._bytes = {}, 0
+
+    @property
+    def _is_full(self) -> bool:
+        return self._bytes >= _MAX_BYTES or self._memory.budget.is_full_of_pages
+
     def _is_due(self, run: PageRun) -> bool:
         now, interval = trio.current_time(), self._policy.flush_interval()
         is_idle = now - self._last_arrival > interval
         is_old = now - self._first_arrival(run) > max(interval, _MIN_WAIT_WHILE_GROWING)
-        return is_idle or is_old or self._is_enough(len(run)) or self._bytes >= _MAX_BYTES
+        return is_idle or is_old or self._is_enough(len(run)) or self._is_full
 
     def _is_enough(self, pages: int) -> bool:
         return pages >= self._policy.pages and self._bytes >= self._policy.bytes
@@ -73,6 +83,7 @@ class PageBuffer:
             for page in (page for run in runs for page in run):
                 del self._pages[page.start]
                 self._bytes -= page.size
+                self._memory.release_pages(page.size)
 
 
 def _runs_of(pages: list[Page]) -> list[PageRun]:

@@ -42,7 +42,7 @@ class Session:
         self._began = trio.current_time()
         self._warned: set[str] = set()
         self._suspects = IndexSet.empty()
-        self._ever_proved = False
+        self.has_proved = False
         self._no_proofs_until = 0.0
         self.stores_unproven = self.mode != "strict"
         self.needs_issuers = IndexSet.empty()
@@ -56,7 +56,7 @@ class Session:
     @property
     def has_proved_nothing(self) -> bool:
         """Whether this process asked for proofs of entries, and never got one."""
-        return self._no_proofs_until > 0 and not self._ever_proved
+        return self._no_proofs_until > 0 and not self.has_proved
 
     def suspect(self, contradicted: IndexSet) -> None:
         """Record entries that contradicted the head. The driver tells later workers of them."""
@@ -108,12 +108,12 @@ class Session:
                     await prove(tree, first, hashes[first - start : stop - start], found)
                 result.proven += found.proven
                 result.contradicted += found.contradicted
-                self._ever_proved |= bool(found.proven)
+                self.has_proved |= bool(found.proven)
                 undecided -= indexes(found.proven + found.contradicted)
                 if not undecided or expects_no_proofs:
                     return
                 await retries.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
-        if not self._ever_proved:
+        if not self.has_proved:
             self._no_proofs_until = self.client.pause_proofs(_NO_PROOFS_PAUSE)
 
     async def index_at(self, milliseconds: int) -> int:

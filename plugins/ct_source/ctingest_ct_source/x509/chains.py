@@ -9,6 +9,8 @@ from ctingest_ct_source.x509 import issuers
 
 UNFETCHED_ISSUER = r'^\{"sha256":"[0-9A-F:]+"(\}$|,"leaf":)'
 """A regular expression for the JSON object of an issuer that could not be fetched."""
+OTHER_PRECERTIFICATE = r'"leaf":\{[^{}]*"tbs":'
+"""The same, for a row whose precertificate is not the one that the tree covers."""
 
 _CACHE_BYTES = 32 << 20
 
