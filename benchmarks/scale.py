@@ -62,13 +62,13 @@ def commit_like_a_follower(table: str, catalog: str, url: str) -> dict[str, floa
 
 
 def look_up_every_window(table: str, catalog: str, url: str) -> dict[str, float]:
-    """What `verify` and `export` spend on finding the files of each window."""
+    """What `verify` and `export` spend on finding the files of a window, over one whole log."""
     with closing(open_sink(table, catalog)) as sink:
+        starts = range(0, from_arrow(sink.coverage())[url].bounds[1], FILE_ROWS)
         began = time.process_time()
-        for log, keys in from_arrow(sink.coverage()).items():
-            for start in range(0, keys.bounds[1], FILE_ROWS):
-                assert sink.read(Span(log, start, start + FILE_ROWS), None).files
-    return {"finding all windows": time.process_time() - began}
+        for start in starts:
+            assert sink.read(Span(url, start, start + FILE_ROWS), None).files
+    return {"a window": (time.process_time() - began) / len(starts)}
 
 
 STEPS = {step.__name__: step for step in (commit_like_a_follower, look_up_every_window)}
@@ -144,9 +144,6 @@ def judge(sizes: Sequence[int], found: Sequence[dict[str, Figures]]) -> None:
                 limit = 5 if name == "with upkeep" else times
                 report(f"{what}, against {sizes[0]:,}", cpu / found[0][kind][name][0], most=limit)
                 report(f"{what}, MB", peak / 1e6, most=megabytes)
-    for files, each in zip(sizes, found, strict=True):
-        seconds, _ = each["plain"]["finding all windows"]
-        print(f"{files:,} files: {seconds / files * 1000:.2f} ms to find the files of a window")
 
 
 def main() -> None:

@@ -55,8 +55,13 @@ def write_foreign(table, keys, *, base64_der=False, nullable=True, mark="foreign
         for f in SCHEMA
     )
     data = [template | {"source_url": url, "cert_index": index} for url, index in keys]
+    store = locate(str(table))
     write_deltalake(
-        table, pa.Table.from_pylist(data, schema), mode="append", partition_by=["seen_date"]
+        store.delta_uri if store.is_remote else table,
+        pa.Table.from_pylist(data, schema),
+        mode="append",
+        partition_by=["seen_date"],
+        storage_options=store.delta_options,
     )
 
 

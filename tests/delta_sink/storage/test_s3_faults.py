@@ -12,18 +12,9 @@ import pytest
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_demo.server import Reply, Server
 from tests.support.commands import Result
-from tests.support.s3_proxy import S3Proxy
 from tests.support.tables import assert_equals_log, indexes, keys, write_foreign
 
 SLOW_DOWN, CONFLICT = (503, "SlowDown"), (409, "ConditionalRequestConflict")
-
-
-@pytest.fixture
-def proxy(s3, monkeypatch):
-    with S3Proxy(os.environ["AWS_ENDPOINT_URL"]) as server:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
-        yield server
-        server.shutdown()
 
 
 def run(log, table, *flags):

@@ -125,7 +125,8 @@ def _refuse_other_path(db: Database, files: DeltaLog) -> None:
 
 
 def _records(files: DeltaLog, kinds: Sequence[str]) -> list[Record]:
-    actions = (action for some in files.live_actions(kinds) for action in some)
+    batches = files.live_actions(kinds)
+    actions = (action for batch in batches for action in batch.to_pylist(maps_as_pydicts="lossy"))
     return [Record.of(kind, fields) for each in actions for kind, fields in each.items() if fields]
 
 

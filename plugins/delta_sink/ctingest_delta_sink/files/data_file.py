@@ -53,6 +53,15 @@ class DataFile:
     def is_ours(self) -> bool:
         return parse_name(self.path) is not None and len(self.keys) == 1
 
+    @cached_property
+    def bounds(self) -> list[tuple[str, int, int]]:
+        """For each item of `keys`, the log's canonical URL and the smallest span around it."""
+        return [(_log_of(url), *indexes.bounds) for url, indexes in self.keys.items()]
+
+    @cached_property
+    def span_count(self) -> int:
+        return sum(len(indexes.starts) for indexes in self.keys.values())
+
     @property
     def url(self) -> str:
         (url,) = self.keys
@@ -65,7 +74,7 @@ class DataFile:
 
     @property
     def is_one_span(self) -> bool:
-        return self.is_ours and self.has_statistics and len(self.indexes.starts) == 1
+        return self.is_ours and self.has_statistics and self.span_count == 1
 
     def renamed(self) -> "DataFile":
         """The same file under a new, unique name."""
@@ -82,13 +91,10 @@ def count_bytes(files: Iterable[DataFile]) -> int:
 
 def keys_in(files: Iterable[DataFile]) -> dict[str, IndexSet]:
     """The keys that the files hold together, by the canonical URL of each log."""
-    by_url = defaultdict(list)
+    by_log = defaultdict(list)
     for file in files:
         for url, indexes in file.keys.items():
-            by_url[url].append(indexes)
-    by_log: dict[str, list[IndexSet]] = defaultdict(list)
-    for url, sets in by_url.items():
-        by_log[canonical_url(url)] += sets
+            by_log[_log_of(url)].append(indexes)
     return {log: IndexSet.union(sets) for log, sets in by_log.items()}
 
 
@@ -112,6 +118,9 @@ def path_of(partition: Partition, url: str, indexes: IndexSet, checksum: int) ->
 @lru_cache(maxsize=4096)
 def url_hash(url: str) -> str:
     return disk.short_hash(url)
+
+
+_log_of = lru_cache(maxsize=4096)(canonical_url)
 
 
 def _unique() -> str:

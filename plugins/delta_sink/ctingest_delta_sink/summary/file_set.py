@@ -39,7 +39,7 @@ class FileSet:
 
     def __post_init__(self) -> None:
         self._index: PageIndex | None = None
-        self._recent_spans = sum(map(_spans, self.recent.values()))
+        self._recent_spans = sum(file.span_count for file in self.recent.values())
         self._files_of = lru_cache(_CACHED_PAGES)(self._decode)
 
     def all(self) -> Iterator[DataFile]:
@@ -49,20 +49,15 @@ class FileSet:
 
     def overlapping(self, keys: Keys) -> list[DataFile]:
         """The files that have any of the keys."""
-        bounds = {log: indexes.bounds for log, indexes in keys.items() if indexes}
-        logs = {url: log for url in self.keys_by_url if (log := canonical_url(url)) in bounds}
-
-        def has_any(url: str, indexes: IndexSet) -> bool:
-            start, stop = bounds[logs[url]]
-            is_near = indexes.stops[-1] > start and indexes.starts[0] < stop
-            return is_near and indexes.overlaps(keys[logs[url]])
-
-        names = self._page_index.names_for((log, *span) for log, span in bounds.items())
-        return [
-            file
+        wanted = {log: indexes.bounds for log, indexes in keys.items() if indexes}
+        names = self._page_index.names_for((log, *span) for log, span in wanted.items())
+        near = {
+            file.path: file
             for file in self._candidates(names)
-            if any(url in logs and has_any(url, each) for url, each in file.keys.items())
-        ]
+            for log, start, stop in file.bounds
+            if log in wanted and start < wanted[log][1] and stop > wanted[log][0]
+        }
+        return [file for file in near.values() if _has_any(file, keys)]
 
     def near(self, paths: Iterable[str]) -> Iterator[DataFile]:
         """Some files that include any with one of these paths, or with its name if it is ours."""
@@ -82,7 +77,7 @@ class FileSet:
         lost = keys_in(gone)
         for files in _chunks(added):
             self.recent |= {file.path: file for file in files}
-            self._recent_spans += sum(map(_spans, files))
+            self._recent_spans += sum(file.span_count for file in files)
             self._tally(files, 1)
             new = keys_in(files)
             lost = subtract(lost, new)
@@ -150,7 +145,8 @@ class FileSet:
                 self._pop_recent(file.path)
 
     def _pop_recent(self, path: str) -> DataFile:
-        self._recent_spans -= _spans(file := self.recent.pop(path))
+        file = self.recent.pop(path)
+        self._recent_spans -= file.span_count
         return file
 
     def _new_page(self, files: Sequence[DataFile]) -> Page:
@@ -164,12 +160,13 @@ def _chunks(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:
     chunk, spans = [], 0
     for file in files:
         chunk.append(file)
-        if len(chunk) == _PAGE_FILES or (spans := spans + _spans(file)) >= _PAGE_SPANS:
+        if len(chunk) == _PAGE_FILES or (spans := spans + file.span_count) >= _PAGE_SPANS:
             yield chunk
             chunk, spans = [], 0
     if chunk:
         yield chunk
 
 
-def _spans(file: DataFile) -> int:
-    return sum(len(indexes.starts) for indexes in file.keys.values())
+def _has_any(file: DataFile, keys: Keys) -> bool:
+    by_log = ((canonical_url(url), indexes) for url, indexes in file.keys.items())
+    return any(log in keys and indexes.overlaps(keys[log]) for log, indexes in by_log)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from ctingest import canonical_url
 from ctingest_delta_sink.files.data_file import DataFile, parse_name
 from ctingest_delta_sink.summary.encoding import Files, encode
 
@@ -30,8 +29,7 @@ class Page(msgspec.Struct, array_like=True):
 def make_page(files: Sequence[DataFile]) -> tuple[Page, bytes]:
     ranges: dict[str, tuple[int, int]] = {}
     for file in files:
-        keys = [(canonical_url(url), *indexes.bounds) for url, indexes in file.keys.items()]
-        for subject, start, stop in (*keys, range_of_name(file.path)):
+        for subject, start, stop in (*file.bounds, range_of_name(file.path)):
             low, high = ranges.get(subject, (start, stop))
             ranges[subject] = min(low, start), max(high, stop)
     data = encode(Files.of(files))

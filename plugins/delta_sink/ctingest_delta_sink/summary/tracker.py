@@ -96,14 +96,15 @@ class FileTracker:
 
     def _start(self, files: FileSet, table_id: str, unapplied: Changes | None) -> None:
         self.files, self._table_id, self._unapplied = files, table_id, unapplied
-        self._is_new = True
+        self._is_new, self._committed = True, {}
 
     def _apply(self, changes: Changes) -> bool:
+        ours, self._committed = self._committed, {}
         with suppress(PageLost):
-            live = self.files.find([path for path, add in changes.items() if add])
+            live = self.files.find([p for p, add in changes.items() if add and p not in ours])
             added = {path: add for path, add in changes.items() if add and path not in live}
             removed = [path for path, add in changes.items() if not add]
-            self.files.update(self.inspector.inspect(added, self._committed), removed)
+            self.files.update(self.inspector.inspect(added, ours), removed)
             return True
         return False
 

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
+import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 
 Action = AddAction | RemoveAction
@@ -82,6 +84,20 @@ class ActionCodec:
             if add.path != _encoded(path):
                 self.unusual_paths[path] = add.path
         return changes
+
+    def decode_adds(self, adds: pa.StructArray) -> Changes:
+        """Like `decode`, for a column of a checkpoint. Converting its maps whole is slow."""
+        fields = dict(zip(adds.type.names, adds.flatten(), strict=True))
+        maps = fields["partitionValues"]
+        pairs = list(zip(maps.keys.to_pylist(), maps.items.to_pylist(), strict=True))
+        partitions = [dict(pairs[start:stop]) for start, stop in pairwise(maps.offsets.to_pylist())]
+        rows = zip(
+            *(fields[name].to_pylist() for name in ("path", "size", "stats")),
+            partitions,
+            strict=True,
+        )
+        names = "path", "size", "stats", "partitionValues"
+        return self.decode([{"add": dict(zip(names, row, strict=True))} for row in rows])
 
     def encode(self, action: Action) -> tuple[str, dict[str, Any]]:
         """The action's kind, and its fields."""

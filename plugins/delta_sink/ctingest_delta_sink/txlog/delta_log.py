@@ -43,7 +43,6 @@ from ctingest_delta_sink.txlog.replay import (
     COMMIT,
     LOG,
     POINTER,
-    JsonAction,
     commit_path,
     find_segment,
     parse_commit,
@@ -125,17 +124,16 @@ class DeltaLog:
     def listing(self) -> Changes:
         files: Changes = {}
         self._codec = ActionCodec()
-        for actions in self.live_actions(["add"]):
+        for batch in self.live_actions(["add"]):
             with reading(self.store):
-                files |= self._codec.decode(actions)
+                files |= self._codec.decode_adds(batch["add"])
         return files
 
-    def live_actions(self, kinds: Sequence[str]) -> Iterator[list[JsonAction]]:
-        """The loaded version's actions of some kinds, in Delta's JSON form, in batches."""
+    def live_actions(self, kinds: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The loaded version's actions of some kinds, as rows of a checkpoint."""
         assert self.header is not None
         with reading(self.store):
-            for batch in replay(self.store, find_segment(self.store, self.header.version), kinds):
-                yield batch.to_pylist(maps_as_pydicts="lossy")
+            yield from replay(self.store, find_segment(self.store, self.header.version), kinds)
 
     def advance(self) -> Changes | None:
         if self.header is None or self._last_commit is None:
