@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import machine
-from benchmarks.standins import stand_in
+from benchmarks.support.measure import machine
+from benchmarks.support.standins import stand_in
 from ctingest._config.layers import flag_layer
 from ctingest._config.settings import resolve
 from ctingest_catalog.db.database import Database

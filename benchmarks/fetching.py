@@ -5,7 +5,7 @@ import tempfile
 import time
 from dataclasses import replace
 
-from benchmarks.measure import ctingest, machine
+from benchmarks.support.measure import ctingest, machine
 from ctingest_demo.faults import RateLimit
 from ctingest_demo.log import LoopbackLog
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from benchmarks.measure import machine, report
+from benchmarks.support.measure import machine, report
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog, parse_request
 from ctingest_demo.server import Reply

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.corpus import Corpus, corpus
-from benchmarks.measure import Cost, ctingest, machine, measure, report
+from benchmarks.support.corpus import Corpus, corpus
+from benchmarks.support.measure import Cost, ctingest, machine, measure, report
 
 Contender = Callable[[int, Path], Cost]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-from benchmarks.measure import machine, measure, report
+from benchmarks.support.measure import machine, measure, report
 from ctingest_demo.certificates import LogEntry, leaf_of, make_entries, tlv
 from ctingest_demo.log import LoopbackLog, tile_of
 from ctingest_demo.server import Reply

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import ctingest, machine, measure
+from benchmarks.support.measure import ctingest, machine, measure
 from ctingest_demo.log import LoopbackLog
 
 _PLAIN = """

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from deltalake import write_deltalake
 
-from benchmarks.measure import Cost, ctingest, measure, report
-from benchmarks.standins import stand_in
+from benchmarks.support.measure import Cost, ctingest, measure, report
+from benchmarks.support.standins import stand_in
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import commits

@@ -15,8 +15,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.measure import Cost, ctingest, machine, measure, report
-from benchmarks.standins import FILE_ROWS, stand_in_table
+from benchmarks.support.measure import Cost, ctingest, machine, measure, report
+from benchmarks.support.standins import FILE_ROWS, stand_in_table
 from ctingest import Progress, Span
 from ctingest._base import tuning
 from ctingest._config.layers import flag_layer

@@ -6,9 +6,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.corpus import Corpus, corpus
 from benchmarks.ingest import ENTRIES, Result, copy, small_size
-from benchmarks.measure import Cost, ctingest, machine, report
+from benchmarks.support.corpus import Corpus, corpus
+from benchmarks.support.measure import Cost, ctingest, machine, report
 
 
 def verify(logs: Corpus, entries: int, folder: Path, *flags: object) -> Cost:
