@@ -1,13 +1,20 @@
-"""Peak memory when logs send replies that never end, stall, or inflate to a great size."""
+"""Peak memory under awkward input: replies that never end, stall or inflate, and large rows."""
 
 import argparse
 import gzip
+import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from pathlib import Path
 
-from benchmarks.support.measure import machine, measure, report
+import pyarrow.parquet as pq
+from deltalake import write_deltalake
+
+from benchmarks.support.measure import ctingest, machine, measure, report
+from ctingest_ct_source.schema import SCHEMA
 from ctingest_demo.certificates import LogEntry, leaf_of, make_entries, tlv
 from ctingest_demo.log import LoopbackLog, tile_of
 from ctingest_demo.server import Reply
@@ -47,6 +54,22 @@ def peak(command: str, count: int, kind: str, seconds: int) -> None:
     report(f"{command}, {count} logs, {kind}: peak MB", cost.peak / 1e6, most=1000)
 
 
+def large_rows() -> None:
+    """2,600 certificates of 1 MB that compress to nothing, in our files and in another writer's."""
+    entries = [LogEntry(leaf_of(n, tlv(0x04, bytes(10**6))), None, ()) for n in range(2600)]
+    with tempfile.TemporaryDirectory() as folder, LoopbackLog(entries, page_size=16) as log:
+        table = ("--table", f"{folder}/ours")
+        for start in range(0, log.size, 100):
+            ctingest("run", "--log", log.url, "--from", start, "--to", start + 100, *table)
+        for path in sorted(Path(folder, "ours").glob("seen_date=*/*.parquet")):
+            rows = pq.read_table(path).select(SCHEMA.names).cast(SCHEMA)
+            write_deltalake(f"{folder}/foreign", rows, mode="append", partition_by=["seen_date"])
+        for name in ("ours", "foreign"):
+            cost = ctingest("optimize", "--table", f"{folder}/{name}", "--json")
+            assert json.loads(cost.output)["removed"]
+            report(f"optimize, large rows in {name} files: peak MB", cost.peak / 1e6, most=1000)
+
+
 _WORKERS = {"run": ("--workers", 1), "follow": ()}
 
 if __name__ == "__main__":
@@ -57,6 +80,8 @@ if __name__ == "__main__":
     parser.add_argument("--commands", nargs="+", default=list(_WORKERS))
     options = parser.parse_args()
     print(machine(), flush=True)
+    if not options.kinds:
+        large_rows()
     for kind in options.kinds or replies():
         for command in options.commands:
             for count in options.logs:

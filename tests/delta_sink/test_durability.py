@@ -78,7 +78,6 @@ def pytest_generate_tests(metafunc):
 KILLER = """
     import os, threading
     from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.storage.local import LocalStore
 
     Store = type(locate({place!r}))
     lock = Store.lock

@@ -50,7 +50,7 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
 
     # The same path, which for each process is in its own working folder.
     with monkeypatch.context() as patch:
-        patch.setattr(os.path, "realpath", str)
+        patch.setattr(os.path, "realpath", lambda path, **_: str(path))
         assert "does not see" in cli(*run, "-q", "--table", "/proc/self/cwd/ct", code=1).line
     install("mine", SINK.format(write="", writer="Writer()"))
     assert "cannot load a plugin" in cli(*run, "-q", "--sink", "mine:", code=1).line

@@ -118,7 +118,7 @@ CORE = (
         address,
         topic="following",
     ),
-    Option("check", "exit with 1 if any entry is missing", topic="checking"),
+    Option("check", "check every file, and exit with 1 if any entry is missing", topic="checking"),
 )
 
 

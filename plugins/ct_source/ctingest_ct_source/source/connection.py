@@ -27,6 +27,7 @@ from ctingest import (
     UsageError,
 )
 from ctingest.coverage import IndexSet
+from ctingest_ct_source.decode.shared import SharedDecoder
 from ctingest_ct_source.model.log import Log, log_url
 from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.net.client import LogClient
@@ -105,6 +106,7 @@ class CTConnection:
             metadata,
         )
         self._chains = Chains(with_der=settings["chain-der"])
+        self._decoder = SharedDecoder()
         self._transport, self._transports = read_transports(settings)
         self._max_pause = max(settings["retry-for"], 5)
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._max_pause))
@@ -138,7 +140,8 @@ class CTConnection:
                 await deliver(
                     Missing(Span(url, start, stop), "the archive lacks their zip", remedy)
                 )
-        await Fetch(session, wanted - session.absent, deliver).run()
+        with self._decoder.fetching():
+            await Fetch(session, self._decoder, wanted - session.absent, deliver).run()
 
     def most_workers(self, log: str) -> float:
         if log in self._resolver.archives:

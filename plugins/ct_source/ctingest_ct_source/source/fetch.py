@@ -13,6 +13,7 @@ import trio
 from ctingest import Batch, Deliver, Missing, Span
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.batch import decode
+from ctingest_ct_source.decode.shared import SharedDecoder
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.net.client import Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
@@ -46,8 +47,10 @@ _REMEDIES = {
 
 
 class Fetch:
-    def __init__(self, session: Session, wanted: IndexSet, deliver: Deliver) -> None:
-        self._session, self._deliver = session, deliver
+    def __init__(
+        self, session: Session, decoder: SharedDecoder, wanted: IndexSet, deliver: Deliver
+    ) -> None:
+        self._session, self._decoder, self._deliver = session, decoder, deliver
         self._tree, self._log = session.tree, session.log
         self._outstanding = wanted
         self._mismatched = self._suspect = IndexSet.empty()
@@ -149,7 +152,8 @@ class Fetch:
             self._session.warn_once("it would not prove some entries, which are stored unproven")
         for passed, is_proven in ((fetched & proven, True), (unproven, False)):
             for parts in _batches(pages, passed):
-                await self._deliver_batch(decode(self._log, parts), parts, is_proven, arrived)
+                batch = await self._decoder.decode(self._log, parts)
+                await self._deliver_batch(batch, parts, is_proven, arrived)
 
     async def _deliver_tiles(
         self, tiles: Rfc6962Tiles, runs: list[PageRun], arrived: float
