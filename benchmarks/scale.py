@@ -144,9 +144,11 @@ def judge(sizes: Sequence[int], found: Sequence[dict[str, Figures]]) -> None:
                 limit = 5 if name == "with upkeep" else times
                 report(f"{what}, against {sizes[0]:,}", cpu / found[0][kind][name][0], most=limit)
                 report(f"{what}, MB", peak / 1e6, most=megabytes)
-            # `verify` and `export` are linear if a window costs the same in a larger table.
-            window = figures["a window"][0] / found[0][kind]["a window"][0]
-            report(f"{files:,} files, {kind}, a window, against {sizes[0]:,}", window, most=times)
+    # `verify` and `export` are linear if a window costs the same in a larger table. The cost levels
+    # off once the summary's root is full, at a few thousand files.
+    for kind in found[-1] if len(sizes) > 2 else ():
+        ratio = found[-1][kind]["a window"][0] / found[-2][kind]["a window"][0]
+        report(f"{sizes[-1]:,} files, {kind}, a window, against {sizes[-2]:,}", ratio, most=1.5)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Canonical Parquet checkpoints: no compression, no statistics, and no library's name."""
 
+import io
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,11 +12,13 @@ from ctingest_catalog.db.actions import Record
 from ctingest_delta_sink import seam
 
 _CREATED_BY = b"ctingest version 1"
+_SLICE = 2000
 
 
 def render(pages: Iterable[list[Record]]) -> bytes:
     """A row group for each page. Raises `ValueError` unless it reads back as a table's state."""
-    out, rows = pa.BufferOutputStream(), 0
+    # It can be hundreds of megabytes, and Arrow's own buffer would need three times that.
+    out, rows = io.BytesIO(), 0
     with pq.ParquetWriter(
         out,
         seam.ACTIONS,
@@ -29,10 +32,11 @@ def render(pages: Iterable[list[Record]]) -> bytes:
         store_schema=False,
     ) as writer:
         for page in pages:
-            actions = [{record.kind: record.fields} for record in page]
-            writer.write_table(pa.Table.from_pylist(actions, seam.ACTIONS))
+            parts = (page[at : at + _SLICE] for at in range(0, len(page), _SLICE))
+            writer.write_batch(pa.concat_batches(map(_as_batch, parts)))
             rows += len(page)
-    data = _without_library_version(out.getvalue())
+    _remove_library_version(out)
+    data = out.getvalue()
     found = pq.ParquetFile(pa.BufferReader(data)).read(["protocol", "metaData"], use_threads=False)
     if len(found) != rows or any(rows - column.null_count != 1 for column in found.columns):
         raise ValueError("it lacks its protocol or its metadata")
@@ -51,13 +55,20 @@ def version_in(pointer: bytes | None) -> int:
     return -1
 
 
-def _without_library_version(data: pa.Buffer) -> bytes:
+def _as_batch(records: list[Record]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([{each.kind: each.fields} for each in records], seam.ACTIONS)
+
+
+def _remove_library_version(file: io.BytesIO) -> None:
     """Take pyarrow's version out of the footer, or each upgrade would change the bytes.
 
     | data | footer: ... length, created_by ... | u32 length of the footer | PAR1 |
     """
-    library = pq.read_metadata(pa.BufferReader(data)).created_by.encode()
-    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    before, _, after = data[start:-8].to_pybytes().rpartition(bytes([len(library)]) + library)
+    library = pq.read_metadata(file).created_by.encode()
+    file.seek(-8, io.SEEK_END)
+    length, magic = int.from_bytes(file.read(4), "little"), file.read()
+    start = file.seek(-8 - length, io.SEEK_END)
+    before, _, after = file.read(length).rpartition(bytes([len(library)]) + library)
     footer = b"".join([before, bytes([len(_CREATED_BY)]), _CREATED_BY, after])
-    return b"".join([data[:start], footer, len(footer).to_bytes(4, "little"), data[-4:]])
+    file.truncate(file.seek(start))
+    file.write(footer + len(footer).to_bytes(4, "little") + magic)
