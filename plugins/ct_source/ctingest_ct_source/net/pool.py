@@ -16,6 +16,8 @@ from ctingest_ct_source.net.wait_queue import WaitQueue
 
 _MIN_CONNECTIONS, _MAX_CONNECTIONS = 2, 1024
 _SPARE_FILES = 32
+# httpx's own 5 s would cost a follower new connections at every poll.
+_LIMITS = httpx.Limits(keepalive_expiry=30)
 
 
 def connection_limit() -> int:
@@ -89,7 +91,7 @@ class ConnectionPool:
 def new_client(transport: httpx.AsyncBaseTransport | None) -> httpx.AsyncClient:
     tls = _tls(_fingerprint_of("SSL_CERT_FILE"), _fingerprint_of("SSL_CERT_DIR"))
     try:
-        return httpx.AsyncClient(timeout=None, verify=tls, transport=transport)
+        return httpx.AsyncClient(timeout=None, verify=tls, transport=transport, limits=_LIMITS)
     except (ValueError, ImportError, httpx.InvalidURL) as error:
         raise UsageError(
             f"cannot use the proxy: {error}", remedy="check HTTPS_PROXY and HTTP_PROXY"
