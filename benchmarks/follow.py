@@ -9,15 +9,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import pyarrow as pa
 from deltalake import DeltaTable
 
+from benchmarks.support import discard
 from benchmarks.support.measure import machine, report
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog, parse_request
@@ -182,13 +185,36 @@ def endurance(seconds: int, *flags: object) -> None:
     )
 
 
-MEASUREMENTS = {"latency": (latency, 40), "cpu": (cpu, 300), "endurance": (endurance, 1800)}
+def replica(seconds: int, *flags: object) -> None:
+    """Two followers side by side, so that a change in the machine's speed falls on both."""
+    also = ("--plugin", discard.__file__, "--also", "discard:times")
+    with (
+        following(PAGE_SIZES, RATE * seconds, *flags) as alone,
+        following(PAGE_SIZES, RATE * seconds, *also, *flags) as feeding,
+        ThreadPoolExecutor() as threads,
+    ):
+        load = partial(under_load, began=time.monotonic(), until=seconds)
+        rates = [entries_a_cpu_second(each) for each in threads.map(load, (alone, feeding))]
+        history = DeltaTable(feeding.table).history()
+        arrivals = list(map(float, (feeding.table.parent / "times").read_text().split()))
+    commits = sorted(each["timestamp"] / 1000 for each in history if each["operation"] == "WRITE")
+    delays = [at - commits[bisect(commits, at) - 1] for at in arrivals]
+    report("CPU with a replica that discards, against none", rates[0] / rates[1], most=1.2)
+    report("seconds from a commit until its last row has arrived", max(delays), most=1)
+
+
+MEASUREMENTS = {
+    "replica": (replica, 200),
+    "latency": (latency, 40),
+    "cpu": (cpu, 300),
+    "endurance": (endurance, 1800),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `follow`.")
     parser.add_argument("--only", choices=MEASUREMENTS, help="default: latency and cpu")
-    parser.add_argument("--seconds", type=int, help="default: 40, 300 and 1800, in that order")
+    parser.add_argument("--seconds", type=int, help="default: 200, 40, 300 and 1800, in that order")
     parser.add_argument("--catalog", action="store_true", help="use a SQLite catalog")
     options, flags = parser.parse_known_args()
     if options.catalog:

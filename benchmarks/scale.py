@@ -40,7 +40,7 @@ Figures = dict[str, tuple[float, int]]
 
 def open_sink(table: str, catalog: str) -> DeltaSink:
     settings = resolve(ctingest_options(), [flag_layer({"catalog": catalog} if catalog else {})])
-    return DeltaSink(Table(locate(table), SCHEMA, ctingest_catalog(settings)), None)  # type: ignore[arg-type]
+    return DeltaSink(Table(locate(table), SCHEMA, ctingest_catalog(settings)), None, SCHEMA)
 
 
 def commit_like_a_follower(table: str, catalog: str, url: str) -> dict[str, float]:

@@ -1,12 +1,12 @@
 """`search` against a hand-written DuckDB query, and a sink that discards against the Delta sink."""
 
 import json
-import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.support import discard
 from benchmarks.support.measure import ctingest, machine, measure
 from ctingest_demo.log import LoopbackLog
 
@@ -21,25 +21,12 @@ print(len(duckdb.connect(config={"autoinstall_known_extensions": False}).execute
     [table + "/seen_date=*/*.parquet", name],
 ).to_arrow_table()))
 """
-_DISCARD = """
-import ctingest
-
-class Discard:
-    def write(self, batch):
-        pass
-
-@ctingest.hookimpl
-def ctingest_sink(url):
-    return Discard() if url == "discard:" else None
-"""
 
 
 def main() -> None:
     print(machine(), flush=True)
     with tempfile.TemporaryDirectory() as name:
         large, small = Path(name, "large"), Path(name, "small")
-        Path(name, "discard.py").write_text(_DISCARD)
-        os.environ["PYTHONPATH"] = os.pathsep.join([name, os.environ.get("PYTHONPATH", "")])
         source = LoopbackLog(_ROWS_IN_A_LOG, tiled=True)
         delta, discarding = [], []
         for number in range(_LOGS):
@@ -48,7 +35,7 @@ def main() -> None:
                 delta.append(ctingest(*run, "--table", large).cpu)
                 if number < 3:
                     discarding.append(
-                        ctingest(*run, "--plugin", "discard", "--sink", "discard:").cpu
+                        ctingest(*run, "--plugin", discard.__file__, "--sink", "discard:").cpu
                     )
                 if number == 0:
                     ctingest(*run, "--to", 1, "--table", small)

@@ -66,7 +66,7 @@ class Client:
         return cast(StatusResult, self.call("status", **settings))
 
     def optimize(self, **settings: object) -> OptimizeResult:
-        """Compact small files."""
+        """Compact small files, and delete the rows that are older than `keep`."""
         return cast(OptimizeResult, self.call("optimize", **settings))
 
     def export(self, **settings: object) -> ExportResult:

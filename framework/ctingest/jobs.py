@@ -1,23 +1,27 @@
 """For commands that read or move entries: the source and the sinks, opened from the settings."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ctingest._base.errors import Error, interrupted
+import trio
+
+from ctingest._base.errors import Error, UsageError, interrupted
 from ctingest._base.signals import cancel_on_stop_request, run_interruptible, stoppable
+from ctingest._columns.known import KnownColumns
 from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._replicas.registry import Registry
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
-from ctingest._sink.projection import find_projection
+from ctingest._sink.projection import Projection, find_projection
 from ctingest._sink.reader import Reducer
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.buffer import flush_interval
@@ -55,7 +59,7 @@ class Job:
     context: Context
     """The command's context."""
     source: Source
-    """The source, as its plugin offered it."""
+    """The source. It may deliver only the columns that the sink needs."""
     connection: Connection
     """The source's connection."""
     notes: MetadataStore
@@ -139,7 +143,10 @@ class Job:
             log: IndexSet.union(each[log] for each in (fetched, drop) if log in each)
             for log in fetched.keys() | drop.keys()
         }
-        await self.sink.replace(old, receipts)
+        with ExitStack() as stack:
+            replacing = Registry(await self.sink.notes()).replacing(old)
+            await trio.to_thread.run_sync(stack.enter_context, replacing)
+            await self.sink.replace(old, receipts)
         return stats
 
     def _pools(self, executor: Executor) -> Pools:
@@ -158,7 +165,13 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
     # A plugin's command may have an option with the name of one of ours.
     ours = replace(context, settings=context.plugins.settings_for(None, context.settings))
     route, (source, guard) = find_route(ours, to_sink=to_sink), find_source(ours)
-    projection = find_projection(ours, route, source.schema)
+    known = KnownColumns(ours.plugins, source, guard)
+    projection = Projection(known.standard)
+    if ours.thins:
+        projection = find_projection(ours.plugins, ours.settings, known, known.standard)
+    if projection.filter and (route.main != ours.settings["sink"] or route.staging):
+        remedy = 'add one, without staging, or set it for a replica under [replica."URL"]'
+        raise UsageError("a filter only applies to what a --sink receives", remedy=remedy)
     if route.staging:
         _, route, _ = find_merger(ours, route, source)
     async with AsyncExitStack() as stack:
@@ -166,9 +179,13 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
         # Staging is read first. A merge adds rows to main before it removes them from staging, so
         # in this order a row that is being merged is seen at least once.
         if route.staging:
-            staging = open_sink(route.staging, ours, projection, staging_for=route.main)
+            staging = open_sink(route.staging, ours, projection, known, staging_for=route.main)
             sinks.append(await stack.enter_async_context(staging))
-        sinks.append(await stack.enter_async_context(open_sink(route.main, ours, projection)))
+            projection = sinks[0].projection
+        main = open_sink(route.main, ours, projection, known)
+        sinks.append(await stack.enter_async_context(main))
+        source = known.source_for(sinks[0].projection.needs)
+        sinks[0].feed_from(source.schema, "the source")
         metadata = LayeredMetadataStore([await sink.notes() for sink in sinks])
         handle = await stack.enter_async_context(connect(source, metadata, guard))
         with cancel_on_stop_request():

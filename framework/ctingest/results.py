@@ -1,6 +1,6 @@
 """What the methods of `Client` return. The attributes are the keys of the commands' JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ctingest._base.spans import Span
 from ctingest._plugin.manager import Plugin
@@ -15,6 +15,8 @@ __all__ = [
     "OptimizeResult",
     "Plugin",
     "PluginsResult",
+    "ReplicaStatus",
+    "ReplicasResult",
     "RunResult",
     "StatusResult",
 ]
@@ -36,6 +38,8 @@ class LogRange:
     """Why the log could not be contacted."""
     missing_above: int = 0
     """Entries that are missing between a live service's ceiling and the highest stored index."""
+    floor: int = 0
+    """Where the log's kept range starts. `--keep` has given up the entries below it."""
 
 
 @dataclass(frozen=True)
@@ -121,11 +125,33 @@ class LogStatus:
     stored: int
     """How many entries are stored."""
     missing: int
-    """Entries between `start` and `stop` that are not stored."""
+    """Entries that are not stored, from `start`, or from `floor` if there is one, to `stop`."""
     lag: int | None
     """Entries of the log from `stop` on."""
     error: str | None
     """Why the log could not be contacted."""
+    floor: int = 0
+    """Where the log's kept range starts. `--keep` has given up the entries below it."""
+
+
+@dataclass(frozen=True)
+class ReplicaStatus:
+    """A replica, as its last record in the table has it."""
+
+    url: str
+    """Its URL, with secrets masked."""
+    lag: int
+    """Rows of the table that it lacks."""
+    error: str | None
+    """Why the last attempt to feed it failed."""
+
+
+@dataclass(frozen=True)
+class ReplicasResult:
+    """The result of `replicas`."""
+
+    replicas: list[ReplicaStatus]
+    """One item for each replica."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +160,12 @@ class StatusResult:
 
     logs: list[LogStatus]
     """One item for each log."""
+    columns: list[str] = field(default_factory=list)
+    """The table's columns."""
+    keep: float | None = None
+    """The seconds for which the table keeps entries, or None for ever."""
+    replicas: list[ReplicaStatus] = field(default_factory=list)
+    """One item for each replica."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +180,10 @@ class OptimizeResult:
     """Rows that were dropped because another row had their key."""
     vacuumed: int
     """Unused files that were deleted."""
+    deleted: int = 0
+    """Rows that `--keep` deleted, or in a dry run would delete."""
+    given_up: list[Span] = field(default_factory=list)
+    """For each log whose floor rose, the span from its earlier floor to its new one."""
 
 
 @dataclass(frozen=True)

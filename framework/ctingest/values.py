@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from ctingest._base.spans import MAX_INDEX
 
-__all__ = ["address", "count", "duration", "index", "interval", "moment", "seconds"]
+__all__ = ["address", "count", "duration", "index", "interval", "moment", "period", "seconds"]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -52,6 +52,16 @@ def duration(text: str) -> float:
     if not found or not (found[2] or float(found[1]) == 0):
         raise ValueError("a time with its unit, such as 90s, 12h or 7d")
     return float(found[1]) * _UNITS[found[2] or "s"]
+
+
+def period(text: str) -> float:
+    """Seconds above 0, from a number with the unit `s`, `h`, `d` or `w`. `forever` is infinite."""
+    if text.lower() == "forever":
+        return math.inf
+    # Taking months for minutes would delete nearly everything.
+    if not re.fullmatch(r"[0-9.]*[1-9][0-9.]* *[shdw]", text.lower()):
+        raise ValueError("a time above 0 in s, h, d or w, such as 90d, or `forever`")
+    return duration(text)
 
 
 def address(text: str) -> tuple[str, int]:

@@ -157,8 +157,7 @@ def altered(name, field):
 @pytest.mark.parametrize(
     ("schema", "partition", "says"),
     [
-        (altered("sha1", None), "seen_date", "sha1 is missing"),
-        (SCHEMA.append(pa.field("note", pa.string())), "seen_date", "note is extra"),
+        (altered("cert_index", None), "seen_date", "cert_index is missing"),
         (
             altered("is_ca", pa.field("is_ca", pa.string())),
             "seen_date",
@@ -169,7 +168,6 @@ def altered(name, field):
             "seen_date",
             "chain is array of binary",
         ),
-        (pa.schema(reversed(list(SCHEMA))), "seen_date", "another order"),
         (SCHEMA, "source_name", "partitioned by source_name"),
     ],
 )
@@ -183,6 +181,20 @@ def test_a_table_with_another_schema_is_refused_naming_the_columns(
     assert contents() == before
 
 
+def test_columns_may_be_in_any_order(cli, log, fill):
+    write_deltalake("ct", pa.schema(reversed(list(SCHEMA))).empty_table(), partition_by="seen_date")
+    fill(log, "ct", (0, 40))
+    assert_equals_log("ct", log)
+
+
+def test_an_unknown_column_that_may_not_be_null_stops_writing(cli, log):
+    schema = SCHEMA.append(pa.field("note", pa.string(), nullable=False))
+    write_deltalake("ct-table", schema.empty_table(), partition_by="seen_date")
+    before = contents()
+    assert "lacks note" in cli("run", "--log", log.url, "--from", 0, code=2).line
+    assert contents() == before
+
+
 def test_a_table_whose_rules_our_commits_would_bypass_is_refused(cli, log, fill):
     fill(log, "ct", (0, 5))
     DeltaTable("ct").alter.add_constraint({"small": "cert_index < 10"})
@@ -192,7 +204,7 @@ def test_a_table_whose_rules_our_commits_would_bypass_is_refused(cli, log, fill)
 def test_a_table_from_a_newer_release_is_refused(cli, log, fill):
     fill(log, "ct", (0, 5))
     first = Path(f"ct/_delta_log/{0:020}.json")
-    first.write_text(first.read_text().replace('"ctingest.format":"1"', '"ctingest.format":"2"'))
+    first.write_text(first.read_text().replace('"ctingest.format":"1"', '"ctingest.format":"3"'))
     assert "upgrade ctingest" in cli("gaps", "--table", "ct", code=1).line
 
 

@@ -86,7 +86,8 @@ def find(module, name):
 
 def public(module):
     names = importlib.import_module(module).__all__
-    return [find(module, name) for name in sorted(set(names) - EARLIER_NAMES, key=str.lower)]
+    current = sorted(set(names) - EARLIER_NAMES, key=lambda name: (name.lower(), name))
+    return [find(module, name) for name in current]
 
 
 def one_line(doc):

@@ -23,7 +23,10 @@ PUBLIC = {
         SupportsCoverageInterval SupportsDeferredRead SupportsStorageCheck
         SupportsDisplayName SupportsExists SupportsHeadTime
         SupportsIdentity state_filters first_error hookimpl main
-        read_text redact supports wrap
+        DERIVED_BY DerivedColumn Floor KeepPolicy Replica
+        SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
+        SupportsMergeDelay SupportsRowSize SupportsStoredSchema
+        is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
     "ctingest.coverage": "SCHEMA IndexSet first_rows from_arrow keys_of to_arrow",
@@ -38,11 +41,11 @@ PUBLIC = {
     "ctingest.monitoring": "serve",
     "ctingest.results": """
         ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
-        PluginsResult RunResult StatusResult
+        PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
     """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract",
-    "ctingest.values": "address count duration index interval moment seconds",
+    "ctingest.values": "address count duration index interval moment period seconds",
 }
 
 

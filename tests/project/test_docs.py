@@ -8,7 +8,7 @@ import pytest
 
 from ctingest._config.core_options import CORE
 from ctingest._plugin.loader import HOOKS, load_plugins
-from ctingest_ct_source.schema import SCHEMA
+from ctingest_ct_source.schema import DERIVED, SCHEMA
 from tests.support.commands import ROOT
 from tests.support.tables import rows
 
@@ -95,7 +95,7 @@ def test_every_flag_hook_and_column_is_documented():
             f"`--{option.name}" for option in options if not (option.is_table or option.is_argument)
         ],
         "plugins.md": [f"`{hook}(" for hook in HOOKS],
-        "table.md": [f"`{column}`" for column in SCHEMA.names],
+        "table.md": [f"`{column}`" for column in (*SCHEMA.names, *DERIVED)],
     }
     for page, expected in names.items():
         text = (ROOT / "docs" / page).read_text()

@@ -22,6 +22,7 @@ def test_the_tutorial_shows_the_examples_own_files_and_a_sink_in_ten_lines():
         title: code for _, title, code in blocks((ROOT / "docs/tutorial.md").read_text()) if title
     }
     assert len(shown.pop("names.py").splitlines()) <= 10
+    assert len(shown.pop("name_count.py").splitlines()) <= 10
     del shown["suffix.py"]
     assert shown == {path.name: path.read_text() for path in EXAMPLE.iterdir() if path.is_file()}
 

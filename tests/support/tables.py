@@ -11,11 +11,18 @@ from deltalake import DeltaTable, write_deltalake
 from ctingest_ct_source.leaf import rebuild
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.snapshot import Table
 
 
 def delta(table):
     store = locate(str(table))
     return DeltaTable(store.delta_uri, storage_options=store.delta_options)
+
+
+def open_table(table):
+    """As ctingest sees it."""
+    (found := Table(locate(table), SCHEMA)).refresh()
+    return found
 
 
 def rows(table, *columns):

@@ -31,6 +31,12 @@ def remember_password(url: str) -> None:
         _passwords.update(p for p in (password, unquote(password)) if len(p) > 3 and p not in rest)
 
 
+def mask_secret(secret: str) -> None:
+    """Have `redact`, and so every message of this command, mask a secret of over 3 characters."""
+    if len(secret) > 3:
+        _passwords.add(secret)
+
+
 def remember_display_name(url: str, name: str) -> None:
     """Have `redact` show the name for the URL, and mask the parts that the name omits."""
     _display_names[url] = name

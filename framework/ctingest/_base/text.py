@@ -23,6 +23,21 @@ def counted(number: int, one: str = "entry", many: str = "") -> str:
     return f"{number:,} {one if number == 1 else plural}"
 
 
+def byte_size(size: float) -> str:
+    """In decimal units, such as `1.5 GB`."""
+    power = min((len(str(int(size))) - 1) // 3, 5)
+    number, unit = size / 1000**power, ("B", "kB", "MB", "GB", "TB", "PB")[power]
+    return f"{number:.{1 if power and number < 10 else 0}f} {unit}"
+
+
+def period_text(seconds: float) -> str:
+    """As `--keep` takes it, such as `90d`."""
+    unit, length = next(
+        ((u, n) for u, n in (("d", 86_400), ("h", 3600)) if seconds % n == 0), ("s", 1)
+    )
+    return f"{seconds / length:.12g}{unit}"
+
+
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
 

@@ -22,7 +22,10 @@ _HEADINGS = {
     "ceiling": "range",
     "thinning": "choosing rows and columns",
     "upkeep": "maintenance",
+    "ctingest-keeping": "maintenance",
 }
+# As headings, they would mislead in a command that takes only one of their options.
+_OTHER_COMMANDS_TOPICS = ("merging", "following")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -157,7 +160,7 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
         flags = [f"-{option.short}", flag] if has_short else [flag]
         flags = [each for each in flags if each not in taken]
         taken.update(flags)
-        heading = _HEADINGS.get(_topic(option), _topic(option).removeprefix("ctingest-"))
+        heading = _heading(option, command.item)
         if heading not in groups:
             groups[heading] = parser.add_argument_group(heading)
         _add_option(groups[heading], option, flags, entry.name, is_listed=entry in listed)
@@ -165,8 +168,11 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
             arguments.append(option.metavar or entry.name)
     parser.usage = " ".join(["%(prog)s", *arguments, "[flags]"])
     parser.description = command.item.help
+    flag_only = [f"--{entry.name}" for entry in listed if entry.item.is_flag_only]
+    exceptions = f" but {', '.join(flag_only)}" if flag_only else ""
     parser.epilog = (
-        "Each flag is also a variable, such as CTINGEST_TABLE, and a key of ctingest.toml, where "
+        f"Each flag{exceptions} is also a variable, such as CTINGEST_TABLE, and a key of "
+        "ctingest.toml, where "
         f"the section [{_section_of(command, registry)}] applies only to this command."
     )
     parser.set_defaults(**{_COMMAND_KEY: command.name})
@@ -204,8 +210,11 @@ def _section_of(command: Entry[Command], registry: Registry) -> str:
     return ".".join(["command", *path] if is_key else path)
 
 
-def _topic(option: Option) -> str:
-    return option.help_topic or option.topic
+def _heading(option: Option, command: Command) -> str:
+    topic = option.help_topic or option.topic
+    if f"--{option.name}" in command.topics and topic in _OTHER_COMMANDS_TOPICS:
+        topic = ""
+    return _HEADINGS.get(topic, topic.removeprefix("ctingest-"))
 
 
 def _is_flag(option: Option) -> bool:

@@ -1,56 +1,140 @@
-"""`export`: copy to a sink the rows of the table that it lacks."""
+"""`export`: copy to a sink the rows of the table that it lacks, once or continuously."""
 
-from dataclasses import replace
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, UsageError
+from ctingest._base.errors import Error, StdoutClosed, UsageError, interrupted
+from ctingest._base.progress import Progress
+from ctingest._base.signals import cancel_on_stop_request, stoppable
 from ctingest._base.spans import MAX_INDEX, Span
+from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
-from ctingest._commands.run import fetch, summarize
+from ctingest._commands.run import summarize
+from ctingest._config.settings import is_explicit
 from ctingest._planning.plan import find_gaps
-from ctingest._plugin.capabilities import SupportsRead
 from ctingest._plugin.command import Context, Report
-from ctingest._plugin.guard import Guard
-from ctingest._plugin.resolve import find_route, table_url
-from ctingest._sink.handle import open_sink
-from ctingest._sink.projection import Projection
-from ctingest._sink.replicate import TableConnection
+from ctingest._plugin.resolve import find_route, find_source, table_url
+from ctingest._replicas.copy import Copier
+from ctingest._replicas.registry import Keys, Record, Registry, Scope, count
+from ctingest._replicas.replicator import Replicator, feeding, open_origin
+from ctingest._replicas.targets import Target, sink_target
+from ctingest._sink.committer import Committer, RunStats
+from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
-from ctingest.jobs import open_job
+from ctingest.monitoring import serve
 from ctingest.results import ExportResult
+
+# The default of `--poll` is meant for logs.
+_POLL_INTERVAL = 0.5
 
 
 def run(context: Context) -> Report:
     if not context.settings["sink"] or find_route(context, to_sink=True).staging:
         remedy = "name one with --sink URL, without staging"
         raise UsageError("export copies --table to a sink", remedy=remedy)
+    if is_explicit(context.settings, "metrics") and not context.settings["follow"]:
+        raise UsageError("--metrics is for an export that keeps running", remedy="add --follow")
     return trio.run(_export, context)
 
 
 async def _export(context: Context) -> Report:
-    settings = context.settings
-    async with (
-        open_job(context, to_sink=True) as job,
-        open_sink(table_url(context), context, Projection(job.source.schema)) as table,
-    ):
-        table.require_support(SupportsRead)
-        named = {job.log_url(text) for text in settings["log"]}
+    settings, (source, guard) = context.settings, find_source(context)
+    logs = tuple(sorted({guard.proxy(source).log_url(text) for text in settings["log"]}))
+    stop = MAX_INDEX if settings["to"] is None else settings["to"]
+    async with open_origin(context, table_url(context)) as (table, origin):
+        target = sink_target(context, origin, Scope(logs, settings["from"] or 0, stop))
         filters = state_sink_filters(context, ["log", "from", "to"])
-        stored = await table.coverage()
-        stored = {url: keys for url, keys in stored.items() if not named or url in named}
-        if not stored:
-            raise Error(f"{table.url} has no rows to export", remedy="check --table and --log")
-        sent = await job.sink.coverage()
-        job.sink.mention_ledger(sent, stored)
-        start, stop = settings["from"] or 0, MAX_INDEX if settings["to"] is None else settings["to"]
-        # What the table lacks cannot be sent, so it counts as covered.
-        absent = {url: IndexSet.spanning(start, stop) - keys for url, keys in stored.items()}
-        gaps = await find_gaps(context, [Span(url, start, stop) for url in stored], [sent, absent])
-        if not gaps:
-            logger.info("Nothing to do: %s has every row of %s", job.sink.url, table.url)
-        connection = TableConnection(table, job.sink.projection.needs)
-        stats = await fetch(replace(job, connection=connection, source_guard=Guard()), gaps)
-    data, failure = summarize(stats, sum(map(len, gaps.values())))
+        stats, planned = await (_follow if settings["follow"] else _copy_once)(table, target)
+    data, failure = summarize(stats, planned)
     return Report.of(ExportResult, {**data, "filters": filters}, failure=failure)
+
+
+async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
+    async with target.open(as_replica=False) as sink:
+        with cancel_on_stop_request():
+            gaps = await _plan(table, sink, target)
+        if not gaps:
+            logger.info("Nothing to do: %s has every row of %s", sink.url, table.url)
+            await sink.catch_up()
+            await _update_record(table, sink, target)
+            return RunStats({}), 0
+        copier, stats = Copier(table, sink, await sink.writer()), RunStats(dict(gaps))
+        logger.info("Sending %s to %s", counted(count(gaps), "row"), sink.url)
+        began, scope = time.monotonic(), trio.CancelScope()
+
+        async def copy(progress: Progress) -> None:
+            def on_commit(keys: Keys) -> None:
+                progress.done += count(keys)
+
+            try:
+                with scope:
+                    await copier.copy(gaps, Committer(sink.commit, stats), on_commit)
+            except StdoutClosed:
+                raise
+            except Error as error:
+                stats.error = error
+
+        with Progress("Sending", count(gaps)) as progress:
+            await stoppable(partial(copy, progress), scope.cancel)
+        await _update_record(table, sink, target)
+    stats.error = stats.error or (interrupted() if scope.cancelled_caught else None)
+    stats.failure = str(stats.error) if stats.error else None
+    logger.info("Wrote %s in %.1f s", counted(stats.written), time.monotonic() - began)
+    return stats, count(gaps)
+
+
+async def _plan(table: SinkHandle, sink: SinkHandle, target: Target) -> Keys:
+    scope, stored = target.scope, await table.coverage()
+    stored = {log: keys for log, keys in stored.items() if log in (scope.logs or stored)}
+    if not stored:
+        raise Error(f"{table.url} has no rows to export", remedy="check --table and --log")
+    sent = await sink.accounted_for()
+    sink.mention_ledger(sent, stored)
+    # What the table lacks cannot be sent, so it counts as covered.
+    absent = {log: IndexSet.spanning(scope.start, scope.stop) - k for log, k in stored.items()}
+    wanted = [Span(log, scope.start, scope.stop) for log in stored]
+    return await find_gaps(target.context, wanted, [sent, absent])
+
+
+async def _update_record(table: SinkHandle, sink: SinkHandle, target: Target) -> None:
+    """If the sink is a replica that nothing is feeding, note what it now has."""
+    registry = Registry(await table.notes())
+    with suppress(Error):  # the table may be read-only, and an older record does no harm
+        record = await trio.to_thread.run_sync(registry.record, target.id)
+        if record and record.filter == target.filter:
+            sent = await sink.accounted_for()
+            current = Record.of(record.name, record.scope, record.filter, sent, None)
+            await trio.to_thread.run_sync(registry.save_if_idle, target.id, current)
+
+
+async def _follow(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
+    settings = target.context.settings
+    if not await table.coverage() and not await table.exists():
+        raise Error(f"there is no table at {table.url}", remedy="check --table")
+    poll = settings["poll"] if "poll" in settings.given else _POLL_INTERVAL
+    async with feeding(table, [target], poll, ends_with_stdout=True) as replicator:
+        (feeder,), stopping = replicator.feeders, trio.Event()
+        with ExitStack() as stack:
+            if address := settings["metrics"]:
+                stack.enter_context(
+                    serve(address, replicator.metrics, partial(_health, replicator))
+                )
+            await replicator.start()
+            logger.info("Sending the rows of %s to %s until stopped", table.url, target.url)
+
+            async def wait() -> None:
+                await stopping.wait()
+                await replicator.stop()
+
+            await stoppable(wait, stopping.set)
+    logger.info("Stopped after %s", counted(feeder.stats.written, "row"))
+    return feeder.stats, feeder.stats.sent.total()
+
+
+def _health(replicator: Replicator) -> dict[str, object]:
+    problems = replicator.problems()
+    return {"healthy": not problems, "replicas": problems}

@@ -12,6 +12,7 @@ from ctingest._commands.filters import state_sink_filters
 from ctingest._follow.follower import Follower
 from ctingest._follow.metrics import collect, health
 from ctingest._plugin.command import Context, Report
+from ctingest._replicas.replicator import replicas_of
 from ctingest.jobs import open_job
 from ctingest.monitoring import serve
 from ctingest.results import FollowResult
@@ -22,9 +23,9 @@ def run(context: Context) -> Report:
 
 
 async def _follow(context: Context) -> Report:
-    async with open_job(context) as job:
+    async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
         state_sink_filters(context)
-        follower = Follower(job)
+        follower = Follower(job, replicator)
         with ExitStack() as stack:
             if address := context.settings["metrics"]:
                 reports = partial(collect, job, follower), partial(health, follower)

@@ -1,39 +1,91 @@
-"""`optimize`: compact small files, and delete unused ones."""
+"""`optimize`: give up old entries, compact small files, and delete unused ones."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import partial
 
 import trio
 
 from ctingest._base.console import logger
+from ctingest._base.errors import Error
 from ctingest._base.progress import Progress
 from ctingest._base.signals import interruptible
-from ctingest._base.text import counted
+from ctingest._base.text import counted, period_text
 from ctingest._config.core_options import retention_of
+from ctingest._config.settings import is_explicit
+from ctingest._keep.expiry import Expired, Expiry, check_keep, period_of
+from ctingest._plugin.capabilities import SupportsKeep
 from ctingest._plugin.command import Context, Report
-from ctingest.jobs import open_job
+from ctingest.jobs import Job, open_job
 from ctingest.results import OptimizeResult
+
+_COUNTS = ("removed", "added", "repeats", "vacuumed")
+_NOTHING = "With no --keep, no row would be deleted; a dry run does not preview compaction"
 
 
 def run(context: Context) -> Report:
-    counts = trio.run(_optimize, context)
-    # A plugin's sink may report more counts, which only the JSON shows.
-    result = OptimizeResult(*(counts[field.name] for field in fields(OptimizeResult)))
-    logger.info(
-        "Rewrote %s as %s, dropped %s, deleted %s",
-        counted(result.removed, "file"),
-        f"{result.added:,}",
-        counted(result.repeats, "duplicate row"),
-        counted(result.vacuumed, "unused file"),
-    )
-    return Report(counts, make_result=lambda: result)
+    return trio.run(_optimize, context)
 
 
-async def _optimize(context: Context) -> Mapping[str, int]:
-    retention = retention_of(context.settings) if context.settings["vacuum"] else None
+async def _optimize(context: Context) -> Report:
+    settings = context.settings
+    retention = retention_of(settings) if settings["vacuum"] else None
     async with open_job(context) as job:
+        check_keep(job)
+        is_dry_run = await _is_dry_run(job)
+        expired, lines = await _expire(job, is_dry_run=is_dry_run)
+        if is_dry_run:
+            return _report(dict.fromkeys(_COUNTS, 0), expired, lines)
+        for line in lines:
+            logger.info("%s", line)
         with Progress("Optimizing", 0) as progress:
-            return await interruptible(
+            counts = await interruptible(
                 partial(job.sink.optimize, progress, retention=retention, lazily=False)
             )
+    logger.info(
+        "Rewrote %s as %s, dropped %s, deleted %s",
+        counted(counts["removed"], "file"),
+        f"{counts['added']:,}",
+        counted(counts["repeats"], "duplicate row"),
+        counted(counts["vacuumed"], "unused file"),
+    )
+    if expired.rows and retention != 0:
+        logger.info("`optimize --vacuum` frees the deleted rows' disk once --retention has passed")
+    return _report(counts, expired, [])
+
+
+async def _is_dry_run(job: Job) -> bool:
+    """A variable or a key may be meant for `merge`, so it counts only where rows are at stake."""
+    settings = job.context.settings
+    if not settings["dry-run"] or is_explicit(settings, "dry-run") or settings["keep"]:
+        return bool(settings["dry-run"])
+    await job.sink.coverage()
+    return job.sink.policy.period is not None
+
+
+async def _expire(job: Job, *, is_dry_run: bool) -> tuple[Expired, list[str]]:
+    """Returns what went, or would go, and the lines that say so."""
+    table, flag, expiry = job.sink, job.context.settings["keep"], Expiry(job)
+    if len(job.sinks) > 1 or not table.supports(SupportsKeep):
+        return Expired(), [_NOTHING] if is_dry_run else []
+    await table.coverage()
+    if not await table.exists():
+        raise Error(f"there is no table at {table.url.partition(':')[2]}", remedy="check --table")
+    before, period = table.policy.period, period_of(flag, table.policy)
+    if is_dry_run:
+        _, expired = await expiry.plan(table, period)
+    else:
+        expired = await expiry.apply(table, flag)
+    if period is None and before is None:
+        return expired, [_NOTHING] if is_dry_run else []
+    keep = f"--keep {'forever' if period is None else period_text(period)}"
+    delete, give = ("would delete", "would be") if is_dry_run else ("deleted", "is")
+    lines = [f"{keep} {delete} {counted(expired.rows, 'row')}"]
+    return expired, lines + [f"  {span} {give} given up" for span in expired.spans]
+
+
+def _report(counts: Mapping[str, int], expired: Expired, lines: list[str]) -> Report:
+    # A plugin's sink may report more counts, which only the JSON shows.
+    removed, added, repeats, vacuumed = (counts[name] for name in _COUNTS)
+    result = OptimizeResult(removed, added, repeats, vacuumed, expired.rows, expired.spans)
+    data = {**counts, "deleted": expired.rows, "given_up": expired.spans}
+    return Report(data, lines, make_result=lambda: result)

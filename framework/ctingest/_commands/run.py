@@ -10,16 +10,20 @@ from operator import attrgetter
 import trio
 
 from ctingest._base.console import first_error, logger
-from ctingest._base.errors import Error
+from ctingest._base.errors import Error, interrupted
 from ctingest._base.redaction import redact
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
+from ctingest._keep.starts import record_floors
+from ctingest._planning.disk_space import report_disk_space
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._plugin.command import Context, Report
+from ctingest._replicas.replicator import replicas_of
 from ctingest._sink.committer import MissingGroup, missing_groups
+from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, RunStats, open_job
 from ctingest.results import MissingSpan, RunResult
@@ -32,37 +36,38 @@ def run(context: Context) -> Report:
 
 
 async def _run(context: Context) -> Report:
-    async with open_job(context) as job:
+    async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
         filters = state_sink_filters(context)
         plans = await make_plan(job, to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
-        stats = await fetch(job, gaps, [plan.describe() for plan in reachable], use_workers=True)
+        writer = await job.sink.writer() if any(gaps.values()) else None
+        if writer is None:
+            await job.sink.catch_up()
+        if writer or len(job.sinks) == 1:
+            await record_floors(job, {p.source_url: p.floor for p in reachable if p.floor})
+        await replicator.start(job.sink)
+        for plan in reachable:
+            logger.info("%s", plan.describe())
+        await report_disk_space(job, sum(map(len, gaps.values())))
+        stats = await _fetch(job, gaps, writer) if writer else RunStats({})
+        is_interrupted = stats.error and stats.error.cause == interrupted().cause
+        lagging = None if is_interrupted else await replicator.finish()
     unreachable = [plan for plan in plans if plan.error]
     data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
     data["filters"] = filters
     data["incomplete"] = stats.incomplete.total()
     data["logs"] = [plan.as_result() for plan in plans]
-    return Report.of(RunResult, data, failure=first_error([failure, *(p.error for p in plans)]))
+    failure = first_error([failure, *(plan.error for plan in plans), lagging])
+    return Report.of(RunResult, data, failure=failure)
 
 
-async def fetch(
-    job: Job, gaps: Mapping[str, IndexSet], plan: Sequence[str] = (), *, use_workers: bool = False
-) -> RunStats:
-    """Fetch the gaps. The lines of `plan` are logged once the sink is known to be writable."""
-    total = sum(map(len, gaps.values()))
-    writer = await job.sink.writer() if total else None
-    if writer is None:
-        await job.sink.catch_up()
-    for line in plan:
-        logger.info("%s", line)
-    if writer is None:
-        return RunStats({})
-    logger.info("Fetching %s into %s", counted(total), job.sink.url)
+async def _fetch(job: Job, gaps: Mapping[str, IndexSet], writer: BatchWriter) -> RunStats:
+    logger.info("Fetching %s into %s", counted(sum(map(len, gaps.values()))), job.sink.url)
     began, context = time.monotonic(), job.context
     with ExitStack() as stack:
         executor = None
-        if use_workers and (offer := context.plugins.offer("executor", settings=context.settings)):
+        if offer := context.plugins.offer("executor", settings=context.settings):
             executor = stack.enter_context(closing(offer.guard.proxy(offer.value)))
         stats = await job.fetch(gaps, writer, executor)
     counts = {"proved": stats.verified.total(), "could not be parsed": stats.unparsed}

@@ -1,7 +1,7 @@
 """`status`: for each log, its size, the stored rows, the gaps and the lag."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import trio
@@ -9,10 +9,12 @@ import trio
 from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
-from ctingest._base.text import terminal_width, wrap
+from ctingest._base.text import period_text, terminal_width, wrap
+from ctingest._commands.replicas import describe, inspect_replicas
 from ctingest._plugin.command import Context, Report
+from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet
-from ctingest.jobs import open_job
+from ctingest.jobs import Job, open_job
 from ctingest.results import LogStatus, StatusResult
 
 _LEGEND = "  █ stored   ▒ has gaps   blank: missing   · lag"
@@ -22,37 +24,45 @@ _LEGEND = "  █ stored   ▒ has gaps   blank: missing   · lag"
 class _Log:
     url: str
     stored: IndexSet
+    floor: int
     size: int | None = None
     error: Error | None = None
 
     def status(self) -> LogStatus:
-        start, stop = self.stored.bounds if self.stored else (0, 0)
+        start, stop = self.stored.bounds if self.stored else (self.floor, self.floor)
         return LogStatus(
             source_url=self.url,
             tree_size=self.size,
             start=start,
             stop=stop,
             stored=len(self.stored),
-            missing=stop - start - len(self.stored),
+            missing=stop - self._start - len(self.stored),
             lag=None if self.size is None else max(0, self.size - stop),
             error=str(self.error) if self.error else None,
+            floor=self.floor,
         )
+
+    @property
+    def _start(self) -> int:
+        """Of the range that should be stored."""
+        lowest = self.stored.bounds[0] if self.stored else self.floor
+        return min(self.floor, lowest) if self.floor else lowest
 
     def lines(self) -> Iterator[str]:
         status = self.status()
         size, lag = ("unknown" if n is None else f"{n:,}" for n in (status.tree_size, status.lag))
         rows = f"[{status.start}, {status.stop})" if self.stored else "has no rows"
-        yield from wrap([self.url, rows])
+        yield from wrap([self.url, rows, *([f"(kept from {self.floor} on)"] if self.floor else [])])
         counts = f"stored {status.stored:,},", f"missing {status.missing:,},"
         yield from wrap([f"size {size},", *counts, f"lag {lag}"], indent="  ")
         if self.stored:
             width = min(max(terminal_width() - 4, 20), 100)
-            yield f"  |{bar(self.stored, self.size or 0, width)}|"
+            yield f"  |{bar(self.stored, self.size or 0, width, self._start)}|"
 
 
-def bar(stored: IndexSet, size: int, width: int) -> str:
-    """From the lowest stored index to the head. A cell is solid only if none of it is missing."""
-    start, top = stored.bounds
+def bar(stored: IndexSet, size: int, width: int, start: int | None = None) -> str:
+    """From `start` or the lowest stored index to the head. Only a complete cell is solid."""
+    start, top = stored.bounds[0] if start is None else start, stored.bounds[1]
     length = max(size, top) - start
     cells = []
     for cell in range(width):
@@ -70,17 +80,18 @@ def bar(stored: IndexSet, size: int, width: int) -> str:
 
 
 def run(context: Context) -> Report:
-    logs = trio.run(_inspect, context)
+    logs, data, table_lines = trio.run(_inspect, context)
     lines = [line for log in logs for line in log.lines()]
     if any(log.stored for log in logs):
         lines.append(_LEGEND)
+    lines += table_lines
     if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
         lines = [line.translate(str.maketrans("█▒·", "#+.")) for line in lines]
-    data = {"logs": [log.status() for log in logs]}
+    data = {"logs": [log.status() for log in logs], **data}
     return Report.of(StatusResult, data, lines, first_error(log.error for log in logs))
 
 
-async def _inspect(context: Context) -> list[_Log]:
+async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], list[str]]:
     async with open_job(context) as job:
 
         async def ask_size(log: _Log) -> None:
@@ -94,10 +105,30 @@ async def _inspect(context: Context) -> list[_Log]:
         with Progress("Asking the logs"):
             named = await job.logs.select(context.settings["log"])
             stored = await job.coverage()
-            logs = [_Log(u, stored.get(u, IndexSet.empty())) for u in sorted(set(named) or stored)]
+            policy = job.sinks[-1].policy
+            logs = [
+                _Log(url, stored.get(url, IndexSet.empty()), policy.floor_of(url))
+                for url in sorted(set(named) or {*stored, *policy.floors})
+            ]
             async with trio.open_nursery() as nursery:
                 for log in logs:
                     nursery.start_soon(ask_size, log)
         if not logs:
             logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
-    return logs
+        return logs, *await _inspect_table(job, stored)
+
+
+async def _inspect_table(
+    job: Job, stored: Mapping[str, IndexSet]
+) -> tuple[dict[str, object], list[str]]:
+    """The keys and the lines that are about the whole table. Defaults get no line."""
+    table, lines = job.sinks[-1], list[str]()
+    replicas = await inspect_replicas(
+        table, stored if job.sink is table else await table.coverage()
+    )
+    names, period = table.columns.names, table.policy.period
+    if names != find_source(job.context)[0].schema.names:
+        lines += wrap(["columns:", *", ".join(names).split()])
+    if period is not None:
+        lines.append(f"keeps the last {period_text(period)}")
+    return {"columns": names, "keep": period, "replicas": replicas}, [*lines, *describe(replicas)]

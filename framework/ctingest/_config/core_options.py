@@ -1,7 +1,7 @@
 """The framework's own options."""
 
 from ctingest._config.settings import Option, Settings
-from ctingest.values import address, duration, index, interval, moment, seconds
+from ctingest.values import address, duration, index, interval, moment, period, seconds
 
 _DEFAULT_RETENTION = 24 * 3600.0
 
@@ -78,7 +78,7 @@ CORE = (
     ),
     Option(
         "columns",
-        "send a --sink only these columns and the key columns",
+        "the columns of a new table or a --sink: their names, or the sets all, metadata and names",
         "A,B",
         repeatable=True,
         topic="thinning",
@@ -87,14 +87,57 @@ CORE = (
     Option("vacuum", "also delete files that the table no longer uses", topic="optimizing"),
     Option(
         "retention",
-        "how long to keep unused files, for readers of older versions (default: 24h)",
+        "how long unused files stay on disk, for readers of older versions; unlike --keep, it "
+        "deletes no row (default: 24h)",
         "TIME",
         duration,
         topic="upkeep",
     ),
     Option(
+        "keep",
+        "DELETE the rows that were logged longer ago than this, and never fetch them again; the "
+        "table remembers it, and only this flag sets it (for unused files, see --retention)",
+        "90d|forever",
+        period,
+        topic="ctingest-keeping",
+        added_in="0.2",
+        is_flag_only=True,
+    ),
+    Option(
+        "also",
+        "keep this sink up to date from the table; repeatable",
+        "URL",
+        repeatable=True,
+        topic="ctingest-replicas",
+        is_secret=True,
+        added_in="0.2",
+    ),
+    Option(
+        "replica",
+        "replicas with their own columns and rows",
+        topic="ctingest-replicas",
+        is_table=True,
+        added_in="0.2",
+    ),
+    Option(
+        "remove",
+        "forget this replica, so that --keep spares no rows for it; repeatable",
+        "URL",
+        repeatable=True,
+        topic="ctingest-removing",
+        is_secret=True,
+        added_in="0.2",
+        is_flag_only=True,
+    ),
+    Option(
+        "follow",
+        "keep sending new rows until stopped, as a replica of the table",
+        topic="ctingest-exporting",
+        added_in="0.2",
+    ),
+    Option(
         "poll",
-        "how often to check each log for new entries",
+        "how often to check each log, or for export the table, for new entries",
         "SECONDS",
         interval,
         default=10.0,

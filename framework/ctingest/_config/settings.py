@@ -7,6 +7,7 @@ from datetime import timedelta
 from os import PathLike, fsdecode
 from typing import Any
 
+from ctingest._base.console import logger
 from ctingest._base.errors import UsageError
 from ctingest._base.redaction import remember_password
 
@@ -61,6 +62,9 @@ class Option:
     separator: str | None = None
     """If given, the option can be repeated, and its value is the texts joined by this."""
 
+    is_flag_only: bool = False
+    """Whether only a flag or an argument of `Client` can set it, as when it deletes data."""
+
     @property
     def variable(self) -> str:
         """The name of its environment variable."""
@@ -111,6 +115,9 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
             group, raw = option.group or option.name, layer.value_of(option)
             if raw is None or group in resolved_groups:
                 continue
+            if option.is_flag_only and layer.rank >= VARIABLE_RANK:
+                _ignore_or_refuse(option, layer)
+                continue
             value = _value(option, raw, layer.label(option))
             # A switch that is off excludes no other.
             if group in found and value is False:
@@ -135,6 +142,16 @@ def overlay(settings: Settings, overrides: Settings) -> Settings:
         return settings
     given = {name: rank for name, rank in settings.given.items() if name not in overrides}
     return Settings({**settings, **overrides}, {**given, **overrides.given})
+
+
+def _ignore_or_refuse(option: Option, layer: Layer) -> None:
+    """A variable may be meant for something else, but a key of the config file is not."""
+    error = UsageError(
+        f"{layer.label(option)} cannot set --{option.name}", remedy="remove it, and pass the flag"
+    )
+    if layer.rank > VARIABLE_RANK:
+        raise error
+    logger.warning("%s", error)
 
 
 def _default(option: Option) -> object:

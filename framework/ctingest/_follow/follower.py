@@ -12,13 +12,17 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.core_options import retention_of
+from ctingest._follow.expiry import remember_period, run_expiry
 from ctingest._follow.maintenance import run_maintenance
 from ctingest._follow.state import FollowerState
 from ctingest._follow.storage import Storage
 from ctingest._follow.tail import Position, Tail, TailServices
+from ctingest._keep.expiry import check_keep
+from ctingest._keep.starts import floor_for, record_floors
 from ctingest._planning.advice import fill_command
 from ctingest._planning.state_file import follower_lock
-from ctingest._plugin.capabilities import SupportsOptimize
+from ctingest._plugin.capabilities import SupportsKeep, SupportsOptimize
+from ctingest._replicas.replicator import Replicator
 from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
@@ -32,7 +36,8 @@ _LOCK_TIMEOUT = 1.0
 
 
 class Follower:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, replicator: Replicator) -> None:
+        self.replicator = replicator
         self._job, self._settings = job, job.context.settings
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
@@ -63,14 +68,21 @@ class Follower:
 
     async def run(self) -> None:
         """Follow until stopped, or until every log has been stopped."""
+        await self._run()
+        await self.replicator.stop()
+
+    async def _run(self) -> None:
+        check_keep(self._job)
         with ExitStack() as stack, self._scope:
             self._first_indexes = await trio.to_thread.run_sync(self._state.load)
             held = await self._job.coverage()
-            self._logs_in_sink = set(held)
-            logs = await self._choose_logs(held)
+            self._logs_in_sink = {*held, *self._job.sinks[-1].policy.floors}
+            logs = await self._choose_logs(self._logs_in_sink)
             await trio.to_thread.run_sync(self._state.check_writable)
             await self.storage.open_writer()
             await self._acquire_lock(stack)
+            await remember_period(self._job)
+            await self.replicator.start(self._job.sink)
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
             if not (self._job.sink.keeps_progress or self._settings["state-file"]):
                 logger.warning(
@@ -89,6 +101,8 @@ class Follower:
             nursery.start_soon(self.storage.retry_failed_saves)
             if sink.supports(SupportsOptimize):
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
+            if sink.supports(SupportsKeep) and len(self._job.sinks) == 1:
+                nursery.start_soon(run_expiry, self._job, self._reload_coverage)
             while True:
                 await trio.sleep(self._settings["list-every"])
                 try:
@@ -111,7 +125,7 @@ class Follower:
             logger.info("%s is no longer among the logs to follow", url)
             self._tails.pop(url).scope.cancel()
         for url in sorted(logs - self._tails.keys()):
-            new = Position(url, held.get(url, IndexSet.empty()))
+            new = Position(url, held.get(url, IndexSet.empty()), floor=self._floor_of(url))
             self._tails[url] = Tail(self._positions.setdefault(url, new), self._services)
             nursery.start_soon(self._run_tail, self._tails[url])
 
@@ -126,7 +140,13 @@ class Follower:
             await trio.to_thread.run_sync(self._state.record_first_index, url, first)
             self._first_indexes[url] = first
         first, position = self._first_indexes[url], self._positions[url]
-        logger.info("%s: the head is at %d; filling any gap from %d on", url, size, first)
+        if not position.floor and (
+            floor := await floor_for(self._job, url, first, position.loaded)
+        ):
+            await record_floors(self._job, {url: floor})
+            position.floor = floor.index
+        start = max(first, position.floor)
+        logger.info("%s: the head is at %d; filling any gap from %d on", url, size, start)
         position.first = first
         if older := position.older_gaps:
             span = Span(url, *older.bounds)
@@ -149,7 +169,9 @@ class Follower:
             return max(0, size - int(settings["last"]))
         if settings["from"] is not None:
             return int(settings["from"])
-        return self._state.resume_at.get(url, size)
+        # Under --keep, the floor then moves the start to the period's edge.
+        is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
+        return self._state.resume_at.get(url, 0 if is_new_and_kept else size)
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""
@@ -158,9 +180,13 @@ class Follower:
         before = {url: position.committed for url, position in self._positions.items()}
         with suppress(Error):
             found = await self._job.coverage()
-            self._logs_in_sink = set(found)
+            self._logs_in_sink = {*found, *self._job.sinks[-1].policy.floors}
             for url, committed in before.items():
-                self._positions[url].reload(found.get(url, IndexSet.empty()), committed)
+                stored, floor = found.get(url, IndexSet.empty()), self._floor_of(url)
+                self._positions[url].reload(stored, committed, floor)
+
+    def _floor_of(self, url: str) -> int:
+        return self._job.sinks[-1].policy.floor_of(url)
 
     async def _reload_periodically(self) -> None:
         interval = min([await sink.coverage_interval() for sink in self._job.sinks])

@@ -10,6 +10,7 @@ from ctingest.jobs import Job
 
 _LOG_GAUGES: dict[str, tuple[str, Callable[[Position], float]]] = {
     "tree_size": ("Entries in the log", lambda p: p.size),
+    "floor": ("Where the kept range starts", lambda p: p.floor),
     "lag_entries": ("Entries above the highest committed one", lambda p: p.lag),
     "missing_entries": ("Entries in gaps since following began", lambda p: len(p.gaps)),
     "older_missing_entries": ("Entries in older gaps", lambda p: len(p.older_gaps)),
@@ -45,16 +46,18 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
     yield Metric("storage_errors_total", "Failed writes", storage.failures)
     yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
+    yield from follower.replicator.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:
-    """Healthy while the storage and at least one log work."""
+    """Healthy while the storage and at least one log work. A replica cannot change that."""
     followed, storage_error = follower.followed, follower.storage.last_error
     errors = {p.url: redact(text) for p in followed if (text := _problem(p))}
     return {
         "healthy": storage_error is None and len(errors) < max(len(followed), 1),
         "storage": storage_error and redact(storage_error),
         "logs": errors,
+        "replicas": follower.replicator.problems(),
     }
 
 

@@ -36,6 +36,8 @@ class Position:
     """What we have committed since. Kept apart, so that a commit does not copy `loaded`."""
     first: int | None = None
     """The index at which following began, once it is known."""
+    floor: int = 0
+    """The entries below it have been given up."""
     size: int = 0
     in_flight: IndexSet = field(default_factory=IndexSet.empty)
     """Being fetched, or fetched and not yet committed."""
@@ -50,8 +52,10 @@ class Position:
     stopped_by: FatalError | None = None
     head_time: HeadTime | None = None
 
-    def reload(self, found: IndexSet, committed_before: IndexSet) -> None:
+    def reload(self, found: IndexSet, committed_before: IndexSet, floor: int = 0) -> None:
         """`found` is the sink's coverage, and `committed_before` is from before it was read."""
+        self.unchecked |= IndexSet.spanning(floor, self.floor)
+        self.floor = floor
         if deleted := (self.loaded | committed_before) - found:
             self.unchecked |= IndexSet.spanning(*deleted.bounds)
         self.loaded = found
@@ -59,7 +63,7 @@ class Position:
 
     def not_stored(self, wanted: IndexSet) -> IndexSet:
         # In the opposite order to `reload`, so that another thread sees no false gap.
-        return wanted - self.committed - self.loaded
+        return wanted - self.committed - self.loaded - IndexSet.spanning(0, self.floor)
 
     @property
     def stored_bounds(self) -> tuple[int, int] | None:
@@ -69,7 +73,7 @@ class Position:
     @property
     def top(self) -> int:
         """One past the highest committed index, or else where following began."""
-        return max(bounds[1] if (bounds := self.stored_bounds) else 0, self.first or 0)
+        return max(bounds[1] if (bounds := self.stored_bounds) else 0, self.first or 0, self.floor)
 
     @property
     def lag(self) -> int:
@@ -83,7 +87,8 @@ class Position:
     def older_gaps(self) -> IndexSet:
         """Between the lowest stored index and where following began. The follower leaves them."""
         bounds, first = self.stored_bounds, self.first or 0
-        return self.not_stored(IndexSet.spanning(bounds[0] if bounds else first, first))
+        start = self.floor or (bounds[0] if bounds else first)
+        return self.not_stored(IndexSet.spanning(start, first))
 
     @property
     def has_stale_head(self) -> bool:

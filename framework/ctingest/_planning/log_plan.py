@@ -9,6 +9,7 @@ from ctingest._planning.ceiling import (
     Ceiling,
     lowest,
 )
+from ctingest._plugin.protocols import Floor
 from ctingest.coverage import IndexSet
 from ctingest.results import LogRange
 
@@ -40,6 +41,7 @@ class LogPlan:
     gaps: IndexSet = field(default_factory=IndexSet.empty)
     error: Error | None = None
     above: GapsAbove | None = None
+    floor: Floor | None = None
 
     @property
     def wanted(self) -> Span:
@@ -50,12 +52,17 @@ class LogPlan:
         gaps = self.gaps & IndexSet.spanning(0, ceiling.index)
         return replace(self, ceiling=lowest([self.ceiling, ceiling]), gaps=gaps)
 
+    def over(self, floor: Floor | None) -> "LogPlan":
+        if floor is None or self.start is None:
+            return replace(self, floor=floor)
+        return replace(self, floor=floor, start=max(self.start, floor.index))
+
     def describe(self) -> str:
+        kept = f"; kept from {self.floor.index} on" if self.floor and self.floor.index else ""
         if self.start is None or self.ceiling is None:
-            return (
-                f"{self.source_url}: skipped, as it has no rows; start it with --from N or --last N"
-            )
-        ceiling = f"the ceiling is {self.ceiling.index}, set by {self.ceiling.set_by}"
+            remedy = "start it with --from N or --last N"
+            return f"{self.source_url}: skipped, as it has no rows{kept}; {remedy}"
+        ceiling = f"the ceiling is {self.ceiling.index}, set by {self.ceiling.set_by}{kept}"
         if not self.wanted:
             return f"{self.source_url}: nothing to do from {self.start} on, as {ceiling}"
         gaps = f"{counted(len(self.gaps))} missing in {counted(len(self.gaps.starts), 'gap')}"
@@ -65,4 +72,5 @@ class LogPlan:
         set_by = self.ceiling.set_by if self.ceiling else None
         error = str(self.error) if self.error else None
         above = len(self.above.gaps) if self.above else 0
-        return LogRange(self.source_url, self.wanted.start, self.wanted.stop, set_by, error, above)
+        wanted, floor = self.wanted, self.floor.index if self.floor else 0
+        return LogRange(self.source_url, wanted.start, wanted.stop, set_by, error, above, floor)

@@ -1,7 +1,9 @@
 """The plan of a run: for each log, the range to check and the gaps in that range."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 import trio
@@ -11,15 +13,13 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
-from ctingest._planning.ceiling import (
-    Ceiling,
-    lowest,
-)
+from ctingest._keep.starts import floor_for
+from ctingest._planning.ceiling import Ceiling, lowest
 from ctingest._planning.live_service import LiveService
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import TwoPhaseSink
+from ctingest._plugin.protocols import Floor, TwoPhaseSink
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job
 
@@ -37,10 +37,11 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
     with Progress("Planning"):
         named = set(await job.logs.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
-        logs = sorted(named or {*state.current_index, *(url for each in held for url in each)})
+        floors = job.sinks[-1].policy.floors
+        logs = sorted(named or {*state.current_index, *floors, *chain.from_iterable(held)})
         if is_historical and not logs:
             raise UsageError("there is no log to fetch", remedy="name one with --log URL")
-        if needs_table and not (is_historical or state.document or any(held)):
+        if needs_table and not (is_historical or state.document or floors or any(held)):
             await _require_a_sink(job)
         followers = await trio.to_thread.run_sync(live_indexes, job.notes)
         is_table = job.sinks[-1].supports(TwoPhaseSink) and not job.sinks[-1].ledger
@@ -48,15 +49,17 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
         to = Ceiling.of_flag(settings["to"])
         plans = [LogPlan(url, settings["from"], lowest([to, service.ceiling(url)])) for url in logs]
         if is_historical:
-            plans = await _ask_logs(job, plans, logs)
-            plans = [_start_from_last(plan, settings["last"]) for plan in plans]
+            plans = await _for_each(plans, partial(_find_start, job, held))
+            plans = [_without_log(p, settings["last"], floors) if p.error else p for p in plans]
         else:
-            plans = [_within_stored_range(plan, held) for plan in plans]
+            plans = [_within_stored_range(p, held, floors.get(p.source_url)) for p in plans]
+            if job.sinks[-1].policy.period:
+                plans = await _for_each(plans, partial(_start_if_new, job, held, named))
         wanted = [plan.wanted for plan in plans if plan.start is not None]
         gaps = await find_gaps(job.context, wanted, held)
         plans = [replace(plan, gaps=gaps.get(plan.source_url, plan.gaps)) for plan in plans]
         if to_fetch and not is_historical:
-            plans = await _ask_logs(job, plans, [plan.source_url for plan in plans if plan.gaps])
+            plans = await _for_each(plans, partial(_within_tree_if_gaps, job))
     if not plans:
         logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
     for sink, keys in zip(job.sinks, held, strict=True):
@@ -89,35 +92,68 @@ async def find_gaps(context: Context, wanted: Sequence[Span], held: Sequence[Key
     return await trio.to_thread.run_sync(ask_planner) if spans else {}
 
 
-def _start_from_last(plan: LogPlan, last: int | None) -> LogPlan:
-    if last is None or plan.ceiling is None:
-        return plan
-    return replace(plan, start=max(0, plan.ceiling.index - last))
-
-
-def _within_stored_range(plan: LogPlan, held: Iterable[Keys]) -> LogPlan:
+def _within_stored_range(plan: LogPlan, held: Iterable[Keys], floor: Floor | None) -> LogPlan:
     bounds = [each[plan.source_url].bounds for each in held if plan.source_url in each]
     if not bounds:
-        return plan
+        return plan.over(floor)
     starts, stops = zip(*bounds, strict=True)
-    return replace(plan, start=min(starts)).under(Ceiling.of_stored_rows(max(stops)))
+    plan = replace(plan, start=floor.index if floor else min(starts), floor=floor)
+    return plan.under(Ceiling.of_stored_rows(max(stops)))
 
 
-async def _ask_logs(job: Job, plans: list[LogPlan], logs: Iterable[str]) -> list[LogPlan]:
-    """Add to the plans of some logs their tree size, and the index for `--since`."""
-    by_url = {plan.source_url: plan for plan in plans}
+def _without_log(plan: LogPlan, last: int | None, floors: Mapping[str, Floor]) -> LogPlan:
+    """What is known of the range of a log that cannot be contacted."""
+    if last is not None and plan.ceiling:
+        plan = replace(plan, start=max(0, plan.ceiling.index - last))
+    return plan.over(floors.get(plan.source_url))
 
-    async def ask(url: str) -> None:
+
+async def _within_tree(job: Job, plan: LogPlan) -> LogPlan:
+    return plan.under(Ceiling.of_tree_size(await job.logs.size(plan.source_url)))
+
+
+async def _within_tree_if_gaps(job: Job, plan: LogPlan) -> LogPlan:
+    return await _within_tree(job, plan) if plan.gaps else plan
+
+
+async def _start_if_new(
+    job: Job, held: Sequence[Keys], named: Collection[str], plan: LogPlan
+) -> LogPlan:
+    """Under --keep, a named log that has no rows starts at its floor, or at the period's edge."""
+    if plan.start is not None or plan.source_url not in named:
+        return plan
+    return await _find_start(job, held, replace(plan, start=plan.floor.index if plan.floor else 0))
+
+
+async def _find_start(job: Job, held: Sequence[Keys], plan: LogPlan) -> LogPlan:
+    """Apply the tree size, `--since` or `--last`, and the floor."""
+    settings, url = job.context.settings, plan.source_url
+    plan = await _within_tree(job, plan)
+    if settings["since"]:
+        plan = replace(plan, start=await job.index_at(url, settings["since"]))
+    if settings["last"] is not None and plan.ceiling:
+        plan = replace(plan, start=max(0, plan.ceiling.index - settings["last"]))
+    if not plan.wanted:
+        return plan.over(job.sinks[-1].policy.floors.get(url))
+    stored = IndexSet.union(each[url] for each in held if url in each)
+    return plan.over(await floor_for(job, url, plan.wanted.start, stored))
+
+
+async def _for_each(
+    plans: Sequence[LogPlan], ask_log: Callable[[LogPlan], Awaitable[LogPlan]]
+) -> list[LogPlan]:
+    """Change all the plans at once. That of a log that fails gets its error."""
+    results = list(plans)
+
+    async def ask(number: int) -> None:
         try:
-            by_url[url] = by_url[url].under(Ceiling.of_tree_size(await job.logs.size(url)))
-            if since := job.context.settings["since"]:
-                by_url[url] = replace(by_url[url], start=await job.index_at(url, since))
+            results[number] = await ask_log(plans[number])
         except UsageError:
             raise
         except Error as error:
-            by_url[url] = replace(by_url[url], error=error)
+            results[number] = replace(plans[number], error=error)
 
     async with trio.open_nursery() as nursery:
-        for url in logs:
-            nursery.start_soon(ask, url)
-    return list(by_url.values())
+        for number in range(len(plans)):
+            nursery.start_soon(ask, number)
+    return results

@@ -17,7 +17,15 @@ if TYPE_CHECKING:
 
     from ctingest._base.progress import Progress
     from ctingest._base.spans import Span
-    from ctingest._plugin.protocols import Driver, Filter, HeadTime, MetadataStore, Metric
+    from ctingest._plugin.protocols import (
+        Driver,
+        Filter,
+        HeadTime,
+        KeepPolicy,
+        MetadataStore,
+        Metric,
+        Source,
+    )
     from ctingest.coverage import IndexSet
 
 T = TypeVar("T")
@@ -154,10 +162,13 @@ class SupportsMetrics(Protocol):
 
 @runtime_checkable
 class SupportsReplace(Protocol):
-    """A two-phase sink that `verify --repair` can repair."""
+    """A sink whose rows `verify --repair` can replace, directly or as a replica."""
 
     def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any], /) -> None:
-        """In one commit, delete the rows with these keys and publish the receipts."""
+        """In one commit, delete the rows with these keys and publish the receipts.
+
+        For a plain sink, each receipt is a batch.
+        """
 
 
 @runtime_checkable
@@ -195,6 +206,74 @@ class SupportsFind(Protocol):
 
 
 @runtime_checkable
+class SupportsStoredSchema(Protocol):
+    """A sink whose columns are fixed when it is created."""
+
+    def stored_schema(self) -> pa.Schema | None:
+        """Its columns, or None if it is yet to be created. It is sent these, and not `schema`."""
+
+
+@runtime_checkable
+class SupportsKeep(Protocol):
+    """A sink that can apply `--keep`. It needs `read` too, and stores no row below a floor."""
+
+    def keep_policy(self) -> KeepPolicy:
+        """As of the last `coverage`. A staging sink only holds floors for its merge to apply."""
+
+    def change_keep_policy(
+        self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int], /
+    ) -> int | None:
+        """In one commit, record `new` and delete each log's rows below an index. Returns how many.
+
+        If the policy is no longer `old`, it changes nothing and returns None.
+        """
+
+    def partitions_in(self, span: Span, /) -> Iterable[Mapping[str, str | None]]:
+        """The partitions that have rows of a span. Their dates can save reading the rows."""
+
+    def round_floor(self, log: str, index: int, /) -> int:
+        """The index, or a lower one below which rows are much cheaper to delete."""
+
+
+@runtime_checkable
+class SupportsDiskSpace(Protocol):
+    """A sink for which `run` estimates the space that it needs."""
+
+    def stored_bytes_per_row(self) -> float | None:
+        """As of the last `coverage`, or None if it has too few rows to tell."""
+
+    def free_bytes(self) -> int | None:
+        """None if there is no limit."""
+
+
+@runtime_checkable
+class SupportsColumnSets(Protocol):
+    """A source with names for some choices of columns."""
+
+    def column_sets(self) -> Mapping[str, Sequence[str]]:
+        """The columns of each set that `--columns` takes, besides `all`."""
+
+
+@runtime_checkable
+class SupportsColumnChoice(Protocol):
+    """A source that computes only the columns that are needed."""
+
+    def with_columns(self, names: Sequence[str], /) -> Source:
+        """A source of the same class, whose `schema` has those of the names that it can deliver.
+
+        They may include derived columns, if its own plugin offers them.
+        """
+
+
+@runtime_checkable
+class SupportsRowSize(Protocol):
+    """A source that can estimate the size of a new table."""
+
+    def bytes_per_row(self, columns: Sequence[str], /) -> float:
+        """What a row with these columns usually takes in compressed Parquet."""
+
+
+@runtime_checkable
 class SupportsSelection(Protocol):
     """A source with its own options for selecting logs."""
 
@@ -208,6 +287,14 @@ class SupportsIndexAt(Protocol):
 
     async def index_at(self, log: str, time: datetime, /) -> int:
         """An index below which every entry is older than `time`."""
+
+
+@runtime_checkable
+class SupportsMergeDelay(Protocol):
+    """A connection that tells `--keep` how far a log's timestamps can be out of order."""
+
+    async def merge_delay_of(self, log: str, /) -> float:
+        """In seconds, with no request to the log. Without this method, it is a day."""
 
 
 @runtime_checkable

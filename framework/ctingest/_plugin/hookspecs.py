@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from ctingest._plugin.command import Command
     from ctingest._plugin.manager import Plugins
     from ctingest._plugin.protocols import (
+        DerivedColumn,
         Executor,
         Filter,
         Merger,
         Planner,
+        Replica,
         Route,
         Sink,
         Source,
@@ -41,6 +43,16 @@ def ctingest_options() -> Sequence[Option] | None:
 @hookspec
 def ctingest_commands() -> Sequence[Command] | None:
     """Add subcommands. Called before the command line is parsed, so import nothing slow."""
+
+
+@hookspec
+def ctingest_columns() -> Sequence[DerivedColumn] | None:
+    """Add derived columns. Called by a command that is given `--columns`, or that meets one."""
+
+
+@hookspec
+def ctingest_replicas(settings: Settings) -> Sequence[Replica] | None:
+    """Add replicas, as `--also` does. Called by `run`, `merge` and `follow`, before any work."""
 
 
 @hookspec
@@ -70,12 +82,18 @@ def ctingest_filter(settings: Settings) -> Filter | None:
 
 @hookspec
 def ctingest_sink(
-    url: str, schema: pa.Schema, staging_for: str | None, settings: Settings, plugins: Plugins
+    url: str,
+    schema: pa.Schema,
+    staging_for: str | None,
+    settings: Settings,
+    plugins: Plugins,
+    source_schema: pa.Schema,
 ) -> Sink | TwoPhaseSink | None:
     """Offer a sink for `url`. Called on the thread that will use the sink, so it may connect.
 
     If the sink is for staging, `staging_for` is the main sink's URL. Commands that only read, such
-    as `gaps`, call this hook too.
+    as `gaps`, call this hook too. `schema` has the chosen columns, and `source_schema` all the
+    standard ones.
     """
 
 

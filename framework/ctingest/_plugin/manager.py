@@ -70,11 +70,12 @@ class Plugins:
         """Those that could not be loaded."""
         return [plugin for plugin in self.listed if plugin.problem]
 
-    def collect(self, role: str) -> Iterator[Offer]:
+    def collect(self, role: str, **arguments: object) -> Iterator[Offer]:
         """Every item from a hook that all plugins answer with a list, such as "options"."""
         for implementation in self._implementations(role):
             name = implementation.plugin_name
-            yield from (Offer(name, item) for item in call_hook_of(self.manager, name, role))
+            own = self._own_arguments(name, arguments)
+            yield from (Offer(name, item) for item in call_hook_of(self.manager, name, role, **own))
 
     def offer(self, role: str, **arguments: object) -> Offer | None:
         """The one offer for a role, such as "planner", or None. Preferred plugins come first."""
@@ -127,14 +128,17 @@ class Plugins:
         hook: pluggy.HookCaller = getattr(self.manager.hook, f"ctingest_{role}")
         return hook.get_hookimpls()
 
+    def _own_arguments(self, plugin: str, arguments: Mapping[str, object]) -> Mapping[str, object]:
+        if isinstance(settings := arguments.get("settings"), Settings):
+            return {**arguments, "settings": self.settings_for(self.owner(plugin), settings)}
+        return arguments
+
     def _ask(
         self, hook: pluggy.HookImpl, role: str, arguments: Mapping[str, object]
     ) -> Offer | None:
         # Called directly, because pluggy passes nothing for a parameter that has a default.
         name, owner = hook.plugin_name, self.owner(hook.plugin_name)
-        available = {"plugins": self, **arguments}
-        if isinstance(settings := available.get("settings"), Settings):
-            available["settings"] = self.settings_for(owner, settings)
+        available = {"plugins": self, **self._own_arguments(name, arguments)}
         wanted = [*hook.argnames, *(each for each in hook.kwargnames if each in available)]
         guard, what = Guard(name), f"ctingest_{role}"
         with guard.calling(what, name_errors=owner is not None or role == "sink"):
@@ -147,12 +151,14 @@ class Plugins:
         return Offer(name, value, Guard(owner))
 
 
-def call_hook_of(manager: pluggy.PluginManager, plugin: str, role: str) -> Sequence[object]:
+def call_hook_of(
+    manager: pluggy.PluginManager, plugin: str, role: str, **arguments: object
+) -> Sequence[object]:
     """One plugin's list from a hook. pluggy's call for all would not say whose each list is."""
     others = [each for name, each in manager.list_name_plugin() if name != plugin]
     guard, what = Guard(plugin), f"ctingest_{role}"
     with guard.calling(what):
-        results = manager.subset_hook_caller(what, remove_plugins=others)()
+        results = manager.subset_hook_caller(what, remove_plugins=others)(**arguments)
         for result in results:
             if isinstance(result, str) or not hasattr(result, "__iter__"):
                 raise guard.wrong_result(what, result, "a list")

@@ -19,6 +19,81 @@ if TYPE_CHECKING:
 
 PARTITION_BY = b"ctingest.partition_by"
 """The key, in the metadata of a source's schema, that names a string column to partition by."""
+DERIVED_BY = b"ctingest.derived_by"
+"""The key, in the metadata of a derived column's field, that names its plugin."""
+
+
+def is_added_column(field: pa.Field, source_schema: pa.Schema) -> bool:
+    """Whether another program added this column to a table. A sink is not sent it."""
+    is_derived = DERIVED_BY in (field.metadata or {})
+    return bool(field.nullable) and not is_derived and field.name not in source_schema.names
+
+
+@dataclass(frozen=True)
+class DerivedColumn:
+    """A column that is computed from others: when it is stored or sent, or else when it is read."""
+
+    name: str
+    """In lower case, with underscores between words."""
+    type: pa.DataType
+    """The type of its values."""
+    needs: Sequence[str]
+    """The columns that it is computed from, which may be derived too."""
+    compute: Callable[[pa.Table], Any]
+    """Given rows with those columns, returns an array or a list with a value for each row.
+
+    It is pickled for workers, and runs on several threads at once.
+    """
+    uses: Sequence[str] = ()
+    """More columns that `compute` is given, where the rows have them."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    """A sink that is kept up to date from the table."""
+
+    url: str
+    """Its URL, for which a plugin must offer a sink."""
+    choices: Mapping[str, object] = field(default_factory=dict)
+    """Its own `columns` and `match`, as in the config file. By default, it is sent everything."""
+
+
+@dataclass(frozen=True)
+class Floor:
+    """Where the kept range of a log starts."""
+
+    index: int
+    """Every entry below it has been given up."""
+    period: float
+    """The `--keep`, in seconds, under which that happened."""
+
+
+@dataclass(frozen=True)
+class KeepPolicy:
+    """What a table keeps."""
+
+    period: float | None = None
+    """For how many seconds after they were logged it keeps entries. None means for ever."""
+    floors: Mapping[str, Floor] = field(default_factory=dict)
+    """For each log that has one, its floor."""
+
+    def floor_of(self, log: str) -> int:
+        """The index of a log's floor, or 0."""
+        return self.floors[log].index if log in self.floors else 0
+
+    def can_lower(self, floor: Floor) -> bool:
+        """Whether the period has become longer since the floor was set."""
+        return self.period is None or self.period > floor.period
+
+    def lowered_to(self, floors: Mapping[str, Floor]) -> KeepPolicy:
+        """The policy with each of these floors that is a log's first, or may lower its own."""
+        changed = {
+            log: floor
+            for log, floor in floors.items()
+            if not (own := self.floors.get(log))
+            or (floor.index < own.index and self.can_lower(own))
+        }
+        return KeepPolicy(self.period, {**self.floors, **changed})
 
 
 @dataclass(frozen=True)

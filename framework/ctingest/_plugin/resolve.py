@@ -37,7 +37,7 @@ def find_route(context: Context, *, to_sink: bool = False) -> Route:
         level = logging.WARNING if given["table"] == given["sink"] else logging.INFO
         logger.log(
             level,
-            "--sink replaces --table, so %s is not used; for both, see `ctingest export`",
+            "--sink replaces --table, so %s is not used; for both, use --also in place of --sink",
             settings["table"],
         )
     route = Route(main, main_is_named=bool(given.keys() & {"sink", "table"}))

@@ -17,6 +17,8 @@ from ctingest._plugin.protocols import Connection, Deliver, Driver, HeadTime, Me
 
 T = TypeVar("T")
 
+_MERGE_DELAY = 86_400.0
+
 
 @dataclass(frozen=True)
 class SourceHandle:
@@ -43,6 +45,12 @@ class SourceHandle:
             raise UsageError("this source does not support --since", remedy="use --from or --last")
         with self.guard.calling("index_at()"):
             return int(await self.connection.index_at(log, time))
+
+    async def merge_delay(self, log: str) -> float:
+        if not supports(self.connection, can.SupportsMergeDelay):
+            return _MERGE_DELAY
+        with self.guard.calling("merge_delay_of()"):
+            return float(await self.connection.merge_delay_of(log))
 
     def head_time(self, log: str) -> HeadTime | None:
         if not supports(self.connection, can.SupportsHeadTime):

@@ -34,11 +34,13 @@ class PlainSinkAdapter:
         return _PassThroughWriter()
 
     def commit(self, receipts: Sequence[pa.Table]) -> int:
-        rows = pa.concat_tables(receipts)
+        self.sink.write(rows := self.conform(pa.concat_tables(receipts)))
+        return len(rows)
+
+    def conform(self, rows: pa.Table) -> pa.Table:
         # Cast column by column, since another program's table may have nulls where ours has none.
         columns = [rows[field.name].cast(field.type) for field in self.schema]
-        self.sink.write(pa.Table.from_arrays(columns, schema=self.schema))
-        return len(rows)
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
 
 def as_two_phase(sink: object, schema: pa.Schema, plugin: str) -> TwoPhaseSink:

@@ -1,9 +1,8 @@
 """The driver's calls to one sink: on the sink's own thread, with retries and a ledger."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager
-from contextvars import copy_context
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,14 +12,16 @@ import pyarrow as pa
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, UsageError
+from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import remember_display_name
 from ctingest._base.spans import Span
+from ctingest._columns.known import KnownColumns
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Filter, MetadataStore, Metric, TwoPhaseSink
+from ctingest._plugin.protocols import Filter, KeepPolicy, MetadataStore, Metric, TwoPhaseSink
+from ctingest._plugin.resolve import find_source
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger, LedgerTracker
@@ -28,6 +29,7 @@ from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
 from ctingest._sink.reader import DeferredRead, read_batches
+from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 
@@ -36,14 +38,32 @@ T = TypeVar("T")
 _PLAIN_BATCH_ROWS = 4096
 _RECEIPTS_PER_COMMIT = 256
 _COVERAGE_INTERVAL = 60.0
+# A replica's failure is reported soon, and its feeder then opens it again.
+_REPLICA_RETRY_FOR, _CLOSE_TIMEOUT = 2.0, 6.0
 
 
 class SinkHandle:
     """An open sink of either kind, with awaitable methods. `open_job` creates them."""
 
-    def __init__(self, url: str, context: Context, thinning: Projection) -> None:
-        self.url = url
-        self.projection = self.thinning = thinning
+    def __init__(
+        self,
+        url: str,
+        context: Context,
+        thinning: Projection,
+        known: KnownColumns | None = None,
+        *,
+        is_replica: bool = False,
+    ) -> None:
+        """A replica may hang, so a call to one is abandoned if it is cancelled."""
+        self.url, self.projection = url, thinning
+        self.columns: pa.Schema = thinning.schema
+        """The columns that can be read from it."""
+        self.policy = KeepPolicy()
+        """What it keeps, as of the last `coverage`."""
+        self.on_commit: Callable[[], None] = lambda: None
+        self._known = known or KnownColumns(context.plugins, *find_source(context))
+        self._origin = self._known.standard, "the source"
+        self._is_replica, self._has_existed = is_replica, False
         self.ledger: Ledger | None = None
         self.batch_rows: int | None = None
         self.receipts_per_commit = _RECEIPTS_PER_COMMIT
@@ -51,7 +71,8 @@ class SinkHandle:
         self._unfiltered_ledger: Ledger | None = None
         self._tracker: LedgerTracker | None = None
         self._temporary_files = ExitStack()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sink")
+        self._thread = SinkThread(can_abandon=is_replica)
+        self._on_thread = self._thread.run
         self._plugin = ""
         self._sink: object = None
         self._two_phase: TwoPhaseSink
@@ -60,25 +81,29 @@ class SinkHandle:
         """Ask the plugins for the sink, and check it."""
         schema, settings = self.projection.schema, self._settings
         require = partial(self._context.plugins.require, "sink", f" for {self.url}")
+        require = partial(require, url=self.url, staging_for=staging_for, settings=settings)
         offer = await self._on_thread(
-            lambda: require(url=self.url, schema=schema, staging_for=staging_for, settings=settings)
+            partial(require, schema=schema, source_schema=self._known.standard)
         )
         self._plugin, self._sink = offer.plugin, offer.value
         if supports(self._sink, can.SupportsDisplayName):
             remember_display_name(
                 self.url, str(await self.call("name itself", self._sink.display_name))
             )
-        self._two_phase = as_two_phase(self._sink, schema, self._plugin)
+        if stored := await self._stored_schema():
+            self.projection = self.projection.into(stored, self._known, self.url)
+            self.columns = self._known.of_table(stored)
+        self._two_phase = as_two_phase(self._sink, self.projection.schema, self._plugin)
         if isinstance(self._two_phase, PlainSinkAdapter):
             # Its write is its commit, so small batches bound what a crash repeats.
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
-        if self._uses_stdout and settings["json"] and self._context.thins:
+        if self.uses_stdout and settings["json"] and self._context.thins:
             cause = f"{self.url} and --json both write to standard output"
             raise UsageError(cause, remedy="leave --json out")
         # A sink's own coverage would report the rows that a filter dropped as gaps.
         needs_ledger = self.projection.filter or not self.supports(can.SupportsCoverage)
         needs_metadata = not self.supports(can.SupportsMetadata)
-        if self._uses_stdout and not settings["ledger"]:
+        if self.uses_stdout and not settings["ledger"]:
             return
         identity = None
         if supports(self._sink, can.SupportsIdentity):
@@ -90,6 +115,11 @@ class SinkHandle:
             self.ledger = self._unfiltered_ledger.for_filter(self.projection.filter_key)
             track = partial(LedgerTracker, self.ledger, self._sink)
             self._tracker = await self.call("check whether it is empty", track)
+
+    @property
+    def thinning(self) -> Projection:
+        """The earlier name of `projection`."""
+        return self.projection
 
     def supports(self, capability: type) -> bool:
         """Whether the sink has a capability, such as `ctingest.SupportsRead`."""
@@ -112,15 +142,70 @@ class SinkHandle:
         assert supports(self._sink, capability)
         return self._sink
 
+    def require_columns(self, names: Iterable[str], feature: str) -> None:
+        """Raise `UsageError` unless the sink has the columns that a feature reads."""
+        if lacking := [name for name in names if name not in self.columns.names]:
+            raise UsageError(
+                f"{feature} needs {', '.join(lacking)}, which {self.url} lacks",
+                remedy="use a table that was created with more --columns",
+            )
+
+    def feed_from(self, schema: pa.Schema, origin: str) -> None:
+        """Say which columns its batches will have, and what messages call their origin."""
+        self._origin = schema, origin
+
+    def check_columns(self) -> Projection:
+        """Raise unless those batches can give each of its columns."""
+        return self.projection.fed_from(self._origin[0], self._known, self._origin[1])
+
+    def reopened(self) -> AbstractAsyncContextManager["SinkHandle"]:
+        """Another handle for a main sink, with a thread of its own."""
+        return open_sink(self.url, self._context, self.projection, self._known)
+
     async def coverage(self) -> dict[str, IndexSet]:
         """The indexes that the sink holds of each log, or that its ledger records."""
         reporter = self._tracker or self._sink
         if not supports(reporter, can.SupportsCoverage):
             return {}
-        return await self.call(
-            "report its coverage",
-            lambda: from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA)),
-        )
+
+        def read() -> tuple[dict[str, IndexSet], KeepPolicy]:
+            stored = from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA))
+            sink = self._sink
+            return stored, sink.keep_policy() if supports(sink, can.SupportsKeep) else self.policy
+
+        stored, self.policy = await self.call("report its coverage", read)
+        return stored
+
+    async def accounted_for(self) -> dict[str, IndexSet]:
+        """The `coverage`, and what the sink has given up."""
+        found = await self.coverage()
+        for log, floor in self.policy.floors.items():
+            found[log] = found.get(log, IndexSet.empty()) | IndexSet.spanning(0, floor.index)
+        return found
+
+    async def change_policy(
+        self, policy: KeepPolicy, below: Mapping[str, int] | None = None
+    ) -> int | None:
+        """Call `SupportsKeep.change_keep_policy`, and then read the policy again."""
+        sink = self.require_support(can.SupportsKeep)
+        change = partial(sink.change_keep_policy, self.policy, policy, below or {})
+        deleted = await self.call("give up old rows", change)
+        await self.coverage()
+        return deleted
+
+    async def round_floor(self, log: str, index: int) -> int:
+        """Call `SupportsKeep.round_floor`."""
+        sink = self.require_support(can.SupportsKeep)
+        return min(await self.call("find a floor", partial(sink.round_floor, log, index)), index)
+
+    async def has_lost_rows(self) -> bool:
+        """Whether the sink has been deleted or emptied since it was opened for writing."""
+        sink, tracker = self._sink, self._tracker
+        if self._has_existed:
+            return await self._stored_schema() is None
+        if not (tracker and tracker.has_delivered and supports(sink, can.SupportsIsEmpty)):
+            return False
+        return bool(await self.call("check whether it is empty", sink.is_empty))
 
     async def check_storage(self) -> None:
         """Have the sink check all its files, if it can. Later calls of `coverage` rely on that."""
@@ -180,10 +265,16 @@ class SinkHandle:
 
     async def writer(self) -> BatchWriter:
         """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
+        projection = self.check_columns()
         if self._tracker:
             await self._on_thread(self._tracker.prepare)
         writer = await self.call("prepare for writing", self._two_phase.writer)
-        return BatchWriter(writer, self.projection, self._invoker, self.batch_rows)
+        if stored := await self._stored_schema():
+            own = Projection(projection.schema).into(stored, self._known, self.url)
+            if own.schema.names != projection.schema.names:
+                cause = f"{self.url} has just been created with other columns"
+                raise FatalError(cause, remedy="run the command again")
+        return BatchWriter(writer, projection, self._invoker, self.batch_rows, self._is_replica)
 
     async def commit(
         self, receipts: Sequence[Any], keys: Mapping[str, IndexSet], rows: int | None = None
@@ -199,11 +290,14 @@ class SinkHandle:
                 added = sum(map(len, keys.values())) if rows is None else rows
         if self._tracker:
             await self._on_thread(partial(self._tracker.record, keys, has_rows=bool(receipts)))
+        self.on_commit()
         return added
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:
         """In one commit, delete the rows with these keys and publish the receipts."""
         sink = self.require_support(can.SupportsReplace)
+        if isinstance(self._two_phase, PlainSinkAdapter):
+            receipts = list(map(self._two_phase.conform, receipts))
         await self.call("replace rows", partial(sink.replace, keys, receipts))
 
     async def optimize(
@@ -234,7 +328,7 @@ class SinkHandle:
             if supports(self._sink, can.SupportsClose):
                 await self.call("close", self._sink.close)
         finally:
-            self._thread.shutdown()
+            self._thread.end()
             self._temporary_files.close()
 
     async def call(self, doing: str, function: Callable[[], T], *, any_thread: bool = False) -> T:
@@ -245,33 +339,44 @@ class SinkHandle:
     def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
         return read_batches(start, self._invoker, self._on_thread)
 
-    async def _on_thread(self, function: Callable[[], T]) -> T:
-        # Shielded, because a call that the thread has received cannot be cancelled.
-        with trio.CancelScope(shield=True):
-            future = self._thread.submit(copy_context().run, function)
-            result = await trio.to_thread.run_sync(future.result)
-        return result  # noqa: RET504 (mypy cannot know that the scope is never cancelled)
+    async def _stored_schema(self) -> pa.Schema | None:
+        if not supports(self._sink, can.SupportsStoredSchema):
+            return None
+        schema = await self.call("give its columns", self._sink.stored_schema)
+        self._has_existed |= schema is not None
+        return schema
 
     @property
     def _invoker(self) -> SinkInvoker:
-        return SinkInvoker(self._plugin, self._settings["retry-for"], self._uses_stdout)
+        retry_for = min(
+            self._settings["retry-for"], _REPLICA_RETRY_FOR if self._is_replica else math.inf
+        )
+        return SinkInvoker(self._plugin, retry_for, self.uses_stdout)
 
     @property
-    def _uses_stdout(self) -> bool:
+    def uses_stdout(self) -> bool:
+        """Whether the sink writes to standard output."""
         return bool(getattr(self._sink, "uses_stdout", False))
 
 
 @asynccontextmanager
 async def open_sink(
-    url: str, context: Context, projection: Projection, staging_for: str | None = None
+    url: str,
+    context: Context,
+    projection: Projection,
+    known: KnownColumns,
+    staging_for: str | None = None,
+    *,
+    is_replica: bool = False,
 ) -> AsyncIterator[SinkHandle]:
-    sink = SinkHandle(url, context, projection)
+    sink = SinkHandle(url, context, projection, known, is_replica=is_replica)
     try:
         await sink.open(staging_for)
         yield sink
     finally:
         try:
-            await sink.close()
+            with trio.move_on_after(_CLOSE_TIMEOUT if is_replica else math.inf, shield=True):
+                await sink.close()
         except Error as error:
             # Every write was durable, and raising would hide an earlier failure.
             logger.warning("%s", error)

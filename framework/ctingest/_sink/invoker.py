@@ -8,7 +8,7 @@ import trio
 
 from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, Retryable, StdoutClosed, describe
+from ctingest._base.errors import Error, Retryable, StdoutClosed
 from ctingest._plugin.guard import Guard
 
 T = TypeVar("T")
@@ -41,5 +41,5 @@ class SinkInvoker:
         if isinstance(error, Retryable):
             logger.debug("%s:", failure, exc_info=error)
             remedy = "run the command again once that has passed, or raise --retry-for"
-            return Error(f"{failure}: {describe(error)}", remedy=remedy)
+            return Error(f"{failure}: {error}", remedy=remedy)
         return Guard(self.plugin).wrap_error(error, failure)

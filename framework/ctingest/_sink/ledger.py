@@ -128,9 +128,9 @@ class LedgerTracker:
     """Keeps the ledger of one open sink, and resets it if the sink has lost its rows."""
 
     def __init__(self, ledger: Ledger, sink: object) -> None:
-        self._ledger, self._has_noted_delivery = ledger, False
+        self._ledger = ledger
         # A sink whose filter has matched nothing yet is empty without having lost anything.
-        has_delivered = ledger.has_delivered()
+        self.has_delivered = has_delivered = ledger.has_delivered()
         self._needs_reset = has_delivered and _is_empty(sink)
         self._has_other_rows = (
             not has_delivered and supports(sink, SupportsIsEmpty) and not sink.is_empty()
@@ -143,7 +143,7 @@ class LedgerTracker:
         """Call this before any row is sent. It fails if the ledger cannot be written."""
         if self._needs_reset:
             self._ledger.forget()
-            self._needs_reset = False
+            self._needs_reset = self.has_delivered = False
         if self._has_other_rows:
             self._has_other_rows = False
             logger.warning(
@@ -153,9 +153,9 @@ class LedgerTracker:
         self._ledger.record({})
 
     def record(self, keys: Mapping[str, IndexSet], *, has_rows: bool) -> None:
-        if has_rows and not self._has_noted_delivery:
+        if has_rows and not self.has_delivered:
             self._ledger.note_delivery()
-            self._has_noted_delivery = True
+            self.has_delivered = True
         self._ledger.record(keys)
 
 

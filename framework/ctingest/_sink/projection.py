@@ -1,15 +1,16 @@
-"""Sending a sink only some columns (`--columns`) and some rows (a plugin's filter)."""
+"""What a sink receives: some columns (`--columns`), of some rows (a plugin's filter)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from ctingest._base.errors import UsageError
-from ctingest._base.text import suggest
-from ctingest._plugin.command import Context
+from ctingest._columns.known import KnownColumns
+from ctingest._columns.recipe import Recipe
+from ctingest._config.settings import Settings
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.protocols import PARTITION_BY, Filter, Route
-from ctingest._plugin.resolve import KEY_COLUMNS
+from ctingest._plugin.manager import Plugins
+from ctingest._plugin.protocols import Filter, is_added_column
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,13 @@ class Projection:
     """The columns that the sink receives."""
     filter: Filter | None = None
     filter_guard: Guard = field(default_factory=Guard)
+    is_chosen: bool = False
+    """Whether the user chose the columns."""
+    recipe: Recipe = field(default_factory=Recipe)
 
     @property
     def needs(self) -> list[str]:
-        """The columns that it reads."""
+        """The columns that it reads, some of which may be derived."""
         names: list[str] = self.schema.names
         if self.filter and self.filter.column not in names:
             return [*names, self.filter.column]
@@ -32,36 +36,63 @@ class Projection:
         with self.filter_guard.calling("its filter"):
             return self.filter.key if self.filter else ""
 
+    def into(self, stored: pa.Schema, known: KnownColumns, url: str) -> "Projection":
+        """The projection for a table that exists, and so has its own columns."""
+        own = known.of_table(stored)
+        kept = [
+            f for f in own if f.name in self.schema.names or not is_added_column(f, known.standard)
+        ]
+        schema = pa.schema(kept, own.metadata)
+        if self.is_chosen and set(schema.names) != set(self.schema.names):
+            sides = ("has", schema, self.schema), ("lacks", self.schema, schema)
+            names = ((verb, [n for n in a.names if n not in b.names]) for verb, a, b in sides)
+            details = ", and ".join(f"{verb} {', '.join(each)}" for verb, each in names if each)
+            raise UsageError(
+                f"--columns differs from the columns of {url}, which {details}",
+                remedy="a table keeps its columns, so leave --columns out, or use a new table",
+            )
+        return replace(self, schema=schema)
+
+    def fed_from(self, available: pa.Schema, known: KnownColumns, origin: str) -> "Projection":
+        """The projection for rows with these columns. Raises `UsageError` if they are too few."""
+        wanted = self.schema
+        for name in self.needs[len(wanted) :]:
+            if name not in available.names and name not in known.derived:
+                raise UsageError(
+                    f"the filter reads {name}, which {origin} lacks", remedy="leave the filter out"
+                )
+            wanted = wanted.append(
+                available.field(name) if name in available.names else known.derived[name].field
+            )
+        (recipe := known.recipe(wanted, available, origin)).check()
+        return replace(self, recipe=recipe)
+
     def __call__(self, rows: pa.Table) -> pa.Table:
-        projected = rows.select(self.schema.names)
         if not self.filter:
-            return projected
+            return self.recipe(rows).select(self.schema.names)
+        if self.filter.column not in rows.column_names:
+            return self._filtered(self.recipe(rows), self.filter).select(self.schema.names)
+        kept = self._filtered(rows, self.filter)
+        return self.recipe(kept).select(self.schema.names) if len(kept) else kept
+
+    def _filtered(self, rows: pa.Table, row_filter: Filter) -> pa.Table:
         with self.filter_guard.calling("its filter"):
-            mask = self.filter(rows)
+            mask = row_filter(rows)
         try:
-            return projected.filter(mask)
+            return rows.filter(mask)
         except (pa.ArrowException, TypeError):
             expected = "an array with one boolean for each row"
             raise self.filter_guard.wrong_result("the filter", mask, expected) from None
 
 
-def find_projection(context: Context, route: Route, schema: pa.Schema) -> Projection:
-    settings = context.settings
-    if not context.thins:
-        return Projection(schema)
-    offer = context.plugins.offer("filter", settings=settings)
-    parts = (part.strip().lower() for text in settings["columns"] for part in text.split(","))
-    named = [part for part in parts if part]
-    if (offer or named) and (route.main != settings["sink"] or route.staging):
-        what = "--columns" if named else "a filter"
-        raise UsageError(
-            f"{what} only applies to what a --sink receives", remedy="add one, without staging"
-        )
-    for name in [*named, offer.value.column] if offer else named:
-        if name not in schema.names:
-            raise UsageError(f"there is no column {name}", remedy=suggest(str(name), schema.names))
-    if named:
-        kept = [column for column in schema if column.name in (*KEY_COLUMNS, *named)]
-        is_partitioned = (schema.metadata or {}).get(PARTITION_BY, b"").decode() in named
-        schema = pa.schema(kept, schema.metadata if is_partitioned else None)
-    return Projection(schema, offer.value, Guard(offer.plugin)) if offer else Projection(schema)
+def find_projection(
+    plugins: Plugins, settings: Settings, known: KnownColumns, default: pa.Schema
+) -> Projection:
+    """What the settings choose. `default` has the columns that there are with no choice."""
+    chosen = known.choose(settings["columns"], default)
+    projection = Projection(chosen or default, is_chosen=bool(chosen))
+    if offer := plugins.offer("filter", settings=settings):
+        if offer.value.column not in default.names:
+            known.choose([str(offer.value.column)], default)
+        return replace(projection, filter=offer.value, filter_guard=Guard(offer.plugin))
+    return projection

@@ -37,13 +37,17 @@ class BatchWriter:
     invoker: SinkInvoker
     batch_rows: int | None
     """The most rows that the sink takes at once."""
+    can_abandon: bool = False
+    """Whether a write that is cancelled is left to its thread."""
 
     async def write(self, batch: Batch) -> WriteResult:
         def project_and_write() -> tuple[list[Any], int]:
             rows = self.projection(batch.rows)
             return [self.writer.write(rows)] if len(rows) else [], len(rows)
 
-        attempt = partial(trio.to_thread.run_sync, project_and_write)
+        attempt = partial(
+            trio.to_thread.run_sync, project_and_write, abandon_on_cancel=self.can_abandon
+        )
         receipts, rows = await self.invoker.call("write a batch", attempt)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
         return WriteResult(

@@ -80,10 +80,14 @@ class CatalogTransactionLog:
 
     def advance(self) -> Changes | None:
         found = self.header and versions.since(self._db, self.header.id, self.header.version)
-        if not (self.header and found) or any(record.kind == "metaData" for record in found[1]):
+        if not (self.header and found):
             return None
-        self.header = replace(self.header, version=found[0].version)
-        return self._changes(found[1])
+        table, records = found
+        if any(record.kind == "metaData" for record in records):
+            self._load(table.id, table.version)
+        else:
+            self.header = replace(self.header, version=table.version)
+        return self._changes(records) if self.header else None
 
     def bookmark(self) -> str | None:
         if not (self.header and (checksum := self._checksum(self.header.id, self.header.version))):
@@ -126,7 +130,7 @@ class CatalogTransactionLog:
             "id": str(uuid.uuid4()),
             "format": {"provider": "parquet", "options": {}},
             "schemaString": schema_json,
-            "partitionColumns": seam.partitions_of(self._source_schema),
+            "partitionColumns": seam.partitions_of(self._source_schema, schema.names),
             "configuration": configuration | dict(properties),
             "createdTime": now(),
         }
@@ -233,17 +237,23 @@ class CatalogTransactionLog:
         found = queue.items(self._db, table_id, range(version, version + 1))
         return found[0].checksum if found else None
 
+    def _record_of(self, action: Action) -> Record:
+        if not isinstance(action, seam.SetProperties):
+            return Record.of(*self._codec.encode(action))
+        assert self.header is not None
+        (last,) = versions.live_actions(self._db, self.header.id, self.header.version, "metaData")
+        return Record.of("metaData", last.fields | {"configuration": dict(action.properties)})
+
     def _next(self, actions: Sequence[Action], is_merge: bool) -> Commit:
         assert self.header is not None
         version, properties = self.header.version + 1, self.header.properties
         if interval := self._settings["checkpoint-every"]:
             properties = {seam.INTERVAL_PROPERTY: str(interval)}
         count_files = partial(versions.count_files, self._db, self.header.id)
-        operation = "WRITE" if any(action.data_change for action in actions) else "OPTIMIZE"
         return Commit(
             self.header.id,
             version,
-            "MERGE" if is_merge else operation,
-            [Record.of(*self._codec.encode(action)) for action in actions],
+            "MERGE" if is_merge else seam.operation_of(actions),
+            list(map(self._record_of, actions)),
             has_checkpoint=seam.is_checkpoint_due(version, properties, count_files),
         )

@@ -13,13 +13,14 @@ from typing import Any
 
 from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, index_extension
 from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import EXTENSIONS, VERSION
+from ctingest_ct_source.x509.certificate import EXTENSIONS, POISON, VERSION
 
 # The last millisecond of the year 9999, past which dates stop being portable.
 LAST_TIMESTAMP = 253_402_300_799_999
 
-POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
 AUTHORITY_KEY = der.encode(der.OID, der.oid("2.5.29.35"))
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading the hints of a damaged row, or of another program's, can raise."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -37,10 +38,10 @@ def hints_for(entry: Entry, index: int, issuer_key_hash: bytes | None, *, tiled:
     if entry.update_type == PRECERT:
         if entry.issuer_key_hash != issuer_key_hash:
             hints["issuer_key_hash"] = entry.issuer_key_hash.hex()
-        if _logged_tbs(entry.as_der, {}) != entry.logged:
+        if logged_tbs(entry.as_der, {}) != entry.logged:
             # Under a Precertificate Signing Certificate, the log swaps these two for the real CA's.
             swapped = _issuer_fields(entry.logged)
-            fits = _logged_tbs(entry.as_der, swapped) == entry.logged
+            fits = logged_tbs(entry.as_der, swapped) == entry.logged
             hints |= swapped if fits else {"tbs": _text(entry.logged)}
     return hints
 
@@ -60,7 +61,7 @@ def rebuild(row: Mapping[str, Any]) -> bytes:
     body = b"\0\0"
     if row["update_type"] == PRECERT:
         body = b"\0\1" + bytes.fromhex(hints.get("issuer_key_hash") or nearest["spki_sha256"])
-        data = base64.b64decode(hints["tbs"]) if "tbs" in hints else _logged_tbs(data, hints)
+        data = logged_tbs(data, hints)
     stated = hints.get("extensions", "" if "/get-entries?" in row["cert_link"] else "index")
     extensions = (
         index_extension(row["cert_index"]) if stated == "index" else base64.b64decode(stated)
@@ -69,8 +70,10 @@ def rebuild(row: Mapping[str, Any]) -> bytes:
     return head + data + len(extensions).to_bytes(2) + extensions
 
 
-def _logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
+def logged_tbs(precertificate: bytes, hints: Hints) -> bytes:
     """What a log makes of a precertificate (RFC 6962, section 3.2)."""
+    if "tbs" in hints:
+        return base64.b64decode(hints["tbs"])
     parts, issuer, extensions = _split(der.first(der.first(precertificate)))
     if issuer >= len(parts):
         return b""

@@ -109,6 +109,13 @@ def ctingest_commands() -> list[Command]:
 
 
 @ctingest.hookimpl
+def ctingest_columns() -> list[ctingest.DerivedColumn]:
+    from ctingest_ct_source.decode.derived import COLUMNS
+
+    return COLUMNS
+
+
+@ctingest.hookimpl
 def ctingest_source(settings: ctingest.Settings) -> ctingest.Source:
     from ctingest_ct_source.source.connection import CTSource
 

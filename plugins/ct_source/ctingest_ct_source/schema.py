@@ -1,4 +1,6 @@
-"""The table's 20 columns."""
+"""The 20 standard columns, the derived ones, and the named sets of them."""
+
+from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -31,3 +33,39 @@ SCHEMA = pa.schema(
     [pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()],
     {PARTITION_BY: b"seen_date"},
 )
+DERIVED = {
+    "ip_addresses": pa.list_(pa.string()),
+    "spki_sha256": pa.string(),
+    "tbs_sha256": pa.string(),
+    "key_algorithm": pa.string(),
+    "key_bits": pa.int64(),
+    "issuer_organization": pa.string(),
+}
+COLUMN_SETS = {
+    "metadata": [
+        *(n for n in _COLUMNS if n != "as_der"),
+        "ip_addresses",
+        "spki_sha256",
+        "tbs_sha256",
+    ],
+    "names": [
+        *("seen", "seen_date", "update_type", "all_domains", "ip_addresses"),
+        *("issuer_aggregated", "not_before", "not_after"),
+    ],
+}
+
+# Bytes a row in Parquet, from `python -m benchmarks.columns`. Any other column takes under 1.
+_SIZES = {"as_der": 601, "all_domains": 17, "subject_aggregated": 13, "serial_number": 19}
+_SIZES |= {"sha256": 46, "sha1": 29, "fingerprint": 29, "spki_sha256": 35, "tbs_sha256": 35}
+_SIZES |= {"chain": 5, "seen": 3}
+
+
+def schema_of(names: Collection[str]) -> pa.Schema:
+    """Those of the names that are standard or derived columns."""
+    kinds = (_COLUMNS | DERIVED).items()
+    fields = (pa.field(name, kind, nullable=False) for name, kind in kinds if name in names)
+    return pa.schema(fields, SCHEMA.metadata)
+
+
+def bytes_per_row(names: Collection[str]) -> float:
+    return sum(_SIZES.get(name, 0.5) for name in names)

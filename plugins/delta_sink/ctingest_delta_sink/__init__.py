@@ -2,3 +2,4 @@
 
 KIND = "delta:"
 """The scheme of its sink URLs."""
+KEY = ["source_url", "cert_index"]

@@ -1,34 +1,30 @@
 """Whether a table can hold the source's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 from deltalake import Schema
 
 from ctingest import PARTITION_BY
+from ctingest_delta_sink import KEY
 
 
-def partitions_of(source: pa.Schema) -> list[str]:
-    """The partition columns that a source's schema asks for."""
-    column = (source.metadata or {}).get(PARTITION_BY)
-    return [column.decode()] if column else []
+def partitions_of(source: pa.Schema, columns: Collection[str] | None = None) -> list[str]:
+    """The partition columns that a source's schema asks for, in a table with those columns."""
+    column = (source.metadata or {}).get(PARTITION_BY, b"").decode()
+    return [column] if column and (columns is None or column in columns) else []
 
 
 def differences(schema: Schema, partitions: Sequence[str], source: pa.Schema) -> list[str]:
-    """How the table's columns differ from the source's, beyond nullability and base64."""
+    """Why a table cannot hold the source's rows. It may have any columns besides the key."""
     expected, actual = _types(Schema.from_arrow(source)), _types(schema)
-    found = [f"{name} is missing" for name in expected if name not in actual]
-    found += [f"{name} is extra" for name in actual if name not in expected]
+    found = [f"{name} is missing" for name in KEY if name not in actual]
     found += [
         f"{name} is {actual[name]}, not {kind}"
         for name, kind in expected.items()
         if actual.get(name, kind) != kind and (actual[name], kind) != ("string", "binary")
     ]
-    if not found:
-        moved = [name for name, other in zip(actual, expected, strict=True) if name != other]
-        if moved:
-            found.append(f"{', '.join(moved)} are in another order")
-    if list(partitions) != (wanted := partitions_of(source)):
+    if list(partitions) != (wanted := partitions_of(source, actual)):
         named = (", ".join(columns) or "nothing" for columns in (partitions, wanted))
         found.append("it is partitioned by {}, not {}".format(*named))
     return found

@@ -9,7 +9,14 @@ from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.pairing import MAIN_PROPERTY
 from ctingest_delta_sink.table.snapshot import WRITERS
-from ctingest_delta_sink.txlog.actions import Action, ActionCodec, Changes, changes_of
+from ctingest_delta_sink.txlog.actions import (
+    Action,
+    ActionCodec,
+    Changes,
+    SetProperties,
+    changes_of,
+    operation_of,
+)
 from ctingest_delta_sink.txlog.base import (
     FORMAT,
     FORMAT_PROPERTY,
@@ -45,6 +52,7 @@ __all__ = [
     "History",
     "Keeper",
     "Mark",
+    "SetProperties",
     "Store",
     "TableMetadata",
     "TransactionLog",
@@ -53,6 +61,7 @@ __all__ = [
     "commit_path",
     "is_checkpoint_due",
     "locate",
+    "operation_of",
     "partitions_of",
     "pointer",
     "read_mark",

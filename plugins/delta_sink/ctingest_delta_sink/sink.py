@@ -5,20 +5,26 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
-from ctingest import Filter, Metric, Progress, Span, coverage
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows
+from ctingest import Filter, KeepPolicy, Metric, Progress, Span, coverage
+from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_bytes, count_rows
 from ctingest_delta_sink.files.writing import FileWriter
+from ctingest_delta_sink.maintenance import expiry
 from ctingest_delta_sink.maintenance.optimizer import Optimizer
-from ctingest_delta_sink.table import commits, pairing, rows
+from ctingest_delta_sink.table import commits, keep_policy, pairing, rows
 from ctingest_delta_sink.table.metadata import TableMetadataStore
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
+
+# In a smaller file, the footer is much of the size.
+_TYPICAL_ROWS = 1000
 
 
 class DeltaSink:
     """If the table is a staging table, `main` is its main table."""
 
-    def __init__(self, table: Table, main: Table | None) -> None:
-        self._table, self._main = table, main
+    def __init__(self, table: Table, main: Table | None, schema: pa.Schema) -> None:
+        """`schema` is for a table that has to be created, and has no main table."""
+        self._table, self._main, self._schema = table, main, schema
+        self._policy_names = keep_policy.STAGED if main else keep_policy.OWN
         self._optimizer = Optimizer(table)
         self._locks = ExitStack()
 
@@ -32,13 +38,36 @@ class DeltaSink:
     def exists(self) -> bool:
         return self._table.exists
 
+    def stored_schema(self) -> pa.Schema | None:
+        return next((table.schema for table in self._tables if table.open()), None)
+
+    def keep_policy(self) -> KeepPolicy:
+        return self._policy_names.read(self._table.properties, self._table)
+
+    def change_keep_policy(
+        self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int]
+    ) -> int | None:
+        return expiry.change_policy(self._table, self._policy_names, old, new, below)
+
+    def partitions_in(self, span: Span) -> list[Partition]:
+        return [file.partition for file in self._table.files_with(_keys_of(span))]
+
+    def round_floor(self, log: str, index: int) -> int:
+        return expiry.round_floor(self._table, log, index)
+
+    def stored_bytes_per_row(self) -> float | None:
+        files = [f for t in self._tables for f in t.recent_files if f.rows >= _TYPICAL_ROWS]
+        return count_bytes(files) / count_rows(files) if files else None
+
+    def free_bytes(self) -> int | None:
+        return self._table.store.free_bytes()
+
     def notes(self) -> TableMetadataStore:
         return TableMetadataStore(self._table.store)
 
     def read(self, span: Span, columns: Sequence[str] | None) -> rows.Selection:
         """The rows as of the last `coverage`."""
-        keys = {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}
-        return rows.select(self._table, keys, columns)
+        return rows.select(self._table, _keys_of(span), columns)
 
     defer_read = read
 
@@ -60,11 +89,11 @@ class DeltaSink:
         self._locks.close()
         self._locks.enter_context(table.store.lock(WRITERS, shared=True))
         if main is None:
-            table.ensure(table.source_schema, {})
+            table.ensure(self._schema, {})
             spellings = table.spellings
         else:
             main.refresh()
-            table.ensure(main.schema, pairing.mark(main))
+            table.ensure(main.schema if main.exists else self._schema, pairing.mark(main))
             spellings = main.spellings | table.spellings
         return FileWriter(table.store, table.schema, table.partition_by, spellings)
 
@@ -94,5 +123,13 @@ class DeltaSink:
     def close(self) -> None:
         with self._locks:
             self._table.finish_writing()
-            for table in filter(None, (self._table, self._optimizer.table, self._main)):
+            for table in (*self._tables, self._optimizer.table):
                 table.txlog.close()
+
+    @property
+    def _tables(self) -> list[Table]:
+        return [self._table, self._main] if self._main else [self._table]
+
+
+def _keys_of(span: Span) -> Keys:
+    return {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}

@@ -18,6 +18,7 @@ def ctingest_sink(
     staging_for: str | None,
     settings: ctingest.Settings,
     plugins: ctingest.Plugins,
+    source_schema: pa.Schema | None = None,
 ) -> ctingest.TwoPhaseSink | None:
     if not url.startswith(KIND):
         return None
@@ -27,5 +28,6 @@ def ctingest_sink(
     from ctingest_delta_sink.table.snapshot import Table
 
     catalog, retry_for = find_catalog(plugins, settings), settings["retry-for"]
-    main = Table(locate(staging_for, retry_for), schema, catalog) if staging_for else None
-    return DeltaSink(Table(locate(url, retry_for), schema, catalog), main)
+    standard = source_schema or schema
+    main = Table(locate(staging_for, retry_for), standard, catalog) if staging_for else None
+    return DeltaSink(Table(locate(url, retry_for), standard, catalog), main, schema)

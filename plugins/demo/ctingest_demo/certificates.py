@@ -7,6 +7,7 @@ signing and makes no difference to a log's reader. All names are under reserved 
 import hashlib
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -178,16 +179,18 @@ def _sct_extension(rng: random.Random, timestamp: int) -> bytes:
     return _extension("1.3.6.1.4.1.11129.2.4.2", tlv(0x04, prefixed(2, scts)))
 
 
-def make_entry(rng: random.Random, timestamp: int, leaf_extensions: bytes = b"") -> LogEntry:
+def make_entry(
+    rng: random.Random, timestamp: int, leaf_extensions: bytes = b"", names: Sequence[str] = ()
+) -> LogEntry:
     """Four in ten are precertificates, and one of those four is under a signing certificate."""
     ca, precertificate_signer = _issuers(min(int(rng.expovariate(0.25)), 29))
     domain = f"{rng.choice(_WORDS)}-{rng.getrandbits(32):x}.example"
-    names = [
+    names = names or [
         domain,
         *(f"{host}.{domain}" for host in rng.sample(_HOSTS, rng.choice((0, 0, 0, 1, 1)))),
     ]
     key, serial = _public_key(rng, rsa=rng.random() < 0.65), _integer(rng, 18)
-    body = _validity(timestamp // 1000 - 3600, 90) + _name(CN=domain) + key
+    body = _validity(timestamp // 1000 - 3600, 90) + _name(CN=names[0]) + key
     extensions = [
         *_USAGES,
         _extension("2.5.29.14", tlv(0x04, hashlib.sha1(key).digest())),

@@ -13,10 +13,12 @@ import trio
 from ctingest import (
     Context,
     Error,
+    KeepPolicy,
     Progress,
     Report,
     Settings,
     Span,
+    SupportsFind,
     canonical_url,
     counted,
     state_filters,
@@ -31,6 +33,13 @@ from ctingest_search.results import SearchedRange, SearchResult
 logger = logging.getLogger("ctingest.search")
 
 _FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit")
+_NEEDS = {
+    "issuer": ["issuer_aggregated"],
+    "since": ["seen"],
+    "until": ["seen"],
+    "unexpired": ["not_after"],
+    "unique": ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"],
+}
 
 
 def run(context: Context) -> Report:
@@ -39,13 +48,17 @@ def run(context: Context) -> Report:
     filters = state_filters(settings, _FILTERS)
     matches = Matches(unique=settings["unique"], limit=settings["limit"])
     try:
-        stored = trio.run(_search, context, pattern, matches)
+        stored, policy = trio.run(_search, context, pattern, matches)
     except BaseException:
         matches.close()
         raise
-    logs = [_searched_range(url, indexes) for url, indexes in sorted(stored.items())]
+    logs = [
+        _searched_range(url, indexes, policy.floor_of(url))
+        for url, indexes in sorted(stored.items())
+    ]
     for log in logs:
-        logger.info("Searched %s", Span(log.source_url, log.start, log.stop))
+        kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
+        logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
     if missing := sum(log.missing for log in logs):
         logger.warning(
             "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
@@ -68,12 +81,15 @@ def run(context: Context) -> Report:
     )
 
 
-def _searched_range(url: str, stored: IndexSet) -> SearchedRange:
-    start, stop = stored.bounds
-    return SearchedRange(url, start, stop, stop - start - len(stored))
+def _searched_range(url: str, stored: IndexSet, floor: int) -> SearchedRange:
+    start, stop = stored.bounds if stored else (floor, floor)
+    missing = stop - (min(floor, start) if floor else start) - len(stored)
+    return SearchedRange(url, start, stop, missing, floor)
 
 
-async def _search(context: Context, pattern: Pattern, matches: Matches) -> dict[str, IndexSet]:
+async def _search(
+    context: Context, pattern: Pattern, matches: Matches
+) -> tuple[dict[str, IndexSet], KeepPolicy]:
     settings = context.settings
     since, until = (settings[name] for name in ("since", "until"))
 
@@ -85,20 +101,32 @@ async def _search(context: Context, pattern: Pattern, matches: Matches) -> dict[
 
     async with open_job(context) as job:
         named = {job.log_url(text) for text in settings["log"]}
-        stored = {
-            url: keys for url, keys in (await job.coverage()).items() if not named or url in named
-        }
+        job.sink.require_support(SupportsFind)
+        job.sink.require_columns(["all_domains"], "search")
+        for name, needed in _NEEDS.items():
+            if settings[name]:
+                job.sink.require_columns(needed, f"--{name}")
+        columns = [name for name in formats.COLUMNS if name in job.sink.columns.names]
+        if lacking := [name for name in formats.COLUMNS if name not in columns]:
+            logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))
+        stored, policy = await job.coverage(), job.sinks[-1].policy
+        stored = dict.fromkeys(policy.floors, IndexSet.empty()) | stored
+        stored = {url: keys for url, keys in stored.items() if not named or url in named}
         if not stored:
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
         with Progress("Searching", 0) as progress:
             for sink in job.sinks:
-                async for rows in sink.find(pattern, formats.COLUMNS, partition_filter, progress):
+                async for rows in sink.find(pattern, columns, partition_filter, progress):
                     if len(kept := _apply_filters(_normalize(rows), settings, list(stored))):
                         matches.add(_with_matches(kept, pattern))
-    return stored
+    return stored, policy
 
 
 def _normalize(rows: pa.Table) -> pa.Table:
+    """A column that the table lacks is null."""
+    for field in formats.SCHEMA:
+        if field.name not in rows.column_names:
+            rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
     urls = rows["source_url"].combine_chunks().dictionary_encode()
     canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
     changed = {"source_url": canonical.take(urls.indices), "seen": rows["seen"].cast(pa.int64())}

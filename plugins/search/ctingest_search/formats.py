@@ -30,6 +30,7 @@ Row = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
+_KINDS = {"PrecertLogEntry": "precert", None: ""}
 
 
 def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
@@ -44,7 +45,8 @@ def as_arrow(batches: Iterable[pa.RecordBatch]) -> pa.Table:
 
 
 def as_json(row: Row) -> dict[str, Any]:
-    return {**{name: row[name] for name in COLUMNS}, "seen": _time(row["seen"], "microseconds")}
+    seen = None if row["seen"] is None else _time(row["seen"], "microseconds")
+    return {**{name: row[name] for name in COLUMNS}, "seen": seen}
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:
@@ -68,7 +70,7 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         cells = layout.format(
             _time(row["seen"], "microseconds")[:19].replace("T", " "),
             _time(row["not_after"], "seconds")[:10],
-            "precert" if row["update_type"] == "PrecertLogEntry" else "cert",
+            _KINDS.get(row["update_type"], "cert"),
         )
         issuer = issuer.partition("/CN=")[2].partition("/")[0] or issuer
         first, *rest = wrap([cells[:-1], issuer])
@@ -84,8 +86,10 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _time(since_epoch: int | None, unit: str) -> str:
+    if since_epoch is None:
+        return ""
     try:
-        return (_EPOCH + timedelta(**{unit: since_epoch or 0})).isoformat(timespec="milliseconds")
+        return (_EPOCH + timedelta(**{unit: since_epoch})).isoformat(timespec="milliseconds")
     except OverflowError:
         return ""
 

@@ -23,6 +23,8 @@ class SearchedRange:
     """One past the highest stored index."""
     missing: int
     """Entries in the range that are not stored, and so were not searched."""
+    floor: int = 0
+    """Where the log's kept range starts. `--keep` has given up the entries below it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class SearchResult:
     """The result of `search`."""
 
     rows: pa.Table
-    """The matching rows, newest first."""
+    """The matching rows, newest first. A column that the table lacks is null."""
     complete: bool
     """False if a range in `logs` has missing entries."""
     logs: list[SearchedRange]

@@ -1,6 +1,6 @@
 """A sink for PostgreSQL: COPY into a temporary table, then insert the keys that are new."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from psycopg import sql
 
 from ctingest import Error, FatalError, Retryable, UsageError, coverage
+from ctingest.coverage import IndexSet
 
 DEFAULT_TABLE = "ct_entries"
 
 _TYPES = {
+    pa.int32(): "int4",
     pa.int64(): "int8",
     pa.float64(): "float8",
     pa.bool_(): "bool",
@@ -30,6 +32,9 @@ _COVERAGE = """
                cert_index - dense_rank() OVER (PARTITION BY source_url ORDER BY cert_index) AS run
         FROM {table}) AS keys
     GROUP BY source_url, run
+"""
+_DELETE = """
+    DELETE FROM {table} WHERE source_url = {log} AND cert_index >= {start} AND cert_index < {stop}
 """
 _COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0"
 
@@ -77,6 +82,9 @@ class PostgresSink:
         return f"{server.user}@{server.host}:{server.port}/{server.dbname}/{self._name}"
 
     def write(self, batch: pa.Table) -> None:
+        self.replace({}, [batch])
+
+    def replace(self, keys: Mapping[str, IndexSet], batches: Sequence[pa.Table]) -> None:
         names = sql.SQL(", ").join(map(sql.Identifier, self._types))
         typed = sql.SQL(", ").join(
             sql.SQL("{} {}").format(sql.Identifier(name), sql.SQL(kind))
@@ -84,9 +92,11 @@ class PostgresSink:
         )
         with self._transaction() as cursor:
 
-            def run(statement: str) -> None:
+            def run(statement: str, **values: object) -> None:
+                literals = {name: sql.Literal(value) for name, value in values.items()}
+                query = sql.SQL(statement)
                 cursor.execute(
-                    sql.SQL(statement).format(table=self._table, names=names, typed=typed)
+                    query.format(table=self._table, names=names, typed=typed, **literals)
                 )
 
             if not self._exists(cursor):
@@ -95,11 +105,15 @@ class PostgresSink:
                     "CREATE TABLE IF NOT EXISTS {table}"
                     " ({typed}, PRIMARY KEY (source_url, cert_index))"
                 )
+            for log, indexes in keys.items():
+                for start, stop in indexes.spans():
+                    run(_DELETE, log=log, start=start, stop=stop)
             run("CREATE TEMPORARY TABLE ctingest_batch ({typed}) ON COMMIT DROP")
             with cursor.copy("COPY ctingest_batch FROM STDIN (FORMAT BINARY)") as copy:
                 copy.set_types(list(self._types.values()))
-                for row in zip(*(_values(batch[name]) for name in self._types), strict=True):
-                    copy.write_row(row)
+                for batch in batches:
+                    for row in zip(*(_values(batch[name]) for name in self._types), strict=True):
+                        copy.write_row(row)
             run(
                 "INSERT INTO {table} ({names}) SELECT {names} FROM ctingest_batch"
                 " ORDER BY source_url, cert_index ON CONFLICT (source_url, cert_index) DO NOTHING"

@@ -16,7 +16,7 @@ def ctingest_options() -> list[ctingest.Option]:
         ),
         ctingest.Option(
             "force",
-            "go ahead even if the staging table belongs to another main table",
+            "go ahead even if staging is another table's, or a replica lacks rows to be deleted",
             help_topic="ctingest-staging",
         ),
     ]

@@ -11,13 +11,14 @@ import pytest
 from ctingest.coverage import IndexSet
 from ctingest_ct_source import leaf
 from ctingest_ct_source.commands import verify_leaves, verify_rows
-from ctingest_ct_source.commands.verify_rows import COLUMNS, WindowCheck
+from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS, WindowCheck
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entries, tlv
 from tests.support import captured
 from tests.support.tables import rows
 
+COLUMNS = [*LEAF_COLUMNS, "sha256"]
 NULLABLE = pa.schema(SCHEMA.field(name).with_nullable(True) for name in COLUMNS)
 NUMBERED = NULLABLE.set(COLUMNS.index("seen"), pa.field("seen", pa.int64()))
 HINTS = ("extensions", "issuer_key_hash", "issuer", "authority_key_identifier", "tbs", "timestamp")
@@ -131,7 +132,7 @@ def test_large_certificates_are_rebuilt_a_few_at_a_time(stored, monkeypatch):
     monkeypatch.setattr(
         verify_rows, "rebuild_all", lambda batch: sizes.update([len(batch)]) or rebuild_all(batch)
     )
-    check = WindowCheck(Log("log", "", False), 40, False, IndexSet.spanning(0, 40))
+    check = WindowCheck(Log("log", "", False), 40, COLUMNS, False, IndexSet.spanning(0, 40))
     check.add(pa.Table.from_pylist(found, NUMBERED))
     assert [len(run.hashes) for run in check.result().runs] == [40]
     assert max(sizes) <= 16

@@ -9,20 +9,30 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, padding, rsa
 
 from ctingest_ct_source.decode import batch as decoder
+from ctingest_ct_source.decode import derived
 from ctingest_ct_source.leaf import hints_for, rebuild
 from ctingest_ct_source.model.entries import X509, Entry, read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
+from ctingest_ct_source.schema import DERIVED, SCHEMA, schema_of
 from ctingest_ct_source.x509 import der
 from ctingest_ct_source.x509.chains import Chains
+from ctingest_ct_source.x509.columns import VALUES
 from ctingest_ct_source.x509.issuers import describe
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entries, prefixed, tlv
 from tests.support import captured, oracles
 
+ALL_COLUMNS = schema_of([*SCHEMA.names, *DERIVED])
+
+
+def tolerantly(entry, columns=ALL_COLUMNS.names):
+    found = decoder.parse_entry(entry)
+    return {name: value(found) for name, value in VALUES.items() if name in columns}
+
 
 def fields(data):
-    return decoder.fallback_fields(Entry(X509, 0, data, data))
+    return tolerantly(Entry(X509, 0, data, data), SCHEMA.names)
 
 
 def mutate(rng, data):
@@ -209,14 +219,21 @@ def test_the_batch_reader_equals_the_plain_one_and_each_row_gives_its_leaf_back(
     known = Chains(with_der=False)
     chains = [known.of_certificates(b"".join(prefixed(3, c) for c in each)) for each in issuers]
     log = Log("https://ct.example", "name", tiled)
-    batch = decoder.decode(log, [Page(1024, EntryBuffer.of(leaves, precertificates), chains)]).rows
+    pages = [Page(1024, EntryBuffer.of(leaves, precertificates), chains)]
+    batch = decoder.decode(log, pages, ALL_COLUMNS).rows
     batch.validate(full=True)
+    for name in rng.sample(ALL_COLUMNS.names, 4):
+        alone = decoder.decode(log, pages, schema_of([name])).rows[name]
+        assert alone.to_pylist() == batch[name].to_pylist(), name
+    stored = batch.select(["as_der", "chain"]).cast(schema_of(["as_der", "chain"]))
+    for column in derived.COLUMNS:
+        assert column.compute(stored).to_pylist() == batch[column.name].to_pylist(), column.name
     for row, leaf, precertificate, chain in zip(
         batch.to_pylist(), leaves, precertificates, chains, strict=True
     ):
         entry = read_entry(leaf, precertificate)
         hints = hints_for(entry, row["cert_index"], chain.issuer_key_hash, tiled=tiled)
-        expected = decoder.fallback_fields(entry) | {"as_der": entry.as_der, "seen": row["seen"]}
+        expected = tolerantly(entry) | {"as_der": entry.as_der, "update_type": entry.update_type}
         expected["chain"] = list(chain.with_hints(hints) if hints else chain.objects)
         assert {name: row[name] for name in expected} == expected, leaf.hex()
         assert rebuild(row) == leaf

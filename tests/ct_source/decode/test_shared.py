@@ -9,6 +9,7 @@ from ctingest_ct_source.decode.batch import decode, decode_together
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.rfc6962 import parse_page
+from ctingest_ct_source.schema import SCHEMA
 from ctingest_ct_source.x509.chains import Chains
 from ctingest_demo.certificates import LogEntry, make_entries
 from ctingest_demo.log import page_of
@@ -26,9 +27,9 @@ def groups(monkeypatch):
     """The names of the logs in each call of the batch decoder."""
     calls = []
 
-    def record(parts):
+    def record(parts, schema):
         calls.append(sorted(log.name for log, _ in parts))
-        return decode_together(parts)
+        return decode_together(parts, schema)
 
     monkeypatch.setattr(shared, "decode_together", record)
     return calls
@@ -36,7 +37,7 @@ def groups(monkeypatch):
 
 def run_fetches(**delays):
     """Each fetch decodes after its delay, and has to get its own rows."""
-    decoder = shared.SharedDecoder()
+    decoder = shared.SharedDecoder(SCHEMA)
 
     async def fetch(name, delay):
         with decoder.fetching():

@@ -3,6 +3,8 @@
 import errno
 import os
 import random
+import re
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -26,7 +28,7 @@ SCHEMA = pa.schema({"source_url": pa.string(), "cert_index": pa.int64(), "body":
 
 @pytest.fixture
 def sink():
-    with closing(DeltaSink(Table(locate("ct"), SCHEMA), None)) as sink:
+    with closing(DeltaSink(Table(locate("ct"), SCHEMA), None, SCHEMA)) as sink:
         yield sink
 
 
@@ -95,8 +97,10 @@ def test_a_file_that_lacks_its_rows_is_not_joined(cli, log, fill):
     first = max(Path("ct").glob("*/*-000000000000-*"), key=os.path.getsize)
     size = first.stat().st_size
     pq.write_table(pq.ParquetFile(first).read()[1:], first)
-    commit = Path(f"ct/_delta_log/{1:020}.json")
-    commit.write_text(commit.read_text().replace(f":{size},", f":{first.stat().st_size},"))
+    for commit in Path("ct/_delta_log").glob("*.json"):
+        stated = rf'({first.name}.*?"size":){size}'
+        commit.write_text(re.sub(stated, rf"\g<1>{first.stat().st_size}", commit.read_text()))
+    shutil.rmtree("ct/_ctingest/summary")
     before = data_files("ct")
     assert f"{first.name}: its rows are not" in cli("optimize", "--table", "ct", code=1).line
     assert data_files("ct") == before
@@ -125,7 +129,7 @@ def test_a_large_file_is_uploaded_in_parts(s3, monkeypatch):
     monkeypatch.setattr("ctingest_delta_sink.storage.s3.COPY_BYTES", 5 << 20)
     rng = random.Random(0)
     big = batch(range(120)).set_column(2, "body", [[rng.randbytes(160_000) for _ in range(120)]])
-    with closing(DeltaSink(Table(locate(s3), SCHEMA), None)) as sink:
+    with closing(DeltaSink(Table(locate(s3), SCHEMA), None, SCHEMA)) as sink:
         add(sink, big[:60], big[60:])
         assert optimize(sink)["added"] == 1
         sink.coverage()

@@ -99,7 +99,8 @@ def test_a_store_without_conditional_put_is_refused(cli, log, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_address[1]}")
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
             monkeypatch.setenv(name, "anything")
-        line = cli("run", "--log", log.url, "--from", 0, "--table", "s3://bucket/ct", code=1).line
+        flags = ("--table", "s3://bucket/ct", "--retry-for", 0)
+        line = cli("run", "--log", log.url, "--from", 0, *flags, code=1).line
         server.shutdown()
     assert "no conditional put" in line
     assert not any(request.kind == "entries" for request in log.requests)

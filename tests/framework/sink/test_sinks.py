@@ -140,8 +140,8 @@ def test_a_two_phase_sink_that_reports_coverage_needs_no_ledger(cli, log, instal
 
 
 def test_an_unknown_sink_url_lists_the_installed_kinds(cli, plain):
-    line = cli("run", "--sink", "kafka://topic", code=2).line
-    assert all(word in line for word in ("kafka://topic", "delta", "mine"))
+    line = cli("run", "--sink", "amqp://topic", code=2).line
+    assert all(word in line for word in ("amqp://topic", "delta", "mine"))
 
 
 def test_a_sink_without_write_names_its_plugin(cli, install):

@@ -23,9 +23,10 @@ from ctingest import (
 )
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, Scanner, open_job
-from ctingest_ct_source.commands.verify_rows import COLUMNS, CheckedWindow, Run, WindowCheck
+from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS, CheckedWindow, Run, WindowCheck
 from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
 from ctingest_ct_source.results import VerifyResult
+from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.source.connection import CTConnection
 from ctingest_ct_source.source.session import Session
 
@@ -124,6 +125,7 @@ async def _verify(context: Context) -> list[LogFindings]:
         job.sink.require_support(SupportsRead)
         if context.settings["repair"]:
             job.sink.require_support(SupportsReplace)
+        columns = _columns_to_check(job)
         await job.sink.check_storage()
         named = await connection.select(context.settings["log"])
         # Before any head is asked for, so that the head covers these rows.
@@ -131,7 +133,11 @@ async def _verify(context: Context) -> list[LogFindings]:
         all_findings = [
             LogFindings(url, held[url]) for url in sorted(set(named) or held) if url in held
         ]
-        if not all_findings:
+        if not all_findings and job.sink.policy.floors.keys() & set(
+            named or job.sink.policy.floors
+        ):
+            logger.info("Nothing to verify: --keep has given up every row")
+        elif not all_findings:
             raise Error(f"{job.sink.url} has no rows to verify", remedy="check --table and --log")
         limit = trio.CapacityLimiter(_LOGS_AT_ONCE)
 
@@ -141,7 +147,7 @@ async def _verify(context: Context) -> list[LogFindings]:
                     session = await connection.session(findings.url)
                     session.stores_unproven = False  # a repair must not make things worse
                     await _LogCheck(session, findings, progress).run(
-                        scanner, context.settings["deep"]
+                        scanner, columns, context.settings["deep"]
                     )
                     session.needs_issuers = findings.incomplete - findings.bad
                     if findings.has_issuer_certificates and context.settings["repair"]:
@@ -159,6 +165,19 @@ async def _verify(context: Context) -> list[LogFindings]:
     return all_findings
 
 
+def _columns_to_check(job: Job) -> list[str]:
+    stored = job.sink.projection.schema.names
+    if lacking := [name for name in LEAF_COLUMNS if name not in stored]:
+        raise UsageError(
+            f"{job.sink.url} lacks {', '.join(lacking)}, so its leaves cannot be rebuilt. Entries "
+            "are proved while they are fetched, but nothing can prove afterwards that these rows "
+            "are unchanged and are what the log signed",
+            remedy="`ctingest gaps --check` still finds missing entries and lost files",
+        )
+    checked = schema_of(stored).names if job.context.settings["deep"] else [*LEAF_COLUMNS, "sha256"]
+    return [name for name in checked if name in stored]
+
+
 class _LogCheck:
     """Proves the windows of one log in order, as they come from the workers."""
 
@@ -170,13 +189,13 @@ class _LogCheck:
         self._foreign_misses = self._foreign_repeats = 0
         self._gives_proofs = False
 
-    async def run(self, scanner: Scanner, deep: bool) -> None:
+    async def run(self, scanner: Scanner, columns: Sequence[str], deep: bool) -> None:
         session, findings = self._session, self._findings
         session.warn_if_unauthenticated()
         findings.size = session.tree.head.size
-        check = partial(WindowCheck, session.log, findings.size, deep)
+        check = partial(WindowCheck, session.log, findings.size, columns, deep)
         try:
-            await scanner.scan(findings.url, None if deep else COLUMNS, check, self._add)
+            await scanner.scan(findings.url, columns, check, self._add)
         finally:
             findings.bad = IndexSet.union(self._bad)
             findings.incomplete = IndexSet.union(self._incomplete)

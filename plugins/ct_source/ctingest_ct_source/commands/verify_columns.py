@@ -14,7 +14,7 @@ from ctingest_ct_source.model.entries import PRECERT
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.schema import SCHEMA
+from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.x509.chains import Chain
 
 # The leaf does not give the first three, and it was rebuilt from the last.
@@ -24,11 +24,12 @@ _NO_CHAIN = Chain((), None)
 
 def agree_with_leaves(log: Log, rows: pa.RecordBatch, leaves: pa.BinaryArray) -> Mask:
     """Whether decoding each leaf gives the row's other columns."""
-    fresh = decode(log, _pages(rows, leaves), quiet=True).rows
+    schema = schema_of(set(rows.column_names) - _NOT_COMPARED)
+    fresh = decode(log, _pages(rows, leaves), schema, quiet=True).rows
     # A log that speaks both protocols, or its archive, may have given either kind of link.
     other_links = replace(log, tiled=not log.tiled).links(np.asarray(rows["cert_index"]))
     agree = np.ones(len(rows), bool)
-    for name in set(SCHEMA.names) - _NOT_COMPARED:
+    for name in schema.names:
         same = _equal(rows[name], fresh[name].combine_chunks().cast(rows[name].type))
         agree &= same | _equal(rows[name], other_links) if name == "cert_link" else same
     return agree

@@ -18,10 +18,11 @@ from ctingest_ct_source.decode.der_cursor import Ints, Mask, cut_out
 from ctingest_ct_source.model.entries import UNKNOWN
 from ctingest_ct_source.model.log import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.proofs import merkle
-from ctingest_ct_source.schema import SCHEMA
+from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.x509.chains import UNFETCHED_ISSUER
 
-COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "sha256", "as_der", "chain"]
+LEAF_COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "as_der", "chain"]
+"""Those from which a leaf is rebuilt."""
 
 # Each batch has a fixed cost, and its certificates are copied a few times.
 _BATCH_BYTES = 8 << 20
@@ -77,6 +78,7 @@ class WindowCheck:
 
     log: Log
     tree_size: int
+    columns: Sequence[str]
     deep: bool
     expected: IndexSet
     _waiting: list[pa.Table] = field(default_factory=list)
@@ -85,8 +87,7 @@ class WindowCheck:
     _has_issuer_certificates: bool = False
 
     def add(self, rows: pa.Table) -> None:
-        names = SCHEMA.names if self.deep else COLUMNS
-        self._waiting.append(rows := pa.table(rows).select(names))
+        self._waiting.append(rows := pa.table(rows).select(self.columns))
         self._waiting_bytes += rows.get_total_buffer_size()
         if self._waiting_bytes >= _BATCH_BYTES:
             self._check_waiting()
@@ -135,8 +136,10 @@ class WindowCheck:
     def _check(self, table: pa.Table) -> NDArray[np.void]:
         chains = _Chains(table["chain"])
         (rows,) = table.drop_columns("chain").combine_chunks().to_batches()
-        leaves = rebuild_all(rows.select(COLUMNS[:-1]).append_column("nearest", chains.nearest()))
-        is_intact = as_mask(leaves.is_valid()) & _has_own_sha256(rows)
+        inputs = rows.select(LEAF_COLUMNS[:-1]).append_column("nearest", chains.nearest())
+        is_intact = as_mask((leaves := rebuild_all(inputs)).is_valid())
+        if "sha256" in self.columns:
+            is_intact &= _has_own_sha256(rows)
         if self.deep:
             is_intact &= agree_with_leaves(self.log, rows, leaves)
         indexes = np.asarray(rows["cert_index"])
@@ -184,7 +187,8 @@ class _Chains:
 
 def _conform(rows: pa.Table) -> pa.Table:
     """With plain types, and `seen` as a number, since a changed time need not fit a datetime."""
-    kinds = {name: SCHEMA.field(name).type for name in rows.column_names} | {"seen": pa.int64()}
+    kinds = {field.name: field.type for field in schema_of(rows.column_names)}
+    kinds["seen"] = pa.int64()
     return pa.table({name: rows[name].cast(kind) for name, kind in kinds.items()})
 
 

@@ -4,10 +4,12 @@ This parser is strict. Anything but plain, minimal DER marks its row in `needs_f
 tolerant parser in `x509`. Positions in such a row are meaningless, but always safe to read.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -51,6 +53,24 @@ class DerCursor:
         numbers = np.arange(len(starts))
         self.rows = Slices(numbers, starts.copy(), stops.copy(), np.zeros(len(starts), np.uint8))
         self.needs_fallback: Mask = np.zeros(len(starts), bool)
+
+    @classmethod
+    def of(cls, values: pa.BinaryArray) -> "DerCursor":
+        """A row for each value. None may be null."""
+        offsets, data = contents(pa.concat_arrays([values, pa.array([bytes(PADDING)])]))
+        edges = offsets.astype(np.int64)
+        return cls(data.data, edges[:-2], edges[1:-1])
+
+    def __len__(self) -> int:
+        return len(self.needs_fallback)
+
+    def with_fallback(self, column: pa.Array, values: Iterable[object]) -> pa.Array:
+        """A column in which the rows that need the fallback have these values, in order."""
+        if not len(others := pa.array(list(values), column.type)):
+            return column
+        place = np.arange(len(column))
+        place[self.needs_fallback] = len(column) + np.arange(len(others))
+        return pa.concat_arrays([column, others]).take(place)
 
     def require(self, where: Slices, holds: Mask) -> None:
         self.needs_fallback[where.row[~holds]] = True
@@ -140,3 +160,28 @@ def contents(values: pa.BinaryArray) -> tuple[NDArray[np.int32], NDArray[np.uint
     """The offsets and the bytes of a freshly made array."""
     offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
     return offsets, np.frombuffer(values.buffers()[2] or b"", np.uint8, offsets[-1])
+
+
+def sizes_of(values: pa.BinaryArray) -> Ints:
+    return np.asarray(pc.binary_length(values), np.int64)
+
+
+def join(*parts: pa.BinaryArray) -> pa.BinaryArray:
+    return pc.binary_join_element_wise(*parts, b"")
+
+
+def big_endian(values: Ints) -> NDArray[np.uint8]:
+    return values.astype(">i8").view(np.uint8).reshape(-1, 8)
+
+
+def header_sizes(sizes: Ints) -> Ints:
+    return np.asarray(2 + (sizes >= 0x80) + (sizes >= 0x100))
+
+
+def headers(tag: int, sizes: Ints) -> pa.BinaryArray:
+    """The DER headers for contents of less than 65,536 bytes."""
+    widths = header_sizes(sizes)
+    length = np.select([widths == 2, widths == 3], [0, 0x8100], 0x820000) | sizes
+    stops = np.arange(1, len(sizes) + 1) * 8
+    words = big_endian(tag << 8 * (widths - 1) | length)
+    return cut_out(words.ravel().data, np.stack([stops - widths, stops], axis=1))

@@ -1,105 +1,205 @@
 """The batch parser: the subject, SANs and other fields of thousands of certificates at once.
 
 It handles the one layout that nearly every certificate has. It marks the others as needing the
-fallback, `x509.certificate`, with which it must always agree.
+fallback, `x509.columns`, with which it must always agree.
 
-    TBSCertificate  30 { A0 version, 02 serial, 30 algorithm, 30 issuer, 30 { 17 time, 17 time },
-                         30 subject, 30 key, A3 { 30 { extension* } } }
+    validity        17 time, 17 time
     subject         ( 31 { 30 { 06 55 04 xx, printable ASCII } } )*
-    extension       30 { 06 OID, [01 01 critical], 04 value }
-    value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | other)* }
+    value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | 87 iPAddress | other)* }
                     of 55 1D 13, basicConstraints: 30 00, which is no CA
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from ipaddress import ip_address
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices, contents
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import DNS_NAME, EXTENSIONS, VERSION, algorithm_name
+from ctingest_ct_source.decode.der_cursor import (
+    DerCursor,
+    Ints,
+    Mask,
+    Slices,
+    contents,
+    headers,
+    join,
+    sizes_of,
+)
+from ctingest_ct_source.decode.layout import find_extensions, locate_certificates
+from ctingest_ct_source.x509 import der, keys
+from ctingest_ct_source.x509.certificate import (
+    DNS_NAME,
+    EXTENSIONS,
+    POISON,
+    SCT_LIST,
+    Certificate,
+    algorithm_name,
+)
+from ctingest_ct_source.x509.columns import IP_ADDRESS, IP_ADDRESS_SIZES, VALUES
 from ctingest_ct_source.x509.names import ATTRIBUTE_OIDS, WIDE_ENCODINGS, read_issuer
 
 HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
 _ATTRIBUTE, _SAN_EXTENSION, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13
+_BIT_LENGTHS = np.array([byte.bit_length() for byte in range(256)])
 
 
-@dataclass(frozen=True)
-class Tbs:
-    """Where the parts of each row's TBSCertificate are."""
+class Certificates:
+    """A batch of certificates. Each column of `VALUES` has a method, which `read` calls."""
 
-    whole: Slices
-    serial: Slices
-    algorithm: Slices
-    issuer: Slices
-    validity: Slices
-    subject: Slices
-    key: Slices
-    extension_list: Slices
-    extensions: Slices
-    extension_ids: Ints
-    """The first five bytes of each, which for the two that we read is the whole OID."""
+    def __init__(
+        self,
+        cursor: DerCursor,
+        logged: Slices,
+        is_tbs_only: Mask,
+        parse_one: Callable[[int], Certificate],
+    ) -> None:
+        """`parse_one` reads a row with the tolerant parser."""
+        self._cursor, self._parse_one = cursor, parse_one
+        self.tbs, self._algorithm = locate_certificates(cursor, logged, is_tbs_only)
+        self.unusual: dict[int, Certificate] = {}
+        """The rows that have needed the fallback."""
 
+    def read(self, names: Iterable[str]) -> dict[str, pa.Array]:
+        usual = {name: getattr(self, f"_{name}")() for name in names}
+        rows = np.flatnonzero(self._cursor.needs_fallback).tolist()
+        self.unusual = {row: self.unusual.get(row) or self._parse_one(row) for row in rows}
+        return {
+            name: self._cursor.with_fallback(column, map(VALUES[name], self.unusual.values()))
+            for name, column in usual.items()
+        }
 
-def locate(cursor: DerCursor, whole: Slices) -> Tbs:
-    version = cursor.element(whole, tag=VERSION)
-    serial = cursor.element(whole, version.stop, der.INTEGER)
-    algorithm = cursor.element(whole, serial.stop, der.SEQUENCE)
-    issuer = cursor.element(whole, algorithm.stop, der.SEQUENCE)
-    validity = cursor.element(whole, issuer.stop, der.SEQUENCE)
-    subject = cursor.element(whole, validity.stop, der.SEQUENCE)
-    key = cursor.element(whole, subject.stop, der.SEQUENCE)
-    listed = cursor.last(cursor.last(whole, key.stop, EXTENSIONS), tag=der.SEQUENCE)
-    extensions = cursor.children(listed)
-    ids = cursor.number(extensions.start, 5)
-    cursor.require(extensions, (ids >> 32 == der.OID) & (ids >> 24 & 0xFF < 0x80))
-    return Tbs(whole, serial, algorithm, issuer, validity, subject, key, listed, extensions, ids)
+    def _serial_number(self) -> pa.Array:
+        offsets, data = contents(self._cursor.gather(_digits(self._cursor, self.tbs.serial)))
+        buffers = pa.py_buffer(offsets * 2), pa.py_buffer(HEX.take(data))
+        return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
+    def _not_before(self) -> pa.Array:
+        return pa.array(_times(self._cursor, self._first_time))
 
-def locate_certificates(cursor: DerCursor, logged: Slices, is_tbs_only: Mask) -> tuple[Tbs, Slices]:
-    """The parts and the signature algorithm of each certificate or TBSCertificate."""
-    outer = cursor.last(logged, tag=der.SEQUENCE)
-    signed = outer[~is_tbs_only]
-    inner = cursor.element(signed, tag=der.SEQUENCE)
-    tbs = locate(cursor, _replace_rows(outer, inner))
-    return tbs, _replace_rows(tbs.algorithm, cursor.element(signed, inner.stop, der.SEQUENCE))
+    def _not_after(self) -> pa.Array:
+        after = self._cursor.element(self.tbs.validity, self._first_time.stop, der.UTC_TIME)
+        return pa.array(_times(self._cursor, after))
 
+    def _is_ca(self) -> pa.Array:
+        self._require_no_ca()
+        return pa.repeat(False, len(self._cursor))
 
-def read_fields(cursor: DerCursor, tbs: Tbs, algorithm: Slices) -> dict[str, pa.Array]:
-    """The columns that come from the certificate. They are meaningless in fallback rows."""
-    before = cursor.element(tbs.validity, tag=der.UTC_TIME)
-    after = cursor.element(tbs.validity, before.stop, der.UTC_TIME)
-    subject, common_name = _subject(cursor, tbs.subject)
-    constraints = _value(cursor, tbs.extensions[tbs.extension_ids == _CONSTRAINTS])
-    cursor.require(constraints, constraints.size == 0)
-    sans = cursor.children(_value(cursor, tbs.extensions[tbs.extension_ids == _SAN_EXTENSION]))
-    return {
-        "serial_number": _serial_numbers(cursor, tbs.serial),
-        "not_before": pa.array(_times(cursor, before)),
-        "not_after": pa.array(_times(cursor, after)),
-        "is_ca": pa.array(np.zeros(len(cursor.needs_fallback), bool)),
-        "signature_algorithm": _each_distinct(cursor.gather(algorithm), algorithm_name),
-        "subject_aggregated": subject,
-        "issuer_aggregated": _each_distinct(cursor.gather(tbs.issuer), _aggregated),
-        "all_domains": _domains(cursor, cursor.in_order(common_name, sans[sans.tag == DNS_NAME])),
-    }
+    def _signature_algorithm(self) -> pa.Array:
+        return _each_distinct(self._cursor.gather(self._algorithm), algorithm_name)
 
+    def _subject_aggregated(self) -> pa.Array:
+        parts = [pa.repeat("", len(self._cursor))]
+        for key in ATTRIBUTE_OIDS:
+            if len((found := self._subject_values(key)).row):
+                # Where a row has the attribute twice, the last is the one to keep.
+                position = np.full(len(self._cursor), -1)
+                np.maximum.at(position, found.row, np.arange(len(found.row)))
+                labelled = pc.binary_join_element_wise(f"/{key}=", self._cursor.text(found), "")
+                parts.append(pc.fill_null(labelled.take(pa.array(position, mask=position < 0)), ""))
+        return pc.binary_join_element_wise(*parts, "")
 
-def _replace_rows(base: Slices, overrides: Slices) -> Slices:
-    start, stop = base.start.copy(), base.stop.copy()
-    start[overrides.row], stop[overrides.row] = overrides.start, overrides.stop
-    return base.between(start, stop)
+    def _issuer_aggregated(self) -> pa.Array:
+        issuers = self._cursor.gather(self.tbs.issuer)
+        return _each_distinct(issuers, lambda name: read_issuer(name).aggregated)
+
+    def _issuer_organization(self) -> pa.Array:
+        issuers = self._cursor.gather(self.tbs.issuer)
+        return _each_distinct(issuers, lambda name: read_issuer(name).attributes.get("O", ""))
+
+    def _all_domains(self) -> pa.Array:
+        self._require_no_ca()
+        cursor, common, sans = self._cursor, self._subject_values("CN"), self._sans
+        names = cursor.in_order(common[common.size > 0], sans[sans.tag == DNS_NAME])
+        texts = cursor.text(names)
+        codes = np.asarray(texts.dictionary_encode().indices)
+        firsts = np.sort(np.unique(names.row * len(codes) + codes, return_index=True)[1])
+        return _lists(cursor, names.row[firsts], texts.take(firsts))
+
+    def _ip_addresses(self) -> pa.Array:
+        cursor, found = self._cursor, self._sans[self._sans.tag == IP_ADDRESS]
+        found = cursor.in_order(found[np.isin(found.size, IP_ADDRESS_SIZES)])
+        texts = _each_distinct(cursor.gather(found), lambda value: str(ip_address(value)))
+        return _lists(cursor, found.row, texts)
+
+    def _spki_sha256(self) -> pa.Array:
+        key = self.tbs.key
+        self._cursor.require(key, key.size > 0)
+        return _sha256_hex(self._cursor.gather(key.between(self.tbs.subject.stop, key.stop)))
+
+    def _tbs_sha256(self) -> pa.Array:
+        """| version ... key | A3 30 | ... poison or SCTs ... |, with the lengths made to fit."""
+        cursor, tbs, listed = self._cursor, self.tbs, self.tbs.extension_list
+        dropped = cursor.in_order(*(find_extensions(cursor, tbs, o) for o in (POISON, SCT_LIST)))
+        _at_most_one(cursor, dropped)
+        hole = np.stack([listed.stop, listed.stop], axis=1)
+        hole[dropped.row] = np.stack([dropped.start, dropped.stop], axis=1)
+        kept = cursor.splice(listed.row, np.column_stack([listed.start, hole, listed.stop]))
+        cursor.require(listed, sizes_of(kept) > 0)
+        inner = headers(der.SEQUENCE, sizes_of(kept))
+        outer = headers(EXTENSIONS, sizes_of(inner) + sizes_of(kept))
+        parts = cursor.gather(listed.between(tbs.whole.start, tbs.key.stop)), outer, inner, kept
+        return _sha256_hex(join(headers(der.SEQUENCE, np.sum([*map(sizes_of, parts)], 0)), *parts))
+
+    def _key_algorithm(self) -> pa.Array:
+        algorithms = self._cursor.gather(self._key_identifier)
+        return _each_distinct(algorithms, lambda value: keys.read_algorithm(value)[0])
+
+    def _key_bits(self) -> pa.Array:
+        cursor, identifier = self._cursor, self._key_identifier
+        encoded = cursor.gather(identifier).dictionary_encode()
+        distinct = [keys.read_algorithm(value) for value in encoded.dictionary.to_pylist()]
+        bits = np.array([bits for _, bits in distinct], np.int64)[encoded.indices]
+        is_rsa = np.array([name == keys.RSA for name, _ in distinct], bool)[encoded.indices]
+        key = cursor.element(self.tbs.key[is_rsa], identifier.stop[is_rsa])
+        numbers = cursor.element(key, key.start + 1, der.SEQUENCE)
+        modulus = _digits(cursor, cursor.element(numbers, tag=der.INTEGER))
+        bits[is_rsa] = 8 * (modulus.size - 1) + _BIT_LENGTHS[cursor.number(modulus.start, 1)]
+        return pa.array(bits)
+
+    @cached_property
+    def _first_time(self) -> Slices:
+        return self._cursor.element(self.tbs.validity, tag=der.UTC_TIME)
+
+    @cached_property
+    def _key_identifier(self) -> Slices:
+        return self._cursor.element(self.tbs.key, tag=der.SEQUENCE)
+
+    @cached_property
+    def _sans(self) -> Slices:
+        return self._cursor.children(self._extension_value(_SAN_EXTENSION))
+
+    @cached_property
+    def _subject(self) -> tuple[Ints, Slices]:
+        """For each attribute, the start of its encoded OID, and its value."""
+        cursor = self._cursor
+        attributes = cursor.last(cursor.children(self.tbs.subject))
+        values = cursor.last(attributes, cursor.element(attributes, tag=der.OID).stop)
+        cursor.require(values, ~np.isin(values.tag, list(WIDE_ENCODINGS)))
+        return cursor.number(attributes.start, 5), values
+
+    def _subject_values(self, key: str) -> Slices:
+        ids, values = self._subject
+        return values[ids == _ATTRIBUTE << 8 | ATTRIBUTE_OIDS[key]]
+
+    def _require_no_ca(self) -> None:
+        constraints = self._extension_value(_CONSTRAINTS)
+        self._cursor.require(constraints, constraints.size == 0)
+
+    def _extension_value(self, oid: int) -> Slices:
+        """The SEQUENCE inside extensions of one kind, of which a row may have one."""
+        cursor, extensions = self._cursor, self.tbs.extensions[self.tbs.extension_ids == oid]
+        _at_most_one(cursor, extensions)
+        at = extensions.start + 5
+        at += 3 * (cursor.number(at, 2) == 0x0101)
+        return cursor.last(cursor.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
 
 
 def _at_most_one(cursor: DerCursor, slices: Slices) -> None:
     cursor.needs_fallback[slices.row[1:][slices.row[1:] == slices.row[:-1]]] = True
-
-
-def _aggregated(name: bytes) -> str:
-    return read_issuer(name).aggregated
 
 
 def _each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
@@ -108,12 +208,11 @@ def _each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
     return pa.array(texts, pa.string()).take(encoded.indices)
 
 
-def _serial_numbers(cursor: DerCursor, serial: Slices) -> pa.Array:
-    digits = serial.between(serial.start + (cursor.number(serial.start, 1) == 0), serial.stop)
+def _digits(cursor: DerCursor, integer: Slices) -> Slices:
+    """An INTEGER that is not 0, without its leading zero byte."""
+    digits = integer.between(integer.start + (cursor.number(integer.start, 1) == 0), integer.stop)
     cursor.require(digits, (digits.size > 0) & (cursor.number(digits.start, 1) != 0))
-    offsets, data = contents(cursor.gather(digits))
-    buffers = pa.py_buffer(offsets * 2), pa.py_buffer(HEX.take(data))
-    return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+    return digits
 
 
 def _times(cursor: DerCursor, time: Slices) -> Ints:
@@ -131,40 +230,13 @@ def _times(cursor: DerCursor, time: Slices) -> Ints:
     return np.asarray((first + day - 1) * 86_400 + hour * 3600 + minute * 60 + second)
 
 
-def _subject(cursor: DerCursor, subject: Slices) -> tuple[pa.Array, Slices]:
-    """Each subject as `/C=.../CN=...`, and the common names that are not empty."""
-    attributes = cursor.last(cursor.children(subject))
-    oids = cursor.element(attributes, tag=der.OID)
-    values = cursor.last(attributes, oids.stop)
-    cursor.require(values, ~np.isin(values.tag, list(WIDE_ENCODINGS)))
-    ids, rows = cursor.number(attributes.start, 5), len(cursor.needs_fallback)
-    parts = [pa.repeat("", rows)]
-    for key, arc in ATTRIBUTE_OIDS.items():
-        found = values[ids == _ATTRIBUTE << 8 | arc]
-        if len(found.row):
-            # Where a row has the attribute twice, the last is the one to keep.
-            position = np.full(rows, -1)
-            np.maximum.at(position, found.row, np.arange(len(found.row)))
-            labelled = pc.binary_join_element_wise(f"/{key}=", cursor.text(found), "")
-            parts.append(pc.fill_null(labelled.take(pa.array(position, mask=position < 0)), ""))
-    common_name = values[ids == _ATTRIBUTE << 8 | ATTRIBUTE_OIDS["CN"]]
-    return pc.binary_join_element_wise(*parts, ""), common_name[common_name.size > 0]
+def _lists(cursor: DerCursor, rows: Ints, values: pa.Array) -> pa.Array:
+    """A list for each row, from values that are sorted by their row."""
+    offsets = np.searchsorted(rows, np.arange(len(cursor) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, values)
 
 
-def _value(cursor: DerCursor, extensions: Slices) -> Slices:
-    """The SEQUENCE inside extensions of one kind, of which a row may have one."""
-    _at_most_one(cursor, extensions)
-    at = extensions.start + 5
-    at += 3 * (cursor.number(at, 2) == 0x0101)
-    return cursor.last(cursor.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
-
-
-def _domains(cursor: DerCursor, names: Slices) -> pa.Array:
-    """A list for each row, with each of its names once."""
-    texts = cursor.text(names)
-    codes = np.asarray(texts.dictionary_encode().indices)
-    firsts = np.sort(np.unique(names.row * len(codes) + codes, return_index=True)[1])
-    offsets = np.searchsorted(names.row[firsts], np.arange(len(cursor.needs_fallback) + 1)).astype(
-        np.int32
-    )
-    return pa.ListArray.from_arrays(offsets, texts.take(firsts))
+def _sha256_hex(values: pa.BinaryArray) -> pa.Array:
+    offsets, data = contents(values)
+    view, ends = data.data, pairwise(offsets.tolist())
+    return pa.array([hashlib.sha256(view[a:b]).hexdigest() for a, b in ends], pa.string())

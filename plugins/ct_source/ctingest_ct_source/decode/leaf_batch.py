@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices
-from ctingest_ct_source.decode.fields import Tbs, locate
-from ctingest_ct_source.leaf import AUTHORITY_KEY, LAST_TIMESTAMP, POISON
+from ctingest_ct_source.decode.layout import Tbs, find_extensions, locate
+from ctingest_ct_source.leaf import AUTHORITY_KEY, LAST_TIMESTAMP
 from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.certificate import POISON
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,8 @@ class _Parts:
 
 def _find(cursor: DerCursor, tbs: Tbs, rows: Ints, oid: bytes) -> tuple[Ints, Slices]:
     """How many extensions of a kind each row has, and one, with its header, or the list's end."""
-    found = tbs.extensions[tbs.extension_ids == int.from_bytes(oid[:5])]
-    found = found[found.size >= len(oid)]
-    found = found[
-        (cursor.matrix(found.start, len(oid)) == np.frombuffer(oid, np.uint8)).all(axis=1)
-    ]
-    listed = tbs.extension_list
+    found, listed = find_extensions(cursor, tbs, oid), tbs.extension_list
     start, stop, tag = listed.stop.copy(), listed.stop.copy(), listed.tag.copy()
-    start[found.row] = found.start - 2 - (found.size >= 0x80) - (found.size >= 0x100)
-    stop[found.row], tag[found.row] = found.stop, found.tag
-    counts = np.bincount(found.row, minlength=len(cursor.needs_fallback))
+    start[found.row], stop[found.row], tag[found.row] = found.start, found.stop, found.tag
+    counts = np.bincount(found.row, minlength=len(cursor))
     return counts[rows], Slices(listed.row, start, stop, tag)[rows]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
+import pyarrow as pa
 import trio
 
 from ctingest import Batch
@@ -20,20 +21,22 @@ _MAX_WAIT = 0.25
 
 
 class _Group:
-    def __init__(self) -> None:
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
         self.parts: list[LogPages] = []
         self.bytes = 0
         self.closed = trio.Event()
 
     @cached_property
     def batches(self) -> list[Batch]:
-        return decode_together(self.parts)
+        return decode_together(self.parts, self._schema)
 
 
 class SharedDecoder:
-    def __init__(self) -> None:
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
         self._fetches = 0
-        self._group = _Group()
+        self._group = _Group(schema)
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
@@ -63,4 +66,4 @@ class SharedDecoder:
 
     def _close(self) -> None:
         self._group.closed.set()
-        self._group = _Group()
+        self._group = _Group(self.schema)

@@ -29,6 +29,13 @@ class Log:
     is_read_only: bool = False
     """Whether it has stopped taking entries, and so need not sign new heads."""
 
+    @property
+    def assumed_merge_delay(self) -> int:
+        """The merge delay, or else the longest that the log's kind is allowed."""
+        if self.merge_delay is not None:
+            return self.merge_delay
+        return 60 if self.tiled else 86_400
+
     def links(self, indexes: NDArray[np.int64]) -> pa.Array:
         """Where each entry can be fetched again."""
         if not self.tiled:

@@ -4,9 +4,9 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ from ctingest_ct_source.protocols.detect import detect_api
 from ctingest_ct_source.protocols.downloader import LogApi
 from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
 from ctingest_ct_source.protocols.static import StaticApi
-from ctingest_ct_source.schema import SCHEMA
+from ctingest_ct_source.schema import COLUMN_SETS, SCHEMA, bytes_per_row, schema_of
 from ctingest_ct_source.source.config import Transport, read_transports
 from ctingest_ct_source.source.fetch import Fetch
 from ctingest_ct_source.source.log_resolver import LogResolver
@@ -61,10 +61,16 @@ _CONNECTIONS_PER_WORKER = 4
 @dataclass(frozen=True)
 class CTSource:
     settings: Settings
+    schema: pa.Schema = field(default_factory=lambda: SCHEMA)
 
-    @property
-    def schema(self) -> pa.Schema:
-        return SCHEMA
+    def with_columns(self, names: Sequence[str]) -> "CTSource":
+        return replace(self, schema=schema_of(names))
+
+    def column_sets(self) -> Mapping[str, Sequence[str]]:
+        return COLUMN_SETS
+
+    def bytes_per_row(self, columns: Sequence[str]) -> float:
+        return bytes_per_row(columns)
 
     def log_url(self, text: str) -> str:
         return log_url(text)
@@ -78,7 +84,7 @@ class CTSource:
             Http(self.settings["contact"], self.settings["max-reply"] << 20)
         ) as http:
             with closing(LogResolver(self.settings, http.get)) as resolver:
-                connection = CTConnection(self.settings, http, resolver, notes)
+                connection = CTConnection(self, http, resolver, notes)
                 yield connection
                 await connection.store_heads()
 
@@ -97,16 +103,12 @@ class WorkerLogState:
 
 class CTConnection:
     def __init__(
-        self, settings: Settings, http: Http, resolver: LogResolver, metadata: MetadataStore
+        self, source: CTSource, http: Http, resolver: LogResolver, metadata: MetadataStore
     ) -> None:
-        self._settings, self._http, self._resolver, self._metadata = (
-            settings,
-            http,
-            resolver,
-            metadata,
-        )
+        self._settings = settings = source.settings
+        self._http, self._resolver, self._metadata = http, resolver, metadata
         self._chains = Chains(with_der=settings["chain-der"])
-        self._decoder = SharedDecoder()
+        self._decoder = SharedDecoder(source.schema)
         self._transport, self._transports = read_transports(settings)
         self._max_pause = max(settings["retry-for"], 5)
         self._hosts: dict[str, Host] = defaultdict(partial(Host, self._max_pause))
@@ -186,6 +188,10 @@ class CTConnection:
         listed = self._resolver.latest_listing(log) or session.log
         is_closed = listed.is_read_only or log in self._resolver.archives
         return HeadTime(session.heads.signed_at, None if is_closed else listed.merge_delay)
+
+    async def merge_delay_of(self, log: str) -> float:
+        stored = await HeadStore(self._metadata, log).read()
+        return (stored[-1].log if stored else Log(log, log, tiled=False)).assumed_merge_delay
 
     def keep_issuer_certificates(self) -> None:
         """As `--chain-der` does."""

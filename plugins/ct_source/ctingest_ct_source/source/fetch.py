@@ -23,6 +23,7 @@ from ctingest_ct_source.protocols.downloader import Downloader
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
 from ctingest_ct_source.protocols.rfc6962_tiles import Rfc6962Tiles, whole_tiles
+from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.source.page_buffer import Flush, FlushPolicy, PageBuffer, PageRun
 from ctingest_ct_source.source.session import Session
 from ctingest_ct_source.x509.chains import OTHER_PRECERTIFICATE
@@ -164,7 +165,7 @@ class Fetch:
             proven += await tiles.prove(self._tree, run[0].start, _leaf_hashes(run))
         pages, stored = [page for run in runs for page in run], 0
         for parts in _batches(pages, indexes(proven) & self._outstanding):
-            for batch, kept in _decode_tiles(self._log, parts):
+            for batch, kept in _decode_tiles(self._log, parts, self._decoder.schema):
                 stored += len(batch.rows)
                 await self._deliver_batch(batch, kept, self._session.mode != "off", arrived)
         self._session.has_proved |= bool(proven)
@@ -196,15 +197,17 @@ def _leaf_hashes(run: PageRun) -> Sequence[bytes]:
     return merkle.leaf_hashes(chain.from_iterable(page.entries.leaves() for page in run))
 
 
-def _decode_tiles(log: Log, tiles: list[Page]) -> Iterator[tuple[Batch, list[Page]]]:
+def _decode_tiles(
+    log: Log, tiles: list[Page], schema: pa.Schema
+) -> Iterator[tuple[Batch, list[Page]]]:
     """Leaves out each tile that has a precertificate other than the one that the tree covers."""
-    batch = decode(log, tiles, quiet=True)
+    batch = decode(log, tiles, schema_of([*schema.names, "chain"]), quiet=True)
     objects = pc.list_flatten(batch.rows["chain"]).unique().cast(pa.string())
     if not pc.any(pc.match_substring_regex(objects, OTHER_PRECERTIFICATE)).as_py():
-        yield batch, tiles
+        yield replace(batch, rows=batch.rows.select(schema.names)), tiles
     elif len(tiles) > 1:
         for tile in tiles:
-            yield from _decode_tiles(log, [tile])
+            yield from _decode_tiles(log, [tile], schema)
 
 
 def _without_issuers(pages: Sequence[Page]) -> Iterator[int]:

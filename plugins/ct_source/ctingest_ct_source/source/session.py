@@ -122,10 +122,7 @@ class Session:
         Timestamps are not in order, but each entry is in the tree within the merge delay. So if one
         is older than the time by more than that delay, all before it are older than the time.
         """
-        delay = self.log.merge_delay
-        threshold = milliseconds - 1000 * (
-            (60 if self.log.tiled else 86_400) if delay is None else delay
-        )
+        threshold = milliseconds - 1000 * self.log.assumed_merge_delay
         head = self.tree.head
         for low, high in (IndexSet.spanning(0, head.size) - self.absent).spans():
             end = high
@@ -156,7 +153,7 @@ class Session:
             leaf = await self.api.leaf(index, head, self.client.retry_for)
         except FetchError as error:
             raise Error(
-                f"{self.log.url}: cannot read entry {index} to find --since: {error}",
+                f"{self.log.url}: cannot read entry {index} to find where a time begins: {error}",
                 remedy=error.remedy or "try later, or use --from",
             ) from None
         return read_entry(leaf, b"").timestamp

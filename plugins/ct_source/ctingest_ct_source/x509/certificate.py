@@ -16,6 +16,9 @@ from ctingest_ct_source.x509.names import Name, read_issuer, read_name, text
 UNPARSED = "unparsed"
 VERSION, EXTENSIONS, DNS_NAME = 0xA0, 0xA3, 0x82
 SUBJECT_ALT_NAME, BASIC_CONSTRAINTS = der.oid("2.5.29.17"), der.oid("2.5.29.19")
+# These two are encoded, as an extension begins with them.
+POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
+SCT_LIST = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.2"))
 
 _NOTHING: list[der.Element] = [(0, b"")] * 6
 _RSA_PSS = "1.2.840.113549.1.1.10"
@@ -61,6 +64,8 @@ class Certificate:
     """The OID and the value of each, in order."""
     is_ca: bool
     all_domains: list[str]
+    tbs: bytes
+    """The content of the TBSCertificate."""
 
 
 def read_certificate(data: bytes) -> Certificate:
@@ -101,6 +106,7 @@ def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
         extensions,
         is_ca,
         list(dict.fromkeys(dns_names if is_ca else name.common_names + dns_names)),
+        tbs,
     )
     if found.signature_algorithm == "unknown" and _is_blank(found):
         found.signature_algorithm = UNPARSED

@@ -11,6 +11,7 @@ from ctingest_ct_source.x509.certificate import (
     Certificate,
     read_certificate,
 )
+from ctingest_ct_source.x509.columns import spki_sha256
 from ctingest_ct_source.x509.names import Name, text
 
 _URI = 0x86
@@ -59,8 +60,7 @@ def describe(data: bytes, *, with_der: bool) -> dict[str, object]:
             "extensions": dict(_extensions(found)),
         }
     if found.public_key:
-        key = der.encode(der.SEQUENCE, found.public_key)
-        fields["spki_sha256"] = hashlib.sha256(key).hexdigest()
+        fields["spki_sha256"] = spki_sha256(found)
     if with_der:
         fields["as_der"] = base64.b64encode(data).decode()
     return fields

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import Error
-from ctingest_delta_sink.files.data_file import KEY
+from ctingest_delta_sink import KEY
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -27,7 +27,8 @@ def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
             return str(text).encode()
 
     for position, field in enumerate(rows.schema):
-        if (field.type, source.field(field.name).type) == (pa.string(), pa.binary()):
+        is_bytes = field.name in source.names and source.field(field.name).type == pa.binary()
+        if is_bytes and field.type == pa.string():
             values = pa.array(map(decode, rows[field.name].to_pylist()), pa.binary())
             rows = rows.set_column(position, field.name, values)
     return rows

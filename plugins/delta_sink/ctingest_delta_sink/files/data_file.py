@@ -22,7 +22,6 @@ from ctingest import canonical_url, disk
 from ctingest.coverage import IndexSet
 
 NAME = re.compile(r"ct1-([0-9a-f]{16})-([0-9]+)-([0-9]+)-([0-9a-f]{8})-[0-9a-f]{16}\.parquet")
-KEY = ["source_url", "cert_index"]
 COVERAGE_KEY = b"ctingest.coverage"
 """The footer key that lists a file's spans."""
 BOUNDED_KEY = b"ctingest.row_group_bytes"

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
 from ctingest.coverage import IndexSet, keys_of
+from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import (
     COVERAGE_KEY,
-    KEY,
     Damaged,
     DataFile,
     parse_name,

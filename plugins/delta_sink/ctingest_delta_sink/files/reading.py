@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ctingest import Filter
 from ctingest.coverage import IndexSet
+from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.columns import conform
-from ctingest_delta_sink.files.data_file import BOUNDED_KEY, KEY, DataFile
+from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
 
 Masks = Mapping[int, NDArray[np.bool_]]
@@ -128,7 +129,9 @@ def _complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
     if any(_plain(field) != field for field in rows.schema):
         rows = rows.cast(pa.schema(map(_plain, rows.schema)))
     for name in set(schema.names) - set(rows.column_names):
-        rows = rows.append_column(name, pa.repeat(file.partition.get(name), len(rows)))
+        value = file.partition.get(name)
+        scalar = pa.scalar(None, schema.field(name).type) if value is None else value
+        rows = rows.append_column(name, pa.repeat(scalar, len(rows)))
     return conform(rows, schema)
 
 

@@ -40,7 +40,12 @@ class FileWriter:
 
     def write(self, batch: pa.Table) -> list[DataFile]:
         log = batch["source_url"][0].as_py()
-        conformed = conform(with_source_url(batch, self.spellings.get(log, log)), self.schema)
+        rows = with_source_url(batch, self.spellings.get(log, log))
+        # The framework sends every column but those that another program added.
+        for field in self.schema:
+            if field.name not in rows.column_names:
+                rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
+        conformed = conform(rows, self.schema)
         return write(self.store, conformed, self.partition_by)
 
 

@@ -66,12 +66,16 @@ class MergeInto:
             self._on_piece(len(rows), self._merge(log, rows.take(positions)), 0)
         else:
             # The same result, from main's keys alone.
-            files = list(write_new_keys(main, [rows], main.coverage, main.spellings))
+            files = list(write_new_keys(main, [rows], main.accounted_for, main.spellings))
             self._on_piece(len(rows), 0, count_rows(append(main, files)))
 
     def _merge(self, log: str, rows: pa.Table) -> int:
         main = self._main
         for _ in attempts(main):
+            if floor := main.policy.floor_of(log):
+                rows = rows.filter(pc.greater_equal(rows["cert_index"], floor))
+            if not len(rows):
+                return 0
             source = with_source_url(rows, main.spellings.get(log, log))
             version = main.header.version
             try:

@@ -7,7 +7,8 @@ from functools import partial
 import pyarrow as pa
 
 from ctingest import Merged, Progress, Route, Settings, UsageError, counted
-from ctingest_delta_sink.files.data_file import count_rows
+from ctingest.coverage import IndexSet
+from ctingest_delta_sink.files.data_file import count_rows, subtract
 from ctingest_delta_sink.merge import cleanup
 from ctingest_delta_sink.merge.transfer import MergeOperation
 from ctingest_delta_sink.table import pairing
@@ -73,5 +74,7 @@ class DeltaMerger:
 def _dry_run(staging: Table, main: Table) -> Merged:
     staging.refresh()
     main.refresh()
-    new = sum(len(keys - main.held(url)) for url, keys in staging.coverage.items())
+    policy = pairing.merged_policy(staging, main)
+    lacking = subtract(staging.coverage, main.coverage).items()
+    new = sum(len(keys - IndexSet.spanning(0, policy.floor_of(log))) for log, keys in lacking)
     return Merged(new, staging.row_count - new)

@@ -1,17 +1,22 @@
 """Adding staged rows to main. A staged file is adopted (linked or copied whole) if it can be."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ctingest import Error, Progress, canonical_url
+from ctingest import Error, Progress, canonical_url, counted
+from ctingest.coverage import IndexSet
 from ctingest_delta_sink.files import inspection, reading
 from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in, subtract
+from ctingest_delta_sink.maintenance import expiry
 from ctingest_delta_sink.merge.merge_into import MergeInto
-from ctingest_delta_sink.table import commits, rows
+from ctingest_delta_sink.table import commits, keep_policy, pairing, rows
 from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
+
+logger = logging.getLogger("ctingest.delta")
 
 _FILES_PER_COMMIT = 256
 
@@ -42,11 +47,22 @@ class MergeOperation:
                 locks.enter_context(main.store.lock(WRITERS, shared=True))
                 main.ensure(staging.schema, {})
                 locks.callback(main.finish_writing)
+                pairing.require_same_columns(staging, main)
+                self._lower_floors()
                 if main.txlog.spans_tables:
                     self._move_atomically(staged)
                 else:
                     self._copy_to_main(staged, adopts_files=adopts_files)
         return staged
+
+    def _lower_floors(self) -> None:
+        main, staged = self.main, self.staging.coverage
+        while (policy := pairing.merged_policy(self.staging, main)) != main.policy:
+            expiry.change_policy(main, keep_policy.OWN, main.policy, policy, {})
+            main.refresh()
+        old = (staged[log] & keys for log, keys in main.given_up.items() if log in staged)
+        if count := sum(map(len, old)):
+            logger.info("Skipping %s that --keep has given up", counted(count, "staged row"))
 
     def _verify_main(self) -> None:
         """Verify those of main's files whose keys make staged rows be skipped, each once."""
@@ -75,8 +91,9 @@ class MergeOperation:
             self._verify_main()
             adoptable, to_read, _ = self._classify(group)
             linked = [self._link(file) for file in adoptable]
-            known = dict(main.coverage)
-            known |= {log: keys | main.held(log) for log, keys in keys_in(linked).items()}
+            known = main.accounted_for
+            for log, keys in keys_in(linked).items():
+                known[log] = keys | known.get(log, IndexSet.empty())
             new = [*linked, *rows.write_new_keys(main, self._read(to_read), known, main.spellings)]
             self._count_files(group, linked, commits.move(main, new, self.staging, group))
 
@@ -95,7 +112,7 @@ class MergeOperation:
         merge_into.finish()
         main.refresh()
         self._verify_main()
-        if main.header.id != before.id or subtract(keys_in(staged), main.coverage):
+        if main.header.id != before.id or subtract(keys_in(staged), main.accounted_for):
             raise Error(
                 f"{main} was changed during the merge", remedy="merge again (staging is intact)"
             )
@@ -106,10 +123,14 @@ class MergeOperation:
     def _classify(self, staged: Sequence[DataFile]) -> tuple[Sequence[DataFile], ...]:
         """The files to adopt, those to read row by row, and those whose keys main has already."""
         main, spellings = self.main, self.main.spellings
-        same_types = self.staging.schema.types == main.schema.types
+        same_types = all(f.type == main.schema.field(f.name).type for f in self.staging.schema)
+        accounted_for, nothing = main.accounted_for, IndexSet.empty()
         adoptable, to_read, known = [], [], []
         for file in staged:
-            shared = [keys & main.held(url) for url, keys in file.keys.items()]
+            shared = [
+                keys & accounted_for.get(canonical_url(url), nothing)
+                for url, keys in file.keys.items()
+            ]
             if sum(map(len, shared)) == file.rows:
                 known.append(file)
             elif (

@@ -65,6 +65,9 @@ class Store(Protocol):
     def now(self) -> float:
         """The Unix time by the clock that sets its files' modification times."""
 
+    def free_bytes(self) -> int | None:
+        """The space that is left, or None if it has no known limit."""
+
     def prepare(self) -> None:
         """Check, before any work, that the store supports conditional writes."""
 

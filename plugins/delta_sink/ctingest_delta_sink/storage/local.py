@@ -47,6 +47,12 @@ class LocalStore:
     def now(self) -> float:
         return time.time()
 
+    def free_bytes(self) -> int | None:
+        for folder in (self.root, *self.root.parents):  # the table may be yet to be created
+            with suppress(OSError):
+                return shutil.disk_usage(folder).free
+        return None
+
     def prepare(self) -> None:
         """A conditional write is a hard link, which some file systems lack."""
         probe = self.root / OURS / f"probe-{secrets.token_hex(16)}"

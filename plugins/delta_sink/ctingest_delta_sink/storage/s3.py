@@ -92,6 +92,9 @@ class S3Store:
                 self.delete([probe])
         return time.monotonic() + self._clock_offset
 
+    def free_bytes(self) -> None:
+        return None
+
     def prepare(self) -> None:
         probe = _probe()
         with self._wrapping_errors():

@@ -2,16 +2,17 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Backoff, Error, canonical_url
 from ctingest.coverage import IndexSet
-from ctingest_delta_sink.files.data_file import KEY, DataFile, Keys, keys_in, subtract
+from ctingest_delta_sink import KEY
+from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in, subtract
 from ctingest_delta_sink.table import rows
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.actions import Action
+from ctingest_delta_sink.txlog.actions import Action, SetProperties
 from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
 
 _MAX_ATTEMPTS = 200
@@ -19,9 +20,9 @@ _BACKOFF = Backoff(0.01, 0.2, jitter=(0, 1))
 
 
 def append(table: Table, new: Sequence[DataFile]) -> Sequence[DataFile]:
-    """Commit new files, without any key that the table has by then. Returns the added files."""
+    """Commit new files, without any key that the table has or has given up. Returns those added."""
     for _ in attempts(table):
-        new = list(_without_overlap(table, new))
+        new = list(_without(table, new, table.accounted_for))
         if commit(table, new, ()):
             break
     return new
@@ -32,8 +33,8 @@ def move(
 ) -> Sequence[DataFile]:
     """`append` to main and `remove` from staging, in one commit. Returns the added files."""
     for _ in zip(attempts(main), attempts(staging), strict=False):
-        new = list(_without_overlap(main, new))
-        lost = subtract(subtract(keys_in(old), keys_in(new)), main.coverage)
+        new = list(_without(main, new, main.accounted_for))
+        lost = subtract(subtract(keys_in(old), keys_in(new)), main.accounted_for)
         if lost or len(staging.live([file.path for file in old])) < len(old):
             raise Error(f"{main} or {staging} was changed during the merge", remedy="merge again")
         if _commit(main, new, {staging.txlog: [_removal(file, True) for file in old]}, True):
@@ -51,13 +52,11 @@ def remove(table: Table, old: Sequence[DataFile]) -> None:
 
 def replace(table: Table, keys: Keys, new: Sequence[DataFile]) -> None:
     """In one commit, delete every row that has one of the keys, and add the new files."""
-    rewritten: dict[str, list[DataFile]] = {}
+    remainders = rows.Remainders(table, keys)
     for _ in attempts(table):
         old = table.files_with(keys)
-        for file in old:
-            if file.path not in rewritten:
-                rewritten[file.path] = list(rows.rewrite_without(table, file, keys))
-        if commit(table, [*new, *(rest for file in old for rest in rewritten[file.path])], old):
+        new = list(_without(table, new, table.given_up))
+        if commit(table, [*new, *remainders.of(old)], old):
             break
 
 
@@ -79,13 +78,18 @@ def attempts(table: Table) -> Iterator[None]:
 
 
 def commit(
-    table: Table, new: Sequence[DataFile], old: Sequence[DataFile], *, changes_rows: bool = True
+    table: Table,
+    new: Sequence[DataFile],
+    old: Sequence[DataFile],
+    *,
+    changes_rows: bool = True,
+    properties: Mapping[str, str] | None = None,
 ) -> bool:
     """Commit durably on the snapshot's version. Returns False if there is a newer version."""
-    if not new and not old:
-        return True
-    removals: list[Action] = [_removal(file, changes_rows) for file in old]
-    return _commit(table, new, {table.txlog: removals}, changes_rows)
+    actions: list[Action] = [_removal(file, changes_rows) for file in old]
+    if properties is not None:
+        actions.append(SetProperties(properties))
+    return _commit(table, new, {table.txlog: actions}, changes_rows) if new or actions else True
 
 
 def _commit(
@@ -141,12 +145,13 @@ def _require_removals_allowed(txlog: TransactionLog, actions: Sequence[Action]) 
         )
 
 
-def _without_overlap(table: Table, new: Sequence[DataFile]) -> Iterator[DataFile]:
+def _without(table: Table, new: Sequence[DataFile], keys: Keys) -> Iterator[DataFile]:
+    """The new files, rewritten where they have one of the keys, or one of each other's."""
     taken: dict[str, IndexSet] = {}
     for file in new:
         log, indexes = canonical_url(file.url), file.indexes
         earlier = taken.get(log, IndexSet.empty())
-        overlap = indexes & table.held(log) | indexes & earlier
+        overlap = indexes & keys.get(log, IndexSet.empty()) | indexes & earlier
         taken[log] = earlier | indexes
         if not overlap:
             yield file

@@ -5,9 +5,10 @@ from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
-from ctingest import Route, UsageError
+from ctingest import KeepPolicy, Route, UsageError, is_added_column
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table import keep_policy
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import Catalog
 
@@ -44,6 +45,7 @@ def pair(
         with closing(main.txlog):
             main.open()
             _refuse_mismatch(staging, main, route, force=force)
+            require_same_columns(staging, main)
             yield staging, main
 
 
@@ -72,6 +74,27 @@ def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) 
                 f"there is no table at {main}, which {staging} records as its main table",
                 remedy="name it with --table",
             )
+
+
+def merged_policy(staging: Table, main: Table) -> KeepPolicy:
+    """Main's policy, with the floors that staged runs have set or lowered."""
+    return main.policy.lowered_to(keep_policy.STAGED.read(staging.properties, staging).floors)
+
+
+def require_same_columns(staging: Table, main: Table) -> None:
+    """Only main may have more, and only those that another program added."""
+    if not (staging.exists and main.exists):
+        return
+    needed = (field.name for field in main.schema if not is_added_column(field, main.source_schema))
+    lacking = [name for name in needed if name not in staging.schema.names]
+    extra = [name for name in staging.schema.names if name not in main.schema.names]
+    if details := [
+        f"{verb} {', '.join(n)}" for verb, n in (("lacks", lacking), ("has", extra)) if n
+    ]:
+        raise UsageError(
+            f"the staging table {staging} {', and '.join(details)}, unlike {main}",
+            remedy="use a new staging path, or copy its rows with `ctingest export`",
+        )
 
 
 def _same(one: Store, other: Store) -> bool:

@@ -9,13 +9,15 @@ from itertools import count
 
 import pyarrow as pa
 
-from ctingest import Error, canonical_url, disk
+from ctingest import Error, KeepPolicy, canonical_url, disk
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND
 from ctingest_delta_sink.files.data_file import NAME, DataFile, Keys
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.summary.tracker import FileTracker
+from ctingest_delta_sink.table import keep_policy
+from ctingest_delta_sink.table.keep_policy import FOREIGN_PROPERTY
 from ctingest_delta_sink.txlog.base import FORMAT_PROPERTY, Catalog, TableMetadata, TransactionLog
 from ctingest_delta_sink.txlog.delta_log import DeltaLog, refuse_if_mirror
 from ctingest_delta_sink.txlog.replay import LOG
@@ -40,7 +42,6 @@ class Table:
             if catalog
             else DeltaLog(store, source_schema)
         )
-        self.partition_by = partitions_of(source_schema)
         self.tracker = FileTracker(store, self.txlog)
         self.inspector = self.tracker.inspector
 
@@ -75,12 +76,30 @@ class Table:
     @property
     def is_ours(self) -> bool:
         """Whether ctingest created it."""
-        return FORMAT_PROPERTY in self.properties
+        return FORMAT_PROPERTY in self.properties and FOREIGN_PROPERTY not in self.properties
 
     @property
     def schema(self) -> pa.Schema:
         """The table's own types, or those that it would be created with."""
         return self.header.schema if self.exists else self.source_schema
+
+    @property
+    def partition_by(self) -> list[str]:
+        return partitions_of(self.source_schema, self.schema.names)
+
+    @property
+    def policy(self) -> KeepPolicy:
+        return keep_policy.OWN.read(self.properties, self)
+
+    @property
+    def given_up(self) -> Keys:
+        return {log: IndexSet.spanning(0, floor.index) for log, floor in self.policy.floors.items()}
+
+    @property
+    def accounted_for(self) -> dict[str, IndexSet]:
+        """The keys that may not be added: those that it has, and those below a floor."""
+        both = {log: self.held(log) | indexes for log, indexes in self.given_up.items()}
+        return {**self.coverage, **both}
 
     @property
     def coverage(self) -> Keys:
@@ -199,9 +218,9 @@ class Table:
         self.tracker.is_writer = False
 
     def partition_folders(self) -> list[str]:
-        if not self.partition_by:
-            return [""]
-        return [name for name in self.store.names() if name.startswith(f"{self.partition_by[0]}=")]
+        """With the table's own folder, which has the files if there is no partition column."""
+        prefixes = tuple(f"{column}=" for column in partitions_of(self.source_schema))
+        return ["", *(name for name in self.store.names() if name.startswith(prefixes))]
 
     def our_files(self) -> Iterator[str]:
         """ctingest's data files in the table's folder, whether or not they are committed."""

@@ -12,8 +12,19 @@ import msgspec
 import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 
-Action = AddAction | RemoveAction
-"""deltalake's action for adding or removing a data file."""
+
+@dataclass(frozen=True)
+class SetProperties:
+    """The action that replaces a table's properties."""
+
+    properties: Mapping[str, str]
+    """All of them."""
+    data_change: bool = False
+    """Always false. The other actions have this attribute too."""
+
+
+Action = AddAction | RemoveAction | SetProperties
+"""deltalake's action for adding or removing a data file, or else `SetProperties`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +69,14 @@ class _Action(msgspec.Struct):
 _STATISTICS = msgspec.json.Decoder(_Statistics)
 
 
+def operation_of(actions: Sequence[Action]) -> str:
+    """What a table's history calls a commit with these actions."""
+    changes_rows = any(action.data_change for action in actions)
+    if any(isinstance(action, SetProperties) for action in actions):
+        return "DELETE" if changes_rows else "SET TBLPROPERTIES"
+    return "WRITE" if changes_rows else "OPTIMIZE"
+
+
 def changes_of(actions: Sequence[Mapping[str, Any]]) -> Changes:
     """What one commit does, from its actions in Delta's JSON form."""
     return ActionCodec().decode(actions)
@@ -99,7 +118,7 @@ class ActionCodec:
         names = "path", "size", "stats", "partitionValues"
         return self.decode([{"add": dict(zip(names, row, strict=True))} for row in rows])
 
-    def encode(self, action: Action) -> tuple[str, dict[str, Any]]:
+    def encode(self, action: AddAction | RemoveAction) -> tuple[str, dict[str, Any]]:
         """The action's kind, and its fields."""
         fields = {
             "path": self.unusual_paths.get(action.path) or _encoded(action.path),

@@ -15,7 +15,9 @@ from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.actions import Action, Changes
 
 FORMAT = "1"
-"""The version of the table format that this release writes."""
+"""The version of the format of a new table."""
+KEEPING_FORMAT = "2"
+"""The version of a table that has been given `--keep`."""
 FORMAT_PROPERTY = "ctingest.format"
 """The table property that holds that version."""
 # What deltalake and pyarrow raise for failed storage or damaged files.
@@ -133,10 +135,10 @@ def require_fit(
     partitions: Sequence[str],
     properties: Mapping[str, str],
 ) -> None:
-    """Raise unless the table has the source's schema, in a format that this release reads."""
+    """Raise unless the table can hold the source's rows, in a format that this release reads."""
     if found := differences(schema, partitions, source):
         raise FatalError(
             f"the table {store} has another schema: {', '.join(found)}", remedy="use a new table"
         )
-    if properties.get(FORMAT_PROPERTY, FORMAT) != FORMAT:
+    if properties.get(FORMAT_PROPERTY, FORMAT) not in (FORMAT, KEEPING_FORMAT):
         raise FatalError(f"the table {store} is from a newer release", remedy="upgrade ctingest")

@@ -1,6 +1,7 @@
 """A table's protocol and metadata, and whether ctingest can read and write such a table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -10,7 +11,7 @@ from ctingest import FatalError
 from ctingest_delta_sink.files.data_file import Damaged
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.base import TableMetadata, require_fit
-from ctingest_delta_sink.txlog.replay import Segment, replay
+from ctingest_delta_sink.txlog.replay import ACTIONS, Segment, replay
 
 # Plain appends honour these, or they ask nothing of a writer that only appends.
 _HARMLESS_FEATURES = {"appendOnly", "changeDataFeed", "invariants", "checkConstraints"}
@@ -18,6 +19,7 @@ _HARMLESS_FEATURES |= {"generatedColumns", "timestampNtz"}
 _HARMLESS_READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}
 _RULES = ("delta.invariants", "delta.generationExpression", "delta.constraints.")
 _NEWEST_READER, _NEWEST_WRITER = 3, 7
+_METADATA_FIELDS = ACTIONS.field("metaData").type.names
 
 
 class Definition(msgspec.Struct, frozen=True, rename="camel"):
@@ -31,6 +33,9 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
     min_writer_version: int
     reader_features: list[str] | None
     writer_features: list[str] | None
+    name: str | None
+    description: str | None
+    created_time: int | None
 
     @classmethod
     def read(cls, store: Store, segment: Segment) -> "Definition":
@@ -43,6 +48,17 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
             return msgspec.convert(fields, cls)
         except msgspec.ValidationError:
             raise Damaged("it lacks its protocol or its metadata") from None
+
+    def with_metadata(self, fields: Mapping[str, Any]) -> "Definition":
+        """After a commit with that `metaData` action."""
+        cleared = dict.fromkeys(_METADATA_FIELDS)
+        return msgspec.convert({**msgspec.to_builtins(self), **cleared, **fields}, Definition)
+
+    def metadata(self, properties: Mapping[str, str]) -> dict[str, Any]:
+        """The fields of a `metaData` action that changes only the properties."""
+        fields = {**msgspec.to_builtins(self), "configuration": dict(properties)}
+        fields["format"] = {"provider": "parquet", "options": {}}
+        return {name: fields[name] for name in _METADATA_FIELDS if fields[name] is not None}
 
     def header(self, store: Store, source_schema: pa.Schema, version: int) -> TableMetadata:
         """Raises unless ctingest can read the table."""

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -20,7 +21,14 @@ from ctingest.disk import remedy_for
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import OURS, Stat, Store, concurrently
 from ctingest_delta_sink.txlog import checkpoints
-from ctingest_delta_sink.txlog.actions import Action, ActionCodec, Changes, changes_of
+from ctingest_delta_sink.txlog.actions import (
+    Action,
+    ActionCodec,
+    Changes,
+    SetProperties,
+    changes_of,
+    operation_of,
+)
 from ctingest_delta_sink.txlog.base import (
     FAILURES,
     FORMAT,
@@ -138,13 +146,15 @@ class DeltaLog:
     def advance(self) -> Changes | None:
         if self.header is None or self._last_commit is None:
             return None
-        version, last_commit = self.header.version, self._last_commit
+        version, last_commit, definition = self.header.version, self._last_commit, self._definition
         changes: Changes = {}
         try:
             while (data := self._read_commit(version + 1)) is not None:
                 actions = list(parse_commit(data))
-                if not actions or any("metaData" in a or "protocol" in a for a in actions):
+                if not actions or any("protocol" in action for action in actions):
                     return None
+                for fields in filter(None, (action.get("metaData") for action in actions)):
+                    definition = definition.with_metadata(fields)
                 changes |= self._codec.decode(actions)
                 version, last_commit = version + 1, _hash(data)
             # Last, since this shows that they are the same table's, and that none has expired.
@@ -152,7 +162,12 @@ class DeltaLog:
                 return None
         except FAILURES:
             return None
-        self.header, self._last_commit = replace(self.header, version=version), last_commit
+        if definition.id != self._definition.id:
+            return None
+        if definition == self._definition:
+            self.header, self._last_commit = replace(self.header, version=version), last_commit
+        else:
+            self._load(definition, version, last_commit)
         return changes
 
     def bookmark(self) -> str | None:
@@ -205,7 +220,7 @@ class DeltaLog:
                     DeltaTable.create(
                         self.store.delta_uri,
                         schema,
-                        partition_by=partitions_of(self._source_schema),
+                        partition_by=partitions_of(self._source_schema, schema.names),
                         configuration={FORMAT_PROPERTY: FORMAT, **properties},
                         storage_options=self.store.delta_options,
                         raise_if_key_not_exists=False,
@@ -328,13 +343,18 @@ class DeltaLog:
     def _render(self, actions: Sequence[Action]) -> bytes:
         about: dict[str, object] = {
             "timestamp": time.time_ns() // 1_000_000,
-            "operation": "WRITE" if any(action.data_change for action in actions) else "OPTIMIZE",
+            "operation": operation_of(actions),
             "operationParameters": {},
             "engineInfo": f"ctingest/{__version__}",
             "txnId": str(uuid.uuid4()),
         }
-        lines = [("commitInfo", about), *map(self._codec.encode, actions)]
+        lines = [("commitInfo", about), *map(self._encode, actions)]
         return b"".join(msgspec.json.encode({kind: fields}) + b"\n" for kind, fields in lines)
+
+    def _encode(self, action: Action) -> tuple[str, dict[str, Any]]:
+        if isinstance(action, SetProperties):
+            return "metaData", self._definition.metadata(action.properties)
+        return self._codec.encode(action)
 
     def _create_commit(self, version: int, data: bytes) -> bool:
         """False if another writer has made that version."""

@@ -1,0 +1,83 @@
+"""What each set of columns takes on disk, and what thin tables and derived columns cost in CPU."""
+
+import argparse
+import gzip
+import json
+import random
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks.ingest import ENTRIES, Result, certspotter, copy, small_size
+from benchmarks.support import discard
+from benchmarks.support.corpus import Corpus, corpus
+from benchmarks.support.measure import Cost, ctingest, machine, report
+from ctingest_ct_source.schema import DERIVED
+
+_ENTRIES_A_DAY = 2000 * 86_400, 3000 * 86_400
+_SIZE_ENTRIES = 100_000
+
+
+def sizes(names: list[str]) -> None:
+    random.Random(0).shuffle(names)
+    with tempfile.TemporaryDirectory() as top, corpus(_SIZE_ENTRIES, Path(top), names) as logs:
+        for choice in ("all", "metadata", "names", f"all,{','.join(DERIVED)}"):
+            (folder := Path(top, choice[:12])).mkdir()
+            copy(logs, logs.tiled.folder, _SIZE_ENTRIES, folder, "--columns", choice)
+            files = list(folder.glob("ct/seen_date=*/*.parquet"))
+            each = sum(path.stat().st_size for path in files) / _SIZE_ENTRIES
+            low, high = (each * entries / 1e9 for entries in _ENTRIES_A_DAY)
+            print(f"{choice}: {each:.0f} bytes a row, {low:.0f} to {high:.0f} GB a day")
+            if choice == "names":
+                report("bytes a row of a names table", each, most=50)
+        by_column = Counter[str]()
+        for metadata in map(pq.read_metadata, files):
+            for group in metadata.to_dict()["row_groups"]:
+                for column in group["columns"]:
+                    name = column["path_in_schema"].partition(".")[0]
+                    by_column[name] += column["total_compressed_size"]
+    print(", ".join(f"{name} {size / _SIZE_ENTRIES:.1f}" for name, size in by_column.most_common()))
+
+
+def read_derived(entries: int, folder: Path) -> Cost:
+    sink = ("--plugin", discard.__file__, "--sink", "discard:", "--columns", ",".join(DERIVED))
+    cost = ctingest("export", "--table", folder / "ct", *sink, "--json")
+    assert json.loads(cost.output)["written"] == entries
+    return cost
+
+
+def race(logs: Corpus, rounds: int) -> dict[str, Result]:
+    """With one worker at both sizes, so that start-up cancels."""
+    entries, one = logs.tiled.size, ("--workers", 1)
+    small, large = defaultdict(list), defaultdict(list)
+    for _ in range(rounds):
+        for size, costs in ((small_size(entries), small), (entries, large)):
+            with tempfile.TemporaryDirectory() as top, tempfile.TemporaryDirectory() as other:
+                thin = copy(logs, logs.tiled.url, size, Path(other), *one, "--columns", "names")
+                costs["names"].append(thin)
+                costs["certspotter"].append(certspotter(logs, size, Path(other)))
+                costs["all"].append(copy(logs, logs.tiled.url, size, Path(top), *one))
+                costs["derived"].append(read_derived(size, Path(top)))
+    return {name: Result(entries, small[name], large[name], 0) for name in large}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--names", type=Path, metavar="FILE.gz", help="real names, one to a line")
+    parser.add_argument("--rounds", type=int, default=3, help="of the CPU measurements")
+    flags = parser.parse_args()
+    print(machine(), flush=True)
+    sizes(gzip.decompress(flags.names.read_bytes()).decode().split() if flags.names else [])
+    if not flags.rounds:
+        return
+    with tempfile.TemporaryDirectory() as folder, corpus(ENTRIES, Path(folder)) as logs:
+        each = {name: result.cpu_each for name, result in race(logs, flags.rounds).items()}
+    print(", ".join(f"{name} {seconds * 1e6:.1f}" for name, seconds in each.items()), "µs a row")
+    report("a names table against certspotter", each["certspotter"] / each["names"], least=7.5)
+    report("derived columns on reading, against fetching", each["derived"] / each["all"], most=0.5)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Choosing columns, and computing the derived ones."""

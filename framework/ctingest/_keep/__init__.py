@@ -1,0 +1,1 @@
+"""`--keep`: giving up the entries that are older than a period."""

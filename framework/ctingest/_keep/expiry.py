@@ -1,0 +1,139 @@
+"""Giving up a table's old entries: raising its floors, and deleting the rows below them."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import trio
+
+from ctingest._base.console import logger
+from ctingest._base.errors import UsageError
+from ctingest._base.progress import Progress
+from ctingest._base.spans import Span
+from ctingest._base.text import counted
+from ctingest._config.settings import is_explicit
+from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
+from ctingest._plugin.capabilities import SupportsKeep, SupportsRead
+from ctingest._plugin.protocols import Floor, KeepPolicy
+from ctingest._replicas.registry import Registry, count
+from ctingest._sink.handle import SinkHandle
+from ctingest.coverage import IndexSet
+from ctingest.jobs import Job
+
+Keys = Mapping[str, IndexSet]
+
+
+def check_keep(job: Job) -> None:
+    """Refuse a `--keep` that the job's sink cannot apply."""
+    if job.context.settings["keep"] is None:
+        return
+    sink = job.sink
+    if len(job.sinks) > 1:
+        raise UsageError("--keep applies to a main table", remedy="leave --staging-path out")
+    if not (sink.supports(SupportsKeep) and sink.supports(SupportsRead)):
+        raise UsageError(f"{sink.url} does not support --keep", remedy="use --table")
+    if job.context.settings["keep"] != math.inf:
+        sink.require_columns([TIME_COLUMN], "--keep")
+
+
+def period_of(keep: float | None, policy: KeepPolicy) -> float | None:
+    """The flag's, or else the one that the table remembers."""
+    period = policy.period if keep is None else keep
+    return None if period == math.inf else period
+
+
+@dataclass(frozen=True)
+class Expired:
+    spans: list[Span] = field(default_factory=list)
+    """From each log's earlier floor to its new one."""
+    rows: int = 0
+
+
+@dataclass
+class Expiry:
+    job: Job
+    incremental: bool = False
+    """Whether to leave a floor lower if that saves rewriting a large file."""
+    spared_for: set[str] = field(default_factory=set)
+    """The replicas for which the last round kept rows."""
+
+    async def plan(self, table: SinkHandle, period: float | None) -> tuple[KeepPolicy, Expired]:
+        """The policy that the table should have now, and what that gives up."""
+        stored = await table.coverage()
+        floors = dict(table.policy.floors)
+        if period is None:
+            return KeepPolicy(None, floors), Expired()
+        with Progress("Finding old rows") as progress:
+            found = {
+                log: await self._floor_of(table, log, keys, period, progress)
+                for log, keys in sorted(stored.items())
+            }
+        spans, rows = [], 0
+        for log, index in (await self._spare(table, stored, found)).items():
+            index = await table.round_floor(log, index) if self.incremental else index
+            before = min(table.policy.floor_of(log), stored[log].bounds[0])
+            if index > before:
+                floors[log] = Floor(index, period)
+                spans.append(Span(log, before, index))
+                rows += len(stored[log] & IndexSet.spanning(0, index))
+        return KeepPolicy(period, floors), Expired(spans, rows)
+
+    async def apply(self, table: SinkHandle, keep: float | None = None) -> Expired:
+        """`keep` is the flag's value."""
+        while True:
+            await table.coverage()
+            before = table.policy
+            period = period_of(keep, before)
+            policy, expired = await self.plan(table, period)
+            if table.policy != before:
+                continue
+            if policy == before and not expired.spans:
+                return expired
+            floors = {span.source_url: span.stop for span in expired.spans}
+            if (rows := await table.change_policy(policy, floors)) is not None:
+                return replace(expired, rows=rows)
+
+    async def _floor_of(
+        self, table: SinkHandle, log: str, stored: IndexSet, period: float, progress: Progress
+    ) -> int:
+        now, delay = time.time(), await self.job.logs.merge_delay(log)
+        given_up = IndexSet.spanning(0, table.policy.floor_of(log))
+        search = FloorSearch(now, max(now - period, 0), delay, given_up)
+        return await find_floor(table, log, stored, search, progress)
+
+    async def _spare(
+        self, table: SinkHandle, stored: Keys, floors: Mapping[str, int]
+    ) -> dict[str, int]:
+        """The floors, lowered to the first row that any replica lacks."""
+        going = {log: stored[log] & IndexSet.spanning(0, floor) for log, floor in floors.items()}
+        registry, settings = Registry(await table.notes()), self.job.context.settings
+        # Only the flag counts, since a variable may have been set for `merge`.
+        is_forced = is_explicit(settings, "force") and settings["force"]
+        lowered, lagging = dict(floors), set()
+        for replica, record in (await trio.to_thread.run_sync(registry.records)).items():
+            lacking = await trio.to_thread.run_sync(registry.lacking, replica, record, going)
+            if not lacking:
+                continue
+            lagging.add(replica)
+            if replica not in self.spared_for:
+                is_fed = await trio.to_thread.run_sync(registry.is_fed, replica)
+                _warn(record.name, count(lacking), is_forced, is_fed and not record.error)
+            if not is_forced:
+                lowered |= {log: min(lowered[log], k.bounds[0]) for log, k in lacking.items()}
+        self.spared_for = lagging
+        return lowered
+
+
+def _warn(replica: str, rows: int, is_forced: bool, is_catching_up: bool) -> None:
+    lack = f"the replica {replica} lacks {counted(rows, 'row')} older than the period"
+    if is_forced:
+        logger.warning("%s, and with --force they are not kept for it", lack)
+    elif is_catching_up:
+        logger.warning("%s, so they are kept until it has been sent them", lack)
+    else:
+        logger.warning(
+            "%s, so they are kept; feed it with `ctingest run --also URL`, remove it with "
+            "`ctingest replicas --remove URL`, or pass --force",
+            lack,
+        )

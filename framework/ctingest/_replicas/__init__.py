@@ -1,0 +1,1 @@
+"""Replicas: sinks that are kept up to date from the table."""

@@ -1,0 +1,195 @@
+"""Feeding one replica what it lacks of the table, however often that fails."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import trio
+from trio import to_thread
+
+from ctingest._base.backoff import Backoff
+from ctingest._base.errors import Error, FatalError, StdoutClosed, UsageError
+from ctingest._plugin.capabilities import SupportsReplace
+from ctingest._replicas.copy import Copier
+from ctingest._replicas.registry import Keys, Registry, Scope, count, subtract
+from ctingest._replicas.state import ReplicaState
+from ctingest._replicas.targets import Target
+from ctingest._replicas.watcher import TableWatcher
+from ctingest._sink.committer import Committer, RunStats
+from ctingest._tasks.task import cut
+from ctingest.coverage import IndexSet
+
+_BACKOFF = Backoff(0.25, 30)
+_SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_READS = 1.0, 0.5
+_ROWS_PER_REPLACEMENT = 4096
+
+
+class Feeder:
+    def __init__(self, target: Target, watcher: TableWatcher, registry: Registry) -> None:
+        retry_for = target.context.settings["retry-for"]
+        self.state = ReplicaState(target.url, target.scope, watcher, retry_for)
+        self.stats = RunStats({})
+        self._target, self._id = target, target.id
+        self._watcher, self._registry = watcher, registry
+        # Standard output is not, since it is gone when the command ends.
+        self._is_registered = True
+        self._saved: tuple[Keys, str | None] | None = None
+        self._is_hurried = trio.Event()
+
+    async def check(self) -> None:
+        """Raise if the replica is set up wrongly. It may be down."""
+        try:
+            async with self._target.open(as_replica=True) as sink:
+                self._is_registered = not sink.uses_stdout
+        except Error as error:
+            if isinstance(error, UsageError):
+                raise
+
+    async def register(self) -> None:
+        if not self._is_registered:
+            return
+        record = await to_thread.run_sync(self._registry.record, self._id)
+        if record is None:
+            await to_thread.run_sync(self._registry.save, self._id, self._target.record({}, None))
+        elif record.filter == self._target.filter:
+            self.state.sent = record.keys
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        if not self._is_registered:
+            return await self._feed_with_retries()
+        with ExitStack() as locks:
+            await self._observe_until_free(locks)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._save_periodically)
+                try:
+                    await self._feed_with_retries()
+                finally:
+                    with trio.CancelScope(shield=True):
+                        await self._save()
+        return None
+
+    async def finish(self, stored: Keys) -> str | None:
+        """Wait until the replica has those rows, or return why it is given up."""
+        self._is_hurried.set()
+        return await self.state.wait_until_it_has(stored)
+
+    async def _observe_until_free(self, locks: ExitStack) -> None:
+        """While another process feeds the replica, its record gives the state."""
+
+        def try_lock() -> bool:
+            with ExitStack() as attempt:
+                if is_held := attempt.enter_context(self._registry.lock(self._id)):
+                    locks.push(attempt.pop_all())
+                return is_held
+
+        while True:
+            try:
+                if await to_thread.run_sync(try_lock):
+                    self.state.is_current = False
+                    return
+                await self._observe()
+            except Error as error:
+                self.state.record_failure(error)
+            await trio.sleep(_SECONDS_BETWEEN_READS)
+
+    async def _observe(self) -> None:
+        state, ours = self.state, self._target.record({}, None)
+        record = await to_thread.run_sync(self._registry.record, self._id) or ours
+        _, state.to_resend = await to_thread.run_sync(self._registry.to_resend, self._id)
+        if record.filter != ours.filter or record.scope not in (ours.scope, Scope()):
+            raise FatalError("another command is feeding it a different choice of rows")
+        before, state.sent, state.is_current = state.sent, record.keys, True
+        if record.error:
+            raise Error(record.error)
+        if not state.lacking():
+            state.end_work()
+        elif state.error or before != state.sent:
+            state.record_progress({})
+        else:
+            state.begin_work()
+
+    async def _feed_with_retries(self) -> None:
+        failures = 0
+        while True:
+            self.state.begin_work()
+            try:
+                async with self._target.open(as_replica=True) as sink:
+                    await self._feed(Copier(self._watcher.table, sink, await sink.writer()))
+            except StdoutClosed:
+                self.state.is_closed = True
+                raise
+            except Error as error:
+                failures = failures + 1 if self.state.error else 1
+                self.state.record_failure(error)
+            with trio.move_on_after(_BACKOFF.delay(failures)):
+                await self._is_hurried.wait()
+            self._is_hurried = trio.Event()
+
+    async def _feed(self, copier: Copier) -> None:
+        """Returns if the sink has lost its rows. Opening it again resets its ledger."""
+        state, sink, reload_at = self.state, copier.sink, -math.inf
+        interval, committer = await sink.coverage_interval(), Committer(sink.commit, self.stats)
+        while not await sink.has_lost_rows():
+            refreshed = self._watcher.refreshed
+            # Rows may be deleted from it, or sent to it by `export`.
+            if sink.keeps_progress and trio.current_time() >= reload_at:
+                state.sent, reload_at = await sink.accounted_for(), trio.current_time() + interval
+            await self._resend(copier)
+            state.is_current = True
+            wanted = subtract(state.scope.of(self._watcher.stored), state.sent)
+            await copier.copy(wanted, committer, state.record_progress)
+            if unsent := subtract(wanted, state.sent):
+                await self._watcher.refresh()  # they may have been given up just now
+                if left := count(state.lacking(unsent)):
+                    cause = f"{copier.table.url} did not give {left:,} of its rows"
+                    raise Error(cause, remedy="run `ctingest gaps --check`")
+            state.end_work()
+            await refreshed.wait()
+            state.begin_work()
+        state.sent = {}
+
+    async def _resend(self, copier: Copier) -> None:
+        notes, keys = await to_thread.run_sync(self._registry.to_resend, self._id)
+        self.state.to_resend = keys
+        if not notes or await to_thread.run_sync(self._registry.is_replacing):
+            return
+        await self._watcher.refresh()
+        if self._watcher.error:
+            raise self._watcher.error
+        for log, indexes in self.state.scope.of(keys).items():
+            for spans in cut(log, indexes, _ROWS_PER_REPLACEMENT):
+                await self._replace(copier, {log: IndexSet.covering(spans)})
+        await to_thread.run_sync(self._registry.forget, notes)
+        self.state.to_resend = {}
+
+    async def _replace(self, copier: Copier, keys: Keys) -> None:
+        """A sink that stores each key once would ignore the rows if they were only written."""
+        sink = copier.sink
+        if not sink.supports(SupportsReplace):
+            await copier.copy(keys, Committer(sink.commit, self.stats), self.state.record_progress)
+            return
+        receipts: list[Any] = []
+
+        async def defer_commit(more: Sequence[Any], keys: Keys, rows: int) -> int:
+            receipts.extend(more)
+            return rows
+
+        await copier.copy(keys, Committer(defer_commit, self.stats), lambda keys: None)
+        await sink.replace(keys, receipts)
+        self.state.record_progress({})
+
+    async def _save_periodically(self) -> None:
+        while True:
+            began = trio.current_time()
+            await self._save()
+            # A table with millions of gaps has a large record.
+            await trio.sleep(max(_SECONDS_BETWEEN_SAVES, 50 * (trio.current_time() - began)))
+
+    async def _save(self) -> None:
+        if (current := (self.state.sent, self.state.problem)) != self._saved:
+            with suppress(Error):  # an older record only makes others wait, and keep more rows
+                record = self._target.record(*current)
+                await to_thread.run_sync(self._registry.save, self._id, record)
+                self._saved = current
