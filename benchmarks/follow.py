@@ -195,7 +195,7 @@ def replica(seconds: int, *flags: object) -> None:
     ):
         load = partial(under_load, began=time.monotonic(), until=seconds)
         rates = [entries_a_cpu_second(each) for each in threads.map(load, (alone, feeding))]
-        history = DeltaTable(feeding.table).history()
+        history = list(DeltaTable(feeding.table).history())
         arrivals = list(map(float, (feeding.table.parent / "times").read_text().split()))
     commits = sorted(each["timestamp"] / 1000 for each in history if each["operation"] == "WRITE")
     delays = [at - commits[bisect(commits, at) - 1] for at in arrivals]
