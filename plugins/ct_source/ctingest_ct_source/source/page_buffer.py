@@ -42,7 +42,9 @@ class PageBuffer:
         self._bytes += page.size
         self._memory.hold_pages(page.size)
         if self._is_enough(len(self._pages)) or self._is_full:
-            await self._flush_where(self._is_due)
+            # Once another call has flushed this page, it is no longer counted. So this call ends,
+            # and does not keep the page in memory while it flushes later ones.
+            await self._flush_where(lambda run: page.start in self._pages and self._is_due(run))
 
     async def flush_by_age(self) -> None:
         """Runs until cancelled."""
