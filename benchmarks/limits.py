@@ -8,10 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 
-import pyarrow.parquet as pq
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.support.measure import ctingest, machine, measure, report
 from ctingest_ct_source.schema import SCHEMA
@@ -61,8 +59,8 @@ def large_rows() -> None:
         table = ("--table", f"{folder}/ours")
         for start in range(0, log.size, 100):
             ctingest("run", "--log", log.url, "--from", start, "--to", start + 100, *table)
-        for path in sorted(Path(folder, "ours").glob("seen_date=*/*.parquet")):
-            rows = pq.read_table(path).select(SCHEMA.names).cast(SCHEMA)
+        for file in DeltaTable(f"{folder}/ours").to_pyarrow_dataset().get_fragments():
+            rows = file.to_table(schema=SCHEMA)
             write_deltalake(f"{folder}/foreign", rows, mode="append", partition_by=["seen_date"])
         for name in ("ours", "foreign"):
             cost = ctingest("optimize", "--table", f"{folder}/{name}", "--json")

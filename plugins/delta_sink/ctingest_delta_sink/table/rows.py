@@ -20,7 +20,7 @@ from ctingest_delta_sink.files.reading import Masks
 from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
 
-_PIECE_BYTES = 64 << 20
+_PIECE_BYTES = 32 << 20
 _SEARCH_THREADS = min(os.cpu_count() or 1, 4)
 
 
@@ -148,6 +148,8 @@ def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         if size >= _PIECE_BYTES:
             yield pa.concat_tables(held)
             held, size = [], 0
+            # A piece is copied several times, and Arrow would keep all that memory for seconds.
+            pa.default_memory_pool().release_unused()
     if held:
         yield pa.concat_tables(held)
 
