@@ -10,7 +10,7 @@ from ctingest._base.errors import Error, FatalError, Retryable, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import mask_secret, redact
 from ctingest._base.spans import Span, canonical_url
-from ctingest._base.text import columns, counted, wrap
+from ctingest._base.text import columns, counted, csv_line, wrap
 from ctingest._base.textfile import read_text
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
@@ -43,9 +43,11 @@ from ctingest._plugin.capabilities import (
     SupportsReplace,
     SupportsRequestCounts,
     SupportsRowSize,
+    SupportsScan,
     SupportsSelection,
     SupportsStorageCheck,
     SupportsStoredSchema,
+    SupportsVersions,
     SupportsWorkerLimit,
     SupportsWorkers,
     UsesStdout,
@@ -152,9 +154,11 @@ __all__ = [
     "SupportsReplace",
     "SupportsRequestCounts",
     "SupportsRowSize",
+    "SupportsScan",
     "SupportsSelection",
     "SupportsStorageCheck",
     "SupportsStoredSchema",
+    "SupportsVersions",
     "SupportsWorkerLimit",
     "SupportsWorkers",
     "TwoPhaseSink",
@@ -165,6 +169,7 @@ __all__ = [
     "canonical_url",
     "columns",
     "counted",
+    "csv_line",
     "discreet",
     "first_error",
     "hookimpl",

@@ -23,6 +23,7 @@ from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.projection import Projection, find_projection
 from ctingest._sink.reader import Reducer
+from ctingest._sink.view import TableView
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.buffer import flush_interval
 from ctingest._tasks.task import cut
@@ -39,6 +40,7 @@ __all__ = [
     "RunStats",
     "Scanner",
     "SinkHandle",
+    "TableView",
     "Tally",
     "cut",
     "flush_interval",
@@ -88,6 +90,25 @@ class Job:
         held = [await sink.coverage() for sink in self.sinks]
         logs = {url for each in held for url in each}
         return {url: IndexSet.union(each[url] for each in held if url in each) for url in logs}
+
+    async def apply_version(self) -> None:
+        """Apply `--at-version`, for a command that only reads."""
+        settings = self.context.plugins.settings_for(None, self.context.settings)
+        if settings["at-version"] is not None:
+            if len(self.sinks) > 1:
+                raise UsageError("--at-version applies to a main table", remedy="leave staging out")
+            await self.sink.use_version(settings["at-version"])
+
+    async def view(self, logs: Sequence[str] = ()) -> TableView:
+        """The main sink, with its derived columns, at any `--at-version`. It has to exist."""
+        await self.apply_version()
+        stored = await (table := self.sinks[-1]).coverage()
+        if not (stored or await table.exists()):
+            raise Error(f"there is no table at {table.url}", remedy="check --table")
+        if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
+            raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
+        known = KnownColumns(self.context.plugins, *find_source(self.context))
+        return TableView(table, known, stored, logs)
 
     async def index_at(self, log: str, time: datetime) -> int:
         """An index below which every entry of the log is older than `time`."""

@@ -26,6 +26,7 @@ PUBLIC = {
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
         SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
         SupportsMergeDelay SupportsRowSize SupportsStoredSchema
+        SupportsScan SupportsVersions csv_line
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
@@ -35,8 +36,8 @@ PUBLIC = {
         wait_for_lock
     """,
     "ctingest.jobs": """
-        Job OpenSink Reducer RunStats Scanner SinkHandle Tally cut flush_interval open_job
-        run_interruptible
+        Job OpenSink Reducer RunStats Scanner SinkHandle TableView Tally cut flush_interval
+        open_job run_interruptible
     """,
     "ctingest.monitoring": "serve",
     "ctingest.results": """

@@ -47,6 +47,8 @@ def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
     if page.name == "search.md":
         wildcards = [r for r in rows("ct-table") if any(n[0] == "*" for n in r["all_domains"])]
         assert printed == [f"{len(wildcards)}\n"] * 3
+    if page.name == "sql.md":
+        assert printed == ["300\n300\n"]
     if page.name == "README.md":
         found = sum(
             any(n.startswith("www.") for n in r["all_domains"]) for r in rows("certificates")

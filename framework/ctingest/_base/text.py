@@ -1,6 +1,8 @@
 """Formatting text for people: numbers, tables and suggestions."""
 
+import csv
 import difflib
+import io
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +38,17 @@ def period_text(seconds: float) -> str:
         ((u, n) for u, n in (("d", 86_400), ("h", 3600)) if seconds % n == 0), ("s", 1)
     )
     return f"{seconds / length:.12g}{unit}"
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One line of CSV. Text that a spreadsheet would run as a formula gets a `'` before it."""
+
+    def escaped(cell: object) -> object:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(map(escaped, cells))
+    return line.getvalue()
 
 
 def terminal_width() -> int:

@@ -130,6 +130,15 @@ CORE = (
         is_flag_only=True,
     ),
     Option(
+        "at-version",
+        "read the table as it was at this version",
+        "N",
+        index,
+        topic="ctingest-versions",
+        added_in="0.2",
+        is_flag_only=True,
+    ),
+    Option(
         "follow",
         "keep sending new rows until stopped, as a replica of the table",
         topic="ctingest-exporting",

@@ -6,7 +6,7 @@ They are structural: an object has a capability if it has the methods, and need 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
@@ -203,6 +203,32 @@ class SupportsFind(Protocol):
         /,
     ) -> Iterable[pa.Table]:
         """The rows that `row_filter` keeps. It may skip what `partition_filter` rejects."""
+
+
+@runtime_checkable
+class SupportsScan(Protocol):
+    """A sink that `sql` and `read` can read."""
+
+    def scan(
+        self,
+        logs: Collection[str],
+        columns: Sequence[str],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
+        progress: Progress,
+        /,
+    ) -> Iterable[pa.Table]:
+        """The rows of some logs, or of all if none is named, as of the last `coverage`.
+
+        The result is iterated any number of times, on any thread, and also after `close`.
+        """
+
+
+@runtime_checkable
+class SupportsVersions(Protocol):
+    """A sink that `--at-version` can read as it was."""
+
+    def use_version(self, version: int, /) -> None:
+        """From now on, report and read that version. Nothing is written afterwards."""
 
 
 @runtime_checkable

@@ -115,7 +115,7 @@ class Registry:
     ) -> Entry[Option] | None:
         """Which of the options with one name receives the value, if any does."""
         if len(_owners(rivals)) == 1:
-            return rivals[0]
+            return next((entry for entry in rivals if entry in accepted), rivals[0])
         candidates = self._prefer_named([entry for entry in rivals if entry in accepted])
         owners = _owners(candidates)
         if len(owners) <= 1:

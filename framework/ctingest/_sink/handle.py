@@ -198,6 +198,13 @@ class SinkHandle:
         sink = self.require_support(can.SupportsKeep)
         return min(await self.call("find a floor", partial(sink.round_floor, log, index)), index)
 
+    async def use_version(self, version: int) -> None:
+        """From now on, read the sink as it was at a version."""
+        sink = self.require_support(can.SupportsVersions)
+        await self.call("read an earlier version", partial(sink.use_version, version))
+        if stored := await self._stored_schema():
+            self.columns = self._known.of_table(stored)
+
     async def has_lost_rows(self) -> bool:
         """Whether the sink has been deleted or emptied since it was opened for writing."""
         sink, tracker = self._sink, self._tracker

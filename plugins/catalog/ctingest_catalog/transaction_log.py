@@ -70,6 +70,12 @@ class CatalogTransactionLog:
         if table := ownership.find(self._db, self._files):
             self._load(table.id, table.version)
 
+    def open_version(self, version: int) -> None:
+        table = ownership.find(self._db, self._files)
+        if not table or version < table.first_version:
+            raise Error(f"the catalog {self._db} does not have it")
+        self._load(table.id, version)
+
     def listing(self) -> Changes:
         assert self.header is not None
         files: Changes = {}

@@ -1,6 +1,6 @@
 """The two-phase sink: workers write sorted Parquet files, and the driver commits them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 import pyarrow as pa
@@ -83,6 +83,18 @@ class DeltaSink:
 
         progress.total = (progress.total or 0) + count_rows(files())
         return rows.find(self._table, row_filter, columns, files(), progress)
+
+    def scan(
+        self,
+        logs: Collection[str],
+        columns: Sequence[str],
+        partition_filter: Callable[[Partition], bool],
+        progress: Progress,
+    ) -> rows.Scan:
+        return rows.scan(self._table, logs, columns, partition_filter, progress)
+
+    def use_version(self, version: int) -> None:
+        self._table.pin(version)
 
     def writer(self) -> FileWriter:
         table, main = self._table, self._main

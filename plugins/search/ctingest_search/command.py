@@ -32,7 +32,7 @@ from ctingest_search.results import SearchedRange, SearchResult
 
 logger = logging.getLogger("ctingest.search")
 
-_FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit")
+_FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit", "at-version")
 _NEEDS = {
     "issuer": ["issuer_aggregated"],
     "since": ["seen"],
@@ -101,6 +101,7 @@ async def _search(
 
     async with open_job(context) as job:
         named = {job.log_url(text) for text in settings["log"]}
+        await job.apply_version()
         job.sink.require_support(SupportsFind)
         job.sink.require_columns(["all_domains"], "search")
         for name, needed in _NEEDS.items():

@@ -1,14 +1,12 @@
 """The output formats. The framework escapes any control characters in the lines."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
 
-from ctingest import wrap
+from ctingest import csv_line, wrap
 
 SCHEMA = pa.schema(
     {
@@ -53,9 +51,7 @@ def as_csv(rows: Iterable[Row]) -> Iterator[str]:
     yield ",".join(COLUMNS)
     for row in rows:
         cells = as_json(row) | {"all_domains": " ".join(filter(None, row["all_domains"]))}
-        line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(map(_escape_formula, cells.values()))
-        yield line.getvalue()
+        yield csv_line(cells.values())
 
 
 def as_table(rows: Iterable[Row]) -> Iterator[str]:
@@ -92,12 +88,3 @@ def _time(since_epoch: int | None, unit: str) -> str:
         return (_EPOCH + timedelta(**{unit: since_epoch})).isoformat(timespec="milliseconds")
     except OverflowError:
         return ""
-
-
-def _escape_formula(cell: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        else cell
-    )

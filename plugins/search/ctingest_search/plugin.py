@@ -50,7 +50,15 @@ def ctingest_options() -> list[Option]:
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
-    topics = ("searching", "--since", "--retry-for", "logs", "storage", "ctingest-staging")
+    topics = (
+        "searching",
+        "--since",
+        "ctingest-versions",
+        "--retry-for",
+        "logs",
+        "storage",
+        "ctingest-staging",
+    )
     return [
         ctingest.Command(
             "search", "Find certificates by name", "ctingest_search.command", topics, ("--ledger",)

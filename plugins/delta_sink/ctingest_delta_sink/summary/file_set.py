@@ -21,6 +21,15 @@ _PAGE_FILES, _PAGE_SPANS = 2048, 1 << 19
 _CACHED_PAGES = 8
 
 
+@dataclass(frozen=True)
+class _Listing:
+    pages: list[bytes]
+    recent: list[DataFile]
+
+    def __iter__(self) -> Iterator[DataFile]:
+        return chain((file for data in self.pages for file in decode(data, Files)), self.recent)
+
+
 @dataclass
 class FileSet:
     """Any method may raise `PageLost`."""
@@ -43,9 +52,11 @@ class FileSet:
         self._files_of = lru_cache(_CACHED_PAGES)(self._decode)
 
     def all(self) -> Iterator[DataFile]:
-        """The files as they are now. Only this call can fail, and not the iteration."""
-        pages = [self.bytes_of(page.name) for page in self.pages]
-        return chain((f for data in pages for f in decode(data, Files)), [*self.recent.values()])
+        return iter(self.listing())
+
+    def listing(self) -> Iterable[DataFile]:
+        """The files as they are now. Only this call can fail, and not an iteration."""
+        return _Listing([self.bytes_of(page.name) for page in self.pages], [*self.recent.values()])
 
     def overlapping(self, keys: Keys) -> list[DataFile]:
         """The files that have any of the keys."""

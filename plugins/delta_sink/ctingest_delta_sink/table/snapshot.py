@@ -2,14 +2,14 @@
 
 import logging
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import count
 
 import pyarrow as pa
 
-from ctingest import Error, KeepPolicy, canonical_url, disk
+from ctingest import Error, KeepPolicy, UsageError, canonical_url, disk
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KIND
 from ctingest_delta_sink.files.data_file import NAME, DataFile, Keys
@@ -44,6 +44,7 @@ class Table:
         )
         self.tracker = FileTracker(store, self.txlog)
         self.inspector = self.tracker.inspector
+        self._is_pinned = False
 
     def __str__(self) -> str:
         return str(self.store)
@@ -141,6 +142,10 @@ class Table:
         """Later commits do not affect the result."""
         return self.tracker.query(lambda files: files.all())
 
+    def listing(self) -> Iterable[DataFile]:
+        """Like `all_files`, but the result can be iterated again."""
+        return self.tracker.query(lambda files: files.listing())
+
     def files_with(self, keys: Keys) -> list[DataFile]:
         """The files that have any of the keys."""
         return self.tracker.query(lambda files: files.overlapping(keys))
@@ -174,13 +179,32 @@ class Table:
 
     def open(self) -> bool:
         """Read only the latest version's metadata, and return whether the table exists."""
-        if not self.tracker.advance():
+        if not self._is_pinned and not self.tracker.advance():
             self._open_log()
         return self.exists
 
     def refresh(self) -> bool:
         """Move to the latest version, and read the keys of the files that are new."""
         return self._read_files(self.open, self.tracker.update)
+
+    def pin(self, version: int) -> None:
+        """Move to an earlier version, and stay there."""
+        if not self.refresh():
+            raise Error(f"there is no table at {self}", remedy="check --table")
+        if version > (latest := self.header.version):
+            raise UsageError(f"{self} has no version {version}", remedy=f"give one up to {latest}")
+        self._is_pinned, self.tracker.saves_periodically = True, False
+        if version < latest:
+            try:
+                self.txlog.open_version(version)
+                self.tracker.forget_version()
+                self.tracker.update()
+            except Error as error:
+                logger.debug("%s", error)
+                raise Error(
+                    f"version {version} of {self} can no longer be read, as after a vacuum",
+                    remedy="give a later one (-v shows what is missing)",
+                ) from error
 
     def check(self) -> bool:
         """Like `refresh`, but it ignores the summary, and checks the log and every file."""

@@ -51,6 +51,9 @@ class TransactionLog(Protocol):
     def open(self) -> None:
         """Load the latest version's `header`."""
 
+    def open_version(self, version: int) -> None:
+        """Load an earlier version's `header`, after `open`."""
+
     def listing(self) -> Changes:
         """The files of the loaded version."""
 

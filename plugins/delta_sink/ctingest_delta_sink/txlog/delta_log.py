@@ -129,6 +129,11 @@ class DeltaLog:
                     refuse_if_mirror(self.store)
                 raise
 
+    def open_version(self, version: int) -> None:
+        with reading(self.store):
+            definition = Definition.read(self.store, find_segment(self.store, version))
+            self._load(definition, version, self._commit_hash(version))
+
     def listing(self) -> Changes:
         files: Changes = {}
         self._codec = ActionCodec()

@@ -1,0 +1,105 @@
+"""Reading a whole table, with its derived columns."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import pyarrow as pa
+
+from ctingest._base.console import logger
+from ctingest._base.errors import UsageError
+from ctingest._base.progress import Progress
+from ctingest._base.text import counted, suggest
+from ctingest._columns.known import KnownColumns
+from ctingest._columns.recipe import Recipe
+from ctingest._plugin.capabilities import SupportsScan
+from ctingest._sink.handle import SinkHandle
+from ctingest.coverage import IndexSet
+
+
+class TableView:
+    """One version of some logs of a table. `Job.view` creates it."""
+
+    def __init__(
+        self,
+        table: SinkHandle,
+        known: KnownColumns,
+        stored: Mapping[str, IndexSet],
+        logs: Collection[str],
+    ) -> None:
+        self._table, self._known, self._logs = table, known, logs
+        self._stored = {log: keys for log, keys in stored.items() if log in (logs or stored)}
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The stored columns, and the derived ones that can be computed from them."""
+        fields = list(self._table.columns)
+        for name, derivation in self._known.derived.items():
+            with suppress(UsageError):
+                if name not in self._table.columns.names:
+                    self._recipe(pa.schema([derivation.field]))
+                    fields.append(derivation.field)
+        return pa.schema(pa.field(field.name, field.type) for field in fields)
+
+    def select(self, names: Iterable[str]) -> pa.Schema:
+        """The schema of some of the columns."""
+        return pa.schema(map(self.schema.field, names))
+
+    def choose(self, texts: Sequence[str]) -> list[str]:
+        """The columns that a value of `--columns` names, or else the stored ones."""
+        chosen = self._known.choose(texts, self._table.columns) or self._table.columns
+        self._recipe(chosen)
+        return list(chosen.names)
+
+    def require(self, names: Iterable[str], feature: str = "") -> None:
+        """Raise a `UsageError` that says why, unless the view has these columns."""
+        for name in (name for name in names if name not in self.schema.names):
+            if name in self._known.derived:
+                self._recipe(pa.schema([self._known.derived[name].field]))
+            if name in self._known.standard.names:
+                self._table.require_columns([name], feature or "the query")
+            raise UsageError(f"there is no column {name}", remedy=suggest(name, self.schema.names))
+
+    async def scan(
+        self, names: Sequence[str], has_date: Callable[[str], bool], progress: Progress
+    ) -> Iterable[pa.Table]:
+        """Rows with those columns, in no order. It may skip each `seen_date` that is not wanted.
+
+        They are read each time that the result is iterated, which may be after the job has ended.
+        """
+        (recipe := self._recipe(schema := self.select(names))).check()
+        sink = self._table.require_support(SupportsScan)
+
+        def partition_filter(partition: Mapping[str, str | None]) -> bool:
+            return not (date := partition.get("seen_date")) or has_date(date)
+
+        scan = partial(sink.scan, self._logs, recipe.inputs, partition_filter, progress)
+        return _Computed(await self._table.call("read", scan), recipe, schema)
+
+    def report_coverage(self) -> bool:
+        """Warn of any gaps, mention any floors, and return whether there are no gaps."""
+        policy, missing = self._table.policy, 0
+        for log, keys in self._stored.items():
+            start, stop = keys.bounds
+            missing += stop - min(policy.floor_of(log) or start, start) - len(keys)
+        if any(policy.floor_of(log) for log in self._logs or policy.floors):
+            logger.info("--keep has given up older entries; `ctingest status` shows which")
+        if missing:
+            text = "the answer may be incomplete: %s missing; see `ctingest gaps`"
+            logger.warning(text, counted(missing))
+        return not missing
+
+    def _recipe(self, wanted: pa.Schema) -> Recipe:
+        return self._known.recipe(wanted, self._table.columns, self._table.url)
+
+
+@dataclass(frozen=True)
+class _Computed:
+    stored: Iterable[pa.Table]
+    recipe: Recipe
+    schema: pa.Schema
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for stored in self.stored:
+            yield self.recipe(pa.table(stored)).select(self.schema.names).cast(self.schema)

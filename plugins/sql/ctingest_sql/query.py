@@ -1,0 +1,161 @@
+"""`ctingest sql`: run a query on the table."""
+
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import cache, partial
+from itertools import chain
+from typing import TypeVar
+
+import duckdb
+import pyarrow as pa
+import trio
+
+from ctingest import Context, Error, Progress, Report, UsageError
+from ctingest.jobs import TableView, open_job, run_interruptible
+from ctingest_duckdb import scratch_database
+from ctingest_sql import formats
+from ctingest_sql.planning import find_needs
+from ctingest_sql.stream import Stream
+
+T = TypeVar("T")
+
+_MEMORY_LIMIT, _BATCH_ROWS = "500MB", 4096
+_SECONDS_BETWEEN_CHECKS = 0.1
+_FORMATS = {"csv": formats.as_csv, "jsonl": formats.as_jsonl}
+_WRONG_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
+
+
+def run(context: Context) -> Report:
+    query, progress = _Query(context.settings["query"]), Progress("Querying", 0)
+    try:
+        is_complete = trio.run(_prepare, context, query, progress)
+        with progress:
+            query.interruptibly(query.start)
+    except BaseException:
+        query.close()
+        raise
+    names, rows = query.schema.names, formats.records(query.batches())
+    return Report(
+        {"columns": names, "rows": rows, "complete": is_complete},
+        _FORMATS.get(context.settings["format"], formats.as_table)(names, rows),
+        as_json=context.settings["format"] == "json",
+        make_result=partial(query.interruptibly, query.read_all),
+    )
+
+
+async def _prepare(context: Context, query: "_Query", progress: Progress) -> bool:
+    async with open_job(context) as job:
+        view = await job.view()
+        await query.bind(view, progress)
+        return view.report_coverage()
+
+
+class _Query:
+    """The result can be read once, which closes the database."""
+
+    def __init__(self, text: str) -> None:
+        self.schema = pa.schema([])
+        self._text, self._resources = text, ExitStack()
+        self._db = self._resources.enter_context(scratch_database(_MEMORY_LIMIT))
+        self._stream = Stream(self.schema)
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        # Without external access, a query can read or write no file and load no extension.
+        self._db.execute("SET TimeZone = 'UTC'; SET enable_external_access = false")
+        self._db.execute("SET lock_configuration = true")
+        # So that now() is the same when the query is planned and when it runs.
+        self._db.begin()
+
+    async def bind(self, view: TableView, progress: Progress) -> None:
+        """Make `ct` a view that reads only what the query needs."""
+        self._db.register("stored", Stream(view.schema))
+        self._db.execute("CREATE TEMPORARY VIEW ct AS FROM stored")
+        with self._translating_errors(view):
+            statements = self._db.extract_statements(self._text)
+            if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
+                remedy = "give one SELECT statement, and list a PIVOT's values with IN"
+                raise UsageError("sql runs one query, which only reads", remedy=remedy)
+            needs = find_needs(self._db, self._text)
+        # The first column serves a query that only counts rows.
+        names = [name for name in view.schema.names if name in needs.columns] or ["cert_index"]
+        self._stream = Stream(
+            view.select(names), await view.scan(names, cache(needs.has_date), progress)
+        )
+        self._db.register("stored", self._stream)
+        self._db.register("unread", view.schema.empty_table())
+        types = self._db.table("unread").types
+        # If the plan was misread, the query fails, and does not run on wrong values.
+        columns = (
+            _quoted(name)
+            if name in names
+            else f"error('it was not read')::{kind} AS {_quoted(name)}"
+            for name, kind in zip(view.schema.names, types, strict=True)
+        )
+        self._db.execute(
+            f"CREATE OR REPLACE TEMPORARY VIEW ct AS SELECT {', '.join(columns)} FROM stored"
+        )
+
+    def start(self) -> None:
+        """Run the query up to its first rows, which for most queries is all the work."""
+        with self._translating_errors():
+            reader = self._db.sql(self._text).to_arrow_reader(_BATCH_ROWS)
+            self.schema = pa.schema(
+                zip(_distinct(reader.schema.names), reader.schema.types, strict=True)
+            )
+            first = next(rest := iter(reader), None)
+        self._batches = chain([] if first is None else [first], rest)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with self._resources, self._translating_errors():
+            for batch in self._batches:
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+
+    def read_all(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), self.schema)
+
+    def interruptibly(self, work: Callable[[], T]) -> T:
+        def run(check_cancelled: Callable[[], None]) -> T:
+            with ThreadPoolExecutor(1) as thread:
+                future = thread.submit(copy_context().run, work)
+                while wait([future], _SECONDS_BETWEEN_CHECKS).not_done:
+                    try:
+                        check_cancelled()
+                    except Error as error:
+                        self._stream.error = error
+                        self._db.interrupt()
+                return future.result()
+
+        return run_interruptible(run)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def _translating_errors(self, view: TableView | None = None) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if self._stream.error:
+                raise self._stream.error from None
+            # The rest repeats the query, with a mark under the mistake.
+            text = " ".join(str(error).partition("\n\nLINE ")[0].split())
+            if view and (column := re.search(r'column "(\w+)" not found', text)):
+                view.require([column[1].lower()])
+            kind = UsageError if isinstance(error, _WRONG_QUERY) else Error
+            raise kind(text, remedy="correct the query") from None
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A row is an object, so a name that is repeated gets a suffix."""
+    found: list[str] = []
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return found
