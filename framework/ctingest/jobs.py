@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
 import trio
 
 from ctingest._base.errors import Error, UsageError, interrupted
 from ctingest._base.signals import cancel_on_stop_request, run_interruptible, stoppable
 from ctingest._columns.known import KnownColumns
+from ctingest._columns.recipe import Recipe
 from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
@@ -36,6 +38,7 @@ from ctingest.coverage import IndexSet
 __all__ = [
     "Job",
     "OpenSink",
+    "Recipe",
     "Reducer",
     "RunStats",
     "Scanner",
@@ -107,8 +110,21 @@ class Job:
             raise Error(f"there is no table at {table.url}", remedy="check --table")
         if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
             raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
-        known = KnownColumns(self.context.plugins, *find_source(self.context))
-        return TableView(table, known, stored, logs)
+        return TableView(table, self._known_columns(), stored, logs)
+
+    def recipe_for(self, name: str) -> Recipe | None:
+        """How to get a derived column from the sink's rows. None if they lack what it needs."""
+        known = self._known_columns()
+        if name not in known.derived:
+            return None
+        try:
+            wanted = pa.schema([known.derived[name].field])
+            return known.recipe(wanted, self.sink.columns, self.sink.url)
+        except UsageError:
+            return None
+
+    def _known_columns(self) -> KnownColumns:
+        return KnownColumns(self.context.plugins, *find_source(self.context))
 
     async def index_at(self, log: str, time: datetime) -> int:
         """An index below which every entry of the log is older than `time`."""

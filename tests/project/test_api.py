@@ -36,8 +36,8 @@ PUBLIC = {
         wait_for_lock
     """,
     "ctingest.jobs": """
-        Job OpenSink Reducer RunStats Scanner SinkHandle TableView Tally cut flush_interval
-        open_job run_interruptible
+        Job OpenSink Recipe Reducer RunStats Scanner SinkHandle TableView Tally cut
+        flush_interval open_job run_interruptible
     """,
     "ctingest.monitoring": "serve",
     "ctingest.results": """

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
+from ctingest_search import formats
 from ctingest_search.pattern import Pattern
 from tests.ct_source.decode.test_certificate import alt_names, certificate
 from tests.support.tables import keys, rows, write_foreign
@@ -128,6 +129,38 @@ def test_unique_folds_copies_and_the_precertificate_and_unexpired_filters(cli, s
     assert len(found(cli(*search))) == 5
     assert sorted(found(cli(*search, "--unique"))) == [1, 2]
     assert found(cli(*search, "--unexpired")) == [2]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ("all", [0, 1]),
+        ("metadata", [0, 1]),
+        ("names,tbs_sha256", [0, 1]),
+        ("names,serial_number,sha256", [0]),
+    ],
+)
+def test_unique_tells_apart_certificates_with_one_serial_number(cli, serve, columns, expected):
+    made = [certificate(extensions=alt_names(name)) for name in (b"a.test", b"b.test", b"a.test")]
+    log = serve([LogEntry(leaf_of(MIDNIGHT, data), None, ()) for data in made])
+    cli("run", "--log", log.url, "--from", 0, "--columns", columns)
+    assert sorted(found(cli("search", ".test", "--unique", "--json"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("issuer", "expected"),
+    [
+        ("/C=US/CN=R13/O=Let's Encrypt", "Let's Encrypt (R13)"),
+        ("/CN=Root/O=Example A/S/OU=Web", "Example A/S (Root)"),
+        ("/CN=Example Trust R3/O=Example Trust", "Example Trust R3"),
+        ("/CN=R13", "R13"),
+        ("/O=Example", "Example"),
+        ("/C=US", "/C=US"),
+    ],
+)
+def test_the_table_names_the_issuers_organisation(issuer, expected):
+    row = dict.fromkeys(formats.COLUMNS) | {"all_domains": [], "issuer_aggregated": issuer}
+    assert list(formats.as_table([row]))[1].strip() == expected
 
 
 def test_certificate_text_stays_text_in_every_format(cli):

@@ -78,7 +78,7 @@ CORE = (
     ),
     Option(
         "columns",
-        "the columns of a new table or a --sink: their names, or the sets all, metadata and names",
+        "the columns to store, send or read: their names, or the sets all, metadata and names",
         "A,B",
         repeatable=True,
         topic="thinning",

@@ -24,7 +24,7 @@ from ctingest import (
     state_filters,
 )
 from ctingest.coverage import IndexSet
-from ctingest.jobs import open_job
+from ctingest.jobs import Recipe, open_job
 from ctingest_search import formats
 from ctingest_search.matches import Matches
 from ctingest_search.pattern import Pattern
@@ -33,6 +33,8 @@ from ctingest_search.results import SearchedRange, SearchResult
 logger = logging.getLogger("ctingest.search")
 
 _FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit", "at-version")
+_TBS_HASH = "tbs_sha256"
+_MATCH_SCHEMA = formats.SCHEMA.append(pa.field(_TBS_HASH, pa.string()))
 _NEEDS = {
     "issuer": ["issuer_aggregated"],
     "since": ["seen"],
@@ -104,8 +106,9 @@ async def _search(
         await job.apply_version()
         job.sink.require_support(SupportsFind)
         job.sink.require_columns(["all_domains"], "search")
+        tbs_recipe = job.recipe_for(_TBS_HASH) if settings["unique"] else None
         for name, needed in _NEEDS.items():
-            if settings[name]:
+            if settings[name] and not (name == "unique" and tbs_recipe):
                 job.sink.require_columns(needed, f"--{name}")
         columns = [name for name in formats.COLUMNS if name in job.sink.columns.names]
         if lacking := [name for name in formats.COLUMNS if name not in columns]:
@@ -115,23 +118,26 @@ async def _search(
         stored = {url: keys for url, keys in stored.items() if not named or url in named}
         if not stored:
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
+        recipe = tbs_recipe or Recipe()
+        columns = list(dict.fromkeys([*columns, *recipe.inputs]))
         with Progress("Searching", 0) as progress:
             for sink in job.sinks:
-                async for rows in sink.find(pattern, columns, partition_filter, progress):
-                    if len(kept := _apply_filters(_normalize(rows), settings, list(stored))):
+                async for found in sink.find(pattern, columns, partition_filter, progress):
+                    rows = _normalize(recipe(found))
+                    if len(kept := _apply_filters(rows, settings, list(stored))):
                         matches.add(_with_matches(kept, pattern))
     return stored, policy
 
 
 def _normalize(rows: pa.Table) -> pa.Table:
     """A column that the table lacks is null."""
-    for field in formats.SCHEMA:
+    for field in _MATCH_SCHEMA:
         if field.name not in rows.column_names:
             rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
     urls = rows["source_url"].combine_chunks().dictionary_encode()
     canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
     changed = {"source_url": canonical.take(urls.indices), "seen": rows["seen"].cast(pa.int64())}
-    return pa.table({name: changed.get(name, rows[name]) for name in formats.COLUMNS})
+    return pa.table({name: changed.get(name, rows[name]) for name in _MATCH_SCHEMA.names})
 
 
 def _apply_filters(rows: pa.Table, settings: Settings, logs: list[str]) -> pa.Table:

@@ -1,5 +1,6 @@
 """The output formats. The framework escapes any control characters in the lines."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -28,6 +29,7 @@ Row = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
+_NAME_PART = re.compile(r"/(\w+)=(.*?)(?=/\w+=|$)")
 _KINDS = {"PrecertLogEntry": "precert", None: ""}
 
 
@@ -62,14 +64,12 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         if is_empty:
             is_empty = False
             yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND") + "ISSUER"
-        issuer = row["issuer_aggregated"] or ""
         cells = layout.format(
             _time(row["seen"], "microseconds")[:19].replace("T", " "),
             _time(row["not_after"], "seconds")[:10],
             _KINDS.get(row["update_type"], "cert"),
         )
-        issuer = issuer.partition("/CN=")[2].partition("/")[0] or issuer
-        first, *rest = wrap([cells[:-1], issuer])
+        first, *rest = wrap([cells[:-1], _short_name(row["issuer_aggregated"] or "")])
         yield first.rstrip()
         names = list(filter(None, row["all_domains"]))
         if len(names) > _NAMES_SHOWN:
@@ -79,6 +79,15 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         yield from wrap([*names, *entry], indent="  ")
     if is_empty:
         yield "No certificate matches."
+
+
+def _short_name(issuer: str) -> str:
+    """Its organisation, and its common name unless that says the same."""
+    parts = dict(_NAME_PART.findall(issuer))
+    organization, common = parts.get("O", ""), parts.get("CN", "")
+    if organization in common or not common:
+        return str(common or organization or issuer)
+    return f"{organization} ({common})"
 
 
 def _time(since_epoch: int | None, unit: str) -> str:

@@ -8,10 +8,15 @@ import pyarrow as pa
 from ctingest_duckdb import scratch_database
 
 _PENDING_ROWS = 1 << 16
-# A precertificate and its certificate share issuer and serial number, and differ in their hashes.
+# A precertificate and its certificate share tbs_sha256. A row that lacks it goes by its issuer and
+# serial number, and one that lacks those too is never folded.
 _UNIQUE_CERTIFICATES = """
     SELECT * FROM found QUALIFY 1 = row_number() OVER (
-        PARTITION BY issuer_aggregated, not_before, coalesce(nullif(serial_number, ''), sha256)
+        PARTITION BY coalesce(
+            nullif(tbs_sha256, ''),
+            concat_ws(' ', issuer_aggregated, not_before, '')
+                || coalesce(nullif(serial_number, ''), sha256),
+            concat_ws(' ', source_url, cert_index))
         ORDER BY update_type = 'PrecertLogEntry', seen, source_url, cert_index)
 """
 # A key can be in both main and staging, and another program may have stored it twice.
@@ -37,7 +42,7 @@ class Matches:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Newest first."""
         order = "ORDER BY seen DESC, source_url, cert_index DESC"
-        return self._stream(f"SELECT * EXCLUDE (matched) FROM ({self._query}) {order}")
+        return self._stream(f"SELECT * EXCLUDE (matched, tbs_sha256) FROM ({self._query}) {order}")
 
     def names(self) -> Iterator[str]:
         """The names that matched, each once."""

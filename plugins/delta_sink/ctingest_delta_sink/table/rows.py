@@ -129,7 +129,8 @@ def find(
 
     def matches(file: DataFile, masks: Masks) -> Iterator[pa.Table]:
         with table.reading(file.path):
-            yield from reading.read_matches(table.store, file, schema, masks)
+            for rows in reading.read_matches(table.store, file, schema, masks):
+                yield decode_base64(rows, table.source_schema)
         progress.done += file.rows
 
     with ThreadPoolExecutor(_SEARCH_THREADS) as threads:
