@@ -196,3 +196,31 @@ def test_an_earlier_version(cli, log, fill, monkeypatch, catalog):
     assert "has no version 99" in cli("sql", "SELECT 1", "--at-version", 99, code=2).line
     cli("optimize", "--vacuum", "--retention", 0)
     assert "can no longer be read" in cli("sql", "FROM ct", *at, code=1).line
+
+
+def test_values_that_json_or_arrow_lack_are_printed_exactly(cli, table):
+    expected = {
+        "INTERVAL '63.5 seconds'": "PT63.5S",
+        "[INTERVAL '1 month 2 days 1 minute']": ["P1M2DT60S"],
+        f"{2**128 - 1}::UHUGEINT": str(2**128 - 1),
+        f"{2**100}::HUGEINT": 2**100,
+        "12::BIGNUM": "12",
+        "'101'::BIT": "101",
+        "'12:00:00+02'::TIMETZ": "12:00:00+02",
+        "1.10": 1.1,
+        "12345678901234567890.123456789::DECIMAL(38, 9)": "12345678901234567890.123456789",
+        "{'a': 1 / 0}": {"a": "inf"},
+        "'nan'::DOUBLE": "nan",
+    }
+    (row,) = cli("sql", f"SELECT {', '.join(expected)}", "--json").json["rows"]
+    assert list(row.values()) == list(expected.values())
+
+
+def test_a_cast_to_text_keeps_the_order_and_the_names(table):
+    query = "SELECT cert_index::UHUGEINT a, 2 a, 3 a_ FROM ct ORDER BY cert_index DESC"
+    assert sql(query) == [{"a": str(n), "a__": 2, "a_": 3} for n in range(19, -1, -1)]
+
+
+def test_a_query_that_is_not_utf8_is_refused(table):
+    with pytest.raises(ctingest.UsageError, match="UTF-8"):
+        sql("SELECT '\udcff'")

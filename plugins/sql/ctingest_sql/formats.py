@@ -1,7 +1,10 @@
 """The output formats. The framework escapes any control characters in the lines."""
 
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -12,19 +15,23 @@ from ctingest import Error, csv_line
 
 Row = dict[str, Any]
 
-_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+_NOT_IN_JSON = re.compile("interval|decimal|float|double")
 # The widths of a table's columns come from its first rows, so that the rest can be streamed.
 _ROWS_FOR_WIDTHS = 1000
 
 
 def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
-    """With the values of JSON. Times are ISO 8601, and bytes are base64."""
+    """With the values of JSON. Times and intervals are ISO 8601, and bytes are base64."""
     for batch in batches:
         try:
             rows = batch.to_pylist()
         except (OverflowError, ValueError) as error:
             cause = f"a value in the result cannot be printed: {error}"
             raise Error(cause, remedy="cast it to VARCHAR in the query") from None
+        for name in (field.name for field in batch.schema if _NOT_IN_JSON.search(str(field.type))):
+            for row in rows:
+                row[name] = _json_value(row[name])
         yield from msgspec.json.decode(_ENCODER.encode(rows))
 
 
@@ -50,6 +57,25 @@ def as_table(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield line(names)
     for some in (first, rest):
         yield from (line(map(_text, row.values())) for row in some)
+
+
+def _json_value(value: Any) -> Any:
+    """A number that JSON would change becomes text."""
+    match value:
+        case pa.MonthDayNano(months=months, days=days, nanoseconds=nanoseconds):
+            date = "".join(f"{n}{unit}" for n, unit in ((months, "M"), (days, "D")) if n)
+            return f"P{date}T{Decimal(nanoseconds).scaleb(-9).normalize():f}S"
+        case Decimal() if value.as_tuple().exponent == 0:
+            return int(value)
+        case Decimal():
+            return float(value) if Decimal(repr(float(value))) == value else f"{value:f}"
+        case float() if not math.isfinite(value):
+            return str(value)
+        case dict():
+            return {name: _json_value(each) for name, each in value.items()}
+        case list() | tuple():
+            return list(map(_json_value, value))
+    return value
 
 
 def _is_number(value: object) -> bool:

@@ -25,10 +25,14 @@ T = TypeVar("T")
 _MEMORY_LIMIT, _BATCH_ROWS = "500MB", 4096
 _SECONDS_BETWEEN_CHECKS = 0.1
 _FORMATS = {"csv": formats.as_csv, "jsonl": formats.as_jsonl}
+# Arrow has no such types, and would get their raw bytes or a part of the value.
+_NOT_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)\b")
 _WRONG_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
 
 def run(context: Context) -> Report:
+    if re.search("[\\ud800-\\udfff]", context.settings["query"]):
+        raise UsageError("the query is not valid UTF-8", remedy="type or save it as UTF-8")
     query, progress = _Query(context.settings["query"]), Progress("Querying", 0)
     try:
         is_complete = trio.run(_prepare, context, query, progress)
@@ -100,10 +104,13 @@ class _Query:
     def start(self) -> None:
         """Run the query up to its first rows, which for most queries is all the work."""
         with self._translating_errors():
-            reader = self._db.sql(self._text).to_arrow_reader(_BATCH_ROWS)
-            self.schema = pa.schema(
-                zip(_distinct(reader.schema.names), reader.schema.types, strict=True)
-            )
+            result = self._db.sql(self._text)
+            names = _distinct(result.columns)
+            casts = ["::VARCHAR" if _NOT_IN_ARROW.search(str(k)) else "" for k in result.types]
+            if any(casts):
+                result = result.project(", ".join(f"#{n}{c}" for n, c in enumerate(casts, 1)))
+            reader = result.to_arrow_reader(_BATCH_ROWS)
+            self.schema = pa.schema(zip(names, reader.schema.types, strict=True))
             first = next(rest := iter(reader), None)
         self._batches = chain([] if first is None else [first], rest)
 
@@ -155,7 +162,8 @@ def _distinct(names: list[str]) -> list[str]:
     """A row is an object, so a name that is repeated gets a suffix."""
     found: list[str] = []
     for name in names:
-        while name in found:
-            name += "_"
+        if name in found:
+            while name in found or name in names:
+                name += "_"
         found.append(name)
     return found
