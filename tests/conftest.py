@@ -68,6 +68,8 @@ def cli(capfd):
 def spawn():
     """Start a command as a process of its own."""
     started = []
+    # A shell's background job ignores SIGINT, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*words):
         command = [sys.executable, "-m", "ctingest", *map(str, words)]
