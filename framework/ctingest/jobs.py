@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-import pyarrow as pa
 import trio
 
 from ctingest._base.errors import Error, UsageError, interrupted
@@ -114,14 +113,7 @@ class Job:
 
     def recipe_for(self, name: str) -> Recipe | None:
         """How to get a derived column from the sink's rows. None if they lack what it needs."""
-        known = self._known_columns()
-        if name not in known.derived:
-            return None
-        try:
-            wanted = pa.schema([known.derived[name].field])
-            return known.recipe(wanted, self.sink.columns, self.sink.url)
-        except UsageError:
-            return None
+        return self._known_columns().recipe_for(name, self.sink.columns)
 
     def _known_columns(self) -> KnownColumns:
         return KnownColumns(self.context.plugins, *find_source(self.context))

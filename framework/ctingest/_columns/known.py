@@ -110,6 +110,15 @@ class KnownColumns:
                 )
         return Recipe(list(dict.fromkeys(inputs)), list(steps.values()))
 
+    def recipe_for(self, name: str, available: pa.Schema) -> Recipe | None:
+        """How to get a derived column from those that are available. None if there is no way."""
+        if name not in self.derived:
+            return None
+        try:
+            return self.recipe(pa.schema([self.derived[name].field]), available, "the table")
+        except UsageError:
+            return None
+
     @cached_property
     def _sets(self) -> Mapping[str, Sequence[str]]:
         sets: dict[str, Sequence[str]] = {"all": self.standard.names}

@@ -1,7 +1,6 @@
 """Reading a whole table, with its derived columns."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -34,13 +33,13 @@ class TableView:
     @cached_property
     def schema(self) -> pa.Schema:
         """The stored columns, and the derived ones that can be computed from them."""
-        fields = list(self._table.columns)
-        for name, derivation in self._known.derived.items():
-            with suppress(UsageError):
-                if name not in self._table.columns.names:
-                    self._recipe(pa.schema([derivation.field]))
-                    fields.append(derivation.field)
-        return pa.schema(pa.field(field.name, field.type) for field in fields)
+        stored = self._table.columns
+        derived = (
+            derivation.field
+            for name, derivation in self._known.derived.items()
+            if name not in stored.names and self._known.recipe_for(name, stored)
+        )
+        return pa.schema(pa.field(field.name, field.type) for field in (*stored, *derived))
 
     def select(self, names: Iterable[str]) -> pa.Schema:
         """The schema of some of the columns."""

@@ -14,7 +14,7 @@ from ctingest_duckdb import Connection
 
 _COMPARISONS = {exp.EQ: operator.eq, exp.GT: operator.gt, exp.GTE: operator.ge}
 _COMPARISONS |= {exp.LT: operator.lt, exp.LTE: operator.le}
-# A day has times on both sides of any time in it.
+# A row on the same date as a time may be before or after it, so < and > include that date.
 _OF_TIMES = {**_COMPARISONS, exp.GT: operator.ge, exp.LT: operator.le}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _UTC_TIME = re.compile(r"(\d{4}-\d\d-\d\d) [\d:.]+\+00")

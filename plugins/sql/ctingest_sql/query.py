@@ -25,7 +25,7 @@ T = TypeVar("T")
 _MEMORY_LIMIT, _BATCH_ROWS = "500MB", 4096
 _SECONDS_BETWEEN_CHECKS = 0.1
 _FORMATS = {"csv": formats.as_csv, "jsonl": formats.as_jsonl}
-# Arrow has no such types, and would get their raw bytes or a part of the value.
+# DuckDB exports these types to Arrow as raw bytes, or with part of the value lost.
 _NOT_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)\b")
 _WRONG_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
@@ -76,20 +76,19 @@ class _Query:
         """Make `ct` a view that reads only what the query needs."""
         self._db.register("stored", Stream(view.schema))
         self._db.execute("CREATE TEMPORARY VIEW ct AS FROM stored")
+        types = self._db.table("ct").types
         with self._translating_errors(view):
             statements = self._db.extract_statements(self._text)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 remedy = "give one SELECT statement, and list a PIVOT's values with IN"
                 raise UsageError("sql runs one query, which only reads", remedy=remedy)
             needs = find_needs(self._db, self._text)
-        # The first column serves a query that only counts rows.
+        # A query that only counts rows names no column, but one must still be read.
         names = [name for name in view.schema.names if name in needs.columns] or ["cert_index"]
         self._stream = Stream(
             view.select(names), await view.scan(names, cache(needs.has_date), progress)
         )
         self._db.register("stored", self._stream)
-        self._db.register("unread", view.schema.empty_table())
-        types = self._db.table("unread").types
         # If the plan was misread, the query fails, and does not run on wrong values.
         columns = (
             _quoted(name)
