@@ -18,7 +18,7 @@ from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
-from ctingest._replicas.registry import Registry
+from ctingest._replicas.registry import Registry, unite
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
@@ -90,8 +90,7 @@ class Job:
     async def coverage(self) -> dict[str, IndexSet]:
         """The indexes of each log that any of the sinks holds."""
         held = [await sink.coverage() for sink in self.sinks]
-        logs = {url for each in held for url in each}
-        return {url: IndexSet.union(each[url] for each in held if url in each) for url in logs}
+        return unite(*held)
 
     async def apply_version(self) -> None:
         """Apply `--at-version`, for a command that only reads."""

@@ -31,7 +31,7 @@ class KnownColumns:
             column, owner = _checked(offer.value, offer.plugin), self._plugins.owner(offer.plugin)
             name, other = column.name, found.get(column.name)
             is_taken = name in self.standard.names or name in self._sets
-            # A built-in one gives way, so that a later release cannot break a plugin.
+            # A plugin's column overrides a built-in one, so a later release cannot break it.
             if owner is None and (is_taken or other):
                 continue
             if is_taken or (other and other.guard.plugin):

@@ -23,13 +23,13 @@ TIME_COLUMN = "seen"
 
 _DATE_COLUMN = "seen_date"
 _WINDOW = 1 << 16
-# One row could be old only by an absurd timestamp.
+# Two, since a single row may look old only because its timestamp is wrong.
 _WITNESSES = 2
 
 
 @dataclass
 class FloorSearch:
-    """Is given a log's rows, a window at a time, in order. Times are in Unix seconds."""
+    """Finds a log's floor from its rows, given in windows and in order. Times are Unix seconds."""
 
     now: float
     cutoff: float

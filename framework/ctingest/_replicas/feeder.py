@@ -32,7 +32,7 @@ class Feeder:
         self.stats = RunStats({})
         self._target, self._id = target, target.id
         self._watcher, self._registry = watcher, registry
-        # Standard output is not, since it is gone when the command ends.
+        # A replica on standard output is not registered, since it ends with the command.
         self._is_registered = True
         self._saved: tuple[Keys, str | None] | None = None
         self._is_hurried = trio.Event()

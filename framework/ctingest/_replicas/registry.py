@@ -70,7 +70,7 @@ class _Resend(_Versioned):
 
 
 def replica_id(url: str) -> str:
-    """A URL with no host may name a path, which is another in each working folder."""
+    """A URL with no host may name a path, whose meaning depends on the working folder."""
     scheme, _, rest = url.partition(":")
     is_path = rest not in ("", "-") and "://" not in url
     return hashed(
