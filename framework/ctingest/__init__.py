@@ -10,7 +10,7 @@ from ctingest._base.errors import Error, FatalError, Retryable, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import mask_secret, redact
 from ctingest._base.spans import Span, canonical_url
-from ctingest._base.text import columns, counted, csv_line, wrap
+from ctingest._base.text import byte_size, columns, counted, csv_line, wrap
 from ctingest._base.textfile import read_text
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
@@ -32,6 +32,7 @@ from ctingest._plugin.capabilities import (
     SupportsHeadTime,
     SupportsHear,
     SupportsIdentity,
+    SupportsIndex,
     SupportsIndexAt,
     SupportsIsEmpty,
     SupportsKeep,
@@ -67,6 +68,7 @@ from ctingest._plugin.protocols import (
     Executor,
     Filter,
     Floor,
+    Folder,
     HeadTime,
     KeepPolicy,
     Link,
@@ -82,6 +84,7 @@ from ctingest._plugin.protocols import (
     Source,
     TwoPhaseSink,
     Writer,
+    columns_read_by,
     is_added_column,
 )
 from ctingest.client import Client
@@ -107,6 +110,7 @@ __all__ = [
     "Filter",
     "Final",
     "Floor",
+    "Folder",
     "HeadTime",
     "KeepPolicy",
     "Link",
@@ -143,6 +147,7 @@ __all__ = [
     "SupportsHeadTime",
     "SupportsHear",
     "SupportsIdentity",
+    "SupportsIndex",
     "SupportsIndexAt",
     "SupportsIsEmpty",
     "SupportsKeep",
@@ -166,8 +171,10 @@ __all__ = [
     "UsesStdout",
     "Writer",
     "__version__",
+    "byte_size",
     "canonical_url",
     "columns",
+    "columns_read_by",
     "counted",
     "csv_line",
     "discreet",

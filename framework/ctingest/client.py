@@ -163,9 +163,13 @@ class Client:
             raise UsageError(cause, remedy=f"run `ctingest {command.name}` in a terminal")
         _check_names("Client()", self._settings, [python_name(e.name) for e in registry.options])
         _check_names(method, settings, ["progress", *(python_name(e.name) for e in accepted)])
-        names = [python_name(entry.name) for entry in registry.arguments(command)]
+        options = {python_name(entry.name): entry.item for entry in registry.arguments(command)}
+        names = list(options)
+        if names and options[names[-1]].separator and len(arguments) > len(names):
+            arguments = [*arguments[: len(names) - 1], arguments[len(names) - 1 :]]
         bound = dict(zip(names, arguments, strict=False))
-        is_complete = all({**self._settings, **settings, **bound}.get(n) is not None for n in names)
+        given = {**self._settings, **settings, **bound}
+        is_complete = all(given.get(n) is not None for n in names if options[n].is_required)
         if len(arguments) > len(names) or bound.keys() & settings.keys() or not is_complete:
             usage = f"{python_name(command.name)}({', '.join([*names, '**settings'])})"
             raise UsageError(f"{method} got the wrong arguments", remedy=f"call it as {usage}")

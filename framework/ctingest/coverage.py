@@ -11,7 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from ctingest._base.spans import Span, canonical_url
 
-__all__ = ["SCHEMA", "IndexSet", "first_rows", "from_arrow", "keys_of", "to_arrow"]
+__all__ = [
+    "SCHEMA",
+    "IndexSet",
+    "count_keys",
+    "first_rows",
+    "from_arrow",
+    "from_lists",
+    "keys_of",
+    "subtract",
+    "to_arrow",
+    "to_lists",
+    "unite",
+]
 
 SCHEMA = pa.schema([("source_url", pa.string()), ("start", pa.int64()), ("stop", pa.int64())])
 """The Arrow schema of a coverage: `source_url`, `start` and `stop`."""
@@ -158,6 +170,33 @@ class IndexSet:
         values = np.asarray(indexes, np.int64)
         begun = np.searchsorted(self.starts, values, side="right")
         return np.asarray(begun > np.searchsorted(self.stops, values, side="right"))
+
+
+def subtract(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+    """For each log, its indexes that are not among `others`. A log that has none is left out."""
+    rest = {log: each - others[log] if log in others else each for log, each in keys.items()}
+    return {log: indexes for log, indexes in rest.items() if indexes}
+
+
+def unite(*parts: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+    """For each log, its indexes in any of the parts."""
+    logs = dict.fromkeys(log for keys in parts for log in keys)
+    return {log: IndexSet.union(keys[log] for keys in parts if log in keys) for log in logs}
+
+
+def count_keys(keys: Mapping[str, IndexSet]) -> int:
+    """How many indexes all the logs have together."""
+    return sum(map(len, keys.values()))
+
+
+def to_lists(keys: Mapping[str, IndexSet]) -> dict[str, tuple[list[int], list[int]]]:
+    """For each log that has indexes, the starts and the stops of its spans, for storing."""
+    return {log: (each.starts.tolist(), each.stops.tolist()) for log, each in keys.items() if each}
+
+
+def from_lists(spans: Mapping[str, tuple[list[int], list[int]]]) -> dict[str, IndexSet]:
+    """The reverse of `to_lists`."""
+    return {log: IndexSet.spanning(*edges) for log, edges in spans.items()}
 
 
 def keys_of(rows: pa.Table) -> dict[str, IndexSet]:

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import hashlib
 import math
+import mmap
 import os
 import re
 import time
@@ -23,6 +24,7 @@ __all__ = [
     "is_locked",
     "lock",
     "make_folder",
+    "partial_file",
     "publish",
     "remedy_for",
     "short_hash",
@@ -163,6 +165,16 @@ def wait_for_lock(
                 return
         on_wait()
         time.sleep(backoff.delay(failures))
+
+
+def partial_file(start: int, data: bytes) -> mmap.mmap:
+    """Memory with `data` at an offset, for a reader of a file that needs only those bytes.
+
+    What lies before them is never touched, and so takes no memory.
+    """
+    memory = mmap.mmap(-1, start + len(data), flags=mmap.MAP_PRIVATE)
+    memory[start:] = data
+    return memory
 
 
 def _try_lock(file: BinaryIO, mode: int) -> bool:

@@ -1,15 +1,21 @@
 """For commands that read or move entries: the source and the sinks, opened from the settings."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import trio
 
 from ctingest._base.errors import Error, UsageError, interrupted
-from ctingest._base.signals import cancel_on_stop_request, run_interruptible, stoppable
+from ctingest._base.signals import (
+    cancel_on_stop_request,
+    interruptible,
+    run_interruptible,
+    stoppable,
+)
 from ctingest._columns.known import KnownColumns
 from ctingest._columns.recipe import Recipe
 from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
@@ -18,13 +24,13 @@ from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
-from ctingest._replicas.registry import Registry, unite
+from ctingest._replicas.registry import Registry
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.projection import Projection, find_projection
 from ctingest._sink.reader import Reducer
-from ctingest._sink.view import TableView
+from ctingest._sink.view import TableView, TimeRange
 from ctingest._sink.writer import BatchWriter
 from ctingest._tasks.buffer import flush_interval
 from ctingest._tasks.task import cut
@@ -32,10 +38,11 @@ from ctingest._workers.pipeline import Pipeline
 from ctingest._workers.pool import Pools, in_process_pool, warn_of_one_process
 from ctingest._workers.scanner import Scanner
 from ctingest._workers.scheduler import WorkerScheduler
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, unite
 
 __all__ = [
     "Job",
+    "Maintainer",
     "OpenSink",
     "Recipe",
     "Reducer",
@@ -44,8 +51,10 @@ __all__ = [
     "SinkHandle",
     "TableView",
     "Tally",
+    "TimeRange",
     "cut",
     "flush_interval",
+    "interruptible",
     "open_job",
     "run_interruptible",
 ]
@@ -108,12 +117,13 @@ class Job:
             raise Error(f"there is no table at {table.url}", remedy="check --table")
         if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
             raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
-        return TableView(table, self._known_columns(), stored, logs)
+        return TableView(table, self._known_columns, stored, logs)
 
-    def recipe_for(self, name: str) -> Recipe | None:
-        """How to get a derived column from the sink's rows. None if they lack what it needs."""
-        return self._known_columns().recipe_for(name, self.sink.columns)
+    def recipe_for(self, *names: str) -> Recipe | None:
+        """How to get stored or derived columns from the sink's rows. None if there is no way."""
+        return self._known_columns.recipe_for(names, self.sink.columns)
 
+    @cached_property
     def _known_columns(self) -> KnownColumns:
         return KnownColumns(self.context.plugins, *find_source(self.context))
 
@@ -185,6 +195,19 @@ class Job:
     async def _run(self, gaps: Keys, scheduler: WorkerScheduler, publish: Publish) -> RunStats:
         pipeline = Pipeline(scheduler, publish, self.sink.receipts_per_commit, gaps)
         return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted()))
+
+
+class Maintainer(Protocol):
+    """Keeps something up to date that is derived from a table, such as an index."""
+
+    async def update(
+        self, job: Job, check_cancelled: Callable[[], None], incremental: bool, /
+    ) -> None:
+        """Catch up with `job.sink`, a main table that has `SupportsIndex`.
+
+        `optimize` calls it before and after its work. `follow` calls it every ten seconds,
+        and sets `incremental` to ask for only the cheap work.
+        """
 
 
 @asynccontextmanager

@@ -6,7 +6,17 @@ from datetime import UTC, datetime, timedelta
 
 from ctingest._base.spans import MAX_INDEX
 
-__all__ = ["address", "count", "duration", "index", "interval", "moment", "period", "seconds"]
+__all__ = [
+    "address",
+    "count",
+    "duration",
+    "hexadecimal",
+    "index",
+    "interval",
+    "moment",
+    "period",
+    "seconds",
+]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -70,6 +80,14 @@ def address(text: str) -> tuple[str, int]:
     if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
         raise ValueError("a port, or HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def hexadecimal(text: str, digits: int | None = None) -> str:
+    """Hex in any case, with or without colons or spaces, as digits in lower case."""
+    plain = re.sub("^0x|[: ]", "", text.lower())
+    if not re.fullmatch("[0-9a-f]+", plain) or len(plain) != (digits or min(len(plain), 512)):
+        raise ValueError(f"{digits or 'up to 512'} hex digits, with or without colons")
+    return plain
 
 
 def moment(text: str) -> datetime:

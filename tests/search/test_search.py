@@ -7,7 +7,7 @@ import pytest
 
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from ctingest_search import formats
-from ctingest_search.pattern import Pattern
+from ctingest_search.query.pattern import Pattern
 from tests.ct_source.decode.test_certificate import alt_names, certificate
 from tests.support.tables import keys, rows, write_foreign
 
@@ -36,7 +36,7 @@ NAMES = [
         ("*.example.com", [1, 2, 3]),
         ("*example.com", [0, 1, 2, 3, 4]),
         ("example*", [0, 5, 6]),
-        ("*", list(range(10))),
+        ("*", list(range(-2, 10))),
         ("bücher.example", [7, 8]),
         ("bu\u0308cher.example", [7, 8]),
         ("XN--BCHER-KVA.example", [7, 8]),
@@ -70,7 +70,7 @@ def test_stars_agree_with_a_plain_regular_expression():
             for n, name in enumerate(names)
             if re.fullmatch(".*".join(map(re.escape, text.split("*"))), name)
         ]
-        assert Pattern(text).hits(pa.array(names)).tolist() == expected, text
+        assert Pattern(text).names.hits(pa.array(names)).tolist() == expected, text
 
 
 def found(result):

@@ -23,6 +23,7 @@ _HEADINGS = {
     "thinning": "choosing rows and columns",
     "upkeep": "maintenance",
     "ctingest-keeping": "maintenance",
+    "ctingest-finding": "searching",
 }
 # As headings, they would mislead in a command that takes only one of their options.
 _OTHER_COMMANDS_TOPICS = ("merging", "following")
@@ -105,6 +106,11 @@ def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dic
     namespace, unknown = build_parser(registry, words).parse_known_args(list(words))
     flags = vars(namespace)
     command = registry.command(flags.pop(_COMMAND_KEY))
+    for entry in (entry for entry in registry.arguments(command) if entry.item.separator):
+        # argparse takes only the first run of words, and more may follow a flag.
+        while unknown and (unknown[0] == "-" or not unknown[0].startswith("-")):
+            flags[entry.name].append(unknown.pop(0))
+        flags[entry.name] = flags[entry.name] or None
     if unknown:
         word, usage = unknown[0].partition("=")[0], f"ctingest {command.name}"
         known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
@@ -165,7 +171,8 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
             groups[heading] = parser.add_argument_group(heading)
         _add_option(groups[heading], option, flags, entry.name, is_listed=entry in listed)
         if option.is_argument:
-            arguments.append(option.metavar or entry.name)
+            word = (option.metavar or entry.name) + ("..." if option.separator else "")
+            arguments.append(word if option.is_required else f"[{word}]")
     parser.usage = " ".join(["%(prog)s", *arguments, "[flags]"])
     parser.description = command.item.help
     flag_only = [f"--{entry.name}" for entry in listed if entry.item.is_flag_only]
@@ -194,7 +201,9 @@ def _add_option(
     # Values stay text here, so that flags, variables and keys are checked by the same code.
     common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "help": text}
     if option.is_argument:
-        action = container.add_argument(name, metavar=option.metavar, help=text)
+        several, one = ("+", None) if option.is_required else ("*", "?")
+        nargs: Any = several if option.separator else one
+        action = container.add_argument(name, metavar=option.metavar, nargs=nargs, help=text)
     elif option.metavar is None:
         action = container.add_argument(*flags, action="store_true", **common)
     else:

@@ -110,12 +110,15 @@ class KnownColumns:
                 )
         return Recipe(list(dict.fromkeys(inputs)), list(steps.values()))
 
-    def recipe_for(self, name: str, available: pa.Schema) -> Recipe | None:
-        """How to get a derived column from those that are available. None if there is no way."""
-        if name not in self.derived:
+    def recipe_for(self, names: Sequence[str], available: pa.Schema) -> Recipe | None:
+        """How to get some columns from those that are available. None if there is no way."""
+        if not all(name in available.names or name in self.derived for name in names):
             return None
+        fields = (
+            available.field(n) if n in available.names else self.derived[n].field for n in names
+        )
         try:
-            return self.recipe(pa.schema([self.derived[name].field]), available, "the table")
+            return self.recipe(pa.schema(fields), available, "the table")
         except UsageError:
             return None
 

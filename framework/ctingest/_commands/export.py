@@ -19,12 +19,12 @@ from ctingest._planning.plan import find_gaps
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_route, find_source, table_url
 from ctingest._replicas.copy import Copier
-from ctingest._replicas.registry import Keys, Record, Registry, Scope, count
+from ctingest._replicas.registry import Keys, Record, Registry, Scope
 from ctingest._replicas.replicator import Replicator, feeding, open_origin
 from ctingest._replicas.targets import Target, sink_target
 from ctingest._sink.committer import Committer, RunStats
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys
 from ctingest.monitoring import serve
 from ctingest.results import ExportResult
 
@@ -63,12 +63,12 @@ async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
             await _update_record(table, sink, target)
             return RunStats({}), 0
         copier, stats = Copier(table, sink, await sink.writer()), RunStats(dict(gaps))
-        logger.info("Sending %s to %s", counted(count(gaps), "row"), sink.url)
+        logger.info("Sending %s to %s", counted(count_keys(gaps), "row"), sink.url)
         began, scope = time.monotonic(), trio.CancelScope()
 
         async def copy(progress: Progress) -> None:
             def on_commit(keys: Keys) -> None:
-                progress.done += count(keys)
+                progress.done += count_keys(keys)
 
             try:
                 with scope:
@@ -78,13 +78,13 @@ async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
             except Error as error:
                 stats.error = error
 
-        with Progress("Sending", count(gaps)) as progress:
+        with Progress("Sending", count_keys(gaps)) as progress:
             await stoppable(partial(copy, progress), scope.cancel)
         await _update_record(table, sink, target)
     stats.error = stats.error or (interrupted() if scope.cancelled_caught else None)
     stats.failure = str(stats.error) if stats.error else None
     logger.info("Wrote %s in %.1f s", counted(stats.written), time.monotonic() - began)
-    return stats, count(gaps)
+    return stats, count_keys(gaps)
 
 
 async def _plan(table: SinkHandle, sink: SinkHandle, target: Target) -> Keys:

@@ -1,6 +1,7 @@
 """`optimize`: give up old entries, compact small files, and delete unused ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -12,6 +13,7 @@ from ctingest._base.signals import interruptible
 from ctingest._base.text import counted, period_text
 from ctingest._config.core_options import retention_of
 from ctingest._config.settings import is_explicit
+from ctingest._follow.maintainers import update_all
 from ctingest._keep.expiry import Expired, Expiry, check_keep, period_of
 from ctingest._plugin.capabilities import SupportsKeep
 from ctingest._plugin.command import Context, Report
@@ -37,10 +39,7 @@ async def _optimize(context: Context) -> Report:
             return _report(dict.fromkeys(_COUNTS, 0), expired, lines)
         for line in lines:
             logger.info("%s", line)
-        with Progress("Optimizing", 0) as progress:
-            counts = await interruptible(
-                partial(job.sink.optimize, progress, retention=retention, lazily=False)
-            )
+        counts = await interruptible(partial(_maintain, job, retention))
     logger.info(
         "Rewrote %s as %s, dropped %s, deleted %s",
         counted(counts["removed"], "file"),
@@ -51,6 +50,19 @@ async def _optimize(context: Context) -> Report:
     if expired.rows and retention != 0:
         logger.info("`optimize --vacuum` frees the deleted rows' disk once --retention has passed")
     return _report(counts, expired, [])
+
+
+async def _maintain(
+    job: Job, retention: float | None, check_cancelled: Callable[[], None]
+) -> Mapping[str, int]:
+    # Before a vacuum deletes the commits that the maintainers have yet to read. If this fails, as
+    # when the disk is full, the vacuum may be the remedy, and the second call reports what remains.
+    with suppress(Error):
+        await update_all(job, check_cancelled)
+    with Progress("Optimizing", 0) as progress:
+        counts = await job.sink.optimize(progress, check_cancelled, retention, lazily=False)
+    await update_all(job, check_cancelled)
+    return counts
 
 
 async def _is_dry_run(job: Job) -> bool:

@@ -8,9 +8,9 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.text import wrap
 from ctingest._plugin.command import Context, Report
-from ctingest._replicas.registry import Registry, count, replica_id
+from ctingest._replicas.registry import Registry, replica_id
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys
 from ctingest.jobs import open_job
 from ctingest.results import ReplicasResult, ReplicaStatus
 
@@ -54,7 +54,9 @@ async def inspect_replicas(
 
     def read() -> list[ReplicaStatus]:
         return [
-            ReplicaStatus(record.name, count(registry.lacking(key, record, stored)), record.error)
+            ReplicaStatus(
+                record.name, count_keys(registry.lacking(key, record, stored)), record.error
+            )
             for key, record in registry.records().items()
         ]
 

@@ -47,7 +47,7 @@ class Option:
     short: str | None = None
     """One letter, for a short flag."""
     is_argument: bool = False
-    """Whether it is a required word after the command, and not a flag."""
+    """Whether it is a word after the command, and not a flag. With a `separator`, several words."""
     is_secret: bool = False
     """Whether it is a URL whose password must be masked in all messages."""
     is_table: bool = False
@@ -64,6 +64,8 @@ class Option:
 
     is_flag_only: bool = False
     """Whether only a flag or an argument of `Client` can set it, as when it deletes data."""
+    is_required: bool = True
+    """For an argument: whether it has to be given."""
 
     @property
     def variable(self) -> str:

@@ -13,6 +13,7 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.core_options import retention_of
 from ctingest._follow.expiry import remember_period, run_expiry
+from ctingest._follow.maintainers import run_maintainers
 from ctingest._follow.maintenance import run_maintenance
 from ctingest._follow.state import FollowerState
 from ctingest._follow.storage import Storage
@@ -21,7 +22,7 @@ from ctingest._keep.expiry import check_keep
 from ctingest._keep.starts import floor_for, record_floors
 from ctingest._planning.advice import fill_command
 from ctingest._planning.state_file import follower_lock
-from ctingest._plugin.capabilities import SupportsKeep, SupportsOptimize
+from ctingest._plugin.capabilities import SupportsIndex, SupportsKeep, SupportsOptimize
 from ctingest._replicas.replicator import Replicator
 from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
@@ -101,6 +102,8 @@ class Follower:
             nursery.start_soon(self.storage.retry_failed_saves)
             if sink.supports(SupportsOptimize):
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
+            if sink.supports(SupportsIndex) and len(self._job.sinks) == 1:
+                nursery.start_soon(run_maintainers, self._job, self._stopping)
             if sink.supports(SupportsKeep) and len(self._job.sinks) == 1:
                 nursery.start_soon(run_expiry, self._job, self._reload_coverage)
             while True:

@@ -16,9 +16,9 @@ from ctingest._config.settings import is_explicit
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
 from ctingest._plugin.capabilities import SupportsKeep, SupportsRead
 from ctingest._plugin.protocols import Floor, KeepPolicy
-from ctingest._replicas.registry import Registry, count
+from ctingest._replicas.registry import Registry
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys
 from ctingest.jobs import Job
 
 Keys = Mapping[str, IndexSet]
@@ -118,7 +118,7 @@ class Expiry:
             lagging.add(replica)
             if replica not in self.spared_for:
                 is_fed = await trio.to_thread.run_sync(registry.is_fed, replica)
-                _warn(record.name, count(lacking), is_forced, is_fed and not record.error)
+                _warn(record.name, count_keys(lacking), is_forced, is_fed and not record.error)
             if not is_forced:
                 lowered |= {log: min(lowered[log], k.bounds[0]) for log, k in lacking.items()}
         self.spared_for = lagging

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ctingest._plugin.protocols import (
         Driver,
         Filter,
+        Folder,
         HeadTime,
         KeepPolicy,
         MetadataStore,
@@ -203,6 +204,45 @@ class SupportsFind(Protocol):
         /,
     ) -> Iterable[pa.Table]:
         """The rows that `row_filter` keeps. It may skip what `partition_filter` rejects."""
+
+
+@runtime_checkable
+class SupportsIndex(Protocol):
+    """A sink that can have an index. It needs `read` too. All is as of the last `coverage`."""
+
+    def folder(self, name: str, /) -> Folder:
+        """A folder, beside the rows, for files that are derived from them."""
+
+    def bookmark(self) -> str:
+        """Text that identifies the current rows."""
+
+    def unchanged_since(
+        self, bookmark: str, keys: Mapping[str, IndexSet], /
+    ) -> Mapping[str, IndexSet]:
+        """Those of the keys whose rows are known to be as they were at the bookmark."""
+
+    def distinct_keys(self) -> Mapping[str, IndexSet]:
+        """The keys that are known to have exactly one row."""
+
+    def take(
+        self,
+        keys: Mapping[str, IndexSet],
+        columns: Sequence[str],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
+        /,
+    ) -> Iterable[pa.Table]:
+        """The rows with some scattered keys. It skips what `partition_filter` rejects."""
+
+    def find_among(
+        self,
+        keys: Mapping[str, IndexSet],
+        row_filter: Filter,
+        columns: Sequence[str],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
+        progress: Progress,
+        /,
+    ) -> Iterable[pa.Table]:
+        """Like `find`, but it may skip other keys, and the filter may have `input_columns`."""
 
 
 @runtime_checkable

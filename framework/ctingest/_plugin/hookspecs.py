@@ -56,6 +56,11 @@ def ctingest_replicas(settings: Settings) -> Sequence[Replica] | None:
 
 
 @hookspec
+def ctingest_maintainers(settings: Settings) -> Sequence[object] | None:
+    """Add objects of the type `ctingest.jobs.Maintainer`. Called by `follow` and `optimize`."""
+
+
+@hookspec
 def ctingest_table(location: str) -> str | None:
     """Offer the sink URL that `--table LOCATION` stands for. Called before the route is chosen."""
 

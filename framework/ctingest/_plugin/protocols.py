@@ -5,7 +5,7 @@ These are the required members. `capabilities` has the optional ones.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ctingest._base.progress import Progress
+    from ctingest.coverage import IndexSet
 
 PARTITION_BY = b"ctingest.partition_by"
 """The key, in the metadata of a source's schema, that names a string column to partition by."""
@@ -80,6 +81,11 @@ class KeepPolicy:
     def floor_of(self, log: str) -> int:
         """The index of a log's floor, or 0."""
         return self.floors[log].index if log in self.floors else 0
+
+    def count_missing(self, log: str, stored: IndexSet) -> int:
+        """The entries that a log lacks, from its floor or else its first row to its last row."""
+        start, stop = stored.bounds if stored else (0, 0)
+        return stop - min(self.floor_of(log) or start, start) - len(stored)
 
     def can_lower(self, floor: Floor) -> bool:
         """Whether the period has become longer since the floor was set."""
@@ -177,6 +183,25 @@ class MetadataStore(Protocol):
         """The file's path or URL, for messages."""
 
 
+class Folder(Protocol):
+    """Files of any size that are kept beside the rows. Blocking and thread-safe."""
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each file, by its name."""
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        """A file, or a part of it. A failure is an `OSError`, such as `FileNotFoundError`."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Store a file, atomically and durably."""
+
+    def delete(self, names: Iterable[str]) -> None:
+        """Delete those of the files that exist."""
+
+    def lock(self) -> AbstractContextManager[bool]:
+        """Try for the folder's exclusive lock, and yield whether it is held."""
+
+
 class Source(Protocol):
     """Where entries come from. It holds only settings, so that it can be pickled for workers."""
 
@@ -238,10 +263,15 @@ class Filter(Protocol):
 
     @property
     def column(self) -> str:
-        """The one column that it reads."""
+        """The column that it reads. If it reads several, it also has `input_columns`."""
 
     def __call__(self, rows: pa.Table) -> Any:
         """A boolean array that is true for the rows to keep."""
+
+
+def columns_read_by(row_filter: Filter) -> Sequence[str]:
+    """A filter's `input_columns`, or else its one `column`."""
+    return getattr(row_filter, "input_columns", None) or [row_filter.column]
 
 
 class Sink(Protocol):

@@ -12,13 +12,13 @@ from ctingest._base.backoff import Backoff
 from ctingest._base.errors import Error, FatalError, StdoutClosed, UsageError
 from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._replicas.copy import Copier
-from ctingest._replicas.registry import Keys, Registry, Scope, count, subtract
+from ctingest._replicas.registry import Keys, Registry, Scope
 from ctingest._replicas.state import ReplicaState
 from ctingest._replicas.targets import Target
 from ctingest._replicas.watcher import TableWatcher
 from ctingest._sink.committer import Committer, RunStats
 from ctingest._tasks.task import cut
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys, subtract
 
 _BACKOFF = Backoff(0.25, 30)
 _SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_READS = 1.0, 0.5
@@ -142,7 +142,7 @@ class Feeder:
             await copier.copy(wanted, committer, state.record_progress)
             if unsent := subtract(wanted, state.sent):
                 await self._watcher.refresh()  # they may have been given up just now
-                if left := count(state.lacking(unsent)):
+                if left := count_keys(state.lacking(unsent)):
                     cause = f"{copier.table.url} did not give {left:,} of its rows"
                     raise Error(cause, remedy="run `ctingest gaps --check`")
             state.end_work()

@@ -20,7 +20,7 @@ from ctingest._base.redaction import without_password
 from ctingest._base.spans import MAX_INDEX
 from ctingest._plugin.protocols import MetadataStore
 from ctingest._sink.ledger import hashed
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, from_lists, subtract, to_lists, unite
 
 VERSION = 1
 _REPAIR_LOCK = "repair"
@@ -58,11 +58,11 @@ class Record(_Versioned):
 
     @classmethod
     def of(cls, name: str, scope: Scope, filter: str, sent: Keys, error: str | None) -> Self:
-        return cls(VERSION, name, scope, filter, _spans(sent), error)
+        return cls(VERSION, name, scope, filter, to_lists(sent), error)
 
     @property
     def keys(self) -> dict[str, IndexSet]:
-        return _keys(self.sent)
+        return from_lists(self.sent)
 
 
 class _Resend(_Versioned):
@@ -78,20 +78,6 @@ def replica_id(url: str) -> str:
         if is_path
         else without_password(url)
     )
-
-
-def subtract(keys: Keys, others: Keys) -> dict[str, IndexSet]:
-    rest = {log: each - others[log] if log in others else each for log, each in keys.items()}
-    return {log: indexes for log, indexes in rest.items() if indexes}
-
-
-def unite(*parts: Keys) -> dict[str, IndexSet]:
-    logs = dict.fromkeys(log for keys in parts for log in keys)
-    return {log: IndexSet.union(keys[log] for keys in parts if log in keys) for log in logs}
-
-
-def count(keys: Keys) -> int:
-    return sum(map(len, keys.values()))
 
 
 @dataclass(frozen=True)
@@ -131,7 +117,7 @@ class Registry:
     def replacing(self, keys: Keys) -> Iterator[None]:
         """Enter it to replace rows. The notes come first, so that a crash cannot lose them."""
         with disk.wait_for_lock(partial(self.metadata.lock, _REPAIR_LOCK)):
-            note = msgspec.json.encode(_Resend(VERSION, _spans(keys)))
+            note = msgspec.json.encode(_Resend(VERSION, to_lists(keys)))
             for replica in self.records():
                 self.metadata.write(f"resend/{replica}-{uuid.uuid4().hex}.json", note)
             yield
@@ -146,7 +132,7 @@ class Registry:
         for path, data in notes.items():
             self._require_known_version(path, data)
             try:
-                parts.append(_keys(msgspec.json.decode(data, type=_Resend).keys))
+                parts.append(from_lists(msgspec.json.decode(data, type=_Resend).keys))
             except msgspec.DecodeError:
                 raise Error(
                     f"{self.metadata.locate(path)}, a list of rows to resend, is damaged",
@@ -174,11 +160,3 @@ class Registry:
             if msgspec.json.decode(data, type=_Versioned).version > VERSION:
                 cause = f"{self.metadata.locate(path)} is from a newer release"
                 raise Error(cause, remedy="upgrade ctingest")
-
-
-def _spans(keys: Keys) -> _Spans:
-    return {log: (each.starts.tolist(), each.stops.tolist()) for log, each in keys.items() if each}
-
-
-def _keys(spans: _Spans) -> dict[str, IndexSet]:
-    return {log: IndexSet.spanning(*edges) for log, edges in spans.items()}

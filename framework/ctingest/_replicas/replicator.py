@@ -17,12 +17,13 @@ from ctingest._plugin.command import Context
 from ctingest._plugin.protocols import Metric, Replica
 from ctingest._plugin.resolve import find_source
 from ctingest._replicas.feeder import Feeder
-from ctingest._replicas.registry import Registry, count
+from ctingest._replicas.registry import Registry
 from ctingest._replicas.state import ReplicaState
 from ctingest._replicas.targets import Origin, Target, find_replicas, replica_target
 from ctingest._replicas.watcher import TableWatcher
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.projection import Projection
+from ctingest.coverage import count_keys
 
 # How long a replica that hangs may delay a command's start, and the end of one that is stopped.
 _CHECK_TIMEOUT, _STOP_TIMEOUT = 3.0, 10.0
@@ -71,13 +72,13 @@ class Replicator:
 
     def _warn_of_lag(self) -> None:
         for state in self._states:
-            if lag := count(state.lacking()):
+            if lag := count_keys(state.lacking()):
                 logger.warning("the replica %s still lacks %s", state.name, counted(lag, "row"))
 
     def metrics(self) -> Iterator[Metric]:
         for feeder in self.feeders:
             state, sent = feeder.state, sum(list(feeder.stats.sent.values()))
-            labels, lag = {"replica": state.name}, count(state.lacking())
+            labels, lag = {"replica": state.name}, count_keys(state.lacking())
             yield Metric("replica_up", "1 if the replica works", not state.problem, labels)
             yield Metric("replica_lag_entries", "Rows that the replica lacks", lag, labels)
             yield Metric("replica_entries_total", "Rows sent to the replica", sent, labels)
@@ -100,7 +101,7 @@ class Replicator:
         async def finish(feeder: Feeder) -> None:
             problem, sent = await feeder.finish(stored), feeder.stats.sent.total()
             if problem:
-                lag = counted(count(feeder.state.lacking(stored)), "row")
+                lag = counted(count_keys(feeder.state.lacking(stored)), "row")
                 remedy = (
                     "the table has its rows, so run the same command again once it works, or "
                     "forget it with `ctingest replicas --remove URL`"
@@ -112,7 +113,7 @@ class Replicator:
                 logger.info("Sent %s to %s", counted(sent, "row"), feeder.state.name)
 
         def lag() -> int:
-            return sum(count(state.lacking(stored)) for state in self._states)
+            return sum(count_keys(state.lacking(stored)) for state in self._states)
 
         with Progress("Sending to replicas", total := lag()) as progress:
             async with trio.open_nursery() as nursery:

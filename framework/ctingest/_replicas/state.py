@@ -9,9 +9,9 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
 from ctingest._base.redaction import redact
-from ctingest._replicas.registry import Keys, Scope, subtract, unite
+from ctingest._replicas.registry import Keys, Scope
 from ctingest._replicas.watcher import TableWatcher
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, subtract, unite
 
 _SHORTEST_STALL = 10.0
 

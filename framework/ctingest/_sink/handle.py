@@ -251,7 +251,7 @@ class SinkHandle:
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""
-        return self._batches(partial(self.require_support(can.SupportsRead).read, span, columns))
+        return self.batches(partial(self.require_support(can.SupportsRead).read, span, columns))
 
     async def defer_read(self, span: Span, columns: Sequence[str] | None) -> DeferredRead:
         """Like `read`, but the result can be pickled, and its `batches()` reads the rows."""
@@ -268,7 +268,7 @@ class SinkHandle:
     ) -> AsyncIterator[pa.Table]:
         """The stored rows that the filter `chosen` keeps, in partitions that `may_hold` accepts."""
         sink = self.require_support(can.SupportsFind)
-        return self._batches(partial(sink.find, chosen, columns, may_hold, progress))
+        return self.batches(partial(sink.find, chosen, columns, may_hold, progress))
 
     async def writer(self) -> BatchWriter:
         """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
@@ -343,7 +343,8 @@ class SinkHandle:
         run = trio.to_thread.run_sync if any_thread else self._on_thread
         return await self._invoker.call(doing, partial(run, function))
 
-    def _batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
+    def batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
+        """Like `call`, for a method of the sink that reads rows."""
         return read_batches(start, self._invoker, self._on_thread)
 
     async def _stored_schema(self) -> pa.Schema | None:

@@ -10,7 +10,7 @@ from ctingest._columns.recipe import Recipe
 from ctingest._config.settings import Settings
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import Plugins
-from ctingest._plugin.protocols import Filter, is_added_column
+from ctingest._plugin.protocols import Filter, columns_read_by, is_added_column
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,8 @@ class Projection:
     @property
     def needs(self) -> list[str]:
         """The columns that it reads, some of which may be derived."""
-        names: list[str] = self.schema.names
-        if self.filter and self.filter.column not in names:
-            return [*names, self.filter.column]
-        return names
+        filtered = columns_read_by(self.filter) if self.filter else ()
+        return list(dict.fromkeys([*self.schema.names, *filtered]))
 
     @property
     def filter_key(self) -> str:
@@ -70,7 +68,7 @@ class Projection:
     def __call__(self, rows: pa.Table) -> pa.Table:
         if not self.filter:
             return self.recipe(rows).select(self.schema.names)
-        if self.filter.column not in rows.column_names:
+        if set(columns_read_by(self.filter)) - set(rows.column_names):
             return self._filtered(self.recipe(rows), self.filter).select(self.schema.names)
         kept = self._filtered(rows, self.filter)
         return self.recipe(kept).select(self.schema.names) if len(kept) else kept
@@ -92,7 +90,8 @@ def find_projection(
     chosen = known.choose(settings["columns"], default)
     projection = Projection(chosen or default, is_chosen=bool(chosen))
     if offer := plugins.offer("filter", settings=settings):
-        if offer.value.column not in default.names:
-            known.choose([str(offer.value.column)], default)
+        known.choose(
+            [str(n) for n in columns_read_by(offer.value) if n not in default.names], default
+        )
         return replace(projection, filter=offer.value, filter_guard=Guard(offer.plugin))
     return projection

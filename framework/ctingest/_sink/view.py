@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctingest._base.console import logger
 from ctingest._base.errors import UsageError
@@ -15,6 +17,41 @@ from ctingest._columns.recipe import Recipe
 from ctingest._plugin.capabilities import SupportsScan
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """The times of logging that `--since` and `--until` choose. It is false if it has no limit."""
+
+    since: datetime | None = None
+    """The first time in it."""
+    until: datetime | None = None
+    """The first time after it."""
+
+    def __bool__(self) -> bool:
+        return bool(self.since or self.until)
+
+    def has_date(self, date: str) -> bool:
+        """Whether any of its times has this `seen_date`."""
+        is_before = self.since and date < str(self.since.date())
+        return not (is_before or (self.until and date > str(self.until.date())))
+
+    def has_partition(self, partition: Mapping[str, str | None]) -> bool:
+        """Whether a partition may have rows in it."""
+        return _has_partition(self.has_date, partition)
+
+    def filter(self, rows: pa.Table) -> pa.Table:
+        """The rows whose `seen` is in it."""
+        for compare, time in ((pc.greater_equal, self.since), (pc.less, self.until)):
+            if time:
+                rows = rows.filter(
+                    compare(rows["seen"].cast(pa.int64()), round(time.timestamp() * 1e6))
+                )
+        return rows
+
+
+def _has_partition(has_date: Callable[[str], bool], partition: Mapping[str, str | None]) -> bool:
+    return not (date := partition.get("seen_date")) or has_date(date)
 
 
 class TableView:
@@ -37,7 +74,7 @@ class TableView:
         derived = (
             derivation.field
             for name, derivation in self._known.derived.items()
-            if name not in stored.names and self._known.recipe_for(name, stored)
+            if name not in stored.names and self._known.recipe_for([name], stored)
         )
         return pa.schema(pa.field(field.name, field.type) for field in (*stored, *derived))
 
@@ -69,19 +106,14 @@ class TableView:
         """
         (recipe := self._recipe(schema := self.select(names))).check()
         sink = self._table.require_support(SupportsScan)
-
-        def partition_filter(partition: Mapping[str, str | None]) -> bool:
-            return not (date := partition.get("seen_date")) or has_date(date)
-
+        partition_filter = partial(_has_partition, has_date)
         scan = partial(sink.scan, self._logs, recipe.inputs, partition_filter, progress)
         return _Computed(await self._table.call("read", scan), recipe, schema)
 
     def report_coverage(self) -> bool:
         """Warn of any gaps, mention any floors, and return whether there are no gaps."""
-        policy, missing = self._table.policy, 0
-        for log, keys in self._stored.items():
-            start, stop = keys.bounds
-            missing += stop - min(policy.floor_of(log) or start, start) - len(keys)
+        policy = self._table.policy
+        missing = sum(policy.count_missing(log, keys) for log, keys in self._stored.items())
         if any(policy.floor_of(log) for log in self._logs or policy.floors):
             logger.info("--keep has given up older entries; `ctingest status` shows which")
         if missing:

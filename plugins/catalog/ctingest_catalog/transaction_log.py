@@ -113,6 +113,10 @@ class CatalogTransactionLog:
         self._codec = seam.ActionCodec(saved.unusual_paths)
         return self.header is not None
 
+    def commit_file(self, version: int) -> bytes | None:
+        assert self.header is not None
+        return versions.commit_file(self._db, self.header.id, version)
+
     def begin_write(self) -> None:
         if self.header:
             ownership.restore_mark(self._mirror)

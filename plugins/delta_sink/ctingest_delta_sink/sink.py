@@ -10,8 +10,8 @@ from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count
 from ctingest_delta_sink.files.writing import FileWriter
 from ctingest_delta_sink.maintenance import expiry
 from ctingest_delta_sink.maintenance.optimizer import Optimizer
-from ctingest_delta_sink.table import commits, keep_policy, pairing, rows
-from ctingest_delta_sink.table.metadata import TableMetadataStore
+from ctingest_delta_sink.table import commits, history, keep_policy, pairing, rows, search
+from ctingest_delta_sink.table.metadata import TableFolder, TableMetadataStore
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
 # In a smaller file, the footer is much of the size.
@@ -82,7 +82,37 @@ class DeltaSink:
             return (file for file in self._table.all_files() if partition_filter(file.partition))
 
         progress.total = (progress.total or 0) + count_rows(files())
-        return rows.find(self._table, row_filter, columns, files(), progress)
+        return search.find(self._table, row_filter, columns, files(), None, progress)
+
+    def find_among(
+        self,
+        keys: Keys,
+        row_filter: Filter,
+        columns: Sequence[str],
+        partition_filter: Callable[[Partition], bool],
+        progress: Progress,
+    ) -> Iterator[pa.Table]:
+        files = [f for f in self._table.files_with(keys) if partition_filter(f.partition)]
+        progress.total = (progress.total or 0) + count_rows(files)
+        return search.find(self._table, row_filter, columns, files, keys, progress)
+
+    def take(
+        self, keys: Keys, columns: Sequence[str], partition_filter: Callable[[Partition], bool]
+    ) -> Iterator[pa.Table]:
+        files = [f for f in self._table.files_with(keys) if partition_filter(f.partition)]
+        return search.take(self._table, keys, columns, files)
+
+    def folder(self, name: str) -> TableFolder:
+        return TableFolder(self._table.store, name)
+
+    def bookmark(self) -> str:
+        return history.bookmark(self._table)
+
+    def unchanged_since(self, bookmark: str, keys: Keys) -> Keys:
+        return history.unchanged_since(self._table, bookmark, keys)
+
+    def distinct_keys(self) -> Keys:
+        return history.distinct_keys(self._table)
 
     def scan(
         self,

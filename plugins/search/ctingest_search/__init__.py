@@ -1,1 +1,1 @@
-"""Finding certificates by name: the `search` command, and `--match` for sinks."""
+"""Finding certificates: the commands `search` and `index`, and `--match` for sinks."""

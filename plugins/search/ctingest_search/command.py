@@ -1,69 +1,61 @@
-"""`ctingest search`: find certificates by name."""
+"""`ctingest search`: find certificates by name, address or hash."""
 
 import logging
-import time
-from collections.abc import Mapping
-from functools import reduce
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import trio
 
-from ctingest import (
-    Context,
-    Error,
-    KeepPolicy,
-    Progress,
-    Report,
-    Settings,
-    Span,
-    SupportsFind,
-    canonical_url,
-    counted,
-    state_filters,
-)
+from ctingest import Context, Error, Report, Span, counted, state_filters
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Recipe, open_job
+from ctingest.jobs import Job, open_job
 from ctingest_search import formats
+from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, require
 from ctingest_search.matches import Matches
-from ctingest_search.pattern import Pattern
-from ctingest_search.results import SearchedRange, SearchResult
+from ctingest_search.query.pattern import Pattern
+from ctingest_search.query.query import Query
+from ctingest_search.results import NamesResult, SearchedRange, SearchResult
+from ctingest_search.searcher import Request, Searcher
+from ctingest_search.subdomains import SubdomainHint
 
 logger = logging.getLogger("ctingest.search")
 
-_FILTERS = ("log", "issuer", "since", "until", "unexpired", "unique", "limit", "at-version")
-_TBS_HASH = "tbs_sha256"
-_MATCH_SCHEMA = formats.SCHEMA.append(pa.field(_TBS_HASH, pa.string()))
-_NEEDS = {
-    "issuer": ["issuer_aggregated"],
-    "since": ["seen"],
-    "until": ["seen"],
-    "unexpired": ["not_after"],
-    "unique": ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"],
+_FILTERS = (
+    "log",
+    *HEX_FLAGS,
+    "issuer",
+    "since",
+    "until",
+    "unexpired",
+    "unique",
+    "limit",
+    "at-version",
+)
+_UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
+_LINES = {
+    "table": formats.as_table,
+    "csv": formats.as_csv,
+    "jsonl": formats.as_json_lines,
+    "pem": formats.as_pem,
 }
 
 
 def run(context: Context) -> Report:
     settings = context.settings
-    pattern = Pattern(settings["pattern"])
+    pattern, form = read_pattern(settings), "json" if settings["json"] else settings["format"]
     filters = state_filters(settings, _FILTERS)
-    matches = Matches(unique=settings["unique"], limit=settings["limit"])
+    matches = Matches(pattern, unique=settings["unique"], limit=settings["limit"])
     try:
-        stored, policy = trio.run(_search, context, pattern, matches)
+        logs = trio.run(_search, context, pattern, form, matches)
     except BaseException:
         matches.close()
         raise
-    logs = [
-        _searched_range(url, indexes, policy.floor_of(url))
-        for url, indexes in sorted(stored.items())
-    ]
-    for log in logs:
-        kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
-        logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
     if missing := sum(log.missing for log in logs):
         logger.warning(
             "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
+        )
+    if form == "names":
+        names = matches.names()
+        return Report(
+            {}, names, make_result=lambda: NamesResult([*names], not missing, logs, filters)
         )
     records = formats.records(matches.batches())
     data = {
@@ -72,92 +64,75 @@ def run(context: Context) -> Report:
         "logs": logs,
         "filters": filters,
     }
-    show = formats.as_csv if settings["format"] == "csv" else formats.as_table
     return Report(
         data,
-        matches.names() if settings["format"] == "names" else show(records),
-        as_json=settings["format"] == "json",
+        _LINES.get(form, formats.as_table)(records),
+        as_json=form == "json",
         make_result=lambda: SearchResult(
             formats.as_arrow(matches.batches()), not missing, logs, filters
         ),
     )
 
 
-def _searched_range(url: str, stored: IndexSet, floor: int) -> SearchedRange:
-    start, stop = stored.bounds if stored else (floor, floor)
-    missing = stop - (min(floor, start) if floor else start) - len(stored)
-    return SearchedRange(url, start, stop, missing, floor)
-
-
 async def _search(
-    context: Context, pattern: Pattern, matches: Matches
-) -> tuple[dict[str, IndexSet], KeepPolicy]:
+    context: Context, pattern: Pattern | None, form: str, matches: Matches
+) -> list[SearchedRange]:
     settings = context.settings
-    since, until = (settings[name] for name in ("since", "until"))
-
-    def partition_filter(partition: Mapping[str, str | None]) -> bool:
-        date = partition.get("seen_date")
-        return not date or not (
-            (since and date < str(since.date())) or (until and date > str(until.date()))
-        )
-
     async with open_job(context) as job:
-        named = {job.log_url(text) for text in settings["log"]}
         await job.apply_version()
-        job.sink.require_support(SupportsFind)
-        job.sink.require_columns(["all_domains"], "search")
-        tbs_recipe = job.recipe_for(_TBS_HASH) if settings["unique"] else None
-        for name, needed in _NEEDS.items():
-            if settings[name] and not (name == "unique" and tbs_recipe):
-                job.sink.require_columns(needed, f"--{name}")
-        columns = [name for name in formats.COLUMNS if name in job.sink.columns.names]
-        if lacking := [name for name in formats.COLUMNS if name not in columns]:
-            logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))
-        stored, policy = await job.coverage(), job.sinks[-1].policy
-        stored = dict.fromkeys(policy.floors, IndexSet.empty()) | stored
-        stored = {url: keys for url, keys in stored.items() if not named or url in named}
-        if not stored:
+        await (searcher := Searcher(job, uses_index=not settings["no-index"])).load()
+        query, hint = query_of(job, pattern), SubdomainHint(pattern)
+        columns = _names_columns(job) if form == "names" else _row_columns(job, form)
+        if not _searched_ranges(searcher, query):
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
-        recipe = tbs_recipe or Recipe()
-        columns = list(dict.fromkeys([*columns, *recipe.inputs]))
-        with Progress("Searching", 0) as progress:
-            for sink in job.sinks:
-                async for found in sink.find(pattern, columns, partition_filter, progress):
-                    rows = _normalize(recipe(found))
-                    if len(kept := _apply_filters(rows, settings, list(stored))):
-                        matches.add(_with_matches(kept, pattern))
-    return stored, policy
+        is_by_name = [term.column for clause in query.clauses for term in clause] == ["all_domains"]
+        request = Request(
+            query,
+            columns,
+            matches.add_names_of if form == "names" else matches.add,
+            # Which copy of a certificate is kept depends on all of them.
+            newest=None if settings["unique"] or form == "names" else settings["limit"],
+            on_names=matches.add_names
+            if form == "names" and is_by_name and not query.times
+            else None,
+            on_scanned=hint.on_scanned,
+        )
+        await searcher.search(request)
+        for log in (logs := _searched_ranges(searcher, query)):
+            kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
+            logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
+        searcher.advise(query)
+        if matches.is_empty and settings["limit"] != 0:
+            await hint.give(searcher, query)
+        return logs
 
 
-def _normalize(rows: pa.Table) -> pa.Table:
-    """A column that the table lacks is null."""
-    for field in _MATCH_SCHEMA:
-        if field.name not in rows.column_names:
-            rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
-    urls = rows["source_url"].combine_chunks().dictionary_encode()
-    canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
-    changed = {"source_url": canonical.take(urls.indices), "seen": rows["seen"].cast(pa.int64())}
-    return pa.table({name: changed.get(name, rows[name]) for name in _MATCH_SCHEMA.names})
+def _names_columns(job: Job) -> list[str]:
+    require(job, ["all_domains"], "--format names")
+    return ["all_domains"]
 
 
-def _apply_filters(rows: pa.Table, settings: Settings, logs: list[str]) -> pa.Table:
-    conditions = [pc.is_in(rows["source_url"], pa.array(logs))]
-    if settings["issuer"]:
-        issuer = settings["issuer"].encode(errors="replace").decode()
-        conditions.append(pc.match_substring(rows["issuer_aggregated"], issuer, ignore_case=True))
-    for name, compare in (("since", pc.greater_equal), ("until", pc.less)):
-        if settings[name]:
-            conditions.append(compare(rows["seen"], round(settings[name].timestamp() * 1e6)))
-    if settings["unexpired"]:
-        conditions.append(pc.greater_equal(rows["not_after"], int(time.time())))
-    return rows.filter(reduce(pc.and_, conditions))
+def _row_columns(job: Job, form: str) -> list[str]:
+    stored = job.sink.columns.names
+    # The addresses are not worth reading every match's certificate for.
+    columns = [name for name in formats.SCHEMA.names if name in stored]
+    if lacking := [name for name in formats.COLUMNS if name not in stored]:
+        logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))
+    if form == "pem":
+        require(job, ["as_der"], "--format pem")
+        columns.append("as_der")
+    if job.context.settings["unique"]:
+        if job.recipe_for("tbs_sha256"):
+            return [*columns, "tbs_sha256"]
+        require(job, _UNIQUE_WITHOUT_TBS, "--unique")
+    return columns
 
 
-def _with_matches(rows: pa.Table, pattern: Pattern) -> pa.Table:
-    lists = rows["all_domains"].combine_chunks()
-    hits = pattern.hits(names := lists.flatten())
-    offsets = np.searchsorted(
-        np.asarray(pc.list_parent_indices(lists))[hits], np.arange(len(rows) + 1)
-    )
-    matched = pa.ListArray.from_arrays(offsets.astype(np.int32), pc.utf8_lower(names.take(hits)))
-    return rows.append_column("matched", matched)
+def _searched_ranges(searcher: Searcher, query: Query) -> list[SearchedRange]:
+    policy, ranges = searcher.job.sinks[-1].policy, []
+    logs = {**dict.fromkeys(policy.floors, IndexSet.empty()), **searcher.stored}
+    for url, stored in sorted(query.within_logs(logs).items()):
+        floor = policy.floor_of(url)
+        start, stop = stored.bounds if stored else (floor, floor)
+        ranges.append(SearchedRange(url, start, stop, policy.count_missing(url, stored), floor))
+    return ranges

@@ -1,6 +1,8 @@
 """The output formats. The framework escapes any control characters in the lines."""
 
+import json
 import re
+import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -21,14 +23,17 @@ SCHEMA = pa.schema(
         "not_before": pa.int64(),
         "not_after": pa.int64(),
         "sha256": pa.string(),
+        "ip_addresses": pa.list_(pa.string()),
     }
 )
-COLUMNS: list[str] = SCHEMA.names
+COLUMNS: list[str] = SCHEMA.names[:-1]
+"""Those that a default table stores, and that CSV has."""
 
 Row = Mapping[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
+_SEQUENCE = b"\x30"
 _NAME_PART = re.compile(r"/(\w+)=(.*?)(?=/\w+=|$)")
 _KINDS = {"PrecertLogEntry": "precert", None: ""}
 
@@ -41,19 +46,33 @@ def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
 
 
 def as_arrow(batches: Iterable[pa.RecordBatch]) -> pa.Table:
-    return pa.Table.from_batches([batch.cast(SCHEMA) for batch in batches], SCHEMA)
+    return pa.Table.from_batches(
+        [batch.select(SCHEMA.names).cast(SCHEMA) for batch in batches], SCHEMA
+    )
 
 
 def as_json(row: Row) -> dict[str, Any]:
     seen = None if row["seen"] is None else _time(row["seen"], "microseconds")
-    return {**{name: row[name] for name in COLUMNS}, "seen": seen}
+    return {**{name: row.get(name) for name in SCHEMA.names}, "seen": seen}
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:
     yield ",".join(COLUMNS)
     for row in rows:
-        cells = as_json(row) | {"all_domains": " ".join(filter(None, row["all_domains"]))}
-        yield csv_line(cells.values())
+        cells = as_json(row) | {"all_domains": " ".join(filter(None, row["all_domains"] or ()))}
+        yield csv_line(cells[name] for name in COLUMNS)
+
+
+def as_json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    return (json.dumps(as_json(row)) for row in rows)
+
+
+def as_pem(rows: Iterable[Row]) -> Iterator[str]:
+    for row in rows:
+        if (row["as_der"] or b"").startswith(_SEQUENCE):
+            yield from ssl.DER_cert_to_PEM_cert(row["as_der"]).splitlines()
+        else:  # a reader of PEM skips other text
+            yield f"# Entry {row['cert_index']} of {row['source_url']} has no certificate"
 
 
 def as_table(rows: Iterable[Row]) -> Iterator[str]:
@@ -71,7 +90,8 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         )
         first, *rest = wrap([cells[:-1], _short_name(row["issuer_aggregated"] or "")])
         yield first.rstrip()
-        names = list(filter(None, row["all_domains"]))
+        listed = [*(row["all_domains"] or ()), *(row.get("ip_addresses") or ())]
+        names = list(filter(None, dict.fromkeys(listed)))
         if len(names) > _NAMES_SHOWN:
             names[_NAMES_SHOWN:] = [f"+{len(names) - _NAMES_SHOWN} more"]
         entry = f"(entry {row['cert_index']} of", f"{row['source_url']})"

@@ -1,22 +1,58 @@
 """The `search` plugin."""
 
+from functools import partial
+
 import ctingest
 from ctingest import Option, values
 
 
+def _hex_option(name: str, what: str, digits: int | None) -> Option:
+    text, parse = (
+        f"only certificates with {what}; repeatable",
+        partial(values.hexadecimal, digits=digits),
+    )
+    return Option(
+        name, text, "HEX", parse, repeatable=True, topic="ctingest-finding", added_in="0.2"
+    )
+
+
 @ctingest.hookimpl
 def ctingest_options() -> list[Option]:
-    syntax = "a name; .example.com includes its subdomains, and * matches any characters"
-    formats = ("table", "json", "csv", "names")
+    syntax = (
+        "a name, where .example.com includes its subdomains and * matches any characters; an IP "
+        "address or range; a hash; or @FILE or - for a list of them"
+    )
+    formats = ("table", "json", "jsonl", "csv", "names", "pem")
     return [
         Option(
             "match",
-            "send a --sink only the entries with a name that matches, as in search; repeatable",
+            "send a --sink only the entries that match, as in search; repeatable",
             "PATTERN",
             topic="thinning",
             separator=",",
         ),
-        Option("pattern", syntax, "PATTERN", topic="searching", is_argument=True),
+        Option(
+            "pattern",
+            syntax,
+            "PATTERN",
+            topic="searching",
+            is_argument=True,
+            separator=",",
+            is_required=False,
+        ),
+        _hex_option("sha256", "this SHA-256 fingerprint", 64),
+        _hex_option("sha1", "this SHA-1 fingerprint", 40),
+        _hex_option("serial", "this serial number", None),
+        _hex_option("spki", "a public key of this SHA-256", 64),
+        Option(
+            "no-index",
+            "scan the table, even if it has an index",
+            topic="ctingest-finding",
+            added_in="0.2",
+        ),
+        Option(
+            "drop", "delete the index", topic="ctingest-indexing", added_in="0.2", is_flag_only=True
+        ),
         Option(
             "unique",
             "show a certificate once, without its copies and its precertificate",
@@ -52,6 +88,7 @@ def ctingest_options() -> list[Option]:
 def ctingest_commands() -> list[ctingest.Command]:
     topics = (
         "searching",
+        "ctingest-finding",
         "--since",
         "ctingest-versions",
         "--retry-for",
@@ -61,15 +98,34 @@ def ctingest_commands() -> list[ctingest.Command]:
     )
     return [
         ctingest.Command(
-            "search", "Find certificates by name", "ctingest_search.command", topics, ("--ledger",)
-        )
+            "search",
+            "Find certificates by name, address or hash",
+            "ctingest_search.command",
+            topics,
+            ("--ledger",),
+        ),
+        ctingest.Command(
+            "index",
+            "Build the index that makes searches quick, or bring it up to date",
+            "ctingest_search.index.command",
+            ("ctingest-indexing", "storage", "--retry-for"),
+            ("--ledger",),
+            added_in="0.2",
+        ),
     ]
+
+
+@ctingest.hookimpl
+def ctingest_maintainers() -> list[object]:
+    from ctingest_search.index.command import IndexMaintainer
+
+    return [IndexMaintainer()]
 
 
 @ctingest.hookimpl
 def ctingest_filter(settings: ctingest.Settings) -> ctingest.Filter | None:
     if settings["match"] is None:
         return None
-    from ctingest_search.pattern import Pattern
+    from ctingest_search.query.pattern import Pattern
 
     return Pattern(settings["match"])

@@ -1,6 +1,6 @@
-"""What `Client.search` returns."""
+"""What `Client.search` and `Client.index` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ctingest_search import formats
 
-__all__ = ["SearchResult", "SearchedRange"]
+__all__ = ["IndexResult", "NamesResult", "SearchResult", "SearchedRange"]
 
 
 @dataclass(frozen=True)
@@ -44,3 +44,35 @@ class SearchResult:
     def results(self) -> list[dict[str, Any]]:
         """The rows as `--json` prints them."""
         return [formats.as_json(row) for row in formats.records(self.rows.to_batches())]
+
+
+@dataclass(frozen=True)
+class NamesResult:
+    """The result of `search` with `format="names"`."""
+
+    names: list[str]
+    """The names that matched, in lower case, each once, sorted."""
+    complete: bool
+    """As in `SearchResult`."""
+    logs: list[SearchedRange]
+    """As in `SearchResult`."""
+    filters: dict[str, object]
+    """As in `SearchResult`."""
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    """The result of `index`. After `--drop`, all is empty."""
+
+    added: int = 0
+    """The rows that this command indexed."""
+    rows: int = 0
+    """The rows that the index has."""
+    unindexed: int = 0
+    """The keys that it leaves to a scan, because another program may have repeated them."""
+    bytes: int = 0
+    """The size of its files."""
+    segments: int = 0
+    """The sorted runs, each of which a lookup reads."""
+    columns: list[str] = field(default_factory=list)
+    """The columns that it has."""

@@ -97,12 +97,6 @@ def keys_in(files: Iterable[DataFile]) -> dict[str, IndexSet]:
     return {log: IndexSet.union(sets) for log, sets in by_log.items()}
 
 
-def subtract(keys: Keys, others: Keys) -> dict[str, IndexSet]:
-    """The keys that are not among `others`. A log that has none is left out."""
-    rest = {log: each - others[log] if log in others else each for log, each in keys.items()}
-    return {log: indexes for log, indexes in rest.items() if indexes}
-
-
 def parse_name(path: str) -> re.Match[str] | None:
     """The parts of a file's name, if it is named like one of ours."""
     return NAME.fullmatch(path.rpartition("/")[2])

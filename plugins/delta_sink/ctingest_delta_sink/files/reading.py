@@ -1,26 +1,19 @@
 """Reading the rows of a data file, in batches of bounded size."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from ctingest import Filter
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.columns import conform
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
 
-Masks = Mapping[int, NDArray[np.bool_]]
-"""For each row group in which a filter keeps any row, the mask of those rows."""
-
 _BATCH_ROWS, _BATCH_BYTES = 4096, 8 << 20
 # Parquet's metadata does not say how large a row is, so few are decoded at once.
 _CAUTIOUS_ROWS = 128
-_SEARCH_ROWS = 1 << 15
 _PREFETCH_BYTES = 64 << 20
 _PLAIN_TYPES = {pa.large_string(): pa.string(), pa.string_view(): pa.string()}
 _PLAIN_TYPES |= {pa.large_binary(): pa.binary(), pa.binary_view(): pa.binary()}
@@ -36,41 +29,11 @@ def read(
     with store.open(file.path, whole=len(schema) > len(KEY) + 2) as stream:
         metadata = pq.read_metadata(stream)
         for number in range(metadata.num_row_groups):
-            if near is None or _may_hold(metadata.row_group(number), near):
-                yield from _read_group(store, stream, metadata, number, file, schema)
+            if near is None or may_hold(metadata.row_group(number), near):
+                yield from read_group(store, stream, metadata, number, file, schema)
 
 
-def search(store: Store, file: DataFile, column: pa.Schema, row_filter: Filter) -> Masks:
-    with store.open(file.path) as stream:
-        parquet = pq.ParquetFile(stream)
-        stored = _stored_columns(parquet, file, column)
-        batches = parquet.iter_batches(_SEARCH_ROWS, columns=stored, use_threads=False)
-        parts = [np.asarray(row_filter(_complete(pa.table(b), file, column))) for b in batches]
-    if not any(part.any() for part in parts):
-        return {}
-    sizes = [parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups)]
-    masks = np.split(np.concatenate(parts), np.cumsum(sizes)[:-1])
-    return {number: mask for number, mask in enumerate(masks) if mask.any()}
-
-
-def read_matches(
-    store: Store, file: DataFile, schema: pa.Schema, masks: Masks
-) -> Iterator[pa.Table]:
-    """The rows that `search` found."""
-    if not masks:
-        return
-    with store.open(file.path) as stream:
-        metadata = pq.read_metadata(stream)
-        for number, mask in masks.items():
-            for rows in _read_group(store, stream, metadata, number, file, schema):
-                kept, mask = mask[: len(rows)], mask[len(rows) :]
-                if kept.any():
-                    yield rows.filter(kept)
-                if not mask.any():
-                    break
-
-
-def _may_hold(group: pq.RowGroupMetaData, indexes: IndexSet) -> bool:
+def may_hold(group: pq.RowGroupMetaData, indexes: IndexSet) -> bool:
     for column in map(group.column, range(group.num_columns)):
         if column.path_in_schema == "cert_index" and column.is_stats_set:
             statistics = column.statistics
@@ -80,7 +43,7 @@ def _may_hold(group: pq.RowGroupMetaData, indexes: IndexSet) -> bool:
     return True
 
 
-def _read_group(
+def read_group(
     store: Store,
     stream: pa.NativeFile,
     metadata: pq.FileMetaData,
@@ -102,9 +65,9 @@ def _read_group(
     if BOUNDED_KEY not in (metadata.metadata or {}):
         fitting = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)
         size = min(max(fitting, 1), _CAUTIOUS_ROWS)
-    stored = _stored_columns(parquet, file, schema)
+    stored = stored_columns(parquet, file, schema)
     for rows in _coalesced(parquet.iter_batches(size, [number], stored, use_threads=False)):
-        yield _complete(rows, file, schema)
+        yield complete(rows, file, schema)
 
 
 def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -119,12 +82,12 @@ def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held).combine_chunks()
 
 
-def _stored_columns(parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema) -> list[str]:
+def stored_columns(parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema) -> list[str]:
     wanted = set(schema.names) - file.partition.keys()
     return [name for name in parquet.schema_arrow.names if name in wanted]
 
 
-def _complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
+def complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
     """Add the columns that the file does not store, and convert all to the schema's types."""
     if any(_plain(field) != field for field in rows.schema):
         rows = rows.cast(pa.schema(map(_plain, rows.schema)))

@@ -8,16 +8,9 @@ from itertools import chain
 import pyarrow as pa
 
 from ctingest import Progress, canonical_url
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink.files import reading, writing
-from ctingest_delta_sink.files.data_file import (
-    Damaged,
-    DataFile,
-    count_bytes,
-    count_rows,
-    keys_in,
-    subtract,
-)
+from ctingest_delta_sink.files.data_file import Damaged, DataFile, count_bytes, count_rows, keys_in
 from ctingest_delta_sink.files.interleaving import interleave
 from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
 from ctingest_delta_sink.table import commits

@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 
 from ctingest import Merged, Progress, Route, Settings, UsageError, counted
-from ctingest.coverage import IndexSet
-from ctingest_delta_sink.files.data_file import count_rows, subtract
+from ctingest.coverage import IndexSet, subtract
+from ctingest_delta_sink.files.data_file import count_rows
 from ctingest_delta_sink.merge import cleanup
 from ctingest_delta_sink.merge.transfer import MergeOperation
 from ctingest_delta_sink.table import pairing

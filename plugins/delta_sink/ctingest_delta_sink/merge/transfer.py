@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ctingest import Error, Progress, canonical_url, counted
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink.files import inspection, reading
-from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in, subtract
+from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in
 from ctingest_delta_sink.maintenance import expiry
 from ctingest_delta_sink.merge.merge_into import MergeInto
 from ctingest_delta_sink.table import commits, keep_policy, pairing, rows

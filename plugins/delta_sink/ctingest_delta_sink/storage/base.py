@@ -80,8 +80,14 @@ class Store(Protocol):
     def sizes(self, paths: Iterable[str]) -> Mapping[str, int]:
         """The sizes of those files that exist."""
 
-    def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
-        """Open a file for reading. `whole` is a hint that all of it will be read."""
+    def open(self, path: str, *, whole: bool = False, size: int | None = None) -> pa.NativeFile:
+        """Open a file for reading.
+
+        `whole` is a hint that all of it will be read. Its `size`, if known, saves a request.
+        """
+
+    def get_range(self, path: str, start: int, length: int) -> bytes:
+        """Some bytes of a file."""
 
     def get(self, path: str) -> bytes:
         """The contents of a file."""

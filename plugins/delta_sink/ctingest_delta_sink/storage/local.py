@@ -88,8 +88,12 @@ class LocalStore:
                 found[path] = os.stat(self._at(path)).st_size
         return found
 
-    def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
+    def open(self, path: str, *, whole: bool = False, size: int | None = None) -> pa.NativeFile:
         return pa.OSFile(self._at(path))
+
+    def get_range(self, path: str, start: int, length: int) -> bytes:
+        with open(self._at(path), "rb", buffering=0) as file:
+            return os.pread(file.fileno(), length, start)
 
     def get(self, path: str) -> bytes:
         return Path(self._at(path)).read_bytes()

@@ -155,15 +155,16 @@ class S3Store:
                 found |= {path: sizes.get(posixpath.basename(path)) for path in wanted}
         return {path: size for path, size in found.items() if size is not None}
 
-    def open(self, path: str, *, whole: bool = False) -> pa.NativeFile:
-        size = self._head(path)["size"]
+    def open(self, path: str, *, whole: bool = False, size: int | None = None) -> pa.NativeFile:
+        size = size or self._head(path)["size"]
         if size <= (_WHOLE_BYTES if whole else 1 << 18):
             return pa.BufferReader(self.get(path))
         return pa.PythonFile(_RangeReader(self, path, size), "r")
 
-    def get(self, path: str, start: int | None = None, length: int = 0) -> bytes:
-        if start is None:
-            return bytes(self._request(path, lambda s3, key: s3.get(key).bytes()))
+    def get(self, path: str) -> bytes:
+        return bytes(self._request(path, lambda s3, key: s3.get(key).bytes()))
+
+    def get_range(self, path: str, start: int, length: int) -> bytes:
         return bytes(
             self._request(path, lambda s3, key: s3.get_range(key, start=start, length=length))
         )
@@ -294,4 +295,4 @@ class _RangeReader(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         length = self._size - self._at if size < 0 else min(size, self._size - self._at)
         self._at += length
-        return self._store.get(self._path, self._at - length, length) if length > 0 else b""
+        return self._store.get_range(self._path, self._at - length, length) if length > 0 else b""

@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import chain
 
 from ctingest import canonical_url
-from ctingest.coverage import IndexSet
-from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in, subtract
+from ctingest.coverage import IndexSet, subtract
+from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
 from ctingest_delta_sink.summary.encoding import Files, decode
 from ctingest_delta_sink.summary.pages import Page, PageIndex, make_page, range_of_name
 

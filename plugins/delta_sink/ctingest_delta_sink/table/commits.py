@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Backoff, Error, canonical_url
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink import KEY
-from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in, subtract
+from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
 from ctingest_delta_sink.table import rows
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.actions import Action, SetProperties

@@ -1,6 +1,7 @@
 """The `MetadataStore` of a table, in its folder `_ctingest/`."""
 
 import posixpath
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
@@ -47,6 +48,35 @@ class TableMetadataStore:
 
     def locate(self, name: str) -> str:
         return f"{self.store}/{OURS}/{name}"
+
+
+@dataclass(frozen=True)
+class TableFolder:
+    """A `Folder` in `_ctingest/`."""
+
+    store: Store
+    name: str
+
+    def sizes(self) -> dict[str, int]:
+        return {name: stat.size for name, stat in self.store.stats(self._at("")).items()}
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
+        if length is None:
+            return self.store.get(self._at(name))[start:]
+        return self.store.get_range(self._at(name), start, length)
+
+    def write(self, name: str, data: bytes) -> None:
+        self.store.publish(self._at(name), data)
+
+    def delete(self, names: Iterable[str]) -> None:
+        self.store.delete(map(self._at, names))
+        self.store.remove_if_empty(self._at(""))
+
+    def lock(self) -> AbstractContextManager[bool]:
+        return self.store.lock(self.name, wait=False)
+
+    def _at(self, name: str) -> str:
+        return f"{OURS}/{self.name}/{name}".removesuffix("/")
 
 
 def move_metadata(staging: Store, main: Store) -> None:

@@ -1,34 +1,22 @@
 """Reading a table's rows by key, and rewriting files without some keys."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import Filter, Progress, canonical_url
-from ctingest.coverage import IndexSet, first_rows
+from ctingest import Progress, canonical_url
+from ctingest.coverage import IndexSet, first_rows, subtract
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.columns import decode_base64, require_keys, with_source_url
-from ctingest_delta_sink.files.data_file import (
-    DataFile,
-    Keys,
-    Partition,
-    count_rows,
-    keys_in,
-    subtract,
-)
-from ctingest_delta_sink.files.reading import Masks
+from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows, keys_in
 from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
 
 _PIECE_BYTES = 32 << 20
-_SEARCH_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def among(rows: pa.Table, keys: Keys) -> pa.Array:
@@ -65,7 +53,7 @@ class Selection:
 
 def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Selection:
     names = dict.fromkeys([*KEY, *columns]) if columns else table.schema.names
-    schema = _nullable(table.schema, names)
+    schema = nullable(table.schema, names)
     return Selection(table.inspector, table.files_with(keys), keys, schema, table.source_schema)
 
 
@@ -107,43 +95,11 @@ def scan(
                 yield file
 
     # Reading one column that is in the file gives the number of its rows.
-    schema = _nullable(table.schema, dict.fromkeys([*(KEY if keys else KEY[1:]), *columns]))
+    schema = nullable(table.schema, dict.fromkeys([*(KEY if keys else KEY[1:]), *columns]))
     return Scan(table.inspector, files, keys, schema, table.source_schema, progress)
 
 
-def find(
-    table: Table,
-    row_filter: Filter,
-    columns: Sequence[str],
-    files: Iterable[DataFile],
-    progress: Progress,
-) -> Iterator[pa.Table]:
-    """The rows that a filter keeps. Its column is searched ahead, on several threads."""
-    schema = _nullable(table.schema, columns)
-
-    def search(file: DataFile) -> tuple[DataFile, Masks]:
-        with table.reading(file.path):
-            return file, reading.search(
-                table.store, file, _nullable(table.schema, [row_filter.column]), row_filter
-            )
-
-    def matches(file: DataFile, masks: Masks) -> Iterator[pa.Table]:
-        with table.reading(file.path):
-            for rows in reading.read_matches(table.store, file, schema, masks):
-                yield decode_base64(rows, table.source_schema)
-        progress.done += file.rows
-
-    with ThreadPoolExecutor(_SEARCH_THREADS) as threads:
-        ahead: deque[Future[tuple[DataFile, Masks]]] = deque()
-        for file in files:
-            ahead.append(threads.submit(search, file))
-            if len(ahead) > 2 * _SEARCH_THREADS:
-                yield from matches(*ahead.popleft().result())
-        for each in ahead:
-            yield from matches(*each.result())
-
-
-def _nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+def nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     return pa.schema(schema.field(name).with_nullable(True) for name in names)
 
 

@@ -150,6 +150,10 @@ class Table:
         """The files that have any of the keys."""
         return self.tracker.query(lambda files: files.overlapping(keys))
 
+    def files_at(self, paths: Collection[str]) -> list[DataFile]:
+        """The files with those of the paths that the table has."""
+        return self.tracker.query(lambda files: list(files.find(paths).values()))
+
     def live(self, paths: Collection[str]) -> Collection[str]:
         """Those of the paths that the table has."""
         return self.tracker.query(lambda files: files.find(paths).keys())

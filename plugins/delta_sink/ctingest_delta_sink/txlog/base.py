@@ -113,6 +113,13 @@ class TransactionLog(Protocol):
         """Release connections and threads. It can be used again afterwards."""
 
 
+class SupportsCommitFiles(Protocol):
+    """A `TransactionLog` whose `_delta_log` may be behind it."""
+
+    def commit_file(self, version: int) -> bytes | None:
+        """What `_delta_log` has or will have for a version, or None if it no longer knows."""
+
+
 class Catalog(Protocol):
     """Keeps transaction logs outside the tables. Offer one from the hook `ctingest_catalog`."""
 

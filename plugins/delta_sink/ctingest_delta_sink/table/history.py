@@ -1,0 +1,96 @@
+"""Which of a table's rows have been written since an earlier version, from its commits."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from ctingest import canonical_url, supports
+from ctingest.coverage import IndexSet, subtract
+from ctingest_delta_sink.files.data_file import Keys, keys_in
+from ctingest_delta_sink.files.inspection import keys_in_name
+from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.txlog.actions import Added, changes_of
+from ctingest_delta_sink.txlog.base import SupportsCommitFiles
+from ctingest_delta_sink.txlog.diagnosis import reading
+from ctingest_delta_sink.txlog.replay import commit_path, parse_commit
+
+Commit = list[Mapping[str, Any]]
+"""Its actions, in Delta's JSON form."""
+
+
+def bookmark(table: Table) -> str:
+    """Text that identifies the loaded version, in this table and in its copies."""
+    return _bookmark_of(table, table.header.version)
+
+
+def unchanged_since(table: Table, earlier: str, keys: Keys) -> dict[str, IndexSet]:
+    """Those of the keys whose rows are known to be as they were at a bookmark."""
+    version = int(earlier.partition(" ")[0])
+    if version > table.header.version or _bookmark_of(table, version) != earlier:
+        return {}
+    # The files that may have another row for one of the keys.
+    changed: set[str] = set()
+    for number in range(version + 1, table.header.version + 1):
+        if (data := _commit_file(table, number)) is None:
+            return {}
+        with reading(table.store):
+            changed |= _changed_by(list(parse_commit(data)), changed, keys)
+    held = {log: indexes & table.held(log) for log, indexes in keys.items()}
+    return subtract(held, keys_in(table.files_at(changed)))
+
+
+def distinct_keys(table: Table) -> Keys:
+    """The keys that are known to have exactly one row. Another program may repeat a key."""
+    if table.row_count == sum(map(len, table.coverage.values())):
+        return table.coverage
+    sets: dict[str, list[IndexSet]] = defaultdict(list)
+    for file in table.all_files():
+        keys = keys_in([file])
+        # A file does not say which of its keys it repeats, so each counts twice.
+        copies = 1 if file.rows == sum(map(len, keys.values())) else 2
+        for log, indexes in keys.items():
+            sets[log] += [indexes] * copies
+    return subtract(table.coverage, {log: _overlaps(each) for log, each in sets.items()})
+
+
+def _changed_by(commit: Commit, changed: set[str], keys: Keys) -> set[str]:
+    changes = changes_of(commit)
+    # Compaction only moves rows, so its files are changed only if those that it removes were.
+    moves_changed = any(path in changed for path, added in changes.items() if not added)
+    adds = (action["add"] for action in commit if action.get("add"))
+    suspects = (unquote(a["path"]) for a in adds if moves_changed or a.get("dataChange", True))
+    return {path for path in suspects if _may_hold(path, changes[path], keys)}
+
+
+def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
+    """From its name alone, since the file may have been deleted."""
+    if not (added and (own := keys_in_name(path, added.rows, added.url))):
+        return True
+    ((url, indexes),) = own.items()
+    return indexes.overlaps(keys.get(canonical_url(url), IndexSet.empty()))
+
+
+def _overlaps(sets: list[IndexSet]) -> IndexSet:
+    """The indexes that are in more than one of the sets."""
+    starts = np.sort(np.concatenate([each.starts for each in sets]))
+    stops = np.sort(np.concatenate([each.stops for each in sets]))
+    return IndexSet.spanning(starts[1:], stops[:-1])
+
+
+def _bookmark_of(table: Table, version: int) -> str:
+    commit = hashlib.sha256(_commit_file(table, version) or b"").hexdigest()
+    return f"{version} {table.header.id} {commit}"
+
+
+def _commit_file(table: Table, version: int) -> bytes | None:
+    log = table.txlog
+    if supports(log, SupportsCommitFiles) and (data := log.commit_file(version)):
+        return data
+    with reading(table.store), suppress(FileNotFoundError):
+        return table.store.get(commit_path(version))
+    return None

@@ -1,0 +1,141 @@
+"""Finding the entries that match some probes."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ctingest import Folder, Progress
+from ctingest.coverage import from_lists, subtract
+from ctingest_search.index.keys import Probe, Range, names_in
+from ctingest_search.index.manifest import Keys, Manifest, Segment
+from ctingest_search.index.parts import Block, Damaged, Part, PartReader, overlapping
+from ctingest_search.index.segments import are_among
+
+SCHEMA = pa.schema(
+    {"log": pa.int32(), "index": pa.int64(), "time": pa.int64(), "name": pa.string()}
+)
+"""Of the entries that are found. `name` is the name that matched, if the index has it verbatim."""
+
+# They are held in memory. With more than this, a scan reads little that a lookup would not.
+MOST_ENTRIES = 2_000_000
+_GROUPS_PER_READ = 16
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+class TooMany(Exception):
+    """More entries match than a lookup holds."""
+
+
+@dataclass(frozen=True)
+class Found:
+    entries: pa.Table
+    logs: Sequence[str]
+    """What the `log` of an entry refers to."""
+    keys: Keys
+    """The rows that were looked up. Any other has to be scanned."""
+    damage: str | None = None
+    """Why a segment was left out."""
+
+
+@dataclass
+class Lookup:
+    """Among the rows with some keys, all of which are as the manifest describes them."""
+
+    folder: Folder
+    manifest: Manifest
+    keys: Keys
+    progress: Progress
+    most: int = MOST_ENTRIES
+    _count: int = 0
+
+    def find(self, probes: Sequence[Probe], check_cancelled: Callable[[], None]) -> Found:
+        """Raises `TooMany`."""
+        logs, keys, damage, tables = list(self.keys), self.keys, None, [SCHEMA.empty_table()]
+        with ThreadPoolExecutor(_THREADS) as threads, ExitStack() as stack:
+            stack.callback(threads.shutdown, cancel_futures=True)
+            searches = [
+                [
+                    threads.submit(self._search, part, probe)
+                    for part, probe in _parts(segment, probes)
+                ]
+                for segment in self.manifest.segments
+            ]
+            self.progress.total = sum(map(len, searches))
+            for segment, results in zip(self.manifest.segments, searches, strict=True):
+                found: list[pa.Table] = []
+                try:
+                    for result in results:
+                        found += result.result()
+                        self.progress.done += 1
+                        check_cancelled()
+                except Damaged as error:
+                    keys, damage = subtract(keys, from_lists(segment.spans)), str(error)
+                    continue
+                if found:
+                    tables.append(self._valid(pa.concat_tables(found), segment, logs))
+        return Found(pa.concat_tables(tables), logs, keys, damage)
+
+    def _search(self, part: Part, probe: Probe) -> list[pa.Table]:
+        reader, found = PartReader(self.folder, part), []
+        lasts: list[Any] = [last for _, last in probe.ranges]
+        for block in reader.blocks(overlapping(reader.firsts, probe.ranges), _GROUPS_PER_READ):
+            if entries := _matches(block, probe, lasts):
+                found.append(entries)
+                self._count += len(entries)
+            if self._count > self.most:
+                raise TooMany
+        return found
+
+    def _valid(self, entries: pa.Table, segment: Segment, logs: list[str]) -> pa.Table:
+        for keys in (from_lists(segment.spans), self.keys):
+            entries = entries.filter(are_among(entries, segment.logs, keys))
+        numbers = pa.array(
+            [logs.index(s) if s in self.keys else -1 for s in segment.logs], pa.int32()
+        )
+        return entries.set_column(0, "log", numbers.take(entries["log"]))
+
+
+def _parts(segment: Segment, probes: Sequence[Probe]) -> Iterator[tuple[Part, Probe]]:
+    for probe in probes:
+        parts = segment.parts.get(probe.kind, [])
+        yield from ((parts[n], probe) for n in overlapping([p.first for p in parts], probe.ranges))
+
+
+def _matches(block: Block, probe: Probe, lasts: Sequence[Any]) -> pa.Table | None:
+    """Each distinct key is matched once, and the other columns are decoded only for a match."""
+    stored = block.read(["key"])["key"].combine_chunks()
+    keys = stored.drop_null()
+    near = _within(keys, probe.ranges[bisect_left(lasts, keys[0].as_py()) :])
+    hits = (
+        near[probe.hits(keys if len(near) == len(keys) else keys.take(near))] if len(near) else near
+    )
+    if not len(hits):
+        return None
+    edges = np.append(np.flatnonzero(stored.is_valid()), len(stored))
+    counts = edges[hits + 1] - edges[hits]
+    numbers = np.arange(counts.sum()) + np.repeat(edges[hits] - (counts.cumsum() - counts), counts)
+    entries = block.read(["log", "index", "time", "verbatim"]).take(numbers)
+    is_verbatim = entries["verbatim"].to_numpy()
+    names = pa.nulls(len(entries), pa.string())
+    if is_verbatim.any():
+        names = names_in(keys.take(pa.array(np.repeat(hits, counts), mask=~is_verbatim)))
+    return entries.set_column(3, "name", names).cast(SCHEMA)
+
+
+def _within(keys: pa.Array, ranges: Sequence[Range]) -> NDArray[np.intp]:
+    """The positions of the sorted keys that are in the ranges."""
+    found, highest = [np.arange(0)], keys[-1].as_py()
+    for first, last in ranges:
+        if first > highest:
+            break
+        start = bisect_left(keys, first, key=lambda key: key.as_py())
+        found.append(np.arange(start, bisect_right(keys, last, start, key=lambda key: key.as_py())))
+    return np.concatenate(found)

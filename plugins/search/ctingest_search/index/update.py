@@ -1,0 +1,200 @@
+"""Bringing the index up to date: dropping what has changed, adding what it lacks, and merging."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from itertools import count
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from ctingest import Error, Folder, Progress, SupportsIndex, disk
+from ctingest.coverage import count_keys, from_lists, subtract, to_lists, unite
+from ctingest_search.index.columns import IndexedColumns
+from ctingest_search.index.manifest import (
+    FOLDER,
+    NAME,
+    Keys,
+    Manifest,
+    Segment,
+    read_manifest,
+    write_manifest,
+)
+from ctingest_search.index.parts import Damaged, PartReader
+from ctingest_search.index.segments import SegmentBuilder, merge_segments
+
+logger = logging.getLogger("ctingest.search")
+
+_SEGMENT_BYTES = 96 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
+_MOST_MERGED = 32
+# Segments are merged once the smaller ones together are this many times the size of the largest.
+_WHILE_BUILDING, _FOR_A_FOLLOWER, _AT_THE_END = 24, 3, 0.25
+# During a merge, a follower indexes no new rows.
+_MOST_ROWS_FOR_A_FOLLOWER = 1 << 28
+
+
+def locked(folder: Folder, check_cancelled: Callable[[], None]) -> AbstractContextManager[bool]:
+    waits = count()
+
+    def on_wait() -> None:
+        if next(waits) == 0:
+            logger.info("Waiting for another command that is changing the index")
+        check_cancelled()
+
+    return disk.wait_for_lock(folder.lock, on_wait=on_wait)
+
+
+@dataclass
+class Update:
+    """One update, to the table's loaded version. The caller holds the folder's lock.
+
+    The manifest is saved after each step, so an update that is killed loses little.
+    """
+
+    table: SupportsIndex
+    columns: IndexedColumns
+    check_cancelled: Callable[[], None]
+    incremental: bool = False
+    added: int = 0
+    """How many rows it has indexed."""
+    segments: list[Segment] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._folder, self._bookmark = self.table.folder(FOLDER), self.table.bookmark()
+        self._saved: Manifest | None = None
+
+    def run(self, *, checks_bytes: bool = False) -> None:
+        """With `checks_bytes`, it reads the whole index to find any damage."""
+        try:
+            self._saved = read_manifest(self._folder)
+        except Damaged as error:
+            logger.warning("the index is built again: %s", error)
+        self._keep_unchanged()
+        if checks_bytes:
+            self._drop_damaged(self.segments)
+        self._save()
+        self._add_rows()
+        if not self._merge(_FOR_A_FOLLOWER if self.incremental else _AT_THE_END):
+            self._add_rows()
+
+    @property
+    def keys(self) -> Keys:
+        return unite(*(from_lists(segment.spans) for segment in self.segments))
+
+    def _keep_unchanged(self) -> None:
+        if not (saved := self._saved) or saved.columns != self.columns.origins:
+            return
+        covered, sizes = from_lists(saved.spans), self._folder.sizes()
+        changed = subtract(covered, self.table.unchanged_since(saved.bookmark, covered))
+        for segment in saved.segments:
+            spans = (
+                to_lists(subtract(from_lists(segment.spans), changed)) if changed else segment.spans
+            )
+            if spans and all(sizes.get(part.name) == part.footer.stop for part in segment.files):
+                self.segments.append(replace(segment, spans=spans))
+
+    def _drop_damaged(self, segments: Sequence[Segment]) -> None:
+        with self._progress("Checking the index", sum(len(s.files) for s in segments)) as progress:
+            for segment in list(segments):
+                try:
+                    for part in segment.files:
+                        for _ in PartReader(self._folder, part).blocks(None, 64):
+                            self.check_cancelled()
+                        progress.done += 1
+                except Damaged as error:
+                    logger.warning("a part of the index is built again: %s", error)
+                    self.segments.remove(segment)
+
+    def _add_rows(self) -> None:
+        if not (wanted := subtract(self.table.distinct_keys(), self.keys)):
+            return
+        recipe, names = self.columns.recipe, list(self.columns.origins)
+        builder = SegmentBuilder(names)
+        with self._progress("Indexing", count_keys(wanted)) as progress:
+            for rows in _batched(self.table.take(wanted, recipe.inputs, lambda partition: True)):
+                self.check_cancelled()
+                builder.add(recipe(rows))
+                progress.done += len(rows)
+                if builder.size >= _SEGMENT_BYTES:
+                    self._add(builder)
+                    self._merge(_WHILE_BUILDING, shows_progress=False)
+                    builder = SegmentBuilder(names)
+            if not builder.is_empty:
+                self._add(builder)
+
+    def _add(self, builder: SegmentBuilder) -> None:
+        self.segments.append(segment := builder.write(self._folder))
+        self.added += segment.rows
+        self._save()
+        pa.default_memory_pool().release_unused()
+
+    def _merge(self, ratio: float, *, shows_progress: bool = True) -> bool:
+        """Returns False if it dropped a damaged segment."""
+        while chosen := self._to_merge(ratio):
+            rows, before = sum(segment.rows for segment in chosen), len(self.segments)
+            try:
+                with self._progress("Merging the index", rows, shows_progress) as progress:
+                    merged = merge_segments(self._folder, chosen, self._reporter(progress, rows))
+            except Damaged as error:
+                self._drop_damaged(chosen)
+                if len(self.segments) == before:
+                    raise Error(f"cannot read the index: {error}", remedy="try again") from error
+                self._save()
+                return False
+            self.segments = [*(each for each in self.segments if each not in chosen), merged]
+            self._save()
+        return True
+
+    def _to_merge(self, ratio: float) -> list[Segment]:
+        """Some segments of like size, or else one of which most rows have gone."""
+        limit = _MOST_ROWS_FOR_A_FOLLOWER if self.incremental else math.inf
+        ordered = sorted(self.segments, key=lambda segment: segment.rows)
+        for stop in range(len(ordered), 1, -1):
+            *smaller, largest = sizes = [
+                s.rows for s in ordered[max(stop - _MOST_MERGED, 0) : stop]
+            ]
+            if sum(smaller) >= ratio * largest and sum(sizes) <= limit:
+                return ordered[stop - len(sizes) : stop]
+        return [each for each in ordered if 2 * count_keys(from_lists(each.spans)) < each.rows][:1]
+
+    def _save(self) -> None:
+        """Also deletes the files that a merge has replaced, and any that a kill has left."""
+        manifest = Manifest(
+            self._bookmark, self.columns.origins, to_lists(self.keys), [*self.segments]
+        )
+        if manifest != self._saved:
+            write_manifest(self._folder, manifest)
+            self._saved = manifest
+        used = {NAME, *(part.name for segment in self.segments for part in segment.files)}
+        if unused := self._folder.sizes().keys() - used:
+            self._folder.delete(unused)
+
+    def _progress(
+        self, doing: str, total: int, is_shown: bool = True
+    ) -> AbstractContextManager[Progress]:
+        progress = Progress(doing, total)
+        return progress if is_shown and not self.incremental else nullcontext(progress)
+
+    def _reporter(self, progress: Progress, rows: int) -> Callable[[float], None]:
+        def report(share: float) -> None:
+            self.check_cancelled()
+            progress.done += round(share * rows)
+
+        return report
+
+
+def _batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Computing columns and keys has a cost for each batch, and a follower's files are small."""
+    held: list[pa.Table] = []
+    rows = size = 0
+    for table in filter(len, tables):
+        held.append(table)
+        rows, size = rows + len(table), size + table.nbytes
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield pa.concat_tables(held, promote_options="permissive")
+            held, rows, size = [], 0, 0
+    if held:
+        yield pa.concat_tables(held, promote_options="permissive")

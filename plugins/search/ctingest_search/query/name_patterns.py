@@ -1,0 +1,173 @@
+"""Matching many patterns of names in one pass."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ctingest_search.query.names import (
+    Positions,
+    Readings,
+    containing,
+    contents,
+    fixed_suffix,
+    to_ascii,
+    to_unicode,
+)
+from ctingest_search.query.terms import rows_with
+
+# Up to this many, a pass for each pattern is quicker than one pass for all.
+_FEW = 4
+# RE2 refuses a very large expression.
+_GLOBS_PER_EXPRESSION = 50
+
+
+class NamePatterns:
+    """A `Term`. Each pattern is as `to_unicode` spells it."""
+
+    column = "all_domains"
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.exact: set[str] = set()
+        self.domains: set[str] = set()
+        self.globs: list[str] = []
+        for pattern in patterns:
+            if "*" in pattern:
+                self.globs.append(pattern)
+            elif pattern.startswith("."):
+                self.domains.add(to_ascii(pattern[1:]))
+            else:
+                self.exact.add(to_ascii(pattern))
+        names = self.exact | self.domains
+        self.whole_names = names | {f"*{name[name.index('.') :]}" for name in names if "." in name}
+        """The readings that match by being equal: those names, and their wildcards."""
+        self._whole_names = pa.array(self.whole_names, pa.string())
+        self._lengths = np.unique(pc.binary_length(self._whole_names))
+        self._suffixes = pa.array([f".{domain}" for domain in self.domains], pa.string())
+        self._depths = {domain.count(".") + 1 for domain in self.domains}
+        self._globs = _Globs(self.globs)
+
+    def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
+        if "*" in self.globs:  # also a certificate with no name
+            return np.ones(len(lists), bool)
+        return rows_with(lists, self.hits(lists.flatten()))
+
+    def hits(self, names: pa.Array) -> Positions:
+        """The positions of the names that match."""
+        readings = Readings.of(names)
+        plain = self.regular_hits(readings.lowered)
+        others = self.any_hits(readings.others, readings.is_irregular.nonzero()[0])
+        return np.union1d(plain[readings.is_plain[plain]], readings.origins[others])
+
+    def regular_hits(self, readings: pa.Array) -> Positions:
+        """The positions of the readings that match, leaving irregular wildcards aside."""
+        is_hit = np.zeros(len(readings), bool)
+        if len(readings):
+            for found in (
+                *self._equal(readings),
+                *self._below(readings),
+                *self._globs.hits(readings),
+            ):
+                is_hit[found] = True
+        return is_hit.nonzero()[0]
+
+    def any_hits(self, readings: pa.Array, irregular: Positions) -> Positions:
+        """The same, when the readings at some positions have irregular wildcards."""
+        covers = np.array(
+            [self._covers(text) for text in readings.take(irregular).to_pylist()], bool
+        )
+        return np.union1d(self.regular_hits(readings), irregular[covers])
+
+    def _equal(self, readings: pa.Array) -> Iterator[Positions]:
+        if self.whole_names:
+            (candidates,) = np.isin(pc.binary_length(readings), self._lengths).nonzero()
+            yield np.compress(pc.is_in(readings.take(candidates), self._whole_names), candidates)
+
+    def _below(self, readings: pa.Array) -> Iterator[Positions]:
+        if len(self.domains) <= _FEW:
+            yield from (np.flatnonzero(pc.ends_with(readings, f".{each}")) for each in self.domains)
+            return
+        edges, data = contents(readings)
+        (dots,) = (data == ord(".")).nonzero()
+        dots_before = dots.searchsorted(edges)
+        for depth in self._depths:
+            (deeper,) = (np.diff(dots_before) >= depth).nonzero()
+            # Strings that alternate between a suffix and the bytes up to the next, with no copy.
+            cuts = np.stack([dots[dots_before[deeper + 1] - depth], edges[deeper + 1]], axis=1)
+            buffers = pa.py_buffer(cuts.astype(np.int32)), pa.py_buffer(data)
+            pieces = pa.StringArray.from_buffers(max(cuts.size - 1, 0), *buffers)
+            suffixes = pieces.take(np.arange(0, len(pieces), 2))
+            yield np.compress(pc.is_in(suffixes, self._suffixes), deeper)
+
+    def _covers(self, reading: str) -> bool:
+        """Whether a reading's wildcards could stand for an exact name, or for a domain."""
+        labels = reading.split(".")
+        return any(
+            (len(labels) == len(wanted) or (is_domain and len(labels) > len(wanted)))
+            and all(map(_label_covers, labels[-len(wanted) :], wanted))
+            for wanted, is_domain in self.by_parent.get(fixed_suffix(reading) or "", ())
+        )
+
+    @cached_property
+    def by_parent(self) -> dict[str, list[tuple[list[str], bool]]]:
+        """Under each of its parents, "" too: a pattern's labels, and whether it is a domain."""
+        found = defaultdict(list)
+        for names, is_domain in ((self.exact, False), (self.domains, True)):
+            for labels in (name.split(".") for name in names):
+                for at in range(len(labels)):
+                    found[".".join(labels[at + 1 :])].append((labels, is_domain))
+        return found
+
+
+def _label_covers(label: str, wanted: str) -> bool:
+    if "*" not in label:
+        return label in ("?", wanted)
+    first, *middle, last = label.split("*")
+    if len(first + last) > len(wanted) or not (wanted.startswith(first) and wanted.endswith(last)):
+        return False
+    rest = wanted[len(first) : len(wanted) - len(last)]
+    for piece in filter(None, middle):
+        _, found, rest = rest.partition(piece)
+        if not found:
+            return False
+    return True
+
+
+class _Globs:
+    """Patterns with a star. Part of a label has no punycode, so Unicode is matched too."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        forms = list(dict.fromkeys([*globs, *map(to_ascii, globs)]))
+        # Punycode keeps a label's ASCII characters in order, so every match has one of these.
+        self._needles = {max(re.split("[^a-z0-9-]", form), key=len) for form in forms}
+        starts = range(0, len(forms), _GLOBS_PER_EXPRESSION)
+        groups = (map(_regex_of, forms[at : at + _GLOBS_PER_EXPRESSION]) for at in starts)
+        self._expressions = [f"(?s)^(?:{'|'.join(group)})$" for group in groups]
+
+    def hits(self, readings: pa.Array) -> Iterator[Positions]:
+        if not self._expressions:
+            return
+        candidates = np.arange(len(readings))
+        if len(self._needles) <= _FEW:
+            candidates = np.concatenate([containing(readings, each) for each in self._needles])
+            readings = readings.take(candidates)
+        encoded = containing(readings, "xn--")
+        decoded = pa.array(map(to_unicode, readings.take(encoded).to_pylist()), pa.string())
+        for expression in self._expressions:
+            for texts, positions in ((readings, candidates), (decoded, candidates[encoded])):
+                if len(texts):
+                    yield np.compress(pc.match_substring_regex(texts, expression), positions)
+
+
+def _regex_of(glob: str) -> str:
+    body = ".*".join(map(_quoted, glob.removeprefix(".").split("*")))
+    return rf"(?:.*\.)?{body}" if glob.startswith(".") else body
+
+
+def _quoted(text: str) -> str:
+    return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)

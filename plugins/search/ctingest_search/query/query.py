@@ -1,0 +1,71 @@
+"""A whole query: its conditions on columns, on the logs and on the time."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ctingest import canonical_url
+from ctingest.coverage import IndexSet
+from ctingest.jobs import TimeRange
+from ctingest_search.query.pattern import match_any
+from ctingest_search.query.terms import Term
+
+
+@dataclass(frozen=True)
+class Query:
+    clauses: Sequence[Sequence[Term]]
+    """A row has to match some term of each. The first leads a scan, so it should be selective."""
+    logs: Collection[str] = ()
+    """If there are none, all are searched."""
+    times: TimeRange = field(default_factory=TimeRange)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that `filter` reads."""
+        names = [term.column for clause in self.clauses for term in clause]
+        return ["source_url", "cert_index", *names, *(["seen"] if self.times else [])]
+
+    def within_logs(self, keys: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+        return {log: each for log, each in keys.items() if not self.logs or log in self.logs}
+
+    def filter(self, rows: pa.Table) -> pa.Table:
+        """The rows that match, with canonical URLs. A row without a key is no entry."""
+        urls = rows["source_url"].combine_chunks().dictionary_encode()
+        canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
+        position = rows.schema.get_field_index("source_url")
+        rows = rows.set_column(position, "source_url", canonical.take(urls.indices))
+        logs = pa.array(self.logs, pa.string()) if self.logs else canonical
+        is_wanted = pc.and_(pc.is_in(rows["source_url"], logs), rows["cert_index"].is_valid())
+        rows = self.times.filter(rows.filter(is_wanted))
+        for clause in self.clauses:
+            rows = rows.filter(match_any(clause, rows)) if len(rows) else rows
+        return rows
+
+
+@dataclass
+class Issuer:
+    """A `Term`: issuers whose name contains some text, in any case."""
+
+    text: str
+    column = "issuer_aggregated"
+
+    def __call__(self, issuers: pa.Array) -> NDArray[np.bool_]:
+        distinct = issuers.dictionary_encode()
+        text = self.text.encode(errors="replace").decode()
+        found = pc.match_substring(distinct.dictionary, text, ignore_case=True)
+        return np.asarray(found.take(distinct.indices).fill_null(False))
+
+
+@dataclass
+class ValidAt:
+    """A `Term`: certificates that have not expired at a Unix time."""
+
+    time: int
+    column = "not_after"
+
+    def __call__(self, expiries: pa.Array) -> NDArray[np.bool_]:
+        return np.asarray(pc.greater_equal(expiries, self.time).fill_null(False))

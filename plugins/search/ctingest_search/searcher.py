@@ -1,0 +1,246 @@
+"""Answering a query: from the index for the rows that it has, and by a scan for the rest."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import trio
+from numpy.typing import NDArray
+
+from ctingest import FatalError, Progress, SupportsFind, SupportsIndex, counted
+from ctingest.coverage import count_keys, from_lists, subtract
+from ctingest.jobs import Job, Recipe, SinkHandle
+from ctingest_search.index.candidates import Candidates
+from ctingest_search.index.columns import IndexedColumns
+from ctingest_search.index.keys import Probe, probes_for
+from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
+from ctingest_search.index.manifest import FOLDER, Keys, Manifest, read_manifest
+from ctingest_search.index.parts import Damaged
+from ctingest_search.query.pattern import match_any
+from ctingest_search.query.query import Query
+from ctingest_search.query.terms import Term
+
+logger = logging.getLogger("ctingest.search")
+
+# A merge deletes the files that it replaces, and a lookup then starts again.
+_ATTEMPTS = 4
+_LARGE_SCAN = 1_000_000
+_BATCH_ROWS, _FEW_ENTRIES = 2048, 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    query: Query
+    columns: Sequence[str]
+    """Stored or derived. The rows also have those of the query."""
+    on_rows: Callable[[pa.Table], None]
+    """Receives the matches in no order. A key may come more than once."""
+    newest: int | None = None
+    """If set, it may leave out any row that is older than this many others."""
+    on_names: Callable[[pa.Array], None] | None = None
+    """For a query of names alone: it may receive the names that match, in place of their rows."""
+    on_scanned: Callable[[pa.Table], None] = lambda rows: None
+    """Receives the columns that a scan reads, of every row, on any thread."""
+    among: Keys | None = None
+    """If set, other rows may be left out."""
+
+
+@dataclass
+class Searcher:
+    """Searches a job's sinks, as they were when it was last loaded."""
+
+    job: Job
+    uses_index: bool = True
+    stored: Keys = field(default_factory=dict)
+    """What the sinks hold."""
+    _unindexed: int = 0
+    _manifest: Manifest | None = None
+    _problem: str = ""
+
+    async def load(self) -> None:
+        """Move to the latest version."""
+        self.job.sink.require_support(SupportsFind)
+        # The manifest comes first, as it is of no use for an earlier version than its own.
+        self._manifest = await self._read_manifest()
+        self.stored = await self.job.coverage()
+
+    async def search(self, request: Request) -> None:
+        wanted = list(dict.fromkeys([*request.query.columns, *request.columns]))
+        recipe = self.job.recipe_for(*wanted)
+        assert recipe is not None, "the caller checks the columns"
+
+        def deliver(rows: pa.Table) -> pa.Table:
+            if len(rows := request.query.filter(recipe(rows))):
+                request.on_rows(rows.select(wanted))
+            return rows
+
+        try:
+            found = await self._look_up(request.query, MOST_ENTRIES)
+            indexed = found.keys if found else {}
+            self._unindexed = count_keys(subtract(request.query.within_logs(self.stored), indexed))
+        except TooMany:
+            found, self._unindexed = None, 0
+        if found:
+            await self._take(found, request, recipe, deliver)
+        with Progress("Searching", 0) as progress:
+            for sink in self.job.sinks:
+                skipped = found.keys if found and sink is self._main else {}
+                async for rows in self._scan(sink, skipped, request, recipe, progress):
+                    deliver(rows)
+
+    async def index_has(self, query: Query) -> bool:
+        """Whether the index alone shows that some row is likely to match."""
+        try:
+            found = await self._look_up(query, _FEW_ENTRIES)
+        except TooMany:
+            return True
+        return bool(found and found.entries)
+
+    def advise(self, query: Query) -> None:
+        """After a search, say if `ctingest index` would have made it quicker."""
+        if self._problem:
+            text = "the index was not used in full (%s), so rows were scanned; run `ctingest index`"
+            logger.warning(text, self._problem)
+        elif self.uses_index and self._main.supports(SupportsIndex) and not self._is_pinned:
+            is_large = self._unindexed >= _LARGE_SCAN
+            if is_large and _probes(query, IndexedColumns.of(self.job).origins):
+                text = "%s had to be scanned; `ctingest index` makes such a search quick"
+                logger.info(text, counted(self._unindexed, "row"))
+
+    @property
+    def _main(self) -> SinkHandle:
+        return self.job.sinks[-1]
+
+    @property
+    def _is_pinned(self) -> bool:
+        return self.job.context.settings.get("at-version") is not None
+
+    async def _read_manifest(self) -> Manifest | None:
+        if not (self.uses_index and self._main.supports(SupportsIndex)):
+            return None
+        folder = self._main.require_support(SupportsIndex).folder(FOLDER)
+        try:
+            manifest = await trio.to_thread.run_sync(read_manifest, folder)
+        except (Damaged, FatalError) as error:
+            self._problem = error.cause if isinstance(error, FatalError) else str(error)
+            return None
+        if manifest and manifest.columns != IndexedColumns.of(self.job).origins:
+            self._problem = "it has other columns than the table"
+            return None
+        return manifest
+
+    async def _look_up(self, query: Query, most: int) -> Found | None:
+        """The index's entries that may match. None if it is of no use for the query."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            manifest = self._manifest
+            if not (manifest and (probes := _probes(query, manifest.columns))):
+                return None
+            table = self._main.require_support(SupportsIndex)
+            covered = query.within_logs(from_lists(manifest.spans))
+            unchanged = partial(table.unchanged_since, manifest.bookmark, covered)
+            keys = await self._main.call("read its history", unchanged)
+            if not keys:
+                return Found(SCHEMA.empty_table(), [], {})
+            with Progress("Reading the index", 0) as progress:
+                find = Lookup(table.folder(FOLDER), manifest, keys, progress, most).find
+                found = await trio.to_thread.run_sync(
+                    find, probes, trio.from_thread.check_cancelled
+                )
+            if not (found.damage and attempts_left and await self._read_manifest() != manifest):
+                self._problem = found.damage or ""
+                return found
+            await self.load()
+        return None
+
+    async def _take(
+        self,
+        found: Found,
+        request: Request,
+        recipe: Recipe,
+        deliver: Callable[[pa.Table], pa.Table],
+    ) -> None:
+        entries, times = found.entries, request.query.times
+        if request.on_names:
+            request.on_names(entries["name"].drop_null().unique())
+            entries = entries.filter(entries["name"].is_null())
+        candidates = Candidates(entries, found.logs, times, request.newest)
+        table = self._main.require_support(SupportsIndex)
+        with Progress("Reading the matches", 0) as progress:
+            while keys := candidates.next_keys():
+                progress.total = (progress.total or 0) + count_keys(keys)
+                take = partial(table.take, keys, recipe.inputs, times.has_partition)
+                async for rows in _coalesced(self._main.batches(take)):
+                    candidates.confirm(deliver(rows))
+                    progress.done += len(rows)
+
+    def _scan(
+        self, sink: SinkHandle, skipped: Keys, request: Request, recipe: Recipe, progress: Progress
+    ) -> AsyncIterator[pa.Table]:
+        query = request.query
+        terms = query.clauses[0]
+        inputs = self.job.recipe_for(*dict.fromkeys(term.column for term in terms))
+        assert inputs is not None
+        row_filter = _ScanFilter(terms, inputs, request.on_scanned)
+        rest = recipe.inputs, query.times.has_partition, progress
+        if not sink.supports(SupportsIndex):
+            # Another plugin's sink gives a filter only one column.
+            is_simple = len(inputs.inputs) == 1
+            return _coalesced(
+                sink.find(
+                    row_filter if is_simple else _ScanFilter([], Recipe(["cert_index"])), *rest
+                )
+            )
+        if not (skipped or query.logs or request.among is not None):
+            return _coalesced(sink.find(row_filter, *rest))
+        wanted = self.stored if request.among is None else request.among
+        keys = subtract(query.within_logs(wanted), skipped)
+        find = partial(sink.require_support(SupportsIndex).find_among, keys, row_filter, *rest)
+        return _coalesced(sink.batches(find if keys else list))
+
+
+@dataclass(frozen=True)
+class _ScanFilter:
+    """A `Filter` that computes the columns of its terms. With no terms, it keeps every row."""
+
+    terms: Sequence[Term]
+    recipe: Recipe
+    on_scanned: Callable[[pa.Table], None] = lambda rows: None
+    key = ""
+
+    @property
+    def column(self) -> str:
+        return self.recipe.inputs[0]
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return self.recipe.inputs
+
+    def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
+        self.on_scanned(rows)
+        return match_any(self.terms, self.recipe(rows)) if self.terms else np.ones(len(rows), bool)
+
+
+def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
+    """For the first clause that the index can answer."""
+    for clause in query.clauses:
+        probes = [probes_for(term) if term.column in columns else None for term in clause]
+        if all(probes):
+            return [probe for each in probes for probe in each or ()]
+    return None
+
+
+async def _coalesced(batches: AsyncIterator[pa.Table]) -> AsyncIterator[pa.Table]:
+    """Matches come a few at a time, and checking them has a cost for each batch."""
+    held: list[pa.Table] = []
+    count = 0
+    async for rows in batches:
+        if len(rows):
+            held.append(pa.table(rows))
+        if (count := count + len(rows)) >= _BATCH_ROWS:
+            yield pa.concat_tables(held, promote_options="permissive")
+            held, count = [], 0
+    if held:
+        yield pa.concat_tables(held, promote_options="permissive")
