@@ -27,7 +27,10 @@ def print_report(report: Report, *, as_json: bool) -> int:
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        if sys.stdout is not None:
+        if sys.stdout is not None and report.binary is not None and not as_json:
+            sys.stdout.buffer.write(report.binary)
+            sys.stdout.flush()
+        elif sys.stdout is not None:
             lines = (f"{printable(line)}\n" for line in report.lines)
             sys.stdout.writelines(_json_chunks(data) if as_json else lines)
             sys.stdout.flush()

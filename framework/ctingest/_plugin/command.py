@@ -35,6 +35,8 @@ class Report:
     """Whether to print `data` even without `--json`."""
     make_result: Callable[[], object] | None = None
     """Builds what a `Client` returns. By default, that has the keys of `data` as attributes."""
+    binary: bytes | None = None
+    """If set, it is written in place of `lines`, unchanged."""
 
     @classmethod
     def of(

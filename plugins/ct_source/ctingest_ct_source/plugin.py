@@ -1,10 +1,13 @@
 """The `ct` plugin: the source for Certificate Transparency logs, and its commands."""
 
 import math
+from functools import partial
 
 import ctingest
 from ctingest import Command, Option
-from ctingest.values import count
+from ctingest.values import count, hexadecimal, index
+
+_SHOW_FORMATS = ("text", "json", "pem", "der")
 
 
 def _rate(text: str) -> float:
@@ -77,6 +80,33 @@ def ctingest_options() -> list[Option]:
             topic="proving",
         ),
         Option("all", "also list the logs that are not active", topic="listing"),
+        Option(
+            "fingerprint",
+            "the certificate's SHA-256, in hex",
+            "SHA256",
+            partial(hexadecimal, digits=64),
+            topic="ctingest-showing",
+            is_argument=True,
+            is_required=False,
+            added_in="0.2",
+            is_flag_only=True,
+        ),
+        Option(
+            "index",
+            "instead, the certificate at this index of the --log",
+            "N",
+            index,
+            topic="ctingest-showing",
+            added_in="0.2",
+        ),
+        Option(
+            "format",
+            "the output format",
+            "|".join(_SHOW_FORMATS),
+            default="text",
+            choices=_SHOW_FORMATS,
+            topic="ctingest-showing",
+        ),
     ]
 
 
@@ -104,6 +134,14 @@ def ctingest_commands() -> list[Command]:
             "List the known logs",
             "ctingest_ct_source.commands.logs",
             ("lists", "listing", "--contact"),
+        ),
+        Command(
+            "show",
+            "Show one certificate in full, and the entries that hold it",
+            "ctingest_ct_source.commands.show",
+            ("ctingest-showing", "logs", "storage", "ctingest-staging", "--log-list", "fetching"),
+            hidden=("--ledger",),
+            added_in="0.2",
         ),
     ]
 

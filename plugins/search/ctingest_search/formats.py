@@ -70,9 +70,13 @@ def as_json_lines(rows: Iterable[Row]) -> Iterator[str]:
 def as_pem(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         if (row["as_der"] or b"").startswith(_SEQUENCE):
-            yield from ssl.DER_cert_to_PEM_cert(row["as_der"]).splitlines()
+            yield from pem_lines(row["as_der"])
         else:  # a reader of PEM skips other text
             yield f"# Entry {row['cert_index']} of {row['source_url']} has no certificate"
+
+
+def pem_lines(as_der: bytes) -> list[str]:
+    return ssl.DER_cert_to_PEM_cert(as_der).splitlines()
 
 
 def as_table(rows: Iterable[Row]) -> Iterator[str]:

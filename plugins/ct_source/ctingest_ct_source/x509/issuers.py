@@ -14,7 +14,7 @@ from ctingest_ct_source.x509.certificate import (
 from ctingest_ct_source.x509.columns import spki_sha256
 from ctingest_ct_source.x509.names import Name, text
 
-_URI = 0x86
+URI = 0x86
 _KEY_USAGES = (
     "Digital Signature",
     "Non Repudiation",
@@ -72,7 +72,7 @@ def _name(name: Name) -> dict[str, str]:
 
 def _extensions(found: Certificate) -> Iterator[tuple[str, str]]:
     values = dict(found.extensions)
-    for oid, (label, render) in _RENDERERS.items():
+    for oid, (label, render) in RENDERERS.items():
         if oid in values and (rendered := render(values[oid])):
             yield label, rendered
 
@@ -83,7 +83,7 @@ def _items(value: bytes) -> list[bytes]:
 
 def _access(value: bytes) -> str:
     places = (element for item in _items(value) for element in der.elements(item))
-    return ", ".join(f"URI:{text(place)}" for tag, place in places if tag == _URI)
+    return ", ".join(f"URI:{text(place)}" for tag, place in places if tag == URI)
 
 
 def _key_id(content: bytes) -> str:
@@ -109,7 +109,7 @@ def _key_usages(value: bytes) -> str:
     return ", ".join(usage for bit, usage in enumerate(_KEY_USAGES) if bits & 0x8000 >> bit)
 
 
-_RENDERERS: dict[bytes, tuple[str, Callable[[bytes], str]]] = {
+RENDERERS: dict[bytes, tuple[str, Callable[[bytes], str]]] = {
     der.oid("1.3.6.1.5.5.7.1.1"): ("authorityInfoAccess", _access),
     der.oid("2.5.29.35"): (
         "authorityKeyIdentifier",

@@ -1,0 +1,137 @@
+import base64
+import hashlib
+import ssl
+import subprocess
+import sys
+
+import pytest
+from cryptography import x509
+from deltalake import DeltaTable
+
+from ctingest import Client
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
+from ctingest_demo.server import Reply
+from tests.support.named import entry, made, precertificate
+
+CERTIFICATE = made("a.test", addresses=["192.0.2.1"])
+SHA256 = hashlib.sha256(CERTIFICATE).hexdigest()
+
+
+@pytest.fixture
+def logs(serve):
+    """The certificate twice, its precertificate, and another with its serial number."""
+    details = {"addresses": ["192.0.2.1"]}
+    final = entry("a.test", time=MIDNIGHT + 1, **details)
+    return serve([entry("b.test"), precertificate("a.test", **details), final]), serve([final])
+
+
+def fetch(logs, columns):
+    Client().run(log=[log.url for log in logs], from_=0, columns=columns)
+
+
+def positions(shown):
+    return {(each["source_url"], each["cert_index"]) for each in shown["entries"]}
+
+
+@pytest.mark.parametrize("columns", ["all", "metadata", "names"])
+@pytest.mark.parametrize("has_index", [False, True])
+def test_it_lists_each_entry_of_the_certificate_and_its_precertificate(
+    cli, logs, columns, has_index
+):
+    fetch(logs, columns)
+    if has_index:
+        cli("index")
+    shown = cli("show", "--log", logs[0].url, "--index", 2, "--json").json
+    assert positions(shown) == {(logs[0].url, 1), (logs[0].url, 2), (logs[1].url, 0)}
+    assert (shown["all_domains"], shown["ip_addresses"]) == (["a.test"], ["192.0.2.1"])
+    assert ssl.PEM_cert_to_DER_cert(shown["pem"]) == CERTIFICATE
+    assert shown["proved"] is (None if columns == "all" else True)
+    assert (shown["matched_by"] == ["tbs_sha256"]) == (columns != "names")
+    if columns != "names":
+        assert cli("show", SHA256, "--json").json == shown
+
+
+def test_it_agrees_with_cryptography(cli, log):
+    fetch([log], "all")
+    with_scts = 0
+    for row in Client().read().read_all().to_pylist()[:6]:
+        shown, expected = (
+            Client().show(row["sha256"]),
+            x509.load_der_x509_certificate(row["as_der"]),
+        )
+        assert [(e.oid, e.critical) for e in shown.extensions] == [
+            (e.oid.dotted_string, e.critical) for e in expected.extensions
+        ]
+        lists = [
+            e.value for e in expected.extensions if e.oid.dotted_string.endswith("11129.2.4.2")
+        ]
+        assert [base64.b64decode(s.log_id) for s in shown.scts] == [
+            s.log_id for x in lists for s in x
+        ]
+        assert int(shown.serial_number, 16) == expected.serial_number
+        assert len(shown.chain) == len(row["chain"])
+        with_scts += bool(shown.scts)
+        text = cli("show", row["sha256"]).out
+        assert all(each in text for each in (*row["all_domains"], row["serial_number"], log.url))
+    assert with_scts
+
+
+def test_pem_and_der_are_the_certificate(cli, logs):
+    fetch(logs, "all")
+    assert ssl.PEM_cert_to_DER_cert(cli("show", SHA256, "--format", "pem").out) == CERTIFICATE
+    assert cli("search", SHA256, "--format", "pem").out == ssl.DER_cert_to_PEM_cert(CERTIFICATE) * 2
+    command = [sys.executable, "-m", "ctingest", "show", SHA256, "--format", "der"]
+    assert subprocess.check_output(command) == CERTIFICATE
+
+
+def test_another_log_is_asked_if_one_is_down(cli, logs):
+    fetch(logs, "metadata")
+    min(logs, key=lambda log: log.url).fault = lambda request, reply: Reply(b"", 404)
+    result = cli("show", SHA256, "--json", "--retry-for", 0)
+    assert result.json["proved"]
+    assert "another log has it too" in result.err
+
+
+def test_an_entry_that_contradicts_the_head_is_not_shown(cli, logs):
+    fetch(logs, "names")
+    logs[0].entries[2] = entry("forged.test")
+    result = cli("show", "--log", logs[0].url, "--index", 2, "--retry-for", 0, code=1)
+    assert "contradict its signed head" in result.err
+    assert result.out == ""
+
+
+def test_an_entry_that_differs_from_the_row_is_not_shown(cli, logs):
+    fetch(logs, "names")
+    DeltaTable("ct-table").update({"not_after": "7"})
+    assert "differs" in cli("show", "--log", logs[0].url, "--index", 2, code=1).err
+
+
+def test_what_is_unknown_exits_with_1_and_bad_usage_with_2(cli, logs):
+    fetch(logs, "all")
+    assert "has no certificate" in cli("show", "0" * 64, code=1).line
+    assert "has no entry 9" in cli("show", "--log", logs[0].url, "--index", 9, code=1).line
+    assert "64 hex digits" in cli("show", "abcd", code=2).line
+    for words in ([], ["--index", 1], [SHA256, "--index", 1]):
+        assert "needs one certificate" in cli("show", *words, code=2).line
+
+
+def test_certificate_text_stays_text_and_any_entry_can_be_shown(cli, serve):
+    log = serve([entry("a\x1b[2J\n\u202e.test"), LogEntry(leaf_of(MIDNIGHT, b"junk"), None, ())])
+    fetch([log], "all")
+    text = cli("show", "--log", log.url, "--index", 0).out
+    assert r"a\x1b[2J\x0a\u202e.test" in text
+    assert all(line.isprintable() for line in text.split("\n"))
+    assert "cannot be parsed" in cli("show", "--log", log.url, "--index", 1).out
+
+
+def test_odd_real_certificates_can_be_shown(cli, serve, real):
+    files = [path.read_bytes() for path in sorted((real / "certs").iterdir())]
+    found = [
+        base64.b64decode(data.split(b"-----BEGIN CERTIFICATE-----")[1].split(b"-----")[0])
+        if b"-----BEGIN" in data
+        else data
+        for data in files
+    ]
+    fetch([serve([LogEntry(leaf_of(MIDNIGHT, data), None, ()) for data in found])], "all")
+    for data in found:
+        assert "Serial number" in cli("show", hashlib.sha256(data).hexdigest()).out

@@ -1,0 +1,210 @@
+import json
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from ctingest import Client
+from ctingest_search.query.names import readings_of, to_ascii, to_unicode
+from ctingest_search.query.pattern import Pattern
+from tests.support.named import entry, random_name, random_pattern
+
+
+def matches(pattern, name):
+    return bool(Pattern(pattern)(pa.table({"all_domains": [[name]]}))[0])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "https://www.corp.example/",
+        "HTTP://WWW.corp.example:8443/login",
+        "w*.corp.example",
+        "*w.corp.example",
+        "?.corp.example",
+        "www.*.example",
+        "*.*.*",
+        " www.corp.example ",
+        r"www.corp.example\x0a",
+        r"www.corp.example\x00.evil.test",
+        "www.corp.example\0.evil.test",
+        "www.corp.example..",
+    ],
+)
+@pytest.mark.parametrize("pattern", ["www.corp.example", ".corp.example"])
+def test_a_malformed_name_does_not_hide_from_its_owner(pattern, name):
+    assert matches(pattern, name)
+    assert not matches("www.corp.example.test", name)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "expected"),
+    [
+        ("www.corp.example", "m*.corp.example", False),
+        ("www.corp.example", "ww*ww.corp.example", False),
+        ("www.corp.example", "*.example", False),
+        (".corp.example", "*.example", True),
+        (".corp.example", "a.b.c*.example", True),
+        (".corp.example", "*", False),
+        (".evil.test", r"corp.example\x00.evil.test", True),
+    ],
+)
+def test_a_wildcard_stands_for_one_label(pattern, name, expected):
+    assert matches(pattern, name) == expected
+
+
+@pytest.mark.parametrize(
+    ("pasted", "meant"),
+    [
+        ("%.corp.example", ".corp.example"),
+        ("%25.corp.example", ".corp.example"),
+        ("https://me:pw@WWW.corp.example:8443/a?b=c#d", "www.corp.example"),
+        ("www.corp.example/login", "www.corp.example"),
+        ("www.corp.example:443", "www.corp.example"),
+        ("https://[2001:db8::1]:443/", "2001:db8::1"),
+        ("http://192.0.2.1/24", "192.0.2.1"),
+        ("192.0.2.0/24", "192.0.2.0/24"),
+    ],
+)
+def test_pasted_text_means_what_was_meant(pasted, meant):
+    assert Pattern(pasted).key == meant
+
+
+def plainly(pattern, name):
+    """The documented rules, one name and one pattern at a time."""
+    for reading in readings_of(name):
+        if "*" in pattern:
+            regex = ".*".join(map(re.escape, pattern.split("*")))
+            if any(re.fullmatch(regex, text) for text in (reading, to_unicode(reading))):
+                return True
+            if re.fullmatch(".*".join(map(re.escape, to_ascii(pattern).split("*"))), reading):
+                return True
+            continue
+        labels, wanted = reading.split("."), to_ascii(pattern).lstrip(".").split(".")
+        if pattern.startswith("."):
+            labels = labels[-len(wanted) :]
+        regexes = (".*" if s == "?" else ".*".join(map(re.escape, s.split("*"))) for s in labels)
+        if len(labels) == len(wanted) and all(map(re.fullmatch, regexes, wanted)):
+            return True
+    return False
+
+
+@pytest.mark.parametrize("count", [1, 3, 25])
+def test_many_patterns_at_once_agree_with_one_at_a_time(count):
+    rng = random.Random(count)
+    names = ["", "*", ".", *(random_name(rng) for _ in range(150))]
+    for _ in range(60 // count + 3):
+        patterns = [random_pattern(rng) for _ in range(count * 4)]
+        kinds = [[p for p in patterns if p[0] == "." and p != ".test"], patterns[:count]]
+        for chosen in filter(None, kinds):
+            expected = [n for n, s in enumerate(names) if any(plainly(p, s) for p in chosen)]
+            sliced = pa.array(["other", *names])[1:]
+            assert Pattern(",".join(chosen)).names.hits(sliced).tolist() == expected, chosen
+
+
+@pytest.fixture
+def table(cli, serve):
+    log = serve(
+        [
+            entry("a.test", serial=0xAB01020304050607),
+            entry("www.b.test", serial=2, addresses=["192.0.2.7"]),
+            entry(serial=3, addresses=["2001:db8::1", "198.51.100.1"]),
+            entry("192.0.2.9", serial=4),
+        ]
+    )
+    cli("run", "--log", log.url, "--from", 0)
+    return log
+
+
+@pytest.fixture(params=["scan", "index"])
+def search(request, cli, table):
+    if request.param == "index":
+        cli("index")
+    return lambda *words: sorted(
+        row["cert_index"] for row in cli("search", *words, "--json").json["results"]
+    )
+
+
+def test_addresses_and_ranges_are_patterns(search):
+    assert search("192.0.2.7") == [1]
+    assert search("192.0.2.9") == [3]
+    assert search("2001:DB8:0::1") == search("2001:db8::/32") == [2]
+    assert search("192.0.2.1/24", "198.51.0.0/16") == search("0.0.0.0/0") == [1, 2]
+    assert search("::/96") == []
+
+
+def test_a_star_finds_certificates_with_no_name(search):
+    assert search("*") == [0, 1, 2, 3]
+
+
+def test_hashes_are_found_by_flag_or_as_patterns_in_any_spelling(search):
+    row = Client().sql("SELECT * FROM ct WHERE cert_index = 0").to_pylist()[0]
+    for flag, column in {"sha256": "sha256", "sha1": "sha1", "serial": "serial_number"}.items():
+        for text in (row[column], row[column].replace(":", "").lower()):
+            assert search(f"--{flag}", text) == search(text) == [0]
+    assert search("--serial", "00:02", "--serial", "0x3") == [1, 2]
+    assert search("--spki", row["spki_sha256"]) == search(row["spki_sha256"]) == [0, 1, 2, 3]
+    assert search(".b.test", "--spki", row["spki_sha256"]) == [1]
+    assert search("--issuer", "ca") == [0, 1, 2, 3]
+    assert search("--sha256", "0" * 64) == []
+
+
+def test_patterns_come_from_words_files_and_standard_input(search):
+    Path("list.txt").write_bytes(b"\xef\xbb\xbf# ours\r\n\r\n  A.test  # shop\r\n%.b.test\r\n")
+    assert search("@list.txt") == search("a.test", "--limit", 9, ".b.test") == [0, 1]
+    assert len(Client().search("a.test", ".b.test").rows) == 2
+    assert len(Client().search(["@list.txt", "192.0.2.9"]).rows) == 3
+    command = [sys.executable, "-m", "ctingest", "search", "-", "--format", "names"]
+    printed = subprocess.check_output(command, input=Path("list.txt").read_bytes())
+    assert printed == b"a.test\nwww.b.test\n"
+
+
+def test_an_exact_name_that_finds_nothing_points_to_its_subdomains(cli, search):
+    assert "search for .b.test" in cli("search", "b.test").err
+    assert "subdomains" not in cli("search", "c.test").err
+    assert "subdomains" not in cli("search", "a.test").err
+
+
+def test_match_takes_the_same_patterns(cli, table):
+    Path("list.txt").write_text("a.test\n2001:db8::/32\n")
+    flags = ("--sink", "jsonl:-", "--match", "@list.txt", "--columns", "all_domains")
+    for words in (["export"], ["run", "--log", table.url, "--from", 0]):
+        sent = cli(*words, *flags).out.splitlines()
+        assert [json.loads(line)["cert_index"] for line in sent] == [0, 2]
+
+
+def test_a_match_by_address_shows_the_address(cli, table):
+    assert "2001:db8::1 198.51.100.1" in cli("search", "198.51.100.1").out
+    assert cli("search", "192.0.2.7", "--format", "names").out == "www.b.test\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "content", "expected"),
+    [
+        (["@list"], "# none\n\n", "list has no pattern"),
+        (["@list"], "a.test\n\n...\n", "line 3 of list: '...' is not a pattern"),
+        (["@list"], "a.test\n" * 100_001, "over 100,000 patterns"),
+        (["@list"], "".join(f"*{n}\n" for n in range(1001)), "over 1,000 patterns with a *"),
+        (["@absent"], "", "cannot read the pattern list absent"),
+        (["10.0.0.0/33"], "", "is not a range of addresses"),
+        (["--sha256", "ab" * 31], "", "give it 64 hex digits"),
+        (["--sha1", "ab" * 32], "", "give it 40 hex digits"),
+        (["--serial", "xyz"], "", "hex digits"),
+    ],
+    ids=range(9),
+)
+def test_bad_patterns_are_one_line(cli, words, content, expected):
+    Path("list").write_text(content)
+    assert expected in cli("search", *words, code=2).line
+
+
+def test_a_table_that_cannot_answer_says_so(cli, log):
+    cli("run", "--log", log.url, "--from", 0, "--columns", "all_domains")
+    assert "needs sha256" in cli("search", "ab" * 32, code=2).line
+    assert "needs ip_addresses" in cli("search", "192.0.2.1", code=2).line
+    assert "--spki needs spki_sha256" in cli("search", "--spki", "ab" * 32, "-q", code=2).line
+    assert "needs as_der" in cli("search", "a", "--format", "pem", "-q", code=2).line

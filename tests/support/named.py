@@ -1,0 +1,44 @@
+"""Log entries with chosen names and addresses."""
+
+import random
+from ipaddress import ip_address
+
+from ctingest_ct_source.x509 import der
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
+from tests.ct_source.decode.test_certificate import certificate, extension
+
+POISON = tlv(0x30, tlv(0x06, der.oid("1.3.6.1.4.1.11129.2.4.3")), b"\1\1\xff", tlv(0x04, b"\5\0"))
+
+
+def made(*names, serial=1, addresses=(), extra=b""):
+    """A certificate that expires in 2049."""
+    listed = [tlv(0x82, name.encode()) for name in names]
+    listed += [tlv(0x87, ip_address(each).packed) for each in addresses]
+    extensions = extension(17, tlv(0x30, *listed)) + extra
+    found = certificate(serial=serial.to_bytes(9), subject=b"", extensions=extensions)
+    return found.replace(tlv(0x17, b"700101000002Z"), tlv(0x17, b"490101000000Z"))
+
+
+def entry(*names, time=MIDNIGHT, **details):
+    return LogEntry(leaf_of(time, made(*names, **details)), None, ())
+
+
+def precertificate(*names, time=MIDNIGHT, **details):
+    tbs = der.encode(der.SEQUENCE, der.first(der.first(made(*names, **details))))
+    return LogEntry(leaf_of(time, tbs, bytes(32)), made(*names, extra=POISON, **details), ())
+
+
+def random_name(rng: random.Random):
+    """From few labels, so that names collide. One in five is malformed."""
+    labels = [*rng.choices(["a", "b", "ab", "www", "xn--bcher-kva"], k=rng.randrange(1, 4)), "test"]
+    if rng.random() < 0.3:
+        labels[rng.choice([0, 0, rng.randrange(len(labels))])] = rng.choice(["*", "*", "w*", "?"])
+    forms = ["https://{}/", " {} ", "{}.", "{}\0.b.test", "Ü.{}", "x" * 200 + ".{}", "{}/a.test"]
+    name = (rng.choice(forms) if rng.random() < 0.2 else "{}").format(".".join(labels))
+    return name.upper() if rng.random() < 0.1 else name
+
+
+def random_pattern(rng: random.Random):
+    labels = [*rng.choices(["a", "b", "ab", "www", "bücher"], k=rng.randrange(4)), "test"]
+    forms = ["{}", "{}", ".{}", ".{}", "*.{}", "w*.{}", "*{}", "*üch*", "a*", "x" * 200 + ".{}"]
+    return rng.choice(forms).format(".".join(labels))
