@@ -35,11 +35,36 @@ _FIELDS: dict[str, tuple[type | UnionType, str]] = {
     "hidden": (Collection, "a tuple of strings"),
 }
 _imported_versions: dict[Path, int] = {}
+# The last result, since loading again would take longer than a lookup in the index.
+_loaded: dict[object, Plugins] = {}
 
 
 @contextmanager
 def load_plugins(named: Sequence[str] = (), off: Sequence[str] = ()) -> Iterator[Plugins]:
     """The installed plugins and the `named` ones. A broken one is an error only if it is named."""
+    key = (_state_of_path(), tuple(off))
+    if not named and (cached := _loaded.get(key)):
+        yield cached
+        return
+    with _load_all(named, off) as plugins:
+        if not (named or plugins.broken):
+            _loaded.clear()
+            _loaded[key] = plugins
+        yield plugins
+
+
+def _state_of_path() -> tuple[object, ...]:
+    """It changes when a distribution is installed or removed."""
+    state = []
+    for folder in sys.path:
+        with suppress(OSError):
+            stat = os.stat(folder or ".")
+            state.append((stat.st_ino, stat.st_mtime_ns))
+    return tuple(state)
+
+
+@contextmanager
+def _load_all(named: Sequence[str], off: Sequence[str]) -> Iterator[Plugins]:
     manager = pluggy.PluginManager("ctingest")
     manager.add_hookspecs(hookspecs)
     installed = _installed()

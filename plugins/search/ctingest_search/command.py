@@ -1,6 +1,7 @@
 """`ctingest search`: find certificates by name, address or hash."""
 
 import logging
+from dataclasses import replace
 
 import trio
 
@@ -9,7 +10,7 @@ from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, open_job
 from ctingest_search import formats
 from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, require
-from ctingest_search.matches import Matches
+from ctingest_search.matches import Matches, MatchingNames
 from ctingest_search.query.pattern import Pattern
 from ctingest_search.query.query import Query
 from ctingest_search.results import NamesResult, SearchedRange, SearchResult
@@ -42,7 +43,10 @@ def run(context: Context) -> Report:
     settings = context.settings
     pattern, form = read_pattern(settings), "json" if settings["json"] else settings["format"]
     filters = state_filters(settings, _FILTERS)
-    matches = Matches(pattern, unique=settings["unique"], limit=settings["limit"])
+    unique, limit = settings["unique"], settings["limit"]
+    matches = (
+        MatchingNames(pattern, limit) if form == "names" else Matches(unique=unique, limit=limit)
+    )
     try:
         logs = trio.run(_search, context, pattern, form, matches)
     except BaseException:
@@ -52,7 +56,7 @@ def run(context: Context) -> Report:
         logger.warning(
             "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
         )
-    if form == "names":
+    if isinstance(matches, MatchingNames):
         names = matches.names()
         return Report(
             {}, names, make_result=lambda: NamesResult([*names], not missing, logs, filters)
@@ -75,29 +79,17 @@ def run(context: Context) -> Report:
 
 
 async def _search(
-    context: Context, pattern: Pattern | None, form: str, matches: Matches
+    context: Context, pattern: Pattern | None, form: str, matches: Matches | MatchingNames
 ) -> list[SearchedRange]:
     settings = context.settings
     async with open_job(context) as job:
         await job.apply_version()
         await (searcher := Searcher(job, uses_index=not settings["no-index"])).load()
         query, hint = query_of(job, pattern), SubdomainHint(pattern)
-        columns = _names_columns(job) if form == "names" else _row_columns(job, form)
+        request = _request(job, query, form, matches)
         if not _searched_ranges(searcher, query):
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
-        is_by_name = [term.column for clause in query.clauses for term in clause] == ["all_domains"]
-        request = Request(
-            query,
-            columns,
-            matches.add_names_of if form == "names" else matches.add,
-            # Which copy of a certificate is kept depends on all of them.
-            newest=None if settings["unique"] or form == "names" else settings["limit"],
-            on_names=matches.add_names
-            if form == "names" and is_by_name and not query.times
-            else None,
-            on_scanned=hint.on_scanned,
-        )
-        await searcher.search(request)
+        await searcher.search(replace(request, on_scanned=hint.on_scanned))
         for log in (logs := _searched_ranges(searcher, query)):
             kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
             logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
@@ -107,9 +99,16 @@ async def _search(
         return logs
 
 
-def _names_columns(job: Job) -> list[str]:
+def _request(job: Job, query: Query, form: str, matches: Matches | MatchingNames) -> Request:
+    if isinstance(matches, Matches):
+        newest = matches.limit if matches.is_prunable else None
+        return Request(query, _row_columns(job, form), matches.add_rows, newest)
     require(job, ["all_domains"], "--format names")
-    return ["all_domains"]
+    columns = [term.column for clause in query.clauses for term in clause]
+    needs_rows = columns != ["all_domains"] or query.times
+    return Request(
+        query, ["all_domains"], matches.add_rows, on_names=None if needs_rows else matches.add_names
+    )
 
 
 def _row_columns(job: Job, form: str) -> list[str]:

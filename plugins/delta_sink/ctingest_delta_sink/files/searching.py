@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import cachetools
 import numpy as np
@@ -17,7 +17,7 @@ from ctingest_delta_sink.files import reading
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
 
-_SEARCH_ROWS = 1 << 15
+_SEARCH_ROWS, _GROUPS_PER_READ = 1 << 15, 16
 # A parsed footer takes about ten times its stored size.
 _CACHED_FOOTER_BYTES = 8 << 20
 # Up to this size, one request that includes unwanted columns is quicker than several.
@@ -43,10 +43,17 @@ class Footer:
     def rows_in(self, groups: Sequence[int]) -> int:
         return int(np.diff(self.edges)[list(groups)].sum())
 
-    def groups_with(self, rows: IndexSet) -> list[int]:
-        """The row groups that have any of these row numbers."""
-        begun = rows.starts.searchsorted(self.edges[1:])
-        return np.flatnonzero(begun > rows.stops.searchsorted(self.edges[:-1], "right")).tolist()
+    def runs_with(self, rows: IndexSet) -> Iterator[list[int]]:
+        """The row groups that have any of these row numbers, a row group's worth at a time."""
+        shares = np.diff(_ranks(rows, self.edges)) / np.maximum(np.diff(self.edges), 1)
+        run, total = list[int](), 0.0
+        for group in shares.nonzero()[0].tolist():
+            run.append(group)
+            if (total := total + max(shares[group], 1 / _GROUPS_PER_READ)) >= 1:
+                yield run
+                run, total = [], 0.0
+        if run:
+            yield run
 
 
 def read_footer(store: Store, file: DataFile) -> Footer:
@@ -64,10 +71,10 @@ cached_footer = cachetools.cached(
 
 def by_rank(file: DataFile, indexes: IndexSet) -> IndexSet:
     """The numbers of the rows with some indexes, in a file of ours, which is sorted."""
-    held, wanted = file.indexes, indexes & file.indexes
-    lengths = held.stops - held.starts
-    shifts = (lengths.cumsum() - held.stops)[held.starts.searchsorted(wanted.starts, "right") - 1]
-    return IndexSet.spanning(wanted.starts + shifts, wanted.stops + shifts)
+    wanted = indexes & file.indexes
+    return IndexSet.spanning(
+        _ranks(file.indexes, wanted.starts), _ranks(file.indexes, wanted.stops)
+    )
 
 
 def by_filter(
@@ -95,26 +102,69 @@ def by_filter(
 
 
 def read_rows(
-    store: Store, file: DataFile, footer: Footer, schema: pa.Schema, group: int, numbers: IndexSet
+    store: Store,
+    file: DataFile,
+    footer: Footer,
+    schema: pa.Schema,
+    groups: Sequence[int],
+    numbers: IndexSet,
 ) -> Iterator[pa.Table]:
-    """The rows of one row group that have those numbers."""
-    at = footer.edges[group]
-    with _open_group(store, file, footer.metadata.row_group(group), schema) as stream:
-        for rows in reading.read_group(store, stream, footer.metadata, group, file, schema):
-            (kept,) = numbers.holds(np.arange(at, at := at + len(rows))).nonzero()
-            if len(kept):
-                yield rows if len(kept) == len(rows) else rows.take(kept)
+    """The rows of some row groups that have those numbers."""
+
+    def wanted(rows: pa.Table, first: int) -> pa.Table:
+        kept = numbers & IndexSet.spanning(first, first + len(rows))
+        if len(kept.starts) == 1:
+            start, stop = kept.bounds
+            return rows if stop - start == len(rows) else rows.take(np.arange(start, stop) - first)
+        return rows.filter(kept.holds(np.arange(first, first + len(rows))))
+
+    with store.open(file.path, size=file.size) as stream:
+        if footer.has_small_groups:
+            tables = _read_small_groups(store, stream, file, footer, schema, groups)
+            found = [wanted(rows, footer.edges[g]) for g, rows in zip(groups, tables, strict=True)]
+            yield reading.complete(pa.concat_tables(found).combine_chunks(), file, schema)
+            return
+        for group in groups:
+            at = footer.edges[group]
+            for rows in reading.read_group(store, stream, footer.metadata, group, file, schema):
+                yield wanted(rows, at)
+                at += len(rows)
 
 
-def _open_group(
-    store: Store, file: DataFile, group: pq.RowGroupMetaData, schema: pa.Schema
-) -> pa.NativeFile:
-    if store.is_remote and file.is_ours:
-        columns = map(group.column, range(group.num_columns))
-        wanted = [each for each in columns if each.path_in_schema.split(".")[0] in schema.names]
-        first, last = (
-            c.dictionary_page_offset or c.data_page_offset for c in (wanted[0], wanted[-1])
-        )
-        if (length := last + wanted[-1].total_compressed_size - first) <= _ONE_REQUEST_BYTES:
-            return pa.BufferReader(partial_file(first, store.get_range(file.path, first, length)))
-    return store.open(file.path, size=file.size)
+def _read_small_groups(
+    store: Store,
+    stream: pa.NativeFile,
+    file: DataFile,
+    footer: Footer,
+    schema: pa.Schema,
+    groups: Sequence[int],
+) -> Iterator[pa.Table]:
+    """Each whole, with as few calls as possible, since a lookup wants one row of each."""
+    open_parquet = partial(
+        pq.ParquetFile, metadata=footer.metadata, page_checksum_verification=True
+    )
+    parquet = open_parquet(stream, pre_buffer=store.is_remote)
+    names = reading.stored_columns(parquet, file, schema)
+    for group in groups:
+        reader = parquet
+        if store.is_remote:
+            start, length = _extent(footer.metadata.row_group(group), names)
+            if length <= _ONE_REQUEST_BYTES:
+                data = partial_file(start, store.get_range(file.path, start, length))
+                reader = open_parquet(pa.BufferReader(data), pre_buffer=False)
+        yield reader.read_row_group(group, names, use_threads=False)
+
+
+def _extent(group: pq.RowGroupMetaData, names: Sequence[str]) -> tuple[int, int]:
+    """The offset and the length of the bytes from the first of some columns to the last."""
+    columns = map(group.column, range(group.num_columns))
+    wanted = [each for each in columns if each.path_in_schema.partition(".")[0] in names]
+    starts = [each.dictionary_page_offset or each.data_page_offset for each in wanted]
+    return starts[0], starts[-1] + wanted[-1].total_compressed_size - starts[0]
+
+
+def _ranks(indexes: IndexSet, limits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each limit, how many of the indexes are below it."""
+    begun = indexes.starts.searchsorted(limits)
+    lengths, stops = np.r_[0, (indexes.stops - indexes.starts).cumsum()], np.r_[0, indexes.stops]
+    return np.asarray(lengths[begun] - np.maximum(stops[begun] - limits, 0) * (begun > 0))

@@ -109,22 +109,22 @@ def _read(
 ) -> Iterator[pa.Table]:
     schema = nullable(table.schema, columns)
 
-    def batches(found: _Found, group: int) -> Iterator[pa.Table]:
+    def batches(found: _Found, groups: Sequence[int]) -> Iterator[pa.Table]:
         file, footer = found.file, found.footer
         with table.reading(file.path):
-            for rows in searching.read_rows(table.store, file, footer, schema, group, found.rows):
+            for rows in searching.read_rows(table.store, file, footer, schema, groups, found.rows):
                 yield decode_base64(rows, table.source_schema)
 
-    def read(found: _Found, group: int) -> Iterable[pa.Table]:
-        rows = batches(found, group)
+    def read(found: _Found, groups: Sequence[int]) -> Iterable[pa.Table]:
+        rows = batches(found, groups)
         # Another program's row group may be of any size, so it is read as it is consumed.
         return list(rows) if found.footer.has_small_groups else rows
 
     def reads() -> Iterator[Callable[[], Iterable[pa.Table]]]:
         for found in results:
-            groups = found.footer.groups_with(found.rows)
-            yield from (partial(read, found, group) for group in groups)
-            if not groups:  # so that the caller can stop a search that finds nothing
+            if found.rows:
+                yield from (partial(read, found, run) for run in found.footer.runs_with(found.rows))
+            else:  # so that the caller can stop a search that finds nothing
                 yield lambda: [no_rows]
 
     no_rows = schema.empty_table()

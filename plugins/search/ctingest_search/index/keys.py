@@ -11,7 +11,7 @@ column      as a CA's serial numbers may share them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zlib import crc32
 
 import numpy as np
@@ -113,10 +113,10 @@ def _name_probes(patterns: NamePatterns) -> list[Probe]:
     globs = [_ending_with(_suffix_of(glob)) for glob in patterns.globs]
     parents = [*patterns.by_parent, *patterns.domains]
     marked = [_ending_with("")] if globs else [_ending_with(f"\0{each}") for each in parents]
-    return [
-        Probe(NAMES, _joined(below + equal + globs), lambda k: patterns.regular_hits(names_in(k))),
-        Probe(WILDCARDS, _joined(below + marked), wildcard_hits),
-    ]
+    names = Probe(NAMES, _joined(below + equal + globs))
+    if globs:  # the other ranges have nothing but matches
+        names = replace(names, hits=lambda keys: patterns.regular_hits(names_in(keys)))
+    return [names, Probe(WILDCARDS, _joined(below + marked), wildcard_hits)]
 
 
 def _suffix_of(glob: str) -> str:
