@@ -12,6 +12,7 @@ from ctingest._base.redaction import mask_secret, redact
 from ctingest._base.spans import Span, canonical_url
 from ctingest._base.text import byte_size, columns, counted, csv_line, wrap
 from ctingest._base.textfile import read_text
+from ctingest._base.threads import run_ahead
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
 from ctingest._config.filters import state_filters
@@ -185,6 +186,7 @@ __all__ = [
     "mask_secret",
     "read_text",
     "redact",
+    "run_ahead",
     "state_filters",
     "supports",
     "wrap",

@@ -44,8 +44,6 @@ class Request:
     """For a query of names alone: it may receive the names that match, in place of their rows."""
     on_scanned: Callable[[pa.Table], None] = lambda rows: None
     """Receives the columns that a scan reads, of every row, on any thread."""
-    among: Keys | None = None
-    """If set, other rows may be left out."""
 
 
 @dataclass
@@ -77,19 +75,18 @@ class Searcher:
                 request.on_rows(rows.select(wanted))
             return rows
 
+        found, has_too_many = None, False
         try:
             found = await self._look_up(request.query, MOST_ENTRIES)
-            indexed = found.keys if found else {}
-            self._unindexed = count_keys(subtract(request.query.within_logs(self.stored), indexed))
         except TooMany:
-            found, self._unindexed = None, 0
+            has_too_many = True
+        unindexed = subtract(request.query.within_logs(self.stored), found.keys if found else {})
+        self._unindexed = 0 if has_too_many else count_keys(unindexed)
         if found:
             await self._take(found, request, recipe, deliver)
-        with Progress("Searching", 0) as progress:
-            for sink in self.job.sinks:
-                skipped = found.keys if found and sink is self._main else {}
-                async for rows in self._scan(sink, skipped, request, recipe, progress):
-                    deliver(rows)
+        for sink in self.job.sinks:
+            if keys := unindexed if sink is self._main else self.stored:
+                await self._scan(sink, keys, request, recipe, deliver)
 
     async def index_has(self, query: Query) -> bool:
         """Whether the index alone shows that some row is likely to match."""
@@ -176,29 +173,29 @@ class Searcher:
                     candidates.confirm(deliver(rows))
                     progress.done += len(rows)
 
-    def _scan(
-        self, sink: SinkHandle, skipped: Keys, request: Request, recipe: Recipe, progress: Progress
-    ) -> AsyncIterator[pa.Table]:
-        query = request.query
-        terms = query.clauses[0]
+    async def _scan(
+        self,
+        sink: SinkHandle,
+        keys: Keys,
+        request: Request,
+        recipe: Recipe,
+        deliver: Callable[[pa.Table], pa.Table],
+    ) -> None:
+        terms = request.query.clauses[0]
         inputs = self.job.recipe_for(*dict.fromkeys(term.column for term in terms))
         assert inputs is not None
         row_filter = _ScanFilter(terms, inputs, request.on_scanned)
-        rest = recipe.inputs, query.times.has_partition, progress
-        if not sink.supports(SupportsIndex):
-            # Another plugin's sink gives a filter only one column.
-            is_simple = len(inputs.inputs) == 1
-            return _coalesced(
-                sink.find(
-                    row_filter if is_simple else _ScanFilter([], Recipe(["cert_index"])), *rest
-                )
-            )
-        if not (skipped or query.logs or request.among is not None):
-            return _coalesced(sink.find(row_filter, *rest))
-        wanted = self.stored if request.among is None else request.among
-        keys = subtract(query.within_logs(wanted), skipped)
-        find = partial(sink.require_support(SupportsIndex).find_among, keys, row_filter, *rest)
-        return _coalesced(sink.batches(find if keys else list))
+        if len(inputs.inputs) > 1 and not sink.supports(SupportsIndex):
+            row_filter = _ScanFilter([], Recipe(["cert_index"]))  # it gives a filter one column
+        with Progress("Searching", 0) as progress:
+            arguments = row_filter, recipe.inputs, request.query.times.has_partition, progress
+            if keys != self.stored and sink.supports(SupportsIndex):
+                find = sink.require_support(SupportsIndex).find_among
+                batches = sink.batches(partial(find, keys, *arguments))
+            else:
+                batches = sink.find(*arguments)
+            async for rows in _coalesced(batches):
+                deliver(rows)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
 """Searching a table's files on several threads, by a filter or by keys."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
 
-from ctingest import Filter, Progress, canonical_url, columns_read_by
+from ctingest import Filter, Progress, canonical_url, columns_read_by, run_ahead
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, searching
@@ -20,9 +16,6 @@ from ctingest_delta_sink.files.searching import Footer
 from ctingest_delta_sink.table.rows import among, nullable
 from ctingest_delta_sink.table.snapshot import Table
 
-T = TypeVar("T")
-
-_THREADS = min(os.cpu_count() or 1, 4)
 # So that the threads share a large file, and its progress shows.
 _GROUPS_PER_TASK = 64
 
@@ -59,8 +52,8 @@ def find(
         with table.reading(file.path):
             return file, searching.read_footer(table.store, file)
 
-    def searches(threads: ThreadPoolExecutor) -> Iterator[Callable[[], _Found]]:
-        for file, footer in _in_order(threads, (partial(read_footer, file) for file in files)):
+    def searches() -> Iterator[Callable[[], _Found]]:
+        for file, footer in run_ahead(partial(read_footer, file) for file in files):
             groups = _groups_with(file, footer, keys)
             progress.done += file.rows - footer.rows_in(groups)
             for at in range(0, len(groups), _GROUPS_PER_TASK):
@@ -71,8 +64,7 @@ def find(
             progress.done += found.rows_searched
             yield found
 
-    with ThreadPoolExecutor(_THREADS) as threads:
-        yield from _read(table, threads, counted(_in_order(threads, searches(threads))), columns)
+    return _read(table, counted(run_ahead(searches())), columns)
 
 
 def take(
@@ -91,9 +83,7 @@ def take(
                 found = searching.by_filter(table.store, file, footer, groups, inputs, keeps)
         return _Found(file, footer, found)
 
-    with ThreadPoolExecutor(_THREADS) as threads:
-        located = _in_order(threads, (partial(locate, file) for file in files))
-        yield from _read(table, threads, located, columns)
+    return _read(table, run_ahead(partial(locate, file) for file in files), columns)
 
 
 def _groups_with(file: DataFile, footer: Footer, keys: Keys | None) -> list[int]:
@@ -104,9 +94,7 @@ def _groups_with(file: DataFile, footer: Footer, keys: Keys | None) -> list[int]
     return [g for g in groups if reading.may_hold(footer.metadata.row_group(g), near)]
 
 
-def _read(
-    table: Table, threads: ThreadPoolExecutor, results: Iterable[_Found], columns: Sequence[str]
-) -> Iterator[pa.Table]:
+def _read(table: Table, results: Iterable[_Found], columns: Sequence[str]) -> Iterator[pa.Table]:
     schema = nullable(table.schema, columns)
 
     def batches(found: _Found, groups: Sequence[int]) -> Iterator[pa.Table]:
@@ -125,18 +113,7 @@ def _read(
             if found.rows:
                 yield from (partial(read, found, run) for run in found.footer.runs_with(found.rows))
             else:  # so that the caller can stop a search that finds nothing
-                yield lambda: [no_rows]
+                yield lambda: [schema.empty_table()]
 
-    no_rows = schema.empty_table()
-    for each in _in_order(threads, reads()):
+    for each in run_ahead(reads()):
         yield from each
-
-
-def _in_order(threads: ThreadPoolExecutor, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """The results of the tasks, of which a few run ahead."""
-    ahead: deque[Future[T]] = deque()
-    for task in tasks:
-        ahead.append(threads.submit(task))
-        if len(ahead) > 2 * _THREADS:
-            yield ahead.popleft().result()
-    yield from (each.result() for each in ahead)

@@ -1,22 +1,19 @@
 """Finding the entries that match some probes."""
 
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ctingest import Folder, Progress
+from ctingest import Folder, Progress, run_ahead
 from ctingest.coverage import from_lists, subtract
 from ctingest_search.index.keys import Probe, Range, names_in
 from ctingest_search.index.manifest import Keys, Manifest, Segment
-from ctingest_search.index.parts import Block, Damaged, Part, PartReader, overlapping
+from ctingest_search.index.parts import Block, Damaged, Part, PartReader, cached_footer, overlapping
 from ctingest_search.index.segments import are_among
 
 SCHEMA = pa.schema(
@@ -27,7 +24,6 @@ SCHEMA = pa.schema(
 # They are held in memory. With more than this, a scan reads little that a lookup would not.
 MOST_ENTRIES = 2_000_000
 _GROUPS_PER_READ = 16
-_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class TooMany(Exception):
@@ -59,39 +55,30 @@ class Lookup:
     def find(self, probes: Sequence[Probe], check_cancelled: Callable[[], None]) -> Found:
         """Raises `TooMany`."""
         logs, keys, damage, tables = list(self.keys), self.keys, None, [SCHEMA.empty_table()]
-        with ThreadPoolExecutor(_THREADS) as threads, ExitStack() as stack:
-            stack.callback(threads.shutdown, cancel_futures=True)
-            searches = [
-                [
-                    threads.submit(self._search, part, probe)
-                    for part, probe in _parts(segment, probes)
-                ]
-                for segment in self.manifest.segments
-            ]
-            self.progress.total = sum(map(len, searches))
-            for segment, results in zip(self.manifest.segments, searches, strict=True):
-                found: list[pa.Table] = []
-                try:
-                    for result in results:
-                        found += result.result()
-                        self.progress.done += 1
-                        check_cancelled()
-                except Damaged as error:
-                    keys, damage = subtract(keys, from_lists(segment.spans)), str(error)
-                    continue
-                if found:
-                    tables.append(self._valid(pa.concat_tables(found), segment, logs))
+        searches = [(s, *each) for s in self.manifest.segments for each in _parts(s, probes)]
+        self.progress.total = len(searches)
+        results = run_ahead(partial(self._search, part, probe) for _, part, probe in searches)
+        for (segment, _, _), found in zip(searches, results, strict=True):
+            check_cancelled()
+            self.progress.done += 1
+            if isinstance(found, Damaged):
+                keys, damage = subtract(keys, from_lists(segment.spans)), str(found)
+            elif found:
+                tables.append(self._valid(pa.concat_tables(found), segment, logs))
         return Found(pa.concat_tables(tables), logs, keys, damage)
 
-    def _search(self, part: Part, probe: Probe) -> list[pa.Table]:
-        reader, found = PartReader(self.folder, part), []
-        lasts: list[Any] = [last for _, last in probe.ranges]
-        for block in reader.blocks(overlapping(reader.firsts, probe.ranges), _GROUPS_PER_READ):
-            if entries := _matches(block, probe, lasts):
-                found.append(entries)
-                self._count += len(entries)
-            if self._count > self.most:
-                raise TooMany
+    def _search(self, part: Part, probe: Probe) -> list[pa.Table] | Damaged:
+        found = []
+        try:
+            reader = PartReader(self.folder, part, cached_footer(self.folder, part))
+            for block in reader.blocks(overlapping(reader.firsts, probe.ranges), _GROUPS_PER_READ):
+                if entries := _matches(block, probe):
+                    found.append(entries)
+                    self._count += len(entries)
+                if self._count > self.most:
+                    raise TooMany
+        except Damaged as error:
+            return error
         return found
 
     def _valid(self, entries: pa.Table, segment: Segment, logs: list[str]) -> pa.Table:
@@ -109,11 +96,11 @@ def _parts(segment: Segment, probes: Sequence[Probe]) -> Iterator[tuple[Part, Pr
         yield from ((parts[n], probe) for n in overlapping([p.first for p in parts], probe.ranges))
 
 
-def _matches(block: Block, probe: Probe, lasts: Sequence[Any]) -> pa.Table | None:
+def _matches(block: Block, probe: Probe) -> pa.Table | None:
     """Each distinct key is matched once, and the other columns are decoded only for a match."""
     stored = block.read(["key"])["key"].combine_chunks()
     keys = stored.drop_null()
-    near = _within(keys, probe.ranges[bisect_left(lasts, keys[0].as_py()) :])
+    near = _within(keys, probe.ranges)
     hits = (
         near[probe.hits(keys if len(near) == len(keys) else keys.take(near))] if len(near) else near
     )
@@ -133,7 +120,8 @@ def _matches(block: Block, probe: Probe, lasts: Sequence[Any]) -> pa.Table | Non
 def _within(keys: pa.Array, ranges: Sequence[Range]) -> NDArray[np.intp]:
     """The positions of the sorted keys that are in the ranges."""
     found, highest = [np.arange(0)], keys[-1].as_py()
-    for first, last in ranges:
+    begin = bisect_left(ranges, keys[0].as_py(), key=lambda each: each[1])
+    for first, last in map(ranges.__getitem__, range(begin, len(ranges))):
         if first > highest:
             break
         start = bisect_left(keys, first, key=lambda key: key.as_py())

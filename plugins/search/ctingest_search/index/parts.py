@@ -12,11 +12,13 @@ own. So every byte is checked before it is used.
 
 import io
 import secrets
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cachetools
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -31,6 +33,8 @@ from ctingest_search.index.keys import Key, Range
 _GROUP_ENTRIES, _PART_GROUPS = 8192, 256
 # A longer key counts as several entries, and is cut to this length where it is a bound.
 _BOUND_BYTES = 128
+# Each takes about a megabyte.
+_CACHED_FOOTERS = 48
 _GROUPS_KEY = b"ctingest.groups"
 
 
@@ -102,18 +106,33 @@ class Block:
         return self.parquet.read_row_groups(self.groups, columns, use_threads=False)
 
 
+@dataclass(frozen=True)
+class Footer:
+    metadata: pq.FileMetaData
+    groups: Sequence[_Group]
+
+
+def read_footer(folder: Folder, part: Part) -> Footer:
+    metadata = pq.read_metadata(pa.BufferReader(_read(folder, part, [part.footer])))
+    listed = bytes.fromhex(metadata.metadata[_GROUPS_KEY].decode())
+    return Footer(metadata, msgspec.msgpack.decode(listed, type=list[_Group]))
+
+
+cached_footer = cachetools.cached(
+    cachetools.LRUCache(_CACHED_FOOTERS), key=lambda folder, part: part.name, lock=threading.Lock()
+)(read_footer)
+
+
 class PartReader:
-    def __init__(self, folder: Folder, part: Part) -> None:
-        self._folder, self._name = folder, part.name
-        self._metadata = pq.read_metadata(pa.BufferReader(self._read([part.footer])))
-        listed = bytes.fromhex(self._metadata.metadata[_GROUPS_KEY].decode())
-        self._groups = msgspec.msgpack.decode(listed, type=list[_Group])
-        self.firsts = [group.first for group in self._groups]
+    def __init__(self, folder: Folder, part: Part, footer: Footer | None = None) -> None:
+        self._folder, self._part = folder, part
+        self._footer = footer or read_footer(folder, part)
+        self.firsts = [group.first for group in self._footer.groups]
 
     def blocks(self, groups: Iterable[int] | None, longest: int) -> Iterator[Block]:
         """Some row groups, or all. Up to `longest` neighbours are read in one request."""
         run: list[int] = []
-        for group in range(len(self._groups)) if groups is None else groups:
+        for group in range(len(self.firsts)) if groups is None else groups:
             if run and (group != run[-1] + 1 or len(run) == longest):
                 yield self._block(run)
                 run = []
@@ -122,20 +141,24 @@ class PartReader:
             yield self._block(run)
 
     def _block(self, groups: Sequence[int]) -> Block:
-        extents = [self._groups[group].extent for group in groups]
-        memory = pa.BufferReader(partial_file(extents[0].start, self._read(extents)))
-        return Block(pq.ParquetFile(memory, metadata=self._metadata, pre_buffer=False), groups)
+        extents = [self._footer.groups[group].extent for group in groups]
+        memory = partial_file(extents[0].start, _read(self._folder, self._part, extents))
+        parquet = pq.ParquetFile(
+            pa.BufferReader(memory), metadata=self._footer.metadata, pre_buffer=False
+        )
+        return Block(parquet, groups)
 
-    def _read(self, extents: Sequence[Extent]) -> bytes:
-        start = extents[0].start
-        try:
-            data = self._folder.read(self._name, start, extents[-1].stop - start)
-        except OSError as error:
-            raise Damaged(f"{self._name}: {error.strerror}") from error
-        view = memoryview(data)
-        if any(crc32(view[e.start - start : e.stop - start]) != e.checksum for e in extents):
-            raise Damaged(f"{self._name} has changed since it was written")
-        return data
+
+def _read(folder: Folder, part: Part, extents: Sequence[Extent]) -> bytes:
+    start = extents[0].start
+    try:
+        data = folder.read(part.name, start, extents[-1].stop - start)
+    except OSError as error:
+        raise Damaged(f"{part.name}: {error.strerror}") from error
+    view = memoryview(data)
+    if any(crc32(view[e.start - start : e.stop - start]) != e.checksum for e in extents):
+        raise Damaged(f"{part.name} has changed since it was written")
+    return data
 
 
 def _writer(out: io.BytesIO, schema: pa.Schema) -> pq.ParquetWriter:

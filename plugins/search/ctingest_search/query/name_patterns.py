@@ -61,6 +61,8 @@ class NamePatterns:
         """The positions of the names that match."""
         readings = Readings.of(names)
         plain = self.regular_hits(readings.lowered)
+        if not len(readings.others):
+            return plain
         others = self.any_hits(readings.others, readings.is_irregular.nonzero()[0])
         return np.union1d(plain[readings.is_plain[plain]], readings.origins[others])
 
