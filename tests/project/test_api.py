@@ -27,17 +27,21 @@ PUBLIC = {
         SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
         SupportsMergeDelay SupportsRowSize SupportsStoredSchema
         SupportsScan SupportsVersions csv_line
+        Folder SupportsIndex byte_size columns_read_by run_ahead
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
-    "ctingest.coverage": "SCHEMA IndexSet first_rows from_arrow keys_of to_arrow",
+    "ctingest.coverage": """
+        SCHEMA IndexSet count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
+        to_lists unite
+    """,
     "ctingest.disk": """
         atomic_write cache_folder fsync is_locked lock make_folder publish remedy_for short_hash
-        wait_for_lock
+        partial_file wait_for_lock
     """,
     "ctingest.jobs": """
         Job OpenSink Recipe Reducer RunStats Scanner SinkHandle TableView Tally cut
-        flush_interval open_job run_interruptible
+        flush_interval open_job run_interruptible Maintainer TimeRange interruptible
     """,
     "ctingest.monitoring": "serve",
     "ctingest.results": """
@@ -46,7 +50,7 @@ PUBLIC = {
     """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract",
-    "ctingest.values": "address count duration index interval moment period seconds",
+    "ctingest.values": "address count duration hexadecimal index interval moment period seconds",
 }
 
 

@@ -128,3 +128,19 @@ def test_a_catalog_from_outside_sees_every_commit(cli, log, install):
     assert cli("run", "--log", log.url, "--from", 0, *pair).out == "commit to stg\n"
     assert cli("merge", *pair).out == "commit to ct\ncommit to stg\n"
     assert len(rows("ct")) == 40
+
+
+def test_optimize_calls_a_plugins_maintainer_before_and_after_its_work(cli, install, log, fill):
+    source = """
+        class Counter:
+            async def update(self, job, check_cancelled, incremental):
+                rows = sum(map(len, (await job.coverage()).values()))
+                print(rows, incremental)
+
+        @ctingest.hookimpl
+        def ctingest_maintainers():
+            return [Counter()]
+    """
+    install("mine", source)
+    fill(log, "ct-table", (0, 40))
+    assert cli("optimize").out == "40 False\n" * 2
