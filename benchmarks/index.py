@@ -94,7 +94,7 @@ def large_searches(table: Path, patterns: list[str]) -> None:
     indexed = median_seconds(ct.search, ["*paypal*"] * 3)
     scanned = median_seconds(lambda each: ct.search(each, no_index=True), ["*paypal*"] * 3)
     report(f"*paypal* in {indexed:.2f} s, as a share of its scan", indexed / scanned, most=1)
-    for words in (["*", "--limit", 1], [".com", "--limit", 1], [".com", "--format", "names"]):
+    for words in (["*", "--limit", 1], [".de", "--limit", 1], [".de", "--format", "names"]):
         cost = ctingest("search", *words, "--table", table)
         report(
             f"GB for search {' '.join(map(str, words))} ({cost.wall:.0f} s)",

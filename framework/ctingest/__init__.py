@@ -11,12 +11,12 @@ from ctingest._base.progress import Progress
 from ctingest._base.redaction import mask_secret, redact
 from ctingest._base.spans import Span, canonical_url
 from ctingest._base.text import byte_size, columns, counted, csv_line, wrap
-from ctingest._base.textfile import read_text
 from ctingest._base.threads import run_ahead
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
 from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
+from ctingest._config.textfile import read_text
 from ctingest._plugin.capabilities import (
     SupportsAnswer,
     SupportsCatchUp,

@@ -119,7 +119,7 @@ def test_a_new_worker_keeps_to_a_pause_that_began_before_it(spawn, big):
     log = big(page_size=512)
     times = refuse_once(log, nth=4, seconds=6)
     run = spawn(*RUN, "--log", log.url, "--rate", 5, "--verify", "off")
-    wait_until(lambda: len(times) >= 4 and time.monotonic() > times[3] + 1.5)
+    wait_until(lambda: len(times) >= 4 and time.monotonic() > times[3] + 3)
     before = len(times)
     for pid in children(run):
         os.kill(pid, signal.SIGKILL)

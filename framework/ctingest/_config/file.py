@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
-from ctingest._base.textfile import read_text
 from ctingest._config.settings import FILE_RANK, SECTION_RANK, Layer
+from ctingest._config.textfile import read_text
 
 DEFAULT = Path("ctingest.toml")
 

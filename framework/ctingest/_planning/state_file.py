@@ -12,8 +12,8 @@ from typing import Any
 
 from ctingest._base.errors import UsageError
 from ctingest._base.spans import MAX_INDEX
-from ctingest._base.textfile import read_text
 from ctingest._config.settings import Settings
+from ctingest._config.textfile import read_text
 from ctingest._plugin.protocols import MetadataStore
 
 DEFAULT = Path("certstream_state.json")

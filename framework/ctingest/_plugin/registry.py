@@ -115,7 +115,9 @@ class Registry:
     ) -> Entry[Option] | None:
         """Which of the options with one name receives the value, if any does."""
         if len(_owners(rivals)) == 1:
-            return next((entry for entry in rivals if entry in accepted), rivals[0])
+            # If the command takes none of them, a value means what it always has.
+            oldest = min(rivals, key=lambda e: e.item.topic.startswith(SECOND_SPELLING_PREFIX))
+            return next((entry for entry in rivals if entry in accepted), oldest)
         candidates = self._prefer_named([entry for entry in rivals if entry in accepted])
         owners = _owners(candidates)
         if len(owners) <= 1:

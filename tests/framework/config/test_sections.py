@@ -62,3 +62,8 @@ def test_a_key_and_a_section_of_one_name(cli, config, log):
 def test_a_wrong_section_is_one_line(cli, config, text, says):
     config(text)
     assert says in cli("gaps", code=2).line
+
+
+def test_a_format_for_search_at_the_top_does_not_stop_other_commands(cli):
+    Path("ctingest.toml").write_text('format = "csv"\n')
+    assert "search" in cli("plugins").out
