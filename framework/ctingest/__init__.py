@@ -4,7 +4,7 @@ The public API is these names, and those of the modules `coverage`, `disk`, `job
 `results`, `testing`, `values` and `worker`. Importing this module loads no large library.
 """
 
-from ctingest._base.backoff import Backoff
+from ctingest._base.backoff import Backoff, retry_after
 from ctingest._base.console import first_error
 from ctingest._base.errors import Error, FatalError, Retryable, UsageError
 from ctingest._base.progress import Progress
@@ -186,6 +186,7 @@ __all__ = [
     "mask_secret",
     "read_text",
     "redact",
+    "retry_after",
     "run_ahead",
     "state_filters",
     "supports",

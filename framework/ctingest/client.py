@@ -125,6 +125,7 @@ class Client:
             layers = self._layers(self._bind(invocation.registry, command, arguments, settings))
             with self._execute(invocation, command, layers, shown) as report:
                 result = _result_of(report)
+                report.on_output()
             if report.failure:
                 raise _as_error(report.failure, result)
         return result

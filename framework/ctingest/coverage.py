@@ -18,6 +18,7 @@ __all__ = [
     "first_rows",
     "from_arrow",
     "from_lists",
+    "intersect",
     "keys_of",
     "subtract",
     "to_arrow",
@@ -176,6 +177,12 @@ def subtract(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> di
     """For each log, its indexes that are not among `others`. A log that has none is left out."""
     rest = {log: each - others[log] if log in others else each for log, each in keys.items()}
     return {log: indexes for log, indexes in rest.items() if indexes}
+
+
+def intersect(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+    """For each log, the indexes that both have. A log with none is left out."""
+    common = {log: indexes & others[log] for log, indexes in keys.items() if log in others}
+    return {log: indexes for log, indexes in common.items() if indexes}
 
 
 def unite(*parts: Mapping[str, IndexSet]) -> dict[str, IndexSet]:

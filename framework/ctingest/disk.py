@@ -28,6 +28,7 @@ __all__ = [
     "publish",
     "remedy_for",
     "short_hash",
+    "state_folder",
     "wait_for_lock",
 ]
 
@@ -65,6 +66,12 @@ def remedy_for(error: BaseException, otherwise: str = "fix that, and run the com
 def cache_folder() -> Path:
     """ctingest's folder for files that can be recreated. It may be missing or read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctingest")
+
+
+def state_folder() -> Path:
+    """Where ctingest keeps what must last and has no other place. It may not exist."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(home, "ctingest")
 
 
 def short_hash(text: str, errors: str = "replace") -> str:

@@ -1,7 +1,13 @@
 """For commands that read or move entries: the source and the sinks, opened from the settings."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    closing,
+)
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -21,9 +27,17 @@ from ctingest._columns.recipe import Recipe
 from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.protocols import Connection, Executor, MetadataStore, Source, TwoPhaseSink
+from ctingest._plugin.protocols import (
+    Connection,
+    Executor,
+    MetadataStore,
+    Metric,
+    Source,
+    TwoPhaseSink,
+)
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._replicas.record import ReplicaRecord
 from ctingest._replicas.registry import Registry
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
@@ -42,12 +56,15 @@ from ctingest.coverage import IndexSet, unite
 
 __all__ = [
     "Job",
+    "LogState",
     "Maintainer",
     "OpenSink",
     "Recipe",
     "Reducer",
+    "ReplicaRecord",
     "RunStats",
     "Scanner",
+    "Service",
     "SinkHandle",
     "TableView",
     "Tally",
@@ -126,6 +143,10 @@ class Job:
     @cached_property
     def _known_columns(self) -> KnownColumns:
         return KnownColumns(self.context.plugins, *find_source(self.context))
+
+    async def replica_record(self, url: str) -> ReplicaRecord:
+        """For a plugin that reads the main sink's rows as they come, and is known by that URL."""
+        return ReplicaRecord(Registry(await self.sinks[-1].notes()), url)
 
     async def index_at(self, log: str, time: datetime) -> int:
         """An index below which every entry of the log is older than `time`."""
@@ -208,6 +229,41 @@ class Maintainer(Protocol):
         `optimize` calls it before and after its work. `follow` calls it every ten seconds,
         and sets `incremental` to ask for only the cheap work.
         """
+
+
+@dataclass(frozen=True)
+class LogState:
+    """How following one log is going."""
+
+    url: str
+    """The log."""
+    size: int
+    """Its entries, as of its last head."""
+    complete_to: int
+    """The first index that is not stored, from where following began."""
+    answered_at: float
+    """The Unix time at which it last served a head to this follower, or 0."""
+    error: str | None
+    """Why the last request for its head, or for its new entries, failed."""
+    is_stale: bool
+    """Whether it is overdue to sign a new head."""
+    is_stopped: bool
+    """Whether it has failed in a way that retrying cannot fix."""
+
+
+class Service(Protocol):
+    """Runs beside a follower."""
+
+    def running(
+        self, job: Job, logs: Callable[[], Sequence[LogState]], /
+    ) -> AbstractAsyncContextManager[None]:
+        """Entered before the sink is written, and left after the last commit."""
+
+    def metrics(self) -> Iterable[Metric]:
+        """The current values. Called on another thread."""
+
+    def problems(self) -> Mapping[str, str]:
+        """What does not work, and why. `/health` lists it with the replicas, on another thread."""
 
 
 @asynccontextmanager

@@ -20,6 +20,8 @@ def test_the_demo_leaves_holes_fills_them_and_answers_from_the_table(cli, monkey
     assert holes == 5000 - report["run"]["written"] == report["merge"]["inserted"] > 0
     assert report["check"]["entries"] == 0
     assert report["verify"]["verified"] == 5000
+    alerts = {alert["reason"]: alert["matched"] for alert in report["watch"]["alerts"]}
+    assert alerts == {"match": ["vpn.harborbank.example"], "lookalike": ["harb0rbank.example"]}
     stored = rows("kept/ct", "all_domains")
     for answer in report["answer"]:
         names = [row["all_domains"] for row in stored if row["source_url"] == answer["source_url"]]

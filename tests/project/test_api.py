@@ -27,21 +27,22 @@ PUBLIC = {
         SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
         SupportsMergeDelay SupportsRowSize SupportsStoredSchema
         SupportsScan SupportsVersions csv_line
-        Folder SupportsIndex byte_size columns_read_by run_ahead
+        Folder SupportsIndex byte_size columns_read_by retry_after run_ahead
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
     "ctingest.coverage": """
         SCHEMA IndexSet count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
-        to_lists unite
+        to_lists unite intersect
     """,
     "ctingest.disk": """
         atomic_write cache_folder fsync is_locked lock make_folder publish remedy_for short_hash
-        partial_file wait_for_lock
+        partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
         Job OpenSink Recipe Reducer RunStats Scanner SinkHandle TableView Tally cut
         flush_interval open_job run_interruptible Maintainer TimeRange interruptible
+        LogState ReplicaRecord Service
     """,
     "ctingest.monitoring": "serve",
     "ctingest.results": """

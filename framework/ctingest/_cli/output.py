@@ -34,6 +34,8 @@ def print_report(report: Report, *, as_json: bool) -> int:
             lines = (f"{printable(line)}\n" for line in report.lines)
             sys.stdout.writelines(_json_chunks(data) if as_json else lines)
             sys.stdout.flush()
+        if sys.stdout is not None:
+            report.on_output()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         discard_stdout()
     except OSError as error:

@@ -24,6 +24,7 @@ _HEADINGS = {
     "upkeep": "maintenance",
     "ctingest-keeping": "maintenance",
     "ctingest-finding": "searching",
+    "ctingest-alerts": "watching",
 }
 # As headings, they would mislead in a command that takes only one of their options.
 _OTHER_COMMANDS_TOPICS = ("merging", "following")

@@ -41,6 +41,7 @@ CORE = (
         "Fetch new entries continuously",
         *("logs", "lists", "range", "following", "upkeep", "storage", "ctingest-staging"),
         *("thinning", "fetching", "ctingest-writing", "ctingest-keeping", "ctingest-replicas"),
+        "ctingest-watching",
     ),
     _command(
         "status",

@@ -1,7 +1,7 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 
 import trio
@@ -23,10 +23,11 @@ from ctingest._keep.starts import floor_for, record_floors
 from ctingest._planning.advice import fill_command
 from ctingest._planning.state_file import follower_lock
 from ctingest._plugin.capabilities import SupportsIndex, SupportsKeep, SupportsOptimize
+from ctingest._plugin.guard import Guard
 from ctingest._replicas.replicator import Replicator
 from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job
+from ctingest.jobs import Job, Service
 
 _BUFFER_BYTES = 128 << 20
 _HEAD_ENTRIES = 1 << 16
@@ -40,6 +41,8 @@ class Follower:
     def __init__(self, job: Job, replicator: Replicator) -> None:
         self.replicator = replicator
         self._job, self._settings = job, job.context.settings
+        self.services: list[Service] = []
+        """Those that are running."""
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
         self._first_indexes: dict[str, int] = {}
@@ -50,7 +53,7 @@ class Follower:
             job.sink, self._state, self._positions, self._stopping, self._reload_coverage
         )
         self._buffer = Buffer(_BUFFER_BYTES, self.storage.store)
-        self._services = TailServices(
+        self._for_tails = TailServices(
             source=job.logs,
             poll_interval=self._settings["poll"],
             first_index=self._first_index,
@@ -69,11 +72,21 @@ class Follower:
 
     async def run(self) -> None:
         """Follow until stopped, or until every log has been stopped."""
-        await self._run()
-        await self.replicator.stop()
+        check_keep(self._job)
+        async with AsyncExitStack() as stack:
+            await self._start_services(stack)
+            await self._run()
+            await self.replicator.stop()
+
+    async def _start_services(self, stack: AsyncExitStack) -> None:
+        plugins = self._job.context.plugins
+        for offer in plugins.collect("services", settings=self._settings):
+            with Guard(plugins.owner(offer.plugin)).calling("its service"):
+                running = offer.value.running(self._job, lambda: [p.state for p in self.followed])
+                await stack.enter_async_context(running)
+            self.services.append(offer.value)
 
     async def _run(self) -> None:
-        check_keep(self._job)
         with ExitStack() as stack, self._scope:
             self._first_indexes = await trio.to_thread.run_sync(self._state.load)
             held = await self._job.coverage()
@@ -129,7 +142,7 @@ class Follower:
             self._tails.pop(url).scope.cancel()
         for url in sorted(logs - self._tails.keys()):
             new = Position(url, held.get(url, IndexSet.empty()), floor=self._floor_of(url))
-            self._tails[url] = Tail(self._positions.setdefault(url, new), self._services)
+            self._tails[url] = Tail(self._positions.setdefault(url, new), self._for_tails)
             nursery.start_soon(self._run_tail, self._tails[url])
 
     async def _run_tail(self, tail: Tail) -> None:

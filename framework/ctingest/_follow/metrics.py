@@ -6,7 +6,8 @@ from ctingest._base.redaction import redact
 from ctingest._follow.follower import Follower
 from ctingest._follow.tail import STALE_HEAD, Position
 from ctingest._plugin.protocols import Metric
-from ctingest.jobs import Job
+from ctingest._replicas.replicator import Replicator
+from ctingest.jobs import Job, Service
 
 _LOG_GAUGES: dict[str, tuple[str, Callable[[Position], float]]] = {
     "tree_size": ("Entries in the log", lambda p: p.size),
@@ -46,7 +47,8 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
     yield Metric("storage_errors_total", "Failed writes", storage.failures)
     yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
-    yield from follower.replicator.metrics()
+    for reader in _readers(follower):
+        yield from reader.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:
@@ -57,8 +59,12 @@ def health(follower: Follower) -> dict[str, object]:
         "healthy": storage_error is None and len(errors) < max(len(followed), 1),
         "storage": storage_error and redact(storage_error),
         "logs": errors,
-        "replicas": follower.replicator.problems(),
+        "replicas": {name: text for r in _readers(follower) for name, text in r.problems().items()},
     }
+
+
+def _readers(follower: Follower) -> list[Replicator | Service]:
+    return [follower.replicator, *follower.services]
 
 
 def _problem(position: Position) -> str | None:

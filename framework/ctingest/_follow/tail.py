@@ -15,6 +15,7 @@ from ctingest._plugin.protocols import Batch, HeadTime
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest._tasks.task import Task
 from ctingest.coverage import IndexSet
+from ctingest.jobs import LogState
 
 STALE_HEAD = "its newest head is older than its merge delay allows, so entries may be missing"
 
@@ -103,6 +104,18 @@ class Position:
         """Whether `top` is the end of committed rows. The state file may not go further."""
         bounds = self.stored_bounds
         return self.first is not None and bounds is not None and bounds[1] >= self.first
+
+    @property
+    def state(self) -> LogState:
+        return LogState(
+            self.url,
+            self.size,
+            complete_to=gaps.bounds[0] if (gaps := self.gaps) else self.top,
+            answered_at=self.last_success,
+            error=self.last_error or self.last_fetch_error,
+            is_stale=self.has_stale_head,
+            is_stopped=self.stopped_by is not None,
+        )
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Report:
     """Builds what a `Client` returns. By default, that has the keys of `data` as attributes."""
     binary: bytes | None = None
     """If set, it is written in place of `lines`, unchanged."""
+    on_output: Callable[[], None] = lambda: None
+    """Called once all the output has been written, or a `Client` has its result."""
 
     @classmethod
     def of(

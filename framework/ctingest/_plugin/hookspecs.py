@@ -61,6 +61,11 @@ def ctingest_maintainers(settings: Settings) -> Sequence[object] | None:
 
 
 @hookspec
+def ctingest_services(settings: Settings) -> Sequence[object] | None:
+    """Add objects of the type `ctingest.jobs.Service`. Called by `follow`, before any work."""
+
+
+@hookspec
 def ctingest_table(location: str) -> str | None:
     """Offer the sink URL that `--table LOCATION` stands for. Called before the route is chosen."""
 

@@ -43,7 +43,7 @@ class Replicator:
                 await feeder.register()
             await self._watcher.refresh()
             if writing:
-                writing.on_commit = self._watcher.wake
+                writing.commit_listeners.append(self._watcher.wake)
         self.is_started.set()
 
     async def finish(self) -> Error | None:

@@ -60,7 +60,8 @@ class SinkHandle:
         """The columns that can be read from it."""
         self.policy = KeepPolicy()
         """What it keeps, as of the last `coverage`."""
-        self.on_commit: Callable[[], None] = lambda: None
+        self.commit_listeners: list[Callable[[], None]] = []
+        """Each is called after each commit through this handle."""
         self._known = known or KnownColumns(context.plugins, *find_source(context))
         self._origin = self._known.standard, "the source"
         self._is_replica, self._has_existed = is_replica, False
@@ -297,7 +298,8 @@ class SinkHandle:
                 added = sum(map(len, keys.values())) if rows is None else rows
         if self._tracker:
             await self._on_thread(partial(self._tracker.record, keys, has_rows=bool(receipts)))
-        self.on_commit()
+        for listener in self.commit_listeners:
+            listener()
         return added
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ctingest._base.errors import Error
 from ctingest._base.redaction import without_password
 from ctingest._sink.ledger import Ledger, hashed
-from ctingest.disk import remedy_for
+from ctingest.disk import remedy_for, state_folder
 
 _FOLDER = ".ctingest"
 
@@ -35,7 +35,11 @@ def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Led
         ledger = _in_folder(f"{scheme}:{identity.name}", _shortened(identity.parent) / _FOLDER)
     else:
         by_url = [_in_folder(url, Path(_FOLDER))]
-        ledger = _in_folder(f"{scheme}:{identity}", _state_folder()) if identity else by_url[0]
+        ledger = (
+            _in_folder(f"{scheme}:{identity}", state_folder() / "ledgers")
+            if identity
+            else by_url[0]
+        )
     for earlier in by_url:
         if earlier != ledger and os.path.exists(earlier.path):
             _move(earlier, ledger)
@@ -57,11 +61,6 @@ def _in_folder(identity: str, folder: Path) -> Ledger:
 
 def _shortened(folder: Path) -> Path:
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-
-
-def _state_folder() -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(home, "ctingest", "ledgers")
 
 
 def _move(earlier: Ledger, ledger: Ledger) -> None:

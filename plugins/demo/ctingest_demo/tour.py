@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import random
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +18,15 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 from ctingest import Context, Error, Report, Settings, UsageError
+from ctingest_demo.certificates import make_entries, make_entry
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
 from ctingest_duckdb import connect
 
 logger = logging.getLogger("ctingest.demo")
 
+_WATCH_LIST = ".harborbank.example\n~harborbank.example\n"
+_UNEXPECTED = ("vpn.harborbank.example", "harb0rbank.example")
 _QUERY = """
     SELECT source_url, count(*) AS rows, count(DISTINCT cert_index) AS entries,
            count(*) FILTER (len(list_filter(all_domains, lambda n: n LIKE '*.%')) > 0) AS wildcards
@@ -31,7 +36,9 @@ _QUERY = """
 
 def run(context: Context) -> Report:
     settings = context.settings
-    with _folder(settings["dir"]) as folder, LoopbackLog(3000, page_size=250) as paged:
+    rng, now = random.Random(2), round(time.time() * 1000)
+    entries = [*make_entries(2998), *(make_entry(rng, now, names=[name]) for name in _UNEXPECTED)]
+    with _folder(settings["dir"]) as folder, LoopbackLog(entries, page_size=250) as paged:
         with LoopbackLog(2000, tiled=True, seed=1) as tiled:
             steps = _tour(folder, paged, tiled, settings)
         answer = _query(folder / "ct")
@@ -40,7 +47,7 @@ def run(context: Context) -> Report:
     )
     lines = [
         "",
-        "6. Ask the table: how many entries does each log have, and how many are for wildcards?",
+        "7. Ask the table: how many entries does each log have, and how many are for wildcards?",
         *(
             f"{row['source_url']}: {row['rows']:,} rows, {row['entries']:,} distinct entries, "
             f"{row['wildcards']:,} with a wildcard"
@@ -88,6 +95,11 @@ def _tour(
     steps["verify"] = step(
         "5. Prove the rows against the logs' signed heads.", "verify", "--table", "ct"
     )
+    (folder / "domains.txt").write_text(_WATCH_LIST)
+    steps["watch"] = step(
+        "6. Alert on the certificates for harborbank.example, and for its lookalikes.",
+        *("watch", "--watchlist", "domains.txt", "--table", "ct"),
+    )
     return steps
 
 
@@ -125,7 +137,7 @@ def _folder(named: str | None) -> Iterator[Path]:
             yield Path(temporary)
         return
     folder = Path(os.path.expanduser(named))
-    for taken in ("ct", "stg", "logs.json", "certstream_state.json"):
+    for taken in ("ct", "stg", "logs.json", "domains.txt", "certstream_state.json"):
         if os.path.lexists(folder / taken):
             raise UsageError(
                 f"{folder / taken} exists, and the demo would use it",

@@ -130,7 +130,7 @@ def _row_columns(job: Job, form: str) -> list[str]:
 def _searched_ranges(searcher: Searcher, query: Query) -> list[SearchedRange]:
     policy, ranges = searcher.job.sinks[-1].policy, []
     logs = {**dict.fromkeys(policy.floors, IndexSet.empty()), **searcher.stored}
-    for url, stored in sorted(query.within_logs(logs).items()):
+    for url, stored in sorted(query.within(logs).items()):
         floor = policy.floor_of(url)
         start, stop = stored.bounds if stored else (floor, floor)
         ranges.append(SearchedRange(url, start, stop, policy.count_missing(url, stored), floor))

@@ -35,6 +35,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
 _SEQUENCE = b"\x30"
 _NAME_PART = re.compile(r"/(\w+)=(.*?)(?=/\w+=|$)")
+_NAME_ORDER = ("C", "ST", "L", "O", "OU", "CN")
 _KINDS = {"PrecertLogEntry": "precert", None: ""}
 
 
@@ -92,7 +93,7 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
             _time(row["not_after"], "seconds")[:10],
             _KINDS.get(row["update_type"], "cert"),
         )
-        first, *rest = wrap([cells[:-1], _short_name(row["issuer_aggregated"] or "")])
+        first, *rest = wrap([cells[:-1], short_name(row["issuer_aggregated"] or "")])
         yield first.rstrip()
         listed = [*(row["all_domains"] or ()), *(row.get("ip_addresses") or ())]
         names = list(filter(None, dict.fromkeys(listed)))
@@ -105,7 +106,13 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         yield "No certificate matches."
 
 
-def _short_name(issuer: str) -> str:
+def distinguished_name(aggregated: str) -> str:
+    """In the usual form and order, such as `C=US, O=Example, CN=R1`."""
+    parts = dict(_NAME_PART.findall(aggregated))
+    return ", ".join(f"{key}={parts[key]}" for key in _NAME_ORDER if key in parts)
+
+
+def short_name(issuer: str) -> str:
     """Its organisation, and its common name unless that says the same."""
     parts = dict(_NAME_PART.findall(issuer))
     organization, common = parts.get("O", ""), parts.get("CN", "")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,7 +12,7 @@ import trio
 from numpy.typing import NDArray
 
 from ctingest import FatalError, Progress, SupportsFind, SupportsIndex, counted
-from ctingest.coverage import count_keys, from_lists, subtract
+from ctingest.coverage import count_keys, from_lists, intersect, subtract
 from ctingest.jobs import Job, Recipe, SinkHandle
 from ctingest_search.index.candidates import Candidates
 from ctingest_search.index.columns import IndexedColumns
@@ -37,13 +38,15 @@ class Request:
     columns: Sequence[str]
     """Stored or derived. The rows also have those of the query."""
     on_rows: Callable[[pa.Table], None]
-    """Receives the matches in no order. A key may come more than once."""
+    """Receives the matches in no order, on another thread. A key may come more than once."""
     newest: int | None = None
     """If set, it may leave out any row that is older than this many others."""
     on_names: Callable[[pa.Array], None] | None = None
     """For a query of names alone: it may receive the names that match, in place of their rows."""
     on_scanned: Callable[[pa.Table], None] = lambda rows: None
     """Receives the columns that a scan reads, of every row, on any thread."""
+    is_quiet: bool = False
+    """Whether the caller shows the progress."""
 
 
 @dataclass
@@ -77,10 +80,10 @@ class Searcher:
 
         found, has_too_many = None, False
         try:
-            found = await self._look_up(request.query, MOST_ENTRIES)
+            found = await self._look_up(request.query, MOST_ENTRIES, request.is_quiet)
         except TooMany:
             has_too_many = True
-        unindexed = subtract(request.query.within_logs(self.stored), found.keys if found else {})
+        unindexed = subtract(request.query.within(self.stored), found.keys if found else {})
         self._unindexed = 0 if has_too_many else count_keys(unindexed)
         if found:
             await self._take(found, request, recipe, deliver)
@@ -95,6 +98,12 @@ class Searcher:
         except TooMany:
             return True
         return bool(found and found.entries)
+
+    def indexed_among(self, keys: Keys, query: Query) -> Keys:
+        """Those of the keys for which the index is likely to answer the query."""
+        if self._manifest and _probes(query, self._manifest.columns):
+            return intersect(keys, from_lists(self._manifest.spans))
+        return {}
 
     def advise(self, query: Query) -> None:
         """After a search, say if `ctingest index` would have made it quicker."""
@@ -129,19 +138,19 @@ class Searcher:
             return None
         return manifest
 
-    async def _look_up(self, query: Query, most: int) -> Found | None:
+    async def _look_up(self, query: Query, most: int, is_quiet: bool = False) -> Found | None:
         """The index's entries that may match. None if it is of no use for the query."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             manifest = self._manifest
             if not (manifest and (probes := _probes(query, manifest.columns))):
                 return None
             table = self._main.require_support(SupportsIndex)
-            covered = query.within_logs(from_lists(manifest.spans))
+            covered = query.within(from_lists(manifest.spans))
             unchanged = partial(table.unchanged_since, manifest.bookmark, covered)
             keys = await self._main.call("read its history", unchanged)
             if not keys:
                 return Found(SCHEMA.empty_table(), [], {})
-            with Progress("Reading the index", 0) as progress:
+            with _progress("Reading the index", is_quiet) as progress:
                 find = Lookup(table.folder(FOLDER), manifest, keys, progress, most).find
                 found = await trio.to_thread.run_sync(
                     find, probes, trio.from_thread.check_cancelled
@@ -165,12 +174,12 @@ class Searcher:
             entries = entries.filter(entries["name"].is_null())
         candidates = Candidates(entries, found.logs, times, request.newest)
         table = self._main.require_support(SupportsIndex)
-        with Progress("Reading the matches", 0) as progress:
+        with _progress("Reading the matches", request.is_quiet) as progress:
             while keys := candidates.next_keys():
                 progress.total = (progress.total or 0) + count_keys(keys)
                 take = partial(table.take, keys, recipe.inputs, times.has_partition)
                 async for rows in _coalesced(self._main.batches(take)):
-                    candidates.confirm(deliver(rows))
+                    candidates.confirm(await trio.to_thread.run_sync(deliver, rows))
                     progress.done += len(rows)
 
     async def _scan(
@@ -187,7 +196,7 @@ class Searcher:
         row_filter = _ScanFilter(terms, inputs, request.on_scanned)
         if len(inputs.inputs) > 1 and not sink.supports(SupportsIndex):
             row_filter = _ScanFilter([], Recipe(["cert_index"]))  # it gives a filter one column
-        with Progress("Searching", 0) as progress:
+        with _progress("Searching", request.is_quiet) as progress:
             arguments = row_filter, recipe.inputs, request.query.times.has_partition, progress
             if keys != self.stored and sink.supports(SupportsIndex):
                 find = sink.require_support(SupportsIndex).find_among
@@ -195,7 +204,7 @@ class Searcher:
             else:
                 batches = sink.find(*arguments)
             async for rows in _coalesced(batches):
-                deliver(rows)
+                await trio.to_thread.run_sync(deliver, rows)
 
 
 @dataclass(frozen=True)
@@ -218,6 +227,10 @@ class _ScanFilter:
     def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
         self.on_scanned(rows)
         return match_any(self.terms, self.recipe(rows)) if self.terms else np.ones(len(rows), bool)
+
+
+def _progress(doing: str, is_quiet: bool) -> AbstractContextManager[Progress]:
+    return nullcontext(Progress(doing, 0)) if is_quiet else Progress(doing, 0)
 
 
 def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:

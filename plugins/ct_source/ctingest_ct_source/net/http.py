@@ -3,11 +3,7 @@
 import errno
 import socket
 import ssl
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from enum import Enum
 from functools import partial
 
@@ -15,7 +11,7 @@ import httpx
 import trio
 from isal import igzip_lib
 
-from ctingest import Error, __version__, disk
+from ctingest import Error, __version__, disk, retry_after
 from ctingest_ct_source.net.memory import LogMemory, MemoryBudget, ReplyBuffer
 from ctingest_ct_source.net.pool import ConnectionPool, connection_limit, new_client
 
@@ -191,29 +187,6 @@ def _refusal(response: httpx.Response) -> FetchError:
         )
     reason = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
     return FetchError(kind, reason, wait, status=status)
-
-
-def retry_after(header: str, date: str = "") -> float | None:
-    """The seconds in a Retry-After header, which is a number or a date. None if it is invalid.
-
-    A date is counted from the reply's own `date`, since the server's clock may differ from ours.
-    """
-    with suppress(ValueError):
-        return max(0.0, float(header))
-    if (until := _unix_time(header)) is None:
-        return None
-    return max(0.0, until - (_unix_time(date) or time.time()))
-
-
-def _unix_time(date: str) -> float | None:
-    try:
-        parsed = parsedate_to_datetime(date)
-        # The parser drops a zone that it does not know. HTTP's one form with no zone is in UTC.
-        if parsed.tzinfo is None and date.split()[-1].isalpha():
-            return None
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
 
 
 def inflate(body: bytes, max_reply: int = MAX_REPLY) -> bytes:

@@ -12,6 +12,7 @@ column      as a CA's serial numbers may share them.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from zlib import crc32
 
 import numpy as np
@@ -19,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ctingest_search.query.name_patterns import NamePatterns
+from ctingest_search.query.name_patterns import NameFilter, NamePatterns
 from ctingest_search.query.names import Positions, Readings, fixed_suffix
 from ctingest_search.query.terms import (
     HEX_DIGITS,
@@ -83,6 +84,12 @@ def probes_for(term: Term) -> list[Probe] | None:
     """None if the index cannot find the term's matches."""
     if isinstance(term, NamePatterns):
         return None if "*" in term.globs else _name_probes(term)
+    if isinstance(term, NameFilter):
+        everything = [_ending_with("")]
+        return [
+            Probe(NAMES, everything, lambda keys: term.regular_hits(names_in(keys))),
+            Probe(WILDCARDS, everything, partial(_wildcard_hits, term)),
+        ]
     if isinstance(term, Addresses):
         return [Probe(ADDRESSES, term.ranges)]
     if isinstance(term, HexValues) and term.column in COLUMNS:
@@ -101,13 +108,12 @@ def _name_keys(lists: pa.Array) -> Iterator[RowKeys]:
     yield RowKeys(WILDCARDS, _reversed(marked), rows[is_irregular])
 
 
-def _name_probes(patterns: NamePatterns) -> list[Probe]:
-    def wildcard_hits(keys: pa.Array) -> Positions:
-        readings = pa.array(
-            [key[::-1].partition(b"\0")[0] for key in keys.to_pylist()], pa.string()
-        )
-        return patterns.any_hits(readings, np.arange(len(keys)))
+def _wildcard_hits(term: NameFilter, keys: pa.Array) -> Positions:
+    readings = pa.array([key[::-1].partition(b"\0")[0] for key in keys.to_pylist()], pa.string())
+    return term.any_hits(readings, np.arange(len(keys)))
 
+
+def _name_probes(patterns: NamePatterns) -> list[Probe]:
     below = [_ending_with(f".{domain}") for domain in patterns.domains]
     equal = [(key, key) for key in (name.encode()[::-1] for name in patterns.whole_names)]
     globs = [_ending_with(_suffix_of(glob)) for glob in patterns.globs]
@@ -116,7 +122,7 @@ def _name_probes(patterns: NamePatterns) -> list[Probe]:
     names = Probe(NAMES, _joined(below + equal + globs))
     if globs:  # the other ranges have nothing but matches
         names = replace(names, hits=lambda keys: patterns.regular_hits(names_in(keys)))
-    return [names, Probe(WILDCARDS, _joined(below + marked), wildcard_hits)]
+    return [names, Probe(WILDCARDS, _joined(below + marked), partial(_wildcard_hits, patterns))]
 
 
 def _suffix_of(glob: str) -> str:

@@ -1,6 +1,7 @@
 """Matching many patterns of names in one pass."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -27,10 +28,34 @@ _FEW = 4
 _GLOBS_PER_EXPRESSION = 50
 
 
-class NamePatterns:
-    """A `Term`. Each pattern is as `to_unicode` spells it."""
+class NameFilter(ABC):
+    """A `Term` that judges each name by its readings alone, so that the index can answer it."""
 
     column = "all_domains"
+
+    def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
+        return rows_with(lists, self.hits(lists.flatten()))
+
+    def hits(self, names: pa.Array) -> Positions:
+        """The positions of the names that match."""
+        readings = Readings.of(names)
+        plain = self.regular_hits(readings.lowered)
+        if not len(readings.others):
+            return plain
+        others = self.any_hits(readings.others, readings.is_irregular.nonzero()[0])
+        return np.union1d(plain[readings.is_plain[plain]], readings.origins[others])
+
+    @abstractmethod
+    def regular_hits(self, readings: pa.Array) -> Positions:
+        """The positions of the readings that match, leaving irregular wildcards aside."""
+
+    def any_hits(self, readings: pa.Array, irregular: Positions) -> Positions:
+        """The same, when the readings at some positions have irregular wildcards."""
+        return self.regular_hits(readings)
+
+
+class NamePatterns(NameFilter):
+    """Each pattern is as `to_unicode` spells it."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.exact: set[str] = set()
@@ -46,28 +71,28 @@ class NamePatterns:
         names = self.exact | self.domains
         self.whole_names = names | {f"*{name[name.index('.') :]}" for name in names if "." in name}
         """The readings that match by being equal: those names, and their wildcards."""
-        self._whole_names = pa.array(self.whole_names, pa.string())
-        self._lengths = np.unique(pc.binary_length(self._whole_names))
-        self._suffixes = pa.array([f".{domain}" for domain in self.domains], pa.string())
+        self._whole_names = _TextSet(self.whole_names)
+        self._lengths = np.unique([len(name.encode()) for name in self.whole_names])
+        self._suffixes = _TextSet({f".{domain}" for domain in self.domains})
         self._depths = {domain.count(".") + 1 for domain in self.domains}
         self._globs = _Globs(self.globs)
 
     def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
         if "*" in self.globs:  # also a certificate with no name
             return np.ones(len(lists), bool)
-        return rows_with(lists, self.hits(lists.flatten()))
+        return super().__call__(lists)
 
-    def hits(self, names: pa.Array) -> Positions:
-        """The positions of the names that match."""
-        readings = Readings.of(names)
-        plain = self.regular_hits(readings.lowered)
-        if not len(readings.others):
-            return plain
-        others = self.any_hits(readings.others, readings.is_irregular.nonzero()[0])
-        return np.union1d(plain[readings.is_plain[plain]], readings.origins[others])
+    def matching(self, reading: str) -> set[str]:
+        """The patterns without a star that one reading matches, in punycode."""
+        labels = reading.split(".")
+        parents = (".".join(labels[at:]) for at in range(len(labels)))
+        found = {f".{domain}" for domain in self.domains.intersection(parents)}
+        found |= self.exact & {reading}
+        if "*" in reading or "?" in labels:
+            found.update(self._covered_by(reading))
+        return found
 
     def regular_hits(self, readings: pa.Array) -> Positions:
-        """The positions of the readings that match, leaving irregular wildcards aside."""
         is_hit = np.zeros(len(readings), bool)
         if len(readings):
             for found in (
@@ -79,16 +104,14 @@ class NamePatterns:
         return is_hit.nonzero()[0]
 
     def any_hits(self, readings: pa.Array, irregular: Positions) -> Positions:
-        """The same, when the readings at some positions have irregular wildcards."""
-        covers = np.array(
-            [self._covers(text) for text in readings.take(irregular).to_pylist()], bool
-        )
+        texts = readings.take(irregular).to_pylist()
+        covers = np.array([any(self._covered_by(text)) for text in texts], bool)
         return np.union1d(self.regular_hits(readings), irregular[covers])
 
     def _equal(self, readings: pa.Array) -> Iterator[Positions]:
         if self.whole_names:
             (candidates,) = np.isin(pc.binary_length(readings), self._lengths).nonzero()
-            yield np.compress(pc.is_in(readings.take(candidates), self._whole_names), candidates)
+            yield np.compress(self._whole_names.has(readings.take(candidates)), candidates)
 
     def _below(self, readings: pa.Array) -> Iterator[Positions]:
         if len(self.domains) <= _FEW:
@@ -104,16 +127,15 @@ class NamePatterns:
             buffers = pa.py_buffer(cuts.astype(np.int32)), pa.py_buffer(data)
             pieces = pa.StringArray.from_buffers(max(cuts.size - 1, 0), *buffers)
             suffixes = pieces.take(np.arange(0, len(pieces), 2))
-            yield np.compress(pc.is_in(suffixes, self._suffixes), deeper)
+            yield np.compress(self._suffixes.has(suffixes), deeper)
 
-    def _covers(self, reading: str) -> bool:
-        """Whether a reading's wildcards could stand for an exact name, or for a domain."""
-        labels = reading.split(".")
-        return any(
-            (len(labels) == len(wanted) or (is_domain and len(labels) > len(wanted)))
-            and all(map(_label_covers, labels[-len(wanted) :], wanted))
-            for wanted, is_domain in self.by_parent.get(fixed_suffix(reading) or "", ())
-        )
+    def _covered_by(self, reading: str) -> Iterator[str]:
+        """The exact names and the domains that a reading's wildcards could stand for."""
+        labels, suffix = reading.split("."), fixed_suffix(reading)
+        for wanted, is_domain in self.by_parent.get(reading[2:] if suffix is None else suffix, ()):
+            fits = len(labels) == len(wanted) or (is_domain and len(labels) > len(wanted))
+            if fits and all(map(_label_covers, labels[-len(wanted) :], wanted)):
+                yield ".".join(["", *wanted] if is_domain else wanted)
 
     @cached_property
     def by_parent(self) -> dict[str, list[tuple[list[str], bool]]]:
@@ -138,6 +160,17 @@ def _label_covers(label: str, wanted: str) -> bool:
         if not found:
             return False
     return True
+
+
+class _TextSet:
+    def __init__(self, texts: set[str]) -> None:
+        self._texts, self._array = texts, pa.array(texts, pa.string())
+
+    def has(self, texts: pa.Array) -> NDArray[np.bool_]:
+        # Arrow hashes the whole set for each call, which a few texts do not repay.
+        if len(texts) * 2 > len(self._texts):
+            return np.asarray(pc.is_in(texts, self._array))
+        return np.fromiter(map(self._texts.__contains__, texts.to_pylist()), bool, len(texts))
 
 
 class _Globs:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import canonical_url
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, intersect
 from ctingest.jobs import TimeRange
 from ctingest_search.query.pattern import match_any
 from ctingest_search.query.terms import Term
@@ -22,6 +22,8 @@ class Query:
     logs: Collection[str] = ()
     """If there are none, all are searched."""
     times: TimeRange = field(default_factory=TimeRange)
+    keys: Mapping[str, IndexSet] | None = None
+    """If set, only these rows are searched."""
 
     @property
     def columns(self) -> list[str]:
@@ -29,7 +31,8 @@ class Query:
         names = [term.column for clause in self.clauses for term in clause]
         return ["source_url", "cert_index", *names, *(["seen"] if self.times else [])]
 
-    def within_logs(self, keys: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+    def within(self, keys: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+        keys = keys if self.keys is None else intersect(keys, self.keys)
         return {log: each for log, each in keys.items() if not self.logs or log in self.logs}
 
     def filter(self, rows: pa.Table) -> pa.Table:
@@ -41,9 +44,18 @@ class Query:
         logs = pa.array(self.logs, pa.string()) if self.logs else canonical
         is_wanted = pc.and_(pc.is_in(rows["source_url"], logs), rows["cert_index"].is_valid())
         rows = self.times.filter(rows.filter(is_wanted))
+        if self.keys is not None:
+            rows = rows.filter(_are_among(rows, self.keys))
         for clause in self.clauses:
             rows = rows.filter(match_any(clause, rows)) if len(rows) else rows
         return rows
+
+
+def _are_among(rows: pa.Table, keys: Mapping[str, IndexSet]) -> NDArray[np.bool_]:
+    found, indexes = np.zeros(len(rows), bool), rows["cert_index"].to_numpy()
+    for log in keys.keys() & set(rows["source_url"].unique().to_pylist()):
+        found |= pc.equal(rows["source_url"], log).to_numpy() & keys[log].holds(indexes)
+    return found
 
 
 @dataclass

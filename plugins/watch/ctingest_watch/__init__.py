@@ -1,0 +1,1 @@
+"""Alerts for the certificates of some domains, and of their lookalikes."""

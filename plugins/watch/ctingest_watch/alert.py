@@ -1,0 +1,193 @@
+"""What an alert says."""
+
+import hashlib
+import ssl
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from ctingest import counted
+from ctingest_search.seam import short_name, to_unicode
+
+Body = dict[str, Any]
+"""An alert as it is sent, in JSON's types."""
+
+RULES = {
+    "other_suffix": "the same name with another suffix",
+    "confusable": "confusable characters",
+    "typo": "one typing slip",
+    "contains": "the brand as part of another name",
+}
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SHOWN, _LONGEST_QUOTE, _LINES_IN_A_DIGEST = 3, 120, 20
+# These could end the quotation, or be markup within it.
+_UNSAFE = "`<>&@"
+
+
+class Certificate(msgspec.Struct, frozen=True):
+    """A row. A column that the table lacks has its default."""
+
+    source_url: str
+    cert_index: int
+    update_type: str = ""
+    all_domains: list[str] = []
+    ip_addresses: list[str] = []
+    issuer_aggregated: str = ""
+    subject_aggregated: str = ""
+    serial_number: str = ""
+    not_before: int | None = None
+    not_after: int | None = None
+    sha256: str = ""
+    tbs_sha256: str = ""
+    spki_sha256: str = ""
+    as_der: bytes = b""
+
+    @property
+    def is_unparsed(self) -> bool:
+        return self.not_after == 0
+
+    @property
+    def fingerprint(self) -> str:
+        if self.as_der:
+            return hashlib.sha256(self.as_der).hexdigest()
+        return self.sha256.replace(":", "").lower()
+
+    @property
+    def identity(self) -> str:
+        """Equal for two rows only if they are certainly one certificate."""
+        key = hashlib.sha256(f"{self.source_url} {self.cert_index}".encode())
+        # An entry that cannot be parsed may differ from another in the part that was not read.
+        tbs_sha256 = "" if self.is_unparsed else self.tbs_sha256
+        return tbs_sha256 or self.fingerprint or key.hexdigest()
+
+
+COLUMNS = Certificate.__struct_fields__
+
+
+class Match(NamedTuple):
+    item: str
+    name: str
+    rule: str | None = None
+    """For a lookalike, one of `RULES`."""
+
+
+@dataclass(frozen=True)
+class Alert:
+    body: Body
+    as_der: bytes = b""
+    """For a script. It is empty if the table has no certificates."""
+
+    @property
+    def id(self) -> str:
+        return str(self.body["id"])
+
+    @property
+    def pem(self) -> str:
+        return ssl.DER_cert_to_PEM_cert(self.as_der) if self.as_der else ""
+
+
+def certificates_in(rows: pa.Table) -> Iterator[Certificate]:
+    """Another program's table may have nulls anywhere."""
+    for row in rows.select([name for name in COLUMNS if name in rows.column_names]).to_pylist():
+        if "not_after" in row:
+            row["not_after"] = row["not_after"] or 0
+        for name in row.keys() & {"all_domains", "ip_addresses"}:
+            row[name] = list(filter(None, row[name] or ()))
+        yield Certificate(**{name: value for name, value in row.items() if value is not None})
+
+
+def about_certificate(found: Certificate, matches: Sequence[Match], silenced: str | None) -> Alert:
+    """With no matches, it says that the entry could not be parsed."""
+    is_match = any(match.rule is None for match in matches)
+    reason = "match" if is_match else "lookalike" if matches else "unparsed"
+    matched = list(dict.fromkeys(match.name for match in matches if match.name))
+    body = {
+        "id": found.identity,
+        "text": _text(found, matches),
+        "reason": reason,
+        "watch_items": list(dict.fromkeys(match.item for match in matches)),
+        "matched": matched,
+        "matched_unicode": list(map(to_unicode, matched)),
+        "lookalikes": [
+            {"name": name, "watch_item": item, "rule": rule} for item, name, rule in matches if rule
+        ],
+        "dns_names": found.all_domains,
+        "ip_addresses": found.ip_addresses,
+        "issuer": found.issuer_aggregated,
+        "subject": found.subject_aggregated,
+        "serial_number": found.serial_number,
+        "not_before": _time(found.not_before),
+        "not_after": _time(found.not_after),
+        "tbs_sha256": found.tbs_sha256,
+        "cert_sha256": found.fingerprint,
+        "pubkey_sha256": found.spki_sha256,
+        "is_precertificate": found.update_type == "PrecertLogEntry",
+        "source_url": found.source_url,
+        "cert_index": found.cert_index,
+    }
+    return Alert(body | {"silenced_by": silenced} if silenced else body, found.as_der)
+
+
+def notice(reason: str, text: str, source_url: str) -> Alert:
+    """An alert that is not about a certificate."""
+    return Alert({"id": uuid.uuid4().hex, "text": text, "reason": reason, "source_url": source_url})
+
+
+def digest(alerts: Sequence[Alert]) -> Alert:
+    lines = [f"{counted(len(alerts), 'alert')} from ctingest:"]
+    lines += [alert.body["text"] for alert in alerts[:_LINES_IN_A_DIGEST]]
+    if len(alerts) > _LINES_IN_A_DIGEST:
+        lines.append(f"and {len(alerts) - _LINES_IN_A_DIGEST} more; see `ctingest watch --list`")
+    identity = hashlib.sha256(" ".join(alert.id for alert in alerts).encode()).hexdigest()
+    bodies = [alert.body for alert in alerts]
+    return Alert({"id": identity, "text": "\n".join(lines), "reason": "digest", "alerts": bodies})
+
+
+def quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    """Untrusted text on one line, in a form that chat programs neither format nor link."""
+
+    def escaped(c: str) -> str:
+        return f"\\x{ord(c):02x}" if c in _UNSAFE else c if c.isprintable() else ascii(c)[1:-1]
+
+    # The end of a name says whose it is.
+    half = longest // 2
+    short = text if len(text) <= longest else f"{text[:half]}...{text[-half:]}"
+    return f"`{''.join(map(escaped, short))}`"
+
+
+def _text(found: Certificate, matches: Sequence[Match]) -> str:
+    place = f"entry {found.cert_index} of {found.source_url}"
+    if not matches:
+        return f"An entry cannot be parsed, and could hide a name: {place}"
+    by_name: dict[str, Match] = {}
+    for match in sorted(matches, key=lambda match: match.rule is not None):
+        by_name.setdefault(match.name, match)
+    phrases = list(map(_phrase, by_name.values()))
+    if len(phrases) > _SHOWN:
+        phrases[_SHOWN:] = [f"and {len(phrases) - _SHOWN} more"]
+    issuer = short_name(found.issuer_aggregated)
+    by = f", issued by {quoted(issuer)}" if issuer else ""
+    return f"Certificate for {', '.join(phrases)}{by}: {place}"
+
+
+def _phrase(match: Match) -> str:
+    name = quoted(match.name) if match.name else "no name"
+    if "xn--" in match.name.lower():
+        name += f" = {quoted(to_unicode(match.name))}"
+    if match.rule:
+        return f"{name} (looks like {match.item[1:]}: {RULES[match.rule]})"
+    return f"{name} (matches {match.item})"
+
+
+def _time(seconds: int | None) -> str:
+    with suppress(OverflowError):
+        if seconds:
+            return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
+    return ""

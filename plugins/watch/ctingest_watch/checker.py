@@ -1,0 +1,176 @@
+"""Checking a table: new rows for the known items, and earlier rows for new items."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from trio import to_thread
+
+from ctingest import Error, Progress, counted
+from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
+from ctingest.jobs import Job, ReplicaRecord, TimeRange
+from ctingest_search.seam import Query, Request, Searcher, Term
+from ctingest_watch.location import SCHEME
+from ctingest_watch.rules.matcher import UNPARSED, Matcher
+from ctingest_watch.store.progress import Keys, Lookback
+from ctingest_watch.watcher import Watcher
+
+logger = logging.getLogger("ctingest.watch")
+
+# New rows wait for at most one step of older ones. A kill repeats at most one step.
+_STEP_ROWS, _LOOKBACK_STEP_ROWS = 250_000, 5_000_000
+# Checking a row again sends no second alert, so progress need not be saved at each commit.
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Checker:
+    """Checks the rows that are added to a table."""
+
+    def __init__(self, job: Job, watcher: Watcher) -> None:
+        self.job, self._watcher = job, watcher
+        self.stored: Keys = {}
+        self.checked: Keys = {}
+        self._known = Matcher(())
+        """The items that have been in force for all the checked rows, or have a lookback."""
+        self._saved: Keys = {}
+        self._saved_at = -math.inf
+        self._replica: ReplicaRecord | None = None
+
+    @property
+    def unchecked(self) -> Keys:
+        return subtract(self.stored, self.checked)
+
+    async def start(self) -> None:
+        progress = self._watcher.progress
+        self.checked = self._saved = await to_thread.run_sync(progress.checked)
+        self._known = Matcher(await to_thread.run_sync(progress.items))
+        self._replica = await self.job.replica_record(f"{SCHEME}{self._watcher.file.path}")
+        self.stored = await self.job.coverage()
+        await self.adopt_items()
+        await self.save()
+
+    async def step(self, among: Keys | None = None) -> None:
+        """Check the newest of the unchecked rows. With `among`, any other rows are left aside."""
+        await self._forget_replaced_rows()
+        await (searcher := Searcher(self.job, uses_index=False)).load()
+        self.stored = searcher.stored if among is None else intersect(searcher.stored, among)
+        if keys := _newest(self.unchecked, _STEP_ROWS):
+            if terms := self._known.terms:
+                await _search(searcher, Query([terms], keys=keys), self._watcher)
+            self.checked = unite(self.checked, keys)
+            self._watcher.checked_rows += count_keys(keys)
+        if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
+            await self.save()
+
+    async def adopt_items(self) -> bool:
+        """Put the current list in force, and return whether that has changed anything.
+
+        It waits until the earlier items have no rows left, as a lookback skips expired ones.
+        """
+        current, known = self._watcher.rules.matcher, self._known.items
+        if current.items == known:
+            self._known = current
+            return False
+        if self.unchecked and (current.items & known) - {UNPARSED}:
+            return False
+        added, since = current.items - known, self.job.context.settings["watch-since"]
+        # Apart, because the index can answer only the first.
+        groups = [added - {UNPARSED}, added & {UNPARSED}] if self.stored else []
+        change = partial(self._watcher.progress.change_items, known - current.items, added)
+        await to_thread.run_sync(change, groups, self.stored, since and since.timestamp())
+        self._known, self.checked = current, unite(self.checked, self.stored)
+        await self.save()
+        return True
+
+    async def save(self) -> None:
+        changed = {log: keys for log, keys in self.checked.items() if keys != self._saved.get(log)}
+        if changed:
+            await to_thread.run_sync(self._watcher.progress.save_checked, changed)
+        if self._replica and (changed or self._saved_at == -math.inf):
+            try:
+                await self._replica.save(self.checked)
+            except Error as error:
+                logger.warning("%s (so --keep may delete rows before they are checked)", error)
+                self._replica = None
+        self._saved, self._saved_at = self.checked, time.monotonic()
+
+    async def _forget_replaced_rows(self) -> None:
+        if self._replica is None:
+            return
+        async with self._replica.replaced_rows() as keys:
+            if keys:
+                self.checked = {
+                    log: indexes - keys.get(log, IndexSet.empty())
+                    for log, indexes in self.checked.items()
+                }
+                await self.save()
+
+
+async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) -> None:
+    """Check the rows that were stored before their items were added, until none is left.
+
+    `on_step` is told how many are left.
+    """
+    while lookbacks := await to_thread.run_sync(watcher.progress.lookbacks):
+        on_step(total := sum(count_keys(each.keys) for each in lookbacks))
+        with Progress("Checking stored rows for new items", total) as progress:
+            for lookback in lookbacks:
+                _announce(lookback.items, count_keys(lookback.keys))
+                query = await to_thread.run_sync(_query_for, lookback, watcher.rules.columns)
+                while left := lookback.keys:
+                    await (searcher := Searcher(job)).load()
+                    keys = searcher.indexed_among(left, query) or _newest(left, _LOOKBACK_STEP_ROWS)
+                    await _search(searcher, replace(query, keys=keys), watcher)
+                    shorten = partial(watcher.progress.shorten, lookback, subtract(left, keys))
+                    lookback = await to_thread.run_sync(shorten)
+                    progress.done += count_keys(keys)
+                    on_step(total - progress.done)
+
+
+def _announce(items: Collection[str], rows: int) -> None:
+    if UNPARSED not in items:
+        text = "Checking %s for %s"
+        logger.info(text, counted(rows, "stored row"), counted(len(items), "new item"))
+
+
+@dataclass
+class _Unexpired:
+    """A `Term`. A time that could not be read may be any."""
+
+    time: float
+    column = "not_after"
+
+    def __call__(self, expiries: pa.Array) -> NDArray[np.bool_]:
+        is_valid = pc.or_(pc.greater_equal(expiries, int(self.time)), pc.equal(expiries, 0))
+        return np.asarray(is_valid.fill_null(True))
+
+
+def _query_for(lookback: Lookback, columns: Collection[str]) -> Query:
+    clauses: list[list[Term]] = [Matcher(lookback.items).terms]
+    if _Unexpired.column in columns:
+        clauses.append([_Unexpired(lookback.added)])
+    since = None if lookback.since is None else datetime.fromtimestamp(lookback.since, UTC)
+    return Query(clauses, times=TimeRange(since))
+
+
+async def _search(searcher: Searcher, query: Query, watcher: Watcher) -> None:
+    await searcher.search(Request(query, watcher.rules.columns, watcher.check, is_quiet=True))
+
+
+def _newest(keys: Keys, count: int) -> Keys:
+    """About that many, from the top of each log."""
+    share, found = count // max(len(keys), 1) + 1, {}
+    for log, indexes in keys.items():
+        sizes = (indexes.stops - indexes.starts)[::-1].cumsum()
+        whole = min(int(sizes.searchsorted(share)), len(sizes) - 1)
+        start = int(indexes.starts[-1 - whole]) + max(int(sizes[whole]) - share, 0)
+        found[log] = indexes & IndexSet.spanning(start, indexes.bounds[1])
+    return found

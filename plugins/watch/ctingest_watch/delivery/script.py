@@ -1,0 +1,115 @@
+"""Running a program for each alert, with the variables that certspotter sets."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import trio
+
+from ctingest_search.seam import distinguished_name
+from ctingest_watch.alert import Alert, Body
+from ctingest_watch.delivery.channel import NotSent
+
+_EVENTS = {
+    "match": "discovered_cert",
+    "lookalike": "discovered_cert",
+    "unparsed": "malformed_cert",
+    "log_trouble": "error",
+}
+# The kernel limits the size of a variable.
+_LONGEST_VALUE = 4096
+
+
+class Script:
+    def __init__(self, path: str) -> None:
+        """Raises `ValueError` if it cannot be run."""
+        path = os.path.expanduser(path)
+        found = shutil.which(os.path.abspath(path)) or shutil.which(path)
+        if not found:
+            raise ValueError
+        self.path = os.path.abspath(found)
+
+    async def send(self, alert: Alert) -> None:
+        # The other settings may hold secrets.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_NOTIFY")}
+        try:
+            with tempfile.TemporaryDirectory(prefix="ctingest-alert-") as folder:
+                files = _write_files(alert, Path(folder))
+                done = await trio.run_process(
+                    [self.path],
+                    env=inherited | _variables(alert.body) | files,
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,  # standard output is for results
+                    check=False,
+                    start_new_session=True,
+                    deliver_cancel=_kill_group,
+                )
+        except OSError as error:
+            raise NotSent(f"it cannot be run: {error.strerror}", is_refusal=True) from None
+        if done.returncode:
+            raise NotSent(f"it exited with {done.returncode}", is_refusal=True)
+
+
+async def _kill_group(process: trio.Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _write_files(alert: Alert, folder: Path) -> dict[str, str]:
+    body = alert.body
+    details = (f"{key}: {json.dumps(value)}" for key, value in body.items() if key != "text")
+    contents = {
+        "JSON_FILENAME": ("alert.json", json.dumps(body) + "\n"),
+        "TEXT_FILENAME": ("alert.txt", "\n".join([body["text"], "", *details, ""])),
+        "CERT_FILENAME": ("certificate.pem", alert.pem),
+    }
+    for name, text in contents.values():
+        (folder / name).write_text(text, encoding="utf-8")
+    return {variable: str(folder / name) for variable, (name, text) in contents.items() if text}
+
+
+def _variables(body: Body) -> dict[str, str]:
+    variables = {
+        "EVENT": _EVENTS.get(body["reason"], body["reason"]),
+        "REASON": body["reason"],
+        "ALERT_ID": body["id"],
+        "SUMMARY": body["text"].partition("\n")[0],
+    }
+    if body.get("source_url"):
+        variables["LOG_URI"] = f"{body['source_url']}/"
+    if "cert_index" in body:
+        variables |= _certificate_variables(body)
+    return {name: _printable(value)[:_LONGEST_VALUE] for name, value in variables.items()}
+
+
+def _certificate_variables(body: Body) -> dict[str, str]:
+    item = next(iter(body["watch_items"]), "")
+    variables = {
+        "WATCH_ITEM": item,
+        "ENTRY_INDEX": str(body["cert_index"]),
+        "TBS_SHA256": body["tbs_sha256"],
+        "CERT_SHA256": body["cert_sha256"],
+        "PUBKEY_SHA256": body["pubkey_sha256"],
+        "SERIAL": body["serial_number"].lower().lstrip("0") or body["serial_number"][:1],
+        "SUBJECT_DN": distinguished_name(body["subject"]),
+        "ISSUER_DN": distinguished_name(body["issuer"]),
+    }
+    if item:  # it becomes a mail's subject, so it has none of the certificate's text
+        variables["SUMMARY"] = f"Certificate Discovered for {item}"
+    for name in ("NOT_BEFORE", "NOT_AFTER"):
+        if text := body[name.lower()]:
+            moment = datetime.fromisoformat(text)
+            variables[name] = f"{moment:%Y-%m-%d %H:%M:%S} +0000 UTC"
+            variables[f"{name}_UNIXTIME"] = str(int(moment.timestamp()))
+            variables[f"{name}_RFC3339"] = text
+    return variables
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,125 @@
+"""Sending one channel's outbox, however often that fails."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+
+import trio
+from trio import to_thread
+
+from ctingest import Backoff, Error
+from ctingest_watch.alert import Alert, digest
+from ctingest_watch.delivery.channel import Channel, NotSent
+from ctingest_watch.store.alerts import Alerts
+
+logger = logging.getLogger("ctingest.watch")
+
+_BACKOFF = Backoff(0.25, 300)
+_LONGEST_RETRY_AFTER = 3600.0
+_LARGEST_DIGEST = 500
+# After this many refusals in a row, a command that has to end does not wait for more.
+_REFUSALS = 3
+
+
+async def send_within(channel: Channel, alert: Alert, seconds: float) -> None:
+    """Raises `NotSent`."""
+    with trio.move_on_after(seconds) as scope:
+        await channel.transport.send(alert)
+    if scope.cancelled_caught:
+        raise NotSent(f"it did not finish within {seconds:g} s")
+
+
+@dataclass
+class Sender:
+    """The metrics read it from another thread."""
+
+    channel: Channel
+    alerts: Alerts
+    timeout: float
+    problem: str | None = None
+    """Why the last attempt failed."""
+    waiting: int = 0
+    sent: int = 0
+    errors: int = 0
+    _failures: int = 0
+    _refusals: int = 0
+    _failing_since: float = math.inf
+    _changed: trio.Event = field(default_factory=trio.Event)
+    _give_up_after: float | None = None
+
+    def wake(self, added: int = 0) -> None:
+        self.waiting += added
+        self._changed.set()
+
+    def finish(self, retry_for: float) -> None:
+        """Have `run` return once the outbox is empty, or has failed for that long."""
+        self._give_up_after = retry_for
+        self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            self._changed, is_finishing = trio.Event(), self._give_up_after is not None
+            try:
+                if await self._send_next():
+                    continue
+                if is_finishing:
+                    return
+                await self._changed.wait()
+            except (NotSent, Error) as failure:
+                if not await self._pause(self._record(failure)):
+                    return
+
+    async def _send_next(self) -> bool:
+        """Returns whether there was anything to send."""
+        channel, alerts = self.channel, self.alerts
+        self.waiting = await to_thread.run_sync(alerts.count_queued, channel.id)
+        is_flood = self.waiting >= (channel.digest_from or math.inf)
+        limit = _LARGEST_DIGEST if is_flood else 1
+        if not (batch := await to_thread.run_sync(alerts.queued, channel.id, limit)):
+            self.problem = None
+            return False
+        try:
+            await send_within(channel, digest(batch) if is_flood else batch[0], self.timeout)
+        except NotSent as failure:
+            if failure.is_refusal:  # the alert itself may be the cause, so others go first
+                await to_thread.run_sync(alerts.mark_failed, channel.id, batch)
+            raise
+        with trio.CancelScope(shield=True):
+            await to_thread.run_sync(alerts.mark_sent, channel.id, batch)
+        if self.problem:
+            logger.info("Alerts reach %s again", channel.name)
+        self.sent, self.waiting = self.sent + len(batch), self.waiting - len(batch)
+        self.problem, self._failures, self._refusals, self._failing_since = None, 0, 0, math.inf
+        return True
+
+    def _record(self, failure: NotSent | Error) -> NotSent:
+        failure = failure if isinstance(failure, NotSent) else NotSent(failure.cause)
+        if str(failure) != self.problem:
+            text = "an alert did not reach %s: %s (it is kept, and retried)"
+            logger.warning(text, self.channel.name, failure)
+        self.problem, self.errors, self._failures = (
+            str(failure),
+            self.errors + 1,
+            self._failures + 1,
+        )
+        self._refusals = self._refusals + 1 if failure.is_refusal else 0
+        self._failing_since = min(self._failing_since, trio.current_time())
+        return failure
+
+    async def _pause(self, failure: NotSent) -> bool:
+        """Wait for the next attempt, or return False to give up."""
+        now = trio.current_time()
+        earliest = now + min(failure.retry_after, _LONGEST_RETRY_AFTER)
+        due = max(earliest, now + _BACKOFF.delay(self._failures))
+        while trio.current_time() < due:
+            if self._give_up_after is not None and (
+                self._refusals >= _REFUSALS or due > self._failing_since + self._give_up_after
+            ):
+                return False
+            with trio.move_on_at(due):
+                await self._changed.wait()
+                self._changed = trio.Event()
+                # One alert that is always refused must not delay new ones.
+                if failure.is_refusal and self._give_up_after is None:
+                    due = max(earliest, min(due, now + 1))
+        return True

@@ -1,0 +1,39 @@
+"""Where the alerts file is."""
+
+import os
+from pathlib import Path
+
+from ctingest import Settings, SupportsMetadata, UsageError
+from ctingest.disk import short_hash, state_folder
+from ctingest.jobs import Job
+
+SCHEME = "watch:"
+"""That of the sink of `--no-table`, and of the watcher as a replica. The file's path follows."""
+
+_NAME = "alerts.sqlite"
+
+
+async def alerts_path(job: Job) -> Path:
+    sink = job.sinks[-1]
+    if sink.url.startswith(SCHEME):
+        return Path(sink.url.removeprefix(SCHEME))
+    if named := job.context.settings["alerts"]:
+        return _absolute(named)
+    place = (await sink.notes()).locate(_NAME) if sink.supports(SupportsMetadata) else sink.url
+    return _in_state_folder(place) if "://" in place else _absolute(place)
+
+
+def path_without_table(settings: Settings) -> Path:
+    if settings["alerts"]:
+        return _absolute(settings["alerts"])
+    if not settings["watchlist"]:
+        raise UsageError("--no-table needs a watch list", remedy="give it --watchlist FILE")
+    return _in_state_folder(os.path.abspath(os.path.expanduser(settings["watchlist"])))
+
+
+def _absolute(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _in_state_folder(identity: str) -> Path:
+    return state_folder() / "alerts" / f"{short_hash(identity)}.sqlite"

@@ -1,0 +1,1 @@
+"""What deserves an alert: the watch list, lookalikes, and what is expected."""

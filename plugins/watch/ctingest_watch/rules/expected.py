@@ -1,0 +1,104 @@
+"""The certificates, keys and issuers that the owner expects."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PublicFormat,
+    load_pem_public_key,
+)
+from pybase64 import b64decode
+
+from ctingest import Plugins, UsageError, read_text
+from ctingest_watch.alert import Certificate
+
+_SUFFIXES = (".pem", ".crt", ".cer", ".pub", ".csr")
+_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
+_REMEDY = "give it a certificate, a public key or a signing request, in PEM"
+
+
+@dataclass(frozen=True)
+class Expected:
+    tbs_hashes: frozenset[str]
+    key_hashes: frozenset[str]
+    issuers: Sequence[str]
+
+    @classmethod
+    def read(cls, paths: Sequence[Path], issuers: Sequence[str], plugins: Plugins) -> Self:
+        certificates: list[bytes] = []
+        keys: list[bytes] = []
+        for path in paths:
+            before = len(certificates) + len(keys)
+            for file in files_in(path):
+                _read_file(file, certificates.append, keys.append)
+            if len(certificates) + len(keys) == before and not os.path.isdir(path):
+                raise UsageError(f"--expect {path} has no certificate or key", remedy=_REMEDY)
+        key_hashes = frozenset(hashlib.sha256(key).hexdigest() for key in keys)
+        return cls(_tbs_hashes(certificates, plugins), key_hashes, [t.casefold() for t in issuers])
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """Those that each flag needs."""
+        hashes = {"tbs_sha256": self.tbs_hashes, "spki_sha256": self.key_hashes}
+        return {
+            "--expect": [column for column, values in hashes.items() if values],
+            "--expect-issuer": ["issuer_aggregated"] if self.issuers else [],
+        }
+
+    def by_hash(self, certificate: Certificate) -> str | None:
+        if certificate.tbs_sha256 in self.tbs_hashes:
+            return "certificate"
+        return "key" if certificate.spki_sha256 in self.key_hashes else None
+
+    def by_issuer(self, certificate: Certificate) -> str | None:
+        issuer = certificate.issuer_aggregated.casefold()
+        return "issuer" if any(text in issuer for text in self.issuers) else None
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    """A file itself, or those of a folder and its subfolders that are named like PEM files."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    for file in sorted(path.rglob("*")):
+        if file.suffix.lower() in _SUFFIXES and not file.name.startswith("priv") and file.is_file():
+            yield file
+
+
+def _read_file(
+    path: Path, on_certificate: Callable[[bytes], None], on_key: Callable[[bytes], None]
+) -> None:
+    for block in _BLOCK.finditer(read_text(path, "PEM file")):
+        kind = block[1]
+        pem = "\n".join(line.strip() for line in block[0].splitlines()).encode()
+        encoding = Encoding.DER, PublicFormat.SubjectPublicKeyInfo
+        try:
+            if kind == "CERTIFICATE":
+                on_certificate(b64decode("".join(block[2].split()), validate=True))
+            elif kind.endswith("PUBLIC KEY"):
+                on_key(load_pem_public_key(pem).public_bytes(*encoding))
+            elif kind.endswith("CERTIFICATE REQUEST"):
+                on_key(x509.load_pem_x509_csr(pem).public_key().public_bytes(*encoding))
+        except (ValueError, UnsupportedAlgorithm):
+            raise UsageError(f"{path} has a damaged {kind.lower()}", remedy=_REMEDY) from None
+
+
+def _tbs_hashes(certificates: list[bytes], plugins: Plugins) -> frozenset[str]:
+    """By the code that computes the table's column, so that the two agree."""
+    columns = (offer.value for offer in plugins.collect("columns") if certificates)
+    hashes = [
+        each.as_py()
+        for column in columns
+        if column.name == "tbs_sha256"
+        for each in pa.array(column.compute(pa.table({"as_der": certificates})))
+    ]
+    return frozenset(filter(None, hashes))

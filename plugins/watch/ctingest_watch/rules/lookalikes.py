@@ -1,0 +1,155 @@
+"""Names that could be taken for a domain. A domain's brand is its label before the suffix."""
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from publicsuffixlist import PublicSuffixList
+
+from ctingest_search.seam import NameFilter, Positions, containing, to_unicode
+from ctingest_watch.rules.skeleton import skeleton
+
+# The fewest letters with which a brand gets every rule, typos under its own suffix, and `contains`
+# for whole words.
+_LONG, _MEDIUM, _SHORT = 6, 5, 4
+_GRAM = 4
+# In a typo, it stands for any character outside ASCII.
+_FOREIGN = "?"
+_ALPHABET = f"{string.ascii_lowercase}{string.digits}-{_FOREIGN}"
+
+
+@cache
+def _suffix_list() -> PublicSuffixList:
+    return PublicSuffixList()
+
+
+def split_suffix(name: str) -> tuple[list[str], str]:
+    """The labels before a name's public suffix, and that suffix."""
+    labels = list(filter(None, name.split(".")))
+    suffix = _suffix_list().publicsuffix(".".join(labels)) or ""
+    return labels[: len(labels) - suffix.count(".") - 1], suffix
+
+
+@dataclass(frozen=True)
+class Brand:
+    domain: str
+    label: str
+    skeleton: str
+    suffix: str
+
+    @classmethod
+    def of(cls, domain: str) -> Self:
+        labels, suffix = split_suffix(to_unicode(domain))
+        return cls(domain, labels[-1], skeleton(labels[-1]), suffix)
+
+    def typos(self) -> set[str]:
+        """The skeletons of the label with a character added, dropped, changed or swapped."""
+        label, found = self.label, set()
+        for at in range(len(label) + 1):
+            head, tail = label[:at], label[at:]
+            found |= {head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]}
+            found |= {head + c + rest for c in {*_ALPHABET, *label} for rest in (tail, tail[1:])}
+        return set(map(skeleton, found))
+
+    def rule_for(self, labels: list[str], suffix: str, is_typo: bool) -> str | None:
+        """`is_typo` says whether the last of the labels is among `typos`."""
+        skeletons, size = [skeleton(label) for label in labels], len(self.label)
+        if labels[-1] == self.label:
+            return None if suffix == self.suffix else "other_suffix"
+        if skeletons[-1] == self.skeleton:
+            return "confusable"
+        is_split = "".join(skeletons[-2:]) == self.skeleton
+        if (is_typo or is_split) and size >= (_MEDIUM if suffix == self.suffix else _LONG):
+            return "typo"
+        if size >= _LONG:
+            parts = [text.replace("-", "") for text in skeletons]
+            whole = self.skeleton.replace("-", "")
+            is_inside = any(whole in part for part in parts)
+            return "contains" if is_inside or whole in map("".join, pairwise(parts)) else None
+        is_word = f"-{self.skeleton}-" in f"-{'-'.join(skeletons)}-"
+        return "contains" if is_word and size >= _SHORT else None
+
+
+class Lookalikes(NameFilter):
+    """It also finds the owner's own names, which the caller knows."""
+
+    def __init__(self, domains: Iterable[str]) -> None:
+        self._by_label: dict[str, tuple[Brand, ...]] = defaultdict(tuple)
+        self._by_gram: dict[str, list[Brand]] = defaultdict(list)
+        for brand in map(Brand.of, domains):
+            for label in brand.typos() if len(brand.label) >= _MEDIUM else [brand.skeleton]:
+                self._by_label[label] += (brand,)
+            if len(brand.label) >= _SHORT:
+                self._by_gram[_joined(brand.skeleton)[:_GRAM]].append(brand)
+        self._labels = set(self._by_label)
+        self._has_gram = np.zeros(1 << 20, bool)
+        for gram in self._by_gram:
+            self._has_gram[_hashed_grams(gram.encode())] = True
+
+    def matches(self, reading: str) -> Iterator[tuple[str, str]]:
+        """Each domain that a reading of a name looks like, with the rule that says so."""
+        name = to_unicode(reading) if "xn--" in reading else reading
+        text = skeleton(name)
+        joined = _joined(text)
+        grams = self._by_gram.keys() & {joined[at : at + _GRAM] for at in range(len(joined))}
+        inside = [b for gram in grams for b in self._by_gram[gram] if _joined(b.skeleton) in joined]
+        if not (inside or any(map(self._near, text.split(".")))):
+            return
+        labels, suffix = split_suffix(name)
+        if labels:
+            near = self._near(skeleton(labels[-1]))
+            for brand in dict.fromkeys([*near, *inside]):
+                if rule := brand.rule_for(labels, suffix, brand in near):
+                    yield brand.domain, rule
+
+    def regular_hits(self, readings: pa.Array) -> Positions:
+        texts = readings.to_pylist()
+        candidates = np.union1d(self._candidates(texts), containing(readings, "xn--")).tolist()
+        return np.array([at for at in candidates if any(self.matches(texts[at]))], np.intp)
+
+    def _near(self, label: str) -> tuple[Brand, ...]:
+        """The brands whose skeleton this is, or one typo of it."""
+        masked = label if label.isascii() else re.sub(r"[^\0-\x7f]", _FOREIGN, label)
+        return self._by_label.get(label) or self._by_label.get(masked, ())
+
+    def _candidates(self, readings: list[str]) -> Positions:
+        """Those in ASCII that may match. They are treated as one text, which is much quicker."""
+        lines = "\n".join(readings)
+        if lines.count("\n") >= len(readings) or not lines.isascii():
+            lines = "\n".join(r if r.isascii() and "\n" not in r else "" for r in readings)
+        lines = skeleton(f"\n{lines}\n")
+        dotted = lines.replace("\n", ".")
+        labels = self._labels.intersection(dotted.split("."))
+        starts = [found.start() for label in labels for found in _find_all(f".{label}.", dotted)]
+        joined = _joined(lines).encode()
+        grams = np.flatnonzero(self._has_gram[_hashed_grams(joined)])
+        return np.union1d(_lines_at(lines.encode(), np.array(starts)), _lines_at(joined, grams))
+
+
+def _joined(text: str) -> str:
+    return text.replace(".", "").replace("-", "")
+
+
+def _find_all(needle: str, text: str) -> Iterator[re.Match[str]]:
+    """Without its last character, which may begin the next match."""
+    return re.finditer(f"{re.escape(needle[:-1])}(?={re.escape(needle[-1])})", text)
+
+
+def _hashed_grams(data: bytes) -> NDArray[np.uint32]:
+    """Twenty bits for the four bytes at each position."""
+    grams = np.ndarray(max(len(data) - _GRAM + 1, 0), np.uint32, data, strides=1)
+    return np.asarray((grams * np.uint32(0x9E3779B1)) >> 12)
+
+
+def _lines_at(data: bytes, offsets: NDArray[np.intp]) -> Positions:
+    """For text in which a newline begins each line."""
+    starts = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))[:-1]
+    return starts.searchsorted(offsets, "right") - 1

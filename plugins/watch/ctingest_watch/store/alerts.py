@@ -1,0 +1,98 @@
+"""The alerts that were found, and the outbox of each channel."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from ctingest_watch.alert import Alert, Body
+from ctingest_watch.store.database import Database
+
+_PAGE = 500
+_WHERE_QUEUED = "WHERE channel = ? AND number = (SELECT number FROM alerts WHERE id = ?)"
+
+
+class Alerts:
+    def __init__(self, file: Database) -> None:
+        self._file = file
+
+    def record(self, alerts: Iterable[Alert], channels: Sequence[str]) -> list[Alert]:
+        """Store alerts, queue those that are not silenced, and return those that are new."""
+        with self._file.transaction() as db:
+            return [alert for alert in alerts if _insert(db, alert, channels)]
+
+    def troubles(self) -> set[str]:
+        return {url for (url,) in self._file.query("SELECT source_url FROM troubles")}
+
+    def record_trouble(self, alert: Alert, channels: Sequence[str]) -> None:
+        """Store the alert that a log's trouble has begun or ended."""
+        with self._file.transaction() as db:
+            _insert(db, alert, channels)
+            db.execute("DELETE FROM troubles WHERE source_url = :source_url", alert.body)
+            if alert.body["reason"] == "log_trouble":
+                db.execute("INSERT INTO troubles VALUES (:source_url)", alert.body)
+
+    def queue_unsent(self, channels: Sequence[str]) -> None:
+        """If none of these channels is due an alert that was never sent, all of them become so."""
+        with self._file.transaction() as db:
+            db.execute(
+                "INSERT INTO outbox (channel, number) SELECT value, number"
+                " FROM alerts, json_each(:ids) WHERE state = 'pending' AND number NOT IN ("
+                "SELECT number FROM outbox WHERE channel IN (SELECT value FROM json_each(:ids)))",
+                {"ids": json.dumps(channels)},
+            )
+
+    def queued(self, channel: str, limit: int = -1) -> list[Alert]:
+        """Oldest first, but those that have failed come after the others."""
+        query = (
+            "SELECT body, as_der FROM outbox JOIN alerts USING (number) WHERE channel = ?"
+            " ORDER BY failures, outbox.number LIMIT ?"
+        )
+        return [
+            Alert(json.loads(body), der) for body, der in self._file.query(query, channel, limit)
+        ]
+
+    def count_queued(self, channel: str) -> int:
+        return int(self._file.query("SELECT count(*) FROM outbox WHERE channel = ?", channel)[0][0])
+
+    def mark_sent(self, channel: str, alerts: Sequence[Alert]) -> None:
+        with self._file.transaction() as db:
+            db.executemany(f"DELETE FROM outbox {_WHERE_QUEUED}", _pairs(channel, alerts))
+            update = "UPDATE alerts SET state = 'sent' WHERE id = ?"
+            db.executemany(update, ([alert.id] for alert in alerts))
+
+    def mark_failed(self, channel: str, alerts: Sequence[Alert]) -> None:
+        with self._file.transaction() as db:
+            update = f"UPDATE outbox SET failures = failures + 1 {_WHERE_QUEUED}"
+            db.executemany(update, _pairs(channel, alerts))
+
+    def last_number(self) -> int:
+        return int(self._file.query("SELECT coalesce(max(number), 0) FROM alerts")[0][0])
+
+    def listed(self, *, silenced: bool, after: int = 0) -> Iterator[tuple[float, str, Body]]:
+        """Oldest first: when each was found, its state, and its body."""
+        query = (
+            "SELECT number, found, state, body FROM alerts"
+            " WHERE number > ? AND (state = 'silenced') = ? ORDER BY number LIMIT ?"
+        )
+        while rows := self._file.query(query, after, silenced, _PAGE):
+            yield from ((found, state, json.loads(body)) for _, found, state, body in rows)
+            after = rows[-1][0]
+
+
+def _pairs(channel: str, alerts: Sequence[Alert]) -> list[tuple[str, str]]:
+    return [(channel, alert.id) for alert in alerts]
+
+
+def _insert(db: sqlite3.Connection, alert: Alert, channels: Sequence[str]) -> bool:
+    """A certificate that was silenced is replaced if it now deserves an alert."""
+    state = "silenced" if "silenced_by" in alert.body else "pending"
+    if state == "pending":
+        db.execute("DELETE FROM alerts WHERE id = ? AND state = 'silenced'", [alert.id])
+    as_der = alert.as_der if state == "pending" else b""
+    values = alert.id, time.time(), state, json.dumps(alert.body), as_der
+    added = db.execute("INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?)", values)
+    if added.rowcount and state == "pending":
+        rows = ((channel, added.lastrowid) for channel in channels)
+        db.executemany("INSERT INTO outbox (channel, number) VALUES (?, ?)", rows)
+    return bool(added.rowcount)

@@ -1,0 +1,206 @@
+"""Which certificates `watch` reports."""
+
+import hashlib
+import random
+import sqlite3
+import ssl
+import time
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from ctingest import Client
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entry
+from ctingest_search import searcher
+from ctingest_watch import checker
+from tests.support.aged import DAY
+from tests.support.named import entry, made, precertificate, random_name, random_pattern
+from tests.support.tables import stored
+
+ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
+
+
+def issued(name, days_ago=0):
+    """Valid for 90 days, with a key, from "Example Trust"."""
+    return make_entry(random.Random(name), round(time.time() - days_ago * DAY) * 1000, names=[name])
+
+
+def test_one_alert_for_all_logs_forms_and_items(store, watchlist, alerts):
+    names = ("www.corp.test", "xn--bcher-kva.corp.test", "other.test")
+    first = store(precertificate(*names), "a.test")
+    store(entry(*names))
+    watchlist(".corp.test", "www.corp.test")
+    (alert,) = alerts()
+    assert alert["reason"] == "match"
+    assert alert["watch_items"] == [".corp.test", "www.corp.test"]
+    assert alert["matched_unicode"] == ["www.corp.test", "bücher.corp.test"]
+    assert (alert["dns_names"], alert["not_after"]) == (list(names), "2049-01-01T00:00:00Z")
+    assert alert["id"] == alert["tbs_sha256"] == Client().show(log=first.url, index=0).tbs_sha256
+    assert f"entry 0 of {alert['source_url']}" in alert["text"]
+    store(entry(*names))
+    assert alerts() == []
+
+
+@pytest.mark.parametrize(("columns", "count"), [("metadata", 1), ("names,sha256", 2), ("names", 3)])
+def test_a_thin_table_errs_towards_more_alerts(store, alerts, columns, count):
+    store(precertificate("corp.test"), "corp.test", "corp.test", columns=columns)
+    assert len(alerts()) == count
+
+
+def test_addresses_match_their_ranges(store, watchlist, alerts):
+    store(*(entry(addresses=[a]) for a in ("192.0.2.7", "192.0.3.7", "2001:db8::1")))
+    watchlist("192.0.2.0/24", "2001:db8::1")
+    found = sorted((alert["watch_items"], alert["matched"]) for alert in alerts())
+    assert found == [(["192.0.2.0/24"], ["192.0.2.7"]), (["2001:db8::1"], ["2001:db8::1"])]
+
+
+def test_a_dot_matches_a_certificate_with_no_name(store, watchlist, alerts):
+    store("a.test", entry())
+    watchlist(".")
+    assert [alert["watch_items"] for alert in alerts()] == [["."], ["."]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_reports_what_search_finds(store, watchlist, alerts, seed):
+    rng = random.Random(seed)
+    store(*(entry(random_name(rng), random_name(rng), serial=n) for n in range(200)))
+    patterns = [p for p in (random_pattern(rng) for _ in range(30)) if "*" not in p and len(p) > 8]
+    watchlist(*(patterns := [p for p in patterns if len(p) < 60]))
+    found = Client().search(patterns).rows["cert_index"].to_pylist()
+    assert 0 < len(found) < 200
+    assert sorted(alert["cert_index"] for alert in alerts()) == sorted(found)
+
+
+@pytest.mark.parametrize("columns", ["all", "names"])
+def test_an_entry_that_cannot_be_parsed_is_reported(store, alerts, columns):
+    store("a.test", LogEntry(leaf_of(MIDNIGHT, b"junk"), None, ()), columns=columns)
+    assert [(alert["reason"], alert["cert_index"]) for alert in alerts()] == [("unparsed", 1)]
+
+
+def test_a_new_item_is_checked_against_unexpired_certificates(store, watchlist, matched):
+    store("corp.test", issued("new.b.test"), issued("expired.b.test", 100))
+    assert matched() == ["corp.test"]
+    watchlist(".corp.test", ".b.test")
+    assert matched() == ["new.b.test"]
+
+
+def test_watch_since_narrows_that(store, matched):
+    store(issued("old.corp.test", 40), issued("new.corp.test", 2))
+    assert matched("--watch-since", "30d") == ["new.corp.test"]
+
+
+def test_rows_that_a_merge_adds_are_checked(serve, matched, monkeypatch):
+    monkeypatch.setattr(checker, "_STEP_ROWS", 1)
+    log = serve([issued(f"{n}.corp.test", 100 if n < 2 else 0) for n in range(5)])
+    Client().run(log=log.url, from_=4)
+    assert matched() == ["4.corp.test"]
+    Client().run(log=log.url, from_=0, staging_path="stg")
+    Client().merge(staging_path="stg")
+    assert matched() == [f"{n}.corp.test" for n in range(4)]
+
+
+def test_repaired_rows_are_checked_again(store, matched):
+    store("corp.test")
+    DeltaTable("ct-table").update({"all_domains": "['wrong.test']"})
+    assert matched() == []
+    Client().verify(deep=True, repair=True)
+    assert matched() == ["corp.test"]
+
+
+def test_a_new_item_is_looked_up_in_the_index(store, watchlist, matched, monkeypatch):
+    store("corp.test", "a.b.test", "paypa1.com", "c.test")
+    matched()
+    Client().index()
+    monkeypatch.setattr(searcher._ScanFilter, "__call__", None)
+    watchlist(".b.test", "~paypal.com")
+    assert matched() == ["a.b.test", "paypa1.com"]
+
+
+def test_a_lookback_that_is_cut_short_continues(store, watch, matched, monkeypatch):
+    store(*(f"{n}.corp.test" for n in range(6)))
+    monkeypatch.setattr(checker, "_LOOKBACK_STEP_ROWS", 1)
+    search, steps = checker._search, iter(range(1))
+
+    async def search_once(*arguments):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        await search(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checker, "_search", search_once)
+        watch(code=1)
+    assert matched() == [f"{n}.corp.test" for n in range(6)]
+
+
+def test_keep_spares_the_rows_that_are_not_checked(store, matched):
+    store("a.test")
+    matched()
+    store(issued("corp.test", 30), issued("b.test"))
+    Client().optimize(keep="2d")
+    assert stored("ct-table") == 2
+    assert matched() == ["corp.test"]
+
+
+def test_gaps_are_stated(serve, watch):
+    log = serve([entry("a.test")] * 3)
+    for index in (0, 2):
+        Client().run(log=log.url, from_=index, to=index + 1)
+    result = watch("--json")
+    assert result.json["complete"] is False
+    assert "1 entry missing, and so not checked" in result.err
+
+
+def test_on_s3_the_alerts_file_is_in_the_state_folder(store, matched, s3):
+    store("corp.test", table=s3)
+    assert matched("--table", s3) == ["corp.test"]
+    assert matched("--table", s3) == []
+
+
+@pytest.mark.parametrize(
+    ("item", "flags", "column"),
+    [
+        ("192.0.2.1", [], "ip_addresses"),
+        ("a.test", ["--expect", "own.pem"], "tbs_sha256"),
+        ("a.test", ["--expect-issuer", "x"], "issuer_aggregated"),
+        ("a.test", ["--watch-since", "1d"], "seen"),
+    ],
+)
+def test_a_table_that_lacks_a_column_is_refused(store, watchlist, watch, item, flags, column):
+    store("a.test", columns="all_domains")
+    Path("own.pem").write_text(ssl.DER_cert_to_PEM_cert(made("a.test")))
+    watchlist(item)
+    assert f"needs {column}," in watch(*flags, code=2).line
+
+
+def test_a_missing_table_is_an_error(watch):
+    assert "there is no table" in watch(code=1).line
+    assert not Path("ct-table").exists()
+
+
+def test_past_alerts_are_listed(store, watch, cli):
+    store("corp.test")
+    (line,) = watch().out.splitlines()
+    assert cli("watch", "--list").out.endswith(f"sent     {line}\n")
+    (alert,) = Client().watch(list=True).alerts
+    assert alert["cert_sha256"] == hashlib.sha256(made("corp.test")).hexdigest()
+
+
+def test_another_file_is_never_changed(store, watch):
+    store("corp.test")
+    with sqlite3.connect("other.db") as db:
+        db.execute("CREATE TABLE mine (x)")
+    db.close()
+    for name in ("other.db", "list"):
+        before = Path(name).read_bytes()
+        assert "is not an alerts file" in watch("--alerts", name, code=2).line
+        assert Path(name).read_bytes() == before
+
+
+def test_a_newer_alerts_file_is_refused(store, watch):
+    store("corp.test")
+    watch()
+    with sqlite3.connect(ALERTS) as db:
+        db.execute("PRAGMA user_version = 2")
+    db.close()
+    assert "from a newer release" in watch(code=1).line

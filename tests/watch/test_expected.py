@@ -1,0 +1,69 @@
+import ssl
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
+from tests.support.named import made, precertificate
+
+PEM = serialization.Encoding.PEM
+KEY, OTHER_KEY = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+NAME = x509.Name.from_rfc4514_string("O=Good CA")
+
+
+def signed(*names, key=KEY):
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(NAME, NAME, key.public_key(), 1, now, now + timedelta(9))
+    listed = x509.SubjectAlternativeName(map(x509.DNSName, names))
+    found = builder.add_extension(listed, critical=False).sign(OTHER_KEY, hashes.SHA256())
+    return LogEntry(leaf_of(MIDNIGHT, found.public_bytes(serialization.Encoding.DER)), None, ())
+
+
+def test_a_certificate_silences_its_precertificate_and_no_forgery(store, watch, cli):
+    store(precertificate("corp.test"), precertificate("corp.test", "same-serial.test"))
+    pem = ssl.DER_cert_to_PEM_cert(made("corp.test"))
+    Path("own.pem").write_bytes(f"Subject: x\n{pem}".replace("\n", " \r\n").encode("utf-8-sig"))
+    result = watch("--expect", "own.pem", "--json").json
+    assert ([alert["cert_index"] for alert in result["alerts"]], result["silenced"]) == ([1], 1)
+    (silenced,) = cli("watch", "--silenced", "--json").json["alerts"]
+    assert (silenced["cert_index"], silenced["silenced_by"]) == (0, "certificate")
+
+
+@pytest.mark.parametrize("form", ["key", "request"])
+def test_a_key_in_a_folder_silences_its_certificates(store, matched, form):
+    store(signed("a.corp.test"), signed("b.corp.test", key=OTHER_KEY))
+    Path("own/site").mkdir(parents=True)
+    Path("own/notes.txt").write_bytes(b"\xff")
+    Path("own/site/own.pem").write_bytes(
+        KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+        if form == "key"
+        else x509.CertificateSigningRequestBuilder(NAME).sign(KEY, hashes.SHA256()).public_bytes(PEM)
+    )
+    assert matched("--expect", "own") == ["b.corp.test"]
+
+
+def test_an_issuer_silences_matches_and_never_a_lookalike(store, watchlist, matched):
+    store(signed("corp.test"), signed("paypa1.com", "a.corp.test"), "b.corp.test")
+    watchlist(".corp.test", "~paypal.com")
+    assert matched("--expect-issuer", "GOOD ca") == ["b.corp.test", "paypa1.com"]
+
+
+def test_a_silenced_certificate_alerts_for_a_new_lookalike_item(store, watchlist, matched):
+    store(signed("paypa1.com", "corp.test"))
+    assert matched("--expect-issuer", "good") == []
+    watchlist(".corp.test", "~paypal.com")
+    assert matched("--expect-issuer", "good") == ["paypa1.com"]
+
+
+@pytest.mark.parametrize(
+    "text", ["no PEM", "-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----", None]
+)
+def test_a_bad_file_is_refused(store, watch, text):
+    store("corp.test")
+    if text:
+        Path("own.pem").write_text(text)
+    assert "own.pem" in watch("--expect", "own.pem", code=2).line

@@ -1,0 +1,164 @@
+import signal
+from pathlib import Path
+
+import httpx
+import pytest
+
+from ctingest.jobs import LogState
+from ctingest_demo.server import Reply
+from ctingest_watch import trouble
+from tests.support.commands import Result, free_port, wait_until
+from tests.support.named import entry
+from tests.support.tables import stored
+
+NAMES = ["0.corp.test", "b.test", "2.corp.test", "3.corp.test"]
+
+
+@pytest.fixture
+def log(serve):
+    log = serve([entry(name) for name in NAMES])
+    log.size = 2
+    return log
+
+
+@pytest.fixture
+def follow(spawn, log, watchlist):
+    words = ("--log", log.url, "--from", 0, "--poll", 0.05, "--commit-every", 0)
+    return lambda *flags: spawn("follow", *words, "--watchlist", "list", *flags)
+
+
+def stop(process, code=0):
+    process.terminate()
+    assert (result := Result.of(process)).code == code, result
+    return result
+
+
+def get(port, path):
+    return httpx.get(f"http://127.0.0.1:{port}/{path}", trust_env=False)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-table"]])
+def test_a_follower_alerts_and_fills_its_downtime(follow, log, hook, flags):
+    follower = follow("--notify", hook.url, *flags)
+    wait_until(lambda: hook.alerts)
+    stop(follower)
+    log.size = 4
+    log.requests.clear()
+    follower = follow("--notify", hook.url, *flags)
+    wait_until(lambda: len(hook.alerts) >= 3)
+    stop(follower)
+    assert hook.names() == ["0.corp.test", "2.corp.test", "3.corp.test"]
+    assert min(r.indexes.start for r in log.requests if r.kind == "entries") == 2
+    assert Path("ct-table").exists() == (not flags)
+
+
+def test_by_default_it_prints_them(follow):
+    follower = follow()
+    assert "`0.corp.test` (matches .corp.test)" in follower.stdout.readline()
+    stop(follower)
+
+
+def test_an_edited_list_is_noticed_and_a_bad_one_ignored(follow, log, watchlist, hook, cli):
+    follower = follow("--notify", hook.url, "--metrics", port := free_port())
+    wait_until(lambda: hook.alerts)
+    watchlist(".corp.test", "b.test")
+    wait_until(lambda: "b.test" in hook.names())
+    watchlist("b.test", "not a name")
+    wait_until(lambda: "line 2" in get(port, "health").json()["replicas"].get("the watch list", ""))
+    log.size = 3
+    wait_until(lambda: "2.corp.test" in hook.names())
+    assert len(cli("watch", "--list").out.splitlines()) == 3
+    Path("other").write_text("b.test")
+    assert "another command is watching" in cli("watch", "--watchlist", "other", code=1).line
+    assert "the last good list stays" in stop(follower).err
+
+
+def test_a_failing_channel_shows_and_stops_nothing(follow, log, hook):
+    hook.answer = lambda alert: (500, {})
+    follower = follow("--notify", hook.url, "--metrics", port := free_port())
+    wait_until(lambda: hook.requests)
+    log.size = 4
+    labels = '{channel="channel 1 (http)"}'
+    wait_until(lambda: f"ctingest_channel_waiting_alerts{labels} 3" in get(port, "metrics").text)
+    assert stored("ct-table") == 4
+    assert f"ctingest_channel_up{labels} 0" in get(port, "metrics").text
+    assert get(port, "health").json()["replicas"] == {"channel 1 (http)": "HTTP 500"}
+    follower.send_signal(signal.SIGKILL)
+    follower.wait()
+    hook.answer = lambda alert: (200, {})
+    follower = follow("--notify", hook.url)
+    wait_until(lambda: len(hook.alerts) == 3)
+    stop(follower)
+
+
+def test_an_outage_is_reported_once_across_a_restart(follow, log, hook):
+    flags = ("--notify", hook.url, "--trouble-after", "0s", "--retry-for", 0)
+    log.fault = lambda request, reply: Reply(status=503)
+    follower = follow(*flags)
+    wait_until(lambda: hook.alerts)
+    stop(follower)
+    follower = follow(*flags)
+    log.requests.clear()
+    wait_until(lambda: len(log.requests) > 5)
+    log.fault = lambda request, reply: None
+    wait_until(lambda: "log_recovered" in hook.reasons())
+    stop(follower)
+    notices = [alert for alert in hook.alerts if alert["reason"] != "match"][:2]
+    assert [alert["reason"] for alert in notices] == ["log_trouble", "log_recovered"]
+    assert {alert["source_url"] for alert in notices} == {log.url}
+
+
+def test_a_log_that_contradicts_itself_is_reported_before_the_exit(follow, log, serve, hook):
+    follower = follow("--notify", hook.url)
+    wait_until(lambda: hook.alerts)
+    log.tree = serve(4).tree
+    assert Result.of(follower).code == 1
+    assert "no longer followed" in hook.alerts[-1]["text"]
+
+
+def test_a_log_is_behind_until_it_keeps_up_again(monkeypatch):
+    monitor = trouble.TroubleMonitor(600, 0, set(), _began=1)
+
+    def at(now, size, complete_to, is_stale=False):
+        monkeypatch.setattr(trouble.time, "time", lambda: now)
+        state = LogState("log", size, complete_to, now, None, is_stale, is_stopped=False)
+        return [alert.body["reason"] for alert in monitor.changes([state])]
+
+    assert at(1, 100, 90) == at(500, 200, 100) == at(1000, 300, 150) == []
+    assert at(1200, 400, 150) == ["log_trouble"]
+    assert at(1300, 500, 150) == at(2000, 900, 250) == []
+    assert at(2100, 950, 900) == ["log_recovered"]
+    assert at(2101, 950, 950, is_stale=True) == ["log_trouble"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--notify", "exec:true"], "--notify needs a watch list"),
+        (["--no-table"], "needs a watch list"),
+        (["--watchlist", "list", "--no-table", "--table", "t"], "excludes"),
+        (["--watchlist", "list", "--sink", "jsonl:out"], "cannot be searched"),
+        (["--watchlist", "absent"], "cannot read the watch list"),
+    ],
+)
+def test_wrong_flags_are_refused_before_anything_is_stored(cli, log, watchlist, flags, cause):
+    assert cause in cli("follow", "--log", log.url, *flags, code=2).line
+    assert not Path("ct-table").exists()
+
+
+def test_a_plugin_adds_a_service(install, cli, log):
+    source = """
+        from contextlib import asynccontextmanager
+
+        class Refusing:
+            @asynccontextmanager
+            async def running(self, job, logs):
+                raise ctingest.Error(f"not for {job.sink.url}", remedy="go away")
+                yield
+
+        @ctingest.hookimpl
+        def ctingest_services():
+            return [Refusing()]
+    """
+    install("refusing", source)
+    assert "ct-table (plugin refusing)" in cli("follow", "--log", log.url, code=1).line
