@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from deltalake import DeltaTable
 
 from benchmarks.support import discard
 from benchmarks.support.measure import machine, report
-from ctingest_demo.certificates import make_entries
+from ctingest_demo.certificates import LogEntry, make_entries
 from ctingest_demo.log import LoopbackLog, parse_request
 from ctingest_demo.server import Reply
 
@@ -95,11 +95,16 @@ class Follower:
 
 
 @contextmanager
-def following(page_sizes: Sequence[int], entries: int, *flags: object) -> Iterator[Follower]:
+def following(
+    page_sizes: Sequence[int],
+    entries: int,
+    *flags: object,
+    make: Callable[..., list[LogEntry]] = make_entries,
+) -> Iterator[Follower]:
     """Logs that can grow by `entries` in all, and a follower that is at their heads."""
     each = entries // len(page_sizes)
     made = {
-        tiled: LoopbackLog(make_entries(each, tiled=tiled, first=FIRST), first=FIRST)
+        tiled: LoopbackLog(make(each, tiled=tiled, first=FIRST), first=FIRST)
         for tiled in {size == TILES for size in page_sizes}
     }
     originals = {}

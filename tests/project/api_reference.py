@@ -16,6 +16,7 @@ MODULES = [
     "ctingest",
     *(f"ctingest.{name}" for name in FRAMEWORK),
     "ctingest_search.results",
+    "ctingest_watch.results",
     "ctingest_ct_source.results",
     "ctingest_catalog.results",
     "ctingest_delta_sink.seam",

@@ -11,7 +11,13 @@ from ctingest_demo.certificates import make_entry
 from tests.support.commands import program, wait_until
 
 MATCHING = [
-    *("corp.example", "a.b.corp.example", "*.corp.example", "WWW.Corp.Example", "www.exact.example"),
+    *(
+        "corp.example",
+        "a.b.corp.example",
+        "*.corp.example",
+        "WWW.Corp.Example",
+        "www.exact.example",
+    ),
     *("*.exact.example", "w*.exact.example", "?.exact.example", " www.corp.example "),
     *("https://www.corp.example/", "corp.example\0.evil.example", "xn--bcher-kva.example"),
 ]
@@ -38,7 +44,9 @@ def seen_in(folder):
 
 def test_the_same_certificates_with_the_same_variables(serve, watchlist, script, monkeypatch):
     rng, now = random.Random(0), round(time.time() * 1000)
-    log = serve([make_entry(rng, now, names=[name]) for name in 3 * (OTHERS + MATCHING)])
+    # The first name is the subject's, where a zero byte would stop certspotter.
+    names = [["first.example", name] for name in 3 * (OTHERS + MATCHING)]
+    log = serve([make_entry(rng, now, names=each) for each in names])
     watchlist("# ours", ".corp.example", "www.exact.example valid_at:2026-01-01", "bücher.example")
     notify = script(
         'to="$OUT/$ENTRY_INDEX"; test -s "$TEXT_FILENAME" && cp "$JSON_FILENAME" "$to.json" && '

@@ -101,7 +101,7 @@ def test_rows_that_a_merge_adds_are_checked(serve, matched, monkeypatch):
 
 
 def test_repaired_rows_are_checked_again(store, matched):
-    store("corp.test")
+    store(issued("corp.test"))
     DeltaTable("ct-table").update({"all_domains": "['wrong.test']"})
     assert matched() == []
     Client().verify(deep=True, repair=True)

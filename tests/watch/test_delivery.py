@@ -164,7 +164,8 @@ class Smtp(socketserver.StreamRequestHandler):
             self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
 
 
-def test_mail_goes_through_apprise(watch, store):
+def test_mail_goes_through_apprise(watch, store, monkeypatch):
+    monkeypatch.setattr("socket.getfqdn", lambda *_: "sender.test")  # smtplib would ask the DNS
     watch()
     store(HOSTILE)
     with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as server:

@@ -41,7 +41,9 @@ def test_a_key_in_a_folder_silences_its_certificates(store, matched, form):
     Path("own/site/own.pem").write_bytes(
         KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
         if form == "key"
-        else x509.CertificateSigningRequestBuilder(NAME).sign(KEY, hashes.SHA256()).public_bytes(PEM)
+        else x509.CertificateSigningRequestBuilder(NAME)
+        .sign(KEY, hashes.SHA256())
+        .public_bytes(PEM)
     )
     assert matched("--expect", "own") == ["b.corp.test"]
 

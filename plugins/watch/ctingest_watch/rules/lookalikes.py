@@ -121,10 +121,12 @@ class Lookalikes(NameFilter):
         return self._by_label.get(label) or self._by_label.get(masked, ())
 
     def _candidates(self, readings: list[str]) -> Positions:
-        """Those in ASCII that may match. They are treated as one text, which is much quicker."""
+        """Those that may match. They are treated as one text, which is much quicker."""
         lines = "\n".join(readings)
-        if lines.count("\n") >= len(readings) or not lines.isascii():
-            lines = "\n".join(r if r.isascii() and "\n" not in r else "" for r in readings)
+        if readings and (lines.count("\n") >= len(readings) or not lines.isascii()):
+            is_odd = np.array([not text.isascii() or "\n" in text for text in readings])
+            others = np.where(is_odd, "", np.array(readings, object)).tolist()
+            return np.union1d(self._candidates(others), np.flatnonzero(is_odd))
         lines = skeleton(f"\n{lines}\n")
         dotted = lines.replace("\n", ".")
         labels = self._labels.intersection(dotted.split("."))

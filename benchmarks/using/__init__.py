@@ -1,0 +1,1 @@
+"""Benchmarks of what reads the table: searches, alerts and the server."""
