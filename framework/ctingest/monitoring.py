@@ -14,7 +14,7 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._plugin.protocols import Metric
 
-__all__ = ["serve"]
+__all__ = ["renderer", "serve"]
 
 Collect = Callable[[], Iterable[Metric]]
 
@@ -27,7 +27,7 @@ def serve(
 
     The status of `/health` is 200 if the report's key `healthy` is true, and 503 otherwise.
     """
-    render = _renderer(collect)
+    render = renderer(collect)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -75,7 +75,8 @@ def serve(
             server.shutdown()
 
 
-def _renderer(collect: Collect) -> Callable[[], tuple[str, bytes]]:
+def renderer(collect: Collect) -> Callable[[], tuple[str, bytes]]:
+    """A function that gives the content type and the body of `/metrics`."""
     try:
         import prometheus_client as prometheus
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

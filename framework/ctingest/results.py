@@ -132,6 +132,10 @@ class LogStatus:
     """Why the log could not be contacted."""
     floor: int = 0
     """Where the log's kept range starts. `--keep` has given up the entries below it."""
+    head_time: float | None = None
+    """The Unix time at which the log signed its head, if that is known."""
+    daily: dict[str, int] | None = None
+    """With `daily`, the stored entries for each `seen_date`, in order."""
 
 
 @dataclass(frozen=True)

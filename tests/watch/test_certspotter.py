@@ -22,10 +22,11 @@ MATCHING = [
     *("https://www.corp.example/", "corp.example\0.evil.example", "xn--bcher-kva.example"),
 ]
 OTHERS = ["notcorp.example", "corp.example.evil.example", "exact.example", "a.www.exact.example"]
-SAME = """
-    EVENT SUMMARY WATCH_ITEM LOG_URI ENTRY_INDEX TBS_SHA256 CERT_SHA256 PUBKEY_SHA256 SERIAL ISSUER_DN
-    NOT_BEFORE NOT_BEFORE_UNIXTIME NOT_BEFORE_RFC3339 NOT_AFTER NOT_AFTER_UNIXTIME NOT_AFTER_RFC3339
-""".split()
+SAME = [
+    *("EVENT", "SUMMARY", "WATCH_ITEM", "LOG_URI", "ENTRY_INDEX", "SERIAL", "ISSUER_DN"),
+    *("TBS_SHA256", "CERT_SHA256", "PUBKEY_SHA256"),
+    *(f"NOT_{end}{form}" for end in ("BEFORE", "AFTER") for form in ("", "_UNIXTIME", "_RFC3339")),
+]
 JSON_KEYS = ("tbs_sha256", "pubkey_sha256", "not_before", "not_after")
 
 

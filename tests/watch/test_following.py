@@ -29,7 +29,8 @@ def follow(spawn, log, watchlist):
 
 def stop(process, code=0):
     process.terminate()
-    assert (result := Result.of(process)).code == code, result
+    result = Result.of(process)
+    assert result.code == code, result
     return result
 
 

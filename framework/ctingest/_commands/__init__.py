@@ -46,7 +46,7 @@ CORE = (
     _command(
         "status",
         "Show each log's size, stored rows, gaps and lag",
-        *("logs", "lists", "storage", "ctingest-staging", "fetching"),
+        *("logs", "lists", "storage", "ctingest-staging", "fetching", "ctingest-counting"),
     ),
     _command(
         "optimize",

@@ -1,6 +1,7 @@
 """`status`: for each log, its size, the stored rows, the gaps and the lag."""
 
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.text import period_text, terminal_width, wrap
 from ctingest._commands.replicas import describe, inspect_replicas
+from ctingest._plugin.capabilities import SupportsPartitionCounts
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet
@@ -27,6 +29,8 @@ class _Log:
     floor: int
     size: int | None = None
     error: Error | None = None
+    head_time: float | None = None
+    daily: dict[str, int] | None = None
 
     def status(self) -> LogStatus:
         start, stop = self.stored.bounds if self.stored else (self.floor, self.floor)
@@ -40,6 +44,8 @@ class _Log:
             lag=None if self.size is None else max(0, self.size - stop),
             error=str(self.error) if self.error else None,
             floor=self.floor,
+            head_time=self.head_time,
+            daily=self.daily,
         )
 
     @property
@@ -58,6 +64,7 @@ class _Log:
         if self.stored:
             width = min(max(terminal_width() - 4, 20), 100)
             yield f"  |{bar(self.stored, self.size or 0, width, self._start)}|"
+        yield from (f"  {date} {count:>13,}" for date, count in (self.daily or {}).items())
 
 
 def bar(stored: IndexSet, size: int, width: int, start: int | None = None) -> str:
@@ -97,6 +104,7 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
         async def ask_size(log: _Log) -> None:
             try:
                 log.size = await job.logs.size(log.url)
+                log.head_time = head.signed_at if (head := job.logs.head_time(log.url)) else None
             except UsageError:
                 raise
             except Error as error:
@@ -113,9 +121,29 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
             async with trio.open_nursery() as nursery:
                 for log in logs:
                     nursery.start_soon(ask_size, log)
+        if context.settings["daily"]:
+            daily = await _count_daily(job)
+            for log in logs:
+                log.daily = dict(sorted(daily[log.url].items()))
         if not logs:
             logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
         return logs, *await _inspect_table(job, stored)
+
+
+async def _count_daily(job: Job) -> dict[str, Counter[str]]:
+    """Of the main sink, since a row that is being merged would count twice."""
+    table = job.sinks[-1]
+    sink = table.require_support(SupportsPartitionCounts)
+    table.require_columns(["seen_date"], "--daily")
+
+    def count() -> dict[str, Counter[str]]:
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for log, partition, entries in sink.partition_counts():
+            if date := partition.get("seen_date"):
+                found[log][date] += entries
+        return found
+
+    return await table.call("count its rows", count)
 
 
 async def _inspect_table(

@@ -170,6 +170,12 @@ CORE = (
         address,
         topic="following",
     ),
+    Option(
+        "daily",
+        "also count each log's entries by the day that they were logged",
+        topic="ctingest-counting",
+        added_in="0.2",
+    ),
     Option("check", "check every file, and exit with 1 if any entry is missing", topic="checking"),
 )
 

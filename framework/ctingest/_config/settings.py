@@ -85,6 +85,8 @@ class Settings(Mapping[str, Any]):
     0 is a flag or a method's argument, 0.5 an argument of `Client`, 1 a variable, 1.5 the
     command's section of the config file, and 2 the rest of that file.
     """
+    unparsed: Mapping[str, object] = field(default_factory=dict, repr=False, compare=False)
+    """The options that were set, as they were written. A `Client` takes these values."""
 
     def __getitem__(self, name: str) -> Any:
         return self.by_name[name]
@@ -110,6 +112,7 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
     """Give each option its value from the first layer that sets it, or another of its group."""
     values = {option.name: _default(option) for option in options}
     given: dict[str, float] = {}
+    unparsed: dict[str, object] = {}
     resolved_groups: set[str] = set()
     for layer in layers:
         found: dict[str, Option] = {}
@@ -128,10 +131,10 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
                 both = f"{layer.label(found[group])} and {layer.label(option)}"
                 raise UsageError(f"{both} cannot be used together", remedy="keep one of them")
             found[group] = option
-            values[option.name] = value
+            values[option.name], unparsed[option.name] = value, raw
             given[option.name] = layer.rank
         resolved_groups.update(found)
-    return Settings(values, given)
+    return Settings(values, given, unparsed)
 
 
 def is_explicit(settings: Settings, name: str) -> bool:
@@ -143,7 +146,7 @@ def overlay(settings: Settings, overrides: Settings) -> Settings:
     if not overrides:
         return settings
     given = {name: rank for name, rank in settings.given.items() if name not in overrides}
-    return Settings({**settings, **overrides}, {**given, **overrides.given})
+    return Settings({**settings, **overrides}, {**given, **overrides.given}, settings.unparsed)
 
 
 def _ignore_or_refuse(option: Option, layer: Layer) -> None:

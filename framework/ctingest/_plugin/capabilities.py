@@ -272,6 +272,33 @@ class SupportsVersions(Protocol):
 
 
 @runtime_checkable
+class SupportsHistory(Protocol):
+    """A sink that knows what each of its commits added. All is as of the last `coverage`."""
+
+    def latest_version(self) -> tuple[str, int] | None:
+        """The table's unique id and the number of its last commit, or None if there is no table."""
+
+    def committed_at(self, version: int, /) -> float | None:
+        """The Unix time of a commit, or None if it is no longer known."""
+
+    def added_in(
+        self, version: int, partition_filter: Callable[[Mapping[str, str | None]], bool], /
+    ) -> Mapping[str, IndexSet] | None:
+        """The keys that a commit added and did not remove, or None if that is no longer known.
+
+        It skips what `partition_filter` rejects.
+        """
+
+
+@runtime_checkable
+class SupportsPartitionCounts(Protocol):
+    """A sink for which `status --daily` can count entries without reading them."""
+
+    def partition_counts(self) -> Iterable[tuple[str, Mapping[str, str | None], int]]:
+        """A log, a partition, and some entries of the log in it. The same pair may come again."""
+
+
+@runtime_checkable
 class SupportsStoredSchema(Protocol):
     """A sink whose columns are fixed when it is created."""
 

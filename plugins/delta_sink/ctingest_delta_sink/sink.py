@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
-from ctingest import Filter, KeepPolicy, Metric, Progress, Span, coverage
+from ctingest import Filter, KeepPolicy, Metric, Progress, Span, canonical_url, coverage
 from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_bytes, count_rows
 from ctingest_delta_sink.files.writing import FileWriter
 from ctingest_delta_sink.maintenance import expiry
@@ -110,6 +110,20 @@ class DeltaSink:
 
     def unchanged_since(self, bookmark: str, keys: Keys) -> Keys:
         return history.unchanged_since(self._table, bookmark, keys)
+
+    def latest_version(self) -> tuple[str, int] | None:
+        return self._table.state
+
+    def committed_at(self, version: int) -> float | None:
+        return history.committed_at(self._table, version)
+
+    def added_in(self, version: int, partition_filter: Callable[[Partition], bool]) -> Keys | None:
+        return history.added_in(self._table, version, partition_filter)
+
+    def partition_counts(self) -> Iterator[tuple[str, Partition, int]]:
+        for file in self._table.all_files():
+            for url, indexes in file.keys.items():
+                yield canonical_url(url), file.partition, len(indexes)
 
     def distinct_keys(self) -> Keys:
         return history.distinct_keys(self._table)

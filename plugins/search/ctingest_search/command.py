@@ -6,7 +6,7 @@ from dataclasses import replace
 import trio
 
 from ctingest import Context, Error, Report, Span, counted, state_filters
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job, open_job
 from ctingest_search import formats
 from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, require
@@ -16,6 +16,7 @@ from ctingest_search.query.query import Query
 from ctingest_search.results import NamesResult, SearchedRange, SearchResult
 from ctingest_search.searcher import Request, Searcher
 from ctingest_search.subdomains import SubdomainHint
+from ctingest_search.versions import added_after, latest_version
 
 logger = logging.getLogger("ctingest.search")
 
@@ -29,6 +30,7 @@ _FILTERS = (
     "unique",
     "limit",
     "at-version",
+    "added-by",
 )
 _UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
 _LINES = {
@@ -45,10 +47,12 @@ def run(context: Context) -> Report:
     filters = state_filters(settings, _FILTERS)
     unique, limit = settings["unique"], settings["limit"]
     matches = (
-        MatchingNames(pattern, limit) if form == "names" else Matches(unique=unique, limit=limit)
+        MatchingNames(pattern, limit)
+        if form == "names"
+        else Matches(unique=unique, limit=limit, details=settings["details"])
     )
     try:
-        logs = trio.run(_search, context, pattern, form, matches)
+        logs, version = trio.run(_search, context, pattern, form, matches)
     except BaseException:
         matches.close()
         raise
@@ -67,25 +71,28 @@ def run(context: Context) -> Report:
         "complete": not missing,
         "logs": logs,
         "filters": filters,
+        "version": version,
     }
     return Report(
         data,
         _LINES.get(form, formats.as_table)(records),
         as_json=form == "json",
         make_result=lambda: SearchResult(
-            formats.as_arrow(matches.batches()), not missing, logs, filters
+            formats.as_arrow(matches.batches(), matches.schema), not missing, logs, filters, version
         ),
     )
 
 
 async def _search(
     context: Context, pattern: Pattern | None, form: str, matches: Matches | MatchingNames
-) -> list[SearchedRange]:
+) -> tuple[list[SearchedRange], int | None]:
     settings = context.settings
     async with open_job(context) as job:
         await job.apply_version()
         await (searcher := Searcher(job, uses_index=not settings["no-index"])).load()
         query, hint = query_of(job, pattern), SubdomainHint(pattern)
+        if (version := settings["added-by"]) is not None:
+            query = replace(query, keys=subtract(searcher.stored, await added_after(job, version)))
         request = _request(job, query, form, matches)
         if not _searched_ranges(searcher, query):
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
@@ -96,13 +103,15 @@ async def _search(
         searcher.advise(query)
         if matches.is_empty and settings["limit"] != 0:
             await hint.give(searcher, query)
-        return logs
+        return logs, await latest_version(job) if version is None else version
 
 
 def _request(job: Job, query: Query, form: str, matches: Matches | MatchingNames) -> Request:
     if isinstance(matches, Matches):
         newest = matches.limit if matches.is_prunable else None
-        return Request(query, _row_columns(job, form), matches.add_rows, newest)
+        return Request(
+            query, _row_columns(job, form, matches.schema.names), matches.add_rows, newest
+        )
     require(job, ["all_domains"], "--format names")
     columns = [term.column for clause in query.clauses for term in clause]
     needs_rows = columns != ["all_domains"] or query.times
@@ -111,10 +120,10 @@ def _request(job: Job, query: Query, form: str, matches: Matches | MatchingNames
     )
 
 
-def _row_columns(job: Job, form: str) -> list[str]:
+def _row_columns(job: Job, form: str, wanted: list[str]) -> list[str]:
     stored = job.sink.columns.names
     # The addresses are not worth reading every match's certificate for.
-    columns = [name for name in formats.SCHEMA.names if name in stored]
+    columns = [name for name in wanted if name in stored]
     if lacking := [name for name in formats.COLUMNS if name not in stored]:
         logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))
     if form == "pem":

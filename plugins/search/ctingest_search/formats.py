@@ -28,6 +28,15 @@ SCHEMA = pa.schema(
 )
 COLUMNS: list[str] = SCHEMA.names[:-1]
 """Those that a default table stores, and that CSV has."""
+DETAILS = pa.schema(
+    {
+        "subject_aggregated": pa.string(),
+        "fingerprint": pa.string(),
+        "is_ca": pa.bool_(),
+        "source_name": pa.string(),
+    }
+)
+"""The columns that `--details` adds."""
 
 Row = Mapping[str, Any]
 
@@ -46,15 +55,16 @@ def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
         yield from batch.set_column(COLUMNS.index("seen"), "seen", seen).to_pylist()
 
 
-def as_arrow(batches: Iterable[pa.RecordBatch]) -> pa.Table:
+def as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
     return pa.Table.from_batches(
-        [batch.select(SCHEMA.names).cast(SCHEMA) for batch in batches], SCHEMA
+        [each.select(schema.names).cast(schema) for each in batches], schema
     )
 
 
 def as_json(row: Row) -> dict[str, Any]:
     seen = None if row["seen"] is None else _time(row["seen"], "microseconds")
-    return {**{name: row.get(name) for name in SCHEMA.names}, "seen": seen}
+    details = {name: row[name] for name in DETAILS.names if name in row}
+    return {**{name: row.get(name) for name in SCHEMA.names}, "seen": seen, **details}
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:
@@ -106,15 +116,19 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         yield "No certificate matches."
 
 
+def name_parts(aggregated: str) -> dict[str, str]:
+    return dict(_NAME_PART.findall(aggregated))
+
+
 def distinguished_name(aggregated: str) -> str:
     """In the usual form and order, such as `C=US, O=Example, CN=R1`."""
-    parts = dict(_NAME_PART.findall(aggregated))
+    parts = name_parts(aggregated)
     return ", ".join(f"{key}={parts[key]}" for key in _NAME_ORDER if key in parts)
 
 
 def short_name(issuer: str) -> str:
     """Its organisation, and its common name unless that says the same."""
-    parts = dict(_NAME_PART.findall(issuer))
+    parts = name_parts(issuer)
     organization, common = parts.get("O", ""), parts.get("CN", "")
     if organization in common or not common:
         return str(common or organization or issuer)

@@ -21,8 +21,10 @@ _ORIGINAL_FIRST = ("is_precertificate", "seen", "source_url", "cert_index", "sha
 class Matches(Sorter):
     """A key can be in both main and staging, and another program may have stored it twice."""
 
-    def __init__(self, *, unique: bool, limit: int | None) -> None:
-        self._is_unique = unique
+    def __init__(self, *, unique: bool, limit: int | None, details: bool = False) -> None:
+        self._is_unique, self._details = unique, formats.DETAILS if details else ()
+        self.schema = pa.schema([*formats.SCHEMA, *self._details])
+        """The columns of a result."""
         if unique:
             preference = dict.fromkeys(_ORIGINAL_FIRST, ASCENDING)
             super().__init__(["certificate"], preference, _NEWEST_FIRST, limit, is_prunable=False)
@@ -35,12 +37,12 @@ class Matches(Sorter):
 
     def add_rows(self, rows: pa.Table) -> None:
         """A column that they lack is null."""
-        present = rows.column_names
+        present, schema = rows.column_names, pa.schema([*_SCHEMA, *self._details])
         columns = [
             rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
-            for f in _SCHEMA
+            for f in schema
         ]
-        rows = pa.Table.from_arrays(columns, schema=_SCHEMA)
+        rows = pa.Table.from_arrays(columns, schema=schema)
         if self._is_unique:
             rows = rows.append_column(
                 "is_precertificate", pc.equal(rows["update_type"], "PrecertLogEntry")

@@ -51,6 +51,21 @@ def ctingest_options() -> list[Option]:
             added_in="0.2",
         ),
         Option(
+            "added-by",
+            "leave out the rows that were added after this version of the table",
+            "VERSION",
+            values.index,
+            topic="ctingest-finding",
+            added_in="0.2",
+            is_flag_only=True,
+        ),
+        Option(
+            "details",
+            "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
+            topic="ctingest-finding",
+            added_in="0.2",
+        ),
+        Option(
             "drop", "delete the index", topic="ctingest-indexing", added_in="0.2", is_flag_only=True
         ),
         Option(

@@ -39,6 +39,8 @@ class SearchResult:
     """The range that was searched in each log."""
     filters: dict[str, object]
     """The settings that narrowed the search, from any source."""
+    version: int | None = None
+    """The version of the table that was searched, if it has versions."""
 
     @cached_property
     def results(self) -> list[dict[str, Any]]:

@@ -1,32 +1,54 @@
 """What the other built-in plugins use of this one. It is not part of the public API."""
 
 from ctingest_search.conditions import require
-from ctingest_search.formats import distinguished_name, pem_lines, short_name
+from ctingest_search.formats import (
+    Row,
+    as_csv,
+    as_json,
+    distinguished_name,
+    name_parts,
+    pem_lines,
+    records,
+    short_name,
+)
 from ctingest_search.query.name_patterns import NameFilter, NamePatterns
 from ctingest_search.query.names import Positions, containing, readings_of, to_ascii, to_unicode
-from ctingest_search.query.pattern import key_of, lines_of, match_any, network_of
-from ctingest_search.query.query import Query
+from ctingest_search.query.pattern import Pattern, key_of, lines_of, match_any, network_of
+from ctingest_search.query.query import Issuer, Query
 from ctingest_search.query.terms import Addresses, HexValues, Term
+from ctingest_search.results import NamesResult, SearchedRange, SearchResult
 from ctingest_search.searcher import Request, Searcher
+from ctingest_search.versions import HistoryExpired
 
 __all__ = [
     "Addresses",
     "HexValues",
+    "HistoryExpired",
+    "Issuer",
     "NameFilter",
     "NamePatterns",
+    "NamesResult",
+    "Pattern",
     "Positions",
     "Query",
     "Request",
+    "Row",
+    "SearchResult",
+    "SearchedRange",
     "Searcher",
     "Term",
+    "as_csv",
+    "as_json",
     "containing",
     "distinguished_name",
     "key_of",
     "lines_of",
     "match_any",
+    "name_parts",
     "network_of",
     "pem_lines",
     "readings_of",
+    "records",
     "require",
     "short_name",
     "to_ascii",

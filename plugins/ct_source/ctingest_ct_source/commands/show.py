@@ -12,6 +12,7 @@ from ctingest import Batch, Context, Error, Missing, Report, Span, SupportsRead,
 from ctingest.jobs import Job, open_job
 from ctingest_ct_source.commands.show_details import Row, describe, text_lines
 from ctingest_ct_source.commands.show_positions import Finder
+from ctingest_ct_source.proofs.head_store import KeepingNoHeads
 from ctingest_ct_source.results import ShowResult
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_ct_source.source.connection import CTSource
@@ -104,7 +105,7 @@ async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:
         delivered.append(item)
 
     source = job.source.with_columns(SCHEMA.names)
-    async with source.connect(job.notes) as connection:
+    async with source.connect(KeepingNoHeads(job.notes)) as connection:
         if index >= await connection.size(log):
             raise Error(f"{log} does not have entry {index} now", remedy="try again later")
         await connection.fetch([Span(log, index, index + 1)], deliver)

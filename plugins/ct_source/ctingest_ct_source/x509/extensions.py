@@ -46,10 +46,10 @@ def _scts(value: bytes) -> Iterator[Sct]:
             yield Sct(base64.b64encode(sct[1:33]).decode(), int.from_bytes(sct[33:_SCT_HEADER]))
 
 
-def _general_names(names: bytes) -> str:
+def general_names(names: bytes, address_label: str = "IP") -> str:
     def shown(tag: int, content: bytes) -> str:
         if tag == IP_ADDRESS and len(content) in IP_ADDRESS_SIZES:
-            return f"IP:{ip_address(content)}"
+            return f"{address_label}:{ip_address(content)}"
         return (
             f"{_NAME_KINDS[tag]}:{text(content)}"
             if tag in _NAME_KINDS
@@ -63,12 +63,12 @@ def _distribution_points(value: bytes) -> str:
     points = (
         der.first(der.first(point, 0xA0), 0xA0) for _, point in der.elements(der.first(value))
     )
-    return ", ".join(filter(None, map(_general_names, points)))
+    return ", ".join(filter(None, map(general_names, points)))
 
 
 _RENDERERS: dict[bytes, tuple[str | None, Callable[[bytes], str]]] = {
     **RENDERERS,
-    SUBJECT_ALT_NAME: ("subjectAltName", lambda value: _general_names(der.first(value))),
+    SUBJECT_ALT_NAME: ("subjectAltName", lambda value: general_names(der.first(value))),
     der.oid("2.5.29.31"): ("crlDistributionPoints", _distribution_points),
     der.oid("1.3.6.1.4.1.11129.2.4.3"): ("ctPrecertificatePoison", lambda value: "present"),
     _SCT_LIST: ("ctSignedCertificateTimestamps", lambda value: f"{len([*_scts(value)])} listed"),

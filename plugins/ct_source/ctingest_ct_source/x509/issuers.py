@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ctingest_ct_source.x509 import der
 from ctingest_ct_source.x509.certificate import (
@@ -44,26 +45,31 @@ def colon_hex(digest: bytes) -> str:
 def describe(data: bytes, *, with_der: bool) -> dict[str, object]:
     """The fields of an issuer. If it cannot be read, just its hashes."""
     found = read_certificate(data)
-    sha1 = colon_hex(hashlib.sha1(data).digest())
-    hashes = {"fingerprint": sha1, "sha1": sha1, "sha256": colon_hex(hashlib.sha256(data).digest())}
-    fields: dict[str, object] = dict(hashes)
-    if found.signature_algorithm != UNPARSED:
-        fields = {
-            "subject": _name(found.subject),
-            "issuer": _name(found.issuer),
-            "serial_number": found.serial_number,
-            "not_before": found.not_before,
-            "not_after": found.not_after,
-            **hashes,
-            "signature_algorithm": found.signature_algorithm,
-            "is_ca": found.is_ca,
-            "extensions": dict(_extensions(found)),
-        }
+    fields = fields_of(found, data)
     if found.public_key:
         fields["spki_sha256"] = spki_sha256(found)
     if with_der:
         fields["as_der"] = base64.b64encode(data).decode()
     return fields
+
+
+def fields_of(found: Certificate, data: bytes) -> dict[str, Any]:
+    """Those that the certstream protocol gives of any certificate."""
+    sha1 = colon_hex(hashlib.sha1(data).digest())
+    hashes = {"fingerprint": sha1, "sha1": sha1, "sha256": colon_hex(hashlib.sha256(data).digest())}
+    if found.signature_algorithm == UNPARSED:
+        return hashes
+    return {
+        "subject": _name(found.subject),
+        "issuer": _name(found.issuer),
+        "serial_number": found.serial_number,
+        "not_before": found.not_before,
+        "not_after": found.not_after,
+        **hashes,
+        "signature_algorithm": found.signature_algorithm,
+        "is_ca": found.is_ca,
+        "extensions": dict(_extensions(found)),
+    }
 
 
 def _name(name: Name) -> dict[str, str]:

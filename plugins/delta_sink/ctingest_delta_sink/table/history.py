@@ -1,8 +1,8 @@
-"""Which of a table's rows have been written since an earlier version, from its commits."""
+"""What a table's commits have added and changed."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -11,10 +11,10 @@ import numpy as np
 
 from ctingest import canonical_url, supports
 from ctingest.coverage import IndexSet, subtract
-from ctingest_delta_sink.files.data_file import Keys, keys_in
-from ctingest_delta_sink.files.inspection import keys_in_name
+from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, keys_in
+from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.actions import Added, changes_of
+from ctingest_delta_sink.txlog.actions import Added, Changes, changes_of
 from ctingest_delta_sink.txlog.base import SupportsCommitFiles
 from ctingest_delta_sink.txlog.diagnosis import reading
 from ctingest_delta_sink.txlog.replay import commit_path, parse_commit
@@ -36,12 +36,40 @@ def unchanged_since(table: Table, earlier: str, keys: Keys) -> dict[str, IndexSe
     # The files that may have another row for one of the keys.
     changed: set[str] = set()
     for number in range(version + 1, table.header.version + 1):
-        if (data := _commit_file(table, number)) is None:
+        if (commit := _commit(table, number)) is None:
             return {}
         with reading(table.store):
-            changed |= _changed_by(list(parse_commit(data)), changed, keys)
+            changed |= _changed_by(commit, changed, keys)
     held = {log: indexes & table.held(log) for log, indexes in keys.items()}
     return subtract(held, keys_in(table.files_at(changed)))
+
+
+def committed_at(table: Table, version: int) -> float | None:
+    if (commit := _commit(table, version)) is None:
+        return None
+    # Delta does not require a commit to state its time.
+    written = (add.get("modificationTime") or 0 for add in _actions(commit, "add"))
+    return int(_about(commit).get("timestamp") or max(written, default=0)) / 1000
+
+
+def added_in(
+    table: Table, version: int, partition_filter: Callable[[Partition], bool]
+) -> Keys | None:
+    """None if the commit, or a file that it names, has been deleted."""
+    if (commit := _commit(table, version)) is None:
+        return None
+    if _about(commit).get("operation") == "DELETE":
+        return {}
+    with reading(table.store):
+        changes = changes_of(commit)
+    paths = (unquote(a["path"]) for a in _actions(commit, "add") if a.get("dataChange", True))
+    adds = {
+        path: add for path in paths if (add := changes[path]) and partition_filter(add.partition)
+    }
+    if not (added := _keys_of(table, adds)):
+        return added
+    removed = _keys_of(table, {unquote(each["path"]): None for each in _actions(commit, "remove")})
+    return None if removed is None else subtract(added, removed)
 
 
 def distinct_keys(table: Table) -> Keys:
@@ -62,7 +90,7 @@ def _changed_by(commit: Commit, changed: set[str], keys: Keys) -> set[str]:
     changes = changes_of(commit)
     # Compaction only moves rows, so its files are changed only if those that it removes were.
     moves_changed = any(path in changed for path, added in changes.items() if not added)
-    adds = (action["add"] for action in commit if action.get("add"))
+    adds = _actions(commit, "add")
     suspects = (unquote(a["path"]) for a in adds if moves_changed or a.get("dataChange", True))
     return {path for path in suspects if _may_hold(path, changes[path], keys)}
 
@@ -75,6 +103,31 @@ def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
     return indexes.overlaps(keys.get(canonical_url(url), IndexSet.empty()))
 
 
+def _keys_of(table: Table, changes: Changes) -> Keys | None:
+    """Of files that the table need not have any more. None if one that has to be read is gone."""
+    files = table.files_at(changes)
+    unread = []
+    for path in changes.keys() - {file.path for file in files}:
+        add = changes[path]
+        keys = keys_in_name(path, add.rows, add.url) if add else None
+        (files if keys else unread).append(DataFile(path, 0, {}, 0, keys or {}))
+    with reading(table.store):
+        if unread and len(table.store.sizes(file.path for file in unread)) < len(unread):
+            return None
+    for file in unread:
+        with table.reading(file.path):
+            files.append(read_keys(table.store, file))
+    return keys_in(files)
+
+
+def _actions(commit: Commit, kind: str) -> Iterator[Mapping[str, Any]]:
+    return (action[kind] for action in commit if action.get(kind))
+
+
+def _about(commit: Commit) -> Mapping[str, Any]:
+    return next(_actions(commit, "commitInfo"), {})
+
+
 def _overlaps(sets: list[IndexSet]) -> IndexSet:
     """The indexes that are in more than one of the sets."""
     starts = np.sort(np.concatenate([each.starts for each in sets]))
@@ -85,6 +138,13 @@ def _overlaps(sets: list[IndexSet]) -> IndexSet:
 def _bookmark_of(table: Table, version: int) -> str:
     commit = hashlib.sha256(_commit_file(table, version) or b"").hexdigest()
     return f"{version} {table.header.id} {commit}"
+
+
+def _commit(table: Table, version: int) -> Commit | None:
+    if (data := _commit_file(table, version)) is None:
+        return None
+    with reading(table.store):
+        return list(parse_commit(data))
 
 
 def _commit_file(table: Table, version: int) -> bytes | None:
