@@ -74,6 +74,7 @@ __all__ = [
     "interruptible",
     "open_job",
     "run_interruptible",
+    "stoppable",
 ]
 
 # Earlier names, which keep working.

@@ -91,6 +91,14 @@ class LoopbackLog:
     def tree(self) -> Tree:
         return Tree((entry.leaf for entry in self.entries), self.first)
 
+    def append(self, entry: LogEntry) -> None:
+        """Log another entry. `entries` has to be a list."""
+        assert isinstance(self.entries, list)
+        self.tree.append(entry.leaf)
+        self.entries.append(entry)
+        self._issuers |= {hashlib.sha256(c).hexdigest(): c for c in entry.chain}
+        self.size = self.first + len(self.entries)
+
     @property
     def public_key(self) -> bytes:
         form = serialization.PublicFormat.SubjectPublicKeyInfo

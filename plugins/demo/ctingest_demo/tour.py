@@ -2,23 +2,20 @@
 
 import json
 import logging
-import os
 import random
 import shlex
 import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from ctingest import Context, Error, Report, Settings, UsageError
+from ctingest import Context, Error, Report, Settings
+from ctingest_demo import live
 from ctingest_demo.certificates import make_entries, make_entry
+from ctingest_demo.commands import demo_folder, start
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
 from ctingest_duckdb import connect
@@ -35,10 +32,11 @@ _QUERY = """
 
 
 def run(context: Context) -> Report:
-    settings = context.settings
+    if (settings := context.settings)["serve"]:
+        return live.run(settings)
     rng, now = random.Random(2), round(time.time() * 1000)
     entries = [*make_entries(2998), *(make_entry(rng, now, names=[name]) for name in _UNEXPECTED)]
-    with _folder(settings["dir"]) as folder, LoopbackLog(entries, page_size=250) as paged:
+    with demo_folder(settings["dir"]) as folder, LoopbackLog(entries, page_size=250) as paged:
         with LoopbackLog(2000, tiled=True, seed=1) as tiled:
             steps = _tour(folder, paged, tiled, settings)
         answer = _query(folder / "ct")
@@ -104,22 +102,16 @@ def _tour(
 
 
 def _command(folder: Path, words: tuple[str, ...], expect: int, settings: Settings) -> Any:
-    """Run a command without the user's own settings, which could point at real tables."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
-    environment |= {"no_proxy": "*", "NO_PROXY": "*", "CTINGEST_CONTACT": "demo"}
-    flags = ["--config", os.devnull, *(f"--{name}" for name in ("json", "quiet") if settings[name])]
-    result = subprocess.run(
-        [sys.executable, "-P", "-m", "ctingest", *words, *flags],
-        cwd=folder,
-        env=environment,
-        stdout=subprocess.PIPE if settings["json"] else None,
-        check=False,
-    )
-    if result.returncode != expect:
+    flags = [f"--{name}" for name in ("json", "quiet") if settings[name]]
+    with start(
+        folder, [*words, *flags], stdout=subprocess.PIPE if settings["json"] else None
+    ) as child:
+        output, _ = child.communicate()
+    if child.returncode != expect:
         raise Error(
-            f"`ctingest {words[0]}` exited with {result.returncode}", remedy="see its message above"
+            f"`ctingest {words[0]}` exited with {child.returncode}", remedy="see its message above"
         )
-    return json.loads(result.stdout) if settings["json"] else None
+    return json.loads(output) if settings["json"] else None
 
 
 def _query(table: Path) -> list[dict[str, Any]]:
@@ -128,25 +120,3 @@ def _query(table: Path) -> list[dict[str, Any]]:
     with connect() as db:
         db.register("ct", rows)
         return list(pa.table(db.sql(_QUERY)).to_pylist())
-
-
-@contextmanager
-def _folder(named: str | None) -> Iterator[Path]:
-    if named is None:
-        with tempfile.TemporaryDirectory(prefix="ctingest-demo-") as temporary:
-            yield Path(temporary)
-        return
-    folder = Path(os.path.expanduser(named))
-    for taken in ("ct", "stg", "logs.json", "domains.txt", "certstream_state.json"):
-        if os.path.lexists(folder / taken):
-            raise UsageError(
-                f"{folder / taken} exists, and the demo would use it",
-                remedy="give --dir a new folder",
-            )
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(
-            f"cannot make {folder}: {error.strerror}", remedy="give --dir another folder"
-        ) from None
-    yield folder

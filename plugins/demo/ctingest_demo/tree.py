@@ -13,6 +13,10 @@ class Tree:
         self._known: dict[tuple[int, int], bytes] = {}
         self.index_of = {h: first + n for n, h in reversed(list(enumerate(self._hashes)))}
 
+    def append(self, leaf: bytes) -> None:
+        self._hashes.append(hashlib.sha256(b"\0" + leaf).digest())
+        self.index_of.setdefault(self._hashes[-1], self._first + len(self._hashes) - 1)
+
     def root(self, start: int, stop: int) -> bytes:
         if stop <= self._first:
             start, stop = 0, stop - start

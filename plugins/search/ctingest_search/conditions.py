@@ -43,7 +43,7 @@ def query_of(job: Job, pattern: Pattern | None) -> Query:
     if pattern:
         # A hash is more selective than any pattern, and `*` is less so than any flag.
         place = len(clauses) if "*" in pattern.names.globs else len(flagged.keys() & HEX_FLAGS)
-        clauses.insert(place, _usable_terms(job, pattern))
+        clauses.insert(place, usable_terms(job, pattern))
     if times := TimeRange(settings["since"], settings["until"]):
         require(job, ["seen"], "--since" if times.since else "--until")
     return Query(clauses, {job.log_url(text) for text in settings["log"]}, times)
@@ -54,7 +54,7 @@ def require(job: Job, columns: Sequence[str], feature: str) -> None:
     job.sink.require_columns([name for name in columns if not job.recipe_for(name)], feature)
 
 
-def _usable_terms(job: Job, pattern: Pattern) -> list[Term]:
+def usable_terms(job: Job, pattern: Pattern) -> list[Term]:
     require(job, sorted(pattern.required), "search")
     usable = [term for term in pattern.terms if job.recipe_for(term.column)]
     if lacking := [term.column for term in pattern.terms if term not in usable]:

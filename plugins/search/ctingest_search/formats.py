@@ -51,8 +51,9 @@ _KINDS = {"PrecertLogEntry": "precert", None: ""}
 def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
     """With `seen` in microseconds, since another program's value need not fit a datetime."""
     for batch in batches:
-        seen = batch["seen"].cast(pa.int64())
-        yield from batch.set_column(COLUMNS.index("seen"), "seen", seen).to_pylist()
+        if (at := batch.schema.get_field_index("seen")) >= 0:
+            batch = batch.set_column(at, "seen", batch["seen"].cast(pa.int64()))
+        yield from batch.to_pylist()
 
 
 def as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:

@@ -1,6 +1,6 @@
 """What the other built-in plugins use of this one. It is not part of the public API."""
 
-from ctingest_search.conditions import require
+from ctingest_search.conditions import require, usable_terms
 from ctingest_search.formats import (
     Row,
     as_csv,
@@ -53,4 +53,5 @@ __all__ = [
     "short_name",
     "to_ascii",
     "to_unicode",
+    "usable_terms",
 ]

@@ -11,12 +11,12 @@ import trio
 from ctingest import Batch, Context, Error, Missing, Report, Span, SupportsRead, UsageError, counted
 from ctingest.jobs import Job, open_job
 from ctingest_ct_source.commands.show_details import Row, describe, text_lines
-from ctingest_ct_source.commands.show_positions import Finder
+from ctingest_ct_source.commands.show_positions import Finder, NotStored
 from ctingest_ct_source.proofs.head_store import KeepingNoHeads
 from ctingest_ct_source.results import ShowResult
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_ct_source.source.connection import CTSource
-from ctingest_search.seam import HexValues, pem_lines, require
+from ctingest_search.seam import HexValues, pem_lines, records, require
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -68,7 +68,9 @@ async def _with_fingerprint(job: Job, finder: Finder, fingerprint: str) -> list[
     remedy = "check it and --table; `ctingest search` also takes a key's hash or a serial number"
     if finder.missing:
         remedy = f"the table lacks {counted(finder.missing)}; see `ctingest gaps`"
-    raise Error(f"{job.sink.url} has no certificate with the SHA-256 {fingerprint}", remedy=remedy)
+    raise NotStored(
+        f"{job.sink.url} has no certificate with the SHA-256 {fingerprint}", remedy=remedy
+    )
 
 
 async def _at_position(job: Job, finder: Finder) -> list[Row]:
@@ -77,10 +79,10 @@ async def _at_position(job: Job, finder: Finder) -> list[Row]:
     for sink in job.sinks:
         sink.require_support(SupportsRead)
         async for rows in sink.read(Span(log, index, index + 1), finder.whole_columns):
-            for row in finder.as_rows(rows):
+            for row in records(rows.to_batches()):
                 return [{**row, "source_url": log}]
     remedy = f"fetch it with `ctingest run --log {log} --from {index} --to {index + 1}`"
-    raise Error(f"{job.sink.url} has no entry {index} of {log}", remedy=remedy)
+    raise NotStored(f"{job.sink.url} has no entry {index} of {log}", remedy=remedy)
 
 
 async def _fetch_any(job: Job, stored: Sequence[Row]) -> tuple[Row, bool]:
@@ -112,7 +114,7 @@ async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:
     if isinstance(found := delivered[0], Missing):
         cause = f"cannot fetch entry {index} of {log}: {found.reason}"
         raise Error(cause, remedy=found.remedy or "try again later")
-    (row,) = Finder.as_rows(pa.table(found.rows))
+    (row,) = records(pa.table(found.rows).to_batches())
     if differing := [name for name in _COMPARED if stored.get(name, row[name]) != row[name]]:
         cause = f"entry {index} of {log} differs from the table's row in {', '.join(differing)}"
         raise Error(cause, remedy="either may be wrong; compare it with another log's copy")

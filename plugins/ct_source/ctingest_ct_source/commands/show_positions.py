@@ -4,8 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import pyarrow as pa
-
 from ctingest import Error
 from ctingest.jobs import Job
 from ctingest_ct_source.commands.show_details import Row, time_text
@@ -18,12 +16,17 @@ from ctingest_search.seam import (
     Searcher,
     Term,
     readings_of,
+    records,
     to_unicode,
 )
 
 _POSITION = ("seen", "update_type", "sha256")
 # A certificate and its precertificate have the same value in each of these.
 _SHARED = ("serial_number", "issuer_aggregated", "not_before", "not_after", "all_domains")
+
+
+class NotStored(Error):
+    """The table does not have the certificate."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Finder:
     async def open(cls, job: Job) -> Self:
         await (searcher := Searcher(job)).load()
         if not searcher.stored:
-            raise Error(f"{job.sink.url} has no rows", remedy="check --table")
+            raise NotStored(f"{job.sink.url} has no rows", remedy="check --table")
         return cls(job, searcher)
 
     @property
@@ -47,13 +50,6 @@ class Finder:
     def whole_columns(self) -> list[str]:
         return self._stored([*_POSITION, *_SHARED, "as_der", "chain"])
 
-    @staticmethod
-    def as_rows(rows: pa.Table) -> list[Row]:
-        """With `seen` in microseconds, since another program's value need not fit a datetime."""
-        if (at := rows.schema.get_field_index("seen")) >= 0:
-            rows = rows.set_column(at, "seen", rows["seen"].cast(pa.int64()))
-        return list(rows.to_pylist())
-
     async def find(
         self, clauses: Sequence[Sequence[Term]], logs: Collection[str] = (), *, whole: bool = False
     ) -> list[Row]:
@@ -62,7 +58,7 @@ class Finder:
         columns = self.whole_columns if whole else self._stored([*_POSITION, *_SHARED])
         query = Query(clauses, logs)
         await self.searcher.search(
-            Request(query, columns, lambda rows: found.extend(self.as_rows(rows)))
+            Request(query, columns, lambda rows: found.extend(records(rows.to_batches())))
         )
         if whole:
             self.searcher.advise(query)

@@ -5,8 +5,8 @@ import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -90,9 +90,14 @@ class Lookalikes(NameFilter):
             if len(brand.label) >= _SHORT:
                 self._by_gram[_joined(brand.skeleton)[:_GRAM]].append(brand)
         self._labels = set(self._by_label)
-        self._has_gram = np.zeros(1 << 20, bool)
-        for gram in self._by_gram:
-            self._has_gram[_hashed_grams(gram.encode())] = True
+        # For some lengths, the hashes of the brands' beginnings.
+        self._beginnings: dict[int, NDArray[np.bool_]] = defaultdict(
+            partial(np.zeros, 1 << 20, bool)
+        )
+        for brand in chain.from_iterable(self._by_gram.values()):
+            data = _joined(brand.skeleton).encode()
+            size = _LONG if len(data) >= _LONG else len(data)
+            self._beginnings[size][_hashed_grams(data, size)[:1]] = True
 
     def matches(self, reading: str) -> Iterator[tuple[str, str]]:
         """Each domain that a reading of a name looks like, with the rule that says so."""
@@ -132,8 +137,11 @@ class Lookalikes(NameFilter):
         labels = self._labels.intersection(dotted.split("."))
         starts = [found.start() for label in labels for found in _find_all(f".{label}.", dotted)]
         joined = _joined(lines).encode()
-        grams = np.flatnonzero(self._has_gram[_hashed_grams(joined)])
-        return np.union1d(_lines_at(lines.encode(), np.array(starts)), _lines_at(joined, grams))
+        begins = np.zeros(len(joined), bool)
+        for size, is_known in self._beginnings.items():
+            begins |= is_known[_hashed_grams(joined, size)]
+        inside = _lines_at(joined, np.flatnonzero(begins))
+        return np.union1d(_lines_at(lines.encode(), np.array(starts)), inside)
 
 
 def _joined(text: str) -> str:
@@ -145,10 +153,12 @@ def _find_all(needle: str, text: str) -> Iterator[re.Match[str]]:
     return re.finditer(f"{re.escape(needle[:-1])}(?={re.escape(needle[-1])})", text)
 
 
-def _hashed_grams(data: bytes) -> NDArray[np.uint32]:
-    """Twenty bits for the four bytes at each position."""
-    grams = np.ndarray(max(len(data) - _GRAM + 1, 0), np.uint32, data, strides=1)
-    return np.asarray((grams * np.uint32(0x9E3779B1)) >> 12)
+def _hashed_grams(data: bytes, size: int) -> NDArray[np.intp]:
+    """Twenty bits for the `size` bytes at each position, of which there are at most eight."""
+    grams = np.ndarray(len(data), "<u8", data + bytes(8), strides=1) & np.uint64(
+        (1 << 8 * size) - 1
+    )
+    return np.asarray((grams * np.uint64(0x9E3779B97F4A7C15)) >> 44).view(np.intp)
 
 
 def _lines_at(data: bytes, offsets: NDArray[np.intp]) -> Positions:

@@ -1,0 +1,104 @@
+"""`ctingest demo --serve`: two growing logs, a follower and the web pages, until interrupted."""
+
+import json
+import logging
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from ctingest import Error, Report, Settings, UsageError
+from ctingest.jobs import run_interruptible
+from ctingest_demo.certificates import LogEntry, make_entry, prefixed
+from ctingest_demo.commands import demo_folder, start
+from ctingest_demo.log import LoopbackLog
+
+logger = logging.getLogger("ctingest.demo")
+
+_EARLIER_ENTRIES, _DAY = 2000, 86_400
+_SECONDS_BETWEEN_ENTRIES, _STOP_TIMEOUT = 0.4, 20
+_HOSTS = ("www", "api", "login", "mail", "shop", "vpn", "staging", "cdn", "*")
+
+
+def run(settings: Settings) -> Report:
+    if not all(map(find_spec, ("starlette", "hypercorn", "jinja2"))):
+        raise UsageError("--serve needs a web server", remedy="install the `serve` extra")
+    with demo_folder(settings["dir"]) as folder:
+        run_interruptible(partial(_run, folder, settings))
+    return Report({})
+
+
+def _run(folder: Path, settings: Settings, check_cancelled: Callable[[], None]) -> None:
+    rng, now = random.Random(0), time.time()
+    logger.info("Two logs on this machine are getting two weeks of made-up entries.")
+    with LoopbackLog([]) as paged, LoopbackLog([], tiled=True) as tiled, ExitStack() as stack:
+        for age in sorted(
+            (rng.triangular(0, 14, 0) for _ in range(_EARLIER_ENTRIES)), reverse=True
+        ):
+            _grow((paged, tiled), rng, now - age * _DAY)
+        operator = {"name": "Demo", "logs": [paged.listing()], "tiled_logs": [tiled.listing()]}
+        (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
+        logs = ("--log-list", "logs.json", "--logs", "all", "--from", "0")
+        listen = ("--listen", "{}:{}".format(*settings["listen"])) if settings.get("listen") else ()
+        running = partial(_running, folder, settings)
+        with running("run", *logs) as first:
+            if first.wait():
+                raise _failure(first)
+        logger.info("A follower now stores their new entries. Press Ctrl-C to end the demo.")
+        children = [
+            stack.enter_context(
+                running("follow", *logs, "--poll", "1", "--commit-every", "1", "-q")
+            ),
+            stack.enter_context(running("serve", *listen)),
+        ]
+        while not _is_cancelled(check_cancelled):
+            if ended := [child for child in children if child.poll() is not None]:
+                raise _failure(ended[0])
+            _grow((paged, tiled), rng, time.time())
+            time.sleep(_SECONDS_BETWEEN_ENTRIES)
+
+
+def _grow(logs: Sequence[LoopbackLog], rng: random.Random, at: float) -> None:
+    """Add a certificate to one log, or to both. Some are for the domains of the pages' examples."""
+    domain, seed = rng.choice(("example.com", "example.org")), rng.random()
+    names = [f"{host}.{domain}" for host in rng.sample(_HOSTS, 2)] if seed < 0.1 else []
+    names += [domain] if seed < 0.03 else []
+    for log in rng.sample(logs, rng.choice((1, 2))):
+        log.append(_entry(log, random.Random(seed), at, names))
+        log.requests.clear()
+
+
+def _entry(log: LoopbackLog, rng: random.Random, at: float, names: Sequence[str]) -> LogEntry:
+    index = b"\0" + prefixed(2, log.size.to_bytes(5)) if log.tiled else b""
+    return make_entry(rng, round(at * 1000), index, names)
+
+
+@contextmanager
+def _running(folder: Path, settings: Settings, *words: str) -> Iterator[subprocess.Popen[bytes]]:
+    words += ("--table", "ct", *(["--quiet"] if settings["quiet"] else []))
+    # In a session of its own, so that Ctrl-C stops it only through the demo.
+    with start(folder, words, stdout=subprocess.DEVNULL, start_new_session=True) as child:
+        try:
+            yield child
+        finally:
+            child.terminate()
+            try:
+                child.wait(_STOP_TIMEOUT)
+            except subprocess.TimeoutExpired:
+                child.kill()
+
+
+def _failure(child: subprocess.Popen[bytes]) -> Error:
+    return Error(f"a command of the demo exited with {child.returncode}", remedy="see its message")
+
+
+def _is_cancelled(check_cancelled: Callable[[], None]) -> bool:
+    try:
+        check_cancelled()
+    except Error:
+        return True
+    return False

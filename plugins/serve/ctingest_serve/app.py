@@ -1,0 +1,83 @@
+"""Every route, and the reply to a request that fails."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp
+from starlette.websockets import WebSocket
+
+from ctingest import Error
+from ctingest_serve.errors import Unauthorized, status_of
+from ctingest_serve.pages import rendering, sign_in, views
+from ctingest_serve.web import api, monitoring, openapi, streams
+from ctingest_serve.web.access import AccessControl, Policy
+from ctingest_serve.web.headers import AddHeaders
+from ctingest_serve.web.replies import json_reply
+from ctingest_serve.web.site import Site, site_of
+
+_ADVICE = {404: "check the address; /openapi.json lists the routes", 405: "use GET"}
+
+
+def create_app(site: Site, policy: Policy) -> ASGIApp:
+    routes = [
+        Route("/", _root),
+        Route("/cert", views.certificate),
+        Route("/cert/{sha256}", views.certificate),
+        Route("/logs", views.logs),
+        Route("/live", views.live),
+        Route("/sign-in", sign_in.sign_in, methods=["POST"]),
+        Route("/sign-out", sign_in.sign_out, methods=["POST"]),
+        Route("/api/query/certs", api.certificates),
+        Route("/api/query/names", api.names),
+        Route("/api/cert", api.certificate),
+        Route("/api/cert/{sha256}", api.certificate),
+        Route("/api/logs", api.logs),
+        Route("/export.csv", api.export),
+        Route("/export.json", api.export),
+        *(WebSocketRoute(path, streams.websocket) for path in streams.FORMS),
+        Route("/sse", streams.events),
+        Route("/example.json", streams.example),
+        Route("/latest.json", streams.latest),
+        Route("/health", monitoring.health),
+        Route("/metrics", monitoring.metrics),
+        Route("/openapi.json", openapi.document),
+    ]
+    middleware = [Middleware(AccessControl, policy, _refusal)]
+    handlers = dict.fromkeys((Error, HTTPException), _handle_error)
+    app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+    app.state.site, app.state.policy = site, policy
+    return AddHeaders(app, rendering.CONTENT_SECURITY_POLICY, site.replies)
+
+
+async def _root(request: Request) -> Response:
+    return await (api.crtsh if api.is_for_crtsh(request) else views.search)(request)
+
+
+async def _handle_error(connection: Request | WebSocket, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, cause = error.status_code, error.detail.lower()
+        return _refusal(connection, Error(cause, remedy=_ADVICE.get(status, "")), status)
+    assert isinstance(error, Error)
+    return _refusal(connection, error)
+
+
+def _refusal(connection: HTTPConnection, error: Error, status: int | None = None) -> Response:
+    status = status or status_of(error)
+    if "text/html" not in connection.headers.get("accept", "") or _is_for_programs(connection):
+        reply = json_reply({"error": site_of(connection).public_text(str(error))}, status)
+    elif isinstance(error, Unauthorized):
+        reply = sign_in.form(connection)
+    else:
+        reply = rendering.page(connection, "error", error=error, status=status)
+    if status == 401:
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    if status in (429, 503):
+        reply.headers["Retry-After"] = "1"
+    return reply
+
+
+def _is_for_programs(connection: HTTPConnection) -> bool:
+    return bool(connection.scope["path"].startswith("/api/") or "output" in connection.query_params)

@@ -1,0 +1,76 @@
+"""`ctingest serve`: open the table, and answer requests until stopped."""
+
+import logging
+import socket
+from contextlib import aclosing
+from functools import partial
+from ipaddress import ip_address
+
+import trio
+
+from ctingest import Context, Error, Report, Settings, SupportsHistory, UsageError, mask_secret
+from ctingest.jobs import open_job, stoppable
+from ctingest_serve.app import create_app
+from ctingest_serve.feed.feed import Feed
+from ctingest_serve.queries.pool import Pool
+from ctingest_serve.server import serve_connections
+from ctingest_serve.web.access import Policy
+from ctingest_serve.web.site import Site
+
+logger = logging.getLogger("ctingest.serve")
+
+_DEFAULT_ADDRESS = ("127.0.0.1", 8080)
+
+
+def run(context: Context) -> Report:
+    settings = context.settings
+    host, port = settings["listen"] or _DEFAULT_ADDRESS
+    for token in settings["token"]:
+        mask_secret(token)
+    _check_exposure(host, settings)
+    policy = Policy(settings["token"], [host, *settings["allow-host"]])
+    with _listen(host, port) as listener:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        trio.run(_serve, context, policy, listener, url)
+    return Report({"url": url})
+
+
+def _check_exposure(host: str, settings: Settings) -> None:
+    try:
+        is_loopback = ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host.lower() == "localhost"
+    if settings["token"] and settings["public"]:
+        raise UsageError("--token and --public cannot be used together", remedy="keep one of them")
+    if not (is_loopback or settings["token"] or settings["public"]):
+        raise UsageError(
+            f"other machines could read the table at {host}",
+            remedy="add --token TEXT, or --public if that is intended",
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, TypeError) as error:  # the second is for a host that cannot be encoded
+        reason = str(getattr(error, "strerror", error)).partition(" (")[0]
+        cause = f"cannot listen on {host}:{port}: {reason}"
+        raise Error(cause, remedy="give --listen another port or host") from None
+
+
+async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
+    async with open_job(context) as job, aclosing(Pool(context)) as pool:
+        job.sinks[-1].require_support(SupportsHistory)
+        site, scope = Site(job, Feed(job), pool), trio.CancelScope()
+
+        async def work() -> None:
+            with scope:
+                async with trio.open_nursery() as nursery:
+                    await nursery.start(site.feed.run)
+                    nursery.start_soon(pool.warm_up)
+                    app = create_app(site, policy)
+                    nursery.start_soon(partial(serve_connections, listener, app))
+                    logger.info("Serving %s at %s", job.sinks[-1].url, url)
+
+        await stoppable(work, scope.cancel)

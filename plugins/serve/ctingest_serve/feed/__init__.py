@@ -1,0 +1,1 @@
+"""The feed: the rows that each commit adds, as certstream messages."""

@@ -1,0 +1,91 @@
+"""Some rows of one commit, and their messages. All clients share it."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ctingest import canonical_url
+from ctingest.coverage import IndexSet
+from ctingest.disk import short_hash
+from ctingest.jobs import Recipe
+from ctingest_search.seam import records
+from ctingest_serve.feed.commit import Commit
+from ctingest_serve.feed.messages import Form, render
+
+Slots = NDArray[np.intp]
+"""Places among a chunk's keys. Unlike row numbers, they survive the deletion of a row."""
+
+# What the messages of a row take, besides what grows with its columns.
+_MESSAGE_BYTES = 1500
+
+
+class Message(NamedTuple):
+    cursor: str
+    text: str
+
+
+class Chunk:
+    """Blocking and thread-safe."""
+
+    def __init__(
+        self,
+        commit: Commit,
+        keys: Mapping[str, IndexSet],
+        rows: pa.Table,
+        recipe_for: Callable[[str], Recipe | None],
+    ) -> None:
+        self._commit, self._recipe_for = commit, recipe_for
+        # Another program may have stored a key twice.
+        self.slots, firsts = np.unique(_slots_of(rows, keys), return_index=True)
+        self._rows = rows.take(firsts).combine_chunks()
+        self.size = 3 * self._rows.nbytes + _MESSAGE_BYTES * (len(self._rows) + 1)
+        """An estimate of its bytes once every message is rendered."""
+        self._messages: dict[tuple[Form, int], Message | None] = {}
+        self._derived: dict[str, pa.Array] = {}
+        self._lock = threading.Lock()
+
+    def column(self, name: str) -> pa.Array:
+        """Stored or derived, with a value for each of `slots`."""
+        with self._lock:
+            if name not in self._derived:
+                recipe = self._recipe_for(name)
+                assert recipe is not None, "a subscription checks its columns"
+                self._derived[name] = recipe(self._rows)[name].combine_chunks()
+            return self._derived[name]
+
+    def is_rendered(self, form: Form, slots: Sequence[int]) -> bool:
+        """If so, `messages` does not block."""
+        return all((form, slot) in self._messages for slot in slots)
+
+    def messages(self, form: Form, slots: Sequence[int]) -> list[Message]:
+        if not self.is_rendered(form, slots):
+            with self._lock:
+                self._render(form, [slot for slot in slots if (form, slot) not in self._messages])
+        return [message for slot in slots if (message := self._messages[form, slot])]
+
+    def _render(self, form: Form, slots: list[int]) -> None:
+        is_wanted = np.isin(self.slots, slots)
+        rows = self._rows.select([c for c in self._rows.column_names if form.needs(c)])
+        found, batches = dict.fromkeys(slots), rows.filter(is_wanted).to_batches()
+        for slot, row in zip(self.slots[is_wanted].tolist(), records(batches), strict=True):
+            key = short_hash(canonical_url(row["source_url"])), row["cert_index"]
+            cursor = str(replace(self._commit.end, key=key))
+            if text := render(form, row, self._commit.time, cursor):
+                found[slot] = Message(cursor, text)
+        self._messages.update(((form, slot), message) for slot, message in found.items())
+
+
+def _slots_of(rows: pa.Table, keys: Mapping[str, IndexSet]) -> Slots:
+    slots, indexes = np.zeros(len(rows), np.intp), rows["cert_index"].to_numpy()
+    firsts = dict(zip(keys, np.cumsum([0, *map(len, keys.values())]), strict=False))
+    for url in rows["source_url"].unique().to_pylist():
+        log, is_its = canonical_url(url), pc.equal(rows["source_url"], url).to_numpy()
+        own = np.concatenate([np.arange(*span) for span in keys[log].spans()])
+        slots[is_its] = firsts[log] + own.searchsorted(indexes[is_its])
+    return slots

@@ -1,0 +1,88 @@
+"""Noticing new commits, and tables that appear or are replaced."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from ctingest import Error
+from ctingest.jobs import Job
+from ctingest_serve.feed.tail import Tail, open_tail
+
+logger = logging.getLogger("ctingest.serve")
+
+# Each poll of a remote table is a request that is paid for.
+_LOCAL_POLL, _REMOTE_POLL = 0.2, 1.0
+# A slow poll is followed by a pause this many times as long.
+_REST = 3
+
+
+class Feed:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._most_clients = job.context.settings["max-clients"]
+        self._interval = _REMOTE_POLL if "://" in job.sinks[-1].url else _LOCAL_POLL
+        self._tail: Tail | None = None
+        self.problem: Error | None = None
+        """Why the last poll failed."""
+        self.polled_at = time.monotonic()
+        self.clients = self.sent = 0
+
+    @property
+    def tail(self) -> Tail | None:
+        """None while there is no table."""
+        return self._tail if self._tail and not self._tail.is_closed else None
+
+    def require_tail(self) -> Tail:
+        if self.tail:
+            return self.tail
+        if self.problem:
+            raise Error(self.problem.cause, remedy=self.problem.remedy)
+        raise Error("there is no table yet", remedy="fill one with `ctingest follow` or `run`")
+
+    @contextmanager
+    def counting_client(self) -> Iterator[None]:
+        if self.clients >= self._most_clients:
+            cause = f"the feed has its limit of {self._most_clients:,} clients"
+            raise Error(cause, remedy="try later, or raise --max-clients")
+        self.clients += 1
+        try:
+            yield
+        finally:
+            self.clients -= 1
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        """Until cancelled. Only a failure at the start ends it."""
+        await self._follow_table(task_status.started, is_first=True)
+        while True:
+            await trio.sleep(self._interval)
+            with self._noting_problem():
+                await self._follow_table(lambda: None, is_first=False)
+
+    async def _follow_table(self, on_open: Callable[[], None], *, is_first: bool) -> None:
+        """Until it is replaced, or at once if there is none."""
+        async with open_tail(self._job) as tail:
+            self._tail, pause = tail, self._interval
+            if is_first and not tail:
+                text = "there is no table at %s yet; it is served once it appears"
+                logger.warning(text, self._job.sinks[-1].url)
+            on_open()
+            while tail and not tail.is_closed:
+                await trio.sleep(pause)
+                began = time.monotonic()
+                with self._noting_problem():
+                    await tail.refresh()
+                pause = min(max(self._interval, _REST * (time.monotonic() - began)), 5)
+
+    @contextmanager
+    def _noting_problem(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if not self.problem or self.problem.cause != error.cause:
+                logger.warning("%s (it is retried)", error.cause)
+            self.problem = error
+        else:
+            self.problem, self.polled_at = None, time.monotonic()

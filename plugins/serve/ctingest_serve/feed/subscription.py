@@ -1,0 +1,125 @@
+"""One client's place in the feed, and what it has asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import trio
+
+from ctingest_search.seam import Term, require
+from ctingest_serve.errors import Expired
+from ctingest_serve.feed.chunk import Chunk, Message, Slots
+from ctingest_serve.feed.commit import CHUNK_KEYS, Commit
+from ctingest_serve.feed.cursor import Cursor
+from ctingest_serve.feed.messages import Form, heartbeat
+from ctingest_serve.feed.repeats import RecentCertificates
+from ctingest_serve.feed.tail import Tail
+
+# A client that has stopped reading holds on to this many messages, and nothing else.
+_BATCH = 64
+_LONGEST_WAIT = 1.0
+# How far `newest_messages` looks back, in commits and chunks.
+_LOOK_BACK = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    form: Form
+    clauses: Sequence[Sequence[Term]] = ()
+    """A row has to match some term of each."""
+    is_unique: bool = False
+    wants_heartbeats: bool = False
+    """Some clients take any message for a certificate."""
+
+
+class Subscription:
+    def __init__(self, tail: Tail, selection: Selection, cursor: Cursor) -> None:
+        self.cursor = cursor
+        """No message up to here is left to be returned."""
+        self._tail, self._selection = tail, selection
+        self._identity = _identity_column(tail) if selection.is_unique else None
+        self._recent = RecentCertificates()
+        self._commit: Commit | None = None
+        self._passed = 0
+        """How many of the commit's keys have been selected from."""
+        self._selected: list[int] = []
+        """The slots that are left of the last chunk that was selected from."""
+
+    async def next_messages(self) -> list[Message]:
+        """It returns soon, and so often with none."""
+        if not self._selected:
+            await self._select_more()
+        if not (self._selected and self._commit):
+            return []
+        chunk = await self._tail.chunk(self._commit, (self._passed - 1) // CHUNK_KEYS)
+        slots, self._selected = self._selected[:_BATCH], self._selected[_BATCH:]
+        if messages := await _messages(chunk, self._selection.form, slots):
+            self.cursor = Cursor.parse(messages[-1].cursor)
+        return messages
+
+    def heartbeats(self) -> list[Message]:
+        """One with the current cursor, if the client has asked for them."""
+        cursor = str(self.cursor)
+        return [Message(cursor, heartbeat(cursor))] if self._selection.wants_heartbeats else []
+
+    async def _select_more(self) -> None:
+        if not (commit := self._commit):
+            await self._enter_commit()
+        elif (number := self._passed // CHUNK_KEYS) >= commit.chunk_count:
+            self.cursor, self._commit = commit.end, None
+        else:
+            chunk, first = await self._tail.chunk(commit, number), self._passed % CHUNK_KEYS
+            if len(chunk.slots) and (self._selection.clauses or self._identity):
+                slots = await trio.to_thread.run_sync(self._select, chunk, first)
+            else:
+                slots = chunk.slots[chunk.slots >= first]
+            self._selected, self._passed = slots.tolist(), (number + 1) * CHUNK_KEYS
+
+    async def _enter_commit(self) -> None:
+        key, version = self.cursor.key, self.cursor.version + (self.cursor.key is None)
+        with trio.move_on_after(_LONGEST_WAIT) as waiting:
+            await self._tail.wait_for(version)
+        if not waiting.cancelled_caught:
+            self._commit = await self._tail.commit(version)
+            self._passed = self._commit.count_up_to(key) if key else 0
+
+    def _select(self, chunk: Chunk, first: int) -> Slots:
+        is_kept = chunk.slots >= first
+        for clause in self._selection.clauses:
+            is_kept &= reduce(np.logical_or, (term(chunk.column(term.column)) for term in clause))
+        if self._identity and is_kept.any():
+            identities = chunk.column(self._identity).filter(is_kept).to_pylist()
+            return chunk.slots[is_kept][self._recent.add(identities)]
+        return chunk.slots[is_kept]
+
+
+async def newest_messages(tail: Tail, count: int) -> list[Message]:
+    """Oldest first. There are fewer if the last commits have added few rows that are news."""
+    found: list[Message] = []
+    version, steps = tail.latest.version, _LOOK_BACK
+    while version >= 0 and steps > 0 and len(found) < count:
+        try:
+            commit = await tail.commit(version)
+        except Expired:
+            break
+        for number in range(commit.chunk_count)[::-1][:steps]:
+            chunk, steps = await tail.chunk(commit, number), steps - 1
+            found[:0] = await _messages(chunk, Form.LITE, chunk.slots[-count:].tolist())
+            if len(found) >= count:
+                break
+        version, steps = version - 1, steps - 1
+    return found[-count:]
+
+
+async def _messages(chunk: Chunk, form: Form, slots: list[int]) -> list[Message]:
+    if chunk.is_rendered(form, slots):
+        return chunk.messages(form, slots)
+    return await trio.to_thread.run_sync(chunk.messages, form, slots)
+
+
+def _identity_column(tail: Tail) -> str:
+    if tail.job.recipe_for("tbs_sha256"):
+        return "tbs_sha256"
+    require(tail.job, ["sha256"], "unique")
+    return "sha256"

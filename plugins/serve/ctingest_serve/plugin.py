@@ -1,0 +1,72 @@
+"""The `serve` plugin."""
+
+from functools import partial
+
+import ctingest
+from ctingest import Option, values
+
+ADDED_IN = "0.2"
+
+_serving = partial(Option, topic="ctingest-serving", added_in="0.2")
+
+
+@ctingest.hookimpl
+def ctingest_options() -> list[Option]:
+    return [
+        _serving(
+            "listen",
+            "where to serve; any host but loopback needs --token or --public "
+            "(default: 127.0.0.1:8080)",
+            "[HOST:]PORT",
+            values.address,
+        ),
+        _serving("token", "require one of these tokens; repeatable", "TEXT", repeatable=True),
+        _serving("public", "serve anyone who can connect, with no token"),
+        _serving(
+            "allow-host",
+            "a name by which browsers reach this server, as through a proxy; repeatable",
+            "NAME",
+            repeatable=True,
+        ),
+        _serving(
+            "feed-window",
+            "leave out of the feed the rows that were logged this long before their commit "
+            "(default: 7d)",
+            "TIME",
+            values.duration,
+        ),
+        _serving(
+            "query-timeout", "how long a query may take", "SECONDS", values.interval, default=30.0
+        ),
+        _serving(
+            "max-queries",
+            "queries that run at once; four times as many may wait",
+            "N",
+            values.count,
+            default=4,
+        ),
+        _serving("max-clients", "clients of the feed at once", "N", values.count, default=500),
+    ]
+
+
+@ctingest.hookimpl
+def ctingest_commands() -> list[ctingest.Command]:
+    return [
+        ctingest.Command(
+            "serve",
+            "Serve search pages, an API and a certstream feed from the table",
+            _run,
+            ("ctingest-serving", "storage", "--log-list", "--contact"),
+            ("--ledger", "fetching"),
+            added_in="0.2",
+        )
+    ]
+
+
+def _run(context: ctingest.Context) -> ctingest.Report:
+    try:
+        from ctingest_serve.command import run
+    except ModuleNotFoundError as error:
+        cause = f"serve needs {error.name}"
+        raise ctingest.UsageError(cause, remedy="install the `serve` extra") from None
+    return run(context)

@@ -1,0 +1,203 @@
+"""Searching, one page at a time. A cursor names the last result, so new rows do not move it."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from ctingest import Client, UsageError
+from ctingest_search.seam import (
+    HistoryExpired,
+    NamesResult,
+    Row,
+    SearchedRange,
+    SearchResult,
+    as_json,
+    records,
+)
+from ctingest_serve.errors import Expired
+
+# Folded results are found again for each page, so their pages end here.
+_DEEPEST = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_9000 = 7030 * 365 * 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Search:
+    patterns: Sequence[str]
+    issuer: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    log: str | None = None
+    unique: bool = False
+    unexpired: bool = False
+    exact_name: str | None = None
+    """If set, a wildcard that covers it is no match."""
+
+    def run(self, client: Client, **more: object) -> Any:
+        names = ("issuer", "since", "until", "log", "unique", "unexpired")
+        settings = {name: getattr(self, name) for name in names}
+        return client.search(list(self.patterns), **settings | more)
+
+    def keeps(self, row: Row) -> bool:
+        names = (name.lower() for name in row["all_domains"] or () if name)
+        return self.exact_name is None or self.exact_name in names
+
+
+class Certificate(msgspec.Struct):
+    """One log entry. What the table lacks is null."""
+
+    source_url: str
+    cert_index: int
+    update_type: str | None
+    fingerprint: str | None
+    sha256: str | None
+    serial_number: str | None
+    subject: str | None
+    issuer: str | None
+    not_before: int | None
+    not_after: int | None
+    all_domains: list[str] | None
+    ip_addresses: list[str] | None
+    source_name: str | None
+    seen: str | None
+    is_ca: bool | None
+
+
+class CertificatePage(msgspec.Struct, omit_defaults=True):
+    """Newest first. `complete` is false if a range in `logs` has gaps."""
+
+    version: int | None
+    results: list[Certificate]
+    has_more: bool
+    complete: bool
+    logs: list[SearchedRange]
+    next_cursor: str | None = None
+
+
+class NamePage(msgspec.Struct, omit_defaults=True):
+    """Distinct names, in order. `complete` is false if a range in `logs` has gaps."""
+
+    results: list[str]
+    has_more: bool
+    complete: bool
+    logs: list[SearchedRange]
+    next_cursor: str | None = None
+
+
+class _Cursor(msgspec.Struct, array_like=True):
+    skip: Annotated[int, msgspec.Meta(ge=0)]
+    """How many results the next search is likely to find up to this one."""
+
+
+class _AfterRow(_Cursor, tag="r1"):
+    seen: int | None
+    source_url: str
+    cert_index: int
+    version: Annotated[int, msgspec.Meta(ge=0)] | None
+    """For folded results, since a new row can change which one stands for a certificate."""
+
+
+class _AfterName(_Cursor, tag="n1"):
+    name: str
+
+
+C = TypeVar("C", bound=_Cursor)
+
+
+def find_certificates(
+    search: Search, size: int, cursor: str | None, client: Client
+) -> CertificatePage:
+    after = _decode(cursor, _AfterRow) if cursor else None
+    last = _place(msgspec.structs.asdict(after)) if after else ()
+    limit = (after.skip if after else 0) + size + 1
+    while True:
+        found = _search_from(after, search, client, limit)
+        rows = list(records(found.rows.to_batches()))
+        fresh = [row for row in rows if _place(row) > last and search.keeps(row)]
+        if len(fresh) > size or len(rows) < limit:
+            break
+        limit *= 2
+    page = page_of(found, fresh[:size])
+    if len(fresh) > size:
+        end = fresh[size - 1]
+        until = None if search.unique else _until(end["seen"])
+        skip = sum(
+            _place(r) <= _place(end) and (not until or r["seen"] == end["seen"]) for r in rows
+        )
+        version = found.version if search.unique else None
+        place = _AfterRow(skip, end["seen"], end["source_url"], end["cert_index"], version)
+        page.has_more, page.next_cursor = True, _encode(place)
+    return page
+
+
+def find_names(search: Search, size: int, cursor: str | None, client: Client) -> NamePage:
+    after = _decode(cursor, _AfterName) if cursor else _AfterName(0, "")
+    limit = after.skip + size + 1
+    while True:
+        found: NamesResult = search.run(client, format="names", unique=False, limit=limit)
+        fresh = [name for name in found.names if name > after.name]
+        if len(fresh) > size or len(found.names) < limit:
+            break
+        limit *= 2
+    page = NamePage(fresh[:size], len(fresh) > size, found.complete, found.logs)
+    if page.has_more:
+        skip = len(found.names) - len(fresh) + size
+        page.next_cursor = _encode(_AfterName(skip, fresh[size - 1]))
+    return page
+
+
+def page_of(found: SearchResult, rows: Sequence[Row]) -> CertificatePage:
+    def certificate(row: Row) -> Certificate:
+        fields = as_json(row)
+        fields |= {name: fields.pop(f"{name}_aggregated") for name in ("subject", "issuer")}
+        return Certificate(**fields)
+
+    results = list(map(certificate, rows))
+    return CertificatePage(found.version, results, False, found.complete, found.logs)
+
+
+def _search_from(
+    after: _AfterRow | None, search: Search, client: Client, limit: int
+) -> SearchResult:
+    more: dict[str, object] = {"limit": limit, "details": True}
+    if after and search.unique:
+        more["added_by"] = after.version
+    elif after and (until := _until(after.seen)):
+        more["until"] = min(until, search.until or until)
+    try:
+        found: SearchResult = search.run(client, **more)
+    except HistoryExpired:
+        raise Expired("the cursor has expired", remedy="start again from the first page") from None
+    return found
+
+
+def _place(row: Row) -> tuple[bool, int, str, int]:
+    """Results are in the order of this."""
+    return row["seen"] is None, -(row["seen"] or 0), row["source_url"], -row["cert_index"]
+
+
+def _until(seen: int | None) -> datetime | None:
+    """A time just after it. Another program's value need not fit a datetime."""
+    if seen is None or not 0 <= seen < _YEAR_9000:
+        return None
+    return _EPOCH + timedelta(microseconds=seen + 1)
+
+
+def _encode(cursor: _Cursor) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(cursor)).decode().rstrip("=")
+
+
+def _decode(text: str, kind: type[C]) -> C:
+    try:
+        cursor = msgspec.json.decode(base64.urlsafe_b64decode(f"{text}=="), type=kind)
+    except (ValueError, msgspec.DecodeError):
+        raise UsageError("that is not a cursor", remedy="pass a reply's `next_cursor`") from None
+    if cursor.skip > _DEEPEST:
+        cause = f"paging ends after {_DEEPEST:,} folded results or names"
+        raise UsageError(cause, remedy="narrow the search, or use `ctingest search`")
+    return cursor

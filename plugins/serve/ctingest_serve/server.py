@@ -1,0 +1,47 @@
+"""Accepting connections for Hypercorn's trio worker.
+
+Its own loop cannot stop while a client has stopped reading, and one malformed request can end it.
+"""
+
+import logging
+import socket
+from typing import cast
+
+import trio
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState, Framework
+from hypercorn.utils import wrap_app
+from starlette.types import ASGIApp
+
+logger = logging.getLogger("ctingest.serve")
+
+
+async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
+    """Until cancelled."""
+    config, context = Config(), WorkerContext(max_requests=None)
+    config.errorlog, config.include_server_header = logger, False
+    config.websocket_ping_interval, config.websocket_max_message_size = 20, 4096
+    wrapped = wrap_app(cast(Framework, app), config.wsgi_max_body_size, "asgi")
+
+    async def handle(stream: trio.SocketStream) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_close_when_cancelled, stream)
+            try:
+                await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()  # type: ignore[arg-type]
+            except Exception as error:
+                # Its text may quote the request, and so a token.
+                logger.debug("a connection failed with %s", type(error).__name__)
+            nursery.cancel_scope.cancel()
+
+    listening = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+    await trio.serve_listeners(handle, [listening])
+
+
+async def _close_when_cancelled(stream: trio.SocketStream) -> None:
+    """Hypercorn shields its writes from cancellation."""
+    try:
+        await trio.sleep_forever()
+    finally:
+        stream.socket.close()

@@ -1,0 +1,55 @@
+"""The query API, and crt.sh's routes."""
+
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ctingest_serve.queries import downloads, inspection
+from ctingest_serve.queries.search import find_certificates, find_names
+from ctingest_serve.web.parameters import Parameters
+from ctingest_serve.web.replies import JSON, PEM, download_reply, json_reply
+from ctingest_serve.web.site import ask, site_of, while_connected
+
+
+async def certificates(request: Request) -> Response:
+    given = Parameters(request)
+    query = partial(find_certificates, given.search(), given.page_size(), given.text("cursor"))
+    return json_reply(await ask(request, query))
+
+
+async def names(request: Request) -> Response:
+    given = Parameters(request)
+    query = partial(find_names, given.search(), given.page_size(), given.text("cursor"))
+    return json_reply(await ask(request, query))
+
+
+async def certificate(request: Request) -> Response:
+    given = Parameters(request)
+    is_pem = given.text("d") or given.choice("format", "json", "pem") == "pem"
+    shown = await ask(request, partial(inspection.show, given.certificate()))
+    return Response(shown.pem, media_type=PEM) if is_pem else json_reply(shown)
+
+
+async def logs(request: Request) -> Response:
+    return json_reply(await while_connected(request, site_of(request).status))
+
+
+async def export(request: Request) -> Response:
+    given, suffix = Parameters(request), request.scope["path"].rpartition(".")[2]
+    view = given.choice("view", "certificates", "names") or "certificates"
+    find = downloads.all_names if view == "names" else downloads.all_certificates
+    found = await ask(request, partial(find, given.search(), suffix == "csv"))
+    return await download_reply(found, "text/csv" if suffix == "csv" else JSON, f"{view}.{suffix}")
+
+
+def is_for_crtsh(request: Request) -> bool:
+    return bool(Parameters(request).text("output", "d"))
+
+
+async def crtsh(request: Request) -> Response:
+    if (given := Parameters(request)).text("d"):
+        return await certificate(request)
+    given.choice("output", "json")
+    found = await ask(request, partial(downloads.as_crtsh, given.crtsh_search()))
+    return await download_reply(found, JSON)

@@ -1,0 +1,130 @@
+"""The certstream protocol: websockets, server-sent events, and the newest messages."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from ctingest import Error
+from ctingest_serve.errors import NotFound, status_of
+from ctingest_serve.feed.chunk import Message
+from ctingest_serve.feed.cursor import Cursor
+from ctingest_serve.feed.messages import Form
+from ctingest_serve.feed.subscription import Subscription, newest_messages
+from ctingest_serve.web.parameters import Parameters
+from ctingest_serve.web.replies import JSON, json_reply
+from ctingest_serve.web.site import site_of, while_connected
+
+FORMS = {"/": Form.LITE, "/full-stream": Form.FULL, "/domains-only": Form.DOMAINS}
+_HEARTBEAT_SECONDS, _LATEST = 15.0, 25
+_LONGEST_CLOSE_REASON = 123
+
+Deliver = Callable[[Sequence[Message]], Awaitable[None]]
+"""It is given no messages at the start, and whenever the stream has been idle for a while."""
+
+
+async def websocket(socket: WebSocket) -> None:
+    site = site_of(socket)
+
+    async def deliver(messages: Sequence[Message]) -> None:
+        with suppress(WebSocketDisconnect):
+            for message in messages:
+                await socket.send_text(message.text)
+
+    with site.feed.counting_client():
+        subscription = await _subscribe(socket, FORMS[socket.scope["path"]])
+        await socket.accept()
+        error = await _stream(socket, subscription, deliver)
+    reason = site.public_text(error.cause).encode("ascii", "replace")[:_LONGEST_CLOSE_REASON]
+    await socket.close(4000 + status_of(error), reason.decode())
+
+
+async def events(request: Request) -> Response:
+    form = Form(Parameters(request).choice("stream", "lite", "full", "domains") or "lite")
+    return _EventStream(request, form)
+
+
+class _EventStream(Response):
+    def __init__(self, request: Request, form: Form) -> None:
+        self._request, self._form = request, form
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        site = site_of(self._request)
+
+        async def write(text: str, *, is_last: bool = False) -> None:
+            body = text.encode()
+            await send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
+        async def deliver(messages: Sequence[Message]) -> None:
+            text = "".join(f"id: {each.cursor}\ndata: {each.text}\n\n" for each in messages)
+            # An id alone moves the client's cursor, and is no event.
+            await write(text or f"id: {subscription.cursor}\n\n")
+
+        with site.feed.counting_client():
+            subscription = await _subscribe(self._request, self._form)
+            headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            if self._request.method == "HEAD":
+                return await write("", is_last=True)
+            error = await _stream(self._request, subscription, deliver)
+        data = msgspec.json.encode({"error": site.public_text(str(error))}).decode()
+        return await write(f"event: error\ndata: {data}\n\n", is_last=True)
+
+
+async def _subscribe(connection: HTTPConnection, form: Form) -> Subscription:
+    given, feed = Parameters(connection), site_of(connection).feed
+    await feed.require_tail().refresh()
+    tail, selection = feed.require_tail(), given.selection(form)
+    # A browser reconnects to the same URL, so the header is the newer of the two.
+    text = connection.headers.get("last-event-id") or given.text("cursor")
+    await tail.check(cursor := Cursor.parse(text) if text else tail.latest)
+    return Subscription(tail, selection, cursor)
+
+
+async def _stream(
+    connection: HTTPConnection, subscription: Subscription, deliver: Deliver
+) -> Error:
+    """Returns why it has ended."""
+    feed = site_of(connection).feed
+
+    async def work() -> Error:
+        due = 0.0
+        while True:
+            if time.monotonic() >= due:
+                await deliver(subscription.heartbeats())
+            elif messages := await subscription.next_messages():
+                await deliver(messages)
+                feed.sent += len(messages)
+            else:
+                continue
+            due = time.monotonic() + _HEARTBEAT_SECONDS
+
+    try:
+        return await while_connected(connection, work)
+    except Error as error:
+        return error
+
+
+async def latest(request: Request) -> Response:
+    messages = await _newest(request, _LATEST)
+    return json_reply({"messages": [msgspec.Raw(message.text) for message in messages]})
+
+
+async def example(request: Request) -> Response:
+    if not (messages := await _newest(request, 1)):
+        remedy = "try again once `ctingest follow` has stored a new entry"
+        raise NotFound("the feed has had no message lately", remedy=remedy)
+    return Response(messages[0].text, media_type=JSON)
+
+
+async def _newest(request: Request, count: int) -> list[Message]:
+    feed = site_of(request).feed
+    with feed.counting_client():
+        await feed.require_tail().refresh()
+        return await while_connected(request, partial(newest_messages, feed.require_tail(), count))
