@@ -10,6 +10,7 @@ from ctingest_ct_source.model.entries import read_entry
 from ctingest_demo.certificates import MIDNIGHT, make_entries
 from ctingest_demo.tree import Tree
 from tests.support import captured, oracles
+from tests.support.commands import Result, free_port, status_of, wait_until
 from tests.support.tables import rows
 
 
@@ -28,6 +29,19 @@ def test_the_demo_leaves_holes_fills_them_and_answers_from_the_table(cli, monkey
         assert answer["rows"] == answer["entries"] == len(names)
         assert answer["wildcards"] == sum(any(n.startswith("*.") for n in each) for each in names)
     assert len(stored) == sum(answer["rows"] for answer in report["answer"]) == 5000
+
+
+def test_the_serving_demo_grows_until_it_is_stopped(spawn):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    process = spawn("demo", "--serve", "--listen", port)
+    wait_until(lambda: status_of(f"{url}/health") == 200, seconds=120)
+    with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+        assert http.get("/api/query/certs?q=.example.com").json()["has_more"]
+        with http.stream("GET", "/sse") as reply:
+            assert any(line.startswith("data:") for line in reply.iter_lines())
+    process.terminate()
+    assert Result.of(process).code == 0
+    assert status_of(f"{url}/health") is None
 
 
 def test_the_demo_never_uses_a_table_that_is_there(cli):

@@ -1,12 +1,14 @@
 """Log entries with chosen names and addresses."""
 
 import random
+import time
 from ipaddress import ip_address
 
 from ctingest_ct_source.x509 import der
-from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entry, tlv
 from tests.ct_source.decode.test_certificate import certificate, extension
 
+_STARTED = time.time()
 POISON = tlv(0x30, tlv(0x06, der.oid("1.3.6.1.4.1.11129.2.4.3")), b"\1\1\xff", tlv(0x04, b"\5\0"))
 
 
@@ -26,6 +28,11 @@ def entry(*names, time=MIDNIGHT, **details):
 def precertificate(*names, time=MIDNIGHT, **details):
     tbs = der.encode(der.SEQUENCE, der.first(der.first(made(*names, **details))))
     return LogEntry(leaf_of(time, tbs, bytes(32)), made(*names, extra=POISON, **details), ())
+
+
+def issued(*names, age=0):
+    """Like a real one, and logged that many seconds ago. The names decide all else but its dates."""
+    return make_entry(random.Random(str(names)), round(_STARTED - age) * 1000, names=names)
 
 
 def random_name(rng: random.Random):

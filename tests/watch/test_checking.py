@@ -4,26 +4,20 @@ import hashlib
 import random
 import sqlite3
 import ssl
-import time
 from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
 
 from ctingest import Client
-from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entry
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
 from ctingest_search import searcher
 from ctingest_watch import checker
 from tests.support.aged import DAY
-from tests.support.named import entry, made, precertificate, random_name, random_pattern
+from tests.support.named import entry, issued, made, precertificate, random_name, random_pattern
 from tests.support.tables import stored
 
 ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
-
-
-def issued(name, days_ago=0):
-    """Valid for 90 days, with a key, from "Example Trust"."""
-    return make_entry(random.Random(name), round(time.time() - days_ago * DAY) * 1000, names=[name])
 
 
 def test_one_alert_for_all_logs_forms_and_items(store, watchlist, alerts):
@@ -79,20 +73,20 @@ def test_an_entry_that_cannot_be_parsed_is_reported(store, alerts, columns):
 
 
 def test_a_new_item_is_checked_against_unexpired_certificates(store, watchlist, matched):
-    store("corp.test", issued("new.b.test"), issued("expired.b.test", 100))
+    store("corp.test", issued("new.b.test"), issued("expired.b.test", age=100 * DAY))
     assert matched() == ["corp.test"]
     watchlist(".corp.test", ".b.test")
     assert matched() == ["new.b.test"]
 
 
 def test_watch_since_narrows_that(store, matched):
-    store(issued("old.corp.test", 40), issued("new.corp.test", 2))
+    store(issued("old.corp.test", age=40 * DAY), issued("new.corp.test", age=2 * DAY))
     assert matched("--watch-since", "30d") == ["new.corp.test"]
 
 
 def test_rows_that_a_merge_adds_are_checked(serve, matched, monkeypatch):
     monkeypatch.setattr(checker, "_STEP_ROWS", 1)
-    log = serve([issued(f"{n}.corp.test", 100 if n < 2 else 0) for n in range(5)])
+    log = serve([issued(f"{n}.corp.test", age=100 * DAY if n < 2 else 0) for n in range(5)])
     Client().run(log=log.url, from_=4)
     assert matched() == ["4.corp.test"]
     Client().run(log=log.url, from_=0, staging_path="stg")
@@ -136,7 +130,7 @@ def test_a_lookback_that_is_cut_short_continues(store, watch, matched, monkeypat
 def test_keep_spares_the_rows_that_are_not_checked(store, matched):
     store("a.test")
     matched()
-    store(issued("corp.test", 30), issued("b.test"))
+    store(issued("corp.test", age=30 * DAY), issued("b.test"))
     Client().optimize(keep="2d")
     assert stored("ct-table") == 2
     assert matched() == ["corp.test"]

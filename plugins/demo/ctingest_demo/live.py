@@ -45,9 +45,10 @@ def _run(folder: Path, settings: Settings, check_cancelled: Callable[[], None]) 
         logs = ("--log-list", "logs.json", "--logs", "all", "--from", "0")
         listen = ("--listen", "{}:{}".format(*settings["listen"])) if settings.get("listen") else ()
         running = partial(_running, folder, settings)
-        with running("run", *logs) as first:
-            if first.wait():
-                raise _failure(first)
+        for words in (("run", *logs), ("index",)):
+            with running(*words, "-q") as child:
+                if child.wait():
+                    raise _failure(child)
         logger.info("A follower now stores their new entries. Press Ctrl-C to end the demo.")
         children = [
             stack.enter_context(

@@ -14,7 +14,7 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, keys_in
 from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
 from ctingest_delta_sink.table.snapshot import Table
-from ctingest_delta_sink.txlog.actions import Added, Changes, changes_of
+from ctingest_delta_sink.txlog.actions import Added, changes_of
 from ctingest_delta_sink.txlog.base import SupportsCommitFiles
 from ctingest_delta_sink.txlog.diagnosis import reading
 from ctingest_delta_sink.txlog.replay import commit_path, parse_commit
@@ -103,10 +103,10 @@ def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
     return indexes.overlaps(keys.get(canonical_url(url), IndexSet.empty()))
 
 
-def _keys_of(table: Table, changes: Changes) -> Keys | None:
+def _keys_of(table: Table, changes: Mapping[str, Added | None]) -> Keys | None:
     """Of files that the table need not have any more. None if one that has to be read is gone."""
     files = table.files_at(changes)
-    unread = []
+    unread: list[DataFile] = []
     for path in changes.keys() - {file.path for file in files}:
         add = changes[path]
         keys = keys_in_name(path, add.rows, add.url) if add else None

@@ -18,6 +18,11 @@ def show(which: dict[str, object], client: Client) -> ShowResult:
     return shown
 
 
+def import_modules(client: Client) -> None:
+    """By a search that has no rows to read."""
+    client.search("example.invalid", since="8999-01-01")
+
+
 def status(has_dates: bool, client: Client) -> StatusResult:
     try:
         return client.status(daily=has_dates, retry_for=_RETRY_FOR)

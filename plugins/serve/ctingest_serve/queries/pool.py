@@ -14,6 +14,7 @@ import trio
 
 from ctingest import Client, Context, Error, disk
 from ctingest_serve.errors import TimedOut, TooManyQueries
+from ctingest_serve.queries.inspection import import_modules
 from ctingest_serve.queries.worker import LENGTH_BYTES, framed
 
 T = TypeVar("T")
@@ -61,7 +62,7 @@ class Pool:
     async def warm_up(self) -> None:
         """Start a process, so that the first query need not wait for one."""
         with suppress(Error):
-            await self.run(dir)
+            await self.run(import_modules)
 
     async def aclose(self) -> None:
         while self._idle:

@@ -5,7 +5,7 @@ import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import chain, pairwise
 from typing import Self
 
@@ -92,7 +92,7 @@ class Lookalikes(NameFilter):
         self._labels = set(self._by_label)
         # For some lengths, the hashes of the brands' beginnings.
         self._beginnings: dict[int, NDArray[np.bool_]] = defaultdict(
-            partial(np.zeros, 1 << 20, bool)
+            lambda: np.zeros(1 << 20, bool)
         )
         for brand in chain.from_iterable(self._by_gram.values()):
             data = _joined(brand.skeleton).encode()

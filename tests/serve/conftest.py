@@ -1,0 +1,132 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import pytest
+import websocket
+
+from ctingest import Client
+from tests.support.commands import free_port, status_of, wait_until
+from tests.support.named import issued
+
+
+class Stream:
+    def __init__(self, url, **options):
+        self.socket = websocket.create_connection(
+            url, timeout=60, skip_utf8_validation=True, **options
+        )
+
+    def read(self, count):
+        return [json.loads(self.socket.recv()) for _ in range(count)]
+
+    def indexes(self, count):
+        return [message["data"]["cert_index"] for message in self.read(count)]
+
+    def names(self, count):
+        return [message["data"]["leaf_cert"]["all_domains"][0] for message in self.read(count)]
+
+    def close_code(self):
+        kind, data = self.socket.recv_data()
+        assert kind == websocket.ABNF.OPCODE_CLOSE
+        return int.from_bytes(data[:2])
+
+
+@dataclass
+class Server:
+    url: str
+    http: httpx.Client
+    resources: ExitStack
+
+    def get(self, path, status=200, headers=None, **parameters):
+        reply = self.http.get(path, params=parameters or None, headers=headers)
+        assert reply.status_code == status, reply.text
+        return reply
+
+    def json(self, path, **parameters):
+        return self.get(path, **parameters).json()
+
+    def error(self, path, status, **parameters):
+        return self.get(path, status, **parameters).json()["error"]
+
+    def stream(self, path="/", **options):
+        stream = Stream(self.url.replace("http", "ws") + path, **options)
+        self.resources.callback(stream.socket.shutdown)
+        return stream
+
+    def refusal_of_stream(self, path="/", **options):
+        with pytest.raises(websocket.WebSocketBadStatusException) as caught:
+            self.stream(path, **options)
+        return caught.value.status_code
+
+    def metric(self, name):
+        lines = self.get("/metrics").text.splitlines()
+        return next(float(x.split()[1]) for x in lines if x.startswith(f"ctingest_serve_{name} "))
+
+    def stop(self):
+        self.resources.close()
+
+
+@pytest.fixture
+def start():
+    """Run `serve` on a thread of this process."""
+    servers = []
+
+    def run(**settings):
+        port, client, stack = free_port(), Client(**settings), ExitStack()
+        url = f"http://127.0.0.1:{port}"
+        http = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=90))
+        result = stack.enter_context(ThreadPoolExecutor()).submit(client.serve, listen=port)
+        stack.callback(result.result, 60)
+        stack.callback(client.interrupt)
+        servers.append(Server(url, http, stack))
+        wait_until(lambda: result.done() or status_of(f"{url}/health"))
+        return servers[-1]
+
+    yield run
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def growing(serve):
+    return serve([])
+
+
+@pytest.fixture
+def add(growing):
+    """Log some entries, each of which may be given by its name, and store them."""
+
+    def run(*entries, log=growing, **settings):
+        for each in entries:
+            log.append(issued(each) if isinstance(each, str) else each)
+        Client(**settings).run(log=log.url, from_=0)
+
+    return run
+
+
+HANGING = """
+import os, pathlib, ctingest
+
+@ctingest.hookimpl
+def ctingest_route(settings):
+    if settings["pattern"] == "hang":
+        pathlib.Path("pid.new").write_text(str(os.getpid()))
+        os.rename("pid.new", "pid")
+        while True:
+            pass
+"""
+
+
+@pytest.fixture
+def hanging():
+    """With the plugin hang.py, a search for `hang` never ends. This returns its process's id."""
+    Path("hang.py").write_text(HANGING)
+
+    def wait():
+        wait_until(Path("pid").exists)
+        return int(Path("pid").read_text())
+
+    return wait

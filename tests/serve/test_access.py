@@ -1,0 +1,110 @@
+"""Who is served."""
+
+import socket
+
+import httpx
+import pytest
+
+from tests.support.commands import Result, free_port, status_of, wait_until
+
+TOKEN = "correct-horse"
+PAGES = ["/", "/logs", "/live", "/cert", "/nothing"]
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "server.test"])
+def test_another_address_needs_a_token_or_public(cli, host):
+    assert "--public" in cli("serve", "--listen", f"{host}:0", code=2).line
+
+
+def test_a_port_that_is_taken_is_one_line(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = cli("serve", "--listen", taken.getsockname()[1], code=1).line
+    assert "already in use; give --listen another" in line
+
+
+def test_a_token_guards_every_route_but_health(start, add):
+    add("a.test")
+    server = start(token=["other-token", TOKEN])
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    paths = [*server.json("/openapi.json", headers=bearer)["paths"], *PAGES]
+    statuses = {path: server.http.get(path).status_code for path in paths}
+    assert statuses == dict.fromkeys(paths, 401) | {"/health": 200}
+    for wrong in (TOKEN[:-1], "é", ""):
+        server.get("/metrics", 401, token=wrong)
+    server.get("/metrics", token=TOKEN)
+    for path in ("/", "/full-stream", "/domains-only"):
+        assert server.refusal_of_stream(path) == 401
+    by_header, by_query = server.stream(header=bearer), server.stream(f"/?token={TOKEN}")
+    add("b.test")
+    assert by_header.names(1) == by_query.names(1) == ["b.test"]
+
+
+def test_a_session_works_only_from_our_own_pages(start, add):
+    add("a.test")
+    server = start(token=TOKEN)
+    assert server.http.post("/sign-in", data={"token": "wrong"}).status_code == 401
+    for target in ("//evil.test", "/\\evil.test", "https://evil.test", "/\t/evil.test"):
+        reply = server.http.post("/sign-in", data={"token": TOKEN, "next": target})
+        assert reply.headers["location"] == "/"
+    cookie = reply.headers["set-cookie"]
+    assert TOKEN not in cookie
+    assert "HttpOnly" in cookie
+    server.get("/metrics")
+    session = cookie.partition(";")[0]
+    assert server.stream(cookie=session).socket.connected
+    assert server.refusal_of_stream(cookie=session, origin="http://evil.test") == 403
+
+
+def test_with_no_token_foreign_hosts_and_origins_are_refused(start, add):
+    add("a.test")
+    server = start(allow_host="CT.corp.test")
+    for host in ("localhost:1", "[::1]", "ct.corp.test:443"):
+        server.get("/metrics", headers={"Host": host})
+    for host in ("evil.test", "127.0.0.1.evil.test", "evil.test@localhost", "192.0.2.1", "["):
+        assert "--allow-host" in server.error("/metrics", 403, headers={"Host": host})
+    for origin in (server.url, "https://ct.corp.test"):
+        server.get("/metrics", headers={"Origin": origin})
+    for origin in ("http://evil.test", "null", "http://127.0.0.1:1"):
+        server.get("/metrics", 403, headers={"Origin": origin})
+        assert server.refusal_of_stream(origin=origin) == 403
+
+
+def test_every_reply_has_a_strict_policy(start):
+    server = start(token=TOKEN)
+    for path in ("/health", "/nothing", f"/?token={TOKEN}"):
+        policy = server.http.get(path).headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'")
+        assert "unsafe" not in policy
+
+
+def test_junk_and_a_stuck_client_stop_neither_the_server_nor_its_exit(spawn, add, serve):
+    add("a.test")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    process = spawn("serve", "--listen", port, "--token", TOKEN, "--feed-window", "9999d", "-v")
+    wait_until(lambda: status_of(f"{url}/health") == 200)
+
+    def send(data):
+        client = socket.socket()
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect(("127.0.0.1", port))
+        client.sendall(data)
+        return client
+
+    upgrade = "Upgrade: h2c\r\nConnection: Upgrade\r\nHTTP2-Settings: !\r\n"
+    for junk in (
+        "\0\xff" * 99,
+        f"GET /\xff?token={TOKEN} HTTP/1.1\r\n",
+        f"GET / HTTP/1.1\r\n{upgrade}",
+    ):
+        with send(f"{junk}Host: x\r\n\r\n".encode("latin-1")) as client:
+            client.recv(100)
+    with send(f"GET /sse?stream=full&token={TOKEN} HTTP/1.1\r\nHost: x\r\n\r\n".encode()) as stuck:
+        assert stuck.recv(12) == b"HTTP/1.1 200"
+        add(log=serve(1500))
+        metrics = lambda: httpx.get(f"{url}/metrics?token={TOKEN}", trust_env=False).text  # noqa: E731
+        wait_until(lambda: "messages_total 0.0" not in metrics())
+        process.terminate()
+        result = Result.of(process)
+    assert result.code == 0
+    assert TOKEN not in result.err + result.out
+    assert "Traceback" not in result.err

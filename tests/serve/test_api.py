@@ -1,0 +1,219 @@
+"""The query API, downloads, and crt.sh's form."""
+
+import csv
+import hashlib
+import ssl
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from ctingest import Client, UsageError
+from ctingest_serve.errors import Expired
+from ctingest_serve.queries import downloads
+from ctingest_serve.queries.search import Search, find_certificates, find_names
+from tests.support.aged import DAY
+from tests.support.commands import contents
+from tests.support.named import entry, issued, precertificate
+
+CERTS = "/api/query/certs"
+
+
+def pages(find, search, size, between=lambda: None):
+    cursor, found = None, []
+    while True:
+        page = find(search, size, cursor, Client())
+        found += page.results
+        assert page.has_more == bool(cursor := page.next_cursor)
+        if not cursor:
+            return found
+        assert len(page.results) == size
+        between()
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("unique", [False, True])
+def test_paging_loses_and_repeats_nothing_while_the_table_grows(add, serve, unique, indexed):
+    times = [1000 * (n // 4) + 1_800_000_000_000 for n in range(10)]
+    for log in (serve([]), serve([])):
+        add(*(precertificate(f"{n}.a.test", time=t) for n, t in enumerate(times)), log=log)
+    if indexed:
+        Client().index()
+    expected = Client().search(".a.test", unique=unique).results
+    later = iter(range(10))
+
+    def grow():
+        """A certificate would take the place of its precertificate."""
+        add(entry(f"{next(later)}.a.test", time=times[-1] + 5000))
+
+    found = pages(find_certificates, Search([".a.test"], unique=unique), 3, grow)
+    assert [(row.source_url, row.cert_index) for row in found] == [
+        (row["source_url"], row["cert_index"]) for row in expected
+    ]
+
+
+def test_names_are_paged_while_earlier_ones_arrive(add):
+    add(*(f"m{n}.test" for n in range(5)))
+    batches = iter("abc")
+
+    def grow():
+        letter = next(batches)
+        add(*(f"{letter}{n}.test" for n in range(5)))
+
+    assert pages(find_names, Search([".test"]), 2, grow) == [f"m{n}.test" for n in range(5)]
+
+
+def test_a_cursor_of_folded_results_expires_with_the_history(add):
+    add("a.test", "b.test")
+    search = Search([".test"], unique=True)
+    cursor = find_certificates(search, 1, None, Client()).next_cursor
+    add("c.test")
+    add("d.test")
+    Path(f"ct-table/_delta_log/{2:020}.json").rename("kept")
+    with pytest.raises(Expired):
+        find_certificates(search, 1, cursor, Client())
+
+
+def test_the_parameters_of_a_query(start, add, growing):
+    add(issued("old.corp.test", age=200 * DAY), "corp.test", "*.corp.test", "www.corp.test")
+    add("notcorp.test", entry("a.b.test"))
+    server, today = start(), datetime.now(UTC).date()
+    old = str(datetime.fromisoformat(Client().search("old.corp.test").results[-1]["seen"]).date())
+
+    def names(**parameters):
+        found = server.json(CERTS, **parameters)["results"]
+        return sorted(row["all_domains"][0].removesuffix(".test") for row in found)
+
+    assert names(domain="WWW.corp.test") == ["www.corp"]
+    assert names(domain="*.corp.test") == ["*.corp", "old.corp", "www.corp"]
+    assert names(domain="tcor") == ["notcorp"]
+    assert names(q="www.corp.test notcorp.test") == ["*.corp", "notcorp", "www.corp"]
+    assert names(q="old.*", unexpired="true") == []
+    assert names(issuer="CN=CA") == ["a.b"]
+    assert names(**{"from": old, "to": old, "issuer": "trust"}) == ["old.corp"]
+    assert names(q="*corp*", to=str(today - timedelta(2)), log=growing.url) == ["old.corp"]
+    first = server.json(CERTS, q="*", limit=4)
+    rest = server.json(CERTS, q="*", limit=9999, cursor=first["next_cursor"])
+    assert (len(rest["results"]), rest["has_more"], "next_cursor" in rest) == (2, False, False)
+    assert rest["logs"] == [
+        {"source_url": growing.url, "start": 0, "stop": 6, "missing": 0, "floor": 0}
+    ]
+    assert (rest["version"], rest["complete"]) == (2, True)
+
+
+def test_bad_requests_get_one_line(start, add):
+    add("a.test")
+    Path("secret").write_text("a.test")
+    server = start()
+    for parameters in (
+        {},
+        {"q": "a", "domain": "b"},
+        {"from": "2026-13-01"},
+        {"to": "9999-12-31"},
+        {"q": "a", "limit": "0"},
+        {"q": "a", "unique": "maybe"},
+        {"q": "a", "cursor": "é"},
+        {"q": "a", "cursor": "W10"},
+        {"q": "a\0"},
+        {"q": ","},
+        {"q": "a" * 600},
+        {"q": "a," * 1001},
+        *({"q": text} for text in ("@secret", "b,@secret", "\uff20secret", "b\uff0c@secret", "-")),
+    ):
+        assert "; " in server.error(CERTS, 400, **parameters)
+    assert "no rows of that log" in server.error(CERTS, 404, q="a", log="secret")
+    server.error("/api/cert/abc", 400)
+    assert "ct-table" not in server.error(f"/api/cert/{'0' * 64}", 404)
+    server.error("/api/nothing", 404)
+    assert server.http.post(CERTS).status_code == 405
+
+
+def test_settings_for_other_commands_do_not_narrow_an_answer(start, add, monkeypatch):
+    add("a.test", "b.test")
+    Path("ctingest.toml").write_text('issuer = "nobody"')
+    monkeypatch.setenv("CTINGEST_UNTIL", "2001-01-01")
+    assert len(start().json(CERTS, q=".test")["results"]) == 2
+
+
+def test_replies_fit_the_openapi_document_and_equal_the_commands(start, add, cli):
+    add("a.test")
+    server = start()
+    document, (row,) = server.json("/openapi.json"), server.json(CERTS, q="a.test")["results"]
+    replies = {
+        path: server.json(path.format(**row), q="a.test", output="json")
+        for path in ("/", CERTS, "/api/query/names", "/api/cert/{sha256}", "/api/logs", "/health")
+    }
+    for path, reply in replies.items():
+        content = document["paths"][path]["get"]["responses"]["200"]["content"]
+        schema = content["application/json"]["schema"] | {"components": document["components"]}
+        jsonschema.validate(reply, schema)
+        assert not jsonschema.Draft202012Validator(schema).is_valid({})
+    assert replies["/api/cert/{sha256}"] == cli("show", row["sha256"], "--json").json
+    status = cli("status", "--daily", "--json").json
+    status["logs"][0]["head_time"] = replies["/api/logs"]["logs"][0]["head_time"]
+    assert replies["/api/logs"] == status
+    assert (row["subject"], row["is_ca"], row["source_name"] is None) == (
+        "/CN=a.test",
+        False,
+        False,
+    )
+
+
+def test_crtsh_gives_each_certificate_once(start, add, serve):
+    entries = precertificate("corp.test", serial=171), entry("corp.test", serial=171)
+    add(*entries, issued("other.test", "www.corp.test"), "notcorp.test")
+    add(*entries, log=serve([]))
+    server = start()
+    found = server.json("/", q="%.corp.test", output="json")
+    assert found == server.json("/", dNSName="corp.test", output="json")
+    assert [row["name_value"] for row in found] == ["www.corp.test", "corp.test", "corp.test"]
+    assert [row["common_name"] for row in found] == ["other.test", None, None]
+    assert found[0]["issuer_name"].startswith("C=US, O=Example Trust, CN=")
+    assert len({row["id"] for row in found}) == 3
+    assert found[1]["issuer_ca_id"] == found[2]["issuer_ca_id"] != found[0]["issuer_ca_id"]
+    times = [found[1][key] for key in ("entry_timestamp", "not_after", "serial_number")]
+    assert times == ["2026-05-01T00:00:00.000", "2049-01-01T00:00:00", "ab"]
+    assert len(server.json("/", Identity="corp.test", output="json", deduplicate="Y")) == 2
+    (row,) = Client().search("notcorp.test").results
+    pem = server.get("/", d=row["sha256"].replace(":", "")).text
+    assert hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).digest().hex(":").upper() == row["sha256"]
+
+
+def test_an_answer_that_is_too_long_is_refused_and_not_cut(add, monkeypatch):
+    add("a.test", "b.test")
+    monkeypatch.setattr(downloads, "MOST_RESULTS", 1)
+    for find, arguments in (
+        (downloads.as_crtsh, ()),
+        (downloads.all_certificates, (True,)),
+        (downloads.all_names, (False,)),
+    ):
+        assert find(Search(["a.test"]), *arguments, Client()).body
+        with pytest.raises(UsageError, match="too many for one reply"):
+            find(Search([".test"]), *arguments, Client())
+
+
+def test_downloads_are_whole_and_say_if_the_table_is_not(start, serve, fill):
+    log = serve(1500)
+    fill(log, "ct-table", (0, 10), (11, 1500))
+    server = start()
+    reply = server.get("/export.csv", q="*")
+    assert len(list(csv.DictReader(reply.text.splitlines()))) == 1499
+    assert reply.headers["x-ctingest-complete"] == "false"
+    names = server.json("/export.json", q="*", view="names")
+    assert (names["results"], names["complete"]) == (
+        Client().search("*", format="names").names,
+        False,
+    )
+    assert len(server.json(CERTS, q="*", limit=501)["results"]) == 500
+
+
+def test_nothing_is_written_even_when_an_entry_is_fetched(start, add, growing):
+    add("a.test", columns="names")
+    growing.append(issued("b.test"))
+    before, server = contents(), start()
+    assert server.json("/api/cert", log=growing.url, index=0)["proved"]
+    assert server.json("/api/logs")["logs"][0]["lag"] == 1
+    assert server.json(CERTS, q="a.test")["results"][0]["sha256"] is None
+    server.stop()
+    assert contents() == before

@@ -1,0 +1,76 @@
+"""Limits on queries and clients."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import wait_until
+
+CERTS = "/api/query/certs"
+
+
+def is_running(pid):
+    return Path(f"/proc/{pid}").exists()
+
+
+def test_a_heavy_query_stalls_nothing_and_ends_when_its_client_leaves(start, add, hanging):
+    add("a.test")
+    server = start(plugin="hang.py")
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as client:
+        client.sendall(f"GET {CERTS}?q=hang HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        pid, stream = hanging(), server.stream()
+        add("b.test")
+        assert stream.names(1) == ["b.test"]
+        assert server.json("/health")["healthy"]
+        assert server.json(CERTS, q="a.test")["results"]
+        assert is_running(pid)
+    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: server.metric("queries") == 0)
+
+
+@pytest.mark.usefixtures("hanging")
+def test_a_query_that_takes_too_long_gets_504(start, add):
+    add("a.test")
+    assert "over 1 seconds" in start(plugin="hang.py", query_timeout=1).error(CERTS, 504, q="hang")
+
+
+def test_too_many_queries_get_429_and_a_dead_process_is_replaced(start, add, hanging):
+    add("a.test")
+    server = start(plugin="hang.py", max_queries=1, query_timeout=90)
+    wait_until(lambda: server.metric("queries") == 0)
+    with ThreadPoolExecutor(5) as threads:
+        first = threads.submit(server.error, CERTS, 503, q="hang")
+        pid = hanging()
+        waiting = [threads.submit(server.json, CERTS, q="a.test") for _ in range(4)]
+        wait_until(lambda: server.metric("queries") == 5)
+        assert server.get(CERTS, 429, q="a.test").headers["retry-after"]
+        os.kill(pid, 9)
+        assert "has died" in first.result()
+        assert all(each.result()["results"] for each in waiting)
+
+
+def test_too_many_clients_get_503(start, add):
+    add("a.test")
+    server = start(max_clients=1)
+    first = server.stream()
+    assert server.refusal_of_stream() == 503
+    assert "--max-clients" in server.error("/sse", 503)
+    first.socket.close()
+    wait_until(lambda: server.metric("clients") == 0)
+    assert server.stream().socket.connected
+
+
+def test_a_table_that_cannot_be_read_shows_in_health_until_it_can(start, add):
+    add("a.test")
+    server, damaged = start(), Path(f"ct-table/_delta_log/{2:020}.json")
+    stream = server.stream()
+    damaged.write_text("junk")
+    wait_until(lambda: server.http.get("/health").status_code == 503)
+    assert server.metric("up") == 0
+    damaged.unlink()
+    add("b.test")
+    assert stream.names(1) == ["b.test"]
+    wait_until(lambda: server.http.get("/health").is_success)

@@ -1,0 +1,197 @@
+"""Every page, in a real Chromium."""
+
+import csv
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ctingest import Client
+from tests.support.aged import DAY
+from tests.support.commands import program, wait_until
+from tests.support.named import entry, issued
+
+HOSTILE = "<img src=x onerror=alert(1)>\u202e\"'.corp.test"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails on a script's error, a breach of the security policy, or a request elsewhere."""
+    faults, page = [], browser.new_page()
+    page.set_default_timeout(60_000)
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def results(page):
+    return page.locator("[data-result]")
+
+
+def test_searching_paging_and_opening_a_result_by_keyboard(page, start, add):
+    add(*(issued(f"{n}.corp.test", age=100 - n) for n in range(52)), "other.test")
+    page.goto(start().url)
+    expect(page.get_by_text("This table has 53 entries")).to_be_visible()
+    page.keyboard.type(".corp.test\n")
+    expect(results(page)).to_have_count(50)
+    assert page.url.endswith("/?q=.corp.test")
+    expect(page.get_by_text("with no gaps")).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    assert len(list(csv.DictReader(Path(download.value.path()).read_text().splitlines()))) == 52
+    page.get_by_role("link", name="Next page").click()
+    expect(results(page)).to_have_text(["1.corp.test", "0.corp.test"])
+    page.wait_for_load_state()
+    for key in ("j", "j", "k", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", level=1)).to_have_text("1.corp.test")
+
+
+def test_filters_names_and_an_empty_answer(page, start, add):
+    add("www.corp.test", issued("old.corp.test", age=200 * DAY), "xn--bcher-kva.corp.test")
+    page.goto(f"{start().url}/?q=corp.test")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.get_by_role("link", name=".corp.test").click()
+    page.get_by_role("link", name="Names").click()
+    expect(results(page)).to_have_count(3)
+    page.get_by_label("Unexpired only").click()
+    expect(results(page)).to_have_text(["www.corp.test", re.compile(r"\(bücher.corp.test\)")])
+    page.get_by_text("More filters").click()
+    page.get_by_label("Issuer contains").fill("nobody")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Search without the filters").click()
+    expect(results(page)).to_have_count(3)
+
+
+def test_a_certificate_links_to_its_key_its_names_and_its_pem(page, start, add, serve):
+    add(certificate := issued("a.test", "b.test"), "b.test")
+    add(certificate, log=serve([]))
+    shown = Client().show(Client().search("a.test").results[0]["sha256"])
+    page.goto(address := f"{start().url}/cert/{shown.sha256}")
+    text = page.locator("main").inner_text()
+    wanted = [
+        shown.tbs_sha256,
+        shown.pem.strip(),
+        "Example Trust",
+        *(e.name for e in shown.extensions),
+    ]
+    assert [
+        each for each in [*wanted, *(e.source_url for e in shown.entries)] if each not in text
+    ] == []
+    with page.expect_download() as download:
+        page.get_by_role("link", name="PEM").click()
+    assert Path(download.value.path()).read_text() == shown.pem
+    page.get_by_role("link", name="Certificates with this key").click()
+    expect(results(page)).to_have_text(["a.test"])
+    page.goto(address)
+    page.get_by_role("link", name="b.test").click()
+    expect(results(page)).to_have_count(3)
+
+
+def test_the_logs_show_holes_lag_days_and_a_log_that_is_down(page, start, serve, fill):
+    log, gone = serve(1000), serve(10)
+    log.head_age = 7300
+    fill(log, "ct-table", (0, 301), (302, 600), (700, 900))
+    fill(gone, "ct-table", (0, 10))
+    gone.fault = lambda request, reply: type(reply)(b"", 404)
+    server = start()
+    page.goto(f"{server.url}/logs")
+    card = page.locator(".log", has=page.get_by_role("link", name=log.url))
+    kinds = card.locator(".coverage rect").evaluate_all("all => all.map(r => r.classList[0])")
+    assert kinds == ["stored", "partial", "stored", "missing", "stored", "lag"]
+    assert card.locator("dd").all_inner_texts()[:4] == ["799", "101", "100", "2 h"]
+    bars = page.locator(".chart title").all_text_contents()
+    assert sum(int(bar.split()[1]) for bar in bars) == 809
+    expect(page.locator(".log .notice")).to_contain_text("404")
+    page.goto(f"{server.url}/?q=*")
+    expect(page.get_by_text("the table lacks 101 entries")).to_be_visible()
+
+
+def test_the_live_page_filters_and_loses_nothing_in_a_pause(page, start, add):
+    add("first.test")
+    server = start()
+    page.goto(f"{server.url}/live")
+    expect(results(page)).to_have_text(["first.test"])
+    page.keyboard.press("/")
+    page.keyboard.type(".corp.test\n")
+    expect(page.get_by_text("Waiting for a match")).to_be_visible()
+    expect(page.locator("#state")).to_have_text("Live")
+    add("a.corp.test", "other.test")
+    expect(results(page)).to_have_text(["a.corp.test"])
+    page.keyboard.press("p")
+    wait_until(lambda: server.metric("clients") == 0)
+    add("b.corp.test")
+    expect(results(page)).to_have_count(1)
+    page.get_by_role("button", name="Resume").click()
+    expect(results(page)).to_have_text(["b.corp.test", "a.corp.test"])
+    results(page).first.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("b.corp.test")
+
+
+def test_certificate_text_stays_text_and_fits_a_phone(page, start, add):
+    add(entry(HOSTILE, "x" * 200 + ".corp.test"))
+    server, sha256 = start(feed_window="9999d"), Client().search("*").results[0]["sha256"]
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in ("/?q=*", "/?q=*&view=names", f"/cert/{sha256}", "/live", "/logs", "/"):
+        page.goto(server.url + path)
+        if path not in ("/logs", "/"):
+            expect(page.get_by_text("<img src=x onerror=alert(1)>\\u202e").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    colours = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(colours) == 2
+
+
+@pytest.mark.usefixtures("hanging")
+def test_slow_and_failed_states_say_what_to_do(page, start, add):
+    server = start(plugin="hang.py", query_timeout=3)
+    page.goto(server.url)
+    expect(page.get_by_role("alert")).to_contain_text("fill one with ctingest follow")
+    add("a.test")
+    wait_until(lambda: server.json("/health")["table"] == "readable")
+    for path, advice in {"/live?q=300.0.0.0/8": "192.0.2.0/24", "/cert/abc": "64 hex"}.items():
+        page.goto(server.url + path)
+        expect(page.get_by_role("alert")).to_contain_text(advice)
+    page.goto(server.url)
+    # A page that is being left cannot be inspected, so it leaves a note.
+    page.evaluate(
+        "setInterval(() => sessionStorage.slow ||= slow.hidden ? '' : slow.innerText, 50)"
+    )
+    page.keyboard.type("hang\n")
+    expect(page.get_by_role("alert")).to_contain_text("narrow it")
+    assert "Still searching" in page.evaluate("sessionStorage.slow")
+    expect(page.get_by_role("searchbox")).to_have_value("hang")
+
+
+def test_signing_in_leads_to_the_page_that_was_asked_for(page, start, add):
+    add("a.test")
+    page.goto(f"{start(token='correct-horse').url}/live?q=.test")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not valid")
+    page.get_by_label("Token").fill("correct-horse")
+    page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_have_text("Live")
+    assert page.url.endswith("/live?q=.test")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
