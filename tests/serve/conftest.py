@@ -6,9 +6,11 @@ from pathlib import Path
 
 import httpx
 import pytest
+import trio
 import websocket
 
 from ctingest import Client
+from ctingest_serve.queries.pool import Pool
 from tests.support.commands import free_port, status_of, wait_until
 from tests.support.named import issued
 
@@ -70,8 +72,10 @@ class Server:
 
 
 @pytest.fixture
-def start():
+def start(monkeypatch):
     """Run `serve` on a thread of this process."""
+    # Half of the tests make no query, and a process takes two seconds to start.
+    monkeypatch.setattr(Pool, "warm_up", lambda self: trio.lowlevel.checkpoint())
     servers = []
 
     def run(**settings):

@@ -2,7 +2,6 @@
 
 import socket
 
-import httpx
 import pytest
 
 from tests.support.commands import Result, free_port, status_of, wait_until
@@ -84,7 +83,7 @@ def test_junk_and_a_stuck_client_stop_neither_the_server_nor_its_exit(spawn, add
     wait_until(lambda: status_of(f"{url}/health") == 200)
 
     def send(data):
-        client = socket.socket()
+        (client := socket.socket()).settimeout(60)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         client.connect(("127.0.0.1", port))
         client.sendall(data)
@@ -101,8 +100,8 @@ def test_junk_and_a_stuck_client_stop_neither_the_server_nor_its_exit(spawn, add
     with send(f"GET /sse?stream=full&token={TOKEN} HTTP/1.1\r\nHost: x\r\n\r\n".encode()) as stuck:
         assert stuck.recv(12) == b"HTTP/1.1 200"
         add(log=serve(1500))
-        metrics = lambda: httpx.get(f"{url}/metrics?token={TOKEN}", trust_env=False).text  # noqa: E731
-        wait_until(lambda: "messages_total 0.0" not in metrics())
+        while b"data:" not in stuck.recv(4096):
+            pass
         process.terminate()
         result = Result.of(process)
     assert result.code == 0

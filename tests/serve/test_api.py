@@ -16,6 +16,7 @@ from ctingest_serve.queries.search import Search, find_certificates, find_names
 from tests.support.aged import DAY
 from tests.support.commands import contents
 from tests.support.named import entry, issued, precertificate
+from tests.support.tables import forget_commits
 
 CERTS = "/api/query/certs"
 
@@ -25,8 +26,8 @@ def pages(find, search, size, between=lambda: None):
     while True:
         page = find(search, size, cursor, Client())
         found += page.results
-        assert page.has_more == bool(cursor := page.next_cursor)
-        if not cursor:
+        assert page.has_more == bool(page.next_cursor)
+        if not (cursor := page.next_cursor):
             return found
         assert len(page.results) == size
         between()
@@ -70,7 +71,7 @@ def test_a_cursor_of_folded_results_expires_with_the_history(add):
     cursor = find_certificates(search, 1, None, Client()).next_cursor
     add("c.test")
     add("d.test")
-    Path(f"ct-table/_delta_log/{2:020}.json").rename("kept")
+    forget_commits("ct-table", before=3)
     with pytest.raises(Expired):
         find_certificates(search, 1, cursor, Client())
 

@@ -1,5 +1,6 @@
 """Which rows the feed gives, and in which order."""
 
+import os
 import shutil
 import socket
 from pathlib import Path
@@ -14,7 +15,7 @@ from ctingest_serve.feed.repeats import RecentCertificates
 from tests.support.aged import DAY
 from tests.support.commands import wait_until
 from tests.support.named import entry, issued, precertificate
-from tests.support.tables import keys, write_foreign
+from tests.support.tables import data_files, forget_commits, keys, write_foreign
 
 ALWAYS = "9999d"
 
@@ -102,14 +103,23 @@ def test_an_expired_cursor_is_refused_and_never_skipped_past(start, add):
         add(f"{name}.test")
     a, b, _ = (message["cursor"] for message in stream.read(3))
     server.stop()
-    DeltaTable("ct-table").create_checkpoint()
-    for version in range(4):
-        if version != 2:
-            Path(f"ct-table/_delta_log/{version:020}.json").unlink()
+    forget_commits("ct-table", before=3)
     server = start()
-    assert server.refusal_of_stream(f"/?cursor={b}") == 410
-    assert "expired" in server.error("/sse", 410, cursor=b)
-    assert server.stream(f"/?cursor={a}").close_code() == 4410
+    assert server.refusal_of_stream(f"/?cursor={a}") == 410
+    assert "expired" in server.error("/sse", 410, cursor=a)
+    assert server.stream(f"/?cursor={b}").names(1) == ["c.test"]
+
+
+def test_a_stream_ends_at_a_commit_whose_files_are_gone(start):
+    write_foreign("ct-table", keys("https://a.test/", [0]))
+    server = start(feed_window=ALWAYS)
+    cursor = server.json("/example.json")["cursor"]
+    server.stop()
+    write_foreign("ct-table", keys("https://a.test/", [1]))
+    (unread,) = set(data_files("ct-table")) - {min(data_files("ct-table"), key=os.path.getmtime)}
+    DeltaTable("ct-table").optimize.compact()
+    unread.unlink()
+    assert start(feed_window=ALWAYS).stream(f"/?cursor={cursor}").close_code() == 4410
 
 
 def test_a_bad_cursor_or_another_tables_is_refused(start, add):

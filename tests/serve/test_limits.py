@@ -40,7 +40,6 @@ def test_a_query_that_takes_too_long_gets_504(start, add):
 def test_too_many_queries_get_429_and_a_dead_process_is_replaced(start, add, hanging):
     add("a.test")
     server = start(plugin="hang.py", max_queries=1, query_timeout=90)
-    wait_until(lambda: server.metric("queries") == 0)
     with ThreadPoolExecutor(5) as threads:
         first = threads.submit(server.error, CERTS, 503, q="hang")
         pid = hanging()

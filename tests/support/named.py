@@ -31,7 +31,7 @@ def precertificate(*names, time=MIDNIGHT, **details):
 
 
 def issued(*names, age=0):
-    """Like a real one, and logged that many seconds ago. The names decide all else but its dates."""
+    """Like a real one, and logged that many seconds ago. The names decide the rest."""
     return make_entry(random.Random(str(names)), round(_STARTED - age) * 1000, names=names)
 
 

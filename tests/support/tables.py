@@ -76,5 +76,12 @@ def keys(url, numbers):
     return [(url, number) for number in numbers]
 
 
+def forget_commits(table, *, before):
+    """As a vacuum does, once they are old."""
+    DeltaTable(table).create_checkpoint()
+    for version in range(before):
+        Path(table, f"_delta_log/{version:020}.json").unlink()
+
+
 def data_files(table):
     return sorted(Path(table).glob("seen_date=*/*.parquet"))
