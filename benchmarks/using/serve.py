@@ -150,9 +150,8 @@ def searches(folder: Path, names: Names, rows: int) -> None:
 
         list(threads.map(search, domains[:200]))  # which starts the processes
         alone, times = list(map(search, domains[200:300])), list(threads.map(search, domains[300:]))
-        print(
-            f"one client: median {statistics.median(alone) * 1000:.0f} ms; {memory_of(pid) / 1e9:.2f} GB"
-        )
+        memory = memory_of(pid)
+    print(f"one client: median {statistics.median(alone) * 1000:.0f} ms; {memory / 1e9:.2f} GB")
     slow, median = statistics.quantiles(times, n=20)[18], statistics.median(times)
     report(
         f"{_SEARCHERS} clients: median {median * 1000:.0f} ms, and 95% within",

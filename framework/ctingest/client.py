@@ -44,6 +44,8 @@ class Client:
     def __init__(self, *, progress: bool = False, **settings: object) -> None:
         self._progress, self._settings = progress, settings
         self._running: set[StopRequest] = set()
+        self._found: dict[str, tuple[str, str]] = {}
+        """The command and the help of each method of a plugin's, since finding them is slow."""
 
     def run(self, **settings: object) -> RunResult:
         """Fetch the missing entries."""
@@ -92,14 +94,18 @@ class Client:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         # Notebooks and `pickle` probe for many special names.
-        commands = {} if name.startswith("_") else self._methods()
-        if name not in commands:
-            raise AttributeError(f"there is no command {name!r}; {suggest(name, commands)}")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._found:
+            self._found = {key: (e.name, e.item.help) for key, e in self._methods().items()}
+        if name not in self._found:
+            raise AttributeError(f"there is no command {name!r}; {suggest(name, self._found)}")
+        command, text = self._found[name]
 
         def method(*arguments: object, **settings: object) -> Any:
-            return self.call(commands[name].name, *arguments, **settings)
+            return self.call(command, *arguments, **settings)
 
-        method.__name__, method.__doc__ = name, commands[name].item.help
+        method.__name__, method.__doc__ = name, text
         return method
 
     def __dir__(self) -> list[str]:

@@ -57,6 +57,11 @@ def test_a_wildcard_stands_for_one_label(pattern, name, expected):
     assert matches(pattern, name) == expected
 
 
+@pytest.mark.parametrize("label", ["xn--dnemark-wochkintv", "xn--bcher-2pa", "xn--a-xbb", "xn--"])
+def test_a_name_with_irregular_punycode_is_found_by_its_own_spelling(label):
+    assert matches(f"{label}.test", f"{label}.test")
+
+
 @pytest.mark.parametrize(
     ("pasted", "meant"),
     [

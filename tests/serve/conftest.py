@@ -2,6 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -75,7 +76,7 @@ class Server:
 def start(monkeypatch):
     """Run `serve` on a thread of this process."""
     # Half of the tests make no query, and a process takes two seconds to start.
-    monkeypatch.setattr(Pool, "warm_up", lambda self: trio.lowlevel.checkpoint())
+    monkeypatch.setattr(Pool, "warm_up", partial(trio.sleep, 0))
     servers = []
 
     def run(**settings):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from ctingest._base.errors import UsageError
@@ -91,6 +92,7 @@ def read_config(named: str | None) -> Config:
     return Config(path, _normalize_keys(document, path))
 
 
+@lru_cache(maxsize=1024)
 def key_of(name: str) -> str:
     return re.sub("[_ ]", "-", name.strip().lower())
 

@@ -4,6 +4,7 @@ import keyword
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from ctingest._config.settings import FLAG_RANK, VARIABLE_RANK, Layer, Option
 
@@ -32,6 +33,7 @@ def environment_layer() -> Layer:
     return Layer(VARIABLE_RANK, value_of, lambda option: option.variable)
 
 
+@cache
 def python_name(name: str) -> str:
     """The argument or method for an option or a command: `staging_path`, `from_`."""
     identifier = re.sub("[- ]", "_", name)

@@ -145,8 +145,10 @@ def is_explicit(settings: Settings, name: str) -> bool:
 def overlay(settings: Settings, overrides: Settings) -> Settings:
     if not overrides:
         return settings
-    given = {name: rank for name, rank in settings.given.items() if name not in overrides}
-    return Settings({**settings, **overrides}, {**given, **overrides.given}, settings.unparsed)
+    given = {name: rank for name, rank in settings.given.items() if name not in overrides.by_name}
+    return Settings(
+        {**settings.by_name, **overrides.by_name}, {**given, **overrides.given}, settings.unparsed
+    )
 
 
 def _ignore_or_refuse(option: Option, layer: Layer) -> None:

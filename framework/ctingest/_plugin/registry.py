@@ -45,6 +45,10 @@ class Registry:
         self.options = _entries(plugins, "options", options)
         self.commands = _entries(plugins, "commands", commands)
         self._topics = {t for e in self.commands for t in ("", *e.item.topics, *e.item.hidden)}
+        self._accepted: dict[Entry[Command], list[Entry[Option]]] = {}
+        self._by_own_name: dict[str, list[Entry[Option]]] = defaultdict(list)
+        for entry in self.options:
+            self._by_own_name[entry.item.name].append(entry)
 
     def command(self, name: str) -> Entry[Command]:
         found = self._commands_called(name)
@@ -62,10 +66,13 @@ class Registry:
 
     def accepted(self, command: Entry[Command]) -> list[Entry[Option]]:
         """The options that a command takes. A name may occur more than once."""
-        topics = {"", *command.item.topics, *command.item.hidden}
-        chosen = [entry for entry in self.options if self._is_among(entry, topics, command.owner)]
-        names = {entry.name for entry in chosen}
-        return chosen + [e for e in self.options if self._has_own_topic(e) and e.name not in names]
+        if command not in self._accepted:
+            topics = {"", *command.item.topics, *command.item.hidden}
+            chosen = [e for e in self.options if self._is_among(e, topics, command.owner)]
+            names = {entry.name for entry in chosen}
+            others = [e for e in self.options if self._has_own_topic(e) and e.name not in names]
+            self._accepted[command] = chosen + others
+        return self._accepted[command]
 
     def listed(self, command: Entry[Command]) -> list[Entry[Option]]:
         """The options that bear on a command, in the order of its topics."""
@@ -138,7 +145,7 @@ class Registry:
         values, given = {}, {}
         winning = {(entry.owner, entry.name) for entry in winners if entry}
         for name in names:
-            entries = [entry for entry in self.options if entry.item.name == name]
+            entries = self._by_own_name[name]
             own = [entry for entry in entries if entry.owner == owner]
             visible = own or [entry for entry in entries if entry.name == name or entry.is_alias]
             values[name] = resolve([visible[0].item], [])[name]
@@ -153,7 +160,7 @@ class Registry:
         if f"--{entry.item.name}" not in topics:
             return False
         # A command that names one option means its owner's, if that has one.
-        owners = _owners([each for each in self.options if each.item.name == entry.item.name])
+        owners = _owners(self._by_own_name[entry.item.name])
         return entry.owner == owner or owner not in owners
 
     def _has_own_topic(self, entry: Entry[Option]) -> bool:

@@ -12,7 +12,14 @@ from ctingest_search.formats import (
     short_name,
 )
 from ctingest_search.query.name_patterns import NameFilter, NamePatterns
-from ctingest_search.query.names import Positions, containing, readings_of, to_ascii, to_unicode
+from ctingest_search.query.names import (
+    Positions,
+    Readings,
+    containing,
+    readings_of,
+    to_ascii,
+    to_unicode,
+)
 from ctingest_search.query.pattern import Pattern, key_of, lines_of, match_any, network_of
 from ctingest_search.query.query import Issuer, Query
 from ctingest_search.query.terms import Addresses, HexValues, Term
@@ -31,6 +38,7 @@ __all__ = [
     "Pattern",
     "Positions",
     "Query",
+    "Readings",
     "Request",
     "Row",
     "SearchResult",

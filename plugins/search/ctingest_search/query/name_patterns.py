@@ -34,11 +34,17 @@ class NameFilter(ABC):
     column = "all_domains"
 
     def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
-        return rows_with(lists, self.hits(lists.flatten()))
+        return self.of_readings(lists, Readings.of(lists.flatten()))
+
+    def of_readings(self, lists: pa.Array, readings: Readings) -> NDArray[np.bool_]:
+        """The same, for a caller that has many filters for one array."""
+        return rows_with(lists, self._hits(readings))
 
     def hits(self, names: pa.Array) -> Positions:
         """The positions of the names that match."""
-        readings = Readings.of(names)
+        return self._hits(Readings.of(names))
+
+    def _hits(self, readings: Readings) -> Positions:
         plain = self.regular_hits(readings.lowered)
         if not len(readings.others):
             return plain
@@ -78,9 +84,11 @@ class NamePatterns(NameFilter):
         self._globs = _Globs(self.globs)
 
     def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
-        if "*" in self.globs:  # also a certificate with no name
-            return np.ones(len(lists), bool)
-        return super().__call__(lists)
+        return np.ones(len(lists), bool) if "*" in self.globs else super().__call__(lists)
+
+    def of_readings(self, lists: pa.Array, readings: Readings) -> NDArray[np.bool_]:
+        # `*` also matches a certificate with no name.
+        return self(lists) if "*" in self.globs else super().of_readings(lists, readings)
 
     def matching(self, reading: str) -> set[str]:
         """The patterns without a star that one reading matches, in punycode."""

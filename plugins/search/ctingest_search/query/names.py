@@ -28,8 +28,15 @@ def to_unicode(name: str) -> str:
         if label.startswith("xn--") and len(label) < 64:
             with suppress(UnicodeError):
                 decoded = label[4:].encode().decode("punycode")
-                labels[at] = decoded if decoded.isprintable() and not decoded.isascii() else label
+                labels[at] = decoded if _is_spelled_as(decoded, label) else label
     return ".".join(labels).removesuffix(".")
+
+
+def _is_spelled_as(decoded: str, label: str) -> bool:
+    """Any other punycode is left as it is, or `to_ascii` would turn it into another name."""
+    is_normal = decoded == unicodedata.normalize("NFKC", decoded).lower()
+    is_text = decoded.isprintable() and not (decoded.isascii() or _DOTS.search(decoded))
+    return is_normal and is_text and decoded.encode("punycode") == label[4:].encode()
 
 
 def to_ascii(name: str) -> str:

@@ -1,8 +1,8 @@
 """Some rows of one commit, and their messages. All clients share it."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
-from ctingest_search.seam import records
+from ctingest_search.seam import NameFilter, Readings, Term, records
 from ctingest_serve.feed.commit import Commit
 from ctingest_serve.feed.messages import Form, render
 
@@ -31,7 +31,10 @@ class Message(NamedTuple):
 
 
 class Chunk:
-    """Blocking and thread-safe."""
+    """Its work is done in short steps on the event loop.
+
+    On another thread, it would keep the loop waiting for the GIL after each write to a socket.
+    """
 
     def __init__(
         self,
@@ -48,32 +51,37 @@ class Chunk:
         """An estimate of its bytes once every message is rendered."""
         self._messages: dict[tuple[Form, int], Message | None] = {}
         self._derived: dict[str, pa.Array] = {}
-        self._lock = threading.Lock()
 
     def column(self, name: str) -> pa.Array:
         """Stored or derived, with a value for each of `slots`."""
-        with self._lock:
-            if name not in self._derived:
-                recipe = self._recipe_for(name)
-                assert recipe is not None, "a subscription checks its columns"
-                self._derived[name] = recipe(self._rows)[name].combine_chunks()
-            return self._derived[name]
+        if name not in self._derived:
+            recipe = self._recipe_for(name)
+            assert recipe is not None, "a subscription checks its columns"
+            self._derived[name] = recipe(self._rows)[name].combine_chunks()
+        return self._derived[name]
 
-    def is_rendered(self, form: Form, slots: Sequence[int]) -> bool:
-        """If so, `messages` does not block."""
-        return all((form, slot) in self._messages for slot in slots)
+    def matching(self, term: Term) -> NDArray[np.bool_]:
+        values = self.column(term.column)
+        return (
+            term.of_readings(values, self._readings)
+            if isinstance(term, NameFilter)
+            else term(values)
+        )
 
     def messages(self, form: Form, slots: Sequence[int]) -> list[Message]:
-        if not self.is_rendered(form, slots):
-            with self._lock:
-                self._render(form, [slot for slot in slots if (form, slot) not in self._messages])
+        if unrendered := [slot for slot in slots if (form, slot) not in self._messages]:
+            self._render(form, unrendered)
         return [message for slot in slots if (message := self._messages[form, slot])]
 
+    @cached_property
+    def _readings(self) -> Readings:
+        return Readings.of(self.column(NameFilter.column).flatten())
+
     def _render(self, form: Form, slots: list[int]) -> None:
-        is_wanted = np.isin(self.slots, slots)
+        (wanted,) = np.isin(self.slots, slots).nonzero()
         rows = self._rows.select([c for c in self._rows.column_names if form.needs(c)])
-        found, batches = dict.fromkeys(slots), rows.filter(is_wanted).to_batches()
-        for slot, row in zip(self.slots[is_wanted].tolist(), records(batches), strict=True):
+        found, batches = dict.fromkeys(slots), rows.take(wanted).to_batches()
+        for slot, row in zip(self.slots[wanted].tolist(), records(batches), strict=True):
             key = short_hash(canonical_url(row["source_url"])), row["cert_index"]
             cursor = str(replace(self._commit.end, key=key))
             if text := render(form, row, self._commit.time, cursor):

@@ -54,7 +54,7 @@ class Subscription:
             return []
         chunk = await self._tail.chunk(self._commit, (self._passed - 1) // CHUNK_KEYS)
         slots, self._selected = self._selected[:_BATCH], self._selected[_BATCH:]
-        if messages := await _messages(chunk, self._selection.form, slots):
+        if messages := chunk.messages(self._selection.form, slots):
             self.cursor = Cursor.parse(messages[-1].cursor)
         return messages
 
@@ -70,11 +70,8 @@ class Subscription:
             self.cursor, self._commit = commit.end, None
         else:
             chunk, first = await self._tail.chunk(commit, number), self._passed % CHUNK_KEYS
-            if len(chunk.slots) and (self._selection.clauses or self._identity):
-                slots = await trio.to_thread.run_sync(self._select, chunk, first)
-            else:
-                slots = chunk.slots[chunk.slots >= first]
-            self._selected, self._passed = slots.tolist(), (number + 1) * CHUNK_KEYS
+            self._selected = self._select(chunk, first).tolist() if len(chunk.slots) else []
+            self._passed = (number + 1) * CHUNK_KEYS
 
     async def _enter_commit(self) -> None:
         key, version = self.cursor.key, self.cursor.version + (self.cursor.key is None)
@@ -87,7 +84,7 @@ class Subscription:
     def _select(self, chunk: Chunk, first: int) -> Slots:
         is_kept = chunk.slots >= first
         for clause in self._selection.clauses:
-            is_kept &= reduce(np.logical_or, (term(chunk.column(term.column)) for term in clause))
+            is_kept &= reduce(np.logical_or, map(chunk.matching, clause))
         if self._identity and is_kept.any():
             identities = chunk.column(self._identity).filter(is_kept).to_pylist()
             return chunk.slots[is_kept][self._recent.add(identities)]
@@ -105,17 +102,11 @@ async def newest_messages(tail: Tail, count: int) -> list[Message]:
             break
         for number in range(commit.chunk_count)[::-1][:steps]:
             chunk, steps = await tail.chunk(commit, number), steps - 1
-            found[:0] = await _messages(chunk, Form.LITE, chunk.slots[-count:].tolist())
+            found[:0] = chunk.messages(Form.LITE, chunk.slots[-count:].tolist())
             if len(found) >= count:
                 break
         version, steps = version - 1, steps - 1
     return found[-count:]
-
-
-async def _messages(chunk: Chunk, form: Form, slots: list[int]) -> list[Message]:
-    if chunk.is_rendered(form, slots):
-        return chunk.messages(form, slots)
-    return await trio.to_thread.run_sync(chunk.messages, form, slots)
 
 
 def _identity_column(tail: Tail) -> str:

@@ -24,7 +24,7 @@ from ctingest_serve.feed.cursor import Cursor
 K = TypeVar("K")
 V = TypeVar("V")
 
-_CACHE_BYTES, _CACHED_COMMITS = 256 << 20, 256
+_CACHE_BYTES, _CACHED_COMMITS = 128 << 20, 256
 # The clients at these last versions have a reader of their own, so those far behind delay none.
 _RECENT_VERSIONS = 4
 _DEFAULT_WINDOW = 7 * 86_400.0
@@ -83,7 +83,8 @@ class Tail:
             await self.commit(version)
 
     async def commit(self, version: int) -> Commit:
-        return await self._cached(self._commits, version, version, partial(self._commit, version))
+        read = partial(self._commit, version)
+        return await self._cached(self._commits, version, version, read)
 
     async def chunk(self, commit: Commit, number: int) -> Chunk:
         version, read = commit.end.version, partial(self._chunk, commit, number)
@@ -97,7 +98,11 @@ class Tail:
                 pass  # no read is left on the handles
 
     async def _cached(
-        self, cache: MutableMapping[K, V], key: K, version: int, read: Callable[[SinkHandle], V]
+        self,
+        cache: MutableMapping[K, V],
+        key: K,
+        version: int,
+        read: Callable[[SinkHandle], V | None],
     ) -> V:
         if (found := cache.get(key)) is not None:
             await trio.lowlevel.checkpoint()
@@ -110,21 +115,22 @@ class Tail:
                 await reader.sink.coverage()  # a vacuum may have deleted its snapshot's files
                 end = await _end_of(reader.sink)
                 self._require_open(end is not None and end.table == self.latest.table)
-                cache[key] = found = await reader.sink.call("read", partial(read, reader.sink))
+                if (found := await reader.sink.call("read", partial(read, reader.sink))) is None:
+                    cause = f"the cursor has expired: version {version} has been vacuumed"
+                    raise Expired(cause, remedy=_START_ANEW)
+                cache[key] = found
             return found
 
     def _require_open(self, is_same_table: bool = True) -> None:
         if self.is_closed or not is_same_table:
             raise Expired("the table has been deleted or replaced", remedy=_START_ANEW)
 
-    def _commit(self, version: int, sink: SinkHandle) -> Commit:
-        history, keys = sink.require_support(SupportsHistory), None
-        if (time := history.committed_at(version)) is not None:
-            keys = history.added_in(version, self._news_at(time).has_partition)
-        if time is None or keys is None:
-            cause = f"the cursor has expired: version {version} has been vacuumed"
-            raise Expired(cause, remedy=_START_ANEW)
-        return Commit(replace(self.latest, version=version), time, keys)
+    def _commit(self, version: int, sink: SinkHandle) -> Commit | None:
+        history = sink.require_support(SupportsHistory)
+        if (time := history.committed_at(version)) is None:
+            return None
+        keys = history.added_in(version, self._news_at(time).has_partition)
+        return None if keys is None else Commit(replace(self.latest, version=version), time, keys)
 
     def _chunk(self, commit: Commit, number: int, sink: SinkHandle) -> Chunk:
         """From the latest version, because compaction may have replaced the commit's own files."""

@@ -22,11 +22,13 @@ def work() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     os.nice(10)  # the feed comes first
+    client = None
     with suppress(BrokenPipeError), results:
         while header := requests.read(LENGTH_BYTES):
             settings, query = pickle.loads(requests.read(int.from_bytes(header)))
+            client = client or Client(**settings)
             try:
-                outcome = query(Client(**settings))
+                outcome = query(client)
             except Error as error:
                 outcome = error
             results.write(framed(outcome))
