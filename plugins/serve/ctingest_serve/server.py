@@ -5,7 +5,7 @@ Its own loop cannot stop while a client has stopped reading, and one malformed r
 
 import logging
 import socket
-from typing import cast
+from typing import Any, cast
 
 import trio
 from hypercorn.config import Config
@@ -14,6 +14,8 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState, Framework
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
+
+from ctingest_serve.web.connection import STATE_KEY, Connection
 
 logger = logging.getLogger("ctingest.serve")
 
@@ -28,8 +30,9 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
     async def handle(stream: trio.SocketStream) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_close_when_cancelled, stream)
+            state = ConnectionState({STATE_KEY: (connection := Connection(stream))})
             try:
-                await TCPServer(wrapped, config, context, ConnectionState({}), stream).run()  # type: ignore[arg-type]
+                await TCPServer(wrapped, config, context, state, cast(Any, connection)).run()
             except Exception as error:
                 # Its text may quote the request, and so a token.
                 logger.debug("a connection failed with %s", type(error).__name__)

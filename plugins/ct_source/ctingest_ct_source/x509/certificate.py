@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.der import cached_if_short
 from ctingest_ct_source.x509.names import Name, read_issuer, read_name, text
 
 UNPARSED = "unparsed"
@@ -99,8 +100,8 @@ def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
         _serial_number(*serial),
         algorithm_name((outer_algorithm or algorithm)[1]),
         read_issuer(issuer[1]),
-        _time(*before),
-        _time(*after),
+        _time(before[1], before[0]),
+        _time(after[1], after[0]),
         name,
         key[1],
         extensions,
@@ -119,8 +120,13 @@ def _is_blank(found: Certificate) -> bool:
 
 
 def _extensions(content: bytes) -> list[tuple[bytes, bytes]]:
-    extensions = [der.elements(extension) for _, extension in der.elements(der.first(content))]
-    return [(parts[0][1], parts[-1][1]) for parts in extensions if len(parts) >= 2]
+    return [found for _, each in der.elements(der.first(content)) if (found := _extension(each))]
+
+
+@cached_if_short
+def _extension(content: bytes) -> tuple[bytes, bytes] | None:
+    parts = der.elements(content)
+    return (parts[0][1], parts[-1][1]) if len(parts) >= 2 else None
 
 
 def _serial_number(tag: int, content: bytes) -> str:
@@ -129,6 +135,7 @@ def _serial_number(tag: int, content: bytes) -> str:
     return content.lstrip(b"\0").hex().upper() or "00"
 
 
+@cached_if_short
 def algorithm_name(content: bytes) -> str:
     oid = der.dotted(der.first(content, der.OID))
     if oid != _RSA_PSS:
@@ -139,7 +146,8 @@ def algorithm_name(content: bytes) -> str:
     return f"{digest}, rsa-pss" if digest else "unknown"
 
 
-def _time(tag: int, content: bytes) -> int:
+@cached_if_short
+def _time(content: bytes, tag: int) -> int:
     if tag == der.UTC_TIME:
         content = (b"20" if content < b"50" else b"19") + content
     elif tag != der.GENERALIZED_TIME:

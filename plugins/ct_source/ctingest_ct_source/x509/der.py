@@ -1,6 +1,11 @@
 """A minimal ASN.1 parser that reads what it can of damaged bytes, and never raises."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Concatenate, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 BOOLEAN, INTEGER, BIT_STRING, OCTET_STRING, OID = 0x01, 0x02, 0x03, 0x04, 0x06
 UTC_TIME, GENERALIZED_TIME, SEQUENCE, SET = 0x17, 0x18, 0x30, 0x31
@@ -13,6 +18,16 @@ _CONSTRUCTED = 0x20
 
 Element = tuple[int, bytes]
 """A tag, and the content that follows the length."""
+
+
+def cached_if_short(read: Callable[Concatenate[bytes, P], T]) -> Callable[Concatenate[bytes, P], T]:
+    """For parts that many certificates have in common. Long ones could fill the memory."""
+    cached: Callable[..., T] = lru_cache(maxsize=4096)(read)
+
+    def call(content: bytes, /, *more: P.args, **named: P.kwargs) -> T:
+        return (cached if len(content) < 1024 else read)(content, *more, **named)
+
+    return call
 
 
 def elements(data: bytes) -> list[Element]:

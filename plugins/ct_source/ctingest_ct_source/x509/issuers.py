@@ -78,9 +78,14 @@ def _name(name: Name) -> dict[str, str]:
 
 def _extensions(found: Certificate) -> Iterator[tuple[str, str]]:
     values = dict(found.extensions)
-    for oid, (label, render) in RENDERERS.items():
-        if oid in values and (rendered := render(values[oid])):
+    for oid, (label, _) in RENDERERS.items():
+        if oid in values and (rendered := _render(values[oid], oid)):
             yield label, rendered
+
+
+@der.cached_if_short
+def _render(value: bytes, oid: bytes) -> str:
+    return RENDERERS[oid][1](value)
 
 
 def _items(value: bytes) -> list[bytes]:

@@ -1,7 +1,6 @@
 """Text in certificates: ASN.1 strings and distinguished names."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 from ctingest_ct_source.x509 import der
 
@@ -46,9 +45,4 @@ def read_name(content: bytes) -> Name:
     return Name(dict(ordered), common_names, "".join([f"/{k}={v}" for k, v in ordered]))
 
 
-_read_cached = lru_cache(maxsize=4096)(read_name)
-
-
-def read_issuer(content: bytes) -> Name:
-    """`read_name` with a cache, since a few issuers sign nearly everything."""
-    return _read_cached(content) if len(content) < 1024 else read_name(content)
+read_issuer = der.cached_if_short(read_name)

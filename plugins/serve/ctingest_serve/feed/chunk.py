@@ -1,8 +1,7 @@
 """Some rows of one commit, and their messages. All clients share it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
 from ctingest_search.seam import NameFilter, Readings, Term, records
 from ctingest_serve.feed.commit import Commit
+from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, render
 
 Slots = NDArray[np.intp]
@@ -78,15 +78,22 @@ class Chunk:
         return Readings.of(self.column(NameFilter.column).flatten())
 
     def _render(self, form: Form, slots: list[int]) -> None:
-        (wanted,) = np.isin(self.slots, slots).nonzero()
-        rows = self._rows.select([c for c in self._rows.column_names if form.needs(c)])
-        found, batches = dict.fromkeys(slots), rows.take(wanted).to_batches()
-        for slot, row in zip(self.slots[wanted].tolist(), records(batches), strict=True):
-            key = short_hash(canonical_url(row["source_url"])), row["cert_index"]
-            cursor = str(replace(self._commit.end, key=key))
+        (wanted,) = np.isin(self.slots, slots, kind="table").nonzero()
+        rows = self._rows.select([name for name in self._rows.column_names if form.needs(name)])
+        found: dict[int, Message | None] = dict.fromkeys(slots)
+        for slot, row in zip(
+            self.slots[wanted].tolist(), records(rows.take(wanted).to_batches()), strict=True
+        ):
+            key = _log_hash(row["source_url"]), row["cert_index"]
+            cursor = str(Cursor(self._commit.end.table, self._commit.end.version, key))
             if text := render(form, row, self._commit.time, cursor):
                 found[slot] = Message(cursor, text)
         self._messages.update(((form, slot), message) for slot, message in found.items())
+
+
+@lru_cache(maxsize=4096)
+def _log_hash(url: str) -> str:
+    return short_hash(canonical_url(url))
 
 
 def _slots_of(rows: pa.Table, keys: Mapping[str, IndexSet]) -> Slots:

@@ -14,7 +14,7 @@ from ctingest_serve.feed.tail import Tail, open_tail
 logger = logging.getLogger("ctingest.serve")
 
 # Each poll of a remote table is a request that is paid for.
-_LOCAL_POLL, _REMOTE_POLL = 0.2, 1.0
+_LOCAL_POLL, _REMOTE_POLL = 0.1, 1.0
 # A slow poll is followed by a pause this many times as long.
 _REST = 3
 

@@ -17,6 +17,10 @@ _LEAF_COLUMNS = (
     *("serial_number", "not_before", "not_after", "fingerprint", "sha1", "sha256"),
     *("signature_algorithm", "is_ca"),
 )
+_COLUMNS = {
+    *("source_url", "source_name", "cert_index", "cert_link", "update_type", "seen", "all_domains"),
+    *("as_der", "chain", "subject_aggregated", "issuer_aggregated", *_LEAF_COLUMNS),
+}
 # The table's own additions to an issuer.
 _PRIVATE_KEYS = ("spki_sha256", "leaf")
 
@@ -29,7 +33,7 @@ class Form(Enum):
     def needs(self, column: str) -> bool:
         if self is Form.DOMAINS:
             return column in ("source_url", "cert_index", "all_domains")
-        return self is Form.FULL or column != "chain"
+        return column in _COLUMNS and (self is Form.FULL or column != "chain")
 
 
 def render(form: Form, row: Row, committed_at: float, cursor: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import msgspec
@@ -17,6 +17,7 @@ from ctingest_serve.feed.chunk import Message
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
+from ctingest_serve.web.connection import STATE_KEY
 from ctingest_serve.web.parameters import Parameters
 from ctingest_serve.web.replies import JSON, json_reply
 from ctingest_serve.web.site import site_of, while_connected
@@ -30,12 +31,14 @@ Deliver = Callable[[Sequence[Message]], Awaitable[None]]
 
 
 async def websocket(socket: WebSocket) -> None:
-    site = site_of(socket)
+    site, connection = site_of(socket), socket.scope["state"][STATE_KEY]
+    is_alone = socket.scope["http_version"] == "1.1"
 
     async def deliver(messages: Sequence[Message]) -> None:
-        with suppress(WebSocketDisconnect):
-            for message in messages:
-                await socket.send_text(message.text)
+        async with connection.batching() if is_alone else nullcontext():
+            with suppress(WebSocketDisconnect):
+                for message in messages:
+                    await socket.send_text(message.text)
 
     with site.feed.counting_client():
         subscription = await _subscribe(socket, FORMS[socket.scope["path"]])
