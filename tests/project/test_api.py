@@ -26,7 +26,7 @@ PUBLIC = {
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
         SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
         SupportsMergeDelay SupportsRowSize SupportsStoredSchema
-        SupportsScan SupportsVersions csv_line
+        SupportsScan SupportsVersions SupportsHistory SupportsPartitionCounts csv_line
         Folder SupportsIndex byte_size columns_read_by retry_after run_ahead
         is_added_column mask_secret read_text redact supports wrap
     """,
@@ -42,9 +42,9 @@ PUBLIC = {
     "ctingest.jobs": """
         Job OpenSink Recipe Reducer RunStats Scanner SinkHandle TableView Tally cut
         flush_interval open_job run_interruptible Maintainer TimeRange interruptible
-        LogState ReplicaRecord Service
+        LogState ReplicaRecord Service stoppable
     """,
-    "ctingest.monitoring": "serve",
+    "ctingest.monitoring": "renderer serve",
     "ctingest.results": """
         ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult

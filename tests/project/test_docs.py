@@ -77,7 +77,7 @@ def test_the_readme_links_to_every_page():
 def test_the_map_of_the_modules_names_only_modules_that_exist():
     text = (ROOT / "docs/architecture.md").read_text()
     sections = re.findall(r"^### `(\S+)`.*?\n(.*?)(?=^#)", text, re.M | re.S)
-    assert len(sections) == 6
+    assert len(sections) == 7
     for folder, table in sections:
         modules = {path.stem for path in (ROOT / folder).rglob("*")}
         first_cells = "".join(re.findall(r"^\|(.*?)\|", table, re.M))
