@@ -118,7 +118,7 @@ def feed(rate: int, seconds: int) -> None:
         cores = (cpu_of(pid) - cpu) / elapsed
         while not stopped.is_done:
             stopped.read()
-        memory.append(memory_of(pid))
+        peak = max(*memory, memory_of(pid))
     for reader in (*readers, stopped):
         assert sorted(reader.received) == sorted(
             (log.url, n) for log in follower.logs for n in reader.due
@@ -129,7 +129,8 @@ def feed(rate: int, seconds: int) -> None:
     )
     slow = statistics.quantiles(delays, n=100)[98]
     report(f"  seconds until 99% of {len(delays):,} messages had arrived", slow, most=2)
-    report("  peak GB", max(memory) / 1e9, most=1)
+    print(f"  the median was {statistics.median(delays):.2f} s")
+    report("  peak GB", peak / 1e9, most=1)
     growth = max(memory[-fifth:]) / max(memory[2 * fifth : 3 * fifth])
     report("  peak memory, the last fifth against the third", growth, most=1.1)
 

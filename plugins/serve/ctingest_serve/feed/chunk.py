@@ -13,7 +13,7 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
-from ctingest_search.seam import NameFilter, Readings, Term, records
+from ctingest_search.seam import NameFilter, Readings, Row, Term, records
 from ctingest_serve.feed.commit import Commit
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, render
@@ -50,6 +50,8 @@ class Chunk:
         self.size = 3 * self._rows.nbytes + _MESSAGE_BYTES * (len(self._rows) + 1)
         """An estimate of its bytes once every message is rendered."""
         self._messages: dict[tuple[Form, int], Message | None] = {}
+        self._records: dict[Form, dict[int, Row]] = {}
+        """The rows that are yet to be rendered, by their slots."""
         self._derived: dict[str, pa.Array] = {}
 
     def column(self, name: str) -> pa.Array:
@@ -69,26 +71,30 @@ class Chunk:
         )
 
     def messages(self, form: Form, slots: Sequence[int]) -> list[Message]:
-        if unrendered := [slot for slot in slots if (form, slot) not in self._messages]:
-            self._render(form, unrendered)
+        for slot in slots:
+            if (form, slot) not in self._messages:
+                self._messages[form, slot] = self._render(form, slot)
         return [message for slot in slots if (message := self._messages[form, slot])]
 
     @cached_property
     def _readings(self) -> Readings:
         return Readings.of(self.column(NameFilter.column).flatten())
 
-    def _render(self, form: Form, slots: list[int]) -> None:
-        (wanted,) = np.isin(self.slots, slots, kind="table").nonzero()
-        rows = self._rows.select([name for name in self._rows.column_names if form.needs(name)])
-        found: dict[int, Message | None] = dict.fromkeys(slots)
-        for slot, row in zip(
-            self.slots[wanted].tolist(), records(rows.take(wanted).to_batches()), strict=True
-        ):
-            key = _log_hash(row["source_url"]), row["cert_index"]
-            cursor = str(Cursor(self._commit.end.table, self._commit.end.version, key))
-            if text := render(form, row, self._commit.time, cursor):
-                found[slot] = Message(cursor, text)
-        self._messages.update(((form, slot), message) for slot, message in found.items())
+    def _render(self, form: Form, slot: int) -> Message | None:
+        if form not in self._records:
+            # All at once, since converting a few rows costs as much as converting a hundred.
+            rows = self._rows.select(list(filter(form.needs, self._rows.column_names)))
+            found = zip(self.slots.tolist(), records(rows.to_batches()), strict=True)
+            self._records[form] = dict(found)
+        if not (row := self._records[form].pop(slot, None)):
+            return None
+        key = _log_hash(row["source_url"]), row["cert_index"]
+        cursor = str(Cursor(self._commit.end.table, self._commit.end.version, key))
+        return (
+            Message(cursor, text)
+            if (text := render(form, row, self._commit.time, cursor))
+            else None
+        )
 
 
 @lru_cache(maxsize=4096)
