@@ -5,11 +5,13 @@ import re
 import pyarrow as pa
 import pytest
 
+from ctingest import Client
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
-from ctingest_search import formats
+from ctingest_search import formats, searcher
 from ctingest_search.query.pattern import Pattern
 from tests.ct_source.decode.test_certificate import alt_names, certificate
-from tests.support.tables import keys, rows, write_foreign
+from tests.support.aged import aged
+from tests.support.tables import data_files, keys, rows, write_foreign
 
 NAMES = [
     "example.com",
@@ -179,3 +181,15 @@ def test_what_cannot_be_searched_is_one_line(cli):
     assert "no rows to search" in cli("search", "a.test", code=1).line
     assert "PATTERN" in cli("search", code=2).line
     assert "is not a pattern" in cli("search", "a" * 513, code=2).line
+
+
+def test_a_large_scan_for_the_newest_rows_stops_at_the_day_that_has_enough(serve, monkeypatch):
+    ct = Client()
+    ct.run(log=serve(aged(*((3, days) for days in (9, 1, 5, 0, 2, 7)))).url, from_=0)
+    everything = ct.search("*").rows
+    monkeypatch.setattr(searcher, "_LARGE_SCAN", 1)
+    for limit in (1, 3, 4, 13, 19):
+        assert ct.search("*", limit=limit).rows == everything[:limit]
+    oldest = data_files("ct-table")[0]
+    oldest.write_bytes(bytes(oldest.stat().st_size))
+    assert ct.search("*", limit=12).rows == everything[:12]

@@ -6,12 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import trio
-from numpy.typing import NDArray
 
-from ctingest import FatalError, Progress, SupportsFind, SupportsIndex, counted
+from ctingest import (
+    FatalError,
+    Progress,
+    SupportsFind,
+    SupportsIndex,
+    SupportsPartitionCounts,
+    counted,
+)
 from ctingest.coverage import count_keys, from_lists, intersect, subtract
 from ctingest.jobs import Job, Recipe, SinkHandle
 from ctingest_search.index.candidates import Candidates
@@ -20,9 +25,8 @@ from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
 from ctingest_search.index.manifest import FOLDER, Keys, Manifest, read_manifest
 from ctingest_search.index.parts import Damaged
-from ctingest_search.query.pattern import match_any
 from ctingest_search.query.query import Query
-from ctingest_search.query.terms import Term
+from ctingest_search.query.scanning import NewestDays, ScanFilter
 
 logger = logging.getLogger("ctingest.search")
 
@@ -193,40 +197,38 @@ class Searcher:
         terms = request.query.clauses[0]
         inputs = self.job.recipe_for(*dict.fromkeys(term.column for term in terms))
         assert inputs is not None
-        row_filter = _ScanFilter(terms, inputs, request.on_scanned)
+        row_filter = ScanFilter(terms, inputs, request.on_scanned)
         if len(inputs.inputs) > 1 and not sink.supports(SupportsIndex):
-            row_filter = _ScanFilter([], Recipe(["cert_index"]))  # it gives a filter one column
+            row_filter = ScanFilter([], Recipe(["cert_index"]))  # it gives a filter one column
+        days = await self._newest_days(sink, keys, request)
         with _progress("Searching", request.is_quiet) as progress:
-            arguments = row_filter, recipe.inputs, request.query.times.has_partition, progress
-            if keys != self.stored and sink.supports(SupportsIndex):
-                find = sink.require_support(SupportsIndex).find_among
-                batches = sink.batches(partial(find, keys, *arguments))
-            else:
-                batches = sink.find(*arguments)
-            async for rows in _coalesced(batches):
-                await trio.to_thread.run_sync(deliver, rows)
+            for has_partition in days or [request.query.times.has_partition]:
+                arguments = row_filter, recipe.inputs, has_partition, progress
+                if keys != self.stored and sink.supports(SupportsIndex):
+                    find = sink.require_support(SupportsIndex).find_among
+                    batches = sink.batches(partial(find, keys, *arguments))
+                else:
+                    batches = sink.find(*arguments)
+                async for rows in _coalesced(batches):
+                    matches = await trio.to_thread.run_sync(deliver, rows)
+                    if days:
+                        days.confirm(matches)
 
-
-@dataclass(frozen=True)
-class _ScanFilter:
-    """A `Filter` that computes the columns of its terms. With no terms, it keeps every row."""
-
-    terms: Sequence[Term]
-    recipe: Recipe
-    on_scanned: Callable[[pa.Table], None] = lambda rows: None
-    key = ""
-
-    @property
-    def column(self) -> str:
-        return self.recipe.inputs[0]
-
-    @property
-    def input_columns(self) -> Sequence[str]:
-        return self.recipe.inputs
-
-    def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
-        self.on_scanned(rows)
-        return match_any(self.terms, self.recipe(rows)) if self.terms else np.ones(len(rows), bool)
+    async def _newest_days(
+        self, sink: SinkHandle, keys: Keys, request: Request
+    ) -> NewestDays | None:
+        """For a large scan that can stop once it has the newest matches."""
+        is_worth_it = count_keys(keys) >= _LARGE_SCAN and "seen" in request.columns
+        if not (request.newest and is_worth_it and sink.supports(SupportsPartitionCounts)):
+            return None
+        counts, wanted = (
+            sink.require_support(SupportsPartitionCounts).partition_counts,
+            request.newest,
+        )
+        return await sink.call(
+            "list its days",
+            lambda: NewestDays((each for _, each, _ in counts()), request.query.times, wanted),
+        )
 
 
 def _progress(doing: str, is_quiet: bool) -> AbstractContextManager[Progress]:

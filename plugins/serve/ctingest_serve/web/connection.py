@@ -26,7 +26,7 @@ class Connection:
     @asynccontextmanager
     async def batching(self) -> AsyncIterator[None]:
         """Hold back what is sent until the block ends. It is for HTTP/1, which has one stream."""
-        self._batch = batch = []
+        self._batch = batch = list[bytes]()
         try:
             yield
         finally:

@@ -1,0 +1,68 @@
+"""The parts of a scan: its filter, and the order of its days."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ctingest.jobs import Recipe, TimeRange
+from ctingest_search.query.pattern import match_any
+from ctingest_search.query.terms import Term
+
+Partition = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class ScanFilter:
+    """A `Filter` that computes the columns of its terms. With no terms, it keeps every row."""
+
+    terms: Sequence[Term]
+    recipe: Recipe
+    on_scanned: Callable[[pa.Table], None] = lambda rows: None
+    key = ""
+
+    @property
+    def column(self) -> str:
+        return self.recipe.inputs[0]
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return self.recipe.inputs
+
+    def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
+        self.on_scanned(rows)
+        return match_any(self.terms, self.recipe(rows)) if self.terms else np.ones(len(rows), bool)
+
+
+class NewestDays:
+    """Gives filters of partitions, newest first, until enough of their rows have matched."""
+
+    def __init__(self, partitions: Iterable[Partition], times: TimeRange, wanted: int) -> None:
+        dates = {each.get("seen_date") for each in partitions if times.has_partition(each)}
+        self._dates, self._wanted = sorted(filter(None, dates), reverse=True), wanted
+        self._matched: set[tuple[str, int]] = set()
+        self._oldest = ""
+
+    def __iter__(self) -> Iterator[Callable[[Partition], bool]]:
+        # More days each time, as each pass lists the files. Rows with no date go with the first.
+        dates, passed = [None, "", *self._dates[:1]], 1
+        while dates and len(self._matched) < self._wanted:
+            self._oldest = dates[-1] or ""
+            yield partial(_has_date, {*dates})
+            dates, passed = [*self._dates[passed : 2 * passed]], 2 * passed
+
+    def confirm(self, rows: pa.Table) -> None:
+        """Note rows that matched. Only those count that are newer than every unread day."""
+        if len(self._matched) < self._wanted:
+            dates = rows["seen"].cast(pa.date32()).cast(pa.string())
+            newer = rows.filter(pc.greater_equal(dates, self._oldest))[: self._wanted]
+            logs, indexes = newer["source_url"].to_pylist(), newer["cert_index"].to_pylist()
+            self._matched.update(zip(logs, indexes, strict=True))
+
+
+def _has_date(dates: set[str | None], partition: Partition) -> bool:
+    return partition.get("seen_date") in dates
