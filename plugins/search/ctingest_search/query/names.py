@@ -4,6 +4,7 @@ import re
 import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -24,19 +25,21 @@ _PORT = re.compile(r"^([^:]+):[0-9]{1,5}$")
 def to_unicode(name: str) -> str:
     """One spelling for a name, whatever its case, its trailing dot or its punycode."""
     labels = _DOTS.split(unicodedata.normalize("NFKC", name).lower())
-    for at, label in enumerate(labels):
-        if label.startswith("xn--") and len(label) < 64:
-            with suppress(UnicodeError):
-                decoded = label[4:].encode().decode("punycode")
-                labels[at] = decoded if _is_spelled_as(decoded, label) else label
-    return ".".join(labels).removesuffix(".")
+    decoded = (_decoded(s) if s.startswith("xn--") and len(s) < 64 else s for s in labels)
+    return ".".join(decoded).removesuffix(".")
 
 
-def _is_spelled_as(decoded: str, label: str) -> bool:
-    """Any other punycode is left as it is, or `to_ascii` would turn it into another name."""
-    is_normal = decoded == unicodedata.normalize("NFKC", decoded).lower()
-    is_text = decoded.isprintable() and not (decoded.isascii() or _DOTS.search(decoded))
-    return is_normal and is_text and decoded.encode("punycode") == label[4:].encode()
+# Python's codec is slow, and a certificate comes once for each log.
+@lru_cache(maxsize=1 << 14)
+def _decoded(label: str) -> str:
+    """Irregular punycode is left as it is, or `to_ascii` would turn it into another name."""
+    with suppress(UnicodeError):
+        text = (code := label[4:].encode()).decode("punycode")
+        is_normal = text == unicodedata.normalize("NFKC", text).lower()
+        is_label = text.isprintable() and not (text.isascii() or _DOTS.search(text))
+        if is_normal and is_label and text.encode("punycode") == code:
+            return text
+    return label
 
 
 def to_ascii(name: str) -> str:

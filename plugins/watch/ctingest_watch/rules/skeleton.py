@@ -11,10 +11,15 @@ _ASCII_CONFUSABLES = {"0": "o", "1": "l", "i": "l", "m": "rn", "w": "vv", "d": "
 def skeleton(text: str) -> str:
     """For text in lower case, with no punycode."""
     if not text.isascii():
-        text = "".join(map(_as_ascii, _without_accents(text)))
+        text = "".join(map(_folded, text))
     for character, replacement in _ASCII_CONFUSABLES.items():
         text = text.replace(character, replacement)
     return text
+
+
+@cache
+def _folded(character: str) -> str:
+    return "".join(map(_as_ascii, _without_accents(character)))
 
 
 def _without_accents(text: str) -> str:
@@ -22,7 +27,6 @@ def _without_accents(text: str) -> str:
     return "".join(c for c in parts if unicodedata.category(c) not in ("Mn", "Cf"))
 
 
-@cache
 def _as_ascii(character: str) -> str:
     """The ASCII that it, or else its capital, is confused with. If there is none, itself."""
     if character.isascii():
