@@ -1,5 +1,6 @@
 import base64
 import json
+import signal
 from pathlib import Path
 
 import httpx
@@ -39,7 +40,7 @@ def test_the_serving_demo_grows_until_it_is_stopped(spawn):
         assert http.get("/api/query/certs?q=.example.com").json()["has_more"]
         with http.stream("GET", "/sse") as reply:
             assert any(line.startswith("data:") for line in reply.iter_lines())
-    process.terminate()
+    process.send_signal(signal.SIGHUP)
     assert Result.of(process).code == 0
     assert status_of(f"{url}/health") is None
 

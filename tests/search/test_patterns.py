@@ -66,6 +66,7 @@ def test_a_name_with_irregular_punycode_is_found_by_its_own_spelling(label):
     ("pasted", "meant"),
     [
         ("%.corp.example", ".corp.example"),
+        ("%corp%", "*corp*"),
         ("%25.corp.example", ".corp.example"),
         ("https://me:pw@WWW.corp.example:8443/a?b=c#d", "www.corp.example"),
         ("www.corp.example/login", "www.corp.example"),
@@ -199,8 +200,9 @@ def test_a_match_by_address_shows_the_address(cli, table):
         (["--sha256", "ab" * 31], "", "give it 64 hex digits"),
         (["--sha1", "ab" * 32], "", "give it 40 hex digits"),
         (["--serial", "xyz"], "", "hex digits"),
+        (["a" * 63], "", "has 63 hex digits"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_patterns_are_one_line(cli, words, content, expected):
     Path("list").write_text(content)

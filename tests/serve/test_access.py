@@ -15,6 +15,16 @@ def test_another_address_needs_a_token_or_public(cli, host):
     assert "--public" in cli("serve", "--listen", f"{host}:0", code=2).line
 
 
+def test_so_does_a_name_for_a_proxy(cli):
+    assert "--public" in cli("serve", "--allow-host", "ct.corp.test", code=2).line
+
+
+def test_a_page_with_a_token_in_its_address_signs_in(start):
+    server = start(token=TOKEN)
+    assert "set-cookie" in server.http.get(f"/live?token={TOKEN}").headers
+    server.get("/metrics")
+
+
 def test_a_port_that_is_taken_is_one_line(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         line = cli("serve", "--listen", taken.getsockname()[1], code=1).line
@@ -56,7 +66,7 @@ def test_a_session_works_only_from_our_own_pages(start, add):
 
 def test_with_no_token_foreign_hosts_and_origins_are_refused(start, add):
     add("a.test")
-    server = start(allow_host="CT.corp.test")
+    server = start(allow_host="CT.corp.test", public=True)
     for host in ("localhost:1", "[::1]", "ct.corp.test:443"):
         server.get("/metrics", headers={"Host": host})
     for host in ("evil.test", "127.0.0.1.evil.test", "evil.test@localhost", "192.0.2.1", "["):
@@ -66,6 +76,8 @@ def test_with_no_token_foreign_hosts_and_origins_are_refused(start, add):
     for origin in ("http://evil.test", "null", "http://127.0.0.1:1"):
         server.get("/metrics", 403, headers={"Origin": origin})
         assert server.refusal_of_stream(origin=origin) == 403
+    for kind, status in {"image": 403, "document": 200}.items():
+        server.get("/metrics", status, {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": kind})
 
 
 def test_every_reply_has_a_strict_policy(start):

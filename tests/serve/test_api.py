@@ -7,16 +7,19 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import jsonschema
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
 from ctingest import Client, UsageError
+from ctingest_demo.server import Reply
 from ctingest_serve.errors import Expired
 from ctingest_serve.queries import downloads
 from ctingest_serve.queries.search import Search, find_certificates, find_names
 from tests.support.aged import DAY
 from tests.support.commands import contents
 from tests.support.named import entry, issued, precertificate
-from tests.support.tables import forget_commits
+from tests.support.tables import forget_commits, keys, write_foreign
 
 CERTS = "/api/query/certs"
 
@@ -54,6 +57,27 @@ def test_paging_loses_and_repeats_nothing_while_the_table_grows(add, serve, uniq
     ]
 
 
+def test_another_programs_rows_with_no_time_are_paged_and_streamed(start):
+    write_foreign("ct-table", keys("https://a.test", range(2)))
+    server = start(feed_window="9999d")
+    rows, stream = Client().read().read_all(), server.stream()
+    rows = rows.set_column(0, "cert_index", [[2, 3]])
+    rows = rows.set_column(2, "seen", pa.nulls(2, rows["seen"].type))
+    write_deltalake("ct-table", rows, mode="append")
+    first = server.json(CERTS, q="*", limit=1)
+    rest = server.json(CERTS, q="*", cursor=first["next_cursor"])
+    assert [row["cert_index"] for row in first["results"] + rest["results"]] == [1, 0, 3, 2]
+    assert stream.indexes(2) == [2, 3]
+
+
+def test_a_log_that_never_answers_does_not_hide_the_others(start, add, serve):
+    add("a.test")
+    add("b.test", log=(silent := serve([])))
+    silent.fault = lambda request, reply: Reply(delay=40)
+    logs = start().json("/api/logs")["logs"]
+    assert [log["source_url"] for log in logs if log["error"]] == [silent.url]
+
+
 def test_names_are_paged_while_earlier_ones_arrive(add):
     add(*(f"m{n}.test" for n in range(5)))
     batches = iter("abc")
@@ -88,6 +112,7 @@ def test_the_parameters_of_a_query(start, add, growing):
 
     assert names(domain="WWW.corp.test") == ["www.corp"]
     assert names(domain="*.corp.test") == ["*.corp", "old.corp", "www.corp"]
+    assert server.json("/api/query/names", domain="zz.corp.test")["results"] == []
     assert names(domain="tcor") == ["notcorp"]
     assert names(q="www.corp.test notcorp.test") == ["*.corp", "notcorp", "www.corp"]
     assert names(q="old.*", unexpired="true") == []
@@ -103,7 +128,7 @@ def test_the_parameters_of_a_query(start, add, growing):
     assert (rest["version"], rest["complete"]) == (2, True)
 
 
-def test_bad_requests_get_one_line(start, add):
+def test_bad_requests_get_one_line(start, add, growing):
     add("a.test")
     Path("secret").write_text("a.test")
     server = start()
@@ -124,6 +149,7 @@ def test_bad_requests_get_one_line(start, add):
     ):
         assert "; " in server.error(CERTS, 400, **parameters)
     assert "no rows of that log" in server.error(CERTS, 404, q="a", log="secret")
+    server.error("/api/cert", 404, log=growing.url, index=2**63 - 1)
     server.error("/api/cert/abc", 400)
     assert "ct-table" not in server.error(f"/api/cert/{'0' * 64}", 404)
     server.error("/api/nothing", 404)

@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from cachetools import LRUCache
 from deltalake import DeltaTable
 
 from ctingest import Client
@@ -145,6 +146,25 @@ def test_a_client_that_stops_reading_loses_nothing_and_holds_up_no_other(start, 
     assert slow.indexes(2500) == list(range(1, 2501))
 
 
+@pytest.mark.usefixtures("small_chunks")
+def test_a_client_whose_chunk_has_left_the_cache_reads_only_its_own_rows(start, add, monkeypatch):
+    monkeypatch.setattr(LRUCache, "get", lambda self, key, default=None: default)
+    add("first.test")
+    stream = start().stream("/?q=.a.test")
+    add("1.a.test", "b.test", "3.a.test", "4.a.test", "5.a.test", "6.a.test")
+    assert stream.indexes(5) == [1, 3, 4, 5, 6]
+
+
+def test_a_table_that_is_restored_from_a_backup_ends_its_streams(start, add):
+    add("a.test")
+    shutil.copytree("ct-table", "backup")
+    add("b.test")
+    stream = start().stream()
+    Path("ct-table").rename("later")
+    Path("backup").rename("ct-table")
+    assert stream.close_code() == 4410
+
+
 def test_a_message_is_rendered_once_for_all_clients(start, add, monkeypatch):
     rendered, render = [], chunk.render
     monkeypatch.setattr(chunk, "render", lambda *given: rendered.append(1) or render(*given))
@@ -170,6 +190,7 @@ def test_filters(start, add):
     assert {
         query: streams[query].indexes(len(each)) for query, each in expected.items()
     } == expected
+    assert server.refusal_of_stream(f"/?q={'*a*,' * 51}") == 400
     assert server.refusal_of_stream("/?q=300.0.0.0/8") == 400
 
 

@@ -94,6 +94,34 @@ def test_rows_that_a_merge_adds_are_checked(serve, matched, monkeypatch):
     assert matched() == [f"{n}.corp.test" for n in range(4)]
 
 
+def test_rows_that_leave_and_come_back_are_checked_for_items_added_meanwhile(
+    store, watchlist, matched
+):
+    log = store("b.test", "c.test")
+    assert matched() == []
+    DeltaTable("ct-table").delete("cert_index = 0")
+    watchlist(".corp.test", "b.test")
+    assert matched() == []
+    Client().run(log=log.url, from_=0)
+    assert matched() == ["b.test"]
+
+
+def test_a_table_that_is_moved_keeps_one_replica(store, watch):
+    store("corp.test")
+    watch()
+    Path("ct-table").rename("moved")
+    watch("--table", "moved")
+    assert [(each.url, each.lag) for each in Client(table="moved").replicas().replicas] == [
+        ("watch:", 0)
+    ]
+
+
+@pytest.mark.parametrize("flag", ["--watchlist", "--expect"])
+def test_a_lookalike_in_place_of_a_file_is_one_line(store, watch, flag):
+    store("corp.test")
+    assert "cannot read" in watch(flag, "~paypal.com", code=2).err
+
+
 def test_repaired_rows_are_checked_again(store, matched):
     store(issued("corp.test"))
     DeltaTable("ct-table").update({"all_domains": "['wrong.test']"})
@@ -106,7 +134,7 @@ def test_a_new_item_is_looked_up_in_the_index(store, watchlist, matched, monkeyp
     store("corp.test", "a.b.test", "paypa1.com", "c.test")
     matched()
     Client().index()
-    monkeypatch.setattr(searcher._ScanFilter, "__call__", None)
+    monkeypatch.setattr(searcher.ScanFilter, "__call__", None)
     watchlist(".b.test", "~paypal.com")
     assert matched() == ["a.b.test", "paypa1.com"]
 

@@ -13,6 +13,9 @@ from pathlib import Path
 import pytest
 
 from ctingest import Client, Error
+from ctingest_watch.alert import notice
+from ctingest_watch.store.alerts import Alerts
+from ctingest_watch.store.database import Database
 from tests.support.commands import free_port, wait_until
 from tests.support.receiver import SECRET_PATH
 
@@ -54,6 +57,48 @@ def test_alerts_that_no_channel_took_go_to_a_corrected_one(watch, hook):
     watch("--notify", f"http://127.0.0.1:{free_port()}/typo", "--retry-for", 0, code=1)
     watch("--notify", hook.url)
     assert len(hook.alerts) == 2
+
+
+def test_a_corrected_channel_gets_what_another_has_taken(watch, receive):
+    good, corrected = receive(), receive()
+    typo = f"http://127.0.0.1:{free_port()}/typo"
+    watch("--notify", good.url, "--notify", typo, "--retry-for", 0, code=1)
+    for _ in range(2):
+        watch("--notify", good.url, "--notify", corrected.url)
+    assert corrected.names() == good.names() == ["a.corp.test", "b.corp.test"]
+
+
+def test_an_alert_that_always_breaks_the_receiver_blocks_no_other(watch, hook):
+    hook.answer = lambda alert: (500 if alert["matched"] == ["a.corp.test"] else 200, {})
+    watch("--notify", hook.url, "--retry-for", 3, code=1)
+    assert hook.names() == ["b.corp.test"]
+
+
+def test_a_digest_that_is_refused_is_split(watch, hook):
+    hook.answer = lambda alert: (413 if alert["reason"] == "digest" else 200, {})
+    watch("--notify", f"{hook.url}#digest=2")
+    assert hook.names() == ["a.corp.test", "b.corp.test"]
+
+
+def test_a_logs_notices_stay_in_order_after_a_failure():
+    alerts, notices = Alerts(Database(Path("file"))), []
+    for reason in ("log_trouble", "log_recovered"):
+        notices.append(notice(reason, "", "https://log.test"))
+        alerts.record_trouble(notices[-1], ["channel"])
+    alerts.mark_failed("channel", notices[:1])
+    assert alerts.queued("channel", 1) == notices[:1]
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "SSL_CERT_FILE"])
+def test_a_bad_variable_fails_only_the_channel(watch, hook, monkeypatch, variable):
+    monkeypatch.setenv(variable, "ftp://127.0.0.1:1")
+    assert "did not reach" in watch("--notify", hook.url, "--retry-for", 0, code=1).err
+
+
+def test_a_url_without_its_flag_is_not_shown(watch, hook):
+    assert SECRET_PATH not in watch("--notify", hook.url, hook.url, code=2).line
+    Path("ctingest.toml").write_text(f'notify = [["{hook.url}"]]')
+    assert SECRET_PATH not in watch(code=2).line
 
 
 def test_an_alert_that_is_always_refused_blocks_no_other(watch, hook):

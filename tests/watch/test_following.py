@@ -53,6 +53,29 @@ def test_a_follower_alerts_and_fills_its_downtime(follow, log, hook, flags):
     assert Path("ct-table").exists() == (not flags)
 
 
+def test_with_no_table_the_alerts_file_alone_is_enough_to_go_on(spawn, log, watchlist, hook):
+    words = "follow", "--log", log.url, "--poll", 0.05, "--commit-every", 0, "--no-table"
+    words += "--watchlist", "list", "--notify", hook.url
+    follower = spawn(*words, "--alerts", "first/file", "--from", 0)
+    wait_until(lambda: hook.alerts)
+    stop(follower)
+    Path("first/file").rename("moved")
+    log.size = 4
+    follower = spawn(*words, "--alerts", "moved")
+    wait_until(lambda: len(hook.alerts) == 3)
+    stop(follower)
+
+
+def test_a_bad_expected_file_does_not_hold_up_the_list(follow, watchlist, hook):
+    Path("ours").mkdir()
+    follower = follow("--notify", hook.url, "--expect", "ours")
+    wait_until(lambda: hook.alerts)
+    Path("ours/a.pem").write_text("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----")
+    watchlist("b.test")
+    wait_until(lambda: "b.test" in hook.names())
+    assert "a.pem has a damaged certificate" in stop(follower).err
+
+
 def test_by_default_it_prints_them(follow):
     follower = follow()
     assert "`0.corp.test` (matches .corp.test)" in follower.stdout.readline()

@@ -114,6 +114,10 @@ def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dic
         flags[entry.name] = flags[entry.name] or None
     if unknown:
         word, usage = unknown[0].partition("=")[0], f"ctingest {command.name}"
+        has_secret = any(e.item.is_secret and flags.get(e.name) for e in registry.options)
+        if has_secret and "://" in word:  # it may have been meant for that flag
+            cause = f"`{usage}` does not take {word.partition('://')[0]}://... without a flag"
+            raise UsageError(cause, remedy="repeat the flag before each URL")
         known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
         remedy = suggest(word, known, f"see `{usage} --help`")
         raise UsageError(f"`{usage}` does not take {word}", remedy=remedy)

@@ -1,5 +1,6 @@
 """`status`: for each log, its size, the stored rows, the gaps and the lag."""
 
+import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ from ctingest.jobs import Job, open_job
 from ctingest.results import LogStatus, StatusResult
 
 _LEGEND = "  █ stored   ▒ has gaps   blank: missing   · lag"
+_LAST_ATTEMPT = 5.0
 
 
 @dataclass
@@ -99,12 +101,18 @@ def run(context: Context) -> Report:
 
 
 async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], list[str]]:
+    # With no limit, a log that never answers takes several timeouts for each protocol.
+    is_hurried = "retry-for" in context.settings.given
+    time_limit = context.settings["retry-for"] + _LAST_ATTEMPT if is_hurried else math.inf
     async with open_job(context) as job:
 
         async def ask_size(log: _Log) -> None:
             try:
-                log.size = await job.logs.size(log.url)
+                with trio.fail_after(time_limit):
+                    log.size = await job.logs.size(log.url)
                 log.head_time = head.signed_at if (head := job.logs.head_time(log.url)) else None
+            except trio.TooSlowError:
+                log.error = Error(f"{log.url} has not answered", remedy="try again later")
             except UsageError:
                 raise
             except Error as error:

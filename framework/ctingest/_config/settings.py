@@ -195,7 +195,7 @@ def _parse(option: Option, raw: object, label: str) -> object:
             return _one_of(text, {c: c for c in option.choices}, " or ".join(option.choices))
         return option.parse(text)
     except ValueError as expected:
-        shown = "not usable" if option.is_secret and re.search("[@=]", text) else repr(text)
+        shown = "not usable" if option.is_secret and re.search("[@=]|://", text) else repr(text)
         raise UsageError(f"{label} is {shown}", remedy=f"give it {expected}") from None
 
 

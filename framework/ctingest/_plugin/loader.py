@@ -163,7 +163,7 @@ def _is_file(name: str) -> bool:
 
 
 def _folder_of(name: str) -> str:
-    return str(Path(name).expanduser().absolute().parent) if _is_file(name) else os.getcwd()
+    return str(Path(os.path.expanduser(name)).absolute().parent) if _is_file(name) else os.getcwd()
 
 
 @contextmanager
@@ -182,7 +182,7 @@ def _on_python_path(folders: Sequence[str]) -> Iterator[None]:
 def _import(name: str, installed: Collection[str]) -> object:
     importlib.invalidate_caches()  # a notebook may have written the file a moment ago
     if _is_file(name):
-        return _import_file(Path(name).expanduser().absolute())
+        return _import_file(Path(os.path.expanduser(name)).absolute())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

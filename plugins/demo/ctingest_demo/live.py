@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +28,13 @@ _HOSTS = ("www", "api", "login", "mail", "shop", "vpn", "staging", "cdn", "*")
 def run(settings: Settings) -> Report:
     if not all(map(find_spec, ("starlette", "hypercorn", "jinja2"))):
         raise UsageError("--serve needs a web server", remedy="install the `serve` extra")
-    with demo_folder(settings["dir"]) as folder:
-        run_interruptible(partial(_run, folder, settings))
+    # Otherwise closing the terminal would leave the commands running.
+    before = signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    try:
+        with demo_folder(settings["dir"]) as folder:
+            run_interruptible(partial(_run, folder, settings))
+    finally:
+        signal.signal(signal.SIGHUP, before)
     return Report({})
 
 

@@ -1,12 +1,13 @@
 """The query that a search's settings ask for, as far as the table's columns allow."""
 
 import logging
+import re
 import time
 from collections.abc import Sequence
 
 from ctingest import Settings, UsageError
 from ctingest.jobs import Job, TimeRange
-from ctingest_search.query.pattern import Pattern
+from ctingest_search.query.pattern import Pattern, hex_digits, network_of
 from ctingest_search.query.query import Issuer, Query, ValidAt
 from ctingest_search.query.terms import HexValues, Term
 
@@ -18,11 +19,22 @@ HEX_FLAGS = {"sha256": "sha256", "sha1": "sha1", "serial": "serial_number", "spk
 
 def read_pattern(settings: Settings) -> Pattern | None:
     if settings["pattern"] is not None:
-        return Pattern(settings["pattern"])
+        return _without_slips(Pattern(settings["pattern"]))
     if not any(settings[name] for name in (*HEX_FLAGS, "issuer")):
         remedy = "give a PATTERN, or --sha256, --sha1, --serial, --spki or --issuer"
         raise UsageError("there is nothing to search for", remedy=remedy)
     return None
+
+
+def _without_slips(pattern: Pattern) -> Pattern:
+    """As names, these would find nothing, and that could be taken for the answer."""
+    for key in pattern.keys:
+        if (digits := len(hex_digits(key))) > 40 and digits != 64:
+            remedy = "give all 64 of a SHA-256, or use --serial"
+            raise UsageError(f"{key[:20]}... has {digits} hex digits", remedy=remedy)
+        if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", key) and not network_of(key):
+            logger.warning("%s is not an IP address, so it is searched for as a name", key)
+    return pattern
 
 
 def query_of(job: Job, pattern: Pattern | None) -> Query:

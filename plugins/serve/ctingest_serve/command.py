@@ -14,7 +14,7 @@ from ctingest_serve.app import create_app
 from ctingest_serve.feed.feed import Feed
 from ctingest_serve.queries.pool import Pool
 from ctingest_serve.server import serve_connections
-from ctingest_serve.web.access import Policy
+from ctingest_serve.web.access import Policy, host_of
 from ctingest_serve.web.site import Site
 
 logger = logging.getLogger("ctingest.serve")
@@ -36,17 +36,23 @@ def run(context: Context) -> Report:
 
 
 def _check_exposure(host: str, settings: Settings) -> None:
-    try:
-        is_loopback = ip_address(host).is_loopback
-    except ValueError:
-        is_loopback = host.lower() == "localhost"
     if settings["token"] and settings["public"]:
         raise UsageError("--token and --public cannot be used together", remedy="keep one of them")
-    if not (is_loopback or settings["token"] or settings["public"]):
+    # A name for the server means that a proxy exposes it.
+    names = [host, *(host_of(each) or each for each in settings["allow-host"])]
+    exposed = [name for name in names if not _is_loopback(name)]
+    if exposed and not (settings["token"] or settings["public"]):
         raise UsageError(
-            f"other machines could read the table at {host}",
+            f"other machines could read the table at {exposed[0]}",
             remedy="add --token TEXT, or --public if that is intended",
         )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -18,7 +18,7 @@ from ctingest import Error, Progress, counted
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job, ReplicaRecord, TimeRange
 from ctingest_search.seam import Query, Request, Searcher, Term
-from ctingest_watch.location import SCHEME
+from ctingest_watch.location import replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
 from ctingest_watch.store.progress import Keys, Lookback
 from ctingest_watch.watcher import Watcher
@@ -43,6 +43,7 @@ class Checker:
         self._saved: Keys = {}
         self._saved_at = -math.inf
         self._replica: ReplicaRecord | None = None
+        self._recorded: Keys | None = None
 
     @property
     def unchecked(self) -> Keys:
@@ -52,7 +53,7 @@ class Checker:
         progress = self._watcher.progress
         self.checked = self._saved = await to_thread.run_sync(progress.checked)
         self._known = Matcher(await to_thread.run_sync(progress.items))
-        self._replica = await self.job.replica_record(f"{SCHEME}{self._watcher.file.path}")
+        self._replica = await self.job.replica_record(await replica_url(self.job))
         self.stored = await self.job.coverage()
         await self.adopt_items()
         await self.save()
@@ -75,7 +76,12 @@ class Checker:
 
         It waits until the earlier items have no rows left, as a lookback skips expired ones.
         """
-        current, known = self._watcher.rules.matcher, self._known.items
+        rules, progress = self._watcher.rules, self._watcher.progress
+        removed, rules.removed = rules.removed & self._known.items, frozenset()
+        if removed:  # rows may have been judged without them, so one that comes back is new
+            await to_thread.run_sync(progress.change_items, removed, (), (), {}, None)
+            self._known = Matcher(self._known.items - removed)
+        current, known = rules.matcher, self._known.items
         if current.items == known:
             self._known = current
             return False
@@ -84,23 +90,29 @@ class Checker:
         added, since = current.items - known, self.job.context.settings["watch-since"]
         # Apart, because the index can answer only the first.
         groups = [added - {UNPARSED}, added & {UNPARSED}] if self.stored else []
-        change = partial(self._watcher.progress.change_items, known - current.items, added)
+        # A row that has left the table has to be checked again if it comes back.
+        self.checked = intersect(self.checked, self.stored)
+        await self.save()
+        change = partial(progress.change_items, known - current.items, added)
         await to_thread.run_sync(change, groups, self.stored, since and since.timestamp())
-        self._known, self.checked = current, unite(self.checked, self.stored)
+        self._known, self.checked = current, self.stored
         await self.save()
         return True
 
     async def save(self) -> None:
-        changed = {log: keys for log, keys in self.checked.items() if keys != self._saved.get(log)}
-        if changed:
-            await to_thread.run_sync(self._watcher.progress.save_checked, changed)
-        if self._replica and (changed or self._saved_at == -math.inf):
+        progress = self._watcher.progress
+        both = dict.fromkeys(self._saved, IndexSet.empty()) | dict(self.checked)
+        if changed := {log: keys for log, keys in both.items() if keys != self._saved.get(log)}:
+            await to_thread.run_sync(progress.save_checked, changed)
+        self._saved, self._saved_at = self.checked, time.monotonic()
+        done = subtract(self.checked, await to_thread.run_sync(progress.in_lookbacks))
+        if self._replica and done != self._recorded:
             try:
-                await self._replica.save(self.checked)
+                await self._replica.save(done)
+                self._recorded = done
             except Error as error:
                 logger.warning("%s (so --keep may delete rows before they are checked)", error)
                 self._replica = None
-        self._saved, self._saved_at = self.checked, time.monotonic()
 
     async def _forget_replaced_rows(self) -> None:
         if self._replica is None:

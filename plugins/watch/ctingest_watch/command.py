@@ -12,7 +12,7 @@ import trio
 from ctingest import Context, Error, Progress, Report, UsageError, counted, first_error
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, open_job
-from ctingest_watch.alert import Alert, Body, notice
+from ctingest_watch.alert import Body, notice
 from ctingest_watch.checker import Checker, look_back
 from ctingest_watch.delivery.channel import Channel, NotSent
 from ctingest_watch.delivery.channels import channels_of
@@ -56,7 +56,7 @@ async def _watch(context: Context) -> Report:
         "Found %s for %s%s",
         counted(watcher.found.total(), "new alert"),
         watcher.rules.size,
-        f"; {silenced:,} more were expected, see `ctingest watch --silenced`" if silenced else "",
+        f"; `ctingest watch --silenced` lists {silenced:,} more" if silenced else "",
     )
     counts = {"silenced": silenced, "undelivered": sum(sender.waiting for sender in senders)}
     data, path = {**counts, "complete": not missing}, watcher.file.path
@@ -88,6 +88,7 @@ async def _check(job: Job, watcher: Watcher) -> int:
     await checker.adopt_items()
     await checker.save()
     await look_back(job, watcher, lambda rows: None)
+    await checker.save()
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted
     policy = job.sink.policy
     if missing := sum(policy.count_missing(log, keys) for log, keys in checker.stored.items()):
@@ -118,7 +119,7 @@ def _failure_of(senders: Iterable[Sender]) -> Error | None:
 def _print_outbox(path: Path, data: Mapping[str, object]) -> Report:
     """The alerts count as sent only once they have been written."""
     with closing(Database(path)) as file:
-        alerts = [Alert(each.body) for each in Alerts(file).queued(STDOUT)]
+        alerts = Alerts(file).all_queued(STDOUT)
 
     def mark_sent() -> None:
         with closing(Database(path)) as file:
@@ -132,7 +133,8 @@ def _print_outbox(path: Path, data: Mapping[str, object]) -> Report:
 async def _existing_path(context: Context) -> Path:
     async with open_job(context) as job:
         if not (path := await alerts_path(job)).exists():
-            raise Error(f"there is no alerts file at {path}", remedy="check --table and --alerts")
+            remedy = "check --table and --alerts, or add the follower's --no-table and --watchlist"
+            raise Error(f"there is no alerts file at {path}", remedy=remedy)
         return path
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ctingest import Settings, SupportsMetadata, UsageError
 from ctingest.disk import short_hash, state_folder
-from ctingest.jobs import Job
+from ctingest.jobs import Job, SinkHandle
 
 SCHEME = "watch:"
 """That of the sink of `--no-table`, and of the watcher as a replica. The file's path follows."""
@@ -19,8 +19,18 @@ async def alerts_path(job: Job) -> Path:
         return Path(sink.url.removeprefix(SCHEME))
     if named := job.context.settings["alerts"]:
         return _absolute(named)
-    place = (await sink.notes()).locate(_NAME) if sink.supports(SupportsMetadata) else sink.url
+    place = await _place_in_table(sink)
     return _in_state_folder(place) if "://" in place else _absolute(place)
+
+
+async def replica_url(job: Job) -> str:
+    """The table's own file has no path in it, so that the table can be moved."""
+    path, place = await alerts_path(job), await _place_in_table(job.sinks[-1])
+    return SCHEME if path == _absolute(place) else f"{SCHEME}{path}"
+
+
+async def _place_in_table(sink: SinkHandle) -> str:
+    return (await sink.notes()).locate(_NAME) if sink.supports(SupportsMetadata) else sink.url
 
 
 def path_without_table(settings: Settings) -> Path:
@@ -32,7 +42,7 @@ def path_without_table(settings: Settings) -> Path:
 
 
 def _absolute(text: str) -> Path:
-    return Path(text).expanduser().resolve()
+    return Path(os.path.expanduser(text)).resolve()
 
 
 def _in_state_folder(identity: str) -> Path:

@@ -101,7 +101,7 @@ class WatchService:
         """Arrange for rows to reach the watcher, and return the tasks that this needs."""
         if job.sink.url.startswith(SCHEME):
             sink = job.sink.require_support(WatchSink)
-            attach = partial(sink.attach, partial(_check_batch, job, watcher), watcher.progress)
+            attach = partial(sink.attach, partial(_check_batch, job, watcher))
             await job.sink.call("read its progress", attach)
             return {}
         # Each has a handle of its own, so that neither holds up the other or a commit.

@@ -1,40 +1,46 @@
 """The sink of `--no-table`, which checks rows and stores none."""
 
+import logging
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
 
 from ctingest import UsageError
-from ctingest.coverage import IndexSet, keys_of, to_arrow, unite
+from ctingest.coverage import keys_of, to_arrow, unite
 from ctingest_watch.store.database import Database
+from ctingest_watch.store.notes import Notes
 from ctingest_watch.store.progress import CheckProgress
+
+logger = logging.getLogger("ctingest.watch")
 
 
 class WatchSink:
     """Its coverage is the rows that have been checked, so `follow` fills its gaps."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._file = Database(path)
+        self._progress = CheckProgress(self._file)
+        self._checked = self._progress.checked()
         self._check: Callable[[pa.Table], None] | None = None
-        self._progress: CheckProgress | None = None
-        self._checked: dict[str, IndexSet] = {}
 
-    def attach(self, check: Callable[[pa.Table], None], progress: CheckProgress) -> None:
-        self._check, self._progress, self._checked = check, progress, progress.checked()
+    def attach(self, check: Callable[[pa.Table], None]) -> None:
+        """Called once the file is locked."""
+        self._check, self._checked = check, self._progress.checked()
+        if not self._checked:
+            logger.info("%s is new: it has no earlier run to go on from", self._file.path)
 
-    def identity(self) -> Path:
-        return self._path
+    def notes(self) -> Notes:
+        return Notes(self._file)
 
     def coverage(self) -> pa.Table:
-        if self._progress or not self._path.exists():
-            return to_arrow(self._checked)
-        with closing(Database(self._path)) as file:
-            return to_arrow(CheckProgress(file).checked())
+        return to_arrow(self._checked)
+
+    def close(self) -> None:
+        self._file.close()
 
     def write(self, batch: pa.Table) -> None:
-        if not (self._check and self._progress):
+        if not self._check:
             remedy = "use `ctingest follow --watchlist FILE --no-table`"
             raise UsageError("nothing would check or store these rows", remedy=remedy)
         self._check(batch)

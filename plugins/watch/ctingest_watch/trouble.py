@@ -35,11 +35,13 @@ class TroubleMonitor:
         for log in logs:
             trouble, is_well = self._judge(log, time.time())
             if trouble and log.url not in self.troubled:
-                text = f"Certificates in {log.url} may go unreported: {trouble}"
+                text = f"Certificates in {log.url} may go unreported, as of {_now()}: {trouble}"
                 yield notice("log_trouble", text, log.url)
                 self.troubled.add(log.url)
             elif is_well and log.url in self.troubled:
-                yield notice("log_recovered", f"{log.url} is being checked again", log.url)
+                yield notice(
+                    "log_recovered", f"{log.url} is checked again, as of {_now()}", log.url
+                )
                 self.troubled.remove(log.url)
 
     def _judge(self, log: LogState, now: float) -> tuple[str | None, bool]:
@@ -60,5 +62,11 @@ class TroubleMonitor:
             self._paces[log.url] = pace = _Pace(log.size, now, is_keeping_up)
         elif is_late:
             pace.is_keeping_up = False
-            return f"checking is far behind, at entry {log.complete_to:,} of {log.size:,}", False
+            text = f"checking is far behind, at entry {log.complete_to:,} of {log.size:,}"
+            return f"{text} ({reason})" if log.error else text, False
         return None, pace.is_keeping_up and not log.error
+
+
+def _now() -> str:
+    """A notice may wait for long in an outbox."""
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())

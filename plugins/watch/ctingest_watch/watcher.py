@@ -76,7 +76,7 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
             raise Error(f"another command is watching with {path}", remedy=remedy)
         senders = [Sender(each, Alerts(file), settings["notify-timeout"]) for each in channels]
         watcher = Watcher(rules, file, senders)
-        await to_thread.run_sync(watcher.alerts.queue_unsent, watcher.channel_ids)
+        await to_thread.run_sync(watcher.alerts.use_channels, watcher.channel_ids)
         yield watcher
 
 

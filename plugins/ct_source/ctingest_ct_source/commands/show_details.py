@@ -107,7 +107,7 @@ def text_lines(shown: ShowResult) -> Iterator[str]:
     )
     yield from _section("Log entries", entries)
     if shown.matched_by != ["tbs_sha256"]:
-        how = "The table has too few columns to find its other entries."
+        how = "Any other entries of it cannot be recognised by what the table has."
         if shown.matched_by:
             how = f"These have the same {', '.join(shown.matched_by)}; that is no proof."
         yield from wrap(how.split(), indent="  ")

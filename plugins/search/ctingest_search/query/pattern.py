@@ -36,7 +36,7 @@ class Pattern:
             cause = f"there are over {MAX_GLOBS:,} patterns with a *"
             raise UsageError(cause, remedy="write .example.com for a domain, or use fewer")
         # Not by commas, because a ledger may have that key from a pattern that had a comma in it.
-        self.key = "\n".join(keys)
+        self.keys, self.key = keys, "\n".join(keys)
         networks: list[Network] = []
         hexes: dict[str, list[str]] = defaultdict(list)
         self.required = {NamePatterns.column}
@@ -45,7 +45,7 @@ class Pattern:
             if network := network_of(key):
                 networks.append(network)
                 self.required.add(Addresses.column)
-            elif len(digits := _hex_digits(key)) >= _SHORTEST_SERIAL_NUMBER:
+            elif len(digits := hex_digits(key)) >= _SHORTEST_SERIAL_NUMBER:
                 columns = [name for name, size in HEX_DIGITS.items() if size in (len(digits), None)]
                 self.required.add(columns[0])
                 for column in columns:
@@ -99,6 +99,7 @@ def key_of(text: str) -> str:
     if bracketed := re.fullmatch(r"\[([0-9A-Fa-f:.]+)\](:[0-9]+)?", name):
         name = bracketed[1]
     name = re.sub(r"^%(25)?\.", ".", without_port(name) if "." in name else name)
+    name = re.sub("^%|%$", "*", name)
     if len(name) > MAX_LENGTH:
         cause = f"{text[:80]!r}... is not a pattern, which has at most {MAX_LENGTH} characters"
         raise UsageError(cause, remedy="put each on its own line, or commas between them")
@@ -115,7 +116,7 @@ def network_of(text: str) -> Network | None:
     return None
 
 
-def _hex_digits(text: str) -> str:
+def hex_digits(text: str) -> str:
     with suppress(ValueError):
         return values.hexadecimal(text)
     return ""

@@ -102,11 +102,24 @@ def _log_hash(url: str) -> str:
     return short_hash(canonical_url(url))
 
 
+def keys_at(keys: Mapping[str, IndexSet], slots: Sequence[int]) -> dict[str, IndexSet]:
+    chosen = {log: own[np.isin(at, slots)] for log, (own, at) in _layout(keys).items()}
+    return {log: IndexSet.of(indexes) for log, indexes in chosen.items() if len(indexes)}
+
+
 def _slots_of(rows: pa.Table, keys: Mapping[str, IndexSet]) -> Slots:
     slots, indexes = np.zeros(len(rows), np.intp), rows["cert_index"].to_numpy()
-    firsts = dict(zip(keys, np.cumsum([0, *map(len, keys.values())]), strict=False))
+    layout = _layout(keys)
     for url in rows["source_url"].unique().to_pylist():
-        log, is_its = canonical_url(url), pc.equal(rows["source_url"], url).to_numpy()
-        own = np.concatenate([np.arange(*span) for span in keys[log].spans()])
-        slots[is_its] = firsts[log] + own.searchsorted(indexes[is_its])
+        (own, at), is_its = layout[canonical_url(url)], pc.equal(rows["source_url"], url).to_numpy()
+        slots[is_its] = at[own.searchsorted(indexes[is_its])]
     return slots
+
+
+def _layout(keys: Mapping[str, IndexSet]) -> dict[str, tuple[NDArray[np.int64], Slots]]:
+    """For each log, its indexes and their slots."""
+    found, first = {}, 0
+    for log, indexes in keys.items():
+        own = np.concatenate([np.arange(*span) for span in indexes.spans()])
+        found[log], first = (own, first + np.arange(len(own))), first + len(own)
+    return found

@@ -52,8 +52,9 @@ class Subscription:
             await self._select_more()
         if not (self._selected and self._commit):
             return []
-        chunk = await self._tail.chunk(self._commit, (self._passed - 1) // CHUNK_KEYS)
         slots, self._selected = self._selected[:_BATCH], self._selected[_BATCH:]
+        number = (self._passed - 1) // CHUNK_KEYS
+        chunk = await self._tail.part_of_chunk(self._commit, number, slots)
         if messages := chunk.messages(self._selection.form, slots):
             self.cursor = Cursor.parse(messages[-1].cursor)
         return messages

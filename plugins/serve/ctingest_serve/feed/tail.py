@@ -1,9 +1,9 @@
 """Reading one table's commits and their rows, once for all clients."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, MutableMapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -17,24 +17,27 @@ from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Job, SinkHandle, TimeRange
 from ctingest_serve.errors import Expired
-from ctingest_serve.feed.chunk import Chunk
+from ctingest_serve.feed.chunk import Chunk, keys_at
 from ctingest_serve.feed.commit import Commit
 from ctingest_serve.feed.cursor import Cursor
 
-K = TypeVar("K")
-V = TypeVar("V")
+T = TypeVar("T")
 
-_CACHE_BYTES, _CACHED_COMMITS = 128 << 20, 256
+# For each reader.
+_CACHE_BYTES, _CACHED_COMMITS = 96 << 20, 128
 # The clients at these last versions have a reader of their own, so those far behind delay none.
 _RECENT_VERSIONS = 4
 _DEFAULT_WINDOW = 7 * 86_400.0
 _START_ANEW = "connect without a cursor, and search for what you missed"
 
 
-@dataclass
 class _Reader:
-    sink: SinkHandle
-    lock: trio.Lock = field(default_factory=trio.Lock)
+    def __init__(self, sink: SinkHandle) -> None:
+        self.sink, self.lock = sink, trio.Lock()
+        self.commits: LRUCache[int, Commit] = LRUCache(_CACHED_COMMITS)
+        self.chunks: LRUCache[tuple[int, int], Chunk] = LRUCache(
+            _CACHE_BYTES, lambda chunk: min(chunk.size, _CACHE_BYTES // 4)
+        )
 
 
 class Tail:
@@ -48,10 +51,6 @@ class Tail:
         window = job.context.settings["feed-window"]
         self._window = _DEFAULT_WINDOW if window is None else window
         self._changed = trio.Event()
-        self._commits: LRUCache[int, Commit] = LRUCache(_CACHED_COMMITS)
-        self._chunks: LRUCache[tuple[int, int], Chunk] = LRUCache(
-            _CACHE_BYTES, lambda chunk: min(chunk.size, _CACHE_BYTES // 4)
-        )
 
     async def refresh(self) -> None:
         """Move to the latest version. If that is of another table, this tail closes."""
@@ -63,7 +62,7 @@ class Tail:
             end = await _end_of(sink)
             if end == self.latest:
                 return
-            if end and end.table == self.latest.table:
+            if end and _continues(self.latest, end):
                 self.latest = end
             else:
                 self.is_closed = True
@@ -83,12 +82,33 @@ class Tail:
             await self.commit(version)
 
     async def commit(self, version: int) -> Commit:
-        read = partial(self._commit, version)
-        return await self._cached(self._commits, version, version, read)
+        reader = await self._reader_of(version)
+        if version not in reader.commits:
+            async with reader.lock:
+                if version not in reader.commits:
+                    read = partial(self._commit, version)
+                    reader.commits[version] = await self._read(reader, read)
+                return reader.commits[version]
+        return reader.commits[version]
 
     async def chunk(self, commit: Commit, number: int) -> Chunk:
-        version, read = commit.end.version, partial(self._chunk, commit, number)
-        return await self._cached(self._chunks, (version, number), version, read)
+        reader, key = await self._reader_of(commit.end.version), (commit.end.version, number)
+        if key not in reader.chunks:
+            async with reader.lock:
+                if key not in reader.chunks:
+                    read = partial(self._chunk, commit, number, None)
+                    reader.chunks[key] = await self._read(reader, read)
+                return reader.chunks[key]
+        return reader.chunks[key]
+
+    async def part_of_chunk(self, commit: Commit, number: int, slots: Sequence[int]) -> Chunk:
+        """Once the chunk has left the cache, only those rows, so that slow clients evict nothing."""
+        await trio.lowlevel.checkpoint()
+        for reader in (self._recent, self._earlier):
+            if chunk := reader.chunks.get((commit.end.version, number)):
+                return chunk
+        async with self._earlier.lock:
+            return await self._read(self._earlier, partial(self._chunk, commit, number, slots))
 
     async def close(self) -> None:
         self.is_closed = True
@@ -97,29 +117,19 @@ class Tail:
             async with self._recent.lock, self._earlier.lock:
                 pass  # no read is left on the handles
 
-    async def _cached(
-        self,
-        cache: MutableMapping[K, V],
-        key: K,
-        version: int,
-        read: Callable[[SinkHandle], V | None],
-    ) -> V:
-        if (found := cache.get(key)) is not None:
-            await trio.lowlevel.checkpoint()
-            return found
-        is_recent = version > self.latest.version - _RECENT_VERSIONS
-        reader = self._recent if is_recent else self._earlier
-        async with reader.lock:
-            if (found := cache.get(key)) is None:
-                self._require_open()
-                await reader.sink.coverage()  # a vacuum may have deleted its snapshot's files
-                end = await _end_of(reader.sink)
-                self._require_open(end is not None and end.table == self.latest.table)
-                if (found := await reader.sink.call("read", partial(read, reader.sink))) is None:
-                    cause = f"the cursor has expired: version {version} has been vacuumed"
-                    raise Expired(cause, remedy=_START_ANEW)
-                cache[key] = found
-            return found
+    async def _reader_of(self, version: int) -> _Reader:
+        await trio.lowlevel.checkpoint()
+        return self._recent if version > self.latest.version - _RECENT_VERSIONS else self._earlier
+
+    async def _read(self, reader: _Reader, read: Callable[[SinkHandle], T | None]) -> T:
+        """The caller holds the reader's lock."""
+        self._require_open()
+        known = self.latest
+        await reader.sink.coverage()  # a vacuum may have deleted its snapshot's files
+        self._require_open(_continues(known, await _end_of(reader.sink)))
+        if (found := await reader.sink.call("read", partial(read, reader.sink))) is None:
+            raise Expired("the cursor has expired, as after a vacuum", remedy=_START_ANEW)
+        return found
 
     def _require_open(self, is_same_table: bool = True) -> None:
         if self.is_closed or not is_same_table:
@@ -132,18 +142,27 @@ class Tail:
         keys = history.added_in(version, self._news_at(time).has_partition)
         return None if keys is None else Commit(replace(self.latest, version=version), time, keys)
 
-    def _chunk(self, commit: Commit, number: int, sink: SinkHandle) -> Chunk:
+    def _chunk(
+        self, commit: Commit, number: int, slots: Sequence[int] | None, sink: SinkHandle
+    ) -> Chunk:
         """From the latest version, because compaction may have replaced the commit's own files."""
         keys, times = commit.keys_of(number), self._news_at(commit.time)
         take, columns = sink.require_support(SupportsIndex).take, sink.columns
-        parts = list(filter(len, take(keys, columns.names, times.has_partition)))
+        wanted = keys if slots is None else keys_at(keys, slots)
+        parts = list(filter(len, take(wanted, columns.names, times.has_partition)))
         rows = pa.concat_tables(parts or [columns.empty_table()], promote_options="permissive")
-        news = times.filter(rows) if "seen" in columns.names else rows
-        return Chunk(commit, keys, news, self.job.recipe_for)
+        if "seen" in columns.names:  # a row with no time is not known to be old
+            rows = pa.concat_tables([times.filter(rows), rows.filter(rows["seen"].is_null())])
+        return Chunk(commit, keys, rows, self.job.recipe_for)
 
     def _news_at(self, time: float) -> TimeRange:
         oldest = math.floor(time - self._window)
         return TimeRange(datetime.fromtimestamp(oldest, UTC) if oldest > 0 else None)
+
+
+def _continues(earlier: Cursor, end: Cursor | None) -> bool:
+    """Not if the table was replaced, or restored from a backup."""
+    return end is not None and end.table == earlier.table and end.version >= earlier.version
 
 
 async def _end_of(sink: SinkHandle) -> Cursor | None:

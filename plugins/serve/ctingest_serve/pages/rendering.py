@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse
 
 from ctingest_ct_source.seam import PRECERT, UNPARSED
 from ctingest_search.seam import distinguished_name, name_parts, short_name, to_unicode
+from ctingest_serve.web.access import session_of, set_session
 from ctingest_serve.web.site import site_of
 
 _STYLE, _SCRIPT = (
@@ -44,6 +45,7 @@ def page(
         """A link with this page's parameters, from the first page on."""
         return _link(path, **{**given, "cursor": None, **changes})
 
+    policy = connection.app.state.policy
     common = {
         "given": given,
         "changed": changed,
@@ -51,9 +53,13 @@ def page(
         "error": None,
         "now": time.time(),
         "public_text": site_of(connection).public_text,
-        "can_sign_out": connection.app.state.policy.needs_token,
+        "can_sign_out": policy.needs_token,
     }
-    return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | values), status)
+    reply = HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | values), status)
+    # The page's links do not repeat a token that its address has.
+    if policy.accepts(session := session_of(connection.query_params.get("token", ""))):
+        set_session(reply, session, connection)
+    return reply
 
 
 def _link(path: str, /, **parameters: object) -> str:

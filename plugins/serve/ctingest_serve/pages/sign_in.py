@@ -8,9 +8,9 @@ from starlette.responses import RedirectResponse, Response
 
 from ctingest import UsageError
 from ctingest_serve.pages.rendering import page
-from ctingest_serve.web.access import COOKIE, session_of
+from ctingest_serve.web.access import COOKIE, session_of, set_session
 
-_LARGEST_FORM, _SESSION_SECONDS = 1 << 16, 30 * 86_400
+_LARGEST_FORM = 1 << 16
 # A browser would take `//host` or `/\host` for another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
@@ -30,8 +30,7 @@ async def sign_in(request: Request) -> Response:
     if not request.app.state.policy.accepts(session := session_of(fields.get("token", ""))):
         return _form(request, target, has_failed=True)
     reply = RedirectResponse(target, 303)
-    is_secure = request.headers.get("origin", "").startswith("https:")
-    reply.set_cookie(COOKIE, session, _SESSION_SECONDS, secure=is_secure, httponly=True)
+    set_session(reply, session, request)
     return reply
 
 

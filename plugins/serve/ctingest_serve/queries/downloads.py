@@ -58,10 +58,11 @@ def all_certificates(search: Search, is_csv: bool, client: Client) -> Download:
 def all_names(search: Search, is_csv: bool, client: Client) -> Download:
     found: NamesResult = search.run(client, format="names", unique=False, limit=MOST_RESULTS + 1)
     _require_whole(found.names)
+    names = list(filter(search.keeps_name, found.names))
     if is_csv:
-        lines = (f"{csv_line([name])}\n" for name in ("name", *found.names))
+        lines = (f"{csv_line([name])}\n" for name in ("name", *names))
         return Download("".join(lines).encode(), found.complete)
-    page = NamePage(found.names, False, found.complete, found.logs)
+    page = NamePage(names, False, found.complete, found.logs)
     return Download(msgspec.json.encode(page), found.complete)
 
 

@@ -6,7 +6,7 @@ from ctingest_ct_source.seam import NotStored, ShowResult
 from ctingest_serve.errors import NotFound
 
 # Someone is waiting, so a log that fails is soon given up.
-_RETRY_FOR = 3
+_RETRY_FOR = 1
 
 
 def show(which: dict[str, object], client: Client) -> ShowResult:

@@ -21,7 +21,7 @@ from ctingest_search.seam import (
 from ctingest_serve.errors import Expired
 
 # Folded results are found again for each page, so their pages end here.
-_DEEPEST = 1_000_000
+_DEEPEST = 100_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_9000 = 7030 * 365 * 86_400 * 10**6
 
@@ -37,11 +37,16 @@ class Search:
     unexpired: bool = False
     exact_name: str | None = None
     """If set, a wildcard that covers it is no match."""
+    has_times: bool = True
+    """Whether every row has a time, by which a later page can skip the earlier ones."""
 
     def run(self, client: Client, **more: object) -> Any:
         names = ("issuer", "since", "until", "log", "unique", "unexpired")
         settings = {name: getattr(self, name) for name in names}
         return client.search(list(self.patterns), **settings | more)
+
+    def keeps_name(self, name: str) -> bool:
+        return self.exact_name in (None, name)
 
     def keeps(self, row: Row) -> bool:
         names = (name.lower() for name in row["all_domains"] or () if name)
@@ -125,7 +130,7 @@ def find_certificates(
     page = page_of(found, fresh[:size])
     if len(fresh) > size:
         end = fresh[size - 1]
-        until = None if search.unique else _until(end["seen"])
+        until = _until(search, end["seen"])
         skip = sum(
             _place(r) <= _place(end) and (not until or r["seen"] == end["seen"]) for r in rows
         )
@@ -140,13 +145,13 @@ def find_names(search: Search, size: int, cursor: str | None, client: Client) ->
     limit = after.skip + size + 1
     while True:
         found: NamesResult = search.run(client, format="names", unique=False, limit=limit)
-        fresh = [name for name in found.names if name > after.name]
+        fresh = [name for name in found.names if name > after.name and search.keeps_name(name)]
         if len(fresh) > size or len(found.names) < limit:
             break
         limit *= 2
     page = NamePage(fresh[:size], len(fresh) > size, found.complete, found.logs)
     if page.has_more:
-        skip = len(found.names) - len(fresh) + size
+        skip = found.names.index(fresh[size - 1]) + 1
         page.next_cursor = _encode(_AfterName(skip, fresh[size - 1]))
     return page
 
@@ -167,7 +172,7 @@ def _search_from(
     more: dict[str, object] = {"limit": limit, "details": True}
     if after and search.unique:
         more["added_by"] = after.version
-    elif after and (until := _until(after.seen)):
+    elif after and (until := _until(search, after.seen)):
         more["until"] = min(until, search.until or until)
     try:
         found: SearchResult = search.run(client, **more)
@@ -181,9 +186,10 @@ def _place(row: Row) -> tuple[bool, int, str, int]:
     return row["seen"] is None, -(row["seen"] or 0), row["source_url"], -row["cert_index"]
 
 
-def _until(seen: int | None) -> datetime | None:
-    """A time just after it. Another program's value need not fit a datetime."""
-    if seen is None or not 0 <= seen < _YEAR_9000:
+def _until(search: Search, seen: int | None) -> datetime | None:
+    """A time just after it, if the next page can be limited to the rows before that."""
+    # Another program's value need not fit a datetime.
+    if search.unique or not search.has_times or seen is None or not 0 <= seen < _YEAR_9000:
         return None
     return _EPOCH + timedelta(microseconds=seen + 1)
 
@@ -198,6 +204,6 @@ def _decode(text: str, kind: type[C]) -> C:
     except (ValueError, msgspec.DecodeError):
         raise UsageError("that is not a cursor", remedy="pass a reply's `next_cursor`") from None
     if cursor.skip > _DEEPEST:
-        cause = f"paging ends after {_DEEPEST:,} folded results or names"
+        cause = f"paging ends after {_DEEPEST:,} results of such a search"
         raise UsageError(cause, remedy="narrow the search, or use `ctingest search`")
     return cursor

@@ -16,13 +16,14 @@ from ctingest_serve.errors import Forbidden, Unauthorized
 
 COOKIE = "ctingest_session"
 _WITHOUT_TOKEN = {("GET", "/health"), ("HEAD", "/health"), ("POST", "/sign-in")}
+_SESSION_SECONDS = 30 * 86_400
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Policy:
     def __init__(self, tokens: Iterable[str], hosts: Iterable[str]) -> None:
         self._sessions = list(map(session_of, tokens))
-        self._hosts = {_host_of(host) for host in hosts} - {None}
+        self._hosts = {host_of(host) for host in hosts} - {None}
 
     @property
     def needs_token(self) -> bool:
@@ -52,18 +53,28 @@ class Policy:
     def _check_host(self, connection: HTTPConnection) -> None:
         """Otherwise a page could point a name of its own at this server, and read from it."""
         own_address = (connection.scope.get("server") or ("",))[0]
-        host = _host_of(connection.headers.get("host", ""))
+        host = host_of(connection.headers.get("host", ""))
         if host not in {*self._hosts, *_LOOPBACK, own_address}:
             remedy = "if it is this server's, start it with --allow-host NAME"
             raise Forbidden("the request is for an unknown host name", remedy=remedy)
 
     def _check_origin(self, connection: HTTPConnection) -> None:
-        if (origin := connection.headers.get("origin")) is None:
+        headers = connection.headers
+        # An image or a script comes with no Origin. A link to a page is welcome.
+        is_embedded = headers.get("sec-fetch-dest", "document") != "document"
+        is_foreign = is_embedded and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if (origin := headers.get("origin", "null" if is_foreign else None)) is None:
             return
-        is_own = origin.partition("://")[2].lower() == connection.headers.get("host", "").lower()
-        if not (is_own or _host_of(origin) in self._hosts - {*_LOOPBACK}):
+        is_own = origin.partition("://")[2].lower() == headers.get("host", "").lower()
+        if not (is_own or host_of(origin) in self._hosts - {*_LOOPBACK}):
             remedy = "if that site is yours, start the server with --allow-host NAME"
             raise Forbidden("the request comes from another site's page", remedy=remedy)
+
+
+def set_session(reply: Response, session: str, connection: HTTPConnection) -> None:
+    schemes = (connection.headers.get(name, "") for name in ("origin", "x-forwarded-proto"))
+    is_secure = any(each.startswith("https") for each in schemes)
+    reply.set_cookie(COOKIE, session, _SESSION_SECONDS, secure=is_secure, httponly=True)
 
 
 def session_of(token: str) -> str:
@@ -72,7 +83,7 @@ def session_of(token: str) -> str:
     return hmac.new(hashlib.sha256(key).digest(), b"ctingest session", "sha256").hexdigest()
 
 
-def _host_of(text: str) -> str | None:
+def host_of(text: str) -> str | None:
     """From a URL, or from a host with or without a port."""
     with suppress(ValueError):
         parts = urlsplit(text if "://" in text else f"//{text}")

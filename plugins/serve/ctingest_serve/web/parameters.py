@@ -12,12 +12,14 @@ from ctingest_search.seam import Issuer, Pattern, Term, key_of, require, to_asci
 from ctingest_serve.errors import NotFound
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Selection
+from ctingest_serve.feed.tail import Tail
 from ctingest_serve.queries.search import Search
 from ctingest_serve.web.site import site_of
 
 T = TypeVar("T")
 
 MOST_PATTERNS, PAGE_SIZE, LARGEST_PAGE = 1000, 50, 500
+MOST_STARS = 100
 _CRTSH_NAMES = ("q", "identity", "dnsname", "cn")
 _YES, _NO = ("1", "true", "yes", "y", "on"), ("0", "false", "no", "n", "off")
 
@@ -66,9 +68,11 @@ class Parameters:
         if text and domain:
             raise UsageError("q and domain cannot be used together", remedy="keep one of them")
         if domain and "*" not in domain:
-            (name,) = _patterns(domain, most=1)
+            name, *others = _patterns(domain)
+            if others:
+                raise UsageError("domain takes one name", remedy="use q for several")
             domain, exact_name = (name, to_ascii(name)) if "." in name else (f"*{name}*", None)
-        last = self.parsed("to", _midnight)
+        last, columns = self.parsed("to", _midnight), self._tail.job.sink.columns
         return Search(
             _patterns(text or domain or "*"),
             issuer=self.text("issuer"),
@@ -77,6 +81,7 @@ class Parameters:
             log=self._log(),
             unique=self.flag("unique"),
             unexpired=self.flag("unexpired"),
+            has_times="seen" in columns.names and not columns.field("seen").nullable,
             exact_name=None if (exact_name or "").startswith(".") else exact_name,
         )
 
@@ -91,8 +96,11 @@ class Parameters:
 
     def selection(self, form: Form) -> Selection:
         """For a stream."""
-        job = site_of(self._connection).feed.require_tail().job
+        job = self._tail.job
         clauses: list[list[Term]] = []
+        # Matching them delays the other clients.
+        if len(re.findall(r"\*|%(?!\.)", self.text("q", "domain") or "")) > MOST_STARS:
+            raise UsageError(f"the filter has over {MOST_STARS} stars", remedy="use .example.com")
         if text := self.text("q"):
             clauses.append(usable_terms(job, Pattern(_patterns(text))))
         if text := self.text("domain"):
@@ -115,23 +123,29 @@ class Parameters:
         log, index = self._log(), self.parsed("index", values.index)
         if log is None or index is None:
             raise UsageError("no certificate is named", remedy="give its SHA-256, or log and index")
+        if not self._tail.stored[log].holds([index])[0]:
+            raise NotFound(f"the table has no entry {index} of that log", remedy="see /logs")
         return {"log": log, "index": index}
+
+    @property
+    def _tail(self) -> Tail:
+        return site_of(self._connection).feed.require_tail()
 
     def _log(self) -> str | None:
         """Only one of the table's, so that a request cannot choose a host or a file to read."""
         if (text := self.text("log")) is None:
             return None
-        if (log := canonical_url(text)) not in site_of(self._connection).feed.require_tail().stored:
+        if (log := canonical_url(text)) not in self._tail.stored:
             raise NotFound("the table has no rows of that log", remedy="see /logs for its logs")
         return log
 
 
-def _patterns(text: str, most: int = MOST_PATTERNS) -> list[str]:
+def _patterns(text: str) -> list[str]:
     """Commas separate them, and so do spaces between names."""
     parts = [part.strip() for part in text.split(",")]
     words = [w for p in parts for w in (p.split() if all("." in w for w in p.split()) else [p])]
-    if len(words) > most:
-        raise UsageError(f"there are over {most:,} patterns", remedy="give fewer")
+    if len(words) > MOST_PATTERNS:
+        raise UsageError(f"there are over {MOST_PATTERNS:,} patterns", remedy="give fewer")
     keys = [key_of(word).strip() for word in words or [text]]
     # To `search`, these would name a file or standard input.
     if odd := [key for key in keys if re.search(r"^@|^-$|[,\\]", key)]:

@@ -30,7 +30,7 @@ class Site:
     pool: Pool
     replies: Counter[int] = field(default_factory=Counter)
     """By HTTP status."""
-    _status: StatusResult | None = None
+    _status: StatusResult | Error | None = None
     _status_at: float = -math.inf
     _status_lock: trio.Lock = field(default_factory=trio.Lock)
 
@@ -38,8 +38,13 @@ class Site:
         has_dates = "seen_date" in self.feed.require_tail().job.sink.columns.names
         async with self._status_lock:
             if not self._status or trio.current_time() - self._status_at > _STATUS_SECONDS:
-                self._status = await self.pool.run(partial(inspection.status, has_dates))
+                try:
+                    self._status = await self.pool.run(partial(inspection.status, has_dates))
+                except Error as error:  # which those who wait share
+                    self._status = error
                 self._status_at = trio.current_time()
+            if isinstance(self._status, Error):
+                raise self._status
             return self._status
 
     def public_text(self, message: str) -> str:

@@ -24,7 +24,13 @@ _REFUSALS = 3
 async def send_within(channel: Channel, alert: Alert, seconds: float) -> None:
     """Raises `NotSent`."""
     with trio.move_on_after(seconds) as scope:
-        await channel.transport.send(alert)
+        try:
+            await channel.transport.send(alert)
+        except NotSent:
+            raise
+        except Exception as error:  # its text may have the URL
+            reason = f"it failed with {type(error).__name__}; check any proxy and SSL_* variables"
+            raise NotSent(reason) from None
     if scope.cancelled_caught:
         raise NotSent(f"it did not finish within {seconds:g} s")
 
@@ -41,6 +47,7 @@ class Sender:
     waiting: int = 0
     sent: int = 0
     errors: int = 0
+    _digest_size: int = _LARGEST_DIGEST
     _failures: int = 0
     _refusals: int = 0
     _failing_since: float = math.inf
@@ -73,15 +80,17 @@ class Sender:
         """Returns whether there was anything to send."""
         channel, alerts = self.channel, self.alerts
         self.waiting = await to_thread.run_sync(alerts.count_queued, channel.id)
-        is_flood = self.waiting >= (channel.digest_from or math.inf)
-        limit = _LARGEST_DIGEST if is_flood else 1
+        limit = self._digest_size if self.waiting >= (channel.digest_from or math.inf) else 1
         if not (batch := await to_thread.run_sync(alerts.queued, channel.id, limit)):
-            self.problem = None
+            self.problem, self._digest_size = None, _LARGEST_DIGEST
             return False
         try:
-            await send_within(channel, digest(batch) if is_flood else batch[0], self.timeout)
+            await send_within(channel, digest(batch) if batch[1:] else batch[0], self.timeout)
         except NotSent as failure:
-            if failure.is_refusal:  # the alert itself may be the cause, so others go first
+            if failure.is_refusal and batch[1:]:  # its size may be the cause
+                self._digest_size = len(batch) // 2
+                return True
+            if failure.is_refusal or self._failures:  # so may the alert, and then others go first
                 await to_thread.run_sync(alerts.mark_failed, channel.id, batch)
             raise
         with trio.CancelScope(shield=True):
@@ -119,7 +128,7 @@ class Sender:
             with trio.move_on_at(due):
                 await self._changed.wait()
                 self._changed = trio.Event()
-                # One alert that is always refused must not delay new ones.
-                if failure.is_refusal and self._give_up_after is None:
-                    due = max(earliest, min(due, now + 1))
+                # One alert that always fails must not delay new ones for long.
+                if self._give_up_after is None:
+                    due = max(earliest, min(due, now + (1 if failure.is_refusal else 10)))
         return True

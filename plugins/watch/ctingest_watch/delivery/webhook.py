@@ -6,6 +6,7 @@ import logging
 import ssl
 import time
 from contextvars import ContextVar
+from functools import cached_property
 
 import httpx
 
@@ -27,7 +28,11 @@ class Webhook:
             raise ValueError from None
         if not self._url.host or not 0 < (self._url.port or 1) < 1 << 16:
             raise ValueError
-        self._secret, self._tls = secret, httpx.create_ssl_context()
+        self._secret = secret
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
 
     async def send(self, alert: Alert) -> None:
         body, token = json.dumps(alert.body).encode(), _is_sending.set(True)

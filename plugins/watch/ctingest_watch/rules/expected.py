@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -23,7 +23,7 @@ from ctingest_watch.alert import Certificate
 
 _SUFFIXES = (".pem", ".crt", ".cer", ".pub", ".csr")
 _BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
-_REMEDY = "give it a certificate, a public key or a signing request, in PEM"
+_REMEDY = "give it a certificate, a public key or a signing request, in PEM and not DER"
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,23 @@ class Expected:
 
     @classmethod
     def read(cls, paths: Sequence[Path], issuers: Sequence[str], plugins: Plugins) -> Self:
-        certificates: list[bytes] = []
-        keys: list[bytes] = []
+        tbs_hashes: set[str] = set()
+        key_hashes: set[str] = set()
+        columns = (offer.value for offer in plugins.collect("columns") if paths)
+        # By the code that computes the table's column, so that the two agree.
+        tbs_column = next((each for each in columns if each.name == "tbs_sha256"), None)
         for path in paths:
-            before = len(certificates) + len(keys)
             for file in files_in(path):
-                _read_file(file, certificates.append, keys.append)
-            if len(certificates) + len(keys) == before and not os.path.isdir(path):
-                raise UsageError(f"--expect {path} has no certificate or key", remedy=_REMEDY)
-        key_hashes = frozenset(hashlib.sha256(key).hexdigest() for key in keys)
-        return cls(_tbs_hashes(certificates, plugins), key_hashes, [t.casefold() for t in issuers])
+                certificates, keys = _read_file(file)
+                if not (certificates or keys or os.path.isdir(path)):
+                    raise UsageError(f"--expect {path} has no certificate or key", remedy=_REMEDY)
+                if certificates and tbs_column:
+                    hashes = pa.array(tbs_column.compute(pa.table({"as_der": certificates})))
+                    tbs_hashes.update(hashes.to_pylist())
+                if "" in tbs_hashes:
+                    raise UsageError(f"{file} has a damaged certificate", remedy=_REMEDY)
+                key_hashes.update(hashlib.sha256(key).hexdigest() for key in keys)
+        return cls(frozenset(tbs_hashes), frozenset(key_hashes), [t.casefold() for t in issuers])
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -74,31 +81,24 @@ def files_in(path: Path) -> Iterator[Path]:
             yield file
 
 
-def _read_file(
-    path: Path, on_certificate: Callable[[bytes], None], on_key: Callable[[bytes], None]
-) -> None:
-    for block in _BLOCK.finditer(read_text(path, "PEM file")):
+def _read_file(path: Path) -> tuple[list[bytes], list[bytes]]:
+    """Its certificates and its public keys, in DER."""
+    certificates, keys = [], []
+    try:
+        text = read_text(path, "PEM file")
+    except UsageError as error:
+        raise UsageError(error.cause, remedy=_REMEDY) from None
+    for block in _BLOCK.finditer(text):
         kind = block[1]
         pem = "\n".join(line.strip() for line in block[0].splitlines()).encode()
         encoding = Encoding.DER, PublicFormat.SubjectPublicKeyInfo
         try:
             if kind == "CERTIFICATE":
-                on_certificate(b64decode("".join(block[2].split()), validate=True))
+                certificates.append(b64decode("".join(block[2].split()), validate=True))
             elif kind.endswith("PUBLIC KEY"):
-                on_key(load_pem_public_key(pem).public_bytes(*encoding))
+                keys.append(load_pem_public_key(pem).public_bytes(*encoding))
             elif kind.endswith("CERTIFICATE REQUEST"):
-                on_key(x509.load_pem_x509_csr(pem).public_key().public_bytes(*encoding))
+                keys.append(x509.load_pem_x509_csr(pem).public_key().public_bytes(*encoding))
         except (ValueError, UnsupportedAlgorithm):
             raise UsageError(f"{path} has a damaged {kind.lower()}", remedy=_REMEDY) from None
-
-
-def _tbs_hashes(certificates: list[bytes], plugins: Plugins) -> frozenset[str]:
-    """By the code that computes the table's column, so that the two agree."""
-    columns = (offer.value for offer in plugins.collect("columns") if certificates)
-    hashes = [
-        each.as_py()
-        for column in columns
-        if column.name == "tbs_sha256"
-        for each in pa.array(column.compute(pa.table({"as_der": certificates})))
-    ]
-    return frozenset(filter(None, hashes))
+    return certificates, keys

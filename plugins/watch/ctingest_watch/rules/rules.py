@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,29 +24,33 @@ class Rules:
 
     def __init__(self, job: Job) -> None:
         self._job, settings = job, job.context.settings
-        self._path = Path(settings["watchlist"]).expanduser()
-        self._expected_paths = [Path(text).expanduser() for text in settings["expect"]]
+        self._path = Path(os.path.expanduser(settings["watchlist"]))
+        self._expected_paths = [Path(os.path.expanduser(text)) for text in settings["expect"]]
         self.columns = [name for name in COLUMNS if job.recipe_for(name)]
         """Those that an alert is made from."""
         self.problem: str | None = None
-        """Why the files as they are now are not in force."""
-        self._stamps = self._read_stamps()
-        self.matcher, self._expected = self._read(None)
+        """Why a file as it is now is not in force."""
+        self.removed: frozenset[str] = frozenset()
+        """Items that have left the list, if only for a while. The checker clears it."""
+        self._stamps, self.matcher = self._read_stamps(), Matcher(())
+        self._read_list()
+        self._read_expected()
 
     def reload(self) -> bool:
-        """Read the files if they have changed, and return whether that worked."""
+        """Read the files if they have changed, and return whether the list has."""
         if (stamps := self._read_stamps()) == self._stamps:
             return False
-        self._stamps, before = stamps, self.matcher
-        try:
-            (self.matcher, self._expected), self.problem = self._read(before), None
-        except UsageError as error:
-            logger.warning("%s (the last good list stays in force)", error)
-            self.problem = error.cause
-            return False
+        self._stamps, before, problem = stamps, self.matcher, None
+        for read in (self._read_expected, self._read_list):
+            try:
+                read()
+            except UsageError as error:
+                logger.warning("%s (the last good list stays in force)", error)
+                problem = error.cause
+        self.problem = problem
         if self.matcher is not before:
             logger.info("%s has changed: watching %s", self._path, self.size)
-        return True
+        return self.matcher is not before
 
     @property
     def size(self) -> str:
@@ -66,17 +70,24 @@ class Rules:
             elif matches:
                 yield about_certificate(certificate, matches, silenced)
 
-    def _read(self, current: Matcher | None) -> tuple[Matcher, Expected]:
-        context, items = self._job.context, read_watchlist(self._path)
-        if "not_after" in self.columns:
-            items |= {UNPARSED}
-        matcher = current if current and current.items == items else Matcher(items)
+    def _read_list(self) -> None:
+        items = read_watchlist(self._path) | ({UNPARSED} if "not_after" in self.columns else set())
+        if items != self.matcher.items:
+            self._require((matcher := Matcher(items)).columns)
+            _ = matcher.terms  # built on this thread, as that can take a second
+            self.removed |= self.matcher.items - items
+            self.matcher = matcher
+
+    def _read_expected(self) -> None:
+        context = self._job.context
         issuers = context.settings["expect-issuer"]
         expected = Expected.read(self._expected_paths, issuers, context.plugins)
-        for feature, columns in (matcher.columns | expected.columns).items():
-            require(self._job, columns, feature)
-        _ = matcher.terms  # built on this thread, as that can take a second
-        return matcher, expected
+        self._require(expected.columns)
+        self._expected = expected
+
+    def _require(self, columns: Mapping[str, Sequence[str]]) -> None:
+        for feature, names in columns.items():
+            require(self._job, names, feature)
 
     def _read_stamps(self) -> list[object]:
         stamps: list[object] = []

@@ -32,25 +32,38 @@ class Alerts:
             if alert.body["reason"] == "log_trouble":
                 db.execute("INSERT INTO troubles VALUES (:source_url)", alert.body)
 
-    def queue_unsent(self, channels: Sequence[str]) -> None:
-        """If none of these channels is due an alert that was never sent, all of them become so."""
+    def use_channels(self, channels: Sequence[str]) -> None:
+        """A new channel may be the correction of one that is gone, so it inherits that outbox.
+
+        So do all of them for an alert that was never sent, and that none of them is due.
+        """
         with self._file.transaction() as db:
             db.execute(
-                "INSERT INTO outbox (channel, number) SELECT value, number"
-                " FROM alerts, json_each(:ids) WHERE state = 'pending' AND number NOT IN ("
-                "SELECT number FROM outbox WHERE channel IN (SELECT value FROM json_each(:ids)))",
-                {"ids": json.dumps(channels)},
+                "WITH used AS (SELECT value FROM json_each(?))"
+                " INSERT OR IGNORE INTO outbox (channel, number, log)"
+                " SELECT value, number, log FROM used, outbox JOIN alerts USING (number)"
+                " WHERE channel NOT IN used AND (value NOT IN channels OR state = 'pending'"
+                " AND number NOT IN (SELECT number FROM outbox WHERE channel IN used))",
+                [json.dumps(channels)],
             )
+            db.executemany("INSERT OR IGNORE INTO channels VALUES (?)", zip(channels))
 
-    def queued(self, channel: str, limit: int = -1) -> list[Alert]:
-        """Oldest first, but those that have failed come after the others."""
+    def all_queued(self, channel: str) -> list[Alert]:
         query = (
-            "SELECT body, as_der FROM outbox JOIN alerts USING (number) WHERE channel = ?"
-            " ORDER BY failures, outbox.number LIMIT ?"
+            "SELECT body FROM outbox JOIN alerts USING (number) WHERE channel = ? ORDER BY number"
         )
-        return [
-            Alert(json.loads(body), der) for body, der in self._file.query(query, channel, limit)
-        ]
+        return [Alert(json.loads(body)) for (body,) in self._file.query(query, channel)]
+
+    def queued(self, channel: str, limit: int) -> list[Alert]:
+        """Oldest first, but those that have failed come last. A log's notices stay in order."""
+        query = (
+            "SELECT body, as_der FROM outbox o JOIN alerts USING (number) WHERE channel = ?"
+            " AND NOT EXISTS (SELECT 1 FROM outbox"
+            " WHERE channel = o.channel AND log = o.log AND number < o.number)"
+            " ORDER BY failures, o.number LIMIT ?"
+        )
+        rows = self._file.query(query, channel, limit)
+        return [Alert(json.loads(body), der) for body, der in rows]
 
     def count_queued(self, channel: str) -> int:
         return int(self._file.query("SELECT count(*) FROM outbox WHERE channel = ?", channel)[0][0])
@@ -93,6 +106,7 @@ def _insert(db: sqlite3.Connection, alert: Alert, channels: Sequence[str]) -> bo
     values = alert.id, time.time(), state, json.dumps(alert.body), as_der
     added = db.execute("INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?)", values)
     if added.rowcount and state == "pending":
-        rows = ((channel, added.lastrowid) for channel in channels)
-        db.executemany("INSERT INTO outbox (channel, number) VALUES (?, ?)", rows)
+        log = None if "cert_index" in alert.body else alert.body["source_url"]
+        rows = ((channel, added.lastrowid, log) for channel in channels)
+        db.executemany("INSERT INTO outbox (channel, number, log) VALUES (?, ?, ?)", rows)
     return bool(added.rowcount)

@@ -24,7 +24,10 @@ _SCHEMA = f"""
     CREATE INDEX IF NOT EXISTS pending ON alerts (state) WHERE state = 'pending';
     CREATE TABLE IF NOT EXISTS outbox (
         channel TEXT NOT NULL, number INTEGER NOT NULL, failures INTEGER NOT NULL DEFAULT 0,
-        PRIMARY KEY (channel, number));
+        log TEXT, PRIMARY KEY (channel, number));
+    CREATE INDEX IF NOT EXISTS notices ON outbox (channel, log, number) WHERE log NOT NULL;
+    CREATE TABLE IF NOT EXISTS channels (channel TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, data BLOB NOT NULL);
     CREATE INDEX IF NOT EXISTS turns ON outbox (channel, failures, number);
     CREATE TABLE IF NOT EXISTS troubles (source_url TEXT PRIMARY KEY);
     PRAGMA application_id = {_APPLICATION_ID};

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from ctingest.coverage import IndexSet, from_lists, to_lists
+from ctingest.coverage import IndexSet, from_lists, to_lists, unite
 from ctingest_watch.store.database import Database
 
 Keys = Mapping[str, IndexSet]
@@ -70,6 +70,9 @@ class CheckProgress:
             Lookback(number, frozenset(json.loads(items)), _decode(keys), added, since)
             for number, items, keys, added, since in self._file.query(query)
         ]
+
+    def in_lookbacks(self) -> dict[str, IndexSet]:
+        return unite(*(_decode(data) for (data,) in self._file.query("SELECT keys FROM lookbacks")))
 
     def shorten(self, lookback: Lookback, keys: Keys) -> Lookback:
         """Record that only those keys are left."""
