@@ -12,7 +12,7 @@ import pyarrow as pa
 import trio
 from cachetools import LRUCache
 
-from ctingest import SupportsHistory, SupportsIndex
+from ctingest import SupportsHistory, SupportsIndex, SupportsStoredSchema
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Job, SinkHandle, TimeRange
@@ -47,6 +47,8 @@ class Tail:
         self.latest = end
         """The cursor after the latest version."""
         self.is_closed = False
+        self.has_times = False
+        """Whether the table requires every row to have `seen`."""
         self._recent, self._earlier = _Reader(recent), _Reader(earlier)
         window = job.context.settings["feed-window"]
         self._window = _DEFAULT_WINDOW if window is None else window
@@ -102,7 +104,7 @@ class Tail:
         return reader.chunks[key]
 
     async def part_of_chunk(self, commit: Commit, number: int, slots: Sequence[int]) -> Chunk:
-        """Once the chunk has left the cache, only those rows, so that slow clients evict nothing."""
+        """If the chunk has left the cache, only those rows, so that slow clients evict nothing."""
         await trio.lowlevel.checkpoint()
         for reader in (self._recent, self._earlier):
             if chunk := reader.chunks.get((commit.end.version, number)):
@@ -165,6 +167,12 @@ def _continues(earlier: Cursor, end: Cursor | None) -> bool:
     return end is not None and end.table == earlier.table and end.version >= earlier.version
 
 
+async def _requires_times(sink: SinkHandle) -> bool:
+    read = sink.require_support(SupportsStoredSchema).stored_schema
+    schema = await sink.call("give its columns", read)
+    return bool(schema and "seen" in schema.names and not schema.field("seen").nullable)
+
+
 async def _end_of(sink: SinkHandle) -> Cursor | None:
     read = sink.require_support(SupportsHistory).latest_version
     found = await sink.call("give its version", read)
@@ -182,6 +190,7 @@ async def open_tail(job: Job) -> AsyncIterator[Tail | None]:
     async with table.reopened() as recent, table.reopened() as earlier:
         tail = Tail(job, recent, earlier, expected)
         try:
+            tail.has_times = await _requires_times(recent)
             await tail.refresh()
             yield tail
         finally:

@@ -72,7 +72,7 @@ class Parameters:
             if others:
                 raise UsageError("domain takes one name", remedy="use q for several")
             domain, exact_name = (name, to_ascii(name)) if "." in name else (f"*{name}*", None)
-        last, columns = self.parsed("to", _midnight), self._tail.job.sink.columns
+        last = self.parsed("to", _midnight)
         return Search(
             _patterns(text or domain or "*"),
             issuer=self.text("issuer"),
@@ -81,7 +81,7 @@ class Parameters:
             log=self._log(),
             unique=self.flag("unique"),
             unexpired=self.flag("unexpired"),
-            has_times="seen" in columns.names and not columns.field("seen").nullable,
+            has_times=self._tail.has_times,
             exact_name=None if (exact_name or "").startswith(".") else exact_name,
         )
 
