@@ -16,9 +16,9 @@ def tiny_index(monkeypatch):
 @pytest.fixture
 def scanned(monkeypatch):
     """The number of rows that searches have scanned, as `scanned()` since its last call."""
-    counts, original = [], searcher._ScanFilter.__call__
+    counts, original = [], searcher.ScanFilter.__call__
     monkeypatch.setattr(
-        searcher._ScanFilter,
+        searcher.ScanFilter,
         "__call__",
         lambda f, rows: counts.append(len(rows)) or original(f, rows),
     )

@@ -90,7 +90,7 @@ def test_a_terminal_gets_a_bar(serve):
 
 
 def test_a_distant_command_is_not_suggested(cli):
-    assert "did you mean" not in cli("serve", code=2).line
+    assert "did you mean" not in cli("launch", code=2).line
 
 
 def test_tables_fit_80_columns_and_keep_their_names_whole(cli, log, listed, monkeypatch):

@@ -40,7 +40,9 @@ def test_the_main_job(ct, log):
 
 
 @pytest.mark.parametrize("command", ["run", "gaps", "status", "verify", "plugins", "optimize"])
-def test_a_result_has_the_keys_and_values_of_the_json(cli, ct, command):
+def test_a_result_has_the_keys_and_values_of_the_json(cli, ct, log, command):
+    head = Reply(log.head(log.size))  # or each would have another time
+    log.fault = lambda request, reply: head if request.kind == "head" else None
     flags = () if command == "plugins" else ("--table", "ct")
     getattr(ct, command)()  # so that both calls find the same work to do
     result = dataclasses.asdict(getattr(ct, command)())

@@ -99,7 +99,7 @@ def key_of(text: str) -> str:
     if bracketed := re.fullmatch(r"\[([0-9A-Fa-f:.]+)\](:[0-9]+)?", name):
         name = bracketed[1]
     name = re.sub(r"^%(25)?\.", ".", without_port(name) if "." in name else name)
-    name = re.sub("^%|%$", "*", name)
+    name = re.sub("^%(?=.)|(?<=.)%$", "*", name)
     if len(name) > MAX_LENGTH:
         cause = f"{text[:80]!r}... is not a pattern, which has at most {MAX_LENGTH} characters"
         raise UsageError(cause, remedy="put each on its own line, or commas between them")
