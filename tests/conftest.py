@@ -1,3 +1,4 @@
+import gc
 import glob
 import json
 import os
@@ -22,6 +23,12 @@ from tests.support.commands import ROOT, Result, free_port, program, status_of, 
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or one core would sit idle while it ends."""
     items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
+def pytest_collection_finish():
+    """Or each collection of garbage would visit every library that any test imports."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
