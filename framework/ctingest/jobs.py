@@ -24,6 +24,7 @@ from ctingest._base.signals import (
 )
 from ctingest._columns.known import KnownColumns
 from ctingest._columns.recipe import Recipe
+from ctingest._notes.following import read_starts
 from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
@@ -148,6 +149,11 @@ class Job:
     async def replica_record(self, url: str) -> ReplicaRecord:
         """For a plugin that reads the main sink's rows as they come, and is known by that URL."""
         return ReplicaRecord(Registry(await self.sinks[-1].notes()), url)
+
+    async def live_from(self) -> dict[str, int]:
+        """For each followed log, the index of the first entry that came after following began."""
+        starts = await trio.to_thread.run_sync(read_starts, self.notes)
+        return {log: start.live_index for log, start in starts.items()}
 
     async def index_at(self, log: str, time: datetime) -> int:
         """An index below which every entry of the log is older than `time`."""

@@ -14,9 +14,10 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
-from ctingest._base.redaction import remember_display_name
+from ctingest._base.redaction import remember_display_name, without_password
 from ctingest._base.spans import Span
 from ctingest._columns.known import KnownColumns
+from ctingest._notes.lineage import read_lineages
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
@@ -24,7 +25,7 @@ from ctingest._plugin.protocols import Filter, KeepPolicy, MetadataStore, Metric
 from ctingest._plugin.resolve import find_source
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
-from ctingest._sink.ledger import Ledger, LedgerTracker
+from ctingest._sink.ledger import Ledger, LedgerTracker, hashed
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
@@ -249,6 +250,19 @@ class SinkHandle:
             folder = self._temporary_files.enter_context(TemporaryDirectory())
             return FolderMetadataStore(Path(folder))
         return FolderMetadataStore(self._unfiltered_ledger.metadata_folder)
+
+    async def lineage(self, logs: Iterable[str]) -> dict[str, frozenset[str]]:
+        """For each log, ids that the sink shares with its copies. As of the last `coverage`.
+
+        Progress that was made on one table applies to another only if their ids intersect.
+        """
+        inherited = await trio.to_thread.run_sync(read_lineages, await self.notes())
+        if supports(self._sink, can.SupportsHistory):
+            state = await self.call("identify itself", self._sink.latest_version)
+            own = state[:1] if state else ()
+        else:
+            own = (hashed(without_password(self.url)),) if self.supports(can.SupportsRead) else ()
+        return {log: inherited.get(log, frozenset()).union(own) for log in logs}
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""

@@ -1,0 +1,78 @@
+"""Where following began in each log, which logs a follower has selected, and which have ended."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ctingest._base.console import logger
+from ctingest._notes.records import VERSION, Record
+from ctingest._plugin.protocols import MetadataStore
+from ctingest.disk import short_hash
+
+STARTS = "following"
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where following began in one log."""
+
+    first_index: int
+    """The follower stores every entry from here on."""
+    live_index: int
+    """The entries from here on were logged after following began. Those below are a backfill."""
+
+    def write(self, store: MetadataStore, log: str) -> None:
+        record = {"version": VERSION, "source_url": log, **vars(self)}
+        name = f"{STARTS}/{short_hash(log)}-{self.first_index}.json"
+        store.write(name, json.dumps(record).encode())
+
+
+def read_starts(store: MetadataStore) -> dict[str, Start]:
+    """For each log that was ever followed. Of several starts, the lowest counts."""
+    starts: dict[str, Start] = {}
+    for name, data in store.read(f"{STARTS}/").items():
+        try:
+            record = json.loads(data)
+            log, first = str(record["source_url"]), int(record["first_index"])
+            live = int(record.get("live_index", first))
+        except (ValueError, LookupError, TypeError):
+            logger.warning("%s is damaged, and is ignored", store.locate(name))
+        else:
+            other = starts.get(log, Start(first, live))
+            starts[log] = Start(min(first, other.first_index), min(live, other.live_index))
+    return starts
+
+
+class Selected(Record, frozen=True):
+    """Some logs that a follower has selected. It is written before any of them is contacted."""
+
+    FOLDER = "selections"
+    choices: list[str]
+    """The values of `--logs` that selected them. There are none for logs that were named."""
+    since: float
+    """The Unix time from which their entries are due."""
+    logs: list[str]
+
+
+class End(Record, frozen=True):
+    """A log that has left a follower's selection, as a retired one does."""
+
+    FOLDER = "ends"
+    source_url: str
+    size: int
+    """Its size after it had left."""
+    is_given_up: bool = False
+    """Whether the user has accepted that it cannot be read to its end."""
+
+
+def read_ends(store: MetadataStore) -> dict[str, End]:
+    ends = sorted(End.read(store).values(), key=lambda end: (end.is_given_up, end.size))
+    return {end.source_url: end for end in ends}
+
+
+def forget_ends(store: MetadataStore, logs: Iterable[str]) -> None:
+    """For logs that are selected again."""
+    selected = set(logs)
+    for name, end in End.read(store).items():
+        if end.source_url in selected:
+            store.delete(name)

@@ -1,0 +1,57 @@
+"""Reading and writing records: JSON files that have a version, and never change once written.
+
+A record is named by its contents, so two tables can share records by copying the files.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import ClassVar, Self
+
+import msgspec
+
+from ctingest._base.errors import Error
+from ctingest._plugin.protocols import MetadataStore
+from ctingest.disk import short_hash
+
+VERSION = 1
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    FOLDER: ClassVar[str]
+    IF_DAMAGED: ClassVar[str] = "restore it, or delete it"
+    """The remedy for a file that cannot be read."""
+    version: int = VERSION
+
+    @classmethod
+    def read(cls, store: MetadataStore) -> dict[str, Self]:
+        """All the records of this kind, by name."""
+        found = {}
+        for name, data in store.read(f"{cls.FOLDER}/").items():
+            require_known_version(store, name, data)
+            try:
+                found[name] = msgspec.json.decode(data, type=cls)
+            except msgspec.DecodeError:
+                raise Error(f"{store.locate(name)} is damaged", remedy=cls.IF_DAMAGED) from None
+        return found
+
+    def write(self, store: MetadataStore) -> str:
+        """Returns its name."""
+        data = msgspec.json.encode(self)
+        store.write(name := f"{self.FOLDER}/{short_hash(data.decode())}.json", data)
+        return name
+
+
+def require_known_version(store: MetadataStore, name: str, data: bytes) -> None:
+    with suppress(msgspec.DecodeError):
+        if msgspec.json.decode(data, type=_Versioned).version > VERSION:
+            raise Error(f"{store.locate(name)} is from a newer release", remedy="upgrade ctingest")
+
+
+def copy_missing(files: Mapping[str, bytes], folder: str, target: MetadataStore) -> None:
+    """Write those of a folder's files that the target lacks."""
+    for name in files.keys() - (target.read(f"{folder}/").keys() if files else ()):
+        target.write(name, files[name])
