@@ -80,6 +80,20 @@ def test_a_digest_that_is_refused_is_split(watch, hook):
     assert hook.names() == ["a.corp.test", "b.corp.test"]
 
 
+def test_a_digest_that_breaks_the_receiver_is_split(watch, hook):
+    hook.answer = lambda alert: (500 if alert["reason"] == "digest" else 200, {})
+    watch("--notify", f"{hook.url}#digest=2", "--retry-for", 5)
+    assert hook.names() == ["a.corp.test", "b.corp.test"]
+
+
+def test_digests_grow_again_after_an_outage(watch, store, hook):
+    store(*(f"{number}.corp.test" for number in range(30)))
+    watch("--notify", f"http://127.0.0.1:{free_port()}/typo", "--retry-for", 0, code=1)
+    hook.answer = lambda alert: (200 if hook.requests[4:] else 400, {})
+    watch("--notify", f"{hook.url}#digest=2")
+    assert [len(digest["alerts"]) for digest in hook.alerts] == [2, 4, 8, 16, 2]
+
+
 def test_a_logs_notices_stay_in_order_after_a_failure():
     alerts, notices = Alerts(Database(Path("file"))), []
     for reason in ("log_trouble", "log_recovered"):
@@ -105,6 +119,14 @@ def test_an_alert_that_is_always_refused_blocks_no_other(watch, hook):
     hook.answer = lambda alert: (400 if alert["matched"] == ["a.corp.test"] else 200, {})
     assert "1 alert did not reach" in watch("--notify", hook.url, code=1).err
     assert hook.names() == ["b.corp.test"]
+
+
+def test_several_alerts_that_are_refused_block_no_other(watch, store, hook):
+    store("c.corp.test", "d.corp.test")
+    watch("--notify", f"http://127.0.0.1:{free_port()}/typo", "--retry-for", 0, code=1)
+    hook.answer = lambda alert: (200 if len(hook.requests) == 4 else 422, {})
+    assert "3 alerts did not reach" in watch("--notify", hook.url, code=1).err
+    assert len(hook.alerts) == 1
 
 
 def test_retry_after_is_honoured(watch, hook):
@@ -196,6 +218,17 @@ def test_hostile_text_stays_text(watch, store, script, hook, monkeypatch):
     assert not {*"<>@"} & {*alert["text"]}
     assert not any(word in Path("env").read_text() for word in ("pwned", "sesame"))
     assert not os.path.exists("pwned")
+
+
+def test_a_script_is_not_given_our_secrets(watch, script, monkeypatch):
+    secrets = ("CTINGEST_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
+    for name in secrets:
+        monkeypatch.setenv(name, "sesame-sesame-sesame")
+    monkeypatch.setenv("CTINGEST_ALSO", "postgresql://me:sesame@127.0.0.1:1/db")
+    monkeypatch.setenv("CTINGEST_TABLE", "ct-table")
+    watch("--notify", script("env > env"))
+    assert "sesame" not in Path("env").read_text()
+    assert "CTINGEST_TABLE=ct-table" in Path("env").read_text()
 
 
 class Smtp(socketserver.StreamRequestHandler):

@@ -1,6 +1,7 @@
 """What an alert says."""
 
 import hashlib
+import re
 import ssl
 import uuid
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHOWN, _LONGEST_QUOTE, _LINES_IN_A_DIGEST = 3, 120, 20
 # These could end the quotation, or be markup within it.
 _UNSAFE = "`<>&@"
+# Chat programs link a domain or a URL even within backticks. Browsers take all four dots as one.
+_MAKES_A_LINK = re.compile(r"[.\u3002\uff0e\uff61](?=\w|[^ -~])|:(?=//)")
+_ABRIDGED_ITEMS, _ABRIDGED_CHARACTERS = 10, 256
 
 
 class Certificate(msgspec.Struct, frozen=True):
@@ -141,13 +145,43 @@ def notice(reason: str, text: str, source_url: str) -> Alert:
 
 
 def digest(alerts: Sequence[Alert]) -> Alert:
-    lines = [f"{counted(len(alerts), 'alert')} from ctingest:"]
-    lines += [alert.body["text"] for alert in alerts[:_LINES_IN_A_DIGEST]]
-    if len(alerts) > _LINES_IN_A_DIGEST:
-        lines.append(f"and {len(alerts) - _LINES_IN_A_DIGEST} more; see `ctingest watch --list`")
     identity = hashlib.sha256(" ".join(alert.id for alert in alerts).encode()).hexdigest()
     bodies = [alert.body for alert in alerts]
-    return Alert({"id": identity, "text": "\n".join(lines), "reason": "digest", "alerts": bodies})
+    text = _digest_text(bodies, _LINES_IN_A_DIGEST)
+    return Alert({"id": identity, "text": text, "reason": "digest", "alerts": bodies})
+
+
+def _digest_text(bodies: Sequence[Body], shown: int) -> str:
+    lines = [f"{counted(len(bodies), 'alert')} from ctingest:"]
+    lines += [body["text"] for body in bodies[:shown]]
+    if len(bodies) > shown:
+        lines.append(f"and {len(bodies) - shown} more; see `ctingest watch --list`")
+    return "\n".join(lines)
+
+
+def text_within(alert: Alert, limit: int) -> str:
+    """The alert's text in at most that many characters. A digest lists fewer of its alerts."""
+    text, shown = str(alert.body["text"]), _LINES_IN_A_DIGEST
+    while "alerts" in alert.body and shown and len(text) > limit:
+        text = _digest_text(alert.body["alerts"], shown := shown - 1)
+    if len(text) <= limit:
+        return text
+    start = text[: limit - len("...`")]
+    return f"{start}..." + "`" * (start.count("`") % 2)
+
+
+def abridged(alert: Alert) -> Body:
+    """For a receiver that refuses a large body: a certificate can have megabytes of names."""
+
+    def short(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: short(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(short, value[:_ABRIDGED_ITEMS]))
+        return value[:_ABRIDGED_CHARACTERS] if isinstance(value, str) else value
+
+    body: Body = short(alert.body) | {"text": alert.body["text"]}
+    return body if body == alert.body else body | {"is_abridged": True}
 
 
 def quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
@@ -156,10 +190,14 @@ def quoted(text: str, longest: int = _LONGEST_QUOTE) -> str:
     def escaped(c: str) -> str:
         return f"\\x{ord(c):02x}" if c in _UNSAFE else c if c.isprintable() else ascii(c)[1:-1]
 
-    # The end of a name says whose it is.
-    half = longest // 2
-    short = text if len(text) <= longest else f"{text[:half]}...{text[-half:]}"
-    return f"`{''.join(map(escaped, short))}`"
+    def shortened(text: str) -> str:
+        """The end of a name says whose it is."""
+        half = longest // 2
+        return text if len(text) <= longest else f"{text[:half]} ... {text[-half:]}"
+
+    # It is shortened twice, since an escape has up to ten characters.
+    safe = shortened("".join(map(escaped, shortened(text))))
+    return "`" + _MAKES_A_LINK.sub(r"[\g<0>]", safe) + "`"
 
 
 def _text(found: Certificate, matches: Sequence[Match]) -> str:

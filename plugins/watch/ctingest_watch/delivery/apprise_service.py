@@ -7,7 +7,7 @@ from functools import partial
 import apprise
 import trio
 
-from ctingest_watch.alert import Alert
+from ctingest_watch.alert import Alert, text_within
 from ctingest_watch.delivery.channel import NotSent
 
 _TITLES = {
@@ -19,6 +19,7 @@ _TITLES = {
     "test": "Test",
     "digest": "Several alerts",
 }
+_ROOM_FOR_TITLE, _SHORTEST_DIGEST = 50, 100
 
 _is_ours = ContextVar("is_ours", default=False)
 # Its messages, and those of the library that it sends with, quote the URL.
@@ -35,14 +36,23 @@ class AppriseService:
                 raise ValueError
         finally:
             _is_ours.reset(token)
+        # By default, Apprise sends a text that is too long as it is, and the service refuses it.
+        for server in self._service:
+            if server.overflow_mode == apprise.OverflowMode.UPSTREAM:
+                server.overflow_mode = apprise.OverflowMode.SPLIT
 
     async def send(self, alert: Alert) -> None:
         # A title becomes a mail header, so it has none of the certificate's text.
         items = ", ".join(alert.body.get("watch_items", ())[:3])
         title = f"ctingest: {_TITLES[alert.body['reason']]}" + (f" for {items}" if items else "")
-        notify = partial(self._notify, title, alert.body["text"])
+        text = alert.body["text"]
+        if "alerts" in alert.body:  # a digest is meant to be one message
+            limit = min(server.body_maxlen for server in self._service) - _ROOM_FOR_TITLE
+            text = text_within(alert, max(limit, _SHORTEST_DIGEST))
+        notify = partial(self._notify, title, text)
         if not await trio.to_thread.run_sync(notify, abandon_on_cancel=True):
-            raise NotSent("Apprise could not send it; `apprise -vv -b test URL` says why")
+            advice = "with the URL in $APPRISE_URLS, `apprise -vv -b test` says why"
+            raise NotSent(f"Apprise could not send it; {advice}")
 
     def _notify(self, title: str, text: str) -> bool:
         _is_ours.set(True)  # the thread has a copy of the context

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import trio
 
+from ctingest import redact
 from ctingest_search.seam import distinguished_name
 from ctingest_watch.alert import Alert, Body
 from ctingest_watch.delivery.channel import NotSent
@@ -24,6 +25,15 @@ _EVENTS = {
 }
 # The kernel limits the size of a variable.
 _LONGEST_VALUE = 4096
+_SECRET_VARIABLES = (
+    "CTINGEST_NOTIFY",
+    "CTINGEST_TOKEN",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+    "PGPASSWORD",
+)
 
 
 class Script:
@@ -36,8 +46,7 @@ class Script:
         self.path = os.path.abspath(found)
 
     async def send(self, alert: Alert) -> None:
-        # The other settings may hold secrets.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_NOTIFY")}
+        inherited = {k: v for k, v in os.environ.items() if not _is_our_secret(k, v)}
         try:
             with tempfile.TemporaryDirectory(prefix="ctingest-alert-") as folder:
                 files = _write_files(alert, Path(folder))
@@ -54,6 +63,12 @@ class Script:
             raise NotSent(f"it cannot be run: {error.strerror}", is_refusal=True) from None
         if done.returncode:
             raise NotSent(f"it exited with {done.returncode}", is_refusal=True)
+
+
+def _is_our_secret(name: str, value: str) -> bool:
+    """A script handles a stranger's text, and may print or mail its environment."""
+    has_password = name.startswith("CTINGEST_") and redact(value) != value
+    return has_password or name.startswith(_SECRET_VARIABLES)
 
 
 async def _kill_group(process: trio.Process) -> None:

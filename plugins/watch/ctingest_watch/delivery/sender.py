@@ -17,7 +17,7 @@ logger = logging.getLogger("ctingest.watch")
 _BACKOFF = Backoff(0.25, 300)
 _LONGEST_RETRY_AFTER = 3600.0
 _LARGEST_DIGEST = 500
-# After this many refusals in a row, a command that has to end does not wait for more.
+# A command that has to end gives up after this many refusals in a row, if all alerts have had one.
 _REFUSALS = 3
 
 
@@ -87,16 +87,22 @@ class Sender:
         try:
             await send_within(channel, digest(batch) if batch[1:] else batch[0], self.timeout)
         except NotSent as failure:
-            if failure.is_refusal and batch[1:]:  # its size may be the cause
+            is_suspect = failure.is_refusal or (self._failures and not failure.retry_after)
+            if is_suspect and batch[1:]:
+                # The digest's size may be the cause, or one of its alerts.
                 self._digest_size = len(batch) // 2
-                return True
-            if failure.is_refusal or self._failures:  # so may the alert, and then others go first
+                if failure.is_refusal:
+                    return True
+            elif is_suspect:
+                # This alert may be the cause, so move it to the back of the queue.
                 await to_thread.run_sync(alerts.mark_failed, channel.id, batch)
             raise
         with trio.CancelScope(shield=True):
             await to_thread.run_sync(alerts.mark_sent, channel.id, batch)
         if self.problem:
             logger.info("Alerts reach %s again", channel.name)
+        # Otherwise an outage would leave the digests small, and be followed by a flood.
+        self._digest_size = min(2 * self._digest_size, _LARGEST_DIGEST)
         self.sent, self.waiting = self.sent + len(batch), self.waiting - len(batch)
         self.problem, self._failures, self._refusals, self._failing_since = None, 0, 0, math.inf
         return True
@@ -120,15 +126,19 @@ class Sender:
         now = trio.current_time()
         earliest = now + min(failure.retry_after, _LONGEST_RETRY_AFTER)
         due = max(earliest, now + _BACKOFF.delay(self._failures))
+        # Alerts that always fail must not delay the others for long.
+        soon = max(earliest, min(due, now + (1 if failure.is_refusal else 10)))
+        if self._failures <= self.waiting:  # some have not had their turn
+            due = soon
         while trio.current_time() < due:
             if self._give_up_after is not None and (
-                self._refusals >= _REFUSALS or due > self._failing_since + self._give_up_after
+                self._refusals >= max(_REFUSALS, self.waiting)
+                or due > self._failing_since + self._give_up_after
             ):
                 return False
             with trio.move_on_at(due):
                 await self._changed.wait()
                 self._changed = trio.Event()
-                # One alert that always fails must not delay new ones for long.
                 if self._give_up_after is None:
-                    due = max(earliest, min(due, now + (1 if failure.is_refusal else 10)))
+                    due = soon
         return True

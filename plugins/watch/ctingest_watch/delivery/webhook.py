@@ -11,31 +11,46 @@ from functools import cached_property
 import httpx
 
 from ctingest import __version__, retry_after
-from ctingest_watch.alert import Alert
+from ctingest_watch.alert import Alert, Body, abridged
 from ctingest_watch.delivery.channel import NotSent
+from ctingest_watch.delivery.chat import format_for, with_confirmation
 
 _is_sending = ContextVar("is_sending", default=False)
 # httpx logs the URL of each request.
 logging.getLogger("httpx").addFilter(lambda record: not _is_sending.get())
 
 
+class _MayBeTooLarge(NotSent):
+    """Some receivers answer 400 to a large body, and not 413."""
+
+
 class Webhook:
     def __init__(self, url: str, secret: str | None) -> None:
         """Raises `ValueError` for a bad URL."""
         try:
-            self._url = httpx.URL(url)
+            self._url = with_confirmation(httpx.URL(url))
         except httpx.InvalidURL:
             raise ValueError from None
         if not self._url.host or not 0 < (self._url.port or 1) < 1 << 16:
             raise ValueError
-        self._secret = secret
+        self._secret, self._format = secret, format_for(self._url)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
     async def send(self, alert: Alert) -> None:
-        body, token = json.dumps(alert.body).encode(), _is_sending.set(True)
+        whole = self._format(alert)
+        try:
+            await self._post(alert, whole)
+        except _MayBeTooLarge:
+            # The sender splits a digest instead.
+            if "alerts" in alert.body or (short := self._format(Alert(abridged(alert)))) == whole:
+                raise
+            await self._post(alert, short)
+
+    async def _post(self, alert: Alert, content: Body) -> None:
+        body, token = json.dumps(content).encode(), _is_sending.set(True)
         headers = self._headers(alert, body)
         try:
             # As a stream, so that the reply's body is never read.
@@ -68,4 +83,5 @@ def _check(reply: httpx.Response) -> None:
     status, headers = reply.status_code, reply.headers
     reason = f"HTTP {status}" + (", and redirects are not followed" if reply.is_redirect else "")
     wait = retry_after(headers.get("Retry-After", ""), headers.get("Date", "")) or 0
-    raise NotSent(reason, retry_after=wait, is_refusal=status < 500 and status not in (408, 429))
+    kind = _MayBeTooLarge if status in (400, 413) else NotSent
+    raise kind(reason, retry_after=wait, is_refusal=status < 500 and status not in (408, 429))
