@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 import trio
 
@@ -55,8 +56,8 @@ class Expiry:
     job: Job
     incremental: bool = False
     """Whether to leave a floor lower if that saves rewriting a large file."""
-    spared_for: set[str] = field(default_factory=set)
-    """The replicas for which the last round kept rows."""
+    spared_for: dict[str, Keys] = field(default_factory=dict)
+    """The rows that the last round kept, for each replica that lacked them."""
 
     async def plan(self, table: SinkHandle, period: float | None) -> tuple[KeepPolicy, Expired]:
         """The policy that the table should have now, and what that gives up."""
@@ -94,6 +95,16 @@ class Expiry:
             if (rows := await table.change_policy(policy, floors)) is not None:
                 return replace(expired, rows=rows)
 
+    async def has_replica_caught_up(self, table: SinkHandle) -> bool:
+        """Whether a replica no longer needs the rows that were kept for it. It reads no row."""
+        registry = Registry(await table.notes())
+
+        def has_caught_up(replica: str, keys: Keys) -> bool:
+            record = registry.record(replica)
+            return record is None or not registry.lacking(replica, record, keys)
+
+        return await trio.to_thread.run_sync(any, starmap(has_caught_up, self.spared_for.items()))
+
     async def _floor_of(
         self, table: SinkHandle, log: str, stored: IndexSet, period: float, progress: Progress
     ) -> int:
@@ -110,12 +121,12 @@ class Expiry:
         registry, settings = Registry(await table.notes()), self.job.context.settings
         # Only the flag counts, since a variable may have been set for `merge`.
         is_forced = is_explicit(settings, "force") and settings["force"]
-        lowered, lagging = dict(floors), set()
+        lowered, lagging = dict(floors), dict[str, Keys]()
         for replica, record in (await trio.to_thread.run_sync(registry.records)).items():
             lacking = await trio.to_thread.run_sync(registry.lacking, replica, record, going)
             if not lacking:
                 continue
-            lagging.add(replica)
+            lagging[replica] = lacking
             if replica not in self.spared_for:
                 is_fed = await trio.to_thread.run_sync(registry.is_fed, replica)
                 _warn(record.name, count_keys(lacking), is_forced, is_fed and not record.error)

@@ -1,0 +1,78 @@
+"""When a follower gives up old rows, by a clock that moves only while it sleeps."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+import trio.testing
+
+import ctingest
+from ctingest._follow.expiry import run_expiry
+from ctingest.jobs import open_job
+from tests.support.aged import aged
+from tests.support.replicas import FLAKY
+from tests.support.tables import delta
+
+TABLE = "ct-table"
+COMMAND = """
+    @ctingest.hookimpl
+    def ctingest_commands():
+        return [ctingest.Command("expire", "", lambda context: run(context))]
+"""
+
+
+@pytest.fixture
+def delay_after(cli, install, monkeypatch):
+    """Call `change` after a long wait, and return how much later the follower deletes rows."""
+    module, clock, changed_at = install("expire", COMMAND), trio.testing.MockClock(), []
+
+    def measure(change):
+        async def sleep(seconds):
+            if not changed_at and clock.current_time() + seconds > 1100:
+                changed_at.append(1100)
+                await trio.to_thread.run_sync(change)
+            clock.jump(seconds)
+            await trio.lowlevel.checkpoint()
+
+        async def main(context):
+            async def stop():
+                scope.cancel()
+
+            async with open_job(context) as job:
+                await job.coverage()
+                with trio.CancelScope() as scope:
+                    await run_expiry(job, stop)
+            return ctingest.Report({})
+
+        monkeypatch.setattr(trio, "sleep", sleep)
+        __import__(module)
+        sys.modules[module].run = lambda context: trio.run(main, context, clock=clock)
+        cli("expire")
+        return clock.current_time() - changed_at[0]
+
+    return measure
+
+
+def test_rows_go_within_seconds_of_a_replica_that_was_down_for_long(
+    cli, spawn, serve, install, delay_after
+):
+    install("flaky", FLAKY)
+    log = serve(aged((10, 100), (10, 1)))
+    Path("out.down").touch()
+    cli("run", "--log", log.url, "--from", 0, "--also", "flaky:out", "--retry-for", 0, code=1)
+    assert cli("optimize", "--keep", "30d", "--json").json["deleted"] == 0
+    Path("out.down").unlink()
+    assert delay_after(lambda: spawn("run", "--also", "flaky:out").communicate()) <= 10
+
+
+def test_a_round_that_failed_is_repeated_within_minutes(cli, serve, fill, delay_after):
+    def set_append_only(value):
+        delta(TABLE).alter.set_table_properties({"delta.appendOnly": value})
+
+    log = serve(aged((10, 100), (10, 1)))
+    fill(log, TABLE, (0, 5))
+    cli("optimize", "--keep", "30d")
+    fill(log, TABLE, (5, 20))
+    set_append_only("true")
+    assert delay_after(lambda: set_append_only("false")) <= 300
