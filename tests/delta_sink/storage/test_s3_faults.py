@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ctingest import Error
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_demo.server import Reply, Server
 from tests.support.commands import Result
@@ -37,6 +39,26 @@ def test_slow_down_is_waited_out(cli, log, s3, proxy, path):
     cli(*run(log, s3))
     assert len(refused) > 3
     assert_equals_log(s3, log)
+
+
+@pytest.mark.parametrize(
+    "fault", [(400, "RequestTimeout"), (400, "ExpiredToken"), (400, "BadDigest"), (520, "Unknown")]
+)
+def test_a_temporary_failure_of_any_request_is_retried(s3, proxy, fault):
+    store, turns = locate(s3), itertools.cycle([fault, None])
+    assert store.names() == []
+    proxy.fault = lambda request: next(turns)
+    assert store.create("file", b"data")
+    assert (store.get("file"), store.sizes(["file"])) == (b"data", {"file": 4})
+    store.delete(["file"])
+    assert store.names() == []
+
+
+def test_a_refusal_is_not_retried(s3, proxy):
+    proxy.fault = lambda request: (400, "InvalidArgument")
+    with pytest.raises(Error, match="InvalidArgument"):
+        locate(s3).names()
+    assert len(proxy.authorizations) == 1
 
 
 def test_slow_down_past_retry_for_is_named(cli, log, s3, proxy):

@@ -39,15 +39,16 @@ def client_settings() -> tuple[tuple[str, str], ...]:
     }
     if not re.fullmatch(r"https?://[^/\s]+\S*", settings["endpoint"] or "http://unset"):
         raise UsageError("AWS_ENDPOINT_URL is not a URL", remedy="write it as https://HOST:PORT")
-    profile = aws_profile.find(variable)
-    if "ACCESS_KEY_ID" in variable:
-        keys = {name.lower(): variable.get(name, "") for name in _KEY_VARIABLES if name in raw}
-    else:
-        keys = profile.keys()
-        if "SESSION_TOKEN" in raw:
-            keys.setdefault("session_token", "")  # it belongs to other keys
     given = {key: value for key, value in settings.items() if value}
-    return tuple((stripped | profile.location() | given | keys).items())
+    has_keys = "ACCESS_KEY_ID" in variable
+    found = aws_profile.find(variable).settings(
+        with_keys=not has_keys, with_endpoint="endpoint" not in given
+    )
+    if has_keys:
+        given |= {name.lower(): variable.get(name, "") for name in _KEY_VARIABLES if name in raw}
+    elif "SESSION_TOKEN" in raw:
+        found.setdefault("session_token", "")  # it belongs to other keys
+    return tuple((stripped | found | given).items())
 
 
 @lru_cache(maxsize=8)  # temporary keys are replaced from time to time

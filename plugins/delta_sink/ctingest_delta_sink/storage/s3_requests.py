@@ -9,7 +9,7 @@ from typing import TypeVar
 import obstore.store
 from obstore.exceptions import BaseError
 
-from ctingest import Backoff, disk
+from ctingest import Backoff, Retryable, disk
 from ctingest_delta_sink.storage.base import StoreFailure
 from ctingest_delta_sink.storage.s3_client import cached_client, client_settings
 
@@ -33,7 +33,28 @@ _REMEDIES = {
     "XMinioStorageFull": "free some space",
 }
 # A 409 is the answer to a conditional put that raced with another, and says nothing of the object.
-_TEMPORARY_STATUSES = {"408", "409", "429", "500", "502", "503", "504"}
+# Gateways have statuses of their own. 501 is a missing feature, and 507 a full disk.
+_TEMPORARY_STATUS = re.compile(r"408|409|429|499|5(?!01|07)\d\d")
+# These come with a 400.
+_TEMPORARY_CODES = {
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "IncompleteBody",
+    "BadDigest",
+    "XAmzContentSHA256Mismatch",
+    "PriorRequestNotComplete",
+    "Throttling",
+    "ThrottlingException",
+    "KMS.ThrottlingException",
+}
+# From a store that has never answered, these and silence are more likely to mean a wrong setting.
+# The reply to a HEAD has no body, so it gives only the status for any of the codes.
+_TEMPORARY_ONCE_ANSWERED = {
+    "ExpiredToken",
+    "TokenRefreshRequired",
+    "RequestTimeTooSkewed",
+    "400 Bad Request",
+}
 _has_answered: set[str] = set()
 
 
@@ -42,7 +63,13 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
     deadline, attempt = time.monotonic() + retry_for, 0
     while True:
         attempt += 1
-        settings = client_settings()
+        try:
+            settings = client_settings()
+        except Retryable as error:
+            if time.monotonic() >= deadline:
+                raise StoreFailure(error.cause, error.remedy) from None
+            time.sleep(_BACKOFF.delay(attempt))
+            continue
         place = f"{dict(settings).get('endpoint')}/{bucket}"
         try:
             result = send(cached_client(bucket, settings))
@@ -52,8 +79,7 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
                 raise FileNotFoundError(errno.ENOENT, "No such object") from None
             if status in ("304", "412"):
                 raise FileExistsError(errno.EEXIST, "The object exists") from None
-            # A store that has never answered is more likely to be mistyped than to be down.
-            is_temporary = status in _TEMPORARY_STATUSES if status else place in _has_answered
+            is_temporary = _is_temporary(status, cause, has_answered=place in _has_answered)
             is_refused = bool(status) and not is_temporary
             has_time = is_temporary and time.monotonic() < deadline
             if is_refused or (attempt >= _MIN_ATTEMPTS and not has_time):
@@ -65,10 +91,16 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
         time.sleep(_BACKOFF.delay(attempt))
 
 
+def _is_temporary(status: str, cause: str, *, has_answered: bool) -> bool:
+    if _TEMPORARY_STATUS.fullmatch(status) or cause in _TEMPORARY_CODES:
+        return True
+    return has_answered and (not status or cause in _TEMPORARY_ONCE_ANSWERED)
+
+
 def _status_and_cause(message: str) -> tuple[str, str]:
     """The body of an error quotes the request, with its token, so only the codes are used."""
     status = re.search(r"status code: ((\d{3})[A-Za-z ]*)", message)
-    code = re.search(r"<Code>(\w+)</Code>", message)
+    code = re.search(r"<Code>([\w.]+)</Code>", message)
     if not status:
         return "", code[1] if code else "it does not answer"
-    return status[2], code[1] if code else status[1]
+    return status[2], code[1] if code else status[1].strip()
