@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.commands import Result, free_port, status_of, wait_until
+
 
 def run(log, sink, *flags):
     return ("run", "--log", log.url, "--from", 0, "--sink", sink, *flags)
@@ -51,3 +53,22 @@ def test_a_closed_pipe_ends_quietly(spawn, serve, command):
 
 def test_a_file_that_cannot_be_written_names_the_plugin(cli, log):
     assert "plugin jsonl" in cli(*run(log, "jsonl:/proc/out", "-q"), code=1).line
+
+
+def test_follow_outlasts_a_full_disk(spawn, log):
+    Path("out").write_text("")
+    flags = ("--poll", 0.05, "--commit-every", 0.05, "--metrics", port := free_port())
+    health = f"http://127.0.0.1:{port}/health"
+    log.size = 0
+    follower = spawn("follow", *run(log, "jsonl:out", *flags)[1:])
+    wait_until(lambda: status_of(health) == 200 and log.requests)
+    Path("full").symlink_to("/dev/full")
+    Path("full").rename("out")
+    log.size = 40
+    wait_until(lambda: status_of(health) != 200)
+    assert status_of(health) == 503
+    Path("out").unlink()
+    wait_until(lambda: status_of(health) != 503)
+    follower.terminate()
+    assert Result.of(follower).code == 0
+    assert indexes_in(Path("out").read_text()) == list(range(40))

@@ -6,12 +6,16 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
+import certifi
 import kafka
+import pyarrow as pa
 import pytest
 from confluent_kafka import Producer
 
+from ctingest import Retryable
 from ctingest.testing import SinkContract
 from ctingest_sinks import kafka as sink
+from tests.support.commands import free_port
 from tests.support.replicas import received
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*_text is deprecated")
@@ -107,3 +111,15 @@ def test_rows_that_no_broker_acknowledges_stay_missing(cli, log):
 def test_a_row_that_is_too_large_names_the_setting(cli, log, url):
     Path("ctingest.toml").write_text("[kafka]\nmessage.max.bytes = 1000")
     assert "raise message.max.bytes" in cli(*run(log, "--sink", url, "-q"), code=1).line
+
+
+def test_a_key_file_that_is_being_replaced_is_waited_for():
+    Path("ca.pem").write_bytes(Path(certifi.where()).read_bytes())
+    settings = {"security.protocol": "ssl", "ssl.ca.location": "ca.pem", "message.timeout.ms": 100}
+    target = sink.KafkaSink(f"kafka://127.0.0.1:{free_port()}/ct", settings, 0)
+    rows = pa.table({"source_url": ["https://ct.example"], "cert_index": [0]})
+    with pytest.raises(Retryable, match="timed out"):
+        target.write(rows)
+    Path("ca.pem").unlink()
+    with pytest.raises(Retryable, match=r"ssl\.ca\.location"):
+        target.write(rows)

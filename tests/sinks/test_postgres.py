@@ -1,9 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 import psycopg
+import pyarrow as pa
 import pytest
 
-from ctingest import Client
+from ctingest import Client, Error, FatalError
 from ctingest_sinks.postgres import PostgresSink
 from tests.support.commands import asked, contents, free_port, wait_until
 from tests.support.tables import keys, write_foreign
@@ -84,3 +87,40 @@ def test_follow_reads_the_tables_keys_once(log, postgres, monkeypatch):
             ct.interrupt()
         assert following.result().written == 40
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("password", ["hunter2/second", "hunter2@second"])
+def test_a_password_that_libpq_would_split_is_refused_unseen(cli, log, password):
+    place = f"127.0.0.1/db?hostaddr=127.0.0.1&port={free_port()}"
+    result = cli(*run(log, f"postgresql://localhost:{password}@{place}"), code=2)
+    assert "%2F and %40" in result.line
+    assert not any(part in result.out + result.err for part in ("hunter2", "second"))
+
+
+def test_a_server_that_is_read_only_for_a_while_is_waited_for(cli, log, postgres, postgres_server):
+    alter = partial(query, f"{postgres_server}/postgres")
+    database = f"ALTER DATABASE {postgres.rpartition('/')[2]}"
+    alter(f"{database} SET default_transaction_read_only = on")
+
+    def promote(request, _):
+        """It only affects later connections, as when a name is moved to another server."""
+        if request.kind == "entries":
+            alter(f"{database} RESET default_transaction_read_only")
+
+    log.fault = promote
+    assert cli(*run(log, postgres)).json["written"] == 40
+
+
+def test_a_missing_permission_may_pass(postgres):
+    user = postgres.rpartition("/")[2]
+    query(postgres, f"CREATE USER {user} PASSWORD 'secret'")
+    query(postgres, "REVOKE CREATE ON SCHEMA public FROM public")
+    rows = pa.table({"source_url": ["https://ct.example"], "cert_index": [0]})
+    sink = PostgresSink(f"{postgres}?user={user}&password=secret", rows.schema)
+    with closing(sink):
+        with pytest.raises(Error, match="permission denied") as caught:
+            sink.write(rows)
+        assert not isinstance(caught.value, FatalError)
+        query(postgres, f"GRANT CREATE ON SCHEMA public TO {user}")
+        sink.write(rows)
+    assert query(postgres, "SELECT count(*) FROM ct_entries") == [(1,)]

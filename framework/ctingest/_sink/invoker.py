@@ -41,5 +41,11 @@ class SinkInvoker:
         if isinstance(error, Retryable):
             logger.debug("%s:", failure, exc_info=error)
             remedy = "run the command again once that has passed, or raise --retry-for"
-            return Error(f"{failure}: {error}", remedy=remedy)
-        return Guard(self.plugin).wrap_error(error, failure)
+            return Error(f"{failure}: {error.cause}", remedy=error.remedy or remedy)
+        wrapped = Guard(self.plugin).wrap_error(error, failure)
+        if not isinstance(error, OSError):
+            return wrapped
+        # A full disk or a lost connection is no bug, and may pass, so it must not end a service.
+        passing = Error(wrapped.cause, remedy=wrapped.remedy)
+        passing.plugin = self.plugin
+        return passing

@@ -51,7 +51,10 @@ class KafkaSink:
         return f"{','.join(sorted(self._servers.lower().split(',')))}/{self._topic}"
 
     def write(self, batch: pa.Table) -> None:
-        producer = self._producer = self._producer or self._new_producer()
+        try:
+            producer = self._producer = self._producer or self._new_producer()
+        except UsageError as error:  # the settings have worked, so a key file may be being replaced
+            raise Retryable(error.cause) from None
         failures: list[KafkaError] = []
 
         def on_delivery(error: KafkaError | None, message: object) -> None:
@@ -102,7 +105,9 @@ class KafkaSink:
         reason = failures[0].str() if failures else self._last_error
         if failures and failures[0].code() in _REMEDIES:
             cause = f"Kafka refuses rows for {self._topic}: {reason}"
-            return FatalError(cause, remedy=_REMEDIES[failures[0].code()])
+            # A topic or a permission can be added while a service runs, but our settings cannot.
+            kind = FatalError if failures[0].code() == KafkaError.MSG_SIZE_TOO_LARGE else Error
+            return kind(cause, remedy=_REMEDIES[failures[0].code()])
         return Retryable(f"{reason} ({self._last_error})" if self._last_error else reason)
 
 

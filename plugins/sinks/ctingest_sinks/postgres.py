@@ -1,5 +1,6 @@
 """A sink for PostgreSQL: COPY into a temporary table, then insert the keys that are new."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,18 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
 
 from ctingest import Error, FatalError, Retryable, UsageError, coverage
 from ctingest.coverage import IndexSet
 
 DEFAULT_TABLE = "ct_entries"
 
+# So that a server that has vanished is noticed within a minute. The URL's own values win.
+_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 10}
+_TIMEOUTS |= {"keepalives_count": 3}
+# libpq would take the rest of such a password for a host or a port, and quote it or look it up.
+_UNESCAPED_PASSWORD = re.compile(r"\w+://[^/:@]*:([^/@]*[^/@0-9\]][^/@]*/[^?]*|[^/]*@[^/?]*)@")
 _TYPES = {
     pa.int32(): "int4",
     pa.int64(): "int8",
@@ -41,6 +48,9 @@ _COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s) AN
 
 class PostgresSink:
     def __init__(self, url: str, schema: pa.Schema) -> None:
+        if _UNESCAPED_PASSWORD.match(url):
+            remedy = "write them as %2F and %40, or put the password in ~/.pgpass"
+            raise UsageError("the password in a PostgreSQL URL has a / or an @", remedy=remedy)
         base, _, query = url.partition("?")
         parameters = [p for p in query.split("&") if p]
         named = [unquote(p.removeprefix("table=")) for p in parameters if p.startswith("table=")]
@@ -123,9 +133,9 @@ class PostgresSink:
         self._db.close()
 
     def _connect(self) -> psycopg.Connection[Any]:
-        timeout: Any = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
+        settings: Any = _TIMEOUTS | conninfo_to_dict(self._url) | {"client_encoding": "utf8"}
         # A pooler in transaction mode cannot keep prepared statements.
-        return psycopg.connect(self._url, client_encoding="utf8", prepare_threshold=None, **timeout)
+        return psycopg.connect(**settings, prepare_threshold=None)
 
     def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
         found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
@@ -143,8 +153,13 @@ class PostgresSink:
                 self._db = self._connect()
             with self._db.transaction(), self._db.cursor() as cursor:
                 yield cursor
-        except psycopg.OperationalError as error:  # a lost connection, a deadlock, a full disk
+        except (psycopg.OperationalError, psycopg.InternalError) as error:
+            # Such as a deadlock, a full disk, or a failover, which leaves this server read-only.
+            self._db.close()
             raise Retryable(_first_line(error)) from None
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.UndefinedTable) as error:
+            cause = f"cannot use the table {self._name}: {_first_line(error)}"
+            raise Error(cause, remedy="check that it exists, and what this user may do") from None
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
