@@ -16,7 +16,7 @@ from ctingest_demo.server import Reply
 from ctingest_serve.errors import Expired
 from ctingest_serve.queries import downloads
 from ctingest_serve.queries.search import Search, find_certificates, find_names
-from tests.support.aged import DAY
+from tests.support.aged import DAY, aged
 from tests.support.commands import contents
 from tests.support.named import entry, issued, precertificate
 from tests.support.tables import forget_commits, keys, write_foreign
@@ -244,3 +244,25 @@ def test_nothing_is_written_even_when_an_entry_is_fetched(start, add, growing):
     assert server.json(CERTS, q="a.test")["results"][0]["sha256"] is None
     server.stop()
     assert contents() == before
+
+
+def test_every_form_of_an_answer_says_what_it_covers(start, serve, fill):
+    fill(serve(aged((1, 9), (1, 5), (1, 4), (1, 3))), "ct-table", (1, 4))
+    server, since = start(), Client().search("*").covers_since
+    early = {"q": "*", "from": "2001-01-01"}
+    for path in (CERTS, "/api/query/names", "/export.json"):
+        reply = server.json(path, **early)
+        assert (reply["covers_since"], reply["complete"]) == (since, False)
+    headers = server.get("/export.csv", **early).headers
+    assert (headers["x-ctingest-covers-since"], headers["x-ctingest-complete"]) == (since, "false")
+    assert server.get("/", q="%.example", output="json").headers["x-ctingest-covers-since"] == since
+    page, day = server.get("/", **early).text, datetime.fromisoformat(since)
+    assert f"Covers 1 log since {day.day} {day:%B}" in page
+    assert "the table reaches back only to" in page
+
+
+def test_a_later_page_is_as_complete_as_the_first(serve, fill):
+    fill(serve(aged((1, 9), (1, 5), (1, 5.5), (1, 5.2))), "ct-table", (1, 4))
+    first = find_certificates(Search(["*"]), 2, None, Client())
+    second = find_certificates(Search(["*"]), 2, first.next_cursor, Client())
+    assert (first.complete, second.complete, len(second.results)) == (True, True, 1)

@@ -109,7 +109,12 @@ def test_the_formats(cli, table):
     assert cli("sql", query).out == "t       n  l    t_  b\na,b  -190  [1]      YWI=\n"
     assert cli("sql", query, "--format", "csv").out == 't,n,l,t_,b\n"a,b",-190,[1],,YWI=\n'
     assert cli("sql", query, "--format", "jsonl").json == row
-    assert cli("sql", query, "--json").json == {"columns": [*row], "rows": [row], "complete": True}
+    assert cli("sql", query, "--json").json == {
+        "columns": [*row],
+        "rows": [row],
+        "complete": True,
+        "covers_since": None,
+    }
 
 
 def test_certificate_text_stays_text(cli):

@@ -2,56 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property, partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ctingest._base.console import logger
 from ctingest._base.errors import UsageError
 from ctingest._base.progress import Progress
-from ctingest._base.text import counted, suggest
+from ctingest._base.text import suggest
 from ctingest._columns.known import KnownColumns
 from ctingest._columns.recipe import Recipe
 from ctingest._plugin.capabilities import SupportsScan
+from ctingest._sink.covers.answer import Covers, find_covers
+from ctingest._sink.covers.time_range import TimeRange, may_have_date
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
 
-
-@dataclass(frozen=True)
-class TimeRange:
-    """The times of logging that `--since` and `--until` choose. It is false if it has no limit."""
-
-    since: datetime | None = None
-    """The first time in it."""
-    until: datetime | None = None
-    """The first time after it."""
-
-    def __bool__(self) -> bool:
-        return bool(self.since or self.until)
-
-    def has_date(self, date: str) -> bool:
-        """Whether any of its times has this `seen_date`."""
-        is_before = self.since and date < str(self.since.date())
-        return not (is_before or (self.until and date > str(self.until.date())))
-
-    def has_partition(self, partition: Mapping[str, str | None]) -> bool:
-        """Whether a partition may have rows in it."""
-        return _has_partition(self.has_date, partition)
-
-    def filter(self, rows: pa.Table) -> pa.Table:
-        """The rows whose `seen` is in it."""
-        for compare, time in ((pc.greater_equal, self.since), (pc.less, self.until)):
-            if time:
-                rows = rows.filter(
-                    compare(rows["seen"].cast(pa.int64()), round(time.timestamp() * 1e6))
-                )
-        return rows
-
-
-def _has_partition(has_date: Callable[[str], bool], partition: Mapping[str, str | None]) -> bool:
-    return not (date := partition.get("seen_date")) or has_date(date)
+__all__ = ["TableView", "TimeRange"]
 
 
 class TableView:
@@ -106,20 +72,24 @@ class TableView:
         """
         (recipe := self._recipe(schema := self.select(names))).check()
         sink = self._table.require_support(SupportsScan)
-        partition_filter = partial(_has_partition, has_date)
+        partition_filter = partial(may_have_date, has_date)
         scan = partial(sink.scan, self._logs, recipe.inputs, partition_filter, progress)
         return _Computed(await self._table.call("read", scan), recipe, schema)
 
-    def report_coverage(self) -> bool:
-        """Warn of any gaps, mention any floors, and return whether there are no gaps."""
-        policy = self._table.policy
-        missing = sum(policy.count_missing(log, keys) for log, keys in self._stored.items())
-        if any(policy.floor_of(log) for log in self._logs or policy.floors):
-            logger.info("--keep has given up older entries; `ctingest status` shows which")
-        if missing:
-            text = "the answer may be incomplete: %s missing; see `ctingest gaps`"
-            logger.warning(text, counted(missing))
-        return not missing
+    async def covers(self, times: Sequence[TimeRange], logs: Collection[str] = ()) -> Covers:
+        """What an answer from this view covers, if its question names these times and logs."""
+        named = {*(self._logs or {*self._stored, *self._table.policy.floors}), *logs}
+        return await find_covers([self._table], self._stored, named if logs else self._logs, times)
+
+    @staticmethod
+    async def covers_of(
+        sinks: Sequence[SinkHandle],
+        stored: Mapping[str, IndexSet],
+        logs: Collection[str] = (),
+        times: Sequence[TimeRange] = (),
+    ) -> Covers:
+        """Like `covers`, for a job's sinks and their last `coverage`. No `logs` means all."""
+        return await find_covers(sinks, stored, logs, times)
 
     def _recipe(self, wanted: pa.Schema) -> Recipe:
         return self._known.recipe(wanted, self._table.columns, self._table.url)

@@ -2,12 +2,13 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import trio
 
-from ctingest import Context, Error, Report, Span, counted, state_filters
+from ctingest import Context, Error, Report, Span, state_filters
 from ctingest.coverage import IndexSet, subtract
-from ctingest.jobs import Job, open_job
+from ctingest.jobs import Job, TableView, open_job
 from ctingest_search import formats
 from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, require
 from ctingest_search.matches import Matches, MatchingNames
@@ -52,58 +53,61 @@ def run(context: Context) -> Report:
         else Matches(unique=unique, limit=limit, details=settings["details"])
     )
     try:
-        logs, version = trio.run(_search, context, pattern, form, matches)
+        answer = trio.run(_search, context, pattern, form, matches)
     except BaseException:
         matches.close()
         raise
-    if missing := sum(log.missing for log in logs):
-        logger.warning(
-            "the answer may be incomplete: %s missing; see `ctingest gaps`", counted(missing)
-        )
+    about = {**answer, "filters": filters}
     if isinstance(matches, MatchingNames):
         names = matches.names()
-        return Report(
-            {}, names, make_result=lambda: NamesResult([*names], not missing, logs, filters)
-        )
+        return Report({}, names, make_result=lambda: NamesResult([*names], **about))
     records = formats.records(matches.batches())
-    data = {
-        "results": map(formats.as_json, records),
-        "complete": not missing,
-        "logs": logs,
-        "filters": filters,
-        "version": version,
-    }
     return Report(
-        data,
+        {"results": map(formats.as_json, records), **about},
         _LINES.get(form, formats.as_table)(records),
         as_json=form == "json",
         make_result=lambda: SearchResult(
-            formats.as_arrow(matches.batches(), matches.schema), not missing, logs, filters, version
+            formats.as_arrow(matches.batches(), matches.schema), **about
         ),
     )
 
 
 async def _search(
     context: Context, pattern: Pattern | None, form: str, matches: Matches | MatchingNames
-) -> tuple[list[SearchedRange], int | None]:
+) -> dict[str, Any]:
+    """Fill `matches`, and return the fields of the result that say what was searched."""
     settings = context.settings
     async with open_job(context) as job:
         await job.apply_version()
         await (searcher := Searcher(job, uses_index=not settings["no-index"])).load()
         query, hint = query_of(job, pattern), SubdomainHint(pattern)
+        asked = query.times
         if (version := settings["added-by"]) is not None:
             query = replace(query, keys=subtract(searcher.stored, await added_after(job, version)))
+        if before := settings["page-until"]:
+            query = replace(query, times=replace(asked, until=min(before, asked.until or before)))
         request = _request(job, query, form, matches)
-        if not _searched_ranges(searcher, query):
+        floors = dict.fromkeys(job.sinks[-1].policy.floors, IndexSet.empty())
+        if not query.within({**floors, **searcher.stored}):
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
         await searcher.search(replace(request, on_scanned=hint.on_scanned))
-        for log in (logs := _searched_ranges(searcher, query)):
+        stored = query.within(searcher.stored)
+        covers = await TableView.covers_of(job.sinks, stored, query.logs, [asked])
+        for log in covers.logs:
             kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
             logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
+        covers.mention()
+        covers.warn()
         searcher.advise(query)
         if matches.is_empty and settings["limit"] != 0:
             await hint.give(searcher, query)
-        return logs, await latest_version(job) if version is None else version
+        return {
+            **covers.fields,
+            "covers": covers.summary,
+            "shortfalls": list(covers.shortfalls),
+            "logs": [SearchedRange(**vars(log)) for log in covers.logs],
+            "version": await latest_version(job) if version is None else version,
+        }
 
 
 def _request(job: Job, query: Query, form: str, matches: Matches | MatchingNames) -> Request:
@@ -134,13 +138,3 @@ def _row_columns(job: Job, form: str, wanted: list[str]) -> list[str]:
             return [*columns, "tbs_sha256"]
         require(job, _UNIQUE_WITHOUT_TBS, "--unique")
     return columns
-
-
-def _searched_ranges(searcher: Searcher, query: Query) -> list[SearchedRange]:
-    policy, ranges = searcher.job.sinks[-1].policy, []
-    logs = {**dict.fromkeys(policy.floors, IndexSet.empty()), **searcher.stored}
-    for url, stored in sorted(query.within(logs).items()):
-        floor = policy.floor_of(url)
-        start, stop = stored.bounds if stored else (floor, floor)
-        ranges.append(SearchedRange(url, start, stop, policy.count_missing(url, stored), floor))
-    return ranges

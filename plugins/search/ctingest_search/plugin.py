@@ -60,6 +60,15 @@ def ctingest_options() -> list[Option]:
             is_flag_only=True,
         ),
         Option(
+            "page-until",
+            "for paging: like --until, but it has no effect on `complete`",
+            "TIME",
+            values.moment,
+            topic="ctingest-finding",
+            added_in="0.2",
+            is_flag_only=True,
+        ),
+        Option(
             "details",
             "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
             topic="ctingest-finding",
@@ -117,7 +126,7 @@ def ctingest_commands() -> list[ctingest.Command]:
             "Find certificates by name, address or hash",
             "ctingest_search.command",
             topics,
-            ("--ledger",),
+            ("--ledger", "--page-until"),
         ),
         ctingest.Command(
             "index",

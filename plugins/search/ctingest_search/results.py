@@ -34,13 +34,19 @@ class SearchResult:
     rows: pa.Table
     """The matching rows, newest first. A column that the table lacks is null."""
     complete: bool
-    """False if a range in `logs` has missing entries."""
+    """False if there are gaps, or the search names a time or a log that the table lacks."""
     logs: list[SearchedRange]
     """The range that was searched in each log."""
     filters: dict[str, object]
     """The settings that narrowed the search, from any source."""
     version: int | None = None
     """The version of the table that was searched, if it has versions."""
+    covers_since: str | None = None
+    """The time from which the table holds each log, or None if it holds all from their start."""
+    covers: str = ""
+    """The same for people, such as "Covers 31 logs since 3 March"."""
+    shortfalls: list[str] = field(default_factory=list)
+    """The reasons for which `complete` is false, for people."""
 
     @cached_property
     def results(self) -> list[dict[str, Any]]:
@@ -59,6 +65,14 @@ class NamesResult:
     logs: list[SearchedRange]
     """As in `SearchResult`."""
     filters: dict[str, object]
+    """As in `SearchResult`."""
+    version: int | None = None
+    """As in `SearchResult`."""
+    covers_since: str | None = None
+    """As in `SearchResult`."""
+    covers: str = ""
+    """As in `SearchResult`."""
+    shortfalls: list[str] = field(default_factory=list)
     """As in `SearchResult`."""
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -33,6 +33,12 @@ def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
             for row in rows:
                 row[name] = _json_value(row[name])
         yield from msgspec.json.decode(_ENCODER.encode(rows))
+
+
+def with_metadata(schema: pa.Schema, covers: Mapping[str, object]) -> pa.Schema:
+    """Arrow's results say what they cover in their schema. A null is left out."""
+    texts = {name: _text(value) for name, value in covers.items() if value is not None}
+    return schema.with_metadata(texts)
 
 
 def as_jsonl(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:

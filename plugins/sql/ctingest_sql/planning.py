@@ -10,7 +10,9 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from ctingest.jobs import TimeRange
 from ctingest_duckdb import Connection
+from ctingest_sql.question import logs_named, times_named
 
 _COMPARISONS = {exp.EQ: operator.eq, exp.GT: operator.gt, exp.GTE: operator.ge}
 _COMPARISONS |= {exp.LT: operator.lt, exp.LTE: operator.le}
@@ -27,6 +29,10 @@ class Needs:
     columns: set[str]
     conditions: Sequence[Sequence[exp.Expr]]
     """For each scan of the table, what all the rows that it uses satisfy."""
+    times: Sequence[TimeRange]
+    """The times of logging that the query's conditions name."""
+    logs: set[str]
+    """The logs that they name."""
 
     def has_date(self, date: str) -> bool:
         """False only if no row of that date can affect the result."""
@@ -36,11 +42,24 @@ class Needs:
 def find_needs(db: Connection, query: str) -> Needs:
     ((_, plan),) = db.execute(f"EXPLAIN (FORMAT JSON) {query}").fetchall()
     columns, conditions = set[str](), []
-    for scan, filters in (each for root in json.loads(plan) for each in _scans(root, ())):
+    roots = json.loads(plan)
+    for scan, filters in (each for root in roots for each in _scans(root, ())):
         projected = scan.get("Projections", [])
         columns.update([projected] if isinstance(projected, str) else projected)
         conditions.append([parsed for text in filters if (parsed := _parse(text))])
-    return Needs(columns, conditions)
+    texts = [text for root in roots for text in _filters(root)]
+    times = [each for text in texts for each in times_named(text, _parse(text))]
+    logs = {log for parsed in map(_parse, texts) if parsed for log in logs_named(parsed)}
+    return Needs(columns, conditions, times, logs)
+
+
+def _filters(node: Node) -> Iterator[str]:
+    """Every condition in the plan, also one that is applied after a join or a grouping."""
+    for key in ("Expression", "Conditions", "Condition"):
+        found = node["extra_info"].get(key, [])
+        yield from [found] if isinstance(found, str) else found
+    for child in node["children"]:
+        yield from _filters(child)
 
 
 def _scans(node: Node, filters: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:

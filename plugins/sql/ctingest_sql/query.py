@@ -1,7 +1,7 @@
 """`ctingest sql`: run a query on the table."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
@@ -17,7 +17,7 @@ from ctingest import Context, Error, Progress, Report, UsageError
 from ctingest.jobs import TableView, open_job, run_interruptible
 from ctingest_duckdb import scratch_database
 from ctingest_sql import formats
-from ctingest_sql.planning import find_needs
+from ctingest_sql.planning import Needs, find_needs
 from ctingest_sql.stream import Stream
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ def run(context: Context) -> Report:
         raise UsageError("the query is not valid UTF-8", remedy="type or save it as UTF-8")
     query, progress = _Query(context.settings["query"]), Progress("Querying", 0)
     try:
-        is_complete = trio.run(_prepare, context, query, progress)
+        covers, mention_covers = trio.run(_prepare, context, query, progress)
         with progress:
             query.interruptibly(query.start)
     except BaseException:
@@ -43,18 +43,22 @@ def run(context: Context) -> Report:
         raise
     names, rows = query.schema.names, formats.records(query.batches())
     return Report(
-        {"columns": names, "rows": rows, "complete": is_complete},
+        {"columns": names, "rows": rows, **covers},
         _FORMATS.get(context.settings["format"], formats.as_table)(names, rows),
         as_json=context.settings["format"] == "json",
-        make_result=partial(query.interruptibly, query.read_all),
+        make_result=partial(query.interruptibly, partial(query.read_all, covers)),
+        on_output=mention_covers,
     )
 
 
-async def _prepare(context: Context, query: "_Query", progress: Progress) -> bool:
+async def _prepare(
+    context: Context, query: "_Query", progress: Progress
+) -> tuple[dict[str, object], Callable[[], None]]:
     async with open_job(context) as job:
         view = await job.view()
-        await query.bind(view, progress)
-        return view.report_coverage()
+        needs = await query.bind(view, progress)
+        (covers := await view.covers(needs.times, needs.logs)).warn()
+        return covers.fields, covers.mention
 
 
 class _Query:
@@ -72,7 +76,7 @@ class _Query:
         # So that now() is the same when the query is planned and when it runs.
         self._db.begin()
 
-    async def bind(self, view: TableView, progress: Progress) -> None:
+    async def bind(self, view: TableView, progress: Progress) -> Needs:
         """Make `ct` a view that reads only what the query needs."""
         self._db.register("stored", Stream(view.schema))
         self._db.execute("CREATE TEMPORARY VIEW ct AS FROM stored")
@@ -99,6 +103,7 @@ class _Query:
         self._db.execute(
             f"CREATE OR REPLACE TEMPORARY VIEW ct AS SELECT {', '.join(columns)} FROM stored"
         )
+        return needs
 
     def start(self) -> None:
         """Run the query up to its first rows, which for most queries is all the work."""
@@ -118,8 +123,8 @@ class _Query:
             for batch in self._batches:
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
 
-    def read_all(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), self.schema)
+    def read_all(self, covers: Mapping[str, object]) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), formats.with_metadata(self.schema, covers))
 
     def interruptibly(self, work: Callable[[], T]) -> T:
         def run(check_cancelled: Callable[[], None]) -> T:

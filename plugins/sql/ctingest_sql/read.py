@@ -1,7 +1,6 @@
 """`ctingest read`: the table's rows, as a stream."""
 
 import json
-from collections.abc import Iterator
 
 import pyarrow as pa
 import trio
@@ -13,16 +12,10 @@ from ctingest_sql import formats
 
 def run(context: Context) -> Report:
     filters = state_filters(context.settings, ["log", "columns", "since", "until"])
-    schema, batches, is_complete = trio.run(_open, context)
-    rows = formats.records(batches)
-    return Report(
-        {"rows": rows, "complete": is_complete, "filters": filters},
-        map(json.dumps, rows),
-        make_result=lambda: pa.RecordBatchReader.from_batches(schema, batches),
-    )
+    return trio.run(_open, context, filters)
 
 
-async def _open(context: Context) -> tuple[pa.Schema, Iterator[pa.RecordBatch], bool]:
+async def _open(context: Context, filters: dict[str, object]) -> Report:
     settings = context.settings
     times = TimeRange(settings["since"], settings.get("until"))
     async with open_job(context) as job:
@@ -32,5 +25,13 @@ async def _open(context: Context) -> tuple[pa.Schema, Iterator[pa.RecordBatch], 
             view.require(["seen"], "--since" if times.since else "--until")
         needed = list(dict.fromkeys([*names, "seen"])) if times else names
         tables = await view.scan(needed, times.has_date, Progress(""))
-        batches = (b for rows in tables for b in times.filter(rows).select(names).to_batches())
-        return view.select(names), batches, view.report_coverage()
+        (covers := await view.covers([times])).warn()
+    batches = (b for rows in tables for b in times.filter(rows).select(names).to_batches())
+    schema = formats.with_metadata(view.select(names), covers.fields)
+    rows = formats.records(batches)
+    return Report(
+        {"rows": rows, **covers.fields, "filters": filters},
+        map(json.dumps, rows),
+        make_result=lambda: pa.RecordBatchReader.from_batches(schema, batches),
+        on_output=covers.mention,
+    )

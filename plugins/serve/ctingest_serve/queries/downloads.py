@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sized
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 import msgspec
 import pyarrow as pa
@@ -20,7 +21,7 @@ from ctingest_search.seam import (
     name_parts,
     records,
 )
-from ctingest_serve.queries.search import NamePage, Search, page_of
+from ctingest_serve.queries.search import Search, page_of, page_of_names
 
 MOST_RESULTS = 100_000
 # JavaScript reads an integer of up to 53 bits exactly.
@@ -32,6 +33,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 class Download:
     body: bytes
     complete: bool
+    covers_since: str | None
+
+    @classmethod
+    def of(cls, found: SearchResult | NamesResult, body: bytes) -> Self:
+        return cls(body, found.complete, found.covers_since)
 
 
 class CrtshRow(msgspec.Struct):
@@ -51,8 +57,8 @@ class CrtshRow(msgspec.Struct):
 def all_certificates(search: Search, is_csv: bool, client: Client) -> Download:
     found, rows = _all_rows(search, client)
     if is_csv:
-        return Download("".join(f"{line}\n" for line in as_csv(rows)).encode(), found.complete)
-    return Download(msgspec.json.encode(page_of(found, rows)), found.complete)
+        return Download.of(found, "".join(f"{line}\n" for line in as_csv(rows)).encode())
+    return Download.of(found, msgspec.json.encode(page_of(found, rows)))
 
 
 def all_names(search: Search, is_csv: bool, client: Client) -> Download:
@@ -61,9 +67,8 @@ def all_names(search: Search, is_csv: bool, client: Client) -> Download:
     names = list(filter(search.keeps_name, found.names))
     if is_csv:
         lines = (f"{csv_line([name])}\n" for name in ("name", *names))
-        return Download("".join(lines).encode(), found.complete)
-    page = NamePage(names, False, found.complete, found.logs)
-    return Download(msgspec.json.encode(page), found.complete)
+        return Download.of(found, "".join(lines).encode())
+    return Download.of(found, msgspec.json.encode(page_of_names(found, names)))
 
 
 def as_crtsh(search: Search, client: Client) -> Download:
@@ -74,7 +79,7 @@ def as_crtsh(search: Search, client: Client) -> Download:
     hits = Pattern(search.patterns).names.hits(pa.array(names, pa.string()))
     matching = {names[at] for at in hits}
     items = [_crtsh_row(row, matching) for row in firsts.values()]
-    return Download(msgspec.json.encode(items), found.complete)
+    return Download.of(found, msgspec.json.encode(items))
 
 
 def _all_rows(search: Search, client: Client) -> tuple[SearchResult, list[Row]]:

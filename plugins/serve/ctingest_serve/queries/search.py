@@ -73,25 +73,27 @@ class Certificate(msgspec.Struct):
     is_ca: bool | None
 
 
-class CertificatePage(msgspec.Struct, omit_defaults=True):
-    """Newest first. `complete` is false if a range in `logs` has gaps."""
+class Page(msgspec.Struct, omit_defaults=True, kw_only=True):
+    has_more: bool
+    complete: bool
+    covers_since: str | None
+    covers: str
+    shortfalls: list[str]
+    logs: list[SearchedRange]
+    next_cursor: str | None = None
+
+
+class CertificatePage(Page, kw_only=True):
+    """Newest first. `shortfalls` says why `complete` is false."""
 
     version: int | None
     results: list[Certificate]
-    has_more: bool
-    complete: bool
-    logs: list[SearchedRange]
-    next_cursor: str | None = None
 
 
-class NamePage(msgspec.Struct, omit_defaults=True):
-    """Distinct names, in order. `complete` is false if a range in `logs` has gaps."""
+class NamePage(Page, kw_only=True):
+    """Distinct names, in order. `shortfalls` says why `complete` is false."""
 
     results: list[str]
-    has_more: bool
-    complete: bool
-    logs: list[SearchedRange]
-    next_cursor: str | None = None
 
 
 class _Cursor(msgspec.Struct, array_like=True):
@@ -149,10 +151,10 @@ def find_names(search: Search, size: int, cursor: str | None, client: Client) ->
         if len(fresh) > size or len(found.names) < limit:
             break
         limit *= 2
-    page = NamePage(fresh[:size], len(fresh) > size, found.complete, found.logs)
-    if page.has_more:
+    page = page_of_names(found, fresh[:size])
+    if len(fresh) > size:
         skip = found.names.index(fresh[size - 1]) + 1
-        page.next_cursor = _encode(_AfterName(skip, fresh[size - 1]))
+        page.has_more, page.next_cursor = True, _encode(_AfterName(skip, fresh[size - 1]))
     return page
 
 
@@ -163,7 +165,16 @@ def page_of(found: SearchResult, rows: Sequence[Row]) -> CertificatePage:
         return Certificate(**fields)
 
     results = list(map(certificate, rows))
-    return CertificatePage(found.version, results, False, found.complete, found.logs)
+    return CertificatePage(version=found.version, results=results, **_last_page(found))
+
+
+def page_of_names(found: NamesResult, names: list[str]) -> NamePage:
+    return NamePage(results=names, **_last_page(found))
+
+
+def _last_page(found: SearchResult | NamesResult) -> dict[str, Any]:
+    names = ("complete", "covers_since", "covers", "shortfalls", "logs")
+    return {"has_more": False, **{name: getattr(found, name) for name in names}}
 
 
 def _search_from(
@@ -173,7 +184,7 @@ def _search_from(
     if after and search.unique:
         more["added_by"] = after.version
     elif after and (until := _until(search, after.seen)):
-        more["until"] = min(until, search.until or until)
+        more["page_until"] = until
     try:
         found: SearchResult = search.run(client, **more)
     except HistoryExpired:

@@ -14,7 +14,7 @@ from ctingest_ct_source.seam import ShowResult
 from ctingest_serve.queries.downloads import MOST_RESULTS, CrtshRow
 from ctingest_serve.queries.search import CertificatePage, NamePage
 from ctingest_serve.web.parameters import LARGEST_PAGE, MOST_PATTERNS, PAGE_SIZE
-from ctingest_serve.web.replies import JSON, PEM, json_reply
+from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, PEM, json_reply
 
 Json = dict[str, Any]
 
@@ -81,6 +81,16 @@ _FAILURES = {
     503: "No table, a table or log that cannot be read, or too many clients",
     504: "The query took too long",
 }
+_COVERS = {
+    COMPLETE: {
+        "description": "False if there are gaps, or the table does not reach a time that is named",
+        "schema": _FLAG,
+    },
+    COVERS_SINCE: {
+        "description": "The time from which the table holds each log. Absent if it is their start",
+        "schema": {"type": "string", "format": "date-time"},
+    },
+}
 _TYPES = (CertificatePage, NamePage, ShowResult, StatusResult, list[CrtshRow], Health, Failure)
 
 
@@ -118,6 +128,8 @@ def _document() -> Json:
         "/metrics": _get("Metrics for Prometheus", {}, {"text/plain": _TEXT}),
         "/openapi.json": _get("This document", {}, message),
     }
+    for path in ("/", "/export.csv", "/export.json"):
+        paths[path]["responses"]["200"]["headers"] = _COVERS
     paths["/health"]["responses"]["503"] = _reply("The table cannot be read", health)
     return {
         "openapi": "3.1.0",

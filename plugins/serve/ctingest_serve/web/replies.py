@@ -11,6 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from ctingest_serve.queries.downloads import Download
 
 JSON, PEM = "application/json", "application/x-pem-file"
+COMPLETE, COVERS_SINCE = "X-Ctingest-Complete", "X-Ctingest-Covers-Since"
 _BLOCK = 1 << 18
 
 
@@ -21,7 +22,9 @@ def json_reply(value: object, status: int = 200) -> Response:
 async def download_reply(download: Download, kind: str, filename: str | None = None) -> Response:
     """A large one is sent from a temporary file, so that a slow client holds no memory."""
     body = download.body
-    headers = {"X-Ctingest-Complete": str(download.complete).lower()}
+    headers = {COMPLETE: str(download.complete).lower()}
+    if download.covers_since:
+        headers[COVERS_SINCE] = download.covers_since
     if filename:
         headers["Content-Disposition"] = f'attachment; filename="{filename}"'
     if len(body) <= _BLOCK:
