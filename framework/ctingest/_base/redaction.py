@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,7 +46,21 @@ def remember_display_name(url: str, name: str) -> None:
     _passwords.update(part for part in parts if len(part) >= _SHORTEST_TOKEN and part not in name)
 
 
+def mask_tracebacks() -> None:
+    """For a process of our own: mask secrets in the traceback of a bug too."""
+    sys.excepthook = _print_traceback
+    threading.excepthook = lambda failure: _print_traceback(None, failure.exc_value, None)
+
+
+def _print_traceback(kind: object, error: BaseException | None, frames: object) -> None:
+    if not isinstance(error, SystemExit):
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        print(*map(redact, lines), sep="\n", file=sys.stderr)
+
+
 def forget_passwords() -> None:
+    if sys.excepthook is _print_traceback:  # it runs after the command has ended
+        return
     _passwords.clear()
     _display_names.clear()
 

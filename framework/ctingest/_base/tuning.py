@@ -7,6 +7,8 @@ import resource
 import sys
 from contextlib import suppress
 
+from ctingest._base.redaction import mask_tracebacks
+
 # The parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # Enough for the most connections that a source opens, and under the most that macOS allows.
@@ -31,6 +33,7 @@ def tune() -> None:
         for parameter, size in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 128 << 20)):
             ctypes.CDLL(None).mallopt(parameter, size)
     _raise_open_file_limit()
+    mask_tracebacks()
 
 
 def _raise_open_file_limit() -> None:
