@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from ctingest_sinks.jsonl import FileSink
 from tests.support.commands import Result, free_port, status_of, wait_until
 
 
@@ -31,6 +33,12 @@ def test_half_a_row_is_dropped_and_other_text_is_kept(cli, log, tail, extra):
         file.write(tail)
     cli(*run(log, "jsonl:out"))
     assert indexes_in(Path("out").read_text()) == [*range(40), *extra]
+
+
+def test_half_a_row_is_dropped_whichever_column_is_first():
+    Path("out").write_text('{"source_url":"https://ct.exa')
+    FileSink(Path("out")).write(pa.table({"source_url": ["https://ct.example"], "cert_index": [7]}))
+    assert indexes_in(Path("out").read_text()) == [7]
 
 
 def test_stdout_has_no_ledger_unless_asked_and_no_json(cli, log):

@@ -74,15 +74,18 @@ class FileSink:
         disk.make_folder(self._path.parent)
         with self._path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # another run may be appending too
-            _repair_last_line(file)
+            _repair_last_line(file, data[: data.find(b":") + 1])
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         disk.fsync(self._path.parent)
 
 
-def _repair_last_line(file: BinaryIO) -> None:
-    """Remove a partial row that a crash left, as it is sent again. Any other line is ended."""
+def _repair_last_line(file: BinaryIO, opening: bytes) -> None:
+    """Remove a partial row that a crash left, as it is sent again. Any other line is ended.
+
+    `opening` is how each row begins, with the name of the first column.
+    """
     size = start = file.seek(0, os.SEEK_END)
     while start:
         file.seek(low := max(0, start - (1 << 16)))
@@ -92,7 +95,8 @@ def _repair_last_line(file: BinaryIO) -> None:
     file.seek(start)
     if start == size:
         return
-    if b'{"cert_index":'.startswith(first := file.read(14)) and not _is_json(first + file.read()):
+    is_ours = opening.startswith(first := file.read(len(opening)))
+    if opening and is_ours and not _is_json(first + file.read()):
         file.truncate(start)
     else:
         file.write(b"\n")
