@@ -88,7 +88,7 @@ CORE = (
     Option(
         "retention",
         "how long unused files stay on disk, for readers of older versions; unlike --keep, it "
-        "deletes no row (default: 24h)",
+        "deletes no row (default: 24h, or the table's own retention if that is longer)",
         "TIME",
         duration,
         topic="upkeep",

@@ -19,26 +19,30 @@ _SECONDS_BETWEEN_VACUUMS_WHILE_FAILING = 300.0
 async def run_maintenance(
     sink: SinkHandle, storage: Storage, retention: float, stopping: trio.Event
 ) -> None:
-    """Runs until cancelled, and does nothing while there is nothing to commit."""
+    """Runs until cancelled. With few commits, it still has a round every hour."""
 
     def check_cancelled() -> None:
         if stopping.is_set():
             raise interrupted()
 
     commits_at_last_round, vacuumed_at = 0, -math.inf
+    # Files become due for deletion as time passes, even if the logs are idle.
+    deadline = trio.current_time() + _SECONDS_BETWEEN_VACUUMS
     while True:
-        await storage.wait_for_attempt()
+        with trio.move_on_at(deadline):
+            await storage.wait_for_attempt()
         is_failing, now = storage.commit_error is not None, trio.current_time()
         interval = (
             _SECONDS_BETWEEN_VACUUMS_WHILE_FAILING if is_failing else _SECONDS_BETWEEN_VACUUMS
         )
-        vacuums = now - vacuumed_at > min(retention, interval)
+        is_overdue = now >= deadline
+        vacuums = is_overdue or now - vacuumed_at > min(retention, interval)
         compacts = storage.stats.commits - commits_at_last_round >= _COMMITS_BETWEEN_ROUNDS
-        if not (compacts or (is_failing and vacuums)):
+        if not (compacts or is_overdue or (is_failing and vacuums)):
             continue
         commits_at_last_round = storage.stats.commits
         if vacuums:
-            vacuumed_at = now
+            vacuumed_at, deadline = now, now + _SECONDS_BETWEEN_VACUUMS
         try:
             await sink.optimize(
                 Progress(""), check_cancelled, retention if vacuums else None, lazily=True

@@ -21,11 +21,18 @@ _TYPICAL_ROWS = 1000
 class DeltaSink:
     """If the table is a staging table, `main` is its main table."""
 
-    def __init__(self, table: Table, main: Table | None, schema: pa.Schema) -> None:
+    def __init__(
+        self,
+        table: Table,
+        main: Table | None,
+        schema: pa.Schema,
+        *,
+        is_retention_given: bool = False,
+    ) -> None:
         """`schema` is for a table that has to be created, and has no main table."""
         self._table, self._main, self._schema = table, main, schema
         self._policy_names = keep_policy.STAGED if main else keep_policy.OWN
-        self._optimizer = Optimizer(table)
+        self._optimizer = Optimizer(table, is_retention_given=is_retention_given)
         self._locks = ExitStack()
 
     def coverage(self) -> pa.Table:

@@ -30,4 +30,5 @@ def ctingest_sink(
     catalog, retry_for = find_catalog(plugins, settings), settings["retry-for"]
     standard = source_schema or schema
     main = Table(locate(staging_for, retry_for), standard, catalog) if staging_for else None
-    return DeltaSink(Table(locate(url, retry_for), standard, catalog), main, schema)
+    table = Table(locate(url, retry_for), standard, catalog)
+    return DeltaSink(table, main, schema, is_retention_given=settings["retention"] is not None)

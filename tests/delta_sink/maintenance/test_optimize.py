@@ -8,6 +8,7 @@ import pytest
 from ctingest import Settings
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.maintenance.compaction import Compaction
+from ctingest_delta_sink.maintenance.retention import Retention
 from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, vacuum
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.snapshot import Table
@@ -120,7 +121,7 @@ def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
     )
     os.utime(data_files("ct")[0], (0, 0))
     (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
-    vacuum(table, 0)
+    vacuum(table, Retention.exactly(0))
     assert len(data_files("ct")) == 1
 
 

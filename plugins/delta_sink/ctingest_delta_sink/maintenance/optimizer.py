@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ctingest import Error, Progress
 from ctingest_delta_sink.maintenance.bins import FollowerBins
 from ctingest_delta_sink.maintenance.compaction import Compaction
+from ctingest_delta_sink.maintenance.retention import Retention
 from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, vacuum
 from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
 
@@ -13,7 +14,9 @@ from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
 class Optimizer:
     """Vacuum comes before compaction, which needs the space that it frees."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, *, is_retention_given: bool) -> None:
+        """A retention that the user gave to `optimize` overrides the table's own."""
+        self._is_retention_given = is_retention_given
         # Its own snapshot, because it runs on its own thread, concurrently with commits.
         self.table = Table(table.store, table.source_schema, table.catalog)
         # Vacuum keeps the pages of the saved summary, which a running follower may be using.
@@ -28,12 +31,12 @@ class Optimizer:
         with table.acquire_lock(MAINTENANCE, check_cancelled):
             self._begin_write(table.check)
             if retention is not None:
-                compaction.counts["vacuumed"] += vacuum(table, retention)
+                compaction.counts["vacuumed"] += vacuum(table, self._retention(retention))
             with table.store.lock(WRITERS, shared=True):
                 compaction.run()
                 table.txlog.checkpoint()
             if retention is not None and compaction.counts["removed"]:
-                compaction.counts["vacuumed"] += vacuum(table, retention)
+                compaction.counts["vacuumed"] += vacuum(table, self._retention(retention))
             with table.store.lock(WRITERS, shared=True):
                 table.finish_writing()
         return compaction.counts
@@ -51,6 +54,11 @@ class Optimizer:
                 with table.store.lock(WRITERS, shared=True):
                     compaction.run_for_follower(self._bins)
         return compaction.counts
+
+    def _retention(self, seconds: float) -> Retention:
+        if self._is_retention_given:
+            return Retention.exactly(seconds)
+        return Retention.at_least(seconds, self.table)
 
     def _require_table(self) -> None:
         if not self.table.open():

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ctingest_delta_sink.files.data_file import NAME, parse_name
+from ctingest_delta_sink.maintenance.retention import Retention
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
-from ctingest_delta_sink.txlog.checkpoints import TOMBSTONE_PROPERTY, seconds_in
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -19,12 +19,12 @@ logger = logging.getLogger("ctingest.delta")
 _UNCOMMITTED_GRACE = 3600.0
 _SECONDS_BETWEEN_LISTINGS = 86_400.0
 _FILES_AT_ONCE = 10_000
-_RETENTIONS = (TOMBSTONE_PROPERTY, "delta.logRetentionDuration")
-_FOREIGN_NAME = re.compile(r"part-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
+_CHANGE_DATA = "_change_data"
+_FOREIGN_NAME = re.compile(r"(part|cdc)-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
 
 
-def vacuum(table: Table, retention: float) -> int:
-    """Delete the files that no version of the last `retention` seconds has, and count them."""
+def vacuum(table: Table, retention: Retention) -> int:
+    """Delete the files that no version within the retention has, and count them."""
     if not _may_delete(table):
         return 0
     now = table.store.now()
@@ -40,22 +40,24 @@ class FollowerVacuum:
     _done_until: float = 0.0
     _listing_due: float = field(default_factory=lambda: time.monotonic() + _UNCOMMITTED_GRACE)
 
-    def run(self, table: Table, retention: float) -> int:
-        """It deletes no other program's files, and respects the table's own retention."""
-        retention = max(retention, *map(seconds_in, map(table.properties.get, _RETENTIONS)))
-        if retention == math.inf or not _may_delete(table):
+    def run(self, table: Table, seconds: float) -> int:
+        """It runs unattended, so it never shortens the table's own retention."""
+        if not _may_delete(table):
             return 0
         now = table.store.now()
         table.refresh()
+        retention = Retention.at_least(seconds, table)
+        until = max(now - retention.data, 0)
         # With a margin, since a commit appears a little after the time that it bears.
-        removals = table.txlog.removals(max(self._done_until - 60, 0), now - retention)
+        removals = table.txlog.removals(max(self._done_until - 60, 0), until)
         count = _delete_removed(table, (path for path, _ in removals if parse_name(path)))
-        self._done_until = now - retention
+        self._done_until = until
         if time.monotonic() >= self._listing_due:
             self._listing_due = time.monotonic() + _SECONDS_BETWEEN_LISTINGS
-            count += _delete_unused(table, now, retention, with_foreign=table.is_ours)
-        if table.is_ours:
-            _expire(table, now, retention)
+            # Another program's table loses that program's files only if --keep deletes rows.
+            with_foreign = table.is_ours or bool(table.policy.floors)
+            count += _delete_unused(table, now, retention, with_foreign=with_foreign)
+        _expire(table, now, retention)
         return count
 
 
@@ -68,8 +70,8 @@ def _may_delete(table: Table) -> bool:
     return is_in_sync
 
 
-def _expire(table: Table, now: float, retention: float) -> None:
-    table.txlog.expire(now - max(retention, _UNCOMMITTED_GRACE))
+def _expire(table: Table, now: float, retention: Retention) -> None:
+    table.txlog.expire(max(now - max(retention.log, _UNCOMMITTED_GRACE), 0))
     table.tracker.prune()
 
 
@@ -83,12 +85,12 @@ def _delete_removed(table: Table, paths: Iterator[str]) -> int:
     return count
 
 
-def _delete_unused(table: Table, now: float, retention: float, *, with_foreign: bool) -> int:
+def _delete_unused(table: Table, now: float, retention: Retention, *, with_foreign: bool) -> int:
     with table.store.lock(WRITERS, wait=False) as has_no_writers:
         # Listed before the table is read, so that a file committed meanwhile counts as live.
         found = {
             name: (folder, stat.modified)
-            for folder in table.partition_folders()
+            for folder in (*table.partition_folders(), *table.partition_folders(_CHANGE_DATA))
             for name, stat in table.store.stats(folder).items()
             if NAME.fullmatch(name) or (with_foreign and _FOREIGN_NAME.fullmatch(name))
         }
@@ -96,15 +98,23 @@ def _delete_unused(table: Table, now: float, retention: float, *, with_foreign: 
     # Compared by file name, since a commit may write a path in several ways.
     for file in table.all_files():
         found.pop(posixpath.basename(file.path), None)
-    grace = retention if has_no_writers else max(retention, _UNCOMMITTED_GRACE)
+    grace = 0 if has_no_writers else _UNCOMMITTED_GRACE
+    since = max(now - max(retention.data, retention.foreign_data, grace), 0)
     removed: dict[str, float] = {}
-    for path, moment in table.txlog.removals(max(now - grace, 0), math.inf):
+    for path, moment in table.txlog.removals(since, math.inf):
         if (name := posixpath.basename(path)) in found:
             removed[name] = max(moment, removed.get(name, 0))
+
+    def is_due(name: str, written: float) -> bool:
+        seconds = retention.data if NAME.fullmatch(name) else retention.foreign_data
+        if name in removed:
+            return removed[name] <= now - seconds
+        return written <= now - max(seconds, grace)
+
     unused = [
         posixpath.join(folder, name)
         for name, (folder, written) in found.items()
-        if (removed[name] <= now - retention if name in removed else written <= now - grace)
+        if is_due(name, written)
     ]
     table.store.delete(unused)
     return len(unused)

@@ -245,10 +245,11 @@ class Table:
                     self.tracker.save_in_table()
         self.tracker.is_writer = False
 
-    def partition_folders(self) -> list[str]:
-        """With the table's own folder, which has the files if there is no partition column."""
+    def partition_folders(self, parent: str = "") -> list[str]:
+        """With the parent itself, which has the files if there is no partition column."""
         prefixes = tuple(f"{column}=" for column in partitions_of(self.source_schema))
-        return ["", *(name for name in self.store.names() if name.startswith(prefixes))]
+        names = (name for name in self.store.names(parent) if name.startswith(prefixes))
+        return [parent, *(posixpath.join(parent, name) for name in names)]
 
     def our_files(self) -> Iterator[str]:
         """ctingest's data files in the table's folder, whether or not they are committed."""

@@ -22,6 +22,7 @@ from ctingest_delta_sink.txlog.replay import (
 INTERVAL_PROPERTY = "delta.checkpointInterval"
 """The table property that holds the number of versions between checkpoints."""
 TOMBSTONE_PROPERTY = "delta.deletedFileRetentionDuration"
+TOMBSTONE_DEFAULT = "1 week"
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 100, 1600
 # A checkpoint lists every file, so its cost for each commit is bounded only if they get rarer.
@@ -49,7 +50,7 @@ def write(store: Store, version: int, properties: Mapping[str, str]) -> None:
     """Write a version's checkpoint, unless it has one."""
     if (segment := find_segment(store, version)).checkpoint_version == version:
         return
-    retention = seconds_in(properties.get(TOMBSTONE_PROPERTY, "1 week"))
+    retention = seconds_in(properties.get(TOMBSTONE_PROPERTY, TOMBSTONE_DEFAULT))
     oldest = int(max(time.time() - retention, 0) * 1000)
     out, rows = pa.BufferOutputStream(), 0
     with pq.ParquetWriter(out, ACTIONS, use_dictionary=False, store_schema=False) as writer:

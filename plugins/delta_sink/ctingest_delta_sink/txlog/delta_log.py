@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
@@ -270,8 +271,10 @@ class DeltaLog:
         self.store.sync([*paths, POINTER])
 
     def removals(self, since: float, until: float) -> Iterator[tuple[str, float]]:
-        stats = sorted(self.store.stats(LOG).items())
-        commits = [(n, s) for n, s in stats if COMMIT.fullmatch(n) and since <= s.modified <= until]
+        stats = sorted((n, s) for n, s in self.store.stats(LOG).items() if COMMIT.fullmatch(n))
+        if self.header and stats and int(stats[0][0][:20]) > 0:  # Earlier commits have expired.
+            yield from self._tombstones(since, min(until, stats[0][1].modified))
+        commits = [(n, s) for n, s in stats if since <= s.modified <= until]
         with reading(self.store):
             found = concurrently(self.store, self._read_commit, (int(n[:20]) for n, _ in commits))
             for (_, stat), data in zip(commits, found, strict=True):
@@ -330,6 +333,13 @@ class DeltaLog:
     def _load(self, definition: Definition, version: int, last_commit: str | None) -> None:
         self.header = definition.header(self.store, self._source_schema, version)
         self._definition, self._last_commit = definition, last_commit
+
+    def _tombstones(self, since: float, until: float) -> Iterator[tuple[str, float]]:
+        """The removals between two Unix times that the loaded version still records."""
+        for batch in self.live_actions(["remove"]) if since < until else ():
+            for action in batch["remove"].to_pylist():
+                if since <= (moment := (action["deletionTimestamp"] or 0) / 1000) < until:
+                    yield unquote(action["path"]), moment
 
     def _read_commit(self, version: int) -> bytes | None:
         with suppress(FileNotFoundError):
