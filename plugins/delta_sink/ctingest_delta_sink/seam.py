@@ -31,6 +31,7 @@ from ctingest_delta_sink.txlog.checkpoints import INTERVAL_PROPERTY, is_checkpoi
 from ctingest_delta_sink.txlog.delta_log import ERASING, DeltaLog
 from ctingest_delta_sink.txlog.diagnosis import reading
 from ctingest_delta_sink.txlog.replay import ACTIONS, LOG, POINTER, checkpoint_path, commit_path
+from ctingest_delta_sink.txlog.statistics import StatisticsFormat
 
 __all__ = [
     "ACTIONS",
@@ -54,6 +55,7 @@ __all__ = [
     "Keeper",
     "Mark",
     "SetProperties",
+    "StatisticsFormat",
     "Store",
     "SupportsCommitFiles",
     "TableMetadata",

@@ -107,11 +107,11 @@ def test_the_canonical_bytes_never_change():
         '{"metaData":{"configuration":{"a":"2","b":"1"},"id":"\\u00e9"}}',
         '{"add":{"partitionValues":{"d":null},"path":"p","size":1}}',
     ]
-    checkpoint = checkpoints.render([records])
+    checkpoint = checkpoints.render([records], records[1])
     assert pa.__version__.encode() not in checkpoint
     assert actions.checksum(checkpoint)[:16] == "f464aee4cf011379"
     with pytest.raises(ValueError, match="protocol"):
-        checkpoints.render([records[1:]])
+        checkpoints.render([records[1:]], records[1])
 
 
 def test_old_versions_expire_from_both_and_the_rest_can_still_be_rebuilt(

@@ -20,7 +20,7 @@ def commit(table, action):
 
 def test_a_writer_feature_stops_only_writing(cli, log, fill):
     fill(log, "ct-table", (0, 10), (20, 30))
-    features = {"minWriterVersion": 7, "writerFeatures": ["checkpointProtection"]}
+    features = {"minWriterVersion": 7, "writerFeatures": ["rowTracking"]}
     commit("ct-table", {"protocol": {"minReaderVersion": 1, **features}})
     assert cli("gaps", "--json").spans("gaps") == [(10, 20)]
     assert cli("search", "*", "--json").json["results"]
@@ -32,7 +32,7 @@ def test_a_writer_feature_stops_only_writing(cli, log, fill):
         ["merge", "--staging-path", "stg"],
         ["catalog", "import", "--table", "ct-table", "--catalog", "sqlite:///c.db"],
     ):
-        assert "does not write (checkpointProtection)" in cli(*words, code=1).line
+        assert "does not write (rowTracking)" in cli(*words, code=1).line
 
 
 def test_a_reader_feature_stops_reading(cli):
@@ -40,6 +40,48 @@ def test_a_reader_feature_stops_reading(cli):
     features = dict.fromkeys(("readerFeatures", "writerFeatures"), ("deletionVectors",))
     commit("ct-table", {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     assert "does not read (deletionVectors)" in cli("gaps", code=1).line
+
+
+def test_a_refusal_names_every_feature_to_drop(cli):
+    write_foreign("ct-table", keys(URL, [1]))
+    features = {"readerFeatures": ["deletionVectors"]}
+    features["writerFeatures"] = ["deletionVectors", "rowTracking"]
+    commit("ct-table", {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
+    assert "drop them (and for writing, rowTracking too)" in cli("gaps", code=1).line
+
+
+def protect_before(version):
+    """As `ALTER TABLE DROP FEATURE` leaves a table."""
+    name = "delta.requireCheckpointProtectionBeforeVersion"
+    delta("ct-table").alter.set_table_properties({name: str(version)}, raise_if_not_exists=False)
+    features = {"minWriterVersion": 7, "writerFeatures": ["checkpointProtection"]}
+    commit("ct-table", {"protocol": {"minReaderVersion": 1, **features}})
+
+
+def test_a_table_that_has_dropped_a_feature_can_be_written(cli, log, fill, strategy):
+    fill(log, "ct-table", (0, 10))
+    protect_before(2)
+    fill(log, "ct-table", (10, 20))
+    fill(log, "stg", (15, 40))
+    cli("merge", "--staging-path", "stg", "--strategy", strategy)
+    cli("optimize", "--vacuum")
+    cli("catalog", "import", "--table", "ct-table", "--catalog", "sqlite:///c.db")
+    assert indexes("ct-table") == list(range(40))
+
+
+def test_protected_history_expires_only_all_at_once(cli, log, fill):
+    def commits_after_vacuum():
+        cli("optimize")
+        for path in Path("ct-table/_delta_log").iterdir():
+            os.utime(path, (0, 0))
+        cli("optimize", "--vacuum")
+        return sorted(int(path.stem) for path in Path("ct-table/_delta_log").glob("*.json"))
+
+    fill(log, "ct-table", (0, 10))
+    protect_before(4)
+    assert commits_after_vacuum() == [0, 1, 2, 3]
+    fill(log, "ct-table", (10, 20))
+    assert commits_after_vacuum() == [delta("ct-table").version()]
 
 
 @pytest.mark.parametrize("catalog", [(), ("--catalog", "sqlite:///c.db")], ids=["plain", "catalog"])

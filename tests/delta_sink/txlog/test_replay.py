@@ -1,8 +1,6 @@
 """ctingest reads the checkpoints that others write, and others read its commits and checkpoints."""
 
 import json
-import subprocess
-import sys
 import uuid
 from pathlib import Path
 
@@ -13,15 +11,11 @@ import pytest
 from deltalake import CommitProperties, DeltaTable, Transaction
 
 from ctingest_delta_sink.txlog.checkpoints import is_checkpoint_due
+from tests.delta_sink.readers import chdb_indexes
 from tests.support.tables import data_files, delta, indexes, keys, write_foreign
 
 URL = "https://log.example"
 LOG = Path("ct/_delta_log")
-CHDB = """
-import chdb, sys
-query = f"SELECT count(), sum(cert_index) FROM deltaLakeLocal('{sys.argv[1]}')"
-print(chdb.query(query, "TSV").data())
-"""
 
 
 def drop_commits_before(version):
@@ -45,8 +39,7 @@ def test_other_readers_read_our_commits_and_checkpoints(cli, log, fill):
     assert len(checkpoints) >= 2
     drop_commits_before(int(checkpoints[-1].name[:20]))
     assert indexes("ct") == sorted(polars.read_delta("ct")["cert_index"]) == list(range(40))
-    found = subprocess.check_output([sys.executable, "-c", CHDB, Path("ct").resolve()], text=True)
-    assert found.split() == ["40", str(sum(range(40)))]
+    assert chdb_indexes("ct") == list(range(40))
 
 
 def test_a_checkpoint_keeps_other_writers_state(cli, log, fill):

@@ -15,13 +15,14 @@ _CREATED_BY = b"ctingest version 1"
 _SLICE = 2000
 
 
-def render(pages: Iterable[list[Record]]) -> bytes:
+def render(pages: Iterable[list[Record]], metadata: Record) -> bytes:
     """A row group for each page. Raises `ValueError` unless it reads back as a table's state."""
     # It can be hundreds of megabytes, and Arrow's own buffer would need three times that.
     out, rows = io.BytesIO(), 0
+    statistics = seam.StatisticsFormat.of(metadata.fields)
     with pq.ParquetWriter(
         out,
-        seam.ACTIONS,
+        statistics.schema(seam.ACTIONS),
         version="2.6",
         data_page_version="1.0",
         data_page_size=1 << 20,
@@ -33,7 +34,9 @@ def render(pages: Iterable[list[Record]]) -> bytes:
     ) as writer:
         for page in pages:
             parts = (page[at : at + _SLICE] for at in range(0, len(page), _SLICE))
-            writer.write_batch(pa.concat_batches(map(_as_batch, parts)))
+            writer.write_batch(
+                pa.concat_batches(statistics.apply(_as_batch(part)) for part in parts)
+            )
             rows += len(page)
     _remove_library_version(out)
     data = out.getvalue()

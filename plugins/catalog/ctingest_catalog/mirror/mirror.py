@@ -14,7 +14,14 @@ from ctingest_catalog.db.database import Database, now
 from ctingest_catalog.db.versions import TableRow
 from ctingest_catalog.mirror import checkpoints, queue
 from ctingest_catalog.mirror.queue import CONFLICT, DEAD, MIRRORED, PENDING, MirrorStatus
-from ctingest_delta_sink.seam import MARK_FILE, POINTER, Store, checkpoint_path, commit_path
+from ctingest_delta_sink.seam import (
+    MARK_FILE,
+    POINTER,
+    Store,
+    checkpoint_path,
+    commit_path,
+    reading,
+)
 
 LOCK = "mirror"
 """Shared while publishing, and exclusive to delete from `_delta_log` or to drop the table."""
@@ -128,7 +135,9 @@ class Mirror:
         yield commit_path(item.version), commit
         if item.has_checkpoint:
             try:
-                data = checkpoints.render(versions.snapshot(self.db, item.table_id, item.version))
+                at = self.db, item.table_id, item.version
+                (metadata,) = versions.live_actions(*at, "metaData")
+                data = checkpoints.render(versions.snapshot(*at), metadata)
             except (ValueError, TypeError) as error:
                 raise self.damaged(item.version) from error
             yield checkpoint_path(item.version), data
@@ -175,6 +184,7 @@ class Mirror:
                     if number == 0 and item.version > table.first_version:
                         # Readers cannot skip a version.
                         self._require(commit_path(item.version - 1))
+                        self._require_last_checkpoint(table)
                     self._mirror(item)
                     if not step():
                         return False
@@ -187,11 +197,18 @@ class Mirror:
         return True
 
     def _require(self, path: str) -> None:
-        if self.read(path) is None:
+        with reading(self.store, path):
+            is_there = bool(self.store.sizes([path]))
+        if not is_there:
             raise Error(
                 f"{self.store}/{path} is not there",
                 remedy="put it back, or restore it with `ctingest catalog reconcile --rebuild`",
             )
+
+    def _require_last_checkpoint(self, table: TableRow) -> None:
+        """Readers cannot open a table whose `_last_checkpoint` names a missing file."""
+        if (version := checkpoints.version_in(self.read(POINTER))) >= table.first_version:
+            self._require(checkpoint_path(version))
 
     def _mirror(self, item: MirrorStatus) -> None:
         digest = None

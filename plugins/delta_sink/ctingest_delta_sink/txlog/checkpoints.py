@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,7 @@ from ctingest_delta_sink.txlog.replay import (
     read_pointer,
     replay,
 )
+from ctingest_delta_sink.txlog.statistics import StatisticsFormat
 
 INTERVAL_PROPERTY = "delta.checkpointInterval"
 """The table property that holds the number of versions between checkpoints."""
@@ -46,22 +48,38 @@ def is_checkpoint_due(
     return version % interval == 0
 
 
-def write(store: Store, version: int, properties: Mapping[str, str]) -> None:
-    """Write a version's checkpoint, unless it has one."""
+def write(store: Store, version: int, metadata: Mapping[str, Any]) -> None:
+    """Write a version's checkpoint, unless it has one. `metadata` is its `metaData` action."""
     if (segment := find_segment(store, version)).checkpoint_version == version:
         return
-    retention = seconds_in(properties.get(TOMBSTONE_PROPERTY, TOMBSTONE_DEFAULT))
+    retention = seconds_in(metadata["configuration"].get(TOMBSTONE_PROPERTY, TOMBSTONE_DEFAULT))
     oldest = int(max(time.time() - retention, 0) * 1000)
-    out, rows = pa.BufferOutputStream(), 0
-    with pq.ParquetWriter(out, ACTIONS, use_dictionary=False, store_schema=False) as writer:
+    statistics = StatisticsFormat.of(metadata)
+    out, rows, schema = pa.BufferOutputStream(), 0, statistics.schema(ACTIONS)
+    with pq.ParquetWriter(out, schema, use_dictionary=False, store_schema=False) as writer:
         for batch in replay(store, segment, ACTIONS.names):
             expired = pc.less(pc.struct_field(batch["remove"], "deletionTimestamp"), oldest)
             if len(kept := batch.filter(pc.invert(expired.fill_null(False)))):
-                writer.write_batch(kept)
+                writer.write_batch(statistics.apply(kept))
                 rows += len(kept)
     data = out.getvalue().to_pybytes()
     if store.create(checkpoint_path(version), data) and read_pointer(store)[0] < version:
         store.publish(POINTER, pointer(version, rows, len(data)))
+
+
+def delete_stale_pointer(store: Store, version: int) -> bool:
+    """Delete `_last_checkpoint` if its checkpoint is gone, since other readers then fail.
+
+    Raises `Damaged` if the version could not be loaded without it either.
+    """
+    pointed, _ = read_pointer(store)
+    if pointed < 0 or store.sizes([checkpoint_path(pointed)]):
+        return False
+    # The checkpoint may have several parts, or another name.
+    if find_segment(store, max(version, pointed), by_pointer=False).checkpoint_version >= pointed:
+        return False
+    store.delete([POINTER])
+    return True
 
 
 def pointer(version: int, actions: int, size: int) -> bytes:

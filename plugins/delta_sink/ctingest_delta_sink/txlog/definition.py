@@ -1,7 +1,7 @@
 """A table's protocol and metadata, and whether ctingest can read and write such a table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import pyarrow as pa
@@ -16,6 +16,8 @@ from ctingest_delta_sink.txlog.replay import ACTIONS, Segment, replay
 # Plain appends honour these, or they ask nothing of a writer that only appends.
 _HARMLESS_FEATURES = {"appendOnly", "changeDataFeed", "invariants", "checkConstraints"}
 _HARMLESS_FEATURES |= {"generatedColumns", "timestampNtz"}
+# Dropping another feature adds the first. Vacuum honours both.
+_HARMLESS_FEATURES |= {"checkpointProtection", "vacuumProtocolCheck"}
 _HARMLESS_READER_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint"}
 _RULES = ("delta.invariants", "delta.generationExpression", "delta.constraints.")
 _NEWEST_READER, _NEWEST_WRITER = 3, 7
@@ -69,11 +71,17 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
             needed.append("columnMapping")
         if self.min_reader_version > _NEWEST_READER:
             needed.append(f"reader version {self.min_reader_version}")
-        _refuse(store, "read", needed)
+        if needed:
+            others = [name for name in self._unwritable_features() if name not in needed]
+            _refuse(store, "read", needed, others)
         return TableMetadata(self.id, version, pa.schema(schema.to_arrow()), properties)
 
     def require_writable(self, store: Store) -> None:
         """Raise if the table requires of writers what our appends would violate."""
+        if needed := self._unwritable_features():
+            _refuse(store, "write", needed)
+
+    def _unwritable_features(self) -> list[str]:
         needed = sorted(set(self.writer_features or ()) - _HARMLESS_FEATURES)
         if self.min_writer_version in (5, 6):
             needed.append("columnMapping")
@@ -83,10 +91,14 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
         keys += [
             key for field in Schema.from_json(self.schema_string).fields for key in field.metadata
         ]
-        _refuse(store, "write", needed + [key for key in keys if key.startswith(_RULES)])
+        return needed + [key for key in keys if key.startswith(_RULES)]
 
 
-def _refuse(store: Store, verb: str, features: Sequence[str]) -> None:
-    if features:
-        cause = f"the table {store} needs Delta features that ctingest does not {verb}"
-        raise FatalError(f"{cause} ({', '.join(features)})", remedy="drop them, or use a new table")
+def _refuse(
+    store: Store, verb: str, features: Sequence[str], for_writing: Sequence[str] = ()
+) -> NoReturn:
+    cause = f"the table {store} needs Delta features that ctingest does not {verb}"
+    also = f" (and for writing, {', '.join(for_writing)} too)" if for_writing else ""
+    raise FatalError(
+        f"{cause} ({', '.join(features)})", remedy=f"drop them{also}, or use a new table"
+    )

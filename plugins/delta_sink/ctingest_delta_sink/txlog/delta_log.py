@@ -71,6 +71,7 @@ ERASING = f"{OURS}/erasing"
 # With no retries, version 0 is written only if there is none.
 _CONDITIONAL = CommitProperties(max_commit_retries=0)
 _CREATE_ATTEMPTS, _CREATE_DELAY = 20, 0.2
+_PROTECTED_BEFORE = "delta.requireCheckpointProtectionBeforeVersion"
 
 
 def is_contended(store: Store, error: Exception) -> bool:
@@ -246,6 +247,9 @@ class DeltaLog:
             self.begin_write()
         else:
             self.require_writable()
+        with reading(self.store):
+            if checkpoints.delete_stale_pointer(self.store, self.header.version):
+                logger.warning("deleted %s/%s, whose checkpoint is missing", self.store, POINTER)
         version = self.header.version + 1
         if not self._create_commit(version, self._render(actions[self])):
             return False
@@ -292,11 +296,17 @@ class DeltaLog:
             if s.modified < moment and LOG_FILE.fullmatch(n)
         ]
         checkpoints = [name[:20] for name in old if name.endswith(".checkpoint.parquet")]
-        self.delete_before(int(max(checkpoints, default=0)))
+        first = int(max(checkpoints, default=0))
+        # A table that has dropped a feature can lose its history before that only all at once.
+        protected = (self.header.properties if self.header else {}).get(_PROTECTED_BEFORE, "0")
+        if protected.isdecimal() and first >= int(protected):
+            self.delete_before(first)
 
     def delete_before(self, version: int) -> None:
         """Delete the log files of earlier versions."""
         names = sorted(filter(LOG_FILE.fullmatch, self.store.names(LOG)))
+        # Commits go first, so that a kill leaves none without the checkpoint that it builds on.
+        names.sort(key=lambda name: ".checkpoint." in name)
         self.store.delete(f"{LOG}/{name}" for name in names if name[:20] < f"{version:020}")
 
     def erase(self) -> None:
@@ -397,7 +407,9 @@ class DeltaLog:
     def _write_checkpoint(self, version: int) -> None:
         assert self.header is not None
         with reading(self.store):
-            checkpoints.write(self.store, version, self.header.properties)
+            checkpoints.write(
+                self.store, version, self._definition.metadata(self.header.properties)
+            )
 
 
 def _hash(data: bytes) -> str:

@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 
 from ctingest_delta_sink.files.data_file import Damaged
 from ctingest_delta_sink.storage.base import Store, concurrently
+from ctingest_delta_sink.txlog.statistics import PARSED, with_json_statistics
 
 LOG = "_delta_log"
 """The folder of Delta's transaction log."""
@@ -108,9 +109,12 @@ def read_pointer(store: Store) -> tuple[int, int]:
     return -1, 0
 
 
-def find_segment(store: Store, version: int | None = None) -> Segment:
-    """Of a version, or of the latest. Raises `Damaged` if a reader could not load it."""
-    pointed, _ = read_pointer(store)
+def find_segment(store: Store, version: int | None = None, *, by_pointer: bool = True) -> Segment:
+    """Of a version, or of the latest. Raises `Damaged` if a reader could not load it.
+
+    Without `by_pointer`, it is found as if there were no `_last_checkpoint`.
+    """
+    pointed = read_pointer(store)[0] if by_pointer else -1
     commits: set[int] = set()
     parts: dict[tuple[int, int, str], list[str]] = defaultdict(list)
     for name, stat in sorted(store.stats(LOG).items()):
@@ -202,7 +206,9 @@ def _read_checkpoint(
         yield from _as_batches(seen.fresh(actions), schema)
     else:
         with store.open(path, whole=True) as stream:
-            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            parquet = pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
             yield from _live_batches(parquet, schema, seen)
             if "sidecar" in parquet.schema_arrow.names:
                 column = parquet.read(["sidecar.path"], use_threads=False)["sidecar"]
@@ -216,9 +222,12 @@ def _live_batches(
     parquet: pq.ParquetFile, schema: pa.Schema, seen: _Seen
 ) -> Iterator[pa.RecordBatch]:
     columns = [f"{kind.name}.{field}" for kind in schema for field in kind.type.names]
+    columns += [f"add.{PARSED}"] if "add" in schema.names else []
+    int96_columns = {column.path for column in parquet.schema if column.physical_type == "INT96"}
     for batch in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
         for kind, column in zip(batch.column_names, batch.columns, strict=True):
             if len(live := column.filter(seen.is_live(kind, column))):
+                live = with_json_statistics(live, int96_columns) if kind == "add" else live
                 arrays = [
                     live.cast(field.type) if field.name == kind else pa.nulls(len(live), field.type)
                     for field in schema
