@@ -42,6 +42,7 @@ class Server:
     url: str
     http: httpx.Client
     resources: ExitStack
+    client: Client
 
     def get(self, path, status=200, headers=None, **parameters):
         reply = self.http.get(path, params=parameters or None, headers=headers)
@@ -86,7 +87,7 @@ def start(monkeypatch):
         result = stack.enter_context(ThreadPoolExecutor()).submit(client.serve, listen=port)
         stack.callback(result.result, 60)
         stack.callback(client.interrupt)
-        servers.append(Server(url, http, stack))
+        servers.append(Server(url, http, stack, client))
         wait_until(lambda: result.done() or status_of(f"{url}/health"))
         return servers[-1]
 

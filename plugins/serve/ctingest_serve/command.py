@@ -68,15 +68,20 @@ def _listen(host: str, port: int) -> socket.socket:
 async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
     async with open_job(context) as job, aclosing(Pool(context)) as pool:
         job.sinks[-1].require_support(SupportsHistory)
-        site, scope = Site(job, Feed(job), pool), trio.CancelScope()
+        site, stop_request = Site(job, Feed(job), pool), trio.Event()
+
+        async def stop_on_request(scope: trio.CancelScope) -> None:
+            await stop_request.wait()
+            await site.feed.dismiss_clients()
+            scope.cancel()
 
         async def work() -> None:
-            with scope:
-                async with trio.open_nursery() as nursery:
-                    await nursery.start(site.feed.run)
-                    nursery.start_soon(pool.warm_up)
-                    app = create_app(site, policy)
-                    nursery.start_soon(partial(serve_connections, listener, app))
-                    logger.info("Serving %s at %s", job.sinks[-1].url, url)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(stop_on_request, nursery.cancel_scope)
+                await nursery.start(site.feed.run)
+                nursery.start_soon(pool.warm_up)
+                app = create_app(site, policy)
+                nursery.start_soon(partial(serve_connections, listener, app))
+                logger.info("Serving %s at %s", job.sinks[-1].url, url)
 
-        await stoppable(work, scope.cancel)
+        await stoppable(work, stop_request.set)

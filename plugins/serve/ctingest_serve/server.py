@@ -19,6 +19,9 @@ from ctingest_serve.web.connection import STATE_KEY, Connection
 
 logger = logging.getLogger("ctingest.serve")
 
+# For the reply to a client that has closed only its own half of the connection.
+_SECONDS_AFTER_HANG_UP = 5.0
+
 
 async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
     """Until cancelled."""
@@ -28,9 +31,13 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
     wrapped = wrap_app(cast(Framework, app), config.wsgi_max_body_size, "asgi")
 
     async def handle(stream: trio.SocketStream) -> None:
+        def end_soon() -> None:
+            """Hypercorn does not tell the app if it has refused a websocket's handshake itself."""
+            nursery.cancel_scope.relative_deadline = _SECONDS_AFTER_HANG_UP
+
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_close_when_cancelled, stream)
-            state = ConnectionState({STATE_KEY: (connection := Connection(stream))})
+            state = ConnectionState({STATE_KEY: (connection := Connection(stream, end_soon))})
             try:
                 await TCPServer(wrapped, config, context, state, cast(Any, connection)).run()
             except Exception as error:

@@ -9,6 +9,7 @@ import trio
 
 from ctingest import Error
 from ctingest.jobs import Job
+from ctingest_serve.errors import Stopping
 from ctingest_serve.feed.tail import Tail, open_tail
 
 logger = logging.getLogger("ctingest.serve")
@@ -17,6 +18,8 @@ logger = logging.getLogger("ctingest.serve")
 _LOCAL_POLL, _REMOTE_POLL = 0.1, 1.0
 # A slow poll is followed by a pause this many times as long.
 _REST = 3
+# A client that has stopped reading delays the server's exit by this long.
+_SECONDS_TO_LEAVE = 3.0
 
 
 class Feed:
@@ -29,6 +32,7 @@ class Feed:
         """Why the last poll failed."""
         self.polled_at = time.monotonic()
         self.clients = self.sent = 0
+        self._is_stopping = False
 
     @property
     def tail(self) -> Tail | None:
@@ -42,8 +46,20 @@ class Feed:
             raise Error(self.problem.cause, remedy=self.problem.remedy)
         raise Error("there is no table yet", remedy="fill one with `ctingest follow` or `run`")
 
+    def require_running(self) -> None:
+        if self._is_stopping:
+            raise Stopping("the server is stopping", remedy="connect again with your cursor")
+
+    async def dismiss_clients(self) -> None:
+        """Have every stream end, and wait for its client to be told."""
+        self._is_stopping = True
+        with trio.move_on_after(_SECONDS_TO_LEAVE):
+            while self.clients:
+                await trio.sleep(_LOCAL_POLL)
+
     @contextmanager
     def counting_client(self) -> Iterator[None]:
+        self.require_running()
         if self.clients >= self._most_clients:
             cause = f"the feed has its limit of {self._most_clients:,} clients"
             raise Error(cause, remedy="try later, or raise --max-clients")

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import parse_qsl, quote, urlencode
 
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 
 from ctingest import UsageError
@@ -45,7 +45,10 @@ def _form(connection: HTTPConnection, target: str, *, has_failed: bool) -> Respo
 
 async def _read_form(request: Request) -> dict[str, str]:
     body = b""
-    async for data in request.stream():
-        if len(body := body + data) > _LARGEST_FORM:
-            raise UsageError("the form is too large", remedy="send only the token")
+    try:
+        async for data in request.stream():
+            if len(body := body + data) > _LARGEST_FORM:
+                raise UsageError("the form is too large", remedy="send only the token")
+    except ClientDisconnect:
+        raise UsageError("the form was cut short", remedy="send it again") from None
     return dict(parse_qsl(body.decode(errors="replace")))

@@ -6,13 +6,15 @@ from contextlib import nullcontext, suppress
 from functools import partial
 
 import msgspec
+import trio
+from starlette import status
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from ctingest import Error
-from ctingest_serve.errors import NotFound, status_of
+from ctingest_serve.errors import NotFound, Stopping, status_of
 from ctingest_serve.feed.chunk import Message
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form
@@ -25,6 +27,7 @@ from ctingest_serve.web.site import site_of, while_connected
 FORMS = {"/": Form.LITE, "/full-stream": Form.FULL, "/domains-only": Form.DOMAINS}
 _HEARTBEAT_SECONDS, _LATEST = 15.0, 25
 _LONGEST_CLOSE_REASON = 123
+_CLOSING_SECONDS = 10.0
 
 Deliver = Callable[[Sequence[Message]], Awaitable[None]]
 """It is given no messages at the start, and whenever the stream has been idle for a while."""
@@ -43,9 +46,24 @@ async def websocket(socket: WebSocket) -> None:
     with site.feed.counting_client():
         subscription = await _subscribe(socket, FORMS[socket.scope["path"]])
         await socket.accept()
-        error = await _stream(socket, subscription, deliver)
-    reason = site.public_text(error.cause).encode("ascii", "replace")[:_LONGEST_CLOSE_REASON]
-    await socket.close(4000 + status_of(error), reason.decode())
+        try:
+            error = await _stream(socket, subscription, deliver)
+        except Exception:
+            await _close(socket, status.WS_1011_INTERNAL_ERROR, "see the server's messages")
+            raise
+        code = status.WS_1001_GOING_AWAY if isinstance(error, Stopping) else 4000 + status_of(error)
+        await _close(socket, code, site.public_text(str(error)))
+
+
+async def _close(socket: WebSocket, code: int, reason: str) -> None:
+    """Wait for the client's close frame, because Hypercorn drops the socket when the app returns.
+
+    Whatever the client sent after that would reset the connection, and could lose it the code.
+    """
+    await socket.close(code, reason.encode("ascii", "replace")[:_LONGEST_CLOSE_REASON].decode())
+    with trio.move_on_after(_CLOSING_SECONDS):
+        while socket.client_state is WebSocketState.CONNECTED:
+            await socket.receive()
 
 
 async def events(request: Request) -> Response:
@@ -76,8 +94,10 @@ class _EventStream(Response):
             if self._request.method == "HEAD":
                 return await write("", is_last=True)
             error = await _stream(self._request, subscription, deliver)
-        data = msgspec.json.encode({"error": site.public_text(str(error))}).decode()
-        return await write(f"event: error\ndata: {data}\n\n", is_last=True)
+            about = {"error": site.public_text(str(error)), "status": status_of(error)}
+            event = f"event: error\ndata: {msgspec.json.encode(about).decode()}\n\n"
+            # A browser reconnects by itself. With this id, it is refused if it cannot go on.
+            return await write(f"id: {subscription.cursor}\n{event}", is_last=True)
 
 
 async def _subscribe(connection: HTTPConnection, form: Form) -> Subscription:
@@ -99,6 +119,8 @@ async def _stream(
     async def work() -> Error:
         due = 0.0
         while True:
+            # Between deliveries, since cancelling one would leave half a message.
+            feed.require_running()
             if time.monotonic() >= due:
                 await deliver(subscription.heartbeats())
             elif messages := await subscription.next_messages():
