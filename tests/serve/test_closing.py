@@ -6,7 +6,6 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from websocket import ABNF
 
 from ctingest_demo.certificates import make_entries

@@ -30,8 +30,8 @@ def ctingest_options() -> list[Option]:
         ),
         _serving(
             "feed-window",
-            "leave out of the feed the rows that were logged this long before their commit "
-            "(default: 7d)",
+            "leave out of the feed the rows that were logged this long before their commit, "
+            "unless a follower was catching up (default: 7d)",
             "TIME",
             values.duration,
         ),

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -45,11 +45,14 @@ def unchanged_since(table: Table, earlier: str, keys: Keys) -> dict[str, IndexSe
 
 
 def committed_at(table: Table, version: int) -> float | None:
-    if (commit := _commit(table, version)) is None:
+    if (data := _commit_file(table, version)) is None:
         return None
-    # Delta does not require a commit to state its time.
-    written = (add.get("modificationTime") or 0 for add in _actions(commit, "add"))
-    return int(_about(commit).get("timestamp") or max(written, default=0)) / 1000
+    # The feed asks at every poll, so no more is parsed than is needed.
+    with reading(table.store):
+        stated = _about(parse_commit(data)).get("timestamp")
+        # Delta does not require a commit to state its time.
+        written = (add.get("modificationTime") or 0 for add in _actions(parse_commit(data), "add"))
+        return int(stated or max(written, default=0)) / 1000
 
 
 def added_in(
@@ -120,11 +123,11 @@ def _keys_of(table: Table, changes: Mapping[str, Added | None]) -> Keys | None:
     return keys_in(files)
 
 
-def _actions(commit: Commit, kind: str) -> Iterator[Mapping[str, Any]]:
+def _actions(commit: Iterable[Mapping[str, Any]], kind: str) -> Iterator[Mapping[str, Any]]:
     return (action[kind] for action in commit if action.get(kind))
 
 
-def _about(commit: Commit) -> Mapping[str, Any]:
+def _about(commit: Iterable[Mapping[str, Any]]) -> Mapping[str, Any]:
     return next(_actions(commit, "commitInfo"), {})
 
 

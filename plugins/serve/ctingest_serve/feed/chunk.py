@@ -41,12 +41,15 @@ class Chunk:
         commit: Commit,
         keys: Mapping[str, IndexSet],
         rows: pa.Table,
+        lost: Mapping[str, IndexSet],
         recipe_for: Callable[[str], Recipe | None],
     ) -> None:
         self._commit, self._recipe_for = commit, recipe_for
         # Another program may have stored a key twice.
         self.slots, firsts = np.unique(_slots_of(rows, keys), return_index=True)
         self._rows = rows.take(firsts).combine_chunks()
+        self.lost = slots_among(keys, lost)
+        """The slots whose rows can no longer be read."""
         self.size = 3 * self._rows.nbytes + _MESSAGE_BYTES * (len(self._rows) + 1)
         """An estimate of its bytes once every message is rendered."""
         self._messages: dict[tuple[Form, int], Message | None] = {}
@@ -89,7 +92,8 @@ class Chunk:
         if not (row := self._records[form].pop(slot, None)):
             return None
         key = _log_hash(row["source_url"]), row["cert_index"]
-        cursor = str(Cursor(self._commit.end.table, self._commit.end.version, key))
+        end = self._commit.end
+        cursor = str(Cursor(end.table, end.version, end.time, key))
         return (
             Message(cursor, text)
             if (text := render(form, row, self._commit.time, cursor))
@@ -105,6 +109,11 @@ def _log_hash(url: str) -> str:
 def keys_at(keys: Mapping[str, IndexSet], slots: Sequence[int]) -> dict[str, IndexSet]:
     chosen = {log: own[np.isin(at, slots)] for log, (own, at) in _layout(keys).items()}
     return {log: IndexSet.of(indexes) for log, indexes in chosen.items() if len(indexes)}
+
+
+def slots_among(keys: Mapping[str, IndexSet], some: Mapping[str, IndexSet]) -> Slots:
+    found = [at[some[log].holds(own)] for log, (own, at) in _layout(keys).items() if log in some]
+    return np.concatenate([np.empty(0, np.intp), *found])
 
 
 def _slots_of(rows: pa.Table, keys: Mapping[str, IndexSet]) -> Slots:

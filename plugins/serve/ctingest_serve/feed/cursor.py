@@ -1,4 +1,4 @@
-"""A place in the feed. It names a table, a version and a key, so compaction does not move it."""
+"""A place in the feed. It names a commit and a key, so compaction does not move it."""
 
 import re
 from dataclasses import dataclass
@@ -6,9 +6,12 @@ from typing import Self
 
 from ctingest import UsageError
 
-FORMAT = "1"
+FORMAT = "2"
+_HASH, _NUMBER = "[0-9a-f]{16}", "-?[0-9]{1,19}"
+# Format 1 has no time.
 _TEXT = re.compile(
-    rf"{FORMAT}\.([0-9a-f]{{16}})\.([0-9]{{1,18}})(?:\.([0-9a-f]{{16}})\.(-?[0-9]{{1,19}}))?"
+    rf"(?:1|(?P<has_time>{FORMAT}))\.(?P<table>{_HASH})\.(?P<version>[0-9]{{1,18}})"
+    rf"(?(has_time)\.(?P<time>{_NUMBER}))(?:\.(?P<log>{_HASH})\.(?P<index>{_NUMBER}))?"
 )
 
 Key = tuple[str, int]
@@ -20,6 +23,8 @@ class Cursor:
     table: str
     """The `short_hash` of its id."""
     version: int
+    time: int | None
+    """The commit's, in milliseconds. A table that was restored uses its later versions again."""
     key: Key | None = None
     """The last row of that version that has been passed. With None, all have been."""
 
@@ -27,7 +32,19 @@ class Cursor:
     def parse(cls, text: str) -> Self:
         if not (parts := _TEXT.fullmatch(text)):
             raise UsageError("that is not a cursor", remedy="pass the `cursor` of a message")
-        return cls(parts[1], int(parts[2]), (parts[3], int(parts[4])) if parts[3] else None)
+        key = (parts["log"], int(parts["index"])) if parts["log"] else None
+        time = int(parts["time"]) if parts["time"] else None
+        return cls(parts["table"], int(parts["version"]), time, key)
+
+    @property
+    def next_version(self) -> int:
+        """The first that may have rows after it."""
+        return self.version + (self.key is None)
 
     def __str__(self) -> str:
-        return ".".join(map(str, (FORMAT, self.table, self.version, *(self.key or ()))))
+        return ".".join(map(str, (FORMAT, self.table, self.version, self.time, *(self.key or ()))))
+
+
+def milliseconds(committed_at: float | None) -> int:
+    """A commit's time as a cursor has it. It is 0 if the commit is gone."""
+    return round((committed_at or 0) * 1000)

@@ -33,6 +33,8 @@ class Feed:
         self.polled_at = time.monotonic()
         self.clients = self.sent = 0
         self._is_stopping = False
+        self._waiting = trio.lowlevel.ParkingLot()
+        """Woken when a table is opened, a poll fails, or a client leaves."""
 
     @property
     def tail(self) -> Tail | None:
@@ -46,6 +48,14 @@ class Feed:
             raise Error(self.problem.cause, remedy=self.problem.remedy)
         raise Error("there is no table yet", remedy="fill one with `ctingest follow` or `run`")
 
+    async def refreshed_tail(self) -> Tail:
+        """At the latest version. If the table has just been replaced, it is the new one's."""
+        if self.tail:
+            await self.tail.refresh()
+        while self._tail and self._tail.is_closed and not self.problem:
+            await self._waiting.park()
+        return self.require_tail()
+
     def require_running(self) -> None:
         if self._is_stopping:
             raise Stopping("the server is stopping", remedy="connect again with your cursor")
@@ -55,7 +65,7 @@ class Feed:
         self._is_stopping = True
         with trio.move_on_after(_SECONDS_TO_LEAVE):
             while self.clients:
-                await trio.sleep(_LOCAL_POLL)
+                await self._waiting.park()
 
     @contextmanager
     def counting_client(self) -> Iterator[None]:
@@ -68,6 +78,7 @@ class Feed:
             yield
         finally:
             self.clients -= 1
+            self._waiting.unpark_all()
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Until cancelled. Only a failure at the start ends it."""
@@ -84,6 +95,7 @@ class Feed:
             if is_first and not tail:
                 text = "there is no table at %s yet; it is served once it appears"
                 logger.warning(text, self._job.sinks[-1].url)
+            self._waiting.unpark_all()
             on_open()
             while tail and not tail.is_closed:
                 await trio.sleep(pause)
@@ -100,5 +112,6 @@ class Feed:
             if not self.problem or self.problem.cause != error.cause:
                 logger.warning("%s (it is retried)", error.cause)
             self.problem = error
+            self._waiting.unpark_all()
         else:
             self.problem, self.polled_at = None, time.monotonic()

@@ -3,24 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Self
 
 import numpy as np
 import trio
 
+from ctingest.coverage import count_keys, subtract
 from ctingest_search.seam import Term, require
 from ctingest_serve.errors import Expired
-from ctingest_serve.feed.chunk import Chunk, Message, Slots
+from ctingest_serve.feed.chunk import Chunk, Message, Slots, slots_among
 from ctingest_serve.feed.commit import CHUNK_KEYS, Commit
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, heartbeat
 from ctingest_serve.feed.repeats import RecentCertificates
-from ctingest_serve.feed.tail import Tail
+from ctingest_serve.feed.tail import RESTORED, Tail, expired
 
 # A client that has stopped reading holds on to this many messages, and nothing else.
 _BATCH = 64
 _LONGEST_WAIT = 1.0
 # How far `newest_messages` looks back, in commits and chunks.
 _LOOK_BACK = 200
+_DELETED = "rows after the cursor have been deleted, as by --keep"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Subscription:
         self.cursor = cursor
         """No message up to here is left to be returned."""
         self._tail, self._selection = tail, selection
+        self._connected_at = tail.latest.version
         self._identity = _identity_column(tail) if selection.is_unique else None
         self._recent = RecentCertificates()
         self._commit: Commit | None = None
@@ -45,6 +49,18 @@ class Subscription:
         """How many of the commit's keys have been selected from."""
         self._selected: list[int] = []
         """The slots that are left of the last chunk that was selected from."""
+
+    @classmethod
+    async def start(cls, tail: Tail, selection: Selection, cursor: Cursor) -> Self:
+        """Raises `Expired` unless the feed can go on from the cursor."""
+        subscription = cls(tail, selection, await tail.verify(cursor))
+        # With no time to go by, only the row shows that it is the same commit.
+        key = cursor.key if cursor.time is None else None
+        if key and not (await tail.commit(cursor.version)).has(key):
+            raise expired(RESTORED)
+        if cursor.next_version <= tail.latest.version:
+            await subscription._enter_commit()
+        return subscription
 
     async def next_messages(self) -> list[Message]:
         """It returns soon, and so often with none."""
@@ -55,6 +71,8 @@ class Subscription:
         slots, self._selected = self._selected[:_BATCH], self._selected[_BATCH:]
         number = (self._passed - 1) // CHUNK_KEYS
         chunk = await self._tail.part_of_chunk(self._commit, number, slots)
+        if len(chunk.lost) and np.isin(slots, chunk.lost).any():
+            raise expired(_DELETED)
         if messages := chunk.messages(self._selection.form, slots):
             self.cursor = Cursor.parse(messages[-1].cursor)
         return messages
@@ -71,16 +89,32 @@ class Subscription:
             self.cursor, self._commit = commit.end, None
         else:
             chunk, first = await self._tail.chunk(commit, number), self._passed % CHUNK_KEYS
+            if (chunk.lost >= first).any():
+                raise expired(_DELETED)
             self._selected = self._select(chunk, first).tolist() if len(chunk.slots) else []
             self._passed = (number + 1) * CHUNK_KEYS
 
     async def _enter_commit(self) -> None:
-        key, version = self.cursor.key, self.cursor.version + (self.cursor.key is None)
+        key, version = self.cursor.key, self.cursor.next_version
         with trio.move_on_after(_LONGEST_WAIT) as waiting:
             await self._tail.wait_for(version)
         if not waiting.cancelled_caught:
             self._commit = await self._tail.commit(version)
             self._passed = self._commit.count_up_to(key) if key else 0
+            if version <= self._connected_at:
+                await self._require_stored(self._commit)
+
+    async def _require_stored(self, commit: Commit) -> None:
+        """A deleted row is sent only to a client that was connected when it was committed."""
+        if not count_keys(deleted := subtract(commit.keys, self._tail.stored)):
+            return
+        for number in range(self._passed // CHUNK_KEYS, commit.chunk_count):
+            slots = slots_among(commit.keys_of(number), deleted)
+            if len(slots := slots[slots >= self._passed - number * CHUNK_KEYS]):
+                chunk = await self._tail.chunk(commit, number)
+                # Any other slot is of a row that was never news.
+                if np.isin(slots, np.union1d(chunk.slots, chunk.lost)).any():
+                    raise expired(_DELETED)
 
     def _select(self, chunk: Chunk, first: int) -> Slots:
         is_kept = chunk.slots >= first
@@ -102,8 +136,11 @@ async def newest_messages(tail: Tail, count: int) -> list[Message]:
         except Expired:
             break
         for number in range(commit.chunk_count)[::-1][:steps]:
-            chunk, steps = await tail.chunk(commit, number), steps - 1
-            found[:0] = chunk.messages(Form.LITE, chunk.slots[-count:].tolist())
+            stored, steps = slots_among(commit.keys_of(number), tail.stored), steps - 1
+            if len(stored):
+                chunk = await tail.chunk(commit, number)
+                slots = np.intersect1d(chunk.slots, stored)[-count:]
+                found[:0] = chunk.messages(Form.LITE, slots.tolist())
             if len(found) >= count:
                 break
         version, steps = version - 1, steps - 1

@@ -1,34 +1,37 @@
 """Reading one table's commits and their rows, once for all clients."""
 
-import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
 import trio
 from cachetools import LRUCache
 
-from ctingest import SupportsHistory, SupportsIndex, SupportsStoredSchema
-from ctingest.coverage import IndexSet
+from ctingest import Error, SupportsHistory, SupportsStoredSchema
+from ctingest.coverage import IndexSet, count_keys, subtract
 from ctingest.disk import short_hash
-from ctingest.jobs import Job, SinkHandle, TimeRange
+from ctingest.jobs import Job, SinkHandle
 from ctingest_serve.errors import Expired
 from ctingest_serve.feed.chunk import Chunk, keys_at
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.cursor import Cursor
+from ctingest_serve.feed.cursor import Cursor, milliseconds
+from ctingest_serve.feed.news import Keys, News
 
-T = TypeVar("T")
+logger = logging.getLogger("ctingest.serve")
 
 # For each reader.
 _CACHE_BYTES, _CACHED_COMMITS = 96 << 20, 128
 # The clients at these last versions have a reader of their own, so those far behind delay none.
 _RECENT_VERSIONS = 4
-_DEFAULT_WINDOW = 7 * 86_400.0
-_START_ANEW = "connect without a cursor, and search for what you missed"
+_VACUUMED = "the cursor has expired, as after a vacuum"
+RESTORED = "the cursor is of a commit that the table lacks, as after a restore"
+
+
+def expired(cause: str) -> Expired:
+    return Expired(cause, remedy="connect without a cursor, and search for what you missed")
 
 
 class _Reader:
@@ -50,8 +53,7 @@ class Tail:
         self.has_times = False
         """Whether the table requires every row to have `seen`."""
         self._recent, self._earlier = _Reader(recent), _Reader(earlier)
-        window = job.context.settings["feed-window"]
-        self._window = _DEFAULT_WINDOW if window is None else window
+        self._news = News(job)
         self._changed = trio.Event()
 
     async def refresh(self) -> None:
@@ -64,7 +66,7 @@ class Tail:
             end = await _end_of(sink)
             if end == self.latest:
                 return
-            if end and _continues(self.latest, end):
+            if end and await _continues(sink, self.latest, end):
                 self.latest = end
             else:
                 self.is_closed = True
@@ -73,23 +75,34 @@ class Tail:
 
     async def wait_for(self, version: int) -> None:
         while version > self.latest.version:
-            self._require_open()
+            self.require_open()
             await self._changed.wait()
 
-    async def check(self, cursor: Cursor) -> None:
-        """Raise unless the feed can go on from there."""
-        if cursor.table != self.latest.table or cursor.version > self.latest.version:
-            raise Expired("the cursor is of another table", remedy=_START_ANEW)
-        if (version := cursor.version + (cursor.key is None)) <= self.latest.version:
-            await self.commit(version)
+    def require_open(self, is_same_table: bool = True) -> None:
+        if self.is_closed or not is_same_table:
+            raise expired("the table has been deleted, replaced or restored")
+
+    async def verify(self, cursor: Cursor) -> Cursor:
+        """Raise unless the table has the cursor's commit. The result has the commit's time."""
+        if cursor.table != self.latest.table:
+            raise expired("the cursor is of another table")
+        if cursor.version > self.latest.version:
+            raise expired(RESTORED)
+        time = self.latest.time
+        if cursor.version < self.latest.version:
+            async with (reader := await self._reader_of(cursor.version)).lock:
+                await self._catch_up(reader)
+                time = await _time_of(reader.sink, cursor.version)
+        if cursor.time not in (None, time):
+            raise expired(RESTORED if time else _VACUUMED)
+        return replace(cursor, time=time)
 
     async def commit(self, version: int) -> Commit:
         reader = await self._reader_of(version)
         if version not in reader.commits:
             async with reader.lock:
                 if version not in reader.commits:
-                    read = partial(self._commit, version)
-                    reader.commits[version] = await self._read(reader, read)
+                    reader.commits[version] = await self._read_commit(reader, version)
                 return reader.commits[version]
         return reader.commits[version]
 
@@ -98,8 +111,8 @@ class Tail:
         if key not in reader.chunks:
             async with reader.lock:
                 if key not in reader.chunks:
-                    read = partial(self._chunk, commit, number, None)
-                    reader.chunks[key] = await self._read(reader, read)
+                    keys = commit.keys_of(number)
+                    reader.chunks[key] = await self._read_chunk(reader, commit, keys, keys)
                 return reader.chunks[key]
         return reader.chunks[key]
 
@@ -109,8 +122,11 @@ class Tail:
         for reader in (self._recent, self._earlier):
             if chunk := reader.chunks.get((commit.end.version, number)):
                 return chunk
+        wanted = keys_at(keys := commit.keys_of(number), slots)
+        if count_keys(subtract(wanted, self.stored)):
+            return await self.chunk(commit, number)  # Deleted rows cost too much to read in parts.
         async with self._earlier.lock:
-            return await self._read(self._earlier, partial(self._chunk, commit, number, slots))
+            return await self._read_chunk(self._earlier, commit, keys, wanted)
 
     async def close(self) -> None:
         self.is_closed = True
@@ -123,48 +139,54 @@ class Tail:
         await trio.lowlevel.checkpoint()
         return self._recent if version > self.latest.version - _RECENT_VERSIONS else self._earlier
 
-    async def _read(self, reader: _Reader, read: Callable[[SinkHandle], T | None]) -> T:
-        """The caller holds the reader's lock."""
-        self._require_open()
-        known = self.latest
-        await reader.sink.coverage()  # a vacuum may have deleted its snapshot's files
-        self._require_open(_continues(known, await _end_of(reader.sink)))
-        if (found := await reader.sink.call("read", partial(read, reader.sink))) is None:
-            raise Expired("the cursor has expired, as after a vacuum", remedy=_START_ANEW)
-        return found
+    async def _catch_up(self, reader: _Reader) -> Keys:
+        """Call it before a read, with the lock held: a vacuum may have deleted earlier files."""
+        self.require_open()
+        known, stored = self.latest, await reader.sink.coverage()
+        end = await _end_of(reader.sink)
+        self.require_open(end is not None and await _continues(reader.sink, known, end))
+        return stored
 
-    def _require_open(self, is_same_table: bool = True) -> None:
-        if self.is_closed or not is_same_table:
-            raise Expired("the table has been deleted or replaced", remedy=_START_ANEW)
+    async def _read_commit(self, reader: _Reader, version: int) -> Commit:
+        await self._catch_up(reader)
+        if (time := await _committed_at(reader.sink, version)) is None:
+            raise expired(_VACUUMED)
+        end = Cursor(self.latest.table, version, milliseconds(time))
+        if (keys := await self._news.keys(reader.sink, end, self.latest.version)) is None:
+            raise expired(_VACUUMED)
+        return Commit(end, time, keys)
 
-    def _commit(self, version: int, sink: SinkHandle) -> Commit | None:
-        history = sink.require_support(SupportsHistory)
-        if (time := history.committed_at(version)) is None:
-            return None
-        keys = history.added_in(version, self._news_at(time).has_partition)
-        return None if keys is None else Commit(replace(self.latest, version=version), time, keys)
-
-    def _chunk(
-        self, commit: Commit, number: int, slots: Sequence[int] | None, sink: SinkHandle
-    ) -> Chunk:
+    async def _read_chunk(self, reader: _Reader, commit: Commit, keys: Keys, wanted: Keys) -> Chunk:
         """From the latest version, because compaction may have replaced the commit's own files."""
-        keys, times = commit.keys_of(number), self._news_at(commit.time)
-        take, columns = sink.require_support(SupportsIndex).take, sink.columns
-        wanted = keys if slots is None else keys_at(keys, slots)
-        parts = list(filter(len, take(wanted, columns.names, times.has_partition)))
-        rows = pa.concat_tables(parts or [columns.empty_table()], promote_options="permissive")
-        if "seen" in columns.names:  # a row with no time is not known to be old
-            rows = pa.concat_tables([times.filter(rows), rows.filter(rows["seen"].is_null())])
-        return Chunk(commit, keys, rows, self.job.recipe_for)
+        deleted, lost = subtract(wanted, await self._catch_up(reader)), dict[str, IndexSet]()
+        rows = await self._news.rows(reader.sink, commit, wanted, self.latest.version)
+        if count_keys(deleted):
+            try:
+                async with reader.sink.reopened() as past:
+                    await past.use_version(commit.end.version)
+                    more = await self._news.rows(past, commit, deleted, self.latest.version)
+                rows = pa.concat_tables([rows, more], promote_options="permissive")
+            except Error as error:
+                logger.debug("deleted rows cannot be read: %s", error)
+                lost = deleted
+        return Chunk(commit, keys, rows, lost, self.job.recipe_for)
 
-    def _news_at(self, time: float) -> TimeRange:
-        oldest = math.floor(time - self._window)
-        return TimeRange(datetime.fromtimestamp(oldest, UTC) if oldest > 0 else None)
+
+async def _continues(sink: SinkHandle, earlier: Cursor, end: Cursor) -> bool:
+    """Not if the table was replaced, or restored from a backup, however it has grown since."""
+    if end.table != earlier.table or end.version < earlier.version:
+        return False
+    # A vacuum may have deleted that commit a moment ago.
+    return end == earlier or await _time_of(sink, earlier.version) in (0, earlier.time)
 
 
-def _continues(earlier: Cursor, end: Cursor | None) -> bool:
-    """Not if the table was replaced, or restored from a backup."""
-    return end is not None and end.table == earlier.table and end.version >= earlier.version
+async def _time_of(sink: SinkHandle, version: int) -> int:
+    return milliseconds(await _committed_at(sink, version))
+
+
+async def _committed_at(sink: SinkHandle, version: int) -> float | None:
+    read = partial(sink.require_support(SupportsHistory).committed_at, version)
+    return await sink.call("read its history", read)
 
 
 async def _requires_times(sink: SinkHandle) -> bool:
@@ -175,8 +197,10 @@ async def _requires_times(sink: SinkHandle) -> bool:
 
 async def _end_of(sink: SinkHandle) -> Cursor | None:
     read = sink.require_support(SupportsHistory).latest_version
-    found = await sink.call("give its version", read)
-    return Cursor(short_hash(found[0]), found[1]) if found else None
+    if not (found := await sink.call("give its version", read)):
+        return None
+    table, version = found
+    return Cursor(short_hash(table), version, await _time_of(sink, version))
 
 
 @asynccontextmanager

@@ -101,13 +101,11 @@ class _EventStream(Response):
 
 
 async def _subscribe(connection: HTTPConnection, form: Form) -> Subscription:
-    given, feed = Parameters(connection), site_of(connection).feed
-    await feed.require_tail().refresh()
-    tail, selection = feed.require_tail(), given.selection(form)
+    given, tail = Parameters(connection), await site_of(connection).feed.refreshed_tail()
     # A browser reconnects to the same URL, so the header is the newer of the two.
     text = connection.headers.get("last-event-id") or given.text("cursor")
-    await tail.check(cursor := Cursor.parse(text) if text else tail.latest)
-    return Subscription(tail, selection, cursor)
+    cursor = Cursor.parse(text) if text else tail.latest
+    return await Subscription.start(tail, given.selection(form), cursor)
 
 
 async def _stream(
@@ -151,5 +149,5 @@ async def example(request: Request) -> Response:
 async def _newest(request: Request, count: int) -> list[Message]:
     feed = site_of(request).feed
     with feed.counting_client():
-        await feed.require_tail().refresh()
-        return await while_connected(request, partial(newest_messages, feed.require_tail(), count))
+        tail = await feed.refreshed_tail()
+        return await while_connected(request, partial(newest_messages, tail, count))

@@ -1,0 +1,79 @@
+"""Which rows of a commit are news: those that were logged lately, or while a follower was on."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctingest import SupportsHistory, SupportsIndex, canonical_url
+from ctingest.coverage import IndexSet, intersect, unite
+from ctingest.jobs import Job, SinkHandle, TimeRange
+from ctingest_serve.feed.commit import Commit
+from ctingest_serve.feed.cursor import Cursor
+
+Keys = Mapping[str, IndexSet]
+
+_DEFAULT_WINDOW = 7 * 86_400.0
+_NO_END = 2**62
+
+
+class News:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        window = job.context.settings["feed-window"]
+        self._window = _DEFAULT_WINDOW if window is None else window
+        self._live: dict[str, IndexSet] = {}
+        self._live_as_of = -1
+
+    async def keys(self, sink: SinkHandle, end: Cursor, latest: int) -> Keys | None:
+        """The keys of a commit that may be news, or None if they are no longer known."""
+        added_in = partial(sink.require_support(SupportsHistory).added_in, end.version)
+        times, has_old_partition = self._recent_times(end), False
+
+        def is_recent(partition: Mapping[str, str | None]) -> bool:
+            nonlocal has_old_partition
+            has_old_partition |= not times.has_partition(partition)
+            return times.has_partition(partition)
+
+        recent = await sink.call("read", partial(added_in, is_recent))
+        if recent is None or not (has_old_partition and (live := await self._live_keys(latest))):
+            return recent
+        added = await sink.call("read", partial(added_in, lambda partition: True))
+        return None if added is None else unite(recent, intersect(added, live))
+
+    async def rows(self, sink: SinkHandle, commit: Commit, keys: Keys, latest: int) -> pa.Table:
+        """Those of the keys' rows that the sink has, and that are news."""
+        take, columns = sink.require_support(SupportsIndex).take, sink.columns
+
+        def read() -> pa.Table:
+            parts = list(filter(len, take(keys, columns.names, lambda partition: True)))
+            return pa.concat_tables(parts or [columns.empty_table()], promote_options="permissive")
+
+        rows, since = await sink.call("read", read), self._recent_times(commit.end).since
+        if not (since and "seen" in columns.names):
+            return rows
+        is_recent = pc.greater_equal(rows["seen"].cast(pa.int64()), round(since.timestamp() * 1e6))
+        # A row with no time is not known to be old.
+        is_news = is_recent.fill_null(True).to_numpy().copy()
+        if is_news.all():
+            return rows
+        live, indexes = await self._live_keys(latest), rows["cert_index"].to_numpy()
+        for url in rows["source_url"].unique().to_pylist():
+            is_live = live.get(canonical_url(url), IndexSet.empty()).holds(indexes)
+            is_news |= is_live & pc.equal(rows["source_url"], url).to_numpy()
+        return rows.filter(is_news)
+
+    def _recent_times(self, end: Cursor) -> TimeRange:
+        oldest = math.floor((end.time or 0) / 1000 - self._window)
+        return TimeRange(datetime.fromtimestamp(oldest, UTC) if oldest > 0 else None)
+
+    async def _live_keys(self, latest: int) -> Keys:
+        """It is a file for each log, so it is read only for old rows, and once for a version."""
+        if latest > self._live_as_of:
+            starts = await self._job.live_from()
+            self._live = {log: IndexSet.spanning(start, _NO_END) for log, start in starts.items()}
+            self._live_as_of = latest
+        return self._live
