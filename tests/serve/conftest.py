@@ -80,8 +80,8 @@ def start(monkeypatch):
     monkeypatch.setattr(Pool, "warm_up", partial(trio.sleep, 0))
     servers = []
 
-    def run(**settings):
-        port, client, stack = free_port(), Client(**settings), ExitStack()
+    def run(port=None, **settings):
+        port, client, stack = port or free_port(), Client(**settings), ExitStack()
         url = f"http://127.0.0.1:{port}"
         http = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=90))
         result = stack.enter_context(ThreadPoolExecutor()).submit(client.serve, listen=port)

@@ -1,13 +1,27 @@
 """Who is served."""
 
+import os
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import httpx
 import pytest
 
+from ctingest_serve.web.access import guesses
 from tests.support.commands import Result, free_port, status_of, wait_until
 
 TOKEN = "correct-horse"
 PAGES = ["/", "/logs", "/live", "/cert", "/nothing"]
+HTML = {"Accept": "text/html"}
+
+
+def sign_in(server):
+    """Returns the headers of a browser of its own."""
+    reply = server.http.post("/sign-in", data={"token": TOKEN})
+    server.http.cookies.clear()
+    return {"Cookie": reply.headers["set-cookie"].partition(";")[0]}
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "server.test"])
@@ -17,6 +31,96 @@ def test_another_address_needs_a_token_or_public(cli, host):
 
 def test_so_does_a_name_for_a_proxy(cli):
     assert "--public" in cli("serve", "--allow-host", "ct.corp.test", code=2).line
+
+
+@pytest.mark.parametrize("exposure", [("--listen", "0.0.0.0:0"), ("--allow-host", "ct.corp.test")])
+@pytest.mark.parametrize("short", ["q" * 15, f"q{' ' * 20}"])
+def test_beyond_loopback_every_token_needs_16_characters(cli, exposure, short):
+    line = cli("serve", *exposure, "--token", "z" * 16, "--token", short, code=2).line
+    assert "16 characters" in line
+
+
+def test_16_characters_are_enough(start):
+    start(allow_host="ct.corp.test", token="z" * 16).get("/metrics", token="z" * 16)
+
+
+def test_wrong_tokens_share_one_queue_which_a_right_one_never_joins(start, add, monkeypatch):
+    monkeypatch.setattr(guesses, "_SECONDS_APART", 600)
+    monkeypatch.setattr(guesses, "_LONGEST_WAIT", 6000)
+    add("a.test")
+    server = start(token=TOKEN)
+    for method, path, more in (
+        ("GET", "/metrics?token=wrong", {}),
+        ("GET", "/live?token=wrong", {"headers": HTML}),
+        ("GET", "/health", {"headers": {"Authorization": "Bearer wrong"}}),
+        ("POST", "/sign-in", {"data": {"token": "wrong"}}),
+    ):
+        with pytest.raises(httpx.ReadTimeout):
+            server.http.request(method, path, timeout=0.2, **more)
+    server.get("/metrics", 401)
+    server.get("/metrics", token=TOKEN)
+    assert server.stream(cookie=sign_in(server)["Cookie"]).socket.connected
+
+
+def test_guessing_in_parallel_is_no_quicker(start, monkeypatch):
+    monkeypatch.setattr(guesses, "_SECONDS_APART", 0.4)
+    monkeypatch.setattr(guesses, "_LONGEST_WAIT", 1)
+    server, began = start(token=TOKEN), time.monotonic()
+    with ThreadPoolExecutor(20) as threads:
+        replies = threads.map(server.http.get, (f"/metrics?token={n}" for n in range(20)))
+        statuses = [reply.status_code for reply in replies]
+    assert set(statuses) == {401, 429}
+    assert statuses.count(401) <= (time.monotonic() - began) / 0.4
+
+
+def test_signing_out_ends_that_session_and_its_streams_for_good(start, add):
+    add("a.test")
+    server = start(token=TOKEN)
+    leaving, staying = sign_in(server), sign_in(server)
+    ended, other = (server.stream(cookie=each["Cookie"]) for each in (leaving, staying))
+    by_token = server.stream(f"/?token={TOKEN}", cookie=leaving["Cookie"])
+    assert "set-cookie" not in server.get("/live", headers=leaving, token=TOKEN).headers
+    with server.http.stream("GET", "/sse", headers=leaving) as events:
+        assert server.http.post("/sign-out", headers=leaving).status_code == 303
+        assert b'"status":401' in events.read()
+    assert ended.close_code() == 4401
+    add("b.test")
+    assert other.names(1) == by_token.names(1) == ["b.test"]
+    server.get("/metrics", 401, leaving)
+    server.stop()
+    server = start(token=TOKEN)
+    server.get("/metrics", 401, leaving)
+    server.get("/metrics", 200, staying)
+
+
+def test_a_session_ends_with_its_token_or_after_30_days(start):
+    session = sign_in(server := start(token=TOKEN))
+    start(token="other-token").get("/metrics", 401, session)
+    (file,) = Path(os.environ["XDG_CACHE_HOME"]).glob("ctingest/sessions/1/*")
+    for days, status in ((29, 200), (31, 401)):
+        os.utime(file, (0, time.time() - days * 86_400))
+        server.get("/metrics", status, session)
+    start(token=TOKEN)
+    assert not file.exists()
+
+
+def test_sessions_work_where_they_cannot_be_saved(start, monkeypatch, caplog):
+    Path("file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", "file")
+    session = sign_in(server := start(token=TOKEN))
+    assert "a restart will sign everyone out" in caplog.text
+    server.get("/metrics", 200, session)
+    server.http.post("/sign-out", headers=session)
+    server.get("/metrics", 401, session)
+
+
+def test_only_a_browser_is_sent_to_the_address_without_the_token(start):
+    server = start(token=TOKEN)
+    for path, target in {"/live?q=a&": "/live?q=a", "/%2Fevil.test?": "/"}.items():
+        assert server.get(f"{path}token={TOKEN}", 303, HTML).headers["location"] == target
+    server.http.cookies.clear()
+    assert "set-cookie" not in server.get("/live?token=wrong", 303, HTML).headers
+    assert "no table" in server.error("/api/logs", 503, headers=HTML, token=TOKEN)
 
 
 def test_a_page_with_a_token_in_its_address_signs_in(start):
@@ -53,6 +157,7 @@ def test_a_session_works_only_from_our_own_pages(start, add):
     server = start(token=TOKEN)
     assert server.http.post("/sign-in", data={"token": "wrong"}).status_code == 401
     for target in ("//evil.test", "/\\evil.test", "https://evil.test", "/\t/evil.test"):
+        server.http.cookies.clear()
         reply = server.http.post("/sign-in", data={"token": TOKEN, "next": target})
         assert reply.headers["location"] == "/"
     cookie = reply.headers["set-cookie"]

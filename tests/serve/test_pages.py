@@ -146,6 +146,40 @@ def test_the_live_page_filters_and_loses_nothing_in_a_pause(page, start, add):
     expect(page.get_by_role("heading", level=1)).to_have_text("b.corp.test")
 
 
+def test_the_live_page_keeps_its_place_through_a_restart_behind_a_proxy(page, start, add):
+    add("first.test")
+    server = start(token="correct-horse")
+    page.goto(f"{server.url}/live?q=.test&token=correct-horse")
+    expect(page.locator("#state")).to_have_text("Live")
+    page.route("**/sse?*", lambda route: route.fulfill(status=502))
+    with page.expect_response(lambda reply: reply.status == 502):
+        server.stop()
+    add(*(f"{n}.test" for n in range(149)))
+    expect(page.locator("#state")).to_contain_text("being retried")
+    start(server.http.base_url.port, token="correct-horse")
+    page.unroute("**/sse?*")
+    expect(page.locator("#received")).to_have_text("149 received")
+    expect(results(page)).to_have_text([f"{n}.test" for n in range(148, 48, -1)])
+    expect(page.get_by_text("and not the 49 before")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_live_page_says_that_its_cursor_has_expired(page, start, add):
+    add(issued("first.test", age=4 * DAY))
+    page.goto(f"{start().url}/live")
+    expect(page.locator("#state")).to_have_text("Live")
+    page.keyboard.press("p")
+    add(issued("deleted.test", age=3 * DAY), "kept.test")
+    Client().optimize(keep="1d")
+    page.keyboard.press("p")
+    expect(page.get_by_role("alert")).to_contain_text("deleted, as by --keep")
+    expect(page.locator("#state")).to_have_text("Live")
+    add("new.test")
+    expect(results(page)).to_have_text(["new.test", "first.test"])
+    page.get_by_role("link", name="Search for what was missed").click()
+    expect(results(page)).to_have_text(["new.test", "kept.test"])
+
+
 def test_certificate_text_stays_text_and_fits_a_phone(page, start, add):
     add(entry(HOSTILE, "x" * 200 + ".corp.test"))
     server, sha256 = start(feed_window="9999d"), Client().search("*").results[0]["sha256"]
@@ -195,3 +229,19 @@ def test_signing_in_leads_to_the_page_that_was_asked_for(page, start, add):
     assert page.url.endswith("/live?q=.test")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_after_signing_out_neither_back_nor_another_tab_is_signed_in(page, start, add):
+    add("a.test")
+    url = start(token="correct-horse").url
+    page.goto(f"{url}/live?token=correct-horse&q=.test")
+    assert page.url == f"{url}/live?q=.test"
+    with page.expect_popup() as opened:
+        page.evaluate("() => { open('/live') }")
+    expect(opened.value.locator("#state")).to_have_text("Live")
+    page.get_by_role("button", name="Sign out").click()
+    expect(opened.value.locator("#state")).to_contain_text("signed out")
+    page.go_back()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.goto(f"{url}/openapi.json?token=correct-horse")
+    assert page.url == f"{url}/openapi.json"

@@ -13,7 +13,8 @@ from ctingest import Error
 from ctingest_serve.errors import Unauthorized, status_of
 from ctingest_serve.pages import rendering, sign_in, views
 from ctingest_serve.web import api, monitoring, openapi, streams
-from ctingest_serve.web.access import AccessControl, Policy
+from ctingest_serve.web.access.control import AccessControl, wants_page
+from ctingest_serve.web.access.policy import Policy
 from ctingest_serve.web.headers import AddHeaders
 from ctingest_serve.web.replies import json_reply
 from ctingest_serve.web.site import Site, site_of
@@ -66,7 +67,7 @@ async def _handle_error(connection: Request | WebSocket, error: Exception) -> Re
 
 def _refusal(connection: HTTPConnection, error: Error, status: int | None = None) -> Response:
     status = status or status_of(error)
-    if "text/html" not in connection.headers.get("accept", "") or _is_for_programs(connection):
+    if not wants_page(connection):
         reply = json_reply({"error": site_of(connection).public_text(str(error))}, status)
     elif isinstance(error, Unauthorized):
         reply = sign_in.form(connection)
@@ -77,7 +78,3 @@ def _refusal(connection: HTTPConnection, error: Error, status: int | None = None
     if status in (429, 503):
         reply.headers["Retry-After"] = "1"
     return reply
-
-
-def _is_for_programs(connection: HTTPConnection) -> bool:
-    return bool(connection.scope["path"].startswith("/api/") or "output" in connection.query_params)

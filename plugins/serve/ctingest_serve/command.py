@@ -14,12 +14,14 @@ from ctingest_serve.app import create_app
 from ctingest_serve.feed.feed import Feed
 from ctingest_serve.queries.pool import Pool
 from ctingest_serve.server import serve_connections
-from ctingest_serve.web.access import Policy, host_of
+from ctingest_serve.web.access.policy import Policy, host_of
 from ctingest_serve.web.site import Site
 
 logger = logging.getLogger("ctingest.serve")
 
 _DEFAULT_ADDRESS = ("127.0.0.1", 8080)
+_SHORTEST_EXPOSED_TOKEN = 16
+_MAKE_TOKEN = "make one with `openssl rand -hex 16`"
 
 
 def run(context: Context) -> Report:
@@ -29,6 +31,7 @@ def run(context: Context) -> Report:
         mask_secret(token)
     _check_exposure(host, settings)
     policy = Policy(settings["token"], [host, *settings["allow-host"]])
+    policy.sessions.delete_expired()
     with _listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
         trio.run(_serve, context, policy, listener, url)
@@ -46,6 +49,13 @@ def _check_exposure(host: str, settings: Settings) -> None:
             f"other machines could read the table at {exposed[0]}",
             remedy="add --token TEXT, or --public if that is intended",
         )
+    # Spaces around a token are ignored.
+    lengths = [len(token.strip()) for token in settings["token"]]
+    if 0 in lengths:
+        raise UsageError("a token is blank", remedy=_MAKE_TOKEN)
+    if exposed and any(length < _SHORTEST_EXPOSED_TOKEN for length in lengths):
+        cause = f"a token needs {_SHORTEST_EXPOSED_TOKEN} characters to guard {exposed[0]}"
+        raise UsageError(cause, remedy=_MAKE_TOKEN)
 
 
 def _is_loopback(host: str) -> bool:

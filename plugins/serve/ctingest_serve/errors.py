@@ -27,6 +27,10 @@ class TooManyQueries(Refusal):
     status = 429
 
 
+class TooManyGuesses(Refusal):
+    status = 429
+
+
 class Stopping(Refusal):
     status = 503
 

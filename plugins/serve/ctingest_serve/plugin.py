@@ -20,7 +20,12 @@ def ctingest_options() -> list[Option]:
             "[HOST:]PORT",
             values.address,
         ),
-        _serving("token", "require one of these tokens; repeatable", "TEXT", repeatable=True),
+        _serving(
+            "token",
+            "require one of these tokens, of at least 16 characters beyond loopback; repeatable",
+            "TEXT",
+            repeatable=True,
+        ),
         _serving("public", "serve anyone who can connect, with no token"),
         _serving(
             "allow-host",

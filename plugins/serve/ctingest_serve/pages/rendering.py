@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse
 
 from ctingest_ct_source.seam import PRECERT, UNPARSED
 from ctingest_search.seam import distinguished_name, name_parts, short_name, to_unicode
-from ctingest_serve.web.access import session_of, set_session
+from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.site import site_of
 
 _STYLE, _SCRIPT = (
@@ -45,7 +45,7 @@ def page(
         """A link with this page's parameters, from the first page on."""
         return _link(path, **{**given, "cursor": None, **changes})
 
-    policy = connection.app.state.policy
+    policy = policy_of(connection)
     common = {
         "given": given,
         "changed": changed,
@@ -57,8 +57,7 @@ def page(
     }
     reply = HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | values), status)
     # The page's links do not repeat a token that its address has.
-    if policy.accepts(session := session_of(connection.query_params.get("token", ""))):
-        set_session(reply, session, connection)
+    policy.sign_in(connection, connection.query_params.get("token", ""), reply)
     return reply
 
 

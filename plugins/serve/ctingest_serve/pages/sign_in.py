@@ -1,41 +1,34 @@
 """Signing in with a token, which a cookie then stands for."""
 
-import re
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 
 from ctingest import UsageError
 from ctingest_serve.pages.rendering import page
-from ctingest_serve.web.access import COOKIE, session_of, set_session
+from ctingest_serve.web.access.control import address_without_token, own_address
+from ctingest_serve.web.access.policy import policy_of
 
 _LARGEST_FORM = 1 << 16
-# A browser would take `//host` or `/\host` for another site.
-_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def form(connection: HTTPConnection) -> Response:
     """It leads back to the page that was asked for."""
-    query = urlencode(
-        [pair for pair in connection.query_params.multi_items() if pair[0] != "token"]
-    )
-    path = quote(connection.scope["path"]) if connection.scope.get("method") == "GET" else "/"
-    return _form(connection, f"{path}?{query}" if query else path, has_failed=False)
+    return _form(connection, address_without_token(connection), has_failed=False)
 
 
 async def sign_in(request: Request) -> Response:
-    fields = await _read_form(request)
-    target = path if _OWN_PATH.fullmatch(path := fields.get("next", "")) else "/"
-    if not request.app.state.policy.accepts(session := session_of(fields.get("token", ""))):
-        return _form(request, target, has_failed=True)
-    reply = RedirectResponse(target, 303)
-    set_session(reply, session, request)
-    return reply
+    fields, policy = await _read_form(request), policy_of(request)
+    reply = RedirectResponse(target := own_address(fields.get("next", "")), 303)
+    if policy.sign_in(request, fields.get("token", ""), reply):
+        return reply
+    await policy.guesses.wait_for_turn(request.receive)
+    return _form(request, target, has_failed=True)
 
 
 async def sign_out(request: Request) -> Response:
-    (reply := RedirectResponse("/", 303)).delete_cookie(COOKIE)
+    policy_of(request).sign_out(request, reply := RedirectResponse("/", 303))
     return reply
 
 

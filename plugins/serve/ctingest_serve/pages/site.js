@@ -84,9 +84,29 @@ function rowOf({ leaf_cert: leaf, source, ...entry }) {
   return row;
 }
 
+// Calls `onEvent` for each server-sent event, and throws why the stream has ended. An EventSource
+// would not tell an expired cursor from a proxy's error.
+async function readEvents(url, signal, onEvent) {
+  const reply = await fetch(url, { signal });
+  if (!reply.ok) throw { ...(await reply.json().catch(() => null)), status: reply.status };
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", part; !(part = await reader.read()).done; ) {
+    const blocks = (rest + part.value).split("\n\n");
+    rest = blocks.pop();
+    for (const block of blocks) {
+      const event = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
+      if (event.event === "error") throw JSON.parse(event.data);
+      onEvent(event);
+    }
+  }
+  throw new Error("the stream has ended");
+}
+
 async function followFeed(table) {
   const MOST_ROWS = 100;
+  const RETRY_MILLISECONDS = 1000;
   const [body] = table.tBodies;
+  const number = (count) => count.toLocaleString("en");
   let stream = null;
   let cursor = null;
   let unshown = [];
@@ -94,8 +114,14 @@ async function followFeed(table) {
 
   function setState(name, text, action) {
     byId("state").className = name;
-    byId("state").textContent = text;
+    // A screen reader would read the same text again.
+    if (byId("state").textContent !== text) byId("state").textContent = text;
     byId("pause").textContent = action;
+  }
+
+  function showNotice(id, text) {
+    byId(id).querySelector("span").textContent = text;
+    byId(id).hidden = false;
   }
 
   function show() {
@@ -104,44 +130,56 @@ async function followFeed(table) {
     [...body.rows].slice(MOST_ROWS).forEach((row) => row.remove());
     unshown = [];
     [table.hidden, byId("waiting").hidden] = [false, true];
-    byId("received").textContent = received ? `${received.toLocaleString("en")} received` : "";
+    byId("received").textContent = received ? `${number(received)} received` : "";
+    if (received > MOST_ROWS) {
+      const others = number(received - MOST_ROWS);
+      showNotice("undrawn", `Only the newest ${MOST_ROWS} entries are shown, and not the ${others} before.`);
+    }
   }
 
-  function disconnect(name, text, action) {
-    stream.close();
+  function disconnect(name, text) {
+    stream.abort();
     stream = null;
     show();
-    setState(name, text, action);
+    setState(name, text, "Resume");
   }
 
-  function connect() {
-    const url = new URL(table.dataset.stream, location.href);
-    if (cursor) url.searchParams.set("cursor", cursor);
-    stream = new EventSource(url);
-    setState("", "Connecting", "Pause");
-    stream.onopen = () => setState("live", "Live", "Pause");
-    stream.onmessage = (event) => {
-      cursor = event.lastEventId;
-      if (event.data.startsWith('{"message_type":"heartbeat"')) return;
-      received += 1;
-      if (unshown.push(event.data) > 10 * MOST_ROWS) unshown = unshown.slice(-MOST_ROWS);
-    };
-    stream.onerror = () => {
-      if (stream.readyState !== EventSource.CLOSED) {
-        return setState("failed", "The connection is lost, and is being retried", "Pause");
-      }
+  function receive({ id, data }) {
+    cursor = id;
+    if (data.startsWith('{"message_type":"heartbeat"')) return setState("live", "Live", "Pause");
+    received += 1;
+    if (unshown.push(data) > 10 * MOST_ROWS) unshown = unshown.slice(-MOST_ROWS);
+  }
+
+  function fail({ status, error }) {
+    if (status === 401) return disconnect("failed", "You are signed out. Sign in in another tab, and resume");
+    // What follows the semicolon is advice for programs.
+    const cause = error?.split("; ")[0];
+    if (status === 410) {
       cursor = null;
-      disconnect("failed", "The server has refused the feed. Reconnect to start from now", "Reconnect");
-    };
+      showNotice("missed", cause ?? "the cursor has expired");
+    }
+    setState("failed", `The connection is lost, and is being retried${cause ? `: ${cause}` : ""}`, "Pause");
+  }
+
+  async function connect() {
+    const { signal } = (stream = new AbortController());
+    setState("", "Connecting", "Pause");
+    while (!signal.aborted) {
+      const url = new URL(table.dataset.stream, location.href);
+      if (cursor) url.searchParams.set("cursor", cursor);
+      await readEvents(url, signal, receive).catch((error) => signal.aborted || fail(error));
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
   }
 
   byId("pause").addEventListener("click", () =>
-    stream ? disconnect("", "Paused. It resumes from here", "Resume") : connect(),
+    stream ? disconnect("", "Paused. It resumes from here") : connect(),
   );
   setInterval(show, 250);
   if (table.dataset.latest) {
-    const reply = await fetch(table.dataset.latest).catch(() => null);
-    const messages = reply?.ok ? (await reply.json()).messages : [];
+    const newest = fetch(table.dataset.latest).then((reply) => reply.json());
+    const { messages = [] } = await newest.catch(() => ({}));
     [unshown, cursor] = [messages.map((each) => JSON.stringify(each)), messages.at(-1)?.cursor];
   }
   if (!stream) connect();

@@ -19,6 +19,7 @@ from ctingest_serve.feed.chunk import Message
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
+from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.connection import STATE_KEY
 from ctingest_serve.web.parameters import Parameters
 from ctingest_serve.web.replies import JSON, json_reply
@@ -112,21 +113,20 @@ async def _stream(
     connection: HTTPConnection, subscription: Subscription, deliver: Deliver
 ) -> Error:
     """Returns why it has ended."""
-    feed = site_of(connection).feed
+    feed, policy = site_of(connection).feed, policy_of(connection)
 
     async def work() -> Error:
-        due = 0.0
+        await deliver(subscription.heartbeats())
+        delivered_at = time.monotonic()
         while True:
             # Between deliveries, since cancelling one would leave half a message.
             feed.require_running()
-            if time.monotonic() >= due:
-                await deliver(subscription.heartbeats())
-            elif messages := await subscription.next_messages():
-                await deliver(messages)
+            policy.check_still_signed_in(connection)
+            messages = await subscription.next_messages()
+            if messages or time.monotonic() - delivered_at >= _HEARTBEAT_SECONDS:
+                await deliver(messages or subscription.heartbeats())
                 feed.sent += len(messages)
-            else:
-                continue
-            due = time.monotonic() + _HEARTBEAT_SECONDS
+                delivered_at = time.monotonic()
 
     try:
         return await while_connected(connection, work)

@@ -1,54 +1,71 @@
-"""Who may ask: tokens, and the checks that keep other sites' pages from using a browser."""
+"""Which requests are served."""
 
 import hashlib
 import hmac
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ctingest import Error
 from ctingest_serve.errors import Forbidden, Unauthorized
+from ctingest_serve.web.access.guesses import Guesses
+from ctingest_serve.web.access.sessions import LIFETIME, Sessions
 
-COOKIE = "ctingest_session"
+_COOKIE = "ctingest_session"
 _WITHOUT_TOKEN = {("GET", "/health"), ("HEAD", "/health"), ("POST", "/sign-in")}
-_SESSION_SECONDS = 30 * 86_400
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Policy:
     def __init__(self, tokens: Iterable[str], hosts: Iterable[str]) -> None:
-        self._sessions = list(map(session_of, tokens))
+        self._tokens = list(map(_digest, tokens))
         self._hosts = {host_of(host) for host in hosts} - {None}
+        self.sessions, self.guesses = Sessions(self._tokens), Guesses()
 
     @property
     def needs_token(self) -> bool:
-        return bool(self._sessions)
+        return bool(self._tokens)
 
-    def accepts(self, session: str) -> bool:
-        given = session.encode(errors="replace")
-        return sum(hmac.compare_digest(given, each.encode()) for each in self._sessions) > 0
+    def has_token(self, connection: HTTPConnection) -> bool:
+        return any(map(self._accepts, tokens_in(connection)))
 
     def check(self, connection: HTTPConnection) -> None:
         if not self.needs_token:
             self._check_host(connection)
-        elif self._has_token(connection):
+        elif self.has_token(connection):
             return  # no other site's page can know it
         self._check_origin(connection)
         route = connection.scope.get("method"), connection.scope["path"]
         is_open = not self.needs_token or route in _WITHOUT_TOKEN
-        if not (is_open or self.accepts(connection.cookies.get(COOKIE, ""))):
+        if not (is_open or self._has_session(connection)):
             remedy = "send it as `Authorization: Bearer TOKEN`, or as ?token=TOKEN"
             raise Unauthorized("this server needs a valid token", remedy=remedy)
 
-    def _has_token(self, connection: HTTPConnection) -> bool:
-        scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
-        tokens = bearer if scheme.lower() == "bearer" else "", connection.query_params.get("token")
-        return any(token and self.accepts(session_of(token)) for token in tokens)
+    def check_still_signed_in(self, stream: HTTPConnection) -> None:
+        if self.needs_token and not (self.has_token(stream) or self._has_session(stream)):
+            raise Unauthorized("you have been signed out", remedy="sign in again")
+
+    def sign_in(self, connection: HTTPConnection, token: str, reply: Response) -> bool:
+        """Returns whether the token is valid. A browser keeps one session for all its tabs."""
+        if (is_valid := self._accepts(token)) and not self._has_session(connection):
+            schemes = (connection.headers.get(name, "") for name in ("origin", "x-forwarded-proto"))
+            is_secure = any(each.startswith("https") for each in schemes)
+            cookie = self.sessions.begin(_digest(token))
+            reply.set_cookie(_COOKIE, cookie, LIFETIME, secure=is_secure, httponly=True)
+        return is_valid
+
+    def sign_out(self, connection: HTTPConnection, reply: Response) -> None:
+        self.sessions.end(connection.cookies.get(_COOKIE, ""))
+        reply.delete_cookie(_COOKIE)
+
+    def _accepts(self, token: str) -> bool:
+        given = _digest(token)
+        return sum(hmac.compare_digest(given, each) for each in self._tokens) > 0
+
+    def _has_session(self, connection: HTTPConnection) -> bool:
+        return self.sessions.has(connection.cookies.get(_COOKIE, ""))
 
     def _check_host(self, connection: HTTPConnection) -> None:
         """Otherwise a page could point a name of its own at this server, and read from it."""
@@ -71,16 +88,20 @@ class Policy:
             raise Forbidden("the request comes from another site's page", remedy=remedy)
 
 
-def set_session(reply: Response, session: str, connection: HTTPConnection) -> None:
-    schemes = (connection.headers.get(name, "") for name in ("origin", "x-forwarded-proto"))
-    is_secure = any(each.startswith("https") for each in schemes)
-    reply.set_cookie(COOKIE, session, _SESSION_SECONDS, secure=is_secure, httponly=True)
+def policy_of(connection: HTTPConnection) -> Policy:
+    policy: Policy = connection.app.state.policy
+    return policy
 
 
-def session_of(token: str) -> str:
-    """What a browser keeps in place of the token. Comparing these hides the token's length."""
-    key = token.strip().encode(errors="replace")
-    return hmac.new(hashlib.sha256(key).digest(), b"ctingest session", "sha256").hexdigest()
+def tokens_in(connection: HTTPConnection) -> list[str]:
+    scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
+    tokens = bearer if scheme.lower() == "bearer" else "", connection.query_params.get("token")
+    return list(filter(None, tokens))
+
+
+def _digest(token: str) -> bytes:
+    """Comparing these hides a token's length."""
+    return hashlib.sha256(token.strip().encode(errors="replace")).digest()
 
 
 def host_of(text: str) -> str | None:
@@ -89,18 +110,3 @@ def host_of(text: str) -> str | None:
         parts = urlsplit(text if "://" in text else f"//{text}")
         return None if "@" in parts.netloc else parts.hostname
     return None
-
-
-@dataclass(frozen=True)
-class AccessControl:
-    app: ASGIApp
-    policy: Policy
-    refusal: Callable[[HTTPConnection, Error], Response]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app, connection = self.app, HTTPConnection(scope)
-        try:
-            self.policy.check(connection)
-        except Error as error:
-            app = self.refusal(connection, error)
-        await app(scope, receive, send)
