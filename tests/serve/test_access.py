@@ -52,14 +52,16 @@ def test_wrong_tokens_share_one_queue_which_a_right_one_never_joins(start, add, 
     for method, path, more in (
         ("GET", "/metrics?token=wrong", {}),
         ("GET", "/live?token=wrong", {"headers": HTML}),
-        ("GET", "/health", {"headers": {"Authorization": "Bearer wrong"}}),
+        ("GET", "/sse", {"headers": {"Authorization": "Bearer wrong"}}),
         ("POST", "/sign-in", {"data": {"token": "wrong"}}),
     ):
         with pytest.raises(httpx.ReadTimeout):
             server.http.request(method, path, timeout=0.2, **more)
     server.get("/metrics", 401)
     server.get("/metrics", token=TOKEN)
-    assert server.stream(cookie=sign_in(server)["Cookie"]).socket.connected
+    # A proxy may add a token of its own.
+    server.http.headers["Authorization"] = "Bearer foreign"
+    assert server.stream("/?token=old", cookie=sign_in(server)["Cookie"]).socket.connected
 
 
 def test_guessing_in_parallel_is_no_quicker(start, monkeypatch):

@@ -57,7 +57,8 @@ def page(
     }
     reply = HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | values), status)
     # The page's links do not repeat a token that its address has.
-    policy.sign_in(connection, connection.query_params.get("token", ""), reply)
+    if connection.scope.get("method") == "GET":
+        policy.sign_in(connection, connection.query_params.get("token", ""), reply)
     return reply
 
 

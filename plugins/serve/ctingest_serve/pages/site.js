@@ -96,7 +96,7 @@ async function readEvents(url, signal, onEvent) {
     for (const block of blocks) {
       const event = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
       if (event.event === "error") throw JSON.parse(event.data);
-      onEvent(event);
+      if (event.data) onEvent(event);
     }
   }
   throw new Error("the stream has ended");

@@ -31,16 +31,24 @@ class AccessControl:
         await app(scope, receive, send)
 
     async def _choose(self, connection: HTTPConnection, receive: Receive) -> ASGIApp:
+        if _has_token_in_address_bar(connection):
+            await self._slow_down_guess(connection, receive)
+            # A browser's history keeps only the address at which a redirect ends.
+            reply = RedirectResponse(address_without_token(connection), 303)
+            self.policy.sign_in(connection, connection.query_params["token"], reply)
+            return reply
+        try:
+            self.policy.check(connection)
+        except Error:
+            await self._slow_down_guess(connection, receive)
+            raise
+        return self.app
+
+    async def _slow_down_guess(self, connection: HTTPConnection, receive: Receive) -> None:
+        """It uses up the request's body, so it is only for one that the app will not see."""
         policy = self.policy
         if policy.needs_token and tokens_in(connection) and not policy.has_token(connection):
             await policy.guesses.wait_for_turn(receive)
-        if _has_token_in_address_bar(connection):
-            # A browser's history keeps only the address at which a redirect ends.
-            reply = RedirectResponse(address_without_token(connection), 303)
-            policy.sign_in(connection, connection.query_params["token"], reply)
-            return reply
-        policy.check(connection)
-        return self.app
 
 
 def wants_page(connection: HTTPConnection) -> bool:
