@@ -1,7 +1,9 @@
 """`optimize`: give up old entries, compact small files, and delete unused ones."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -34,12 +36,13 @@ async def _optimize(context: Context) -> Report:
     async with open_job(context) as job:
         check_keep(job)
         is_dry_run = await _is_dry_run(job)
-        expired, lines = await _expire(job, is_dry_run=is_dry_run)
+        counts = Counter[str]()
+        expired, lines = await _expire(job, retention, counts, is_dry_run=is_dry_run)
         if is_dry_run:
             return _report(dict.fromkeys(_COUNTS, 0), expired, lines)
         for line in lines:
             logger.info("%s", line)
-        counts = await interruptible(partial(_maintain, job, retention))
+        counts.update(await interruptible(partial(_maintain, job, retention)))
     logger.info(
         "Rewrote %s as %s, dropped %s, deleted %s",
         counted(counts["removed"], "file"),
@@ -74,8 +77,10 @@ async def _is_dry_run(job: Job) -> bool:
     return job.sink.policy.period is not None
 
 
-async def _expire(job: Job, *, is_dry_run: bool) -> tuple[Expired, list[str]]:
-    """Returns what went, or would go, and the lines that say so."""
+async def _expire(
+    job: Job, retention: float | None, counts: Counter[str], *, is_dry_run: bool
+) -> tuple[Expired, list[str]]:
+    """Returns what went, or would go, and the lines that say so. It may add to `counts`."""
     table, flag, expiry = job.sink, job.context.settings["keep"], Expiry(job)
     if len(job.sinks) > 1 or not table.supports(SupportsKeep):
         return Expired(), [_NOTHING] if is_dry_run else []
@@ -86,13 +91,28 @@ async def _expire(job: Job, *, is_dry_run: bool) -> tuple[Expired, list[str]]:
     if is_dry_run:
         _, expired = await expiry.plan(table, period)
     else:
-        expired = await expiry.apply(table, flag)
+        try:
+            expired = await expiry.apply(table, flag)
+        except Error:
+            if retention is None:
+                raise
+            expired = await _expire_in_steps(expiry, retention, counts)
     if period is None and before is None:
         return expired, [_NOTHING] if is_dry_run else []
     keep = f"--keep {'forever' if period is None else period_text(period)}"
     delete, give = ("would delete", "would be") if is_dry_run else ("deleted", "is")
     lines = [f"{keep} {delete} {counted(expired.rows, 'row')}"]
     return expired, lines + [f"  {span} {give} given up" for span in expired.spans]
+
+
+async def _expire_in_steps(expiry: Expiry, retention: float, counts: Counter[str]) -> Expired:
+    """The disk may be full. Give up whole files and vacuum, to make room for rewriting the rest."""
+    job, first = expiry.job, Expired()
+    flag = job.context.settings["keep"]
+    with suppress(Error):
+        first = await replace(expiry, incremental=True).apply(job.sink, flag)
+    counts.update(await interruptible(partial(_maintain, job, retention)))
+    return first.then(await expiry.apply(job.sink, flag))
 
 
 def _report(counts: Mapping[str, int], expired: Expired, lines: list[str]) -> Report:

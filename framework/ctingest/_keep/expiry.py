@@ -50,6 +50,14 @@ class Expired:
     """From each log's earlier floor to its new one."""
     rows: int = 0
 
+    def then(self, later: "Expired") -> "Expired":
+        """What this round and a later one gave up together."""
+        spans = {span.source_url: span for span in self.spans}
+        for span in later.spans:
+            start = spans.get(span.source_url, span).start
+            spans[span.source_url] = Span(span.source_url, start, span.stop)
+        return Expired(list(spans.values()), self.rows + later.rows)
+
 
 @dataclass
 class Expiry:

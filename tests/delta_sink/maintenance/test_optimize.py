@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -97,6 +98,16 @@ def test_vacuum_spares_a_file_that_a_writer_may_be_about_to_commit(cli, scattere
     assert stray.exists()
     cli(*OPTIMIZE, "--vacuum", "--retention", 0)
     assert not stray.exists()
+
+
+def test_vacuum_spares_a_file_that_another_program_may_be_about_to_commit(cli, scattered):
+    theirs = data_files("ct")[0].with_name(f"part-00000-{uuid.uuid4()}-c000.snappy.parquet")
+    theirs.touch()
+    cli(*OPTIMIZE, "--vacuum", "--retention", 0)
+    assert theirs.exists()
+    os.utime(theirs, (0, 0))
+    cli(*OPTIMIZE, "--vacuum", "--retention", 0)
+    assert not theirs.exists()
 
 
 def test_vacuum_expires_the_log_below_an_old_checkpoint(cli, scattered):

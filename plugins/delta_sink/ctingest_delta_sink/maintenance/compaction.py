@@ -8,13 +8,21 @@ from itertools import chain
 import pyarrow as pa
 
 from ctingest import Progress, canonical_url
-from ctingest.coverage import IndexSet, subtract
+from ctingest.coverage import IndexSet, intersect, subtract, unite
 from ctingest_delta_sink.files import reading, writing
-from ctingest_delta_sink.files.data_file import Damaged, DataFile, count_bytes, count_rows, keys_in
+from ctingest_delta_sink.files.data_file import (
+    Damaged,
+    DataFile,
+    Keys,
+    count_bytes,
+    count_rows,
+    keys_in,
+)
 from ctingest_delta_sink.files.interleaving import interleave
 from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
 from ctingest_delta_sink.table import commits
-from ctingest_delta_sink.table.rows import write_new_keys
+from ctingest_delta_sink.table.rewriting import all_or_none, has_other_rows, split
+from ctingest_delta_sink.table.rows import rewrite_without, write_new_keys
 from ctingest_delta_sink.table.snapshot import Table
 
 _BYTES_PER_COMMIT, _FILES_PER_COMMIT = 256 << 20, 1024
@@ -68,27 +76,63 @@ class Compaction:
             kept = [file for file in self._others_with_keys_of(old) if _is_regular(file, spellings)]
             for file in kept:
                 table.inspector.verify(file)
-            batches = (rows for file in old for rows in self._read(file, table.schema))
-            self._replace(old, write_new_keys(table, batches, keys_in(kept), spellings))
+            self._keep_first_rows(old, keys_in(kept))
+
+    def _keep_first_rows(self, old: Sequence[DataFile], known: Keys) -> list[DataFile]:
+        """Rewrite files with one row of each key that is not `known`. Returns the files added."""
+        table, spellings, unchanged = self.table, self.table.spellings, list[DataFile]()
+        if table.has_change_feed:
+            changing: list[DataFile] = []
+            if not (parts := self._replace(old, self._set_apart(old, known, changing))):
+                return []
+            unchanged = [file for file in parts if file not in changing]
+            old, known = changing, unite(known, keys_in(unchanged))
+        batches = (rows for file in old for rows in self._read(file, table.schema))
+        written = write_new_keys(table, batches, known, spellings)
+        return unchanged + self._replace(old, written, changes_rows=table.has_change_feed)
+
+    def _set_apart(
+        self, old: Sequence[DataFile], known: Keys, changing: list[DataFile]
+    ) -> Iterator[DataFile]:
+        """Write every row again. The files of repeats and of rare spellings join `changing`."""
+        table, spellings = self.table, self.table.spellings
+        for file in old:
+            # Each part has one spelling, and no key twice.
+            for part in rewrite_without(table, file, {}):
+                self.check_cancelled()
+                if not _is_regular(part, spellings):
+                    changing.append(part)
+                    yield part
+                    continue
+                keys = keys_in([part])
+                is_mixed = intersect(keys, known) and subtract(keys, known)
+                for piece in split(table, part, known) if is_mixed else [part]:
+                    if not has_other_rows(piece, known):
+                        changing.append(piece)
+                    yield piece
+                if is_mixed:
+                    table.store.delete([part.path])
+                known = unite(known, keys)
+            self.progress.done += file.rows
 
     def _join(self, bins: Iterable[Bin]) -> set[str]:
         """Returns the paths of the new files."""
         made: set[str] = set()
         for some in _per_commit(bins):
-            old, new = list(chain.from_iterable(some)), chain.from_iterable(map(self._joined, some))
-            made |= {file.path for file in self._replace(old, new)}
+            distinct = [files for files in some if not _repeats_keys(files)]
+            new = self._replace(list(chain.from_iterable(distinct)), map(self._joined, distinct))
+            for files in filter(_repeats_keys, some):
+                new += self._keep_first_rows(files, {})
+            made |= {file.path for file in new}
         return made
 
-    def _joined(self, files: Bin) -> Iterable[DataFile]:
+    def _joined(self, files: Bin) -> DataFile:
         table, first = self.table, files[0]
         indexes = IndexSet.union(file.indexes for file in files)
-        if len(indexes) < count_rows(files):
-            batches = (rows for file in files for rows in self._read(file, table.schema))
-            return write_new_keys(table, batches, {}, table.spellings)
         schema = pa.schema(each for each in table.schema if each.name not in first.partition)
         sources = [(file.indexes.bounds[0], self._read_in_order(file, schema)) for file in files]
         rows = interleave(sources)
-        return [writing.write_stream(table.store, rows, first.partition, first.url, indexes)]
+        return writing.write_stream(table.store, rows, first.partition, first.url, indexes)
 
     def _read(self, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
         with self.table.reading(file.path):
@@ -113,15 +157,13 @@ class Compaction:
             if rest:
                 raise Damaged("it lacks rows that its name gives")
 
-    def _replace(self, old: Sequence[DataFile], written: Iterable[DataFile]) -> list[DataFile]:
+    def _replace(
+        self, old: Sequence[DataFile], written: Iterable[DataFile], *, changes_rows: bool = False
+    ) -> list[DataFile]:
         """Swap files for new ones, unless that would lose or restore a key. Returns those added."""
-        table, new = self.table, list[DataFile]()
-        try:
-            for file in written:
-                new.append(file)
-        except BaseException:
-            table.store.delete(file.path for file in new)  # the disk may be full
-            raise
+        if not old:
+            return []
+        table, new = self.table, all_or_none(self.table, written)
         repeats = count_rows(old) - count_rows(new)
         for _ in commits.attempts(table):
             if len(table.live([file.path for file in old])) < len(old) or (
@@ -129,7 +171,7 @@ class Compaction:
             ):
                 table.store.delete(file.path for file in new)
                 return []
-            if commits.commit(table, new, old, changes_rows=repeats > 0):
+            if commits.commit(table, new, old, changes_rows=changes_rows or repeats > 0):
                 break
         self.counts.update(removed=len(old), added=len(new), repeats=repeats)
         table.refresh()
@@ -141,6 +183,10 @@ class Compaction:
     def _others_with_keys_of(self, files: Sequence[DataFile]) -> list[DataFile]:
         paths = {file.path for file in files}
         return [file for file in self.table.files_with(keys_in(files)) if file.path not in paths]
+
+
+def _repeats_keys(files: Bin) -> bool:
+    return len(IndexSet.union(file.indexes for file in files)) < count_rows(files)
 
 
 def _is_regular(file: DataFile, spellings: dict[str, str]) -> bool:

@@ -98,17 +98,19 @@ def _delete_unused(table: Table, now: float, retention: Retention, *, with_forei
     # Compared by file name, since a commit may write a path in several ways.
     for file in table.all_files():
         found.pop(posixpath.basename(file.path), None)
-    grace = 0 if has_no_writers else _UNCOMMITTED_GRACE
-    since = max(now - max(retention.data, retention.foreign_data, grace), 0)
+    since = max(now - max(retention.data, retention.foreign_data, _UNCOMMITTED_GRACE), 0)
     removed: dict[str, float] = {}
     for path, moment in table.txlog.removals(since, math.inf):
         if (name := posixpath.basename(path)) in found:
             removed[name] = max(moment, removed.get(name, 0))
 
     def is_due(name: str, written: float) -> bool:
-        seconds = retention.data if NAME.fullmatch(name) else retention.foreign_data
+        is_ours = NAME.fullmatch(name)
+        seconds = retention.data if is_ours else retention.foreign_data
         if name in removed:
             return removed[name] <= now - seconds
+        # Other programs do not take the writers' lock.
+        grace = 0 if is_ours and has_no_writers else _UNCOMMITTED_GRACE
         return written <= now - max(seconds, grace)
 
     unused = [

@@ -11,6 +11,7 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
 from ctingest_delta_sink.table import rows
+from ctingest_delta_sink.table.rewriting import Replacements, has_other_rows
 from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.actions import Action, SetProperties
 from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
@@ -52,12 +53,22 @@ def remove(table: Table, old: Sequence[DataFile]) -> None:
 
 def replace(table: Table, keys: Keys, new: Sequence[DataFile]) -> None:
     """In one commit, delete every row that has one of the keys, and add the new files."""
-    remainders = rows.Remainders(table, keys)
+    for remainders, old in attempts_to_delete(table, keys):
+        new = list(_without(table, new, table.given_up))
+        if commit(table, [*new, *remainders], old):
+            break
+
+
+def attempts_to_delete(table: Table, keys: Keys) -> Iterator[tuple[list[DataFile], list[DataFile]]]:
+    """Like `attempts`. It yields the files to add and to remove, for the keys to be deleted."""
+    replacements = Replacements(table, keys)
     for _ in attempts(table):
         old = table.files_with(keys)
-        new = list(_without(table, new, table.given_up))
-        if commit(table, [*new, *remainders.of(old)], old):
-            break
+        mixed = [file for file in old if has_other_rows(file, keys)]
+        if mixed and table.has_change_feed:
+            commit(table, replacements.of(mixed, is_split=True), mixed, changes_rows=False)
+        else:
+            yield replacements.of(mixed, is_split=False), old
 
 
 def attempts(table: Table) -> Iterator[None]:

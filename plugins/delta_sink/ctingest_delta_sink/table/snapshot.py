@@ -80,6 +80,10 @@ class Table:
         return FORMAT_PROPERTY in self.properties and FOREIGN_PROPERTY not in self.properties
 
     @property
+    def has_change_feed(self) -> bool:
+        return self.properties.get("delta.enableChangeDataFeed", "").lower() == "true"
+
+    @property
     def schema(self) -> pa.Schema:
         """The table's own types, or those that it would be created with."""
         return self.header.schema if self.exists else self.source_schema
