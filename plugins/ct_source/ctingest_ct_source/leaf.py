@@ -13,7 +13,8 @@ from typing import Any
 
 from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, index_extension
 from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import EXTENSIONS, POISON, VERSION
+from ctingest_ct_source.x509.certificate import POISON
+from ctingest_ct_source.x509.framing import EXTENSIONS, VERSION
 
 # The last millisecond of the year 9999, past which dates stop being portable.
 LAST_TIMESTAMP = 253_402_300_799_999

@@ -8,17 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest_ct_source.commands.verify_leaves import as_mask
-from ctingest_ct_source.decode.batch import decode
+from ctingest_ct_source.decode.batch import decode, parse_entry
 from ctingest_ct_source.decode.der_cursor import Mask, contents
-from ctingest_ct_source.model.entries import PRECERT
+from ctingest_ct_source.model.entries import PRECERT, read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.x509.chains import Chain
+from ctingest_ct_source.x509.columns import VALUES
 
 # The leaf does not give the first three, and it was rebuilt from the last.
 _NOT_COMPARED = {"source_name", "source_url", "chain", "as_der"}
+_NAME_COLUMNS = ("all_domains", "ip_addresses")
 _NO_CHAIN = Chain((), None)
 
 
@@ -31,6 +33,9 @@ def agree_with_leaves(log: Log, rows: pa.RecordBatch, leaves: pa.BinaryArray) ->
     agree = np.ones(len(rows), bool)
     for name in schema.names:
         same = _equal(rows[name], fresh[name].combine_chunks().cast(rows[name].type))
+        for row in np.flatnonzero(~same).tolist() if name in _NAME_COLUMNS else ():
+            found = parse_entry(read_entry(leaves[row].as_py() or b"", b""))
+            same[row] = rows[name][row].as_py() == VALUES[name](found.as_read_earlier())
         agree &= same | _equal(rows[name], other_links) if name == "cert_link" else same
     return agree
 

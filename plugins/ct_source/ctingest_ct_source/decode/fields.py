@@ -5,7 +5,7 @@ fallback, `x509.columns`, with which it must always agree.
 
     validity        17 time, 17 time
     subject         ( 31 { 30 { 06 55 04 xx, printable ASCII } } )*
-    value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | 87 iPAddress | other)* }
+    value           of 55 1D 11, subjectAltName: 30 { (82 dNSName | 87 iPAddress)* }
                     of 55 1D 13, basicConstraints: 30 00, which is no CA
 """
 
@@ -31,15 +31,10 @@ from ctingest_ct_source.decode.der_cursor import (
 )
 from ctingest_ct_source.decode.layout import find_extensions, locate_certificates
 from ctingest_ct_source.x509 import der, keys
-from ctingest_ct_source.x509.certificate import (
-    DNS_NAME,
-    EXTENSIONS,
-    POISON,
-    SCT_LIST,
-    Certificate,
-    algorithm_name,
-)
-from ctingest_ct_source.x509.columns import IP_ADDRESS, IP_ADDRESS_SIZES, VALUES
+from ctingest_ct_source.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
+from ctingest_ct_source.x509.certificate import POISON, SCT_LIST, Certificate, algorithm_name
+from ctingest_ct_source.x509.columns import VALUES
+from ctingest_ct_source.x509.framing import EXTENSIONS, OID_PADDING
 from ctingest_ct_source.x509.names import ATTRIBUTE_OIDS, WIDE_ENCODINGS, read_issuer
 
 HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
@@ -71,6 +66,13 @@ class Certificates:
             name: self._cursor.with_fallback(column, map(VALUES[name], self.unusual.values()))
             for name, column in usual.items()
         }
+
+    def with_doubtful_names(self) -> dict[int, Certificate]:
+        """The rows that need the fallback for their names. The others' names are all read."""
+        self._require_sound_framing()
+        self._require_printable_names()
+        self.read([])
+        return self.unusual
 
     def _serial_number(self) -> pa.Array:
         offsets, data = contents(self._cursor.gather(_digits(self._cursor, self.tbs.serial)))
@@ -112,6 +114,7 @@ class Certificates:
 
     def _all_domains(self) -> pa.Array:
         self._require_no_ca()
+        self._require_sound_framing()
         cursor, common, sans = self._cursor, self._subject_values("CN"), self._sans
         names = cursor.in_order(common[common.size > 0], sans[sans.tag == DNS_NAME])
         texts = cursor.text(names)
@@ -120,8 +123,9 @@ class Certificates:
         return _lists(cursor, names.row[firsts], texts.take(firsts))
 
     def _ip_addresses(self) -> pa.Array:
-        cursor, found = self._cursor, self._sans[self._sans.tag == IP_ADDRESS]
-        found = cursor.in_order(found[np.isin(found.size, IP_ADDRESS_SIZES)])
+        self._require_printable_names()
+        cursor = self._cursor
+        found = cursor.in_order(self._sans[self._sans.tag == IP_ADDRESS])
         texts = _each_distinct(cursor.gather(found), lambda value: str(ip_address(value)))
         return _lists(cursor, found.row, texts)
 
@@ -170,20 +174,40 @@ class Certificates:
 
     @cached_property
     def _sans(self) -> Slices:
-        return self._cursor.children(self._extension_value(_SAN_EXTENSION))
+        names = self._cursor.children(self._extension_value(_SAN_EXTENSION))
+        others = names[names.tag != DNS_NAME]
+        is_address = (others.tag == IP_ADDRESS) & np.isin(others.size, IP_ADDRESS_SIZES)
+        self._cursor.require(others, is_address)
+        return names
 
     @cached_property
     def _subject(self) -> tuple[Ints, Slices]:
         """For each attribute, the start of its encoded OID, and its value."""
         cursor = self._cursor
-        attributes = cursor.last(cursor.children(self.tbs.subject))
+        groups = cursor.children(self.tbs.subject)
+        cursor.require(groups, groups.tag == der.SET)
+        attributes = cursor.last(groups, tag=der.SEQUENCE)
         values = cursor.last(attributes, cursor.element(attributes, tag=der.OID).stop)
         cursor.require(values, ~np.isin(values.tag, list(WIDE_ENCODINGS)))
+        cursor.require(values, values.tag & der.CONSTRUCTED == 0)
         return cursor.number(attributes.start, 5), values
 
     def _subject_values(self, key: str) -> Slices:
         ids, values = self._subject
         return values[ids == _ATTRIBUTE << 8 | ATTRIBUTE_OIDS[key]]
+
+    def _require_sound_framing(self) -> None:
+        """What `x509.framing` checks, beyond what finding the names does."""
+        cursor, extensions, ids = self._cursor, self.tbs.extensions, self.tbs.extension_ids
+        attribute_ids, values = self._subject
+        cursor.require(values, _is_unpadded(attribute_ids))
+        cursor.require(extensions, (extensions.tag == der.SEQUENCE) & _is_unpadded(ids))
+        at = extensions.start + 2 + (ids >> 24 & 0xFF)
+        cursor.last(extensions, at + 3 * (cursor.number(at, 2) == 0x0101), der.OCTET_STRING)
+
+    def _require_printable_names(self) -> None:
+        """A DNS name that is not may have swallowed the next name."""
+        self._cursor.text(self._sans[self._sans.tag == DNS_NAME])
 
     def _require_no_ca(self) -> None:
         constraints = self._extension_value(_CONSTRAINTS)
@@ -196,6 +220,12 @@ class Certificates:
         at = extensions.start + 5
         at += 3 * (cursor.number(at, 2) == 0x0101)
         return cursor.last(cursor.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
+
+
+def _is_unpadded(ids: Ints) -> Mask:
+    """Of the first five bytes of encoded OIDs."""
+    first, second, third = (ids >> shift & 0xFF != ord(OID_PADDING) for shift in (16, 8, 0))
+    return np.asarray(first & second & third)
 
 
 def _at_most_one(cursor: DerCursor, slices: Slices) -> None:

@@ -10,7 +10,8 @@ from ctingest_ct_source.decode.layout import Tbs, find_extensions, locate
 from ctingest_ct_source.leaf import AUTHORITY_KEY
 from ctingest_ct_source.model.entries import Hints
 from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import EXTENSIONS, POISON
+from ctingest_ct_source.x509.certificate import POISON
+from ctingest_ct_source.x509.framing import EXTENSIONS
 
 
 def swapped_elements(hints: Hints) -> tuple[bytes, bytes]:

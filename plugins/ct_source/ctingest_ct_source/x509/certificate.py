@@ -7,16 +7,23 @@ Extension       SEQUENCE { OID, critical?, OCTET STRING }
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from ctingest_ct_source.x509 import der
+from ctingest_ct_source.x509.alt_names import AltNames, read_alt_names, read_leading_alt_names
 from ctingest_ct_source.x509.der import cached_if_short
-from ctingest_ct_source.x509.names import Name, read_issuer, read_name, text
+from ctingest_ct_source.x509.framing import (
+    EXTENSIONS,
+    SUBJECT_ALT_NAME,
+    VERSION,
+    is_sound_certificate,
+    is_sound_tbs,
+)
+from ctingest_ct_source.x509.names import Name, read_issuer, read_name
 
 UNPARSED = "unparsed"
-VERSION, EXTENSIONS, DNS_NAME = 0xA0, 0xA3, 0x82
-SUBJECT_ALT_NAME, BASIC_CONSTRAINTS = der.oid("2.5.29.17"), der.oid("2.5.29.19")
+BASIC_CONSTRAINTS = der.oid("2.5.29.19")
 # These two are encoded, as an extension begins with them.
 POISON = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.3"))
 SCT_LIST = der.encode(der.OID, der.oid("1.3.6.1.4.1.11129.2.4.2"))
@@ -64,23 +71,35 @@ class Certificate:
     extensions: list[tuple[bytes, bytes]]
     """The OID and the value of each, in order."""
     is_ca: bool
-    all_domains: list[str]
+    alt_names: AltNames
+    has_unread_names: bool
+    """Whether some part that could hold a name or an address was not read."""
     tbs: bytes
     """The content of the TBSCertificate."""
+
+    @property
+    def all_domains(self) -> list[str]:
+        common_names = [] if self.is_ca else self.subject.common_names
+        return list(dict.fromkeys([*common_names, *self.alt_names.dns_names]))
+
+    def as_read_earlier(self) -> "Certificate":
+        """As earlier releases read it. Their rows are still in tables."""
+        values = (value for oid, value in self.extensions if oid == SUBJECT_ALT_NAME)
+        return replace(self, alt_names=read_leading_alt_names(values), has_unread_names=False)
 
 
 def read_certificate(data: bytes) -> Certificate:
     parts = der.elements(der.first(data))
     tbs = parts[0][1] if parts and parts[0][0] == der.SEQUENCE else b""
-    return _read(tbs, parts[1] if len(parts) > 1 else None)
+    return _read(tbs, parts[1] if len(parts) > 1 else None, is_sound_certificate(data))
 
 
 def read_tbs(data: bytes) -> Certificate:
     """Read a bare TBSCertificate, which is what a log holds of a precertificate."""
-    return _read(der.first(data), None)
+    return _read(der.first(data), None, der.tags_in(data) == [der.SEQUENCE])
 
 
-def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
+def _read(tbs: bytes, outer_algorithm: der.Element | None, is_sound: bool) -> Certificate:
     parts = der.elements(tbs)
     if parts and parts[0][0] == VERSION:
         del parts[0]
@@ -89,27 +108,23 @@ def _read(tbs: bytes, outer_algorithm: der.Element | None) -> Certificate:
     extensions = [
         e for tag, content in parts[6:] if tag == EXTENSIONS for e in _extensions(content)
     ]
-    name = read_name(subject[1])
-    is_ca, dns_names = False, []
-    for oid, value in extensions:
-        if oid == BASIC_CONSTRAINTS:
-            is_ca = is_ca or any(der.first(der.first(value), der.BOOLEAN))
-        elif oid == SUBJECT_ALT_NAME:
-            dns_names += [text(n) for tag, n in der.elements(der.first(value)) if tag == DNS_NAME]
+    constraints = (der.first(value) for oid, value in extensions if oid == BASIC_CONSTRAINTS)
+    alt_names = read_alt_names(value for oid, value in extensions if oid == SUBJECT_ALT_NAME)
     found = Certificate(
         _serial_number(*serial),
         algorithm_name((outer_algorithm or algorithm)[1]),
         read_issuer(issuer[1]),
         _time(before[1], before[0]),
         _time(after[1], after[0]),
-        name,
+        read_name(subject[1]),
         key[1],
         extensions,
-        is_ca,
-        list(dict.fromkeys(dns_names if is_ca else name.common_names + dns_names)),
+        any(any(der.first(each, der.BOOLEAN)) for each in constraints),
+        alt_names,
+        not (is_sound and alt_names.is_whole and is_sound_tbs(tbs)),
         tbs,
     )
-    if found.signature_algorithm == "unknown" and _is_blank(found):
+    if found.signature_algorithm == "unknown" and _is_blank(found.as_read_earlier()):
         found.signature_algorithm = UNPARSED
     return found
 

@@ -2,35 +2,25 @@
 
 import hashlib
 from collections.abc import Callable
-from ipaddress import ip_address
 from operator import attrgetter
 
 from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import (
-    EXTENSIONS,
-    POISON,
-    SCT_LIST,
-    SUBJECT_ALT_NAME,
-    Certificate,
-)
+from ctingest_ct_source.x509.certificate import POISON, SCT_LIST, UNPARSED, Certificate
+from ctingest_ct_source.x509.framing import EXTENSIONS
 from ctingest_ct_source.x509.keys import read_key
 
-IP_ADDRESS = 0x87
-IP_ADDRESS_SIZES = (4, 16)
+UNREAD_NAMES = "(unparsed)"
+"""It ends `all_domains` if that may lack a name, since a table may have no other column."""
 
 
 def spki_sha256(found: Certificate) -> str:
     return _sha256_of_sequence(found.public_key)
 
 
-def _ip_addresses(found: Certificate) -> list[str]:
-    lists = (value for oid, value in found.extensions if oid == SUBJECT_ALT_NAME)
-    names = (name for value in lists for name in der.elements(der.first(value)))
-    return [
-        str(ip_address(value))
-        for tag, value in names
-        if tag == IP_ADDRESS and len(value) in IP_ADDRESS_SIZES
-    ]
+def _all_domains(found: Certificate) -> list[str]:
+    names = found.all_domains
+    is_blank = found.signature_algorithm == UNPARSED and not names
+    return [*names, UNREAD_NAMES] if found.has_unread_names and not is_blank else names
 
 
 def _tbs_sha256(found: Certificate) -> str:
@@ -55,8 +45,8 @@ VALUES: dict[str, Callable[[Certificate], object]] = {
     "signature_algorithm": attrgetter("signature_algorithm"),
     "subject_aggregated": attrgetter("subject.aggregated"),
     "issuer_aggregated": attrgetter("issuer.aggregated"),
-    "all_domains": attrgetter("all_domains"),
-    "ip_addresses": _ip_addresses,
+    "all_domains": _all_domains,
+    "ip_addresses": attrgetter("alt_names.addresses"),
     "spki_sha256": spki_sha256,
     "tbs_sha256": _tbs_sha256,
     "key_algorithm": lambda found: read_key(found.public_key)[0],

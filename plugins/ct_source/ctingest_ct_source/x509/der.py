@@ -1,7 +1,8 @@
 """A minimal ASN.1 parser that reads what it can of damaged bytes, and never raises."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Concatenate, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -10,11 +11,13 @@ T = TypeVar("T")
 BOOLEAN, INTEGER, BIT_STRING, OCTET_STRING, OID = 0x01, 0x02, 0x03, 0x04, 0x06
 UTC_TIME, GENERALIZED_TIME, SEQUENCE, SET = 0x17, 0x18, 0x30, 0x31
 
-# Both are far beyond any certificate, and bound the work that hostile bytes can cause.
+# Both bound the work that hostile bytes can cause. What lies beyond either counts as damage.
 MAX_DEPTH = 16
 MAX_ELEMENTS = 1 << 16
 
-_CONSTRUCTED = 0x20
+CONSTRUCTED = 0x20
+DAMAGE = -1
+"""The tag of an empty element that stands for bytes which do not fit."""
 
 Element = tuple[int, bytes]
 """A tag, and the content that follows the length."""
@@ -30,33 +33,50 @@ def cached_if_short(read: Callable[Concatenate[bytes, P], T]) -> Callable[Concat
     return call
 
 
-def elements(data: bytes) -> list[Element]:
-    """The elements in `data`, up to the first that cannot be read."""
-    found: list[Element] = []
+def walk(data: bytes) -> Iterator[Element]:
+    """The elements in `data`, with no limit. If they do not fill it exactly, `DAMAGE` follows."""
     at, end = 0, len(data)
-    while at + 1 < end and len(found) < MAX_ELEMENTS:
+    while at + 1 < end:
         tag, length = data[at], data[at + 1]
         at += 2
         if length == 0x80:
             stop = _end_of_indefinite(data, at)
-            found.append((tag, data[at:stop]))
+            yield tag, data[at:stop]
             at = stop + 2
             continue
         if length > 0x80:
             start = at + length - 0x80
             at, length = start, int.from_bytes(data[at:start])
         # A truncated container still has usable first elements. A truncated value does not.
-        if at + length > end and not tag & _CONSTRUCTED:
-            break
-        found.append((tag, data[at : at + length]))
+        if at + length <= end or tag & CONSTRUCTED:
+            yield tag, data[at : at + length]
         at += length
+    if at != end:
+        yield DAMAGE, b""
+
+
+def checked_elements(data: bytes) -> list[Element]:
+    """The elements in `data`, and then `DAMAGE` unless they are all that it has."""
+    found = list(islice(walk(data), MAX_ELEMENTS + 1))
+    if len(found) > MAX_ELEMENTS:
+        found[-1] = DAMAGE, b""
     return found
+
+
+def tags_in(data: bytes) -> list[int]:
+    return [tag for tag, _ in checked_elements(data)]
+
+
+def elements(data: bytes) -> list[Element]:
+    """The elements in `data`, up to the first that cannot be read."""
+    found = checked_elements(data)
+    return found[:-1] if found and found[-1][0] == DAMAGE else found
 
 
 def first(data: bytes, tag: int = SEQUENCE) -> bytes:
     """The content of the first element, if it has this tag."""
-    found = elements(data)
-    return found[0][1] if found and found[0][0] == tag else b""
+    kind, content = next(walk(data), (DAMAGE, b""))
+    return content if kind == tag else b""
 
 
 def _end_of_indefinite(data: bytes, at: int) -> int:

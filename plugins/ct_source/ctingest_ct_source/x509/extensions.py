@@ -6,13 +6,9 @@ from ipaddress import ip_address
 
 from ctingest_ct_source.results import Extension, Sct
 from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import (
-    DNS_NAME,
-    EXTENSIONS,
-    SUBJECT_ALT_NAME,
-    Certificate,
-)
-from ctingest_ct_source.x509.columns import IP_ADDRESS, IP_ADDRESS_SIZES
+from ctingest_ct_source.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
+from ctingest_ct_source.x509.certificate import Certificate
+from ctingest_ct_source.x509.framing import EXTENSIONS, SUBJECT_ALT_NAME
 from ctingest_ct_source.x509.issuers import RENDERERS, URI
 from ctingest_ct_source.x509.names import text
 
