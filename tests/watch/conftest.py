@@ -1,4 +1,5 @@
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,14 @@ def script():
         return f"exec:{name}"
 
     return write
+
+
+@pytest.fixture
+def make_version_1():
+    """Remove from an alerts file what version 2 has added."""
+
+    def run(path="ct-table/_ctingest/alerts.sqlite"):
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript("DROP TABLE lineages; DROP TABLE watchlist; PRAGMA user_version = 1")
+
+    return run

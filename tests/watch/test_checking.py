@@ -4,6 +4,7 @@ import hashlib
 import random
 import sqlite3
 import ssl
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from ctingest import Client
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
 from ctingest_search import searcher
 from ctingest_watch import checker
+from ctingest_watch.store.database import VERSION
 from tests.support.aged import DAY
 from tests.support.named import entry, issued, made, precertificate, random_name, random_pattern
-from tests.support.tables import stored
+from tests.support.tables import rows, stored
 
 ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
 
@@ -173,6 +175,18 @@ def test_gaps_are_stated(serve, watch):
     assert "1 entry missing, and so not checked" in result.err
 
 
+def test_it_says_from_when_the_table_holds_its_logs(serve, watch):
+    log = serve([issued("corp.test", age=20 * DAY), issued("b.test", age=2 * DAY)])
+    Client().run(log=log.url, last=1)
+    result = watch("--json", "--watch-since", "30d").json
+    assert result["complete"] is False
+    assert datetime.fromisoformat(result["covers_since"]) == rows("ct-table")[0]["seen"]
+    assert watch("--json", "--watch-since", "1d").json["complete"] is True
+    Client().run(log=log.url, from_=0)
+    result = Client().watch(watchlist="list", watch_since="30d")
+    assert (result.complete, result.covers_since) == (True, None)
+
+
 def test_on_s3_the_alerts_file_is_in_the_state_folder(store, matched, s3):
     store("corp.test", table=s3)
     assert matched("--table", s3) == ["corp.test"]
@@ -223,6 +237,6 @@ def test_a_newer_alerts_file_is_refused(store, watch):
     store("corp.test")
     watch()
     with sqlite3.connect(ALERTS) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute(f"PRAGMA user_version = {VERSION + 1}")
     db.close()
     assert "from a newer release" in watch(code=1).line

@@ -61,6 +61,22 @@ def test_a_silenced_certificate_alerts_for_a_new_lookalike_item(store, watchlist
     assert matched("--expect-issuer", "good") == ["paypa1.com"]
 
 
+@pytest.mark.parametrize("flag", [("--expect-issuer", "CA"), ("--expect", "own.pem")])
+def test_what_is_no_longer_expected_alerts_unless_it_has_expired(
+    store, matched, script, watch, flag
+):
+    store("a.test")
+    matched()
+    expired = made("expired.corp.test").replace(b"490101", b"200101")
+    store("corp.test", LogEntry(leaf_of(MIDNIGHT, expired), None, ()))
+    pems = [ssl.DER_cert_to_PEM_cert(each) for each in (made("corp.test"), expired)]
+    Path("own.pem").write_text("".join(pems))
+    assert matched(*flag) == matched(*flag) == []
+    for _ in range(2):
+        watch("--notify", script('cat "$CERT_FILENAME" >> sent'))
+    assert Path("sent").read_text() == pems[0]
+
+
 @pytest.mark.parametrize(
     "text", ["no PEM", "-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----", None]
 )

@@ -1,14 +1,17 @@
 import signal
+import ssl
 from pathlib import Path
 
 import httpx
 import pytest
 
+from ctingest import Client
+from ctingest.disk import state_folder
 from ctingest.jobs import LogState
 from ctingest_demo.server import Reply
 from ctingest_watch import trouble
 from tests.support.commands import Result, free_port, wait_until
-from tests.support.named import entry
+from tests.support.named import entry, made
 from tests.support.tables import stored
 
 NAMES = ["0.corp.test", "b.test", "2.corp.test", "3.corp.test"]
@@ -76,9 +79,67 @@ def test_a_bad_expected_file_does_not_hold_up_the_list(follow, watchlist, hook):
     assert "a.pem has a damaged certificate" in stop(follower).err
 
 
+@pytest.mark.parametrize("flags", [[], ["--no-table"]])
+def test_removing_an_expected_certificate_makes_it_alert(follow, log, hook, flags):
+    log.size = 3
+    Path("ours").mkdir()
+    Path("ours/a.pem").write_text(ssl.DER_cert_to_PEM_cert(made("0.corp.test")))
+    follower = follow("--notify", hook.url, "--expect", "ours", *flags)
+    wait_until(lambda: hook.names() == ["2.corp.test"])
+    Path("ours/a.pem").unlink()
+    wait_until(lambda: hook.names() == ["0.corp.test", "2.corp.test"])
+    stop(follower)
+
+
+def test_with_no_table_a_moved_list_keeps_its_progress(spawn, cli, log, watchlist, hook):
+    words = "follow", "--log", log.url, "--poll", 0.05, "--commit-every", 0, "--no-table"
+    follower = spawn(*words, "--notify", hook.url, "--watchlist", "list", "--from", 0)
+    wait_until(lambda: hook.alerts)
+    stop(follower)
+    Path("list").rename("moved").write_text(".corp.test\nnew.test")
+    log.size = 4
+    follower = spawn(*words, "--notify", hook.url, "--watchlist", "moved")
+    wait_until(lambda: len(hook.alerts) >= 3)
+    stop(follower)
+    assert hook.names() == ["0.corp.test", "2.corp.test", "3.corp.test"]
+    (path,) = (state_folder() / "alerts").glob("*.sqlite")
+    watchlist("b.test")
+    refusal = cli(*words, "--notify", hook.url, "--watchlist", "list", "--alerts", path, code=2)
+    assert "belongs to the watch list" in refusal.line
+
+
+def test_a_list_that_stays_bad_is_reported(follow, watchlist, hook):
+    follower = follow("--notify", hook.url, "--trouble-after", "0s")
+    wait_until(lambda: hook.alerts)
+
+    def notices():
+        return [alert for alert in hook.alerts if not alert["source_url"]]
+
+    watchlist("not a name")
+    wait_until(notices)
+    watchlist("a.test")
+    wait_until(lambda: notices()[1:])
+    stop(follower)
+    assert [alert["reason"] for alert in notices()] == ["log_trouble", "log_recovered"]
+    assert "line 1 of list" in notices()[0]["text"]
+
+
+def test_progress_is_recorded_again_after_a_failure(follow, log, hook):
+    records = Path("ct-table/_ctingest/replicas")
+    records.parent.mkdir(parents=True)
+    records.touch()  # in the way of the folder
+    follower = follow("--notify", hook.url, "--metrics", port := free_port())
+    wait_until(lambda: hook.alerts)
+    assert "the watcher's record" in get(port, "health").json()["replicas"]
+    records.unlink()
+    wait_until(lambda: [each.lag for each in Client().replicas().replicas] == [0])
+    wait_until(lambda: get(port, "health").json()["replicas"] == {})
+    stop(follower)
+
+
 def test_by_default_it_prints_them(follow):
     follower = follow()
-    assert "`0.corp.test` (matches .corp.test)" in follower.stdout.readline()
+    assert "`0[.]corp[.]test` (matches .corp.test)" in follower.stdout.readline()
     stop(follower)
 
 

@@ -1,6 +1,7 @@
 """What an alert says."""
 
 import hashlib
+import json
 import re
 import ssl
 import uuid
@@ -52,10 +53,14 @@ class Certificate(msgspec.Struct, frozen=True):
     tbs_sha256: str = ""
     spki_sha256: str = ""
     as_der: bytes = b""
+    is_ca: bool = False
+    seen: int = 0
+    lacks_names: bool = False
+    """Whether the entry may have a name that the row does not. This is not a column."""
 
     @property
     def is_unparsed(self) -> bool:
-        return self.not_after == 0
+        return self.lacks_names or self.not_after == 0
 
     @property
     def fingerprint(self) -> str:
@@ -65,14 +70,17 @@ class Certificate(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Equal for two rows only if they are certainly one certificate."""
-        key = hashlib.sha256(f"{self.source_url} {self.cert_index}".encode())
+        """Equal for two rows only if they are one certificate, as far as the table shows."""
         # An entry that cannot be parsed may differ from another in the part that was not read.
-        tbs_sha256 = "" if self.is_unparsed else self.tbs_sha256
-        return tbs_sha256 or self.fingerprint or key.hexdigest()
+        if known := ("" if self.is_unparsed else self.tbs_sha256) or self.fingerprint:
+            return known
+        # The position is not enough, since another history of the log has another entry there.
+        entry = self.source_url, self.cert_index, self.seen, self.not_before, self.not_after
+        texts = self.all_domains, self.ip_addresses, self.issuer_aggregated, self.serial_number
+        return hashlib.sha256(json.dumps([entry, texts]).encode()).hexdigest()
 
 
-COLUMNS = Certificate.__struct_fields__
+COLUMNS = [name for name in Certificate.__struct_fields__ if name != "lacks_names"]
 
 
 class Match(NamedTuple):
@@ -92,6 +100,9 @@ class Alert:
     def id(self) -> str:
         return str(self.body["id"])
 
+    def with_id(self, identity: str) -> "Alert":
+        return Alert(self.body | {"id": identity}, self.as_der)
+
     @property
     def pem(self) -> str:
         return ssl.DER_cert_to_PEM_cert(self.as_der) if self.as_der else ""
@@ -99,12 +110,38 @@ class Alert:
 
 def certificates_in(rows: pa.Table) -> Iterator[Certificate]:
     """Another program's table may have nulls anywhere."""
-    for row in rows.select([name for name in COLUMNS if name in rows.column_names]).to_pylist():
+    columns = {name: rows[name] for name in COLUMNS if name in rows.column_names}
+    if "seen" in columns:
+        columns["seen"] = columns["seen"].cast(pa.int64())
+    for row in pa.table(columns).to_pylist():
         if "not_after" in row:
             row["not_after"] = row["not_after"] or 0
         for name in row.keys() & {"all_domains", "ip_addresses"}:
             row[name] = list(filter(None, row[name] or ()))
         yield Certificate(**{name: value for name, value in row.items() if value is not None})
+
+
+def certificate_of(alert: Alert) -> Certificate:
+    """The certificate that an alert is about."""
+    body = alert.body
+    times = (body[key] for key in ("not_before", "not_after"))
+    start, end = (int(datetime.fromisoformat(t).timestamp()) if t else None for t in times)
+    return Certificate(
+        body["source_url"],
+        body["cert_index"],
+        update_type="PrecertLogEntry" if body["is_precertificate"] else "",
+        all_domains=body["dns_names"],
+        ip_addresses=body["ip_addresses"],
+        issuer_aggregated=body["issuer"],
+        subject_aggregated=body["subject"],
+        serial_number=body["serial_number"],
+        not_before=start,
+        not_after=end,
+        sha256=body["cert_sha256"],
+        tbs_sha256=body["tbs_sha256"],
+        spki_sha256=body["pubkey_sha256"],
+        as_der=alert.as_der,
+    )
 
 
 def about_certificate(found: Certificate, matches: Sequence[Match], silenced: str | None) -> Alert:

@@ -1,5 +1,6 @@
 """Checking a table: new rows for the known items, and earlier rows for new items."""
 
+import json
 import logging
 import math
 import time
@@ -18,8 +19,10 @@ from ctingest import Error, Progress, counted
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job, ReplicaRecord, TimeRange
 from ctingest_search.seam import Query, Request, Searcher, Term
-from ctingest_watch.location import replica_url
+from ctingest_watch.location import is_in_table, replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
+from ctingest_watch.rules.rules import Rules
+from ctingest_watch.store.identity import Lineages, lineages, save_lineages
 from ctingest_watch.store.progress import Keys, Lookback
 from ctingest_watch.watcher import Watcher
 
@@ -42,7 +45,10 @@ class Checker:
         """The items that have been in force for all the checked rows, or have a lookback."""
         self._saved: Keys = {}
         self._saved_at = -math.inf
-        self._replica: ReplicaRecord | None = None
+        self.problem: str | None = None
+        """Why the table's record of this progress is behind."""
+        self._lineages: Lineages = {}
+        self._replica: ReplicaRecord
         self._recorded: Keys | None = None
 
     @property
@@ -55,6 +61,10 @@ class Checker:
         self._known = Matcher(await to_thread.run_sync(progress.items))
         self._replica = await self.job.replica_record(await replica_url(self.job))
         self.stored = await self.job.coverage()
+        self._lineages = await to_thread.run_sync(lineages, self._watcher.file)
+        if (unknown := self.checked.keys() - self._lineages.keys()) and await self._was_used_here():
+            await self._save_lineages(await self.job.sink.lineage(unknown))
+        await self._forget_other_tables()
         await self.adopt_items()
         await self.save()
 
@@ -63,8 +73,9 @@ class Checker:
         await self._forget_replaced_rows()
         await (searcher := Searcher(self.job, uses_index=False)).load()
         self.stored = searcher.stored if among is None else intersect(searcher.stored, among)
+        await self._forget_other_tables()
         if keys := _newest(self.unchecked, _STEP_ROWS):
-            if terms := self._known.terms:
+            if terms := self._watcher.rules.terms_for(self._known):
                 await _search(searcher, Query([terms], keys=keys), self._watcher)
             self.checked = unite(self.checked, keys)
             self._watcher.checked_rows += count_keys(keys)
@@ -77,10 +88,12 @@ class Checker:
         It waits until the earlier items have no rows left, as a lookback skips expired ones.
         """
         rules, progress = self._watcher.rules, self._watcher.progress
-        removed, rules.removed = rules.removed & self._known.items, frozenset()
-        if removed:  # rows may have been judged without them, so one that comes back is new
+        left = rules.removed
+        # Rows may have been judged without them, so one that comes back is new.
+        if removed := left & self._known.items:
             await to_thread.run_sync(progress.change_items, removed, (), (), {}, None)
             self._known = Matcher(self._known.items - removed)
+        rules.removed -= left
         current, known = rules.matcher, self._known.items
         if current.items == known:
             self._known = current
@@ -106,17 +119,41 @@ class Checker:
             await to_thread.run_sync(progress.save_checked, changed)
         self._saved, self._saved_at = self.checked, time.monotonic()
         done = subtract(self.checked, await to_thread.run_sync(progress.in_lookbacks))
-        if self._replica and done != self._recorded:
+        if done != self._recorded:
             try:
                 await self._replica.save(done)
-                self._recorded = done
+                self._recorded, self.problem = done, None
             except Error as error:
-                logger.warning("%s (so --keep may delete rows before they are checked)", error)
-                self._replica = None
+                if not self.problem:
+                    logger.warning("%s (so --keep cannot tell which rows are checked)", error)
+                self.problem = error.cause
+
+    async def _was_used_here(self) -> bool:
+        """For progress that does not say which table it is of, as in version 1 of the file."""
+        records = await to_thread.run_sync(self.job.notes.read, "replicas/")
+        name = json.dumps(await replica_url(self.job), ensure_ascii=False).encode()
+        return await is_in_table(self.job) or any(name in record for record in records.values())
+
+    async def _forget_other_tables(self) -> None:
+        """Another table may have another history of a log, with other entries at the same keys."""
+        current = await self.job.sink.lineage({*self.stored, *self.checked})
+        changed = {log: ids for log, ids in current.items() if ids != self._lineages.get(log)}
+        strangers = [
+            log for log, ids in changed.items() if ids.isdisjoint(self._lineages.get(log, ()))
+        ]
+        if stale := [log for log in strangers if self.checked.get(log)]:
+            text = "Checking %s afresh, as the alerts file was last used with another table"
+            logger.info(text, counted(len(stale), "log"))
+            self.checked = {log: keys for log, keys in self.checked.items() if log not in stale}
+        if changed:
+            await self.save()  # first, so that a crash cannot give the old progress the new ids
+            await self._save_lineages(changed)
+
+    async def _save_lineages(self, changed: Lineages) -> None:
+        await to_thread.run_sync(save_lineages, self._watcher.file, changed)
+        self._lineages = {**self._lineages, **changed}
 
     async def _forget_replaced_rows(self) -> None:
-        if self._replica is None:
-            return
         async with self._replica.replaced_rows() as keys:
             if keys:
                 self.checked = {
@@ -136,7 +173,7 @@ async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) 
         with Progress("Checking stored rows for new items", total) as progress:
             for lookback in lookbacks:
                 _announce(lookback.items, count_keys(lookback.keys))
-                query = await to_thread.run_sync(_query_for, lookback, watcher.rules.columns)
+                query = await to_thread.run_sync(_query_for, lookback, watcher.rules)
                 while left := lookback.keys:
                     await (searcher := Searcher(job)).load()
                     keys = searcher.indexed_among(left, query) or _newest(left, _LOOKBACK_STEP_ROWS)
@@ -165,9 +202,9 @@ class _Unexpired:
         return np.asarray(is_valid.fill_null(True))
 
 
-def _query_for(lookback: Lookback, columns: Collection[str]) -> Query:
-    clauses: list[list[Term]] = [Matcher(lookback.items).terms]
-    if _Unexpired.column in columns:
+def _query_for(lookback: Lookback, rules: Rules) -> Query:
+    clauses: list[list[Term]] = [rules.terms_for(Matcher(lookback.items))]
+    if _Unexpired.column in rules.columns:
         clauses.append([_Unexpired(lookback.added)])
     since = None if lookback.since is None else datetime.fromtimestamp(lookback.since, UTC)
     return Query(clauses, times=TimeRange(since))

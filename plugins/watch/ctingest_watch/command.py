@@ -11,7 +11,7 @@ import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError, counted, first_error
 from ctingest.coverage import count_keys
-from ctingest.jobs import Job, open_job
+from ctingest.jobs import Job, TableView, TimeRange, open_job
 from ctingest_watch.alert import Body, notice
 from ctingest_watch.checker import Checker, look_back
 from ctingest_watch.delivery.channel import Channel, NotSent
@@ -47,10 +47,11 @@ async def _watch(context: Context) -> Report:
             async with trio.open_nursery() as nursery:
                 for sender in senders:
                     nursery.start_soon(sender.run)
-                missing = await _check(job, watcher)
+                covered = await _check(job, watcher)
                 for sender in senders:
                     sender.finish(context.settings["retry-for"])
                 await _show_sending(senders, nursery)
+            last = await trio.to_thread.run_sync(watcher.alerts.last_number)
     silenced = watcher.found.pop("silenced", 0)
     logger.info(
         "Found %s for %s%s",
@@ -59,9 +60,9 @@ async def _watch(context: Context) -> Report:
         f"; `ctingest watch --silenced` lists {silenced:,} more" if silenced else "",
     )
     counts = {"silenced": silenced, "undelivered": sum(sender.waiting for sender in senders)}
-    data, path = {**counts, "complete": not missing}, watcher.file.path
+    data, path = {**counts, **covered}, watcher.file.path
     if not senders:
-        return _print_outbox(path, data)
+        return _print_outbox(path, last, data)
     bodies = (body for _, _, body in _listed(path, silenced=False, after=before))
     return Report.of(WatchResult, {"alerts": bodies, **data}, failure=_failure_of(senders))
 
@@ -74,8 +75,9 @@ async def _require_rows(job: Job) -> None:
         raise Error(f"there is no table at {job.sink.url}", remedy=remedy)
 
 
-async def _check(job: Job, watcher: Watcher) -> int:
-    """Returns the entries that the table lacks."""
+async def _check(job: Job, watcher: Watcher) -> dict[str, object]:
+    """Returns the keys of the result that say what was covered."""
+    await trio.to_thread.run_sync(watcher.apply_rules)
     await (checker := Checker(job, watcher)).start()
     # Another process may add rows for ever.
     due = checker.stored
@@ -90,10 +92,14 @@ async def _check(job: Job, watcher: Watcher) -> int:
     await look_back(job, watcher, lambda rows: None)
     await checker.save()
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted
-    policy = job.sink.policy
-    if missing := sum(policy.count_missing(log, keys) for log, keys in checker.stored.items()):
+    times = [TimeRange(job.context.settings["watch-since"])]
+    covers = await TableView.covers_of(job.sinks, checker.stored, times=times)
+    covers.mention()
+    if missing := sum(log.missing for log in covers.logs):
         logger.warning("%s missing, and so not checked; see `ctingest gaps`", counted(missing))
-    return missing
+    else:
+        covers.warn()
+    return covers.fields
 
 
 async def _show_sending(senders: list[Sender], nursery: trio.Nursery) -> None:
@@ -116,17 +122,19 @@ def _failure_of(senders: Iterable[Sender]) -> Error | None:
     )
 
 
-def _print_outbox(path: Path, data: Mapping[str, object]) -> Report:
-    """The alerts count as sent only once they have been written."""
-    with closing(Database(path)) as file:
-        alerts = Alerts(file).all_queued(STDOUT)
+def _print_outbox(path: Path, last: int, data: Mapping[str, object]) -> Report:
+    """The alerts up to that number. They count as sent only once they have been written."""
+
+    def bodies() -> Iterator[Body]:
+        with closing(Database(path)) as file:
+            yield from Alerts(file).all_queued(STDOUT, last)
 
     def mark_sent() -> None:
         with closing(Database(path)) as file:
-            Alerts(file).mark_sent(STDOUT, alerts)
+            Alerts(file).mark_all_sent(STDOUT, last)
 
-    bodies = [alert.body for alert in alerts]
-    report = Report.of(WatchResult, {"alerts": bodies, **data}, (body["text"] for body in bodies))
+    lines = (body["text"] for body in bodies())
+    report = Report.of(WatchResult, {"alerts": bodies(), **data}, lines)
     return replace(report, on_output=mark_sent)
 
 

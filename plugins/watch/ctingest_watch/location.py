@@ -1,16 +1,18 @@
 """Where the alerts file is."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from ctingest import Settings, SupportsMetadata, UsageError
+from ctingest import MetadataStore, Settings, SupportsMetadata, UsageError
 from ctingest.disk import short_hash, state_folder
 from ctingest.jobs import Job, SinkHandle
 
 SCHEME = "watch:"
 """That of the sink of `--no-table`, and of the watcher as a replica. The file's path follows."""
 
-_NAME = "alerts.sqlite"
+_NAME, _NOTE = "alerts.sqlite", "watch/file.json"
 
 
 async def alerts_path(job: Job) -> Path:
@@ -29,8 +31,24 @@ async def replica_url(job: Job) -> str:
     return SCHEME if path == _absolute(place) else f"{SCHEME}{path}"
 
 
+async def is_in_table(job: Job) -> bool:
+    place = await _place_in_table(job.sinks[-1])
+    return "://" not in place and _absolute(place).parent.parent in (await alerts_path(job)).parents
+
+
 async def _place_in_table(sink: SinkHandle) -> str:
     return (await sink.notes()).locate(_NAME) if sink.supports(SupportsMetadata) else sink.url
+
+
+def noted_path(notes: MetadataStore) -> Path | None:
+    """Where the default file was last. In a copy of a table, that is the original's file."""
+    with suppress(KeyError, ValueError, TypeError):
+        return Path(json.loads(notes.read(_NOTE)[_NOTE])["path"])
+    return None
+
+
+def note_path(notes: MetadataStore, path: Path) -> None:
+    notes.write(_NOTE, json.dumps({"version": 1, "path": str(path)}).encode())
 
 
 def path_without_table(settings: Settings) -> Path:

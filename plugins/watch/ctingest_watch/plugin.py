@@ -121,4 +121,4 @@ def ctingest_sink(url: str, settings: Settings) -> ctingest.Sink | None:
         return None
     from ctingest_watch.sink import WatchSink
 
-    return WatchSink(Path(url.partition(":")[2]))
+    return WatchSink(Path(url.partition(":")[2]), settings)

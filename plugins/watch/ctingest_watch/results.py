@@ -17,4 +17,6 @@ class WatchResult:
     undelivered: int = 0
     """The alerts that are still in an outbox, counted for each channel."""
     complete: bool = True
-    """False if the table has gaps, whose entries have not been checked."""
+    """False if the table has gaps, or does not reach back to `watch_since`."""
+    covers_since: str | None = None
+    """The time from which the table holds each of its logs. None means from their start."""

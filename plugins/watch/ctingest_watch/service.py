@@ -1,7 +1,6 @@
 """Watching beside a follower."""
 
 import logging
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -25,6 +24,7 @@ logger = logging.getLogger("ctingest.watch")
 
 _BACKOFF = Backoff(0.5, 30)
 _TICK, _STOP_TIMEOUT, _TROUBLE_AFTER = 1.0, 10.0, 600.0
+_LOOKBACK_POLL = 5.0
 _KINDS = ("match", "lookalike", "unparsed", "log_trouble", "log_recovered")
 
 Logs = Callable[[], Sequence[LogState]]
@@ -51,6 +51,7 @@ class WatchService:
             troubled = await to_thread.run_sync(watcher.alerts.troubles)
             monitor = TroubleMonitor(_TROUBLE_AFTER if after is None else after, delay, troubled)
             report = partial(self._report_troubles, watcher, monitor, logs)
+            tasks["what was silenced"] = partial(self._apply_rules, watcher)
             tasks["the logs' troubles"] = partial(self._tick, watcher, report)
             names = ", ".join(sender.channel.name for sender in watcher.senders)
             logger.info("Watching %s; alerts go to %s", watcher.rules.size, names)
@@ -93,6 +94,7 @@ class WatchService:
             return {}
         found = {sender.channel.name: sender.problem for sender in watcher.senders}
         found |= {"the watch list": watcher.rules.problem, **self._errors}
+        found["the watcher's record"] = self._checker.problem if self._checker else None
         return {name: redact(text) for name, text in found.items() if text}
 
     async def _connect(
@@ -145,11 +147,15 @@ class WatchService:
         def note(rows: int) -> None:
             self._lookback_rows = rows
 
-        # After a failure, it does not wait.
-        with trio.move_on_after(0 if "earlier rows" in self._errors else math.inf):
+        # A failure may have come between adding a lookback and saying so.
+        with trio.move_on_after(0 if "earlier rows" in self._errors else _LOOKBACK_POLL):
             await self._has_new_items.wait()
         self._has_new_items = trio.Event()
         await look_back(job, watcher, note)
+
+    async def _apply_rules(self, watcher: Watcher) -> None:
+        await to_thread.run_sync(watcher.apply_rules)
+        await trio.sleep(_TICK)
 
     async def _tick(self, watcher: Watcher, report: Callable[[], Awaitable[None]]) -> None:
         await trio.sleep(_TICK)
@@ -158,7 +164,8 @@ class WatchService:
         await report()
 
     async def _report_troubles(self, watcher: Watcher, monitor: TroubleMonitor, logs: Logs) -> None:
-        for alert in monitor.changes(map(self._as_checked, logs())):
+        own = watcher.rules.problem or next(iter(self._errors.values()), None)
+        for alert in monitor.changes(map(self._as_checked, logs()), own):
             await watcher.report_trouble(alert)
 
     def _as_checked(self, log: LogState) -> LogState:
@@ -178,7 +185,7 @@ class WatchService:
 
 
 def _check_batch(job: Job, watcher: Watcher, rows: pa.Table) -> None:
-    terms = watcher.rules.matcher.terms
+    terms = watcher.rules.terms_for(watcher.rules.matcher)
     searched = job.recipe_for(*dict.fromkeys(term.column for term in terms))
     whole = job.recipe_for(*watcher.rules.columns)
     assert searched is not None

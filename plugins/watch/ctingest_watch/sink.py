@@ -1,14 +1,17 @@
 """The sink of `--no-table`, which checks rows and stores none."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
 
-from ctingest import UsageError
+from ctingest import Settings, UsageError
 from ctingest.coverage import keys_of, to_arrow, unite
+from ctingest_watch.rules.watchlist import read_watchlist
 from ctingest_watch.store.database import Database
+from ctingest_watch.store.identity import take_over_from_moved_list
 from ctingest_watch.store.notes import Notes
 from ctingest_watch.store.progress import CheckProgress
 
@@ -18,7 +21,10 @@ logger = logging.getLogger("ctingest.watch")
 class WatchSink:
     """Its coverage is the rows that have been checked, so `follow` fills its gaps."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        if not (settings["alerts"] or path.exists()):
+            items = read_watchlist(Path(os.path.expanduser(settings["watchlist"])))
+            take_over_from_moved_list(path, items)
         self._file = Database(path)
         self._progress = CheckProgress(self._file)
         self._checked = self._progress.checked()

@@ -1,13 +1,16 @@
 """Deciding when a log's trouble, and its recovery, deserve an alert."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ctingest import redact
 from ctingest.jobs import LogState
 from ctingest_watch.alert import Alert, notice, quoted
 
 _LONGEST_REASON = 400
+_EVERY_LOG = ""
 
 
 @dataclass
@@ -29,9 +32,11 @@ class TroubleMonitor:
     """The logs whose trouble has been reported, and whose recovery has not."""
     _paces: dict[str, _Pace] = field(default_factory=dict)
     _began: float = field(default_factory=time.time)
+    _problem_since: float = math.inf
 
-    def changes(self, logs: Iterable[LogState]) -> Iterator[Alert]:
-        """Each counts as reported once the next is asked for."""
+    def changes(self, logs: Iterable[LogState], problem: str | None = None) -> Iterator[Alert]:
+        """Each counts as reported once the next is asked for. `problem` is the watcher's own."""
+        yield from self._own_changes(problem)
         for log in logs:
             trouble, is_well = self._judge(log, time.time())
             if trouble and log.url not in self.troubled:
@@ -43,6 +48,19 @@ class TroubleMonitor:
                     "log_recovered", f"{log.url} is checked again, as of {_now()}", log.url
                 )
                 self.troubled.remove(log.url)
+
+    def _own_changes(self, problem: str | None) -> Iterator[Alert]:
+        now = time.time()
+        self._problem_since = min(self._problem_since, now) if problem else math.inf
+        is_reported = _EVERY_LOG in self.troubled
+        if problem and not is_reported and now - self._problem_since >= self.after:
+            reason = quoted(redact(problem), _LONGEST_REASON)
+            text = f"Certificates in any log may go unreported, as of {_now()}: {reason}"
+            yield notice("log_trouble", text, _EVERY_LOG)
+            self.troubled.add(_EVERY_LOG)
+        elif is_reported and not problem:
+            yield notice("log_recovered", f"The watcher works again, as of {_now()}", _EVERY_LOG)
+            self.troubled.remove(_EVERY_LOG)
 
     def _judge(self, log: LogState, now: float) -> tuple[str | None, bool]:
         """Any trouble, and whether the log is certainly well. After a start, it may be neither."""

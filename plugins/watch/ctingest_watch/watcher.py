@@ -1,29 +1,36 @@
 """What `watch` and `follow` share: the rules, the alerts file, and a sender for each channel."""
 
 import logging
+import os
+import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 import pyarrow as pa
 import trio
 from trio import to_thread
 
-from ctingest import Error, SupportsFind, UsageError
-from ctingest.disk import lock
+from ctingest import Error, MetadataStore, SupportsFind, UsageError
 from ctingest.jobs import Job
 from ctingest_search.seam import require
 from ctingest_watch.alert import Alert
 from ctingest_watch.delivery.channels import channels_of
 from ctingest_watch.delivery.sender import Sender
-from ctingest_watch.location import SCHEME, alerts_path
+from ctingest_watch.location import SCHEME, alerts_path, note_path, noted_path
+from ctingest_watch.rules.matcher import UNPARSED
 from ctingest_watch.rules.rules import Rules
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import Database
+from ctingest_watch.store.identity import ListInUse, last_list, save_list
 from ctingest_watch.store.progress import CheckProgress
 
 logger = logging.getLogger("ctingest.watch")
+
+_ALERTS_AT_ONCE = 256
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Watcher:
     rules: Rules
     file: Database
     senders: list[Sender]
+    has_table: bool
     found: Counter[str] = field(default_factory=Counter)
     """The new alerts by their reason, and those that were "silenced"."""
     checked_rows: int = 0
@@ -39,23 +47,56 @@ class Watcher:
         self.alerts, self.progress = Alerts(self.file), CheckProgress(self.file)
         self.channel_ids = [sender.channel.id for sender in self.senders]
         self._token = trio.lowlevel.current_trio_token()
+        self._judging = threading.Lock()
+        self._applied_revision: int | None = None
 
     def check(self, rows: pa.Table) -> None:
         """Record the alerts for rows that may match. Blocking, and thread-safe."""
-        alerts = list(self.rules.alerts_for(rows))
-        new = self.alerts.record(alerts, self.channel_ids) if alerts else []
-        self._token.run_sync_soon(self._announce, new)
+        for start in range(0, len(rows), _ALERTS_AT_ONCE):
+            with self._judging:
+                self._record(self.rules.alerts_for(rows.slice(start, _ALERTS_AT_ONCE)))
+
+    def apply_rules(self) -> None:
+        """If the rules have changed, judge again the certificates that were silenced. Blocking."""
+        # Under the lock, so that whatever the earlier rules have silenced is in the file by now.
+        with self._judging:
+            revision = self.rules.revision
+        if revision != self._applied_revision:
+            self._record(self.rules.no_longer_expected(self.alerts.silenced()))
+            self.claim_file()
+            self._applied_revision = revision
+
+    def claim_file(self) -> None:
+        """Record the list and its channels, unless the file serves another list. Blocking."""
+        path, items = os.path.abspath(self.rules.path), self.rules.matcher.items - {UNPARSED}
+        used = ListInUse(path, items, frozenset(self.channel_ids), self.has_table)
+        if (last := last_list(self.file)) == used:
+            return
+        if last and used.is_beside(last) and not used.can_share_with(last):
+            raise UsageError(
+                f"the alerts file {self.file.path} belongs to the watch list {last.path}",
+                remedy="give this list its own --alerts FILE, or remove that list if it is unused",
+            )
+        save_list(self.file, used)
 
     async def report_trouble(self, alert: Alert) -> None:
         await to_thread.run_sync(self.alerts.record_trouble, alert, self.channel_ids)
-        self._announce([alert])
+        self._announce(_kinds_of([alert]))
 
-    def _announce(self, alerts: Iterable[Alert]) -> None:
-        kinds = Counter("silenced" if "silenced_by" in a.body else a.body["reason"] for a in alerts)
+    def _record(self, alerts: Iterator[Alert]) -> None:
+        while some := list(islice(alerts, _ALERTS_AT_ONCE)):
+            new = self.alerts.record(some, self.channel_ids)
+            self._token.run_sync_soon(self._announce, _kinds_of(new))
+
+    def _announce(self, kinds: Counter[str]) -> None:
         self.found += kinds
         if queued := kinds.total() - kinds["silenced"]:
             for sender in self.senders:
                 sender.wake(queued)
+
+
+def _kinds_of(alerts: Iterable[Alert]) -> Counter[str]:
+    return Counter("silenced" if "silenced_by" in a.body else a.body["reason"] for a in alerts)
 
 
 @asynccontextmanager
@@ -66,18 +107,37 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
     channels, rules = channels_of(settings), await to_thread.run_sync(Rules, job)
     if "tbs_sha256" not in rules.columns:
         logger.info("The table lacks tbs_sha256, so one certificate may give several alerts")
-    if "not_after" not in rules.columns:
-        logger.warning("the table lacks not_after, so entries that cannot be parsed go unnoticed")
-    path = await alerts_path(job)
+    if not {"not_after", "ip_addresses", "as_der"} & set(rules.columns):
+        logger.warning(
+            "the table lacks not_after, so each entry with no DNS name counts as unparsed"
+        )
+    path, has_table = await alerts_path(job), not job.sink.url.startswith(SCHEME)
+    is_default = has_table and not settings["alerts"]
+    if is_default and not path.exists():
+        await to_thread.run_sync(_bring_along, job.notes, path)
     with ExitStack() as stack:
         file = stack.enter_context(closing(await to_thread.run_sync(Database, path)))
-        if not stack.enter_context(lock(path.with_name(f"{path.name}.lock"), wait=False)):
+        if not await to_thread.run_sync(stack.enter_context, file.locked()):
             remedy = "stop it, or give this one its own --alerts FILE"
             raise Error(f"another command is watching with {path}", remedy=remedy)
         senders = [Sender(each, Alerts(file), settings["notify-timeout"]) for each in channels]
-        watcher = Watcher(rules, file, senders)
+        watcher = Watcher(rules, file, senders, has_table)
+        await to_thread.run_sync(watcher.claim_file)
         await to_thread.run_sync(watcher.alerts.use_channels, watcher.channel_ids)
+        if is_default and await to_thread.run_sync(noted_path, job.notes) != path:
+            with suppress(Error):  # the table may be read-only
+                await to_thread.run_sync(note_path, job.notes, path)
         yield watcher
+
+
+def _bring_along(notes: MetadataStore, path: Path) -> None:
+    """Give a copy of a table the alerts file of its original, so that it repeats no alert."""
+    if (earlier := noted_path(notes)) and os.path.isfile(earlier):
+        with closing(Database(earlier)) as file:
+            file.copy_to(path)
+        logger.info("Continuing from a copy of the alerts file %s", earlier)
+    elif earlier:
+        logger.warning("the alerts file %s is gone, so unexpired certificates alert again", earlier)
 
 
 def _check_table(job: Job) -> None:

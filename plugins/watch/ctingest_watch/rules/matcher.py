@@ -5,11 +5,6 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from ipaddress import ip_network
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
 from ctingest_search.seam import (
     Addresses,
     NamePatterns,
@@ -23,16 +18,7 @@ from ctingest_watch.rules.lookalikes import Lookalikes
 from ctingest_watch.rules.watchlist import EVERYTHING, LOOKALIKE
 
 UNPARSED = "(unparsed)"
-"""An item of every list, which matches the entries that could not be parsed."""
-
-
-class _Unparsed:
-    """A `Term`. A row has 0 for a time that could not be read."""
-
-    column = "not_after"
-
-    def __call__(self, expiries: pa.Array) -> NDArray[np.bool_]:
-        return np.asarray(pc.equal(expiries, 0).fill_null(True))
+"""An item of every list, which stands for the rows that `UnparsedRows` finds."""
 
 
 class Matcher:
@@ -46,7 +32,7 @@ class Matcher:
 
     @cached_property
     def terms(self) -> list[Term]:
-        """A row that matches an item matches one of these."""
+        """A row that matches an item other than `UNPARSED` matches one of these."""
         if EVERYTHING in self.items:
             return [NamePatterns(["*"])]
         terms: list[Term] = [self._patterns] if self._names else []
@@ -54,8 +40,6 @@ class Matcher:
             terms.append(self._lookalikes)
         if self._networks:
             terms.append(Addresses(self._networks))
-        if UNPARSED in self.items:
-            terms.append(_Unparsed())
         return terms
 
     @property
@@ -71,7 +55,7 @@ class Matcher:
         found = [match for name in certificate.all_domains for match in self._of_name(name)]
         for address in certificate.ip_addresses:
             found += [Match(item, address) for item in self._ranges_with(address)]
-        if EVERYTHING in self.items and not certificate.is_unparsed:
+        if EVERYTHING in self.items and certificate.not_after != 0:
             names = [*certificate.all_domains, *certificate.ip_addresses]
             found += [Match(EVERYTHING, name) for name in names or [""]]
         return list(dict.fromkeys(found))

@@ -1,5 +1,6 @@
 """The alerts that were found, and the outbox of each channel."""
 
+import hashlib
 import json
 import sqlite3
 import time
@@ -8,7 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from ctingest_watch.alert import Alert, Body
 from ctingest_watch.store.database import Database
 
-_PAGE = 500
+# An alert can have tens of thousands of names.
+_PAGE = 64
+_CONTENT = ("dns_names", "ip_addresses", "issuer", "serial_number", "not_before", "not_after")
 _WHERE_QUEUED = "WHERE channel = ? AND number = (SELECT number FROM alerts WHERE id = ?)"
 
 
@@ -48,11 +51,20 @@ class Alerts:
             )
             db.executemany("INSERT OR IGNORE INTO channels VALUES (?)", zip(channels))
 
-    def all_queued(self, channel: str) -> list[Alert]:
+    def all_queued(self, channel: str, last: int) -> Iterator[Body]:
+        """Oldest first, up to the alert with that number."""
         query = (
-            "SELECT body FROM outbox JOIN alerts USING (number) WHERE channel = ? ORDER BY number"
+            "SELECT number, body FROM outbox JOIN alerts USING (number)"
+            " WHERE number > ? AND channel = ? AND number <= ? ORDER BY outbox.number"
         )
-        return [Alert(json.loads(body)) for (body,) in self._file.query(query, channel)]
+        return (json.loads(body) for _, body in self._in_pages(query, 0, channel, last))
+
+    def mark_all_sent(self, channel: str, last: int) -> None:
+        queued = "FROM outbox WHERE channel = ? AND number <= ?"
+        with self._file.transaction() as db:
+            update = f"UPDATE alerts SET state = 'sent' WHERE number IN (SELECT number {queued})"
+            db.execute(update, (channel, last))
+            db.execute(f"DELETE {queued}", (channel, last))
 
     def queued(self, channel: str, limit: int) -> list[Alert]:
         """Oldest first, but those that have failed come last. A log's notices stay in order."""
@@ -86,10 +98,20 @@ class Alerts:
         """Oldest first: when each was found, its state, and its body."""
         query = (
             "SELECT number, found, state, body FROM alerts"
-            " WHERE number > ? AND (state = 'silenced') = ? ORDER BY number LIMIT ?"
+            " WHERE number > ? AND (state = 'silenced') = ? ORDER BY number"
         )
-        while rows := self._file.query(query, after, silenced, _PAGE):
-            yield from ((found, state, json.loads(body)) for _, found, state, body in rows)
+        for _, found, state, body in self._in_pages(query, after, silenced):
+            yield found, state, json.loads(body)
+
+    def silenced(self) -> Iterator[Alert]:
+        query = "SELECT number, body, as_der FROM alerts"
+        query += " WHERE number > ? AND state = 'silenced' ORDER BY number"
+        return (Alert(json.loads(body), der) for _, body, der in self._in_pages(query, 0))
+
+    def _in_pages(self, query: str, after: int, *values: object) -> Iterator[sqlite3.Row]:
+        """The query's first column is a number, which has to be above its first parameter."""
+        while rows := self._file.query(f"{query} LIMIT {_PAGE}", after, *values):
+            yield from rows
             after = rows[-1][0]
 
 
@@ -100,13 +122,25 @@ def _pairs(channel: str, alerts: Sequence[Alert]) -> list[tuple[str, str]]:
 def _insert(db: sqlite3.Connection, alert: Alert, channels: Sequence[str]) -> bool:
     """A certificate that was silenced is replaced if it now deserves an alert."""
     state = "silenced" if "silenced_by" in alert.body else "pending"
+    alert = _under_earlier_id(db, alert)
     if state == "pending":
         db.execute("DELETE FROM alerts WHERE id = ? AND state = 'silenced'", [alert.id])
-    as_der = alert.as_der if state == "pending" else b""
-    values = alert.id, time.time(), state, json.dumps(alert.body), as_der
+    values = alert.id, time.time(), state, json.dumps(alert.body), alert.as_der
     added = db.execute("INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?)", values)
     if added.rowcount and state == "pending":
         log = None if "cert_index" in alert.body else alert.body["source_url"]
         rows = ((channel, added.lastrowid, log) for channel in channels)
         db.executemany("INSERT INTO outbox (channel, number, log) VALUES (?, ?, ?)", rows)
     return bool(added.rowcount)
+
+
+def _under_earlier_id(db: sqlite3.Connection, alert: Alert) -> Alert:
+    """In version 1 of the file, a certificate with no hash was known by its position alone."""
+    body = alert.body
+    if "cert_index" not in body or body["cert_sha256"]:
+        return alert
+    earlier = hashlib.sha256(f"{body['source_url']} {body['cert_index']}".encode()).hexdigest()
+    for (text,) in db.execute("SELECT body FROM alerts WHERE id = ?", [earlier]).fetchall():
+        if all(value == body[key] for key, value in json.loads(text).items() if key in _CONTENT):
+            return alert.with_id(earlier)
+    return alert

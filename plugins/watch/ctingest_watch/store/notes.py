@@ -24,7 +24,7 @@ class Notes:
         self._file.query("DELETE FROM notes WHERE name = ?", name)
 
     def lock(self, name: str) -> AbstractContextManager[bool]:
-        return disk.lock(self._lock_path(name), wait=False)
+        return self._file.lock(self._lock_path(name))
 
     def is_locked(self, name: str) -> bool:
         return disk.is_locked(self._lock_path(name))
