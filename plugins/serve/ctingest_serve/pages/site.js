@@ -157,7 +157,7 @@ async function followFeed(table) {
     const cause = error?.split("; ")[0];
     if (status === 410) {
       cursor = null;
-      showNotice("missed", cause ?? "the cursor has expired");
+      showNotice("missed", `Some entries are missing here, because ${cause ?? "the cursor has expired"}.`);
     }
     setState("failed", `The connection is lost, and is being retried${cause ? `: ${cause}` : ""}`, "Pause");
   }
