@@ -3,16 +3,18 @@
 import logging
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ctingest._base import tuning
-from ctingest._base.console import Console
-from ctingest._base.errors import Error, StdoutClosed, flatten_group, interrupted
+from ctingest._base.console import Console, logger
+from ctingest._base.errors import Error, StdoutClosed, describe, flatten_group, interrupted
 from ctingest._cli import completion
-from ctingest._cli.output import discard_stdout, print_report
+from ctingest._cli.interrupts import treat_sigterm_as_sigint
+from ctingest._cli.output import Output, discard_stdout
 from ctingest._cli.parser import asks_for_help, parse, parse_early_flags
 from ctingest._commands.invocation import load
 from ctingest._config.layers import flag_layer
-from ctingest._plugin.command import Context, Report
+from ctingest._plugin.command import Context
 from ctingest.client import Client
 
 
@@ -40,6 +42,8 @@ class _CommandLine(Client):
         super().__init__()
         self._words, self._owns_process = list(words), owns_process
         self._as_json = "--json" in words
+        self._is_format_json = "--format=json" in words or ("--format", "json") in pairwise(words)
+        self._output, self._takes_format = Output(), False
 
     def main(self) -> int:
         with (console := Console()).attached():
@@ -49,12 +53,18 @@ class _CommandLine(Client):
             except SystemExit as stop:  # argparse ends --help and --version in this way
                 return int(stop.code or 0)
             except BaseException as caught:
-                error = _expected(caught)
+                if (error := _expected(caught)) is None:
+                    self._print_failure(f"ctingest has a bug: {describe(caught)}")
+                    raise
             if isinstance(error, StdoutClosed):
                 discard_stdout()
                 return 0
-            print_report(Report({}, failure=error), as_json=self._as_json)
+            self._print_failure(error)
+            logger.error("%s", error)
             return error.exit_code
+
+    def _print_failure(self, failure: Error | str) -> None:
+        self._output.print_failure(failure, as_json=self._as_json or self._is_format_json)
 
     def _parse_and_run(self, console: Console) -> int:
         with load(
@@ -65,19 +75,25 @@ class _CommandLine(Client):
             needs_config=not asks_for_help(self._words),
         ) as invocation:
             command, flags = parse(self._words, invocation.registry)
+            self._takes_format = any(
+                e.name == "format" for e in invocation.registry.accepted(command)
+            )
             with self._execute(invocation, command, [flag_layer(flags)], console) as report:
-                return print_report(report, as_json=self._as_json or report.as_json)
+                return self._output.print_report(report, as_json=self._as_json or report.as_json)
 
     def _before_command(self, context: Context) -> None:
         self._as_json = context.plugins.settings_for(None, context.settings)["json"]
+        self._is_format_json = self._takes_format and context.settings["format"] == "json"
+        if self._owns_process and (self._as_json or self._is_format_json):
+            treat_sigterm_as_sigint()
         # An outside plugin may want to use pandas with pyarrow.
         if self._owns_process and all(plugin.is_built_in for plugin in context.plugins.listed):
             tuning.block_pandas_import()
 
 
-def _expected(caught: BaseException) -> Error:
-    """The failure to report. A bug is raised again, with its traceback."""
+def _expected(caught: BaseException) -> Error | None:
+    """The failure to report, or None for a bug, which keeps its traceback."""
     errors = list(flatten_group(caught))
     if not all(isinstance(error, Error | KeyboardInterrupt) for error in errors):
-        raise caught
+        return None
     return next((error for error in errors if isinstance(error, Error)), interrupted())

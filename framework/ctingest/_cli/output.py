@@ -4,47 +4,122 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
-from itertools import islice
+from functools import cache, cached_property
+from typing import TextIO
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error
+from ctingest._base.errors import Error, StdoutClosed
 from ctingest._base.redaction import redact
 from ctingest._base.text import printable
+from ctingest._cli.interrupts import Interrupts
 from ctingest._plugin.command import Report
 
-# A call of the encoder costs as much as several small items.
-_ITEMS_AT_ONCE = 64
+
+class Output:
+    """The standard output of one command. As JSON it is one object, wherever the command fails."""
+
+    def __init__(self) -> None:
+        self._interrupts = Interrupts()
+        self._has_begun = False
+        self._rest: str | None = None
+        """While the object is open: the text that makes it valid up to its last keys."""
+
+    def print_report(self, report: Report, *, as_json: bool) -> int:
+        """Print the output and then any failure, and return 1 if there was one."""
+        failure = report.failure
+        try:
+            if sys.stdout is not None:
+                with self._interrupts.between_writes():
+                    self._print(report, as_json)
+                report.on_output()
+        except _CannotWrite as error:
+            failure = failure or error
+        except StdoutClosed:  # the reader has seen enough, as `head` does
+            discard_stdout()
+        if failure:
+            logger.error("%s", failure)
+        return 1 if failure else 0
+
+    def print_failure(self, failure: Error | str, *, as_json: bool) -> None:
+        """End the object that is open, or print one if nothing has been printed."""
+        if as_json and not self._has_begun:
+            self._rest = "{"
+        if self._rest is not None and sys.stdout is not None:
+            with suppress(_CannotWrite, StdoutClosed):
+                self._write(self._rest + _error_member(failure) + "}\n", flush=True)
+
+    @cached_property
+    def _stdout(self) -> TextIO:
+        if isinstance(stdout := sys.stdout, io.TextIOWrapper):
+            stdout.reconfigure(errors="backslashreplace")
+            if isinstance(stdout.buffer, io.FileIO):
+                # Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short.
+                return open(stdout.fileno(), "w", 1, stdout.encoding, stdout.errors, closefd=False)
+        return stdout
+
+    def _print(self, report: Report, as_json: bool) -> None:
+        if as_json:
+            self._print_object(report.data, report.failure)
+        elif report.binary is not None:
+            self._write(report.binary)
+        else:
+            for line in report.lines:
+                self._write(f"{printable(line)}\n")
+        self._write("", flush=True)
+
+    def _print_object(self, data: Mapping[str, object], failure: Error | str | None) -> None:
+        """An iterator is written item by item, so that memory stays bounded."""
+        # These come last, since a failure on the way decides them.
+        last = {key: data[key] for key in ("complete", "error") if key in data}
+        not_complete = '"complete": false, ' if "complete" in last else ""
+        # Encoded first, so that a value which is not JSON fails before anything is printed.
+        members = [
+            (f"{_encode(key)}: ", value if isinstance(value, Iterator) else _encode(value))
+            for key, value in data.items()
+            if key not in last
+        ]
+        ending = not_complete + _error_member(failure) if failure else _encode(last)[1:-1]
+        self._write("{", rest=not_complete)
+        separator = ""
+        for key, value in members:
+            if isinstance(value, str):
+                self._write(separator + key + value, rest=f", {not_complete}")
+            else:
+                self._print_array(separator + key, value, rest=f", {not_complete}")
+            separator = ", "
+        self._write(f"{separator if ending else ''}{ending}}}\n")
+
+    def _print_array(self, key: str, items: Iterable[object], rest: str) -> None:
+        self._write(f"{key}[", rest=(in_array := f"]{rest}"))
+        separator = ""
+        for item in items:
+            self._write(separator + _encode(item), rest=in_array)
+            separator = ", "
+        self._write("]", rest=rest)
+
+    def _write(self, data: str | bytes, rest: str | None = None, *, flush: bool = False) -> None:
+        with self._interrupts:
+            self._has_begun, self._rest = True, rest
+            try:
+                if isinstance(data, bytes):
+                    self._stdout.buffer.write(data)
+                else:
+                    self._stdout.write(data)
+                if flush:
+                    self._stdout.flush()
+            except OSError as error:
+                discard_stdout()
+                if isinstance(error, BrokenPipeError):
+                    raise StdoutClosed from None
+                cause = f"cannot write the output: {error.strerror}"
+                raise _CannotWrite(cause, remedy="redirect it elsewhere") from None
 
 
-def print_report(report: Report, *, as_json: bool) -> int:
-    """Print the output and then any failure, and return 1 if there was one."""
-    failure = report.failure
-    data = {**report.data, "error": redact(str(failure))} if failure else report.data
-    try:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        if sys.stdout is not None and report.binary is not None and not as_json:
-            sys.stdout.buffer.write(report.binary)
-            sys.stdout.flush()
-        elif sys.stdout is not None:
-            lines = (f"{printable(line)}\n" for line in report.lines)
-            sys.stdout.writelines(_json_chunks(data) if as_json else lines)
-            sys.stdout.flush()
-        if sys.stdout is not None:
-            report.on_output()
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        discard_stdout()
-    except OSError as error:
-        discard_stdout()
-        cause = f"cannot write the output: {error.strerror}"
-        failure = failure or Error(cause, remedy="redirect it elsewhere")
-    if failure:
-        logger.error("%s", failure)
-    return 1 if failure else 0
+class _CannotWrite(Error):
+    pass
 
 
 def discard_stdout() -> None:
@@ -53,24 +128,8 @@ def discard_stdout() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _json_chunks(data: Mapping[str, object]) -> Iterator[str]:
-    """One JSON object. An iterator is written in parts, so that memory stays bounded."""
-    encode = json.JSONEncoder(default=_as_dict).encode
-    # Encoded first, so that a value which is not JSON fails before anything is printed.
-    encoded = {key: encode(value) for key, value in data.items() if not isinstance(value, Iterator)}
-    yield "{"
-    for position, (key, value) in enumerate(data.items()):
-        yield f"{', ' if position else ''}{encode(key)}: "
-        if isinstance(value, Iterator):
-            yield "["
-            separator = ""
-            while items := list(islice(value, _ITEMS_AT_ONCE)):
-                yield separator + encode(items)[1:-1]
-                separator = ", "
-            yield "]"
-        else:
-            yield encoded[key]
-    yield "}\n"
+def _error_member(failure: Error | str) -> str:
+    return f'"error": {_encode(redact(str(failure)))}'
 
 
 def _as_dict(value: object) -> dict[str, object]:
@@ -83,3 +142,6 @@ def _field_names(kind: type) -> list[str]:
     if not is_dataclass(kind):
         raise TypeError(f"an object of type {kind.__name__} cannot be written as JSON")
     return [field.name for field in fields(kind)]
+
+
+_encode = json.JSONEncoder(default=_as_dict).encode

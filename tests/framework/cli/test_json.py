@@ -1,0 +1,91 @@
+"""Under `--json`, standard output is one object, however the command ends."""
+
+import json
+import signal
+import threading
+
+import pytest
+
+import ctingest
+from ctingest_demo.server import Reply
+from tests.support.commands import Result
+
+FAILING = """
+    def items(failure):
+        yield from range(3)
+        raise failure
+
+    @ctingest.hookimpl
+    def ctingest_commands():
+        def fail():
+            raise ctingest.Error("too late", remedy="try again")
+
+        reports = {
+            "midway": {"data": {"complete": True, "a": items(OSError(5, "no disk")), "b": 1}},
+            "known": {"data": {"complete": True, "a": iter([])}, "failure": "it failed"},
+            "after": {"data": {"a": 1}, "on_output": fail},
+        }
+        return [
+            ctingest.Command(name, "", lambda _, report=report: ctingest.Report(**report))
+            for name, report in reports.items()
+        ]
+"""
+LATE_FAILURE = "SELECT CASE WHEN range < 900 THEN DATE '2026-01-01' ELSE DATE '12000-01-01' END d"
+
+
+def test_any_command_that_fails_prints_one_object_that_is_not_complete(cli, install):
+    install("failing", FAILING)
+    midway = cli("midway", "--json", code=1).json
+    assert "no disk" in midway.pop("error")
+    assert midway == {"a": [0, 1, 2], "complete": False}
+    assert cli("known", "--json", code=1).json == {"a": [], "complete": False, "error": "it failed"}
+    assert cli("after", "--json", code=1).json == {"a": 1}
+
+
+@pytest.mark.parametrize("flags", [("--json",), ("--format", "json")])
+def test_a_query_that_fails_midway(cli, log, fill, flags):
+    fill(log, "ct-table", (0, 1))
+    answer = cli("sql", f"{LATE_FAILURE} FROM range(1000)", *flags, code=1).json
+    assert 0 < len(answer["rows"]) <= 900
+    assert answer["complete"] is False
+    assert "cannot be printed" in answer["error"]
+
+
+def test_format_json_has_an_error_object_too(cli, monkeypatch):
+    assert "no rows" in cli("search", "a.test", "--format", "json", code=1).json["error"]
+    assert "--limit" in cli("search", "--format=json", "--limit", "x", code=2).json["error"]
+    monkeypatch.setenv("CTINGEST_FORMAT", "json")
+    assert "no table" in cli("sql", "FROM ct", code=1).json["error"]
+    assert cli("verify", code=1).out == ""
+
+
+def test_a_bug_ends_the_object_and_keeps_its_traceback(log, fill, capfd, monkeypatch):
+    fill(log, "ct-table", (0, 1))
+    capfd.readouterr()
+    monkeypatch.setattr("ctingest_search.formats.as_json", lambda row: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        ctingest.main(["search", "*", "--json"])
+    assert json.loads(capfd.readouterr().out)["complete"] is False
+
+
+@pytest.mark.parametrize(("number", "unbuffered"), [(signal.SIGINT, ""), (signal.SIGTERM, "1")])
+def test_an_interruption_while_the_reader_is_slow(
+    spawn, log, fill, monkeypatch, number, unbuffered
+):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    fill(log, "ct-table", (0, 1))
+    process = spawn("sql", "SELECT repeat('x', 99999) FROM range(100000)", "--json")
+    begun = process.stdout.read(200_000)
+    process.send_signal(number)
+    answer = json.loads(begun + process.stdout.read())
+    assert (process.wait(60), answer["complete"]) == (1, False)
+    assert answer["error"].startswith("interrupted")
+
+
+def test_sigterm_before_any_output(spawn, log):
+    asked = threading.Event()
+    log.fault = lambda request, reply: asked.set() or Reply(delay=60)
+    process = spawn("gaps", "--log", log.url, "--from", 0, "--json")
+    assert asked.wait(60)
+    process.terminate()
+    assert Result.of(process).json["error"].startswith("interrupted")
