@@ -2,6 +2,8 @@
 
 import csv
 import hashlib
+import io
+import os
 import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +17,7 @@ from ctingest import Client, UsageError
 from ctingest_demo.server import Reply
 from ctingest_serve.errors import Expired
 from ctingest_serve.queries import downloads
+from ctingest_serve.queries import search as paging
 from ctingest_serve.queries.search import Search, find_certificates, find_names
 from tests.support.aged import DAY, aged
 from tests.support.commands import contents
@@ -215,9 +218,10 @@ def test_an_answer_that_is_too_long_is_refused_and_not_cut(add, monkeypatch):
         (downloads.all_certificates, (True,)),
         (downloads.all_names, (False,)),
     ):
-        assert find(Search(["a.test"]), *arguments, Client()).body
+        find(Search(["a.test"]), *arguments, file := io.BytesIO(), Client())
+        assert b"a.test" in file.getvalue()
         with pytest.raises(UsageError, match="too many for one reply"):
-            find(Search([".test"]), *arguments, Client())
+            find(Search([".test"]), *arguments, io.BytesIO(), Client())
 
 
 def test_downloads_are_whole_and_say_if_the_table_is_not(start, serve, fill):
@@ -266,3 +270,31 @@ def test_a_later_page_is_as_complete_as_the_first(serve, fill):
     first = find_certificates(Search(["*"]), 2, None, Client())
     second = find_certificates(Search(["*"]), 2, first.next_cursor, Client())
     assert (first.complete, second.complete, len(second.results)) == (True, True, 1)
+
+
+def test_a_page_of_large_certificates_ends_early_and_loses_none(add, monkeypatch):
+    add(*(entry(*(f"{n}-{i}.test" for i in range(200)), serial=n + 1) for n in range(5)))
+    monkeypatch.setattr(paging, "_PAGE_BYTES", 4000)
+    cursor, found = None, []
+    for _ in range(3):
+        page = find_certificates(Search([".test"]), 50, cursor, Client())
+        found.append([row.cert_index for row in page.results])
+        cursor = page.next_cursor
+    assert (found, cursor) == ([[4, 3], [2, 1], [0]], None)
+
+
+def test_an_export_that_fails_midway_is_an_error(start, add):
+    add("a.test", "b.test")
+    Path("full.py").write_text(
+        "import os, resource\n"
+        f"if os.getpid() != {os.getpid()}:\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))\n"
+        "import ctingest\n"
+        "@ctingest.hookimpl\n"
+        "def ctingest_options(): return []\n"
+    )
+    server = start(plugin="full")
+    for path in ("/export.csv", "/export.json", "/"):
+        assert "cannot prepare the download" in server.error(path, 503, q=".test", output="json")
+    reply = server.get("/export.csv", q=".test", view="names")
+    assert (reply.text, reply.headers["content-length"]) == ("name\na.test\nb.test\n", "19")

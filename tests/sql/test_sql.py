@@ -13,6 +13,7 @@ import pytest
 import ctingest
 from ctingest_delta_sink.files import reading
 from ctingest_duckdb import connect
+from ctingest_sql import formats
 from tests.support.aged import aged
 from tests.support.commands import contents
 from tests.support.tables import data_files, delta, keys, rows, write_foreign
@@ -229,3 +230,16 @@ def test_a_cast_to_text_keeps_the_order_and_the_names(table):
 def test_a_query_that_is_not_utf8_is_refused(table):
     with pytest.raises(ctingest.UsageError, match="UTF-8"):
         sql("SELECT '\udcff'")
+
+
+def test_running_out_of_memory_is_one_short_line(cli, table, monkeypatch):
+    monkeypatch.setattr("ctingest_sql.query._MEMORY_LIMIT", "20MB")
+    line = cli("sql", "SELECT list(range) FROM range(100000000)", code=1).line
+    assert line.startswith("error: the query needs too much memory; select fewer")
+
+
+def test_large_rows_become_python_objects_a_few_at_a_time():
+    batch = pa.record_batch({"text": ["x" * 600_000] * 8 + [""], "n": [0] * 8 + [2**62]})
+    batch = batch.set_column(1, "n", batch["n"].cast(pa.timestamp("s")))
+    # The last row cannot be converted, so the first comes only if they are converted apart.
+    assert len(next(formats.records([batch]))["text"]) == 600_000

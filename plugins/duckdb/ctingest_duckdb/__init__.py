@@ -1,11 +1,14 @@
 """How the built-in plugins connect to DuckDB. This is a library for them, and not a plugin."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+
+from ctingest import Error
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -28,3 +31,19 @@ def scratch_database(memory_limit: str, **settings: str | int | bool) -> Iterato
         connect(memory_limit=memory_limit, temp_directory=folder, **settings) as db,
     ):
         yield db
+
+
+@contextmanager
+def out_of_space(work: str, remedy: str) -> Iterator[None]:
+    """Turn a lack of memory, or of room for temporary files, into an `Error` about some work."""
+    try:
+        yield
+    except (duckdb.Error, OSError, MemoryError) as error:
+        # A failure in a stream of results arrives as Arrow's OSError, with DuckDB's text.
+        text, folder = str(error), tempfile.gettempdir()
+        if re.search("No space left|quota exceeded|File too large|max_temp_directory_size", text):
+            cause = f"{work} needs more temporary space than {folder} has"
+            raise Error(cause, remedy=f"set TMPDIR to a larger folder, or {remedy}") from None
+        if isinstance(error, MemoryError) or "Out of Memory Error" in text:
+            raise Error(f"{work} needs too much memory", remedy=remedy) from None
+        raise

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 import trio
 
 from ctingest import Context, Error, Report, Span, state_filters
@@ -14,7 +15,7 @@ from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, requir
 from ctingest_search.matches import Matches, MatchingNames
 from ctingest_search.query.pattern import Pattern
 from ctingest_search.query.query import Query
-from ctingest_search.results import NamesResult, SearchedRange, SearchResult
+from ctingest_search.results import NamesResult, SearchedRange, SearchResult, StreamedResult
 from ctingest_search.searcher import Request, Searcher
 from ctingest_search.subdomains import SubdomainHint
 from ctingest_search.versions import added_after, latest_version
@@ -61,14 +62,18 @@ def run(context: Context) -> Report:
     if isinstance(matches, MatchingNames):
         names = matches.names()
         return Report({}, names, make_result=lambda: NamesResult([*names], **about))
+
+    def make_result() -> SearchResult | StreamedResult:
+        if settings["streamed"]:
+            return StreamedResult(matches.batches(), SearchResult(pa.table({}), **about))
+        return SearchResult(formats.as_arrow(matches.batches(), matches.schema), **about)
+
     records = formats.records(matches.batches())
     return Report(
         {"results": map(formats.as_json, records), **about},
         _LINES.get(form, formats.as_table)(records),
         as_json=form == "json",
-        make_result=lambda: SearchResult(
-            formats.as_arrow(matches.batches(), matches.schema), **about
-        ),
+        make_result=make_result,
     )
 
 

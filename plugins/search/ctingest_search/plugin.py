@@ -69,6 +69,13 @@ def ctingest_options() -> list[Option]:
             is_flag_only=True,
         ),
         Option(
+            "streamed",
+            "for the server: have a Client return the rows as they are read",
+            topic="ctingest-finding",
+            added_in="0.2",
+            is_flag_only=True,
+        ),
+        Option(
             "details",
             "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
             topic="ctingest-finding",
@@ -126,7 +133,7 @@ def ctingest_commands() -> list[ctingest.Command]:
             "Find certificates by name, address or hash",
             "ctingest_search.command",
             topics,
-            ("--ledger", "--page-until"),
+            ("--ledger", "--page-until", "--streamed"),
         ),
         ctingest.Command(
             "index",

@@ -1,5 +1,6 @@
 """What `Client.search` and `Client.index` return."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -52,6 +53,16 @@ class SearchResult:
     def results(self) -> list[dict[str, Any]]:
         """The rows as `--json` prints them."""
         return [formats.as_json(row) for row in formats.records(self.rows.to_batches())]
+
+
+@dataclass(frozen=True)
+class StreamedResult:
+    """The result of `search` with `streamed=True`, which is for the server alone."""
+
+    batches: Generator[pa.RecordBatch, None, None]
+    """Closing it frees any temporary files."""
+    about: SearchResult
+    """With no rows."""
 
 
 @dataclass(frozen=True)

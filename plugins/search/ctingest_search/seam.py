@@ -23,7 +23,7 @@ from ctingest_search.query.names import (
 from ctingest_search.query.pattern import Pattern, key_of, lines_of, match_any, network_of
 from ctingest_search.query.query import Issuer, Query
 from ctingest_search.query.terms import Addresses, HexValues, Term
-from ctingest_search.results import NamesResult, SearchedRange, SearchResult
+from ctingest_search.results import NamesResult, SearchedRange, SearchResult, StreamedResult
 from ctingest_search.searcher import Request, Searcher
 from ctingest_search.versions import HistoryExpired
 
@@ -44,6 +44,7 @@ __all__ = [
     "SearchResult",
     "SearchedRange",
     "Searcher",
+    "StreamedResult",
     "Term",
     "as_csv",
     "as_json",

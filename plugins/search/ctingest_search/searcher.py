@@ -25,6 +25,7 @@ from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
 from ctingest_search.index.manifest import FOLDER, Keys, Manifest, read_manifest
 from ctingest_search.index.parts import Damaged
+from ctingest_search.query.batches import Batcher
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import NewestDays, ScanFilter
 
@@ -245,14 +246,10 @@ def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
 
 
 async def _coalesced(batches: AsyncIterator[pa.Table]) -> AsyncIterator[pa.Table]:
-    """Matches come a few at a time, and checking them has a cost for each batch."""
-    held: list[pa.Table] = []
-    count = 0
+    """Matches come a few at a time, or a row group at a time."""
+    batcher = Batcher(_BATCH_ROWS)
     async for rows in batches:
-        if len(rows):
-            held.append(pa.table(rows))
-        if (count := count + len(rows)) >= _BATCH_ROWS:
-            yield pa.concat_tables(held, promote_options="permissive")
-            held, count = [], 0
-    if held:
-        yield pa.concat_tables(held, promote_options="permissive")
+        for batch in batcher.add(rows):
+            yield batch
+    for batch in batcher.flush():
+        yield batch

@@ -1,13 +1,16 @@
 """Sorting and deduplicating any number of rows: in Arrow, or if they are many, in DuckDB."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from ctingest_duckdb import Connection
@@ -17,6 +20,9 @@ Order = Mapping[str, str]
 """A direction for each of some columns. Nulls come last."""
 
 _MEMORY_BYTES = 32 << 20
+_BATCH_ROWS = 2048
+# DuckDB holds thousands of rows at once, however large they are.
+_LARGE_ROW_BYTES = 8 << 10
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Sorter:
     _pending: list[pa.Table] = field(default_factory=list)
     _pending_bytes: int = 0
     _resources: ExitStack = field(default_factory=ExitStack)
-    _db: "Connection | None" = None
+    _spilled: "_Spilled | None" = None
 
     def add(self, rows: pa.Table) -> None:
         if len(rows):
@@ -49,16 +55,16 @@ class Sorter:
             if self._pending_bytes >= _MEMORY_BYTES // 2:
                 self._spill()
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self) -> Generator[pa.RecordBatch, None, None]:
         with self._resources:
-            if self._db is None:
-                yield from self._in_memory().to_batches(4096) if self._pending else ()
+            if self._spilled is None:
+                yield from self._in_memory().to_batches(_BATCH_ROWS) if self._pending else ()
                 return
             self._spill()
             window = f"PARTITION BY {', '.join(self.identity)} {_order_by(self.preference)}"
             query = f"FROM found QUALIFY 1 = row_number() OVER ({window}) {_order_by(self.order)}"
             limited = query if self.limit is None else f"{query} LIMIT {self.limit:d}"
-            yield from self._db.sql(limited).to_arrow_reader(4096)
+            yield from self._spilled.read(limited)
 
     def close(self) -> None:
         self._resources.close()
@@ -76,18 +82,75 @@ class Sorter:
         return rows.take(kept.take(ordered[: self.limit]))
 
     def _spill(self) -> None:
-        # Imported late, as that and connecting take longer than a whole lookup.
-        from ctingest_duckdb import scratch_database
-
         if self._pending:
-            statement = "INSERT INTO found" if self._db else "CREATE TABLE found AS"
-            self._db = self._db or self._resources.enter_context(
+            rows = pa.concat_tables(self._pending)
+            keys = list(dict.fromkeys([*self.identity, *self.preference, *self.order]))
+            self._spilled = self._spilled or _Spilled(rows.schema, keys, self._resources)
+            self._spilled.add(rows)
+            self._pending, self._pending_bytes = [], 0
+
+
+class _Spilled:
+    """Rows in the DuckDB table `found`. Of a large row it has only the keys and a file offset."""
+
+    def __init__(self, schema: pa.Schema, keys: Sequence[str], resources: ExitStack) -> None:
+        # Imported late, as that and connecting take longer than a whole lookup.
+        from ctingest_duckdb import out_of_space, scratch_database
+
+        self._schema, self._keys = schema, keys
+        self._guard = partial(out_of_space, "sorting the results", "narrow the search")
+        with self._guard():
+            self._db: Connection = resources.enter_context(
                 scratch_database("400MB", preserve_insertion_order=False, threads=2)
             )
-            self._db.register("pending", pa.concat_tables(self._pending))
-            self._db.execute(f"{statement} FROM pending")
-            self._db.unregister("pending")
-            self._pending, self._pending_bytes = [], 0
+            self._file: IO[bytes] = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._db.register(
+                "pending", schema.append(pa.field("file_offset", pa.int64())).empty_table()
+            )
+            self._db.execute("CREATE TABLE found AS FROM pending")
+
+    def add(self, rows: pa.Table) -> None:
+        is_large = _row_bytes(rows) > _LARGE_ROW_BYTES
+        with self._guard():
+            if is_large.any():
+                large = rows.filter(is_large)
+                offsets = pa.array(map(self._set_aside, large.to_batches(1)), pa.int64())
+                self._insert(large.select(self._keys).append_column("file_offset", offsets))
+                rows = rows.filter(~is_large)
+            self._insert(rows)
+
+    def read(self, query: str) -> Iterator[pa.RecordBatch]:
+        with self._guard():
+            for batch in self._db.sql(query).to_arrow_reader(_BATCH_ROWS):
+                offsets, rows, done = batch["file_offset"], batch.select(self._schema.names), 0
+                for position in np.flatnonzero(offsets.is_valid()).tolist():
+                    yield rows[done:position]
+                    self._file.seek(offsets[position].as_py())
+                    yield pa.ipc.read_record_batch(pa.ipc.read_message(self._file), self._schema)
+                    done = position + 1
+                yield rows[done:]
+
+    def _set_aside(self, row: pa.RecordBatch) -> int:
+        offset = self._file.tell()
+        self._file.write(row.serialize())
+        return offset
+
+    def _insert(self, rows: pa.Table) -> None:
+        self._db.register("pending", rows)
+        self._db.execute("INSERT INTO found BY NAME FROM pending")
+        self._db.unregister("pending")
+
+
+def _row_bytes(rows: pa.Table) -> NDArray[np.float64]:
+    """The bytes of each row's text. An item of a list counts for more, as it does in DuckDB."""
+    sizes = np.zeros(len(rows))
+    for column in rows.columns:
+        if pa.types.is_list(column.type):
+            items = np.asarray(pc.binary_length(pc.list_flatten(column)).fill_null(0)) + 16
+            sizes += np.bincount(np.asarray(pc.list_parent_indices(column)), items, len(rows))
+        elif pa.types.is_string(column.type) or pa.types.is_binary(column.type):
+            sizes += np.asarray(pc.binary_length(column).fill_null(0))
+    return sizes
 
 
 def _order_by(order: Order) -> str:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -19,11 +19,13 @@ _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _NOT_IN_JSON = re.compile("interval|decimal|float|double")
 # The widths of a table's columns come from its first rows, so that the rest can be streamed.
 _ROWS_FOR_WIDTHS = 1000
+# As Python objects, rows take many times their size in Arrow.
+_MOST_BYTES = 1 << 20
 
 
 def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
     """With the values of JSON. Times and intervals are ISO 8601, and bytes are base64."""
-    for batch in batches:
+    for batch in chain.from_iterable(map(_pieces, batches)):
         try:
             rows = batch.to_pylist()
         except (OverflowError, ValueError) as error:
@@ -52,7 +54,11 @@ def as_csv(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
 
 
 def as_table(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
-    first = list(islice(rest := iter(rows), _ROWS_FOR_WIDTHS))
+    first, size = [], 0
+    for row in islice(rest := iter(rows), _ROWS_FOR_WIDTHS):
+        first.append(row)
+        if (size := size + sum(len(_text(value)) for value in row.values())) > 8 * _MOST_BYTES:
+            break
     widths = [max(map(len, [name, *(_text(row[name]) for row in first)])) for name in names]
     are_numbers = [any(_is_number(row[name]) for row in first) for name in names]
 
@@ -63,6 +69,12 @@ def as_table(names: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield line(names)
     for some in (first, rest):
         yield from (line(map(_text, row.values())) for row in some)
+
+
+def _pieces(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+    if (half := len(batch) // 2) and batch.nbytes > _MOST_BYTES:
+        return _pieces(batch[:half]) + _pieces(batch[half:])
+    return [batch]
 
 
 def _json_value(value: Any) -> Any:

@@ -15,14 +15,16 @@ import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError
 from ctingest.jobs import TableView, open_job, run_interruptible
-from ctingest_duckdb import scratch_database
+from ctingest_duckdb import out_of_space, scratch_database
 from ctingest_sql import formats
 from ctingest_sql.planning import Needs, find_needs
 from ctingest_sql.stream import Stream
 
 T = TypeVar("T")
 
-_MEMORY_LIMIT, _BATCH_ROWS = "500MB", 4096
+_MEMORY_LIMIT = "500MB"
+# Few, as DuckDB cannot limit a batch by its bytes.
+_BATCH_ROWS = 256
 _SECONDS_BETWEEN_CHECKS = 0.1
 _FORMATS = {"csv": formats.as_csv, "jsonl": formats.as_jsonl}
 # DuckDB exports these types to Arrow as raw bytes, or with part of the value lost.
@@ -146,7 +148,8 @@ class _Query:
     @contextmanager
     def _translating_errors(self, view: TableView | None = None) -> Iterator[None]:
         try:
-            yield
+            with out_of_space("the query", "select fewer rows or columns, or smaller groups"):
+                yield
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if self._stream.error:
                 raise self._stream.error from None

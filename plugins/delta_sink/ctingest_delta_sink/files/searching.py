@@ -1,7 +1,7 @@
 """Finding some rows of a data file, by a filter or by their keys, and reading only those."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -17,7 +17,8 @@ from ctingest_delta_sink.files import reading
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
 
-_SEARCH_ROWS, _GROUPS_PER_READ = 1 << 15, 16
+_SEARCH_ROWS, _SEARCH_BYTES = 1 << 15, 2 << 20
+_GROUPS_PER_READ = 16
 # A parsed footer takes about ten times its stored size.
 _CACHED_FOOTER_BYTES = 8 << 20
 # Up to this size, one request that includes unwanted columns is quicker than several.
@@ -86,19 +87,31 @@ def by_filter(
     keeps: Callable[[pa.Table], object],
 ) -> IndexSet:
     """The numbers of the rows, in some row groups, that a filter of the columns `inputs` keeps."""
-    # Certificates are large, and so are read fewer at a time.
-    is_large = any(pa.types.is_binary(field.type) for field in inputs) or len(inputs) > 2
     with store.open(file.path, size=file.size) as stream:
-        parquet = pq.ParquetFile(stream, metadata=footer.metadata, page_checksum_verification=True)
-        stored = reading.stored_columns(parquet, file, inputs)
-        batches = parquet.iter_batches(
-            _SEARCH_ROWS // (8 if is_large else 1), groups, stored, use_threads=False
+        tables = (
+            rows
+            for group in groups
+            for rows in reading.read_group(store, stream, footer.metadata, group, file, inputs)
         )
-        masks = [np.asarray(keeps(reading.complete(pa.table(b), file, inputs))) for b in batches]
+        masks = [np.asarray(keeps(rows)) for rows in _joined(tables)]
     if not any(mask.any() for mask in masks):
         return IndexSet.empty()
     numbers = np.concatenate([np.arange(*footer.edges[group : group + 2]) for group in groups])
     return IndexSet.of(numbers[np.concatenate(masks)])
+
+
+def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """A filter has a cost for each batch."""
+    held: list[pa.Table] = []
+    count = size = 0
+    for rows in tables:
+        held.append(rows)
+        count, size = count + len(rows), size + rows.get_total_buffer_size()
+        if count >= _SEARCH_ROWS or size >= _SEARCH_BYTES:
+            yield pa.concat_tables(held)
+            held, count, size = [], 0, 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def read_rows(

@@ -24,11 +24,12 @@ from ctingest_search.index.manifest import (
 )
 from ctingest_search.index.parts import Damaged, PartReader
 from ctingest_search.index.segments import SegmentBuilder, merge_segments
+from ctingest_search.query.batches import Batcher
 
 logger = logging.getLogger("ctingest.search")
 
 _SEGMENT_BYTES = 96 << 20
-_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
+_BATCH_ROWS = 1 << 15
 _MOST_MERGED = 32
 # Segments are merged once the smaller ones together are this many times the size of the largest.
 _WHILE_BUILDING, _FOR_A_FOLLOWER, _AT_THE_END = 24, 3, 0.25
@@ -188,13 +189,7 @@ class Update:
 
 def _batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Computing columns and keys has a cost for each batch, and a follower's files are small."""
-    held: list[pa.Table] = []
-    rows = size = 0
-    for table in filter(len, tables):
-        held.append(table)
-        rows, size = rows + len(table), size + table.nbytes
-        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield pa.concat_tables(held, promote_options="permissive")
-            held, rows, size = [], 0, 0
-    if held:
-        yield pa.concat_tables(held, promote_options="permissive")
+    batcher = Batcher(_BATCH_ROWS)
+    for table in tables:
+        yield from batcher.add(table)
+    yield from batcher.flush()

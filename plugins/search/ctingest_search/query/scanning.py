@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest.jobs import Recipe, TimeRange
+from ctingest_search.query.batches import pieces
 from ctingest_search.query.pattern import match_any
 from ctingest_search.query.terms import Term
 
@@ -35,7 +36,9 @@ class ScanFilter:
 
     def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
         self.on_scanned(rows)
-        return match_any(self.terms, self.recipe(rows)) if self.terms else np.ones(len(rows), bool)
+        if not self.terms:
+            return np.ones(len(rows), bool)
+        return np.concatenate([match_any(self.terms, self.recipe(each)) for each in pieces(rows)])
 
 
 class NewestDays:

@@ -1,27 +1,34 @@
-"""Whole answers in one reply: CSV, JSON and crt.sh's form. One that is too long is refused."""
+"""Whole answers in one reply: CSV, JSON and crt.sh's form. One that is too long is refused.
+
+Each is written to a file before any of it is sent, so that a failure is an error, and never a
+shorter answer.
+"""
 
 import hashlib
-from collections.abc import Sized
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
 
-from ctingest import Client, UsageError, csv_line
+from ctingest import Client, Error, UsageError, csv_line, disk
 from ctingest_search.seam import (
     NamesResult,
     Pattern,
     Row,
     SearchResult,
+    StreamedResult,
     as_csv,
     as_json,
     distinguished_name,
     name_parts,
     records,
 )
-from ctingest_serve.queries.search import Search, page_of, page_of_names
+from ctingest_serve.queries.search import Search, certificate_of, page_of, page_of_names
 
 MOST_RESULTS = 100_000
 # JavaScript reads an integer of up to 53 bits exactly.
@@ -29,15 +36,13 @@ _ID_DIGITS = 13
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+Writer = Callable[[BinaryIO, Client], SearchResult | NamesResult]
+
+
 @dataclass(frozen=True)
 class Download:
-    body: bytes
     complete: bool
     covers_since: str | None
-
-    @classmethod
-    def of(cls, found: SearchResult | NamesResult, body: bytes) -> Self:
-        return cls(body, found.complete, found.covers_since)
 
 
 class CrtshRow(msgspec.Struct):
@@ -54,46 +59,91 @@ class CrtshRow(msgspec.Struct):
     serial_number: str | None
 
 
-def all_certificates(search: Search, is_csv: bool, client: Client) -> Download:
-    found, rows = _all_rows(search, client)
-    if is_csv:
-        return Download.of(found, "".join(f"{line}\n" for line in as_csv(rows)).encode())
-    return Download.of(found, msgspec.json.encode(page_of(found, rows)))
+def save(write: Writer, path: str, client: Client) -> Download:
+    """Write an answer to a file that the server has created."""
+    with using_temporary_files(), open(path, "r+b") as file:
+        found = write(file, client)
+    return Download(found.complete, found.covers_since)
 
 
-def all_names(search: Search, is_csv: bool, client: Client) -> Download:
+@contextmanager
+def using_temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = disk.remedy_for(error, "narrow the search")
+        raise Error(f"cannot prepare the download: {error.strerror}", remedy=remedy) from None
+
+
+def all_certificates(search: Search, is_csv: bool, file: BinaryIO, client: Client) -> SearchResult:
+    with _all_rows(search, client) as (found, batches):
+        rows = (row for batch in batches for row in batch)
+        if is_csv:
+            file.writelines(f"{line}\n".encode() for line in as_csv(rows))
+        else:
+            # A quotation mark inside a value is escaped, so this finds the key.
+            before, key, after = msgspec.json.encode(page_of(found, [])).partition(b'"results":[')
+            items = (msgspec.json.encode(certificate_of(row)) for row in rows)
+            _write_items(file, before + key, items, after)
+    return found
+
+
+def all_names(search: Search, is_csv: bool, file: BinaryIO, client: Client) -> NamesResult:
     found: NamesResult = search.run(client, format="names", unique=False, limit=MOST_RESULTS + 1)
-    _require_whole(found.names)
+    _require_whole(len(found.names))
     names = list(filter(search.keeps_name, found.names))
     if is_csv:
-        lines = (f"{csv_line([name])}\n" for name in ("name", *names))
-        return Download.of(found, "".join(lines).encode())
-    return Download.of(found, msgspec.json.encode(page_of_names(found, names)))
+        file.writelines(f"{csv_line([name])}\n".encode() for name in ("name", *names))
+    else:
+        file.write(msgspec.json.encode(page_of_names(found, names)))
+    return found
 
 
-def as_crtsh(search: Search, client: Client) -> Download:
-    """One item for a certificate, from the first entry that holds it."""
-    found, rows = _all_rows(search, client)
-    firsts = {_identity(row): row for row in rows}
-    names = sorted({name for row in firsts.values() for name in row["all_domains"] or () if name})
-    hits = Pattern(search.patterns).names.hits(pa.array(names, pa.string()))
-    matching = {names[at] for at in hits}
-    items = [_crtsh_row(row, matching) for row in firsts.values()]
-    return Download.of(found, msgspec.json.encode(items))
+def as_crtsh(search: Search, file: BinaryIO, client: Client) -> SearchResult:
+    """One item for a certificate, from the first entry that holds it, which is found last."""
+    pattern, offsets = Pattern(search.patterns), {}
+    with _all_rows(search, client) as (found, batches), tempfile.TemporaryFile() as items:
+        for rows in batches:
+            names = list({name for row in rows for name in row["all_domains"] or () if name})
+            matching = {names[at] for at in pattern.names.hits(pa.array(names, pa.string()))}
+            for row in rows:
+                offsets[_identity(row)] = items.tell()
+                items.write(msgspec.json.encode(_crtsh_row(row, matching)) + b"\n")
+
+        def item_at(offset: int) -> bytes:
+            items.seek(offset)
+            return items.readline()[:-1]
+
+        _write_items(file, b"[", map(item_at, offsets.values()), b"]")
+    return found
 
 
-def _all_rows(search: Search, client: Client) -> tuple[SearchResult, list[Row]]:
-    found: SearchResult = search.run(client, limit=MOST_RESULTS + 1, details=True)
-    _require_whole(found.rows)
-    return found, list(filter(search.keeps, records(found.rows.to_batches())))
+@contextmanager
+def _all_rows(search: Search, client: Client) -> Iterator[tuple[SearchResult, Iterator[list[Row]]]]:
+    found: StreamedResult = search.run(client, limit=MOST_RESULTS + 1, details=True, streamed=True)
+
+    def batches() -> Iterator[list[Row]]:
+        count = 0
+        for batch in found.batches:
+            _require_whole(count := count + len(batch))
+            yield list(filter(search.keeps, records([batch])))
+
+    with closing(found.batches):
+        yield found.about, batches()
 
 
-def _require_whole(results: Sized) -> None:
-    if len(results) > MOST_RESULTS:
+def _require_whole(count: int) -> None:
+    if count > MOST_RESULTS:
         raise UsageError(
             f"there are over {MOST_RESULTS:,} results, too many for one reply",
             remedy="narrow the search, or page through /api/query/certs",
         )
+
+
+def _write_items(file: BinaryIO, before: bytes, items: Iterable[bytes], after: bytes) -> None:
+    file.write(before)
+    file.writelines(b"," + item if number else item for number, item in enumerate(items))
+    file.write(after)
 
 
 def _identity(row: Row) -> str:

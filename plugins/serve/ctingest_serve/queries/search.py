@@ -1,7 +1,8 @@
 """Searching, one page at a time. A cursor names the last result, so new rows do not move it."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, TypeVar
@@ -15,11 +16,16 @@ from ctingest_search.seam import (
     Row,
     SearchedRange,
     SearchResult,
+    StreamedResult,
     as_json,
     records,
 )
 from ctingest_serve.errors import Expired
 
+Place = tuple[bool, int, str, int]
+
+# A page ends early once it is this large, since a certificate can have thousands of names.
+_PAGE_BYTES = 8 << 20
 # Folded results are found again for each page, so their pages end here.
 _DEEPEST = 100_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -124,22 +130,37 @@ def find_certificates(
     limit = (after.skip if after else 0) + size + 1
     while True:
         found = _search_from(after, search, client, limit)
-        rows = list(records(found.rows.to_batches()))
-        fresh = [row for row in rows if _place(row) > last and search.keeps(row)]
-        if len(fresh) > size or len(rows) < limit:
+        with closing(found.batches):
+            results, places, has_more = _fill_page(records(found.batches), last, search, size)
+        if has_more or len(places) < limit:
             break
         limit *= 2
-    page = page_of(found, fresh[:size])
-    if len(fresh) > size:
-        end = fresh[size - 1]
-        until = _until(search, end["seen"])
-        skip = sum(
-            _place(r) <= _place(end) and (not until or r["seen"] == end["seen"]) for r in rows
-        )
-        version = found.version if search.unique else None
-        place = _AfterRow(skip, end["seen"], end["source_url"], end["cert_index"], version)
+    page = page_of(found.about, results)
+    if has_more:
+        has_no_time, negated_time, source_url, negated_index = end = places[-1]
+        seen = None if has_no_time else -negated_time
+        skip = sum(each[:2] == end[:2] for each in places) if _until(search, seen) else len(places)
+        version = found.about.version if search.unique else None
+        place = _AfterRow(skip, seen, source_url, -negated_index, version)
         page.has_more, page.next_cursor = True, _encode(place)
     return page
+
+
+def _fill_page(
+    rows: Iterable[Row], last: Place | tuple[()], search: Search, size: int
+) -> tuple[list[Certificate], list[Place], bool]:
+    """The results after `last`, the places of all rows up to the page's end, and if more follow."""
+    results: list[Certificate] = []
+    places: list[Place] = []
+    page_bytes = 0
+    for row in rows:
+        if (place := _place(row)) > last and search.keeps(row):
+            if len(results) == size or page_bytes >= _PAGE_BYTES:
+                return results, places, True
+            results.append(certificate_of(row))
+            page_bytes += len(msgspec.json.encode(results[-1]))
+        places.append(place)
+    return results, places, False
 
 
 def find_names(search: Search, size: int, cursor: str | None, client: Client) -> NamePage:
@@ -158,13 +179,13 @@ def find_names(search: Search, size: int, cursor: str | None, client: Client) ->
     return page
 
 
-def page_of(found: SearchResult, rows: Sequence[Row]) -> CertificatePage:
-    def certificate(row: Row) -> Certificate:
-        fields = as_json(row)
-        fields |= {name: fields.pop(f"{name}_aggregated") for name in ("subject", "issuer")}
-        return Certificate(**fields)
+def certificate_of(row: Row) -> Certificate:
+    fields = as_json(row)
+    fields |= {name: fields.pop(f"{name}_aggregated") for name in ("subject", "issuer")}
+    return Certificate(**fields)
 
-    results = list(map(certificate, rows))
+
+def page_of(found: SearchResult, results: list[Certificate]) -> CertificatePage:
     return CertificatePage(version=found.version, results=results, **_last_page(found))
 
 
@@ -179,20 +200,20 @@ def _last_page(found: SearchResult | NamesResult) -> dict[str, Any]:
 
 def _search_from(
     after: _AfterRow | None, search: Search, client: Client, limit: int
-) -> SearchResult:
-    more: dict[str, object] = {"limit": limit, "details": True}
+) -> StreamedResult:
+    more: dict[str, object] = {"limit": limit, "details": True, "streamed": True}
     if after and search.unique:
         more["added_by"] = after.version
     elif after and (until := _until(search, after.seen)):
         more["page_until"] = until
     try:
-        found: SearchResult = search.run(client, **more)
+        found: StreamedResult = search.run(client, **more)
     except HistoryExpired:
         raise Expired("the cursor has expired", remedy="start again from the first page") from None
     return found
 
 
-def _place(row: Row) -> tuple[bool, int, str, int]:
+def _place(row: Row) -> Place:
     """Results are in the order of this."""
     return row["seen"] is None, -(row["seen"] or 0), row["source_url"], -row["cert_index"]
 

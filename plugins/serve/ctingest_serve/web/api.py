@@ -1,6 +1,9 @@
 """The query API, and crt.sh's routes."""
 
+import os
+import tempfile
 from functools import partial
+from typing import IO
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -39,8 +42,8 @@ async def export(request: Request) -> Response:
     given, suffix = Parameters(request), request.scope["path"].rpartition(".")[2]
     view = given.choice("view", "certificates", "names") or "certificates"
     find = downloads.all_names if view == "names" else downloads.all_certificates
-    found = await ask(request, partial(find, given.search(), suffix == "csv"))
-    return await download_reply(found, "text/csv" if suffix == "csv" else JSON, f"{view}.{suffix}")
+    found, file = await _download(request, partial(find, given.search(), suffix == "csv"))
+    return download_reply(found, file, "text/csv" if suffix == "csv" else JSON, f"{view}.{suffix}")
 
 
 def is_for_crtsh(request: Request) -> bool:
@@ -51,5 +54,17 @@ async def crtsh(request: Request) -> Response:
     if (given := Parameters(request)).text("d"):
         return await certificate(request)
     given.choice("output", "json")
-    found = await ask(request, partial(downloads.as_crtsh, given.crtsh_search()))
-    return await download_reply(found, JSON)
+    found, file = await _download(request, partial(downloads.as_crtsh, given.crtsh_search()))
+    return download_reply(found, file, JSON)
+
+
+async def _download(
+    request: Request, write: downloads.Writer
+) -> tuple[downloads.Download, IO[bytes]]:
+    """The file has no name by then, so nothing is left of it once it is closed."""
+    with (
+        downloads.using_temporary_files(),
+        tempfile.NamedTemporaryFile(prefix="ctingest-download-") as named,
+    ):
+        found = await ask(request, partial(downloads.save, write, named.name))
+        return found, os.fdopen(os.dup(named.fileno()), "rb")
