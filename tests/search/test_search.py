@@ -149,6 +149,12 @@ def test_unique_tells_apart_certificates_with_one_serial_number(cli, serve, colu
     assert sorted(found(cli("search", ".test", "--unique", "--json"))) == expected
 
 
+def test_unique_does_not_fold_different_entries_that_do_not_parse(cli, serve):
+    leaves = [b"no leaf", b"nor this", *(leaf_of(MIDNIGHT, data) for data in (b"a", b"b", b"a"))]
+    cli("run", "--log", serve([LogEntry(leaf, None, ()) for leaf in leaves]).url, "--from", 0)
+    assert sorted(found(cli("search", "*", "--unique", "--json"))) == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("issuer", "expected"),
     [

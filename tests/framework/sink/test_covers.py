@@ -2,15 +2,15 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from ctingest import Client
-from ctingest._sink.covers.notes import record_start
-from ctingest_delta_sink.table.metadata import TableMetadataStore
+from ctingest.disk import publish, short_hash
 from ctingest_demo.server import Reply
 from tests.support.aged import DAY, aged
-from tests.support.tables import data_files, delta, keys, open_table, rows, write_foreign
+from tests.support.tables import data_files, delta, keys, rows, write_foreign
 
 QUESTIONS = {
     "search": lambda days: ("search", "*", "--since", f"{days}d"),
@@ -146,12 +146,15 @@ def test_a_log_that_has_a_head_and_no_rows_does_not_cover_a_time(cli, serve, dai
     assert search(since="30d", log=daily.url).complete
 
 
-def test_a_recorded_start_stands_for_a_quiet_log(daily, fill):
+def test_a_cutoff_stands_for_a_quiet_log(daily, fill):
+    def write(log, index, days):
+        name = f"{short_hash(log)}-{index}-{round((time.time() - days * DAY) * 1000)}.json"
+        publish(Path("ct-table/_ctingest/cutoffs", name), b"{}")
+
     fill(daily, "ct-table", (18, 20))
-    notes = TableMetadataStore(open_table("ct-table").store)
-    record_start(notes, daily.url, 18, time.time() - 2.5 * DAY)
+    write(daily.url, 18, 2.5)
     assert days_covered(search()) == 2.5
-    record_start(notes, "https://no-rows.example", 7, time.time() - DAY)
+    write("https://no-rows.example", 7, 1)
     assert days_covered(search()) == 1
 
 

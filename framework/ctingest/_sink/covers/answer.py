@@ -12,7 +12,7 @@ from ctingest._base.console import logger
 from ctingest._base.text import counted
 from ctingest._plugin.capabilities import SupportsHistory
 from ctingest._sink.covers.edges import Keys, first_times, has_row_since
-from ctingest._sink.covers.notes import Start, read_head_sizes, read_starts
+from ctingest._sink.covers.notes import Cutoff, read_cutoffs, read_head_sizes
 from ctingest._sink.covers.time_range import TimeRange
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
@@ -88,8 +88,8 @@ async def find_covers(
         floor = policy.floor_of(log)
         start, stop = keys.bounds if keys else (floor, floor)
         ranges.append(CoveredLog(log, start, stop, policy.count_missing(log, keys), floor))
-    starts = _of_logs(await read_starts(sinks), logs)
-    since = await _held_since(sinks, held, ranges, starts)
+    cutoffs = _of_logs(await read_cutoffs(sinks), logs)
+    since = await _held_since(sinks, held, ranges, cutoffs)
 
     shortfalls = []
     if missing := sum(log.missing for log in ranges):
@@ -99,7 +99,7 @@ async def find_covers(
     if since and any(_begins_before(each, since) for each in times):
         shortfalls.append(f"the table reaches back only to {_moment(since)}")
     latest = max(filter(None, map(_latest_named, times)), default=None)
-    if latest and not await _reaches(sinks, held, logs, starts, latest.timestamp()):
+    if latest and not await _reaches(sinks, held, logs, cutoffs, latest.timestamp()):
         shortfalls.append(f"the table is not known to be up to date as of {_moment(latest)}")
     return Covers(ranges, since, shortfalls)
 
@@ -108,18 +108,18 @@ async def _held_since(
     sinks: Sequence[SinkHandle],
     held: Keys,
     ranges: Sequence[CoveredLog],
-    starts: Mapping[str, Sequence[Start]],
+    cutoffs: Mapping[str, Sequence[Cutoff]],
 ) -> datetime | None:
     """For each log, the earliest time that anything vouches for; and the latest of those."""
     partial_logs = {disk.short_hash(log.source_url): log for log in ranges if log.start}
-    without_rows = starts.keys() - set(map(disk.short_hash, held))
+    without_rows = cutoffs.keys() - set(map(disk.short_hash, held))
     if not (partial_logs or without_rows):
         return None
-    # A recorded start is exact, so its log's rows need not be read.
+    # A cutoff at the first row is exact, so its log's rows need not be read.
     unrecorded = {
         log.source_url: held[log.source_url]
         for key, log in partial_logs.items()
-        if held[log.source_url] and all(each.index != log.start for each in starts.get(key, ()))
+        if held[log.source_url] and all(each.index != log.start for each in cutoffs.get(key, ()))
     }
     by_rows, floors = await first_times(sinks, unrecorded), sinks[-1].policy.floors
     # What is below a stored row, or below a floor, was in the log by the time of the last commit.
@@ -127,12 +127,12 @@ async def _held_since(
     times = []
     for key, log in partial_logs.items():
         bounds = [committed, by_rows.get(log.source_url, committed)]
-        bounds += (each.time for each in starts.get(key, ()) if each.index >= log.start)
+        bounds += (each.time for each in cutoffs.get(key, ()) if each.index >= log.start)
         if log.floor:
             bounds.append(committed - floors[log.source_url].period)
         times.append(min(bounds))
-    # A log that has had no entry since fetching began. Its start may be of a later version.
-    began = (min(each.time for each in starts[key]) for key in without_rows)
+    # A log that has had no entry since fetching began. Its cutoff may be of a later version.
+    began = (min(each.time for each in cutoffs[key]) for key in without_rows)
     times += (each for each in began if each <= committed)
     return datetime.fromtimestamp(max(round(max(times), 3), 0), UTC) if times else None
 
@@ -141,14 +141,14 @@ async def _reaches(
     sinks: Sequence[SinkHandle],
     held: Keys,
     logs: Collection[str],
-    starts: Mapping[str, Sequence[Start]],
+    cutoffs: Mapping[str, Sequence[Cutoff]],
     moment: float,
 ) -> bool:
     """Whether the table has been brought up to a time. A quiet log has no row to show that."""
     if moment > time.time():
         return False
     urls, policy = {disk.short_hash(log): log for log in held}, sinks[-1].policy
-    stops = {key: max(each.index for each in found) for key, found in starts.items()}
+    stops = {key: max(each.index for each in found) for key, found in cutoffs.items()}
     stops |= {k: held[u].bounds[1] if held[u] else policy.floor_of(u) for k, u in urls.items()}
     sizes = _of_logs(await read_head_sizes(sinks), logs)
     if behind := [key for key, size in sizes.items() if size > stops.get(key, 0)]:

@@ -1,6 +1,6 @@
 """What the names of a table's metadata files say about its logs. One listing serves all logs.
 
-A start, `starts/LOG-INDEX-MILLISECONDS.json`, says that every entry of a log below the index was
+A cutoff, `cutoffs/LOG-INDEX-MILLISECONDS.json`, says that every entry of a log below the index was
 logged before that time. A head is `heads/LOG-SIZE-...`. LOG is the short hash of the log's URL.
 """
 
@@ -12,37 +12,43 @@ from dataclasses import dataclass
 
 from ctingest import disk
 from ctingest._plugin.capabilities import SupportsIndex
-from ctingest._plugin.protocols import MetadataStore
 from ctingest._sink.handle import SinkHandle
 
-STARTS = "starts"
+CUTOFFS = "cutoffs"
 _VERSION = 1
-_START = re.compile(r"([0-9a-f]{16})-([0-9]{1,19})-([0-9]{1,13})\.json")
+_CUTOFF = re.compile(r"([0-9a-f]{16})-([0-9]{1,19})-([0-9]{1,13})\.json")
 _HEAD = re.compile(r"([0-9a-f]{16})-([0-9]{1,19})-.*")
 
 
 @dataclass(frozen=True)
-class Start:
+class Cutoff:
     index: int
     time: float
 
 
-def record_start(notes: MetadataStore, log: str, index: int, time: float) -> None:
+async def record_cutoff(sink: SinkHandle, log: str, index: int, time: float) -> None:
     """Record that a fetch starts at an index because all below it is older than a Unix time."""
-    prefix, milliseconds = f"{STARTS}/{disk.short_hash(log)}", max(int(time * 1000), 0)
-    names = (_START.fullmatch(name.removeprefix(f"{STARTS}/")) for name in notes.read(prefix))
-    is_known = any(int(n[2]) >= index and int(n[3]) <= milliseconds for n in names if n)
-    if index and not is_known:
-        record = json.dumps({"version": _VERSION, "source_url": log})
-        notes.write(f"{prefix}-{index}-{milliseconds}.json", record.encode())
+    if not (index and sink.supports(SupportsIndex)):
+        return
+    notes, milliseconds = await sink.notes(), max(int(time * 1000), 0)
+    prefix = f"{CUTOFFS}/{disk.short_hash(log)}"
+
+    def write() -> None:
+        # Only the earliest matters, so a daily `run --since 1d` adds no files.
+        names = (_CUTOFF.search(name) for name in notes.read(prefix))
+        if all(int(name[3]) > milliseconds for name in names if name):
+            record = json.dumps({"version": _VERSION, "source_url": log})
+            notes.write(f"{prefix}-{index}-{milliseconds}.json", record.encode())
+
+    await sink.call("record where a log starts", write)
 
 
-async def read_starts(sinks: Sequence[SinkHandle]) -> dict[str, list[Start]]:
+async def read_cutoffs(sinks: Sequence[SinkHandle]) -> dict[str, list[Cutoff]]:
     """By the short hash of each log."""
-    starts = defaultdict(list)
-    for name in await _names(sinks, STARTS, _START):
-        starts[name[1]].append(Start(int(name[2]), int(name[3]) / 1000))
-    return dict(starts)
+    cutoffs = defaultdict(list)
+    for name in await _names(sinks, CUTOFFS, _CUTOFF):
+        cutoffs[name[1]].append(Cutoff(int(name[2]), int(name[3]) / 1000))
+    return dict(cutoffs)
 
 
 async def read_head_sizes(sinks: Sequence[SinkHandle]) -> dict[str, int]:
