@@ -45,7 +45,9 @@ def test_statistics_that_were_stored_as_a_struct_are_kept(cli, log, catalog, lat
         pq.write_table(theirs, latest_checkpoint(), **options)
     if later != "struct":
         swapped = dict(zip(ONLY_STRUCT, ("false", "true"), strict=True))
-        delta("ct").alter.set_table_properties(swapped | {"delta.checkpointInterval": "3"})
+        delta("ct").alter.set_table_properties(swapped)
+        (LOG / f"{2:020}.checkpoint.parquet").unlink()  # It has the statistics as JSON.
+        (LOG / "_last_checkpoint").unlink()
     if catalog:
         cli("catalog", "import", "--table", "ct", *catalog)
     cli("run", "--table", "ct", "--log", log.url, "--from", 0, "--to", 5, *catalog)
