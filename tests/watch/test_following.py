@@ -102,7 +102,8 @@ def test_with_no_table_a_moved_list_keeps_its_progress(spawn, cli, log, watchlis
     wait_until(lambda: len(hook.alerts) >= 3)
     stop(follower)
     assert hook.names() == ["0.corp.test", "2.corp.test", "3.corp.test"]
-    (path,) = (state_folder() / "alerts").glob("*.sqlite")
+    files = (state_folder() / "alerts").iterdir()
+    (path,) = (each for each in files if each.suffix != ".lock")
     watchlist("b.test")
     refusal = cli(*words, "--notify", hook.url, "--watchlist", "list", "--alerts", path, code=2)
     assert "belongs to the watch list" in refusal.line

@@ -22,7 +22,7 @@ class WatchSink:
     """Its coverage is the rows that have been checked, so `follow` fills its gaps."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        if not (settings["alerts"] or path.exists()):
+        if not (settings["alerts"] or os.path.exists(path)):
             items = read_watchlist(Path(os.path.expanduser(settings["watchlist"])))
             take_over_from_moved_list(path, items)
         self._file = Database(path)

@@ -108,12 +108,10 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
     if "tbs_sha256" not in rules.columns:
         logger.info("The table lacks tbs_sha256, so one certificate may give several alerts")
     if not {"not_after", "ip_addresses", "as_der"} & set(rules.columns):
-        logger.warning(
-            "the table lacks not_after, so each entry with no DNS name counts as unparsed"
-        )
+        logger.warning("the table lacks not_after, so an entry with no DNS name counts as unparsed")
     path, has_table = await alerts_path(job), not job.sink.url.startswith(SCHEME)
     is_default = has_table and not settings["alerts"]
-    if is_default and not path.exists():
+    if is_default:
         await to_thread.run_sync(_bring_along, job.notes, path)
     with ExitStack() as stack:
         file = stack.enter_context(closing(await to_thread.run_sync(Database, path)))
@@ -132,6 +130,8 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
 
 def _bring_along(notes: MetadataStore, path: Path) -> None:
     """Give a copy of a table the alerts file of its original, so that it repeats no alert."""
+    if os.path.exists(path):
+        return
     if (earlier := noted_path(notes)) and os.path.isfile(earlier):
         with closing(Database(earlier)) as file:
             file.copy_to(path)

@@ -61,6 +61,7 @@ def take_over_from_moved_list(path: Path, items: frozenset[str]) -> None:
     with closing(Database(other)) as file, file.locked() as is_unused:
         if is_unused:
             file.copy_to(path)
+            file.close()  # which removes its -wal and -shm
             other.unlink()
             logger.info("The watch list has moved, so %s is now %s", other, path)
 
