@@ -1,6 +1,6 @@
 """For commands that read or move entries: the source and the sinks, opened from the settings."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -8,7 +8,7 @@ from contextlib import (
     asynccontextmanager,
     closing,
 )
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import trio
 
 from ctingest._base.errors import Error, UsageError, interrupted
+from ctingest._base.progress import Progress
 from ctingest._base.signals import (
     cancel_on_stop_request,
     interruptible,
@@ -24,8 +25,14 @@ from ctingest._base.signals import (
 )
 from ctingest._columns.known import KnownColumns
 from ctingest._columns.recipe import Recipe
-from ctingest._notes.following import read_starts
-from ctingest._plugin.capabilities import SupportsDeferredRead, SupportsMetadata
+from ctingest._notes.following import first_due, read_ends, read_starts
+from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
+from ctingest._plugin.capabilities import (
+    SupportsDeferredRead,
+    SupportsMetadata,
+    SupportsSelection,
+    supports,
+)
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.protocols import (
@@ -39,6 +46,7 @@ from ctingest._plugin.protocols import (
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
 from ctingest._replicas.record import ReplicaRecord
+from ctingest._replicas.refetch import Completer, replace_rows
 from ctingest._replicas.registry import Registry
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
@@ -53,7 +61,7 @@ from ctingest._workers.pipeline import Pipeline
 from ctingest._workers.pool import Pools, in_process_pool, warn_of_one_process
 from ctingest._workers.scanner import Scanner
 from ctingest._workers.scheduler import WorkerScheduler
-from ctingest.coverage import IndexSet, unite
+from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 
 __all__ = [
     "Job",
@@ -110,6 +118,11 @@ class Job:
     def logs(self) -> SourceHandle:
         """The connection, with its results checked and its plugin named in errors."""
         return SourceHandle(self.connection, self.source_guard)
+
+    @property
+    def choices(self) -> list[str]:
+        """The values of the source's own options for selecting logs, such as `--logs`."""
+        return sorted(self.source.selection()) if supports(self.source, SupportsSelection) else []
 
     def log_url(self, text: str) -> str:
         """The `source_url` for a log as a user writes it."""
@@ -201,6 +214,9 @@ class Job:
             return rows
 
         scheduler = in_process_pool(self.logs, await self.sink.writer(), wanted)
+        incomplete = await trio.to_thread.run_sync(
+            Incomplete.read, store := await self.sink.notes()
+        )
         stats = await self._run(wanted, scheduler, defer_commit)
         if stats.error:
             raise stats.error
@@ -209,11 +225,46 @@ class Job:
             log: IndexSet.union(each[log] for each in (fetched, drop) if log in each)
             for log in fetched.keys() | drop.keys()
         }
-        with ExitStack() as stack:
-            replacing = Registry(await self.sink.notes()).replacing(old)
-            await trio.to_thread.run_sync(stack.enter_context, replacing)
-            await self.sink.replace(old, receipts)
+        await replace_rows(self.sink, old, receipts)
+        done = subtract(old, stats.to_refetch)
+        await trio.to_thread.run_sync(forget_incomplete, store, incomplete, done)
         return stats
+
+    async def incomplete(self, logs: Collection[str]) -> dict[str, IndexSet]:
+        """The stored rows of these logs that lack details which a later fetch may give."""
+        found = []
+        for sink in self.sinks:
+            records = await trio.to_thread.run_sync(Incomplete.read, await sink.notes())
+            if keys := keys_in(each for each in records.values() if each.source_url in logs):
+                found.append(intersect(keys, await sink.coverage()))
+        return unite(*found)
+
+    async def complete(self, keys: Keys) -> dict[str, IndexSet]:
+        """Fetch incomplete rows again, in staging and in main. Returns those that are now whole."""
+        with Progress("Completing rows", count_keys(keys)) as progress:
+            done = await Completer(self.logs, self.sinks[-1], progress).run(keys)
+            if len(self.sinks) > 1:
+                with ExitStack() as stack:
+                    # A merge would move the old rows to main, and their record would be gone.
+                    lock = (await self.sink.notes()).lock("merge")
+                    if await trio.to_thread.run_sync(stack.enter_context, lock):
+                        done = unite(
+                            done, await Completer(self.logs, self.sink, progress).run(keys)
+                        )
+        return done
+
+    async def closed_size(self, log: str, stored: IndexSet) -> int | None:
+        """The size of a log that has closed, if nothing more is due from it. It is not asked."""
+        floor = self.sinks[-1].policy.floor_of(log)
+        start = (await trio.to_thread.run_sync(read_starts, self.notes)).get(log)
+        end = (await trio.to_thread.run_sync(read_ends, self.notes)).get(log)
+        if end and end.is_given_up:
+            return stored.bounds[1] if stored else floor
+        if (size := end.size if end else await self.logs.final_size(log)) is None:
+            return None
+        return (
+            None if IndexSet.spanning(first_due(stored, floor, start) or 0, size) - stored else size
+        )
 
     def _pools(self, executor: Executor) -> Pools:
         has_files = self.sink.supports(TwoPhaseSink) and self.sink.supports(SupportsMetadata)
@@ -221,7 +272,9 @@ class Job:
         return Pools(executor, self.logs, self.notes, settings["retry-for"], has_files)
 
     async def _run(self, gaps: Keys, scheduler: WorkerScheduler, publish: Publish) -> RunStats:
-        pipeline = Pipeline(scheduler, publish, self.sink.receipts_per_commit, gaps)
+        pipeline = Pipeline(
+            scheduler, publish, self.sink.receipts_per_commit, gaps, self.sink.notes
+        )
         return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted()))
 
 
@@ -276,8 +329,7 @@ class Service(Protocol):
 @asynccontextmanager
 async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[Job]:
     """Open the source and the sinks. With `to_sink`, `--sink` wins over any `--table`."""
-    # A plugin's command may have an option with the name of one of ours.
-    ours = replace(context, settings=context.plugins.settings_for(None, context.settings))
+    ours = context.with_core_settings()
     route, (source, guard) = find_route(ours, to_sink=to_sink), find_source(ours)
     known = KnownColumns(ours.plugins, source, guard)
     projection = Projection(known.standard)

@@ -79,7 +79,7 @@ class RunResult(ExportResult):
     """The result of `run`: the attributes of `ExportResult`, and two more."""
 
     incomplete: int
-    """Rows that were stored without details that could not be fetched, such as an issuer's."""
+    """Rows of these logs that still lack details, such as an issuer's."""
     logs: list[LogRange]
     """The range that was checked in each log."""
 
@@ -96,6 +96,8 @@ class GapsResult:
     """The range that was checked in each log."""
     filters: dict[str, object]
     """A sink's filters, and any range that a variable or the config file set."""
+    incomplete: int = 0
+    """Rows that `run` would fetch again, since they lack details such as an issuer's."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,10 @@ class LogStatus:
     """The Unix time at which the log signed its head, if that is known."""
     daily: dict[str, int] | None = None
     """With `daily`, the stored entries for each `seen_date`, in order."""
+    incomplete: int = 0
+    """Rows that lack details such as an issuer's, and are yet to be fetched again."""
+    is_closed: bool = False
+    """Whether it is offline for good, and nothing more is due from it. `tree_size` is its last."""
 
 
 @dataclass(frozen=True)

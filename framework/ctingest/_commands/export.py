@@ -19,12 +19,16 @@ from ctingest._planning.plan import find_gaps
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_route, find_source, table_url
 from ctingest._replicas.copy import Copier
+from ctingest._replicas.metadata_copy import copy_notes, copy_settings
 from ctingest._replicas.registry import Keys, Record, Registry, Scope
+from ctingest._replicas.repairs import Repairs, resend
 from ctingest._replicas.replicator import Replicator, feeding, open_origin
+from ctingest._replicas.strangers import Pairing
 from ctingest._replicas.targets import Target, sink_target
 from ctingest._sink.committer import Committer, RunStats
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet, count_keys
+from ctingest._sink.writer import BatchWriter
+from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.monitoring import serve
 from ctingest.results import ExportResult
 
@@ -56,14 +60,17 @@ async def _export(context: Context) -> Report:
 async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
     async with target.open(as_replica=False) as sink:
         with cancel_on_stop_request():
-            gaps = await _plan(table, sink, target)
-        if not gaps:
+            repairs, replaced, gaps, writer = await _prepare(table, sink, target)
+        if writer is None:
             logger.info("Nothing to do: %s has every row of %s", sink.url, table.url)
+            if await sink.coverage():
+                await repairs.mark_as_sent()
             await sink.catch_up()
             await _update_record(table, sink, target)
             return RunStats({}), 0
-        copier, stats = Copier(table, sink, await sink.writer()), RunStats(dict(gaps))
-        logger.info("Sending %s to %s", counted(count_keys(gaps), "row"), sink.url)
+        wanted = unite(gaps, replaced)
+        copier, stats = Copier(table, sink, writer), RunStats(dict(wanted))
+        logger.info("Sending %s to %s", counted(count_keys(wanted), "row"), sink.url)
         began, scope = time.monotonic(), trio.CancelScope()
 
         async def copy(progress: Progress) -> None:
@@ -72,28 +79,56 @@ async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
 
             try:
                 with scope:
+                    await resend(copier, replaced, stats, on_commit)
+                    await repairs.mark_as_sent()
                     await copier.copy(gaps, Committer(sink.commit, stats), on_commit)
             except StdoutClosed:
                 raise
             except Error as error:
                 stats.error = error
 
-        with Progress("Sending", count_keys(gaps)) as progress:
+        with Progress("Sending", count_keys(wanted)) as progress:
             await stoppable(partial(copy, progress), scope.cancel)
         await _update_record(table, sink, target)
     stats.error = stats.error or (interrupted() if scope.cancelled_caught else None)
     stats.failure = str(stats.error) if stats.error else None
     logger.info("Wrote %s in %.1f s", counted(stats.written), time.monotonic() - began)
-    return stats, count_keys(gaps)
+    return stats, count_keys(wanted)
 
 
-async def _plan(table: SinkHandle, sink: SinkHandle, target: Target) -> Keys:
-    scope, stored = target.scope, await table.coverage()
+async def _prepare(
+    table: SinkHandle, sink: SinkHandle, target: Target
+) -> tuple[Repairs, Keys, Keys, BatchWriter | None]:
+    """Copy what comes before the rows. Returns the rows to send again, and those to send."""
+    registry = Registry(await table.notes())
+    while (repairs := await Repairs.read(registry, sink, target)) is None:  # noqa: ASYNC110
+        await trio.sleep(_POLL_INTERVAL)
+    stored = await _stored(table, target.scope)
+    sent, pairing = await sink.accounted_for(), Pairing(table, sink, target.context, True)
+    await pairing.check(known := target.scope.of(unite(stored, table.given_up)))
+    sent = {log: keys for log, keys in sent.items() if log not in pairing.to_restart}
+    sink.mention_ledger(sent, stored)
+    replaced, gaps = repairs.among(sent, table), await _plan(target, stored, sent)
+    writer = await sink.writer() if replaced or gaps else None
+    if writer or sent:
+        await pairing.record()
+        await copy_notes(table, sink, target, known)
+        await copy_settings(table, sink, target)
+    return repairs, replaced, gaps, writer
+
+
+async def _stored(table: SinkHandle, scope: Scope) -> Keys:
+    stored = await table.coverage()
     stored = {log: keys for log, keys in stored.items() if log in (scope.logs or stored)}
     if not stored:
         raise Error(f"{table.url} has no rows to export", remedy="check --table and --log")
-    sent = await sink.accounted_for()
-    sink.mention_ledger(sent, stored)
+    if unknown := [log for log in scope.logs if log not in {*stored, *table.policy.floors}]:
+        raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
+    return stored
+
+
+async def _plan(target: Target, stored: Keys, sent: Keys) -> Keys:
+    scope = target.scope
     # What the table lacks cannot be sent, so it counts as covered.
     absent = {log: IndexSet.spanning(scope.start, scope.stop) - k for log, k in stored.items()}
     wanted = [Span(log, scope.start, scope.stop) for log in stored]

@@ -1,6 +1,7 @@
 """`gaps`: list the entries that `run` would fetch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import trio
 
@@ -10,15 +11,17 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._config.settings import is_explicit
+from ctingest._notes.following import read_starts
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
-from ctingest.jobs import open_job
+from ctingest.coverage import IndexSet, count_keys
+from ctingest.jobs import Job, open_job
 from ctingest.results import GapsResult
 
 
 def run(context: Context) -> Report:
-    plans = trio.run(_plan, context)
+    plans, incomplete, unstarted = trio.run(_plan, context)
     # A range from flags is not stated as a filter, since the user has just typed it.
     range_settings = ("from", "last", "since", "to")
     implicit = [name for name in range_settings if not is_explicit(context.settings, name)]
@@ -30,34 +33,67 @@ def run(context: Context) -> Report:
         "gaps": (Span(plan.source_url, *span) for plan in reachable for span in plan.gaps.spans()),
         "logs": [plan.as_result() for plan in plans],
         "filters": filters,
+        "incomplete": count_keys(incomplete),
     }
     failure = first_error(plan.error for plan in plans)
     if context.settings["check"]:
-        failure = failure or _check(plans, entries, is_named=bool(context.settings["log"]))
-    return Report.of(GapsResult, data, _lines(reachable), failure)
+        failure = failure or _check(plans, entries, count_keys(incomplete), unstarted)
+    return Report.of(GapsResult, data, _lines(reachable, incomplete), failure)
 
 
-def _check(plans: list[LogPlan], entries: int, *, is_named: bool) -> Error | None:
+def _check(
+    plans: list[LogPlan], entries: int, incomplete: int, unstarted: list[str]
+) -> Error | None:
+    remedy = "`ctingest run` with the same flags fetches them"
     if entries:
-        remedy = "`ctingest run` with the same flags fetches them"
         return Error(f"{counted(entries)} missing", remedy=remedy)
-    if plans and all(plan.start is None for plan in plans) and is_named:
+    if unstarted and len(unstarted) == len(plans):
         return Error("none of the named logs has rows to check", remedy="check --log and --table")
+    if unstarted:
+        which = unstarted[0] if len(unstarted) == 1 else f"{len(unstarted):,} of the logs"
+        return Error(
+            f"there are no rows to check of {which}",
+            remedy="check --log and --table, or start with `ctingest run` and --from N or --last N",
+        )
+    if incomplete:
+        return Error(f"{counted(incomplete, 'row is', 'rows are')} incomplete", remedy=remedy)
     return first_error(
         plan.above.as_error() for plan in plans if plan.above and plan.above.service_has_stopped
     )
 
 
-async def _plan(context: Context) -> list[LogPlan]:
+async def _plan(context: Context) -> tuple[list[LogPlan], Mapping[str, IndexSet], list[str]]:
+    is_check = context.settings["check"]
     async with open_job(context) as job:
-        if context.settings["check"]:
-            for sink in job.sinks:
-                await sink.check_storage()
-        return await make_plan(job, to_fetch=False, needs_table=context.settings["check"])
+        for sink in job.sinks if is_check else ():
+            await sink.check_storage()
+        plans = await make_plan(job, to_fetch=False, needs_table=is_check)
+        incomplete = await job.incomplete({plan.source_url for plan in plans})
+        return plans, incomplete, await _unstarted(job, plans) if is_check else []
 
 
-def _lines(plans: list[LogPlan]) -> Iterator[str]:
+async def _unstarted(job: Job, plans: list[LogPlan]) -> list[str]:
+    """The logs that have no rows, unless they show that they have no entry that is due."""
+    starts = await trio.to_thread.run_sync(read_starts, job.notes)
+    logs = {plan.source_url for plan in plans if plan.start is None and not plan.floor}
+
+    async def ask(log: str) -> None:
+        with suppress(Error):
+            if await job.logs.size(log) <= (starts[log].first_index if log in starts else 0):
+                logs.remove(log)
+
+    # A list may have an empty log, and a follower an idle one. Any other may be mistyped.
+    is_listed = bool(job.choices) and not job.context.settings["log"]
+    async with trio.open_nursery() as nursery:
+        for log in [log for log in logs if is_listed or log in starts]:
+            nursery.start_soon(ask, log)
+    return sorted(logs)
+
+
+def _lines(plans: list[LogPlan], incomplete: Mapping[str, IndexSet]) -> Iterator[str]:
     for plan in plans:
         yield plan.describe()
+        if rows := incomplete.get(plan.source_url):
+            yield f"  {counted(len(rows), 'incomplete row')} to fetch again"
         for start, stop in plan.gaps.spans():
             yield f"  [{start}, {stop})  {counted(stop - start, 'entry', 'entries')}"

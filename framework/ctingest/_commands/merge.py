@@ -1,23 +1,29 @@
 """`merge`: move staged rows into the main table."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import UsageError
+from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
+from ctingest._base.spans import Span
 from ctingest._base.text import counted
+from ctingest._plugin.capabilities import SupportsIndex, SupportsRead
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.guard import Guard
+from ctingest._plugin.manager import NoOffer
 from ctingest._plugin.protocols import Merged, Merger, Route
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._replicas.replicator import replicating
 from ctingest._replicas.targets import find_replicas
-from ctingest.jobs import open_job
+from ctingest._sink.handle import SinkHandle
+from ctingest.coverage import IndexSet, count_keys, subtract
+from ctingest.jobs import Job, open_job
 
 
 def run(context: Context) -> Report:
@@ -31,22 +37,75 @@ def run(context: Context) -> Report:
 
 
 async def _merge(context: Context, merger: Merger, route: Route, guard: Guard) -> Report:
-    replicas, schema = [] if context.settings["dry-run"] else find_replicas(context), None
-    if replicas:  # main may be created with the columns of staging
+    schema, is_dry_run = None, context.settings["dry-run"]
+    try:
         async with open_job(context) as job:
-            schema = job.sink.columns
-    async with replicating(context, replicas, route.main, schema) as replicator:
+            # Main may be created with the columns of staging.
+            staged, schema = await job.sink.coverage(), job.sink.columns
+            await _require_one_history(job, staged)
+            if is_dry_run:
+                merged = await _predict(job, staged)
+                text = f"A merge into {redact(route.main)} would give: {_describe(merged)}"
+                return _report(merged, [text])
+    except NoOffer:  # only the merger knows these places, so neither has heads
+        if is_dry_run:
+            raise
+    async with replicating(context, find_replicas(context), route.main, schema) as replicator:
         await replicator.start()
         with Progress("Merging", 0) as progress:
             merge = partial(merger.merge, progress)
             result = await interruptible(lambda check: trio.to_thread.run_sync(merge, check))
         merged = guard.expect(result, Merged, "merge()")
-        lines = []
-        if context.settings["dry-run"]:
-            lines = [f"A merge into {redact(route.main)} would give: {_describe(merged)}"]
-        elif merged.inserted or merged.skipped:
+        if merged.inserted or merged.skipped:
             logger.info("Merged into %s: %s", route.main, _describe(merged))
-        failure = await replicator.finish()
+        return _report(merged, [], await replicator.finish())
+
+
+async def _require_one_history(job: Job, staged: Mapping[str, IndexSet]) -> None:
+    staging, main = job.sinks
+    stores = await staging.notes(), await main.notes()
+    for log in staged:
+        try:
+            is_consistent = await job.logs.compare_heads(log, *stores)
+        except Error as error:
+            if job.context.settings.get("force"):
+                logger.warning("%s", error.cause)
+                continue
+            raise Error(
+                f"nothing was merged, as the tables may hold different histories: {error.cause}",
+                remedy="try later, or if the log has never changed its history, pass --force",
+            ) from None
+        if is_consistent is False:
+            raise Error(
+                f"nothing was merged, as {staging.url} and {main.url} hold different histories "
+                f"of {log}",
+                remedy="keep them apart; `ctingest verify` shows which one the log still serves",
+            )
+
+
+async def _predict(job: Job, staged: Mapping[str, IndexSet]) -> Merged:
+    """From the two sinks alone. The merger is not called, so it cannot change anything."""
+    staging, main = job.sinks
+    held = await main.coverage()
+    floors = main.policy.lowered_to(staging.policy.floors).floors
+    given_up = {log: IndexSet.spanning(0, floor.index) for log, floor in floors.items()}
+    inserted = count_keys(subtract(subtract(staged, held), given_up))
+    return Merged(inserted, await _count_rows(staging, staged) - inserted)
+
+
+async def _count_rows(sink: SinkHandle, keys: Mapping[str, IndexSet]) -> int:
+    """Another program's table may repeat a key, so the keys that it may repeat are read."""
+    if not (sink.supports(SupportsIndex) and sink.supports(SupportsRead)):
+        return count_keys(keys)
+    distinct = await sink.call("count its rows", sink.require_support(SupportsIndex).distinct_keys)
+    count = count_keys(distinct)
+    for log, indexes in subtract(keys, distinct).items():
+        async for rows in sink.read(Span(log, *indexes.bounds), []):
+            count += int(indexes.holds(rows["cert_index"]).sum())
+    return count
+
+
+def _report(merged: Merged, lines: list[str], failure: Error | None = None) -> Report:
     data = {key: count for key, count in asdict(merged).items() if count is not None}
     return Report(data, lines, failure, make_result=lambda: merged)
 

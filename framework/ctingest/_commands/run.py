@@ -2,6 +2,7 @@
 
 import heapq
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -12,6 +13,7 @@ import trio
 from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error, interrupted
 from ctingest._base.redaction import redact
+from ctingest._base.signals import stoppable
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
@@ -24,7 +26,7 @@ from ctingest._plugin.command import Context, Report
 from ctingest._replicas.replicator import replicas_of
 from ctingest._sink.committer import MissingGroup, missing_groups
 from ctingest._sink.writer import BatchWriter
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.jobs import Job, RunStats, open_job
 from ctingest.results import MissingSpan, RunResult
 
@@ -41,7 +43,8 @@ async def _run(context: Context) -> Report:
         plans = await make_plan(job, to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
-        writer = await job.sink.writer() if any(gaps.values()) else None
+        earlier = await job.incomplete(gaps.keys())
+        writer = await job.sink.writer() if earlier or any(gaps.values()) else None
         if writer is None:
             await job.sink.catch_up()
         if writer or len(job.sinks) == 1:
@@ -50,15 +53,22 @@ async def _run(context: Context) -> Report:
         for plan in reachable:
             logger.info("%s", plan.describe())
         await report_disk_space(job, sum(map(len, gaps.values())))
-        stats = await _fetch(job, gaps, writer) if writer else RunStats({})
+        stats = await _fetch(job, gaps, writer) if writer and any(gaps.values()) else RunStats({})
+        if earlier and not stats.error:
+            stats.error = await _complete(job, earlier)
+        incomplete = unite(await job.incomplete({p.source_url for p in plans}), stats.to_refetch)
         is_interrupted = stats.error and stats.error.cause == interrupted().cause
         lagging = None if is_interrupted else await replicator.finish()
     unreachable = [plan for plan in plans if plan.error]
     data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
     data["filters"] = filters
-    data["incomplete"] = stats.incomplete.total()
+    data["incomplete"] = (
+        stats.incomplete | Counter({k: len(v) for k, v in incomplete.items()})
+    ).total()
     data["logs"] = [plan.as_result() for plan in plans]
-    failure = first_error([failure, *(plan.error for plan in plans), lagging])
+    failure = first_error(
+        [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
+    )
     return Report.of(RunResult, data, failure=failure)
 
 
@@ -73,13 +83,34 @@ async def _fetch(job: Job, gaps: Mapping[str, IndexSet], writer: BatchWriter) ->
     counts = {"proved": stats.verified.total(), "could not be parsed": stats.unparsed}
     details = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     logger.info("Wrote %s in %.1f s%s", counted(stats.written), time.monotonic() - began, details)
-    if incomplete := stats.incomplete.total():
-        rows = counted(incomplete, "row is", "rows are")
-        text = f"{rows} stored without details that the log did not serve"
+    if (lasting := stats.incomplete.total() - count_keys(stats.to_refetch)) > 0:
+        rows = counted(lasting, "row is", "rows are")
+        text = f"{rows} stored without details that the source does not have"
         if job.sink.supports(SupportsReplace):
             text += "; `ctingest verify --deep --repair` fetches them again"
         logger.warning("%s", text)
     return stats
+
+
+async def _complete(job: Job, keys: Mapping[str, IndexSet]) -> Error | None:
+    logger.info("Fetching %s again", counted(count_keys(keys), "incomplete row"))
+    try:
+        with trio.CancelScope() as scope:
+            done = await stoppable(lambda: job.complete(keys), scope.cancel)
+            logger.info("Completed %s", counted(count_keys(done), "row"))
+    except Error as error:
+        return error
+    return interrupted() if scope.cancelled_caught else None
+
+
+def _as_error(incomplete: Mapping[str, IndexSet]) -> Error | None:
+    if not incomplete:
+        return None
+    rows = counted(count_keys(incomplete), "row is", "rows are")
+    return Error(
+        f"{rows} stored without details that the log did not serve",
+        remedy="run the same command again to complete them",
+    )
 
 
 def summarize(

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import trio
 
 from ctingest._base.console import first_error, logger
-from ctingest._base.errors import Error, UsageError
+from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
-from ctingest._base.text import period_text, terminal_width, wrap
+from ctingest._base.text import counted, period_text, terminal_width, wrap
 from ctingest._commands.replicas import describe, inspect_replicas
+from ctingest._notes.following import Start, first_due, read_starts
 from ctingest._plugin.capabilities import SupportsPartitionCounts
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
@@ -29,6 +30,9 @@ class _Log:
     url: str
     stored: IndexSet
     floor: int
+    start: Start | None
+    incomplete: int
+    is_closed: bool = False
     size: int | None = None
     error: Error | None = None
     head_time: float | None = None
@@ -42,19 +46,20 @@ class _Log:
             start=start,
             stop=stop,
             stored=len(self.stored),
-            missing=stop - self._start - len(self.stored),
+            missing=len(IndexSet.spanning(self._start, stop) - self.stored),
             lag=None if self.size is None else max(0, self.size - stop),
             error=str(self.error) if self.error else None,
             floor=self.floor,
             head_time=self.head_time,
             daily=self.daily,
+            incomplete=self.incomplete,
+            is_closed=self.is_closed,
         )
 
     @property
     def _start(self) -> int:
         """Of the range that should be stored."""
-        lowest = self.stored.bounds[0] if self.stored else self.floor
-        return min(self.floor, lowest) if self.floor else lowest
+        return first_due(self.stored, self.floor, self.start) or 0
 
     def lines(self) -> Iterator[str]:
         status = self.status()
@@ -63,6 +68,10 @@ class _Log:
         yield from wrap([self.url, rows, *([f"(kept from {self.floor} on)"] if self.floor else [])])
         counts = f"stored {status.stored:,},", f"missing {status.missing:,},"
         yield from wrap([f"size {size},", *counts, f"lag {lag}"], indent="  ")
+        if self.incomplete:
+            yield f"  {counted(self.incomplete, 'incomplete row')} to fetch again"
+        if self.is_closed:
+            yield "  closed: it is offline, and nothing more is due from it"
         if self.stored:
             width = min(max(terminal_width() - 4, 20), 100)
             yield f"  |{bar(self.stored, self.size or 0, width, self._start)}|"
@@ -100,35 +109,51 @@ def run(context: Context) -> Report:
     return Report.of(StatusResult, data, lines, first_error(log.error for log in logs))
 
 
-async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], list[str]]:
+async def _ask_size(job: Job, log: _Log) -> None:
     # With no limit, a log that never answers takes several timeouts for each protocol.
-    is_hurried = "retry-for" in context.settings.given
-    time_limit = context.settings["retry-for"] + _LAST_ATTEMPT if is_hurried else math.inf
+    settings = job.context.settings
+    time_limit = (
+        settings["retry-for"] + _LAST_ATTEMPT if "retry-for" in settings.given else math.inf
+    )
+    try:
+        with trio.fail_after(time_limit):
+            log.size = await job.logs.size(log.url)
+        log.head_time = head.signed_at if (head := job.logs.head_time(log.url)) else None
+    except trio.TooSlowError:
+        log.error = Error(f"{log.url} has not answered", remedy="try again later")
+    except UsageError:
+        raise
+    except Error as error:
+        log.error = error
+    # A fatal error is a finding against the log, and no outage.
+    if log.error and not isinstance(log.error, FatalError):
+        log.size = await job.closed_size(log.url, log.stored)
+        if log.size is not None:
+            log.error, log.is_closed = None, True
+
+
+async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], list[str]]:
     async with open_job(context) as job:
-
-        async def ask_size(log: _Log) -> None:
-            try:
-                with trio.fail_after(time_limit):
-                    log.size = await job.logs.size(log.url)
-                log.head_time = head.signed_at if (head := job.logs.head_time(log.url)) else None
-            except trio.TooSlowError:
-                log.error = Error(f"{log.url} has not answered", remedy="try again later")
-            except UsageError:
-                raise
-            except Error as error:
-                log.error = error
-
         with Progress("Asking the logs"):
             named = await job.logs.select(context.settings["log"])
             stored = await job.coverage()
             policy = job.sinks[-1].policy
+            starts = await trio.to_thread.run_sync(read_starts, job.notes)
+            urls = sorted(set(named) or {*stored, *policy.floors})
+            incomplete = {log: len(keys) for log, keys in (await job.incomplete(urls)).items()}
             logs = [
-                _Log(url, stored.get(url, IndexSet.empty()), policy.floor_of(url))
-                for url in sorted(set(named) or {*stored, *policy.floors})
+                _Log(
+                    url,
+                    stored.get(url, IndexSet.empty()),
+                    policy.floor_of(url),
+                    starts.get(url),
+                    incomplete.get(url, 0),
+                )
+                for url in urls
             ]
             async with trio.open_nursery() as nursery:
                 for log in logs:
-                    nursery.start_soon(ask_size, log)
+                    nursery.start_soon(_ask_size, job, log)
         if context.settings["daily"]:
             daily = await _count_daily(job)
             for log in logs:

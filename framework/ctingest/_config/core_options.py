@@ -164,6 +164,14 @@ CORE = (
         topic="following",
     ),
     Option(
+        "give-up",
+        "stop trying to finish this log, which has left the list and gone offline; repeatable",
+        "URL",
+        repeatable=True,
+        topic="following",
+        added_in="0.2",
+    ),
+    Option(
         "metrics",
         "serve /metrics and /health, on loopback unless a host is given",
         "[HOST:]PORT",

@@ -1,28 +1,37 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
-from collections.abc import Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
+from datetime import UTC, datetime
 from functools import partial
 
 import trio
 
 from ctingest import disk
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, UsageError
+from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.core_options import retention_of
 from ctingest._follow.expiry import remember_period, run_expiry
+from ctingest._follow.incomplete import run_completion
 from ctingest._follow.maintainers import run_maintainers
 from ctingest._follow.maintenance import run_maintenance
+from ctingest._follow.selection import Selection
 from ctingest._follow.state import FollowerState
 from ctingest._follow.storage import Storage
 from ctingest._follow.tail import Position, Tail, TailServices
 from ctingest._keep.expiry import check_keep
 from ctingest._keep.starts import floor_for, record_floors
+from ctingest._notes.following import Start
 from ctingest._planning.advice import fill_command
 from ctingest._planning.state_file import follower_lock
-from ctingest._plugin.capabilities import SupportsIndex, SupportsKeep, SupportsOptimize
+from ctingest._plugin.capabilities import (
+    SupportsIndex,
+    SupportsIndexAt,
+    SupportsKeep,
+    SupportsOptimize,
+    supports,
+)
 from ctingest._plugin.guard import Guard
 from ctingest._replicas.replicator import Replicator
 from ctingest._tasks.buffer import Buffer
@@ -45,10 +54,12 @@ class Follower:
         """Those that are running."""
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
-        self._first_indexes: dict[str, int] = {}
+        self._begins_at_head: set[str] = set()
+        """The logs of which nothing was due before this follower started."""
         self._logs_in_sink: set[str] = set()
         self._scope, self._stopping = trio.CancelScope(), trio.Event()
         self._state = FollowerState(job)
+        self._selection = Selection(job, self._state)
         self.storage = Storage(
             job.sink, self._state, self._positions, self._stopping, self._reload_coverage
         )
@@ -57,6 +68,7 @@ class Follower:
             source=job.logs,
             poll_interval=self._settings["poll"],
             first_index=self._first_index,
+            record_end=self._selection.record_end,
             collect=partial(self._buffer.add, within=self._settings["commit-every"]),
             head_task_entries=lambda: min(max(_HEAD_ENTRIES // len(self._tails), 1024), 8192),
             gap_task_slots=trio.CapacityLimiter(_MAX_GAP_TASKS),
@@ -88,13 +100,18 @@ class Follower:
 
     async def _run(self) -> None:
         with ExitStack() as stack, self._scope:
-            self._first_indexes = await trio.to_thread.run_sync(self._state.load)
+            await trio.to_thread.run_sync(self._state.load)
+            await trio.to_thread.run_sync(self._selection.load)
             held = await self._job.coverage()
             self._logs_in_sink = {*held, *self._job.sinks[-1].policy.floors}
-            logs = await self._choose_logs(self._logs_in_sink)
+            await self._selection.choose(self._logs_in_sink)
             await trio.to_thread.run_sync(self._state.check_writable)
             await self.storage.open_writer()
             await self._acquire_lock(stack)
+            await self._selection.give_up(self._logs_in_sink)
+            await self._selection.record()
+            logs = self._selection.selected
+            self._begins_at_head = set(filter(self._selection.is_new, logs))
             await remember_period(self._job)
             await self.replicator.start(self._job.sink)
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
@@ -104,15 +121,16 @@ class Follower:
                     "skipped; pass --ledger FILE to keep it",
                     self._job.sink.url,
                 )
-            await self._buffer.fill(partial(self._follow, logs, held))
+            await self._buffer.fill(partial(self._follow, held))
 
-    async def _follow(self, logs: set[str], held: dict[str, IndexSet]) -> None:
+    async def _follow(self, held: dict[str, IndexSet]) -> None:
         sink, retention = self._job.sink, retention_of(self._settings)
         async with trio.open_nursery() as nursery:
-            self._update_tails(nursery, logs, held)
+            self._update_tails(nursery, held)
             nursery.start_soon(self._report_periodically)
             nursery.start_soon(self._reload_periodically)
             nursery.start_soon(self.storage.retry_failed_saves)
+            nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
             if sink.supports(SupportsOptimize):
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
             if sink.supports(SupportsIndex) and len(self._job.sinks) == 1:
@@ -122,40 +140,41 @@ class Follower:
             while True:
                 await trio.sleep(self._settings["list-every"])
                 try:
-                    logs = await self._choose_logs(self._logs_in_sink)
-                    held = await self._job.coverage() if logs - self._positions.keys() else {}
-                    self._update_tails(nursery, logs, held)
+                    await self._selection.choose(self._logs_in_sink)
+                    await self._selection.record()
+                    is_new = self._selection.selected - self._positions.keys()
+                    self._update_tails(nursery, await self._job.coverage() if is_new else {})
                 except Error as error:
                     logger.warning("%s (continuing with the same logs)", error)
 
-    async def _choose_logs(self, held: Iterable[str]) -> set[str]:
-        named = await self._job.logs.select(self._settings["log"])
-        if logs := set(named) or {*held, *self._first_indexes, *self._state.resume_at}:
-            return logs
-        raise UsageError("there is no log to follow", remedy="name one with --log URL")
-
-    def _update_tails(
-        self, nursery: trio.Nursery, logs: set[str], held: dict[str, IndexSet]
-    ) -> None:
-        for url in self._tails.keys() - logs:
-            logger.info("%s is no longer among the logs to follow", url)
-            self._tails.pop(url).scope.cancel()
-        for url in sorted(logs - self._tails.keys()):
+    def _update_tails(self, nursery: trio.Nursery, held: dict[str, IndexSet]) -> None:
+        """Start a tail for each new log. That of a log which has left ends by itself."""
+        selected = self._selection.selected
+        logs = selected | (self._tails.keys() or self._selection.leaving(held))
+        for url in sorted(logs):
             new = Position(url, held.get(url, IndexSet.empty()), floor=self._floor_of(url))
-            self._tails[url] = Tail(self._positions.setdefault(url, new), self._for_tails)
-            nursery.start_soon(self._run_tail, self._tails[url])
+            position = self._positions.setdefault(url, new)
+            if position.is_leaving != (url not in selected):
+                position.is_leaving, position.has_ended = url not in selected, False
+                if position.is_leaving:
+                    logger.info("%s is no longer selected, and is read to its end", url)
+            if url not in self._tails:
+                self._tails[url] = Tail(position, self._for_tails)
+                nursery.start_soon(self._run_tail, position)
 
-    async def _run_tail(self, tail: Tail) -> None:
-        await tail.run()
+    async def _run_tail(self, position: Position) -> None:
+        await self._tails[position.url].run()
+        if position.is_finished:
+            logger.info("%s is stored to its end, and is no longer followed", position.url)
+            del self._tails[position.url]
         if all(position.stopped_by for position in self.followed):
             self.stop()
 
     async def _first_index(self, url: str, size: int) -> int:
-        if url not in self._first_indexes:
-            first = await self._choose_first_index(url, size)
-            await trio.to_thread.run_sync(self._state.record_first_index, url, first)
-            self._first_indexes[url] = first
-        first, position = self._first_indexes[url], self._positions[url]
+        if url not in self._state.starts:
+            chosen = await self._choose_start(url, size)
+            await trio.to_thread.run_sync(self._state.record_start, url, chosen)
+        first, position = self._state.starts[url].first_index, self._positions[url]
         if not position.floor and (
             floor := await floor_for(self._job, url, first, position.loaded)
         ):
@@ -177,17 +196,32 @@ class Follower:
             await self.storage.save_state()
         return first
 
-    async def _choose_first_index(self, url: str, size: int) -> int:
+    async def _choose_start(self, url: str, size: int) -> Start:
+        """A log that joins the list later, or answers late, has entries that are due already."""
+        due = size
+        if url not in self._begins_at_head or self._positions[url].error_counts["head"]:
+            due = await self._first_index_due(url)
+        live = min(self._state.resume_at.get(url, due), size)
+        asked = await self._index_asked_for(url, size)
+        if asked is None:
+            # Under --keep, the floor then moves the start to the period's edge.
+            is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
+            return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
+        return Start(min(asked, due) if due < size else asked, live)
+
+    async def _first_index_due(self, url: str) -> int:
+        since = self._selection.due_since(url)
+        if since is None or not supports(self._job.connection, SupportsIndexAt):
+            return 0
+        return await self._job.index_at(url, datetime.fromtimestamp(since, UTC))
+
+    async def _index_asked_for(self, url: str, size: int) -> int | None:
         settings = self._settings
         if settings["since"]:
             return await self._job.index_at(url, settings["since"])
         if settings["last"] is not None:
             return max(0, size - int(settings["last"]))
-        if settings["from"] is not None:
-            return int(settings["from"])
-        # Under --keep, the floor then moves the start to the period's edge.
-        is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
-        return self._state.resume_at.get(url, 0 if is_new_and_kept else size)
+        return None if settings["from"] is None else int(settings["from"])
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""

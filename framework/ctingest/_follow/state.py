@@ -6,14 +6,22 @@ All of it is blocking code. Losing these files loses no row.
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
-from ctingest._planning.state_file import FOLLOWERS, VERSION, TruncatedState, read_state, updated
-from ctingest._plugin.capabilities import SupportsSelection, supports
+from ctingest._notes.following import Start, read_starts
+from ctingest._planning.state_file import (
+    FOLLOWERS,
+    State,
+    TruncatedState,
+    parse_state,
+    read_state,
+    updated,
+)
 from ctingest.jobs import Job
 
 LogValues = Mapping[str, Mapping[str, int]]
@@ -23,42 +31,37 @@ class FollowerState:
     def __init__(self, job: Job) -> None:
         self._metadata, self._log_url, settings = job.notes, job.log_url, job.context.settings
         # Followers of different logs may share a table, so each has its own state file.
-        selection = job.source.selection() if supports(job.source, SupportsSelection) else ()
-        identity = json.dumps([sorted(settings["log"]), sorted(selection)])
+        identity = json.dumps([sorted(settings["log"]), job.choices])
         self.name = f"{FOLLOWERS}/{disk.short_hash(identity)}.json"
         named = settings["state-file"]
         self._path = Path(os.path.realpath(os.path.expanduser(named))) if named else None
         self._document: dict[str, Any] = {}
         self.resume_at: dict[str, int] = {}
         """The indexes in `--state-file`, which another service may have written."""
+        self.starts: dict[str, Start] = {}
+        self.earlier: State | None = None
+        """What this follower had written in the table when it last stopped."""
 
-    def load(self) -> dict[str, int]:
-        """Read `--state-file`, and return the first index of each log that was ever followed."""
+    def load(self) -> None:
+        """Read `--state-file`, and where following began in each log."""
         if self._path and os.path.lexists(self._path):
             try:
                 state = read_state(self._path, self._log_url)
                 self._document, self.resume_at = state.document, state.current_index
             except TruncatedState as error:
                 self._rename_damaged(self._path, error)
-        first_indexes: dict[str, int] = {}
-        for name, data in self._metadata.read("following/").items():
-            try:
-                record = json.loads(data)
-                url, first = str(record["source_url"]), int(record["first_index"])
-            except (ValueError, LookupError, TypeError):
-                logger.warning("%s is damaged, and is ignored", self._metadata.locate(name))
-            else:
-                first_indexes[url] = min(first, first_indexes.get(url, first))
-        return first_indexes
+        self.starts = read_starts(self._metadata)
+        for data in self._metadata.read(self.name).values():
+            with suppress(UsageError):  # it is about to be written again
+                self.earlier = parse_state(data.decode(errors="replace"), Path(self.name), str)
 
     def check_writable(self) -> None:
         if self._path and not self._document:
             self._write_state_file(self._path, {})
 
-    def record_first_index(self, url: str, first: int) -> None:
-        record = {"version": VERSION, "source_url": url, "first_index": first}
-        name = f"following/{disk.short_hash(url)}-{first}.json"
-        self._metadata.write(name, json.dumps(record).encode())
+    def record_start(self, url: str, start: Start) -> None:
+        start.write(self._metadata, url)
+        self.starts[url] = start
 
     def save(self, values: LogValues) -> None:
         self._metadata.write(self.name, updated({}, values, str))

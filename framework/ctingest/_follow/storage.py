@@ -38,7 +38,7 @@ class Storage:
         self._state_error: str | None = None
         self._sink, self._state, self._positions = sink, state, positions
         self._stopping, self._reload_coverage = stopping, reload_coverage
-        self._committer = Committer(sink.commit, self.stats)
+        self._committer = Committer(sink.commit, self.stats, sink.notes)
         self._writer: BatchWriter | None = None
         self._attempted, self._state_failed = trio.Event(), trio.Event()
         self._saving = trio.Lock()

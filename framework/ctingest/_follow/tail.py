@@ -52,6 +52,10 @@ class Position:
     """Why the latest request for new entries gave none."""
     stopped_by: FatalError | None = None
     head_time: HeadTime | None = None
+    is_leaving: bool = False
+    """Whether the log is no longer selected, and is followed only until its end is stored."""
+    has_ended: bool = False
+    """Whether `size` is from after it left the selection."""
 
     def reload(self, found: IndexSet, committed_before: IndexSet, floor: int = 0) -> None:
         """`found` is the sink's coverage, and `committed_before` is from before it was read."""
@@ -100,6 +104,10 @@ class Position:
         return self.last_success - head.signed_at > head.max_age + _HEAD_AGE_MARGIN
 
     @property
+    def is_finished(self) -> bool:
+        return self.is_leaving and self.has_ended and not (self.lag or self.gaps)
+
+    @property
     def has_rows_to_report(self) -> bool:
         """Whether `top` is the end of committed rows. The state file may not go further."""
         bounds = self.stored_bounds
@@ -126,6 +134,7 @@ class TailServices:
     poll_interval: float
     first_index: Callable[[str, int], Awaitable[int]]
     """Given a log and its size, the index at which following it began, or begins now."""
+    record_end: Callable[[str, int], Awaitable[None]]
     collect: Callable[[Batch], Awaitable[None]]
     head_task_entries: Callable[[], int]
     gap_task_slots: trio.CapacityLimiter
@@ -133,7 +142,6 @@ class TailServices:
 
 class Tail:
     def __init__(self, position: Position, services: TailServices) -> None:
-        self.scope = trio.CancelScope()
         self._position, self._services = position, services
         self._size_at_last_poll = 0
         self._failed = IndexSet.empty()
@@ -142,23 +150,26 @@ class Tail:
         self._changed = trio.Event()
 
     async def run(self) -> None:
-        with self.scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._fill_gaps)
-                await self._poll(nursery)
-                nursery.cancel_scope.cancel()
+        """Until the log is stopped, or has left the selection and is stored to its end."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._fill_gaps)
+            await self._poll(nursery)
+            nursery.cancel_scope.cancel()
 
     async def _poll(self, nursery: trio.Nursery) -> None:
         position, interval = self._position, self._services.poll_interval
         backoff, failures = Backoff(interval, max(interval, _LONGEST_POLL_DELAY)), 0
-        while True:
-            began = trio.current_time()
+        while not position.is_finished:
+            began, has_left = trio.current_time(), position.is_leaving
             try:
                 position.size = max(position.size, await self._services.source.size(position.url))
                 if position.first is None:
                     position.first = await self._services.first_index(position.url, position.size)
+                if has_left and position.is_leaving:
+                    await self._services.record_end(position.url, position.size)
+                    position.has_ended = True
             except Error as error:
-                self._record_poll(str(error))
+                self._record_poll(_as_unfinished(position.url, error) if has_left else str(error))
                 if isinstance(error, FatalError):
                     position.stopped_by = error
                     return
@@ -277,6 +288,13 @@ class Tail:
         elif position.last_error and not error:
             logger.info("%s answers again", position.url)
         position.last_error = error
+
+
+def _as_unfinished(url: str, error: Error) -> str:
+    return (
+        f"{error.cause}; it has left the list with its last entries unread, and is retried until "
+        f"you pass --give-up {url}"
+    )
 
 
 def _newest(gaps: IndexSet, size: int) -> IndexSet:

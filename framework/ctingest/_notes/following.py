@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ctingest._base.console import logger
 from ctingest._notes.records import VERSION, Record
 from ctingest._plugin.protocols import MetadataStore
+from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 
 STARTS = "following"
@@ -43,6 +44,15 @@ def read_starts(store: MetadataStore) -> dict[str, Start]:
     return starts
 
 
+def first_due(stored: IndexSet, floor: int, start: Start | None) -> int | None:
+    """Where a log's range begins: its floor, or else its first row or where following began.
+
+    A follower stores the newest entries first, so its start may lie below the first row.
+    """
+    firsts = [*(stored.bounds[:1] if stored else ()), *([start.first_index] if start else ())]
+    return floor or min(firsts, default=None)
+
+
 class Selected(Record, frozen=True):
     """Some logs that a follower has selected. It is written before any of them is contacted."""
 
@@ -63,6 +73,11 @@ class End(Record, frozen=True):
     """Its size after it had left."""
     is_given_up: bool = False
     """Whether the user has accepted that it cannot be read to its end."""
+
+    def is_reached(self, stored: IndexSet, floor: int, start: Start | None) -> bool:
+        """Whether a follower has stored all that it has to of the log."""
+        first = max(floor, start.first_index if start else 0)
+        return self.is_given_up or not IndexSet.spanning(first, self.size) - stored
 
 
 def read_ends(store: MetadataStore) -> dict[str, End]:

@@ -27,9 +27,7 @@ def set_lineages(store: MetadataStore, changed: Lineages) -> None:
     """The other logs keep theirs."""
     old = Lineage.read(store)
     tables = _joined(old.values()) | dict(changed)
-    name = Lineage({log: sorted(ids) for log, ids in sorted(tables.items())}).write(store)
-    for superseded in old.keys() - {name}:
-        store.delete(superseded)
+    Lineage({log: sorted(ids) for log, ids in sorted(tables.items())}).replace(store, old)
 
 
 def _joined(records: Collection[Lineage]) -> dict[str, frozenset[str]]:

@@ -3,7 +3,7 @@
 A record is named by its contents, so two tables can share records by copying the files.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from typing import ClassVar, Self
 
@@ -39,19 +39,19 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return found
 
     def write(self, store: MetadataStore) -> str:
-        """Returns its name."""
+        """Returns its name. That of a record about one log starts with the log's hash."""
         data = msgspec.json.encode(self)
-        store.write(name := f"{self.FOLDER}/{short_hash(data.decode())}.json", data)
+        log = f"{short_hash(url)}-" if (url := getattr(self, "source_url", None)) else ""
+        store.write(name := f"{self.FOLDER}/{log}{short_hash(data.decode())}.json", data)
         return name
+
+    def replace(self, store: MetadataStore, names: Collection[str]) -> None:
+        """Write it, and then delete the records that it supersedes."""
+        for name in set(names) - {self.write(store)}:
+            store.delete(name)
 
 
 def require_known_version(store: MetadataStore, name: str, data: bytes) -> None:
     with suppress(msgspec.DecodeError):
         if msgspec.json.decode(data, type=_Versioned).version > VERSION:
             raise Error(f"{store.locate(name)} is from a newer release", remedy="upgrade ctingest")
-
-
-def copy_missing(files: Mapping[str, bytes], folder: str, target: MetadataStore) -> None:
-    """Write those of a folder's files that the target lacks."""
-    for name in files.keys() - (target.read(f"{folder}/").keys() if files else ()):
-        target.write(name, files[name])

@@ -14,6 +14,7 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._keep.starts import floor_for
+from ctingest._notes.following import Start, first_due, read_starts
 from ctingest._planning.ceiling import Ceiling, lowest
 from ctingest._planning.live_service import LiveService
 from ctingest._planning.log_plan import LogPlan
@@ -38,6 +39,7 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
         named = set(await job.logs.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
         floors = job.sinks[-1].policy.floors
+        starts = await trio.to_thread.run_sync(read_starts, job.notes)
         logs = sorted(named or {*state.current_index, *floors, *chain.from_iterable(held)})
         if is_historical and not logs:
             raise UsageError("there is no log to fetch", remedy="name one with --log URL")
@@ -52,7 +54,7 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
             plans = await _for_each(plans, partial(_find_start, job, held))
             plans = [_without_log(p, settings["last"], floors) if p.error else p for p in plans]
         else:
-            plans = [_within_stored_range(p, held, floors.get(p.source_url)) for p in plans]
+            plans = [_within_stored_range(plan, held, floors, starts) for plan in plans]
             if job.sinks[-1].policy.period:
                 plans = await _for_each(plans, partial(_start_if_new, job, held, named))
         wanted = [plan.wanted for plan in plans if plan.start is not None]
@@ -92,13 +94,15 @@ async def find_gaps(context: Context, wanted: Sequence[Span], held: Sequence[Key
     return await trio.to_thread.run_sync(ask_planner) if spans else {}
 
 
-def _within_stored_range(plan: LogPlan, held: Iterable[Keys], floor: Floor | None) -> LogPlan:
-    bounds = [each[plan.source_url].bounds for each in held if plan.source_url in each]
-    if not bounds:
+def _within_stored_range(
+    plan: LogPlan, held: Iterable[Keys], floors: Mapping[str, Floor], starts: Mapping[str, Start]
+) -> LogPlan:
+    url, floor = plan.source_url, floors.get(plan.source_url)
+    if not (bounds := [each[url].bounds for each in held if url in each]):
         return plan.over(floor)
-    starts, stops = zip(*bounds, strict=True)
-    plan = replace(plan, start=floor.index if floor else min(starts), floor=floor)
-    return plan.under(Ceiling.of_stored_rows(max(stops)))
+    stored = IndexSet.spanning(*zip(*bounds, strict=True))
+    start = floor.index if floor else first_due(stored, 0, starts.get(url))
+    return replace(plan, start=start, floor=floor).under(Ceiling.of_stored_rows(stored.bounds[1]))
 
 
 def _without_log(plan: LogPlan, last: int | None, floors: Mapping[str, Floor]) -> LogPlan:

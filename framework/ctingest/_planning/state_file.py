@@ -50,7 +50,10 @@ def find_state(settings: Settings, log_url: Callable[[str], str]) -> State:
 
 
 def read_state(path: Path, log_url: Callable[[str], str]) -> State:
-    text = read_text(path, "state file")
+    return parse_state(read_text(path, "state file"), path, log_url)
+
+
+def parse_state(text: str, path: Path, log_url: Callable[[str], str]) -> State:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:

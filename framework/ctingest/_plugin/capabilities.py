@@ -399,6 +399,25 @@ class SupportsHeadTime(Protocol):
 
 
 @runtime_checkable
+class SupportsHeads(Protocol):
+    """A connection that stores heads, so that two histories of a log are never mixed."""
+
+    async def stored_head_size(self, log: str, store: MetadataStore, /) -> int | None:
+        """The size of the largest head in a store, or None if it has none."""
+
+    async def compare_heads(
+        self, log: str, ours: MetadataStore, theirs: MetadataStore, /
+    ) -> bool | None:
+        """Whether the heads in two stores are consistent, or None if one has no head.
+
+        It asks the log only if they do not settle that, and raises `Error` if the log does not.
+        """
+
+    async def final_size(self, log: str, /) -> int | None:
+        """The size of a log that is known to take no more entries. It does not ask the log."""
+
+
+@runtime_checkable
 class SupportsRequestCounts(Protocol):
     """A connection whose requests appear in the metrics."""
 

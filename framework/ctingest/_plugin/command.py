@@ -1,7 +1,7 @@
 """Subcommands: how one is declared, what it receives, and what it returns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ctingest._base.errors import Error
@@ -19,6 +19,10 @@ class Context:
     """For asking other plugins, as in `plugins.require("source", settings=settings).value`."""
     thins: bool = False
     """Whether the command lets the user choose the rows and columns that a sink receives."""
+
+    def with_core_settings(self) -> "Context":
+        """As the framework sees it, since a plugin's option may have the name of one of ours."""
+        return replace(self, settings=self.plugins.settings_for(None, self.settings))
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,10 @@ class Plugin:
         return self.origin.startswith("ctingest ")
 
 
+class NoOffer(UsageError):
+    """No plugin offers a role."""
+
+
 @dataclass(frozen=True)
 class Offer:
     """What a hook returned."""
@@ -104,7 +108,7 @@ class Plugins:
         details = f"plugins with a {role}: {asked}"
         if absent := [plugin.name for plugin in self.listed if plugin.off or plugin.problem]:
             details += f"; off or broken: {', '.join(absent)}"
-        raise UsageError(
+        raise NoOffer(
             f"no plugin offers a {role}{purpose} ({details})",
             remedy="install one, or see `ctingest plugins`",
         )

@@ -85,7 +85,9 @@ class KeepPolicy:
     def count_missing(self, log: str, stored: IndexSet) -> int:
         """The entries that a log lacks, from its floor or else its first row to its last row."""
         start, stop = stored.bounds if stored else (0, 0)
-        return stop - min(self.floor_of(log) or start, start) - len(stored)
+        if start >= (floor := self.floor_of(log)):
+            return max(stop - (floor or start), 0) - len(stored)
+        return len(type(stored).spanning(floor, stop) - stored)
 
     def can_lower(self, floor: Floor) -> bool:
         """Whether the period has become longer since the floor was set."""
@@ -116,6 +118,8 @@ class Batch:
     """Seconds for which the source has held the oldest row. They count towards its deadline."""
     incomplete: int = 0
     """How many of the rows lack details that could not be fetched, such as an issuer's."""
+    to_refetch: Sequence[int] = ()
+    """The indexes of those that a later fetch may complete. They count as outstanding work."""
 
 
 @dataclass(frozen=True, order=True)
@@ -161,7 +165,9 @@ class Metric:
 class MetadataStore(Protocol):
     """Small files that are kept beside the rows, such as signed heads. Blocking and thread-safe.
 
-    A name is `FOLDER/FILE`. A merge moves the folders `heads`, `evidence` and `following` to main.
+    A name is `FOLDER/FILE`. A source keeps a log's heads in `heads`, and any evidence against it in
+    `evidence`, under names that start with `ctingest.disk.short_hash` of the log's URL. A merge
+    moves those to main, and `export` copies them.
     """
 
     def read(self, prefix: str) -> dict[str, bytes]:

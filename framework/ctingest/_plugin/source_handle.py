@@ -58,6 +58,26 @@ class SourceHandle:
         with self.guard.calling("head_time()"):
             return self.connection.head_time(log)
 
+    async def stored_head_size(self, log: str, store: MetadataStore) -> int | None:
+        if not supports(self.connection, can.SupportsHeads):
+            return None
+        with self.guard.calling("stored_head_size()"):
+            return await self.connection.stored_head_size(log, store)
+
+    async def compare_heads(
+        self, log: str, ours: MetadataStore, theirs: MetadataStore
+    ) -> bool | None:
+        if not supports(self.connection, can.SupportsHeads):
+            return None
+        with self.guard.calling("compare_heads()"):
+            return await self.connection.compare_heads(log, ours, theirs)
+
+    async def final_size(self, log: str) -> int | None:
+        if not supports(self.connection, can.SupportsHeads):
+            return None
+        with self.guard.calling("final_size()"):
+            return await self.connection.final_size(log)
+
     def request_counts(self) -> Mapping[tuple[str, str], int]:
         if not supports(self.connection, can.SupportsRequestCounts):
             return {}

@@ -1,28 +1,29 @@
 """Feeding one replica what it lacks of the table, however often that fails."""
 
 import math
-from collections.abc import Sequence
+import time
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import trio
 from trio import to_thread
 
 from ctingest._base.backoff import Backoff
 from ctingest._base.errors import Error, FatalError, StdoutClosed, UsageError
-from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._replicas.copy import Copier
+from ctingest._replicas.metadata_copy import copy_notes
 from ctingest._replicas.registry import Keys, Registry, Scope
+from ctingest._replicas.repairs import Repairs, resend
 from ctingest._replicas.state import ReplicaState
+from ctingest._replicas.strangers import Pairing
 from ctingest._replicas.targets import Target
 from ctingest._replicas.watcher import TableWatcher
 from ctingest._sink.committer import Committer, RunStats
-from ctingest._tasks.task import cut
-from ctingest.coverage import IndexSet, count_keys, subtract
+from ctingest.coverage import count_keys, subtract
 
 _BACKOFF = Backoff(0.25, 30)
 _SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_READS = 1.0, 0.5
-_ROWS_PER_REPLACEMENT = 4096
+# A follower stores each log's head about this often.
+_SECONDS_BETWEEN_NOTES = 30.0
 
 
 class Feeder:
@@ -36,6 +37,7 @@ class Feeder:
         self._is_registered = True
         self._saved: tuple[Keys, str | None] | None = None
         self._is_hurried = trio.Event()
+        self._has_been_fed = False
 
     async def check(self) -> None:
         """Raise if the replica is set up wrongly. It may be down."""
@@ -54,6 +56,7 @@ class Feeder:
             await to_thread.run_sync(self._registry.save, self._id, self._target.record({}, None))
         elif record.filter == self._target.filter:
             self.state.sent = record.keys
+        self._has_been_fed = bool(record and record.sent)
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -87,7 +90,7 @@ class Feeder:
         while True:
             try:
                 if await to_thread.run_sync(try_lock):
-                    self.state.is_current = False
+                    self.state.compared_at = -math.inf
                     return
                 await self._observe()
             except Error as error:
@@ -95,12 +98,12 @@ class Feeder:
             await trio.sleep(_SECONDS_BETWEEN_READS)
 
     async def _observe(self) -> None:
-        state, ours = self.state, self._target.record({}, None)
+        state, ours, began = self.state, self._target.record({}, None), time.monotonic()
         record = await to_thread.run_sync(self._registry.record, self._id) or ours
         _, state.to_resend = await to_thread.run_sync(self._registry.to_resend, self._id)
         if record.filter != ours.filter or record.scope not in (ours.scope, Scope()):
             raise FatalError("another command is feeding it a different choice of rows")
-        before, state.sent, state.is_current = state.sent, record.keys, True
+        before, state.sent, state.compared_at = state.sent, record.keys, began
         if record.error:
             raise Error(record.error)
         if not state.lacking():
@@ -131,14 +134,22 @@ class Feeder:
         """Returns if the sink has lost its rows. Opening it again resets its ledger."""
         state, sink, reload_at = self.state, copier.sink, -math.inf
         interval, committer = await sink.coverage_interval(), Committer(sink.commit, self.stats)
+        pairing = Pairing(copier.table, sink, self._target.context, self._has_been_fed)
+        is_first, notes_due = True, -math.inf
         while not await sink.has_lost_rows():
-            refreshed = self._watcher.refreshed
+            refreshed, stored = self._watcher.refreshed, state.scope.of(self._watcher.stored)
+            began = time.monotonic()
+            if await pairing.check(stored):
+                await pairing.record()
+                reload_at = notes_due = -math.inf
             # Rows may be deleted from it, or sent to it by `export`.
             if sink.keeps_progress and trio.current_time() >= reload_at:
                 state.sent, reload_at = await sink.accounted_for(), trio.current_time() + interval
-            await self._resend(copier)
-            state.is_current = True
-            wanted = subtract(state.scope.of(self._watcher.stored), state.sent)
+            if await self._resend(copier, is_first=is_first) or trio.current_time() >= notes_due:
+                await copy_notes(copier.table, sink, self._target, stored)
+                notes_due = trio.current_time() + _SECONDS_BETWEEN_NOTES
+            is_first, state.compared_at = False, began
+            wanted = subtract(stored, state.sent)
             await copier.copy(wanted, committer, state.record_progress)
             if unsent := subtract(wanted, state.sent):
                 await self._watcher.refresh()  # they may have been given up just now
@@ -150,35 +161,22 @@ class Feeder:
             state.begin_work()
         state.sent = {}
 
-    async def _resend(self, copier: Copier) -> None:
-        notes, keys = await to_thread.run_sync(self._registry.to_resend, self._id)
-        self.state.to_resend = keys
-        if not notes or await to_thread.run_sync(self._registry.is_replacing):
-            return
+    async def _resend(self, copier: Copier, *, is_first: bool) -> bool:
+        """Returns whether rows were sent. Only repairs from before its registration lack a note."""
+        notes, self.state.to_resend = await to_thread.run_sync(self._registry.to_resend, self._id)
+        if not (notes or is_first):
+            return False
+        repairs = await Repairs.read(self._registry, copier.sink, self._target)
+        if repairs is None or not (notes or repairs.keys):
+            return False
         await self._watcher.refresh()
         if self._watcher.error:
             raise self._watcher.error
-        for log, indexes in self.state.scope.of(keys).items():
-            for spans in cut(log, indexes, _ROWS_PER_REPLACEMENT):
-                await self._replace(copier, {log: IndexSet.covering(spans)})
-        await to_thread.run_sync(self._registry.forget, notes)
+        keys = repairs.among(self.state.sent, copier.table)
+        await resend(copier, keys, self.stats, lambda keys: self.state.record_progress({}))
+        await repairs.mark_as_sent()
         self.state.to_resend = {}
-
-    async def _replace(self, copier: Copier, keys: Keys) -> None:
-        """A sink that stores each key once would ignore the rows if they were only written."""
-        sink = copier.sink
-        if not sink.supports(SupportsReplace):
-            await copier.copy(keys, Committer(sink.commit, self.stats), self.state.record_progress)
-            return
-        receipts: list[Any] = []
-
-        async def defer_commit(more: Sequence[Any], keys: Keys, rows: int) -> int:
-            receipts.extend(more)
-            return rows
-
-        await copier.copy(keys, Committer(defer_commit, self.stats), lambda keys: None)
-        await sink.replace(keys, receipts)
-        self.state.record_progress({})
+        return bool(keys)
 
     async def _save_periodically(self) -> None:
         while True:

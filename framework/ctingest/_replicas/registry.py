@@ -7,7 +7,7 @@ that were replaced, and that it must be sent again. All of this is blocking code
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -18,6 +18,8 @@ from ctingest import disk
 from ctingest._base.errors import Error
 from ctingest._base.redaction import without_password
 from ctingest._base.spans import MAX_INDEX
+from ctingest._notes.records import require_known_version
+from ctingest._notes.repairs import Replaced
 from ctingest._plugin.protocols import MetadataStore
 from ctingest._sink.ledger import hashed
 from ctingest.coverage import IndexSet, from_lists, subtract, to_lists, unite
@@ -118,6 +120,7 @@ class Registry:
         """Enter it to replace rows. The notes come first, so that a crash cannot lose them."""
         with disk.wait_for_lock(partial(self.metadata.lock, _REPAIR_LOCK)):
             note = msgspec.json.encode(_Resend(VERSION, to_lists(keys)))
+            Replaced.of(keys).write(self.metadata)
             for replica in self.records():
                 self.metadata.write(f"resend/{replica}-{uuid.uuid4().hex}.json", note)
             yield
@@ -130,7 +133,7 @@ class Registry:
         """The names of a replica's notes, and their keys."""
         notes, parts = self.metadata.read(f"resend/{replica}-"), []
         for path, data in notes.items():
-            self._require_known_version(path, data)
+            require_known_version(self.metadata, path, data)
             try:
                 parts.append(from_lists(msgspec.json.decode(data, type=_Resend).keys))
             except msgspec.DecodeError:
@@ -147,16 +150,10 @@ class Registry:
     def _read(self, replica: str) -> dict[str, Record]:
         found = {}
         for path, data in sorted(self.metadata.read(f"replicas/{replica}").items()):
-            self._require_known_version(path, data)
+            require_known_version(self.metadata, path, data)
             key = path.removeprefix("replicas/").removesuffix(".json")
             try:
                 found[key] = msgspec.json.decode(data, type=Record)
             except msgspec.DecodeError:  # as if it had been sent nothing, so no row is given up
                 found[key] = Record(VERSION, key, error="its record is damaged")
         return found
-
-    def _require_known_version(self, path: str, data: bytes) -> None:
-        with suppress(msgspec.DecodeError):
-            if msgspec.json.decode(data, type=_Versioned).version > VERSION:
-                cause = f"{self.metadata.locate(path)} is from a newer release"
-                raise Error(cause, remedy="upgrade ctingest")

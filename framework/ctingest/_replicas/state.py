@@ -26,8 +26,8 @@ class ReplicaState:
     retry_for: float
     sent: Keys = field(default_factory=dict)
     to_resend: Keys = field(default_factory=dict)
-    is_current: bool = False
-    """False until `sent` has been read from the sink, or from the process that feeds it."""
+    compared_at: float = -math.inf
+    """When the latest comparison with the table began. Until one has, `sent` may not apply."""
     is_closed: bool = False
     """Whether the reader of its standard output has gone."""
     error: Error | None = None
@@ -77,7 +77,8 @@ class ReplicaState:
     async def wait_until_it_has(self, keys: Keys) -> str | None:
         """Returns the problem if it is given up, which takes a failure after this call began."""
         began = time.monotonic()
-        while not self.is_closed and (self.error or not self.is_current or self.lacking(keys)):
+        self.watcher.wake()
+        while not self.is_closed and (self.error or self.compared_at < began or self.lacking(keys)):
             is_hopeless = isinstance(self.error, FatalError) or self._waited >= self.retry_for
             has_stalled = min(self._waited, time.monotonic() - began) > self._stall
             if has_stalled or (self.error and is_hopeless and self._failed_at >= began):

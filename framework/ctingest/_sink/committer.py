@@ -5,11 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trio import to_thread
+
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Missing
+from ctingest._notes.repairs import Incomplete
+from ctingest._plugin.protocols import MetadataStore, Missing
 from ctingest._sink.writer import WriteResult
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, unite
 
 Publish = Callable[[Sequence[Any], Mapping[str, IndexSet], int], Awaitable[int]]
 """Has the signature of `SinkHandle.commit`."""
@@ -73,6 +76,8 @@ class RunStats:
     """The number of commits."""
     incomplete: Counter[str] = field(default_factory=Counter)
     """For each log, the rows that lack details which could not be fetched."""
+    to_refetch: dict[str, IndexSet] = field(default_factory=dict)
+    """Those of them that a later fetch may complete."""
 
     def missing(self) -> list[Missing]:
         """All that was planned and not committed, whether or not the source reported it."""
@@ -114,6 +119,8 @@ def missing_groups(stats: RunStats) -> list[MissingGroup]:
 class Committer:
     publish: Publish
     stats: RunStats
+    notes: Callable[[], Awaitable[MetadataStore]] | None = None
+    """Opens the store in which incomplete rows are recorded."""
 
     async def commit(self, results: Sequence[WriteResult]) -> dict[str, IndexSet]:
         """Commit written batches as one, count them, and return their indexes for each log."""
@@ -122,6 +129,12 @@ class Committer:
             by_log[result.log].append(result.indexes)
         keys = {log: IndexSet.union(parts) for log, parts in by_log.items()}
         receipts = [receipt for result in results for receipt in result.receipts]
+        # Before the commit, so that a crash cannot leave incomplete rows unrecorded.
+        for result in results:
+            if result.to_refetch and self.notes:
+                record = Incomplete.of(result.log, result.to_refetch, is_proved=result.verified > 0)
+                await to_thread.run_sync(record.write, await self.notes())
+                self.stats.to_refetch = unite(self.stats.to_refetch, record.keys)
         added = await self.publish(receipts, keys, sum(result.rows for result in results))
         self.stats.written += added
         self.stats.commits += 1

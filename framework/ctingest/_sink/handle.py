@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -32,7 +32,7 @@ from ctingest._sink.projection import Projection
 from ctingest._sink.reader import DeferredRead, read_batches
 from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
-from ctingest.coverage import SCHEMA, IndexSet, from_arrow
+from ctingest.coverage import SCHEMA, IndexSet, from_arrow, unite
 
 T = TypeVar("T")
 
@@ -180,10 +180,12 @@ class SinkHandle:
 
     async def accounted_for(self) -> dict[str, IndexSet]:
         """The `coverage`, and what the sink has given up."""
-        found = await self.coverage()
-        for log, floor in self.policy.floors.items():
-            found[log] = found.get(log, IndexSet.empty()) | IndexSet.spanning(0, floor.index)
-        return found
+        return unite(await self.coverage(), self.given_up)
+
+    @property
+    def given_up(self) -> dict[str, IndexSet]:
+        """The indexes below each log's floor, as of the last `coverage`."""
+        return {log: IndexSet.spanning(0, f.index) for log, f in self.policy.floors.items()}
 
     async def change_policy(
         self, policy: KeepPolicy, below: Mapping[str, int] | None = None
@@ -247,8 +249,7 @@ class SinkHandle:
         if supports(self._sink, can.SupportsMetadata):
             return await self.call("open its metadata", self._sink.notes)
         if not self._unfiltered_ledger:
-            folder = self._temporary_files.enter_context(TemporaryDirectory())
-            return FolderMetadataStore(Path(folder))
+            return FolderMetadataStore(self._temporary_folder)
         return FolderMetadataStore(self._unfiltered_ledger.metadata_folder)
 
     async def lineage(self, logs: Iterable[str]) -> dict[str, frozenset[str]]:
@@ -257,12 +258,16 @@ class SinkHandle:
         Progress that was made on one table applies to another only if their ids intersect.
         """
         inherited = await trio.to_thread.run_sync(read_lineages, await self.notes())
+        own = await self.own_ids()
+        return {log: inherited.get(log, frozenset()) | own for log in logs}
+
+    async def own_ids(self) -> frozenset[str]:
+        """The id that it gives to a lineage. A sink that cannot feed others has none."""
         if supports(self._sink, can.SupportsHistory):
             state = await self.call("identify itself", self._sink.latest_version)
-            own = state[:1] if state else ()
-        else:
-            own = (hashed(without_password(self.url)),) if self.supports(can.SupportsRead) else ()
-        return {log: inherited.get(log, frozenset()).union(own) for log in logs}
+            return frozenset(state[:1] if state else ())
+        is_readable = self.supports(can.SupportsRead)
+        return frozenset([hashed(without_password(self.url))] if is_readable else ())
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
         """The stored rows of a span, with their keys, in batches of any order."""
@@ -362,6 +367,10 @@ class SinkHandle:
     def batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
         """Like `call`, for a method of the sink that reads rows."""
         return read_batches(start, self._invoker, self._on_thread)
+
+    @cached_property
+    def _temporary_folder(self) -> Path:
+        return Path(self._temporary_files.enter_context(TemporaryDirectory()))
 
     async def _stored_schema(self) -> pa.Schema | None:
         if not supports(self._sink, can.SupportsStoredSchema):

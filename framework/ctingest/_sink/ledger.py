@@ -14,7 +14,7 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
-from ctingest.coverage import SCHEMA, IndexSet
+from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 from ctingest.disk import remedy_for, short_hash
 
 VERSION = 1
@@ -65,18 +65,27 @@ class Ledger:
     def _deliveries(self) -> "Ledger":
         return Ledger(self.path, self.sink.partition(":")[0] + ":delivered")
 
-    def forget(self) -> None:
-        """Delete the sink's records, for every filter."""
+    def forget(self, log: str | None = None) -> None:
+        """Delete the sink's records, for every filter: all of them, or those of one log."""
+        query = "DELETE FROM spans WHERE sink LIKE ? AND source_url = coalesce(?, source_url)"
         with self.transaction() as db:
-            db.execute("DELETE FROM spans WHERE sink LIKE ?", [self.sink.partition(":")[0] + ":%"])
+            db.execute(query, [self._any_filter, log])
 
     def coverage(self) -> pa.Table:
+        return self._spans_like(self.sink)
+
+    def coverage_of_all_filters(self) -> dict[str, IndexSet]:
+        return from_arrow(self._spans_like(self._any_filter))
+
+    @property
+    def _any_filter(self) -> str:
+        return self.sink.partition(":")[0] + ":%"
+
+    def _spans_like(self, sink: str) -> pa.Table:
         if not os.path.exists(self.path):
             return SCHEMA.empty_table()
         with self.transaction() as db:
-            rows = db.execute(
-                "SELECT source_url, start, stop FROM spans WHERE sink = ?", [self.sink]
-            )
+            rows = db.execute("SELECT source_url, start, stop FROM spans WHERE sink LIKE ?", [sink])
             return pa.Table.from_pylist([dict(row) for row in rows], SCHEMA)
 
     def record(self, keys: Mapping[str, IndexSet]) -> None:

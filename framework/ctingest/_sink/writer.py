@@ -1,10 +1,11 @@
 """The first phase of storing a batch: projecting and writing it. Runs on workers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import trio
 
@@ -28,6 +29,7 @@ class WriteResult:
     unparsed: int
     verified: int
     incomplete: int
+    to_refetch: IndexSet = field(default_factory=IndexSet.empty)
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,26 @@ class BatchWriter:
         )
         receipts, rows = await self.invoker.call("write a batch", attempt)
         log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        return WriteResult(
-            receipts, rows, log, indexes, batch.unparsed, batch.verified, batch.incomplete
-        )
+        counts = batch.unparsed, batch.verified, batch.incomplete
+        return WriteResult(receipts, rows, log, indexes, *counts, IndexSet.of(batch.to_refetch))
 
 
 def regroup(batches: Sequence[Batch], max_rows: int | None) -> Iterator[Batch]:
     """Join batches of one log, and split them again to the size that a sink takes."""
     rows = pa.concat_tables(batch.rows for batch in batches)
     step = max_rows or len(rows)
-    for offset in range(0, len(rows) - step, step):
-        yield Batch(rows.slice(offset, step))
-    # The counts are only known for whole batches, so the last part carries them.
-    yield Batch(
-        rows.slice((len(rows) - 1) // step * step),
-        unparsed=sum(batch.unparsed for batch in batches),
-        verified=sum(batch.verified for batch in batches),
-        incomplete=sum(batch.incomplete for batch in batches),
-    )
+    to_refetch = [index for batch in batches for index in batch.to_refetch]
+    for offset in range(0, len(rows), step):
+        part = Batch(rows.slice(offset, step))
+        if to_refetch:  # they have to be recorded with the commit that has their rows
+            own = np.intersect1d(to_refetch, part.rows["cert_index"])
+            part = replace(part, to_refetch=own.tolist())
+        if offset + step >= len(rows):
+            # The counts are only known for whole batches, so the last part carries them.
+            part = replace(
+                part,
+                unparsed=sum(batch.unparsed for batch in batches),
+                verified=sum(batch.verified for batch in batches),
+                incomplete=sum(batch.incomplete for batch in batches),
+            )
+        yield part

@@ -17,7 +17,7 @@ import trio
 from ctingest._base.errors import Error, StdoutClosed, expected_error
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Missing
+from ctingest._plugin.protocols import MetadataStore, Missing
 from ctingest._sink.committer import Committer, Publish, RunStats
 from ctingest._sink.writer import WriteResult
 from ctingest._tasks.runner import Event
@@ -44,10 +44,11 @@ class Pipeline:
         publish: Publish,
         receipts_per_commit: int,
         gaps: Mapping[str, IndexSet],
+        notes: Callable[[], Awaitable[MetadataStore]] | None = None,
     ) -> None:
         self._scheduler, self._gaps = scheduler, gaps
         self._stats = RunStats(dict(gaps))
-        self._committer = Committer(publish, self._stats)
+        self._committer = Committer(publish, self._stats, notes)
         self._receipts_per_commit = receipts_per_commit
         self._unavailable = dict.fromkeys(gaps, IndexSet.empty())
         self._empty_tasks = dict.fromkeys(gaps, 0)

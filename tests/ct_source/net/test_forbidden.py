@@ -69,9 +69,9 @@ def without_issuers(cli, serve):
     log = serve(300, tiled=True)
     cli(*run(log, "--to", 100))
     log.fault = refusing("issuer", 404)
-    result = cli(*run(log, "--retry-for", 0))
+    result = cli(*run(log, "--retry-for", 0), code=1)
     assert result.json["incomplete"] == 200
-    assert "`ctingest verify --deep --repair`" in result.err
+    assert "run the same command again to complete them" in result.err
     return log
 
 
@@ -100,7 +100,7 @@ def test_a_repair_makes_no_row_less_complete(cli, serve):
     log = serve(300, tiled=True)
     lost = hashlib.sha256(log.entries[0].chain[0]).hexdigest()
     log.fault = lambda request, _: Reply(status=404) if request.path.endswith(lost) else None
-    assert cli(*run(log, "--chain-der", "--retry-for", 0)).json["incomplete"]
+    assert cli(*run(log, "--chain-der", "--retry-for", 0), code=1).json["incomplete"]
     before, repair = rows("ct-table"), ("verify", "--deep", "--repair", "--retry-for", 0)
     log.fault = refusing("issuer", 404)
     cli(*repair, code=1)

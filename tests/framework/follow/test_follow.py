@@ -12,34 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ctingest_demo.server import Reply
 from tests.support.commands import Result, asked, free_port, status_of, wait_until
+from tests.support.following import polled, stop
 from tests.support.tables import assert_equals_log, delta, indexes, stored
-
-
-@pytest.fixture
-def follow(spawn):
-    def start(*flags, table="ct"):
-        return spawn(
-            "follow", "--table", table, "--poll", 0.05, "--commit-every", 0.05, "--json", *flags
-        )
-
-    return start
-
-
-def stop(process, code=0, how=signal.SIGTERM):
-    process.send_signal(how)
-    result = Result.of(process)
-    assert result.code == code, result
-    return result
-
-
-def polled(log, times=2):
-    """Wait until the follower has asked for the head some more times."""
-
-    def heads():
-        return sum(request.kind == "head" for request in log.requests)
-
-    before = heads()
-    wait_until(lambda: heads() >= before + times + 1)
 
 
 @pytest.fixture

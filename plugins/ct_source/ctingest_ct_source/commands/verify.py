@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 
 import trio
 
 from ctingest import (
     Context,
     Error,
+    FatalError,
     Progress,
     Report,
     Settings,
@@ -22,58 +22,17 @@ from ctingest import (
     state_filters,
 )
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job, Scanner, open_job
-from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS, CheckedWindow, Run, WindowCheck
-from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
+from ctingest.jobs import Job, open_job
+from ctingest_ct_source.commands.verify_log import LogCheck, LogFindings
+from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS
 from ctingest_ct_source.results import VerifyResult
 from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.source.connection import CTConnection
-from ctingest_ct_source.source.session import Session
 
 logger = logging.getLogger("ctingest.ct")
 
 _WINDOW = 1 << 16
 _LOGS_AT_ONCE = 4
-# Another program's rows mostly cannot match, and asking about each would flood the log.
-_FOREIGN_MISSES = 16
-
-
-@dataclass
-class LogFindings:
-    """The findings on one log, in rows. A repeated key counts once."""
-
-    url: str
-    held: IndexSet
-    verified: int = 0
-    bad: IndexSet = field(default_factory=IndexSet.empty)
-    repaired: IndexSet = field(default_factory=IndexSet.empty)
-    incomplete: IndexSet = field(default_factory=IndexSet.empty)
-    newly_incomplete: int = 0
-    """Bad rows that a repair has replaced with incomplete ones."""
-    has_issuer_certificates: bool = False
-    size: int = 0
-    error: Error | None = None
-
-    @property
-    def unverified(self) -> int:
-        return len(self.held) - self.verified - len(self.bad)
-
-    @property
-    def incomplete_rows(self) -> int:
-        return len(self.incomplete) + self.newly_incomplete
-
-    def lines(self) -> Iterator[str]:
-        counts = (
-            f"{self.verified:,} verified, {self.unverified:,} unverified, {len(self.bad):,} bad"
-        )
-        start, stop = self.held.bounds if self.held else (0, 0)
-        if missing := stop - start - len(self.held):
-            counts += f"; {missing:,} not stored"
-        if self.incomplete_rows:
-            counts += f"; {self.incomplete_rows:,} incomplete"
-        yield f"{Span(self.url, start, stop)}: {counts}"
-        yield from (f"  bad       [{a}, {b})" for a, b in self.bad.spans())
-        yield from (f"  repaired  [{a}, {b})" for a, b in self.repaired.spans())
 
 
 def run(context: Context) -> Report:
@@ -139,19 +98,19 @@ async def _verify(context: Context) -> list[LogFindings]:
             logger.info("Nothing to verify: --keep has given up every row")
         elif not all_findings:
             raise Error(f"{job.sink.url} has no rows to verify", remedy="check --table and --log")
+        known = {*held, *job.sink.policy.floors}
+        if not context.settings["logs"] and (unknown := [u for u in named if u not in known]):
+            raise Error(f"{job.sink.url} has no rows of {unknown[0]}", remedy="check --log")
         limit = trio.CapacityLimiter(_LOGS_AT_ONCE)
 
         async def verify_log(findings: LogFindings) -> None:
             async with limit:
                 try:
-                    session = await connection.session(findings.url)
-                    session.stores_unproven = False  # a repair must not make things worse
-                    await _LogCheck(session, findings, progress).run(
-                        scanner, columns, context.settings["deep"]
+                    await _verify_log(
+                        job,
+                        connection,
+                        LogCheck(findings, scanner, columns, context.settings["deep"], progress),
                     )
-                    session.needs_issuers = findings.incomplete - findings.bad
-                    if findings.has_issuer_certificates and context.settings["repair"]:
-                        connection.keep_issuer_certificates()
                 except Error as error:
                     findings.error = error
 
@@ -165,6 +124,25 @@ async def _verify(context: Context) -> list[LogFindings]:
     return all_findings
 
 
+async def _verify_log(job: Job, connection: CTConnection, check: LogCheck) -> None:
+    findings = check.findings
+    try:
+        session = await connection.session(findings.url)
+    except FatalError:
+        raise
+    except Error:
+        last = await connection.stored_head(findings.url)
+        if last is None or await job.closed_size(findings.url, findings.held) is None:
+            raise
+        await check.against_last_head(last)
+        return
+    session.stores_unproven = False  # a repair must not make things worse
+    await check.against_log(session)
+    session.needs_issuers = findings.incomplete - findings.bad
+    if findings.has_issuer_certificates and job.context.settings["repair"]:
+        connection.keep_issuer_certificates()
+
+
 def _columns_to_check(job: Job) -> list[str]:
     stored = job.sink.projection.schema.names
     if lacking := [name for name in LEAF_COLUMNS if name not in stored]:
@@ -176,62 +154,6 @@ def _columns_to_check(job: Job) -> list[str]:
         )
     checked = schema_of(stored).names if job.context.settings["deep"] else [*LEAF_COLUMNS, "sha256"]
     return [name for name in checked if name in stored]
-
-
-class _LogCheck:
-    """Proves the windows of one log in order, as they come from the workers."""
-
-    def __init__(self, session: Session, findings: LogFindings, progress: Progress) -> None:
-        self._session, self._findings, self._progress = session, findings, progress
-        # Joined at the end, since joining for each window would cost more as they grow.
-        self._bad: list[IndexSet] = []
-        self._incomplete: list[IndexSet] = []
-        self._foreign_misses = self._foreign_repeats = 0
-        self._gives_proofs = False
-
-    async def run(self, scanner: Scanner, columns: Sequence[str], deep: bool) -> None:
-        session, findings = self._session, self._findings
-        session.warn_if_unauthenticated()
-        findings.size = session.tree.head.size
-        check = partial(WindowCheck, session.log, findings.size, columns, deep)
-        try:
-            await scanner.scan(findings.url, columns, check, self._add)
-        finally:
-            findings.bad = IndexSet.union(self._bad)
-            findings.incomplete = IndexSet.union(self._incomplete)
-        if self._foreign_repeats:
-            repeats = counted(self._foreign_repeats, "key")
-            logger.warning("%s: another program stored %s more than once", findings.url, repeats)
-
-    async def _add(self, window: CheckedWindow) -> None:
-        self._bad += filter(None, [window.bad])
-        self._incomplete += filter(None, [window.incomplete])
-        self._foreign_repeats += window.foreign_repeats
-        self._findings.has_issuer_certificates |= window.has_issuer_certificates
-        ours, foreign = ProofResult(), ProofResult()
-        for run in window.runs:
-            if run.is_ours:
-                await self._prove_ours(run, ours)
-            elif self._foreign_misses < _FOREIGN_MISSES:
-                before = len(foreign.proven)
-                await prove(self._session.tree, run.start, run.hashes, foreign, ProofEffort.LEAST)
-                self._foreign_misses = (
-                    0 if len(foreign.proven) > before else self._foreign_misses + 1
-                )
-        self._findings.verified += len(indexes(ours.proven + foreign.proven))
-        self._bad += filter(None, [indexes(ours.contradicted)])
-        self._progress.done += window.rows
-
-    async def _prove_ours(self, run: Run, result: ProofResult) -> None:
-        tree, node = self._session.tree, (run.start, run.start + len(run.hashes))
-        # With the worker's root the driver hashes nothing, and so keeps up with many workers.
-        has_shortcut = run.root is not None and self._gives_proofs
-        if has_shortcut and await tree.hash_of(node, run.hashes, ProofEffort.MOST) == run.root:
-            result.proven.append(node)
-        else:
-            before = len(result.proven)
-            await self._session.prove(tree, run.start, run.hashes, result)
-            self._gives_proofs = len(result.proven) > before
 
 
 async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:

@@ -5,6 +5,7 @@ import binascii
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from ctingest import UsageError
@@ -21,6 +22,8 @@ class LogListEntry:
     state: str = ""
     submission_url: str = ""
     active: bool = False
+    closed_at: float | None = None
+    """The Unix time from which it has taken no entries that count."""
 
     def matches(self, text: str) -> bool:
         fields = (self.log.name, self.operator, self.log.url + "/")
@@ -65,7 +68,10 @@ def parse_element(value: object, operator: str = "") -> LogListEntry:
         merge_delay=int(delay) if delay.isdecimal() and len(delay) < 10 else None,
         is_read_only=state in _READ_ONLY,
     )
-    return LogListEntry(log, operator, state, submission, active=state in _ACTIVE)
+    closed_at = (
+        _time_of(element["state"][next(iter(element["state"]))]) if log.is_read_only else None
+    )
+    return LogListEntry(log, operator, state, submission, state in _ACTIVE, closed_at)
 
 
 def as_element(log: Log) -> dict[str, object]:
@@ -96,6 +102,14 @@ def _logs_of(operator: Mapping[str, Any]) -> Iterator[LogListEntry]:
         if not isinstance(elements, list):
             raise ValueError(f'"{kind}" is not an array')
         yield from (parse_element(each, str(operator.get("name", "")).strip()) for each in elements)
+
+
+def _time_of(state: Any) -> float | None:
+    try:
+        time = datetime.fromisoformat(state["timestamp"])
+    except (ValueError, LookupError, TypeError):
+        return None
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 def _object(value: object, what: str) -> dict[str, Any]:

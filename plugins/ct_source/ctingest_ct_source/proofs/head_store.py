@@ -28,6 +28,13 @@ class StoredHead:
     head: SignedTreeHead
     proved_nothing: bool = False
     """Whether it is known that no stored row was proved against it."""
+    extends: frozenset[tuple[int, bytes]] = frozenset()
+    """The size and the root of earlier heads that the log has proved consistent with it."""
+
+    def covers(self, other: SignedTreeHead) -> bool:
+        """Whether its tree is known to begin with another head's."""
+        known = {(self.head.size, self.head.root), *self.extends}
+        return other.size == 0 or (other.size, other.root) in known
 
 
 @dataclass(frozen=True)
@@ -68,13 +75,20 @@ class HeadStore:
         return sorted(stored, key=lambda each: (each.head.size, each.log.key is not None))
 
     async def store(
-        self, log: Log, head: SignedTreeHead, *, proved_nothing: bool = False
+        self,
+        log: Log,
+        head: SignedTreeHead,
+        *,
+        proved_nothing: bool = False,
+        extends: frozenset[tuple[int, bytes]] = frozenset(),
     ) -> StoredHead:
         document: dict[str, object] = {"log": as_element(log), "head": _text(head)}
         if proved_nothing:
             document["proved_nothing"] = True
+        if extends:
+            document["extends"] = [[size, root.hex()] for size, root in sorted(extends)]
         name = await self._write(f"heads/{self._id}-{head.size}", document)
-        return StoredHead(name, log, head, proved_nothing)
+        return StoredHead(name, log, head, proved_nothing, extends)
 
     async def delete(self, names: set[str]) -> None:
         for name in names:
@@ -105,7 +119,10 @@ class HeadStore:
                 )
             head = parse_head(document["head"].encode(errors="surrogateescape"))
             log = parse_element(document["log"]).log
-            return StoredHead(name, log, head, document.get("proved_nothing") is True)
+            extends = ((int(n), bytes.fromhex(root)) for n, root in document.get("extends", ()))
+            return StoredHead(
+                name, log, head, document.get("proved_nothing") is True, frozenset(extends)
+            )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Malformed):
             raise Error(
                 f"the stored head {self._metadata.locate(name)} is damaged",

@@ -46,6 +46,7 @@ class HeadVerifier:
         self.tree: SignedTree | None = None
         self._log, self._mode, self._store, self._tree_of = log, mode, store, tree_of
         self._stored = stored
+        self._at_start = {(each.head.size, each.head.root) for each in stored}
         self._of_other_keys = [k for k in stored if log.key and not k.head.is_signed_by(log.key)]
         self._unconfirmed = [k.head for k in stored if k not in self._of_other_keys]
         self.signed_at = 0.0
@@ -100,12 +101,20 @@ class HeadVerifier:
         async with self._storing:
             age = trio.current_time() - self._stored_at
             due = age < math.inf if final else age > _STORE_INTERVAL
+            # The head of a log that has closed shows later, when it is offline, that it is whole.
+            due |= final and self._log.is_read_only and bool(self._stored)
             if self.tree is None or self._mode == "off" or not due:
                 return
             head = self.tree.head
+            # So that a merge can tell, without the log, that staging was checked against main.
+            extends = frozenset(
+                () if self._unconfirmed else self._at_start - {(head.size, head.root)}
+            )
             same = (k for k in self._stored if (k.log, k.head.root) == (self._log, head.root))
-            if not (current := [k for k in same if not k.proved_nothing][:1]):
-                current = [await self._store.store(self._log, head)]
+            if not (
+                current := [k for k in same if not k.proved_nothing and k.extends >= extends][:1]
+            ):
+                current = [await self._store.store(self._log, head, extends=extends)]
                 # Rows may have been proved under an earlier head, which this one now stands for.
                 if all(k.proved_nothing for k in self._stored):
                     self._created += current
@@ -117,7 +126,9 @@ class HeadVerifier:
         """Record that the log proved no entry under an unauthenticated head of this process."""
         for each in self._created:
             if each in self._stored and not each.log.key:
-                await self._store.store(each.log, each.head, proved_nothing=True)
+                await self._store.store(
+                    each.log, each.head, proved_nothing=True, extends=each.extends
+                )
                 await self._store.delete({each.name})
 
     async def _check_earlier_head(self, old: SignedTreeHead, tree: SignedTree) -> bool:

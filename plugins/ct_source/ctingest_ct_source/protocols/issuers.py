@@ -12,7 +12,8 @@ from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.x509.chains import Chains
 
-_RETRY_DELAY = 300.0
+# An issuer that is not served holds up its tiles for at most a sixth of the time.
+_PAUSE_PER_SECOND_SPENT, _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 1.0, 300.0
 _CACHE_BYTES = 32 << 20
 
 Request = Callable[[str, Callable[[bytes], bytes]], Awaitable[bytes | None]]
@@ -54,11 +55,13 @@ class Issuers:
         return found
 
     async def _fetch(self, fingerprint: bytes) -> bytes | None:
-        if trio.current_time() < self._unavailable_until.get(fingerprint, 0):
+        if (began := trio.current_time()) < self._unavailable_until.get(fingerprint, 0):
             return None
         data = await self._request(f"issuer/{fingerprint.hex()}", partial(_checked, fingerprint))
         if data is None:
-            self._unavailable_until[fingerprint] = trio.current_time() + _RETRY_DELAY
+            pause = _PAUSE_PER_SECOND_SPENT * ((now := trio.current_time()) - began)
+            pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            self._unavailable_until[fingerprint] = now + pause
             return None
         if self._bytes > _CACHE_BYTES:
             self._known, self._bytes = {}, 0

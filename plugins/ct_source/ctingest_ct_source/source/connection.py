@@ -36,8 +36,9 @@ from ctingest_ct_source.net.http import Http
 from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.net.permits import Host, Outcomes, Permits, RemotePermits
 from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
-from ctingest_ct_source.proofs.head_store import HeadStore
+from ctingest_ct_source.proofs.head_store import HeadStore, StoredHead
 from ctingest_ct_source.proofs.head_verifier import HeadVerifier
+from ctingest_ct_source.proofs.histories import compare_stored, compare_with_log
 from ctingest_ct_source.proofs.proof import indexes
 from ctingest_ct_source.protocols.archive import Archive
 from ctingest_ct_source.protocols.detect import detect_api
@@ -165,7 +166,9 @@ class CTConnection:
         api, mode = apis[state.api], self._settings["verify"]
         heads = HeadVerifier(state.log, mode, HeadStore(self._metadata, log), [], api.tree, 0)
         heads.tree = api.tree(state.head)
-        self._sessions[log] = Session(state.log, mode, client, api, heads, state.absent, driver)
+        self._sessions[log] = Session(
+            state.log, mode, client, api, heads, state.absent, driver, bool(state.archive)
+        )
 
     def hear(self, log: str, message: Outcomes | IndexSet) -> None:
         if isinstance(message, Outcomes):
@@ -190,8 +193,42 @@ class CTConnection:
         return HeadTime(session.heads.signed_at, None if is_closed else listed.merge_delay)
 
     async def merge_delay_of(self, log: str) -> float:
-        stored = await HeadStore(self._metadata, log).read()
-        return (stored[-1].log if stored else Log(log, log, tiled=False)).assumed_merge_delay
+        stored = await self.stored_head(log)
+        return (stored.log if stored else Log(log, log, tiled=False)).assumed_merge_delay
+
+    async def stored_head_size(self, log: str, store: MetadataStore) -> int | None:
+        stored = await HeadStore(store, log).read()
+        return stored[-1].head.size if stored else None
+
+    async def compare_heads(
+        self, log: str, ours: MetadataStore, theirs: MetadataStore
+    ) -> bool | None:
+        one, other = await HeadStore(ours, log).read(), await HeadStore(theirs, log).read()
+        if not (one and other):
+            return None
+        if (is_consistent := compare_stored(one, other)) is not None:
+            return is_consistent
+        # A proof is checked against both stored roots, so the log's present key does not matter.
+        client, apis = self._clients.setdefault(log, self._client(log_url(log)))
+        ordered = apis[::-1] if one[-1].log.tiled else apis
+        api, head = await detect_api(
+            client, ordered, min(self._head_timeout, client.retry_for), True
+        )
+        return await compare_with_log(one[-1], other[-1], api.tree(head))
+
+    async def final_size(self, log: str) -> int | None:
+        if not (stored := await self.stored_head(log)):
+            return None
+        closed_at, signed_at = self._resolver.closed_at(log), stored.head.timestamp(stored.log.key)
+        # Each entry from before it closed is in any head that is a merge delay later.
+        is_final = stored.log.is_read_only or (
+            closed_at is not None and signed_at / 1000 >= closed_at + stored.log.assumed_merge_delay
+        )
+        return stored.head.size if is_final else None
+
+    async def stored_head(self, log: str) -> StoredHead | None:
+        """The largest."""
+        return next(reversed(await HeadStore(self._metadata, log).read()), None)
 
     def keep_issuer_certificates(self) -> None:
         """As `--chain-der` does."""
@@ -260,7 +297,7 @@ class CTConnection:
                 if each.head.size <= head.size or (log.key and not each.head.is_signed_by(log.key))
             ]
         heads = HeadVerifier(log, mode, store, stored, api.tree, client.proof_timeout)
-        session = Session(log, mode, client, api, heads)
+        session = Session(log, mode, client, api, heads, is_archive=bool(archive))
         await session.refresh(self._head_timeout, head)
         if archive:
             session.absent = indexes(list(archive.absent(head.size)))

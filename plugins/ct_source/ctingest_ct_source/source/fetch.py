@@ -176,6 +176,10 @@ class Fetch:
     ) -> None:
         self._outstanding -= indexes([(part.start, part.stop) for part in parts])
         verified, age = len(batch.rows) if is_proven else 0, trio.current_time() - arrived
+        if "chain" not in batch.rows.schema.names:
+            batch = replace(batch, incomplete=0)
+        if batch.incomplete and not self._session.is_archive:  # an archive gains no issuer
+            batch = replace(batch, to_refetch=list(_without_issuers(parts)))
         with trio.CancelScope(shield=True):
             await self._deliver(replace(batch, verified=verified, age=age))
 

@@ -60,6 +60,10 @@ class LogResolver:
         """The log in the list, if a list has been loaded."""
         return next((each.log for each in self._listed or () if each.log.url == url), None)
 
+    def closed_at(self, url: str) -> float | None:
+        """When the log closed, if a list that says so has been loaded."""
+        return next((each.closed_at for each in self._listed or () if each.log.url == url), None)
+
     def close(self) -> None:
         for archive in self.archives.values():
             archive.close()

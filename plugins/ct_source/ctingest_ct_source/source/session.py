@@ -36,6 +36,7 @@ class Session:
     """The entries of the zips that an archive lacks."""
     driver: Driver | None = None
     """Set on a worker."""
+    is_archive: bool = False
 
     def __post_init__(self) -> None:
         self.health = DownloadHealth()

@@ -7,12 +7,10 @@ from functools import partial
 import pyarrow as pa
 
 from ctingest import Merged, Progress, Route, Settings, UsageError, counted
-from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink.files.data_file import count_rows
 from ctingest_delta_sink.merge import cleanup
 from ctingest_delta_sink.merge.transfer import MergeOperation
 from ctingest_delta_sink.table import pairing
-from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import Catalog
 
 logger = logging.getLogger("ctingest.delta")
@@ -24,7 +22,6 @@ class DeltaMerger:
     ) -> None:
         force, retry_for = settings.get("force", False), settings["retry-for"]
         self._open = partial(pairing.pair, route, schema, catalog, force=force, retry_for=retry_for)
-        self._is_dry_run = settings["dry-run"]
         self._adopts_files = settings["strategy"] == "auto"
 
     def pair(self) -> Route:
@@ -40,13 +37,9 @@ class DeltaMerger:
                 )
             if not staging.exists:
                 logger.info("Nothing to merge: there is no Delta table at %s", staging)
-                if self._is_dry_run:
-                    return Merged()
                 main.txlog.catch_up()
                 staging.txlog.finish_erasing()
                 return Merged(adopted=0, merge_into=0, appended=0)
-            if self._is_dry_run:
-                return _dry_run(staging, main)
             # One merge at a time, because each deletes the files that another would read.
             with staging.acquire_lock("merge", check_cancelled):
                 return self._merge(MergeOperation(staging, main, progress, check_cancelled))
@@ -69,12 +62,3 @@ class DeltaMerger:
         cleanup.clear(staging, staged, main)
         counts = operation.adopted, operation.merged_into, operation.appended
         return Merged(sum(counts), count_rows(staged) - sum(counts), *counts)
-
-
-def _dry_run(staging: Table, main: Table) -> Merged:
-    staging.refresh()
-    main.refresh()
-    policy = pairing.merged_policy(staging, main)
-    lacking = subtract(staging.coverage, main.coverage).items()
-    new = sum(len(keys - IndexSet.spanning(0, policy.floor_of(log))) for log, keys in lacking)
-    return Merged(new, staging.row_count - new)

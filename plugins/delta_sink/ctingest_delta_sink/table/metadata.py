@@ -10,8 +10,8 @@ from ctingest.disk import remedy_for
 from ctingest_delta_sink.storage.base import OURS, SUMMARY, Store
 
 # The folders that a merge moves from staging to main, and those that it deletes with staging.
-MOVED = ("heads", "evidence", "following")
-DISCARDED = ("follower", "probes", SUMMARY)
+MOVED = ("heads", "evidence", "following", "selections", "ends", "incomplete")
+DISCARDED = ("follower", "probes", SUMMARY, "lineage", "copied", "original", "replaced", "repaired")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,28 @@
+"""Whether two tables hold the same history of a log, as far as their stored heads show."""
+
+from collections.abc import Sequence
+
+from ctingest import Error
+from ctingest_ct_source.proofs.head_store import StoredHead
+from ctingest_ct_source.proofs.proof import SignedTree, is_prefix
+
+
+def compare_stored(ours: Sequence[StoredHead], theirs: Sequence[StoredHead]) -> bool | None:
+    """None if only the log can settle it. Each list has its largest head last."""
+    roots = {each.head.size: each.head.root for each in ours}
+    if any(roots.get(each.head.size, each.head.root) != each.head.root for each in theirs):
+        return False
+    one, other = ours[-1], theirs[-1]
+    return True if one.covers(other.head) or other.covers(one.head) else None
+
+
+async def compare_with_log(one: StoredHead, other: StoredHead, tree: SignedTree) -> bool:
+    """Raises unless the log's present tree shows whether the two heads agree."""
+    verdicts = {
+        await is_prefix(each.head, tree) if each.head.size <= tree.head.size else None
+        for each in (one, other)
+    }
+    if True not in verdicts or None in verdicts:
+        sizes = f"its heads of sizes {one.head.size} and {other.head.size}"
+        raise Error(f"{one.log.url} does not prove {sizes} consistent", remedy="try later")
+    return False not in verdicts

@@ -1,0 +1,103 @@
+"""A merge never mixes two histories of a log."""
+
+import shutil
+
+import pytest
+
+from ctingest_demo.server import Reply
+from tests.support.commands import contents
+from tests.support.forks import rewrite_history
+from tests.support.tables import assert_equals_log, indexes, stored
+
+MERGE = ("merge", "--staging-path", "stg", "--table", "ct", "--retry-for", 0)
+
+
+@pytest.fixture
+def log(serve):
+    log = serve(300)
+    log.size = 200
+    return log
+
+
+@pytest.fixture
+def run(cli, log):
+    return lambda *flags: cli("run", "--log", log.url, "--table", "ct", *flags)
+
+
+def go_offline(log):
+    log.requests.clear()
+    log.fault = lambda *_: Reply(status=503)
+
+
+@pytest.mark.parametrize("size", [200, 260])
+@pytest.mark.parametrize("flags", [(), ("--force",), ("--dry-run",)])
+def test_two_histories_are_kept_apart(cli, run, log, size, flags):
+    run("--from", 0, "--staging-path", "stg")
+    rewrite_history(log, start=100, size=size)
+    run("--from", 150)
+    before = contents("ct"), contents("stg")
+    log.requests.clear()
+    assert "different histories" in cli(*MERGE, *flags, code=1).line
+    assert (contents("ct"), contents("stg")) == before
+    assert bool(log.requests) == (size != 200)
+
+
+def test_heads_that_were_never_compared_need_the_log(cli, run, log):
+    run("--from", 0, "--staging-path", "stg")
+    log.size = 300
+    run("--from", 150)
+    go_offline(log)
+    assert "may hold different histories" in cli(*MERGE, code=1).line
+    assert (stored("stg"), stored("ct")) == (200, 150)
+    log.fault = lambda *_: None
+    cli(*MERGE)
+    assert_equals_log("ct", log)
+
+
+def test_force_merges_what_can_no_longer_be_compared(cli, run, log):
+    run("--from", 0, "--staging-path", "stg")
+    log.size = 300
+    run("--from", 150)
+    go_offline(log)
+    cli(*MERGE, "--force")
+    assert_equals_log("ct", log)
+
+
+@pytest.mark.parametrize("case", ["checked", "checked twice", "no heads"])
+def test_staging_that_was_checked_or_has_no_heads_needs_no_network(cli, run, log, case):
+    run("--from", 150)
+    for log.size in (250, 300)[case != "checked twice" :]:
+        run("--from", 0, "--staging-path", "stg")
+    if case == "no heads":
+        shutil.rmtree("stg/_ctingest/heads")
+    go_offline(log)
+    cli(*MERGE)
+    assert log.requests == []
+    assert indexes("ct") == list(range(300))
+
+
+EAGER = """
+    import pathlib
+    class Eager:
+        def __init__(self, route):
+            self.route = route
+        def pair(self):
+            return self.route
+        def merge(self, progress, checkpoint):
+            pathlib.Path("merged").touch()
+            return ctingest.Merged()
+    @ctingest.hookimpl
+    def ctingest_merger(route):
+        return Eager(route)
+"""
+
+
+def test_a_dry_run_calls_no_merger(cli, install, run, tmp_path):
+    run("--from", 0, "--staging-path", "stg")
+    run("--from", 150)
+    install("eager", EAGER)
+    result = cli(*MERGE, "--plugin", "eager", "--dry-run", "--json")
+    assert result.json == {"inserted": 150, "skipped": 50}
+    assert not (tmp_path / "merged").exists()
+    cli(*MERGE, "--plugin", "eager")
+    assert (tmp_path / "merged").exists()
