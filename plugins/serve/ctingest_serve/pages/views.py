@@ -17,6 +17,7 @@ from ctingest_serve.pages import charts
 from ctingest_serve.pages.rendering import page
 from ctingest_serve.queries import inspection
 from ctingest_serve.queries.search import Certificate, find_certificates, find_names
+from ctingest_serve.web.paging import ask_for_page
 from ctingest_serve.web.parameters import LARGEST_PAGE, Parameters
 from ctingest_serve.web.site import ask, site_of, while_connected
 
@@ -30,14 +31,14 @@ async def search(request: Request) -> Response:
         site_of(request).feed.require_tail()
         if not given.has_search:
             return render(found=None)
-        query, cursor = given.search(), given.text("cursor")
+        query = given.search()
         pattern = Pattern(query.patterns)
         exact = sorted(pattern.names.exact) if len(pattern.terms) == 1 else []
         render = partial(render, search=query, exact=exact)
         if given.choice("view", "certificates", "names") == "names":
-            find = partial(find_names, query, given.page_size(LARGEST_PAGE), cursor)
-            return render(found=await ask(request, find), is_names=True)
-        found = await ask(request, partial(find_certificates, query, given.page_size(), cursor))
+            find = partial(find_names, query, given.page_size(LARGEST_PAGE))
+            return render(found=await ask_for_page(request, find), is_names=True)
+        found = await ask_for_page(request, partial(find_certificates, query, given.page_size()))
         return render(found=found, is_names=False, names=_names_of(found.results, pattern))
     except Error as error:
         return render(status=status_of(error), error=error, found=None)

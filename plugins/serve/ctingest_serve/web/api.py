@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from ctingest_serve.queries import downloads, inspection
 from ctingest_serve.queries.search import find_certificates, find_names
+from ctingest_serve.web.paging import ask_for_page
 from ctingest_serve.web.parameters import Parameters
 from ctingest_serve.web.replies import JSON, PEM, download_reply, json_reply
 from ctingest_serve.web.site import ask, site_of, while_connected
@@ -17,14 +18,14 @@ from ctingest_serve.web.site import ask, site_of, while_connected
 
 async def certificates(request: Request) -> Response:
     given = Parameters(request)
-    query = partial(find_certificates, given.search(), given.page_size(), given.text("cursor"))
-    return json_reply(await ask(request, query))
+    query = partial(find_certificates, given.search(), given.page_size())
+    return json_reply(await ask_for_page(request, query))
 
 
 async def names(request: Request) -> Response:
     given = Parameters(request)
-    query = partial(find_names, given.search(), given.page_size(), given.text("cursor"))
-    return json_reply(await ask(request, query))
+    query = partial(find_names, given.search(), given.page_size())
+    return json_reply(await ask_for_page(request, query))
 
 
 async def certificate(request: Request) -> Response:

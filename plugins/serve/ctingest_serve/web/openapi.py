@@ -76,8 +76,8 @@ _FAILURES = {
     401: "No valid token",
     403: "A foreign Host or Origin",
     404: "No such certificate, log or message",
-    410: "The cursor has expired",
-    429: "Too many queries",
+    410: "The cursor has expired, or is of another table",
+    429: "Too many queries, or too many wrong tokens",
     503: "No table, a table or log that cannot be read, or too many clients",
     504: "The query took too long",
 }
