@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,9 @@ from deltalake import DeltaTable
 from ctingest import Client
 from ctingest_serve.feed.subscription import Subscription
 from tests.support.aged import DAY
+from tests.support.commands import wait_until
 from tests.support.named import issued
-from tests.support.tables import forget_commits
+from tests.support.tables import forget_commits, stored
 
 
 def newest_cursor(server):
@@ -157,3 +159,24 @@ def test_it_is_told_if_their_files_are_gone_too(start, add, held):
     anew = server.stream()
     add("c.test")
     assert anew.names(1) == ["c.test"]
+
+
+def test_a_followers_catch_up_is_news_and_its_backfill_is_not(start, add, serve):
+    add("first.test")
+    stream = start(feed_window="60s").stream()
+
+    def follow(log, rows, **settings):
+        with ThreadPoolExecutor() as threads:
+            client = Client(log=log.url, poll=0.1, commit_every=0.1)
+            result = threads.submit(client.follow, **settings)
+            wait_until(lambda: result.done() or stored("ct-table") == rows)
+            client.interrupt()
+            result.result()
+
+    for rows in (3, 7):
+        log = serve([issued("backfill.test", age=age) for age in (20 * DAY, 90)])
+        follow(log, rows, from_=0)
+        log.append(issued("days.test", age=8 * DAY))
+        log.append(issued("minutes.test", age=90))
+        follow(log, rows + 2)
+        assert sorted(stream.names(2)) == ["days.test", "minutes.test"]
