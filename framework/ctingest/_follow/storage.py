@@ -8,7 +8,7 @@ import trio
 
 from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, FatalError
+from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._follow.state import FollowerState
 from ctingest._follow.tail import Position
 from ctingest._plugin.protocols import Batch
@@ -63,7 +63,10 @@ class Storage:
             try:
                 await self._write_and_commit(parts[: sink.receipts_per_commit])
             except Error as error:
-                if isinstance(error, FatalError) or self._stopping.is_set():
+                # The settings worked at the start, so a `UsageError` means that something else has
+                # changed, and it may change back.
+                is_final = isinstance(error, FatalError) and not isinstance(error, UsageError)
+                if is_final or self._stopping.is_set():
                     raise
                 self._record_failure(error)
                 self.commit_error = str(error)
