@@ -25,6 +25,7 @@ from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._plugin.command import Context, Report
 from ctingest._replicas.replicator import replicas_of
 from ctingest._sink.committer import MissingGroup, missing_groups
+from ctingest._sink.covers.notes import record_cutoff
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.jobs import Job, RunStats, open_job
@@ -49,6 +50,7 @@ async def _run(context: Context) -> Report:
             await job.sink.catch_up()
         if writer or len(job.sinks) == 1:
             await record_floors(job, {p.source_url: p.floor for p in reachable if p.floor})
+            await _record_cutoffs(job, reachable)
         await replicator.start(job.sink)
         for plan in reachable:
             logger.info("%s", plan.describe())
@@ -70,6 +72,14 @@ async def _run(context: Context) -> Report:
         [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
     )
     return Report.of(RunResult, data, failure=failure)
+
+
+async def _record_cutoffs(job: Job, plans: Sequence[LogPlan]) -> None:
+    """So that answers cover the time of `--since`, even in a log that was quiet just then."""
+    if since := job.context.settings["since"]:
+        for plan in plans:
+            if plan.start and not (plan.floor and plan.start <= plan.floor.index):
+                await record_cutoff(job.sink, plan.source_url, plan.start, since.timestamp())
 
 
 async def _fetch(job: Job, gaps: Mapping[str, IndexSet], writer: BatchWriter) -> RunStats:

@@ -1,5 +1,6 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
+import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -34,6 +35,7 @@ from ctingest._plugin.capabilities import (
 )
 from ctingest._plugin.guard import Guard
 from ctingest._replicas.replicator import Replicator
+from ctingest._sink.covers.notes import record_cutoff
 from ctingest._tasks.buffer import Buffer
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, Service
@@ -173,6 +175,8 @@ class Follower:
     async def _first_index(self, url: str, size: int) -> int:
         if url not in self._state.starts:
             chosen = await self._choose_start(url, size)
+            if chosen.first_index == size:
+                await record_cutoff(self._job.sink, url, size, time.time())
             await trio.to_thread.run_sync(self._state.record_start, url, chosen)
         first, position = self._state.starts[url].first_index, self._positions[url]
         if not position.floor and (
@@ -213,15 +217,20 @@ class Follower:
         since = self._selection.due_since(url)
         if since is None or not supports(self._job.connection, SupportsIndexAt):
             return 0
-        return await self._job.index_at(url, datetime.fromtimestamp(since, UTC))
+        return await self._index_at(url, datetime.fromtimestamp(since, UTC))
 
     async def _index_asked_for(self, url: str, size: int) -> int | None:
         settings = self._settings
         if settings["since"]:
-            return await self._job.index_at(url, settings["since"])
+            return await self._index_at(url, settings["since"])
         if settings["last"] is not None:
             return max(0, size - int(settings["last"]))
         return None if settings["from"] is None else int(settings["from"])
+
+    async def _index_at(self, url: str, since: datetime) -> int:
+        index = await self._job.index_at(url, since)
+        await record_cutoff(self._job.sink, url, index, since.timestamp())
+        return index
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""

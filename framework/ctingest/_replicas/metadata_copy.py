@@ -18,11 +18,12 @@ from ctingest._notes.repairs import Incomplete, Replaced
 from ctingest._plugin.capabilities import SupportsKeep, SupportsMetadata
 from ctingest._plugin.protocols import MetadataStore
 from ctingest._replicas.targets import Target
+from ctingest._sink.covers.notes import CUTOFFS
 from ctingest._sink.handle import SinkHandle
 
 # In these folders, a file's name starts with the hash of its log's URL.
 _HEADS = ("heads",)
-_OF_EACH_LOG = (*_HEADS, "evidence", STARTS, End.FOLDER, Incomplete.FOLDER)
+_OF_EACH_LOG = (*_HEADS, "evidence", STARTS, CUTOFFS, End.FOLDER, Incomplete.FOLDER)
 _OF_THE_TABLE = (Selected.FOLDER, Replaced.FOLDER, "watch")
 
 

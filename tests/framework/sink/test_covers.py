@@ -1,6 +1,7 @@
 """What an answer covers: `covers_since` and `complete`."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from ctingest import Client
 from ctingest.disk import publish, short_hash
 from ctingest_demo.server import Reply
 from tests.support.aged import DAY, aged
-from tests.support.tables import data_files, delta, keys, rows, write_foreign
+from tests.support.commands import wait_until
+from tests.support.tables import data_files, delta, keys, rows, stored, write_foreign
 
 QUESTIONS = {
     "search": lambda days: ("search", "*", "--since", f"{days}d"),
@@ -156,6 +158,33 @@ def test_a_cutoff_stands_for_a_quiet_log(daily, fill):
     assert days_covered(search()) == 2.5
     write("https://no-rows.example", 7, 1)
     assert days_covered(search()) == 1
+
+
+def test_run_since_covers_its_time_in_staging_after_a_merge_and_in_a_copy(cli, serve):
+    logs = ("--log", serve(aged((3, 60), (3, 5))).url, "--log", serve(aged((3, 60))).url)
+    cli("run", *logs, "--since", "30d", "--staging-path", "staged")
+    assert search(since="30d", staging_path="staged").complete
+    cli("merge", "--staging-path", "staged")
+    cli("run", *logs, "--since", "1d")
+    assert len(list(Path("ct-table/_ctingest/cutoffs").iterdir())) == 2
+    cli("export", "--sink", "delta:copy")
+    for table in ("ct-table", "copy"):
+        assert [search(table=table, since=since).complete for since in ("30d", "31d")] == [1, 0]
+
+
+def test_a_followed_log_counts_before_it_has_a_row(serve, daily, fill):
+    fill(daily, "ct-table", (0, 20))
+    quiet, growing, follower = serve(aged((3, 2))), serve([]), Client(poll=0.05, commit_every=0.05)
+    with ThreadPoolExecutor() as pool:
+        following = pool.submit(follower.follow, log=[quiet.url, growing.url])
+        try:
+            wait_until(lambda: len(list(Path("ct-table/_ctingest").glob("following/*.json"))) == 2)
+            growing.append(*aged((1, 0)))
+            wait_until(lambda: stored("ct-table") == 21)
+        finally:
+            follower.interrupt()
+        following.result()
+    assert (search(since="3d").complete, days_covered(search())) == (False, 0)
 
 
 def test_the_first_rows_are_read_only_once(daily, fill):

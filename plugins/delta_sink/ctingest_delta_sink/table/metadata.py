@@ -10,7 +10,7 @@ from ctingest.disk import remedy_for
 from ctingest_delta_sink.storage.base import OURS, SUMMARY, Store
 
 # The folders that a merge moves from staging to main, and those that it deletes with staging.
-MOVED = ("heads", "evidence", "following", "selections", "ends", "incomplete")
+MOVED = ("heads", "evidence", "following", "selections", "ends", "incomplete", "cutoffs")
 DISCARDED = ("follower", "probes", SUMMARY, "lineage", "copied", "original", "replaced", "repaired")
 
 
