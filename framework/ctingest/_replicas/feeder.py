@@ -24,6 +24,7 @@ _BACKOFF = Backoff(0.25, 30)
 _SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_READS = 1.0, 0.5
 # A follower stores each log's head about this often.
 _SECONDS_BETWEEN_NOTES = 30.0
+_SPANS_SAVED_PER_SECOND = 50_000
 
 
 class Feeder:
@@ -180,10 +181,11 @@ class Feeder:
 
     async def _save_periodically(self) -> None:
         while True:
-            began = trio.current_time()
             await self._save()
-            # A table with millions of gaps has a large record.
-            await trio.sleep(max(_SECONDS_BETWEEN_SAVES, 50 * (trio.current_time() - began)))
+            # A table with millions of gaps has a large record. The pause goes by that size, since
+            # the time that a save took may only show that the machine was busy.
+            spans = sum(len(keys.starts) for keys in self.state.sent.values())
+            await trio.sleep(max(_SECONDS_BETWEEN_SAVES, spans / _SPANS_SAVED_PER_SECOND))
 
     async def _save(self) -> None:
         if (current := (self.state.sent, self.state.problem)) != self._saved:

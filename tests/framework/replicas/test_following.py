@@ -10,6 +10,9 @@ import pytest
 
 from ctingest import Client
 from ctingest._replicas import state
+from ctingest._replicas.registry import Registry
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.metadata import TableMetadataStore
 from tests.support.commands import Result, free_port, status_of, wait_until
 from tests.support.replicas import FLAKY, received_indexes
 from tests.support.tables import stored
@@ -63,6 +66,30 @@ def test_one_that_hangs_does_not_prevent_a_stop(follow):
     follower = follow("--also", "flaky:a")
     wait_until(lambda: stored("ct-table") == 10)
     assert "flaky:a still lacks 10 rows" in stop(follower).err
+
+
+SLOW_SAVES = """
+    import time
+    from ctingest._replicas.registry import Registry
+
+    def save(*args, real=Registry.save):
+        time.sleep(1.5)
+        real(*args)
+
+    Registry.save = save
+"""
+
+
+def test_a_slow_save_does_not_put_off_the_next(follow, install):
+    """`--keep` goes by the saved record, and spares rows until it is up to date."""
+    install("slow", SLOW_SAVES)
+    Path("a.down").touch()
+    follower = follow("--also", "flaky:a")
+    registry = Registry(TableMetadataStore(locate("ct-table")))
+    wait_until(lambda: any(record.error for record in registry.records().values()))
+    Path("a.down").unlink()
+    wait_until(lambda: all(record.keys for record in registry.records().values()))
+    stop(follower)
 
 
 def test_the_last_commit_is_sent_before_the_exit(follow, log):
