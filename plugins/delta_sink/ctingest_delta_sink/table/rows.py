@@ -1,18 +1,18 @@
 """Reading a table's rows by key, and rewriting files without some keys."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import Progress, canonical_url
-from ctingest.coverage import IndexSet, first_rows, subtract
+from ctingest.coverage import IndexSet, first_rows
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.columns import decode_base64, require_keys, with_source_url
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows, keys_in
+from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows
 from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
 
@@ -101,24 +101,6 @@ def scan(
 
 def nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     return pa.schema(schema.field(name).with_nullable(True) for name in names)
-
-
-@dataclass
-class Remainders:
-    """The files that replace others when some keys are deleted. Each is written only once."""
-
-    table: Table
-    keys: Keys
-    _written: dict[str, list[DataFile]] = field(default_factory=dict)
-
-    def of(self, files: Sequence[DataFile]) -> list[DataFile]:
-        for file in files:
-            # Another program's file may have rows with no key.
-            is_all_keyed = file.rows == sum(map(len, file.keys.values()))
-            has_remainder = subtract(keys_in([file]), self.keys) or not is_all_keyed
-            if has_remainder and file.path not in self._written:
-                self._written[file.path] = list(rewrite_without(self.table, file, self.keys))
-        return [new for file in files for new in self._written.get(file.path, ())]
 
 
 def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
