@@ -87,6 +87,21 @@ def test_a_409_on_a_conditional_put_means_try_again(cli, log, s3, proxy, catalog
     assert_equals_log(table, log)
 
 
+def test_a_timeout_of_deltalakes_own_commits_is_retried(cli, log, s3, proxy):
+    seen = Counter()
+
+    def time_out_once(request):
+        is_commit = request.command == "PUT" and "_delta_log" in request.path
+        seen[request.path] += is_commit
+        return (400, "RequestTimeout") if is_commit and seen[request.path] == 1 else None
+
+    proxy.fault = time_out_once
+    cli(*run(log, s3, "--to", 10))
+    cli(*run(log, s3, "--staging-path", "stg"))
+    cli("merge", "--staging-path", "stg", "--strategy", "merge-into")
+    assert_equals_log(s3, log)
+
+
 def test_leases_go_by_the_stores_clock(s3, monkeypatch):
     with locate(s3).lock("x"):
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7200)

@@ -78,8 +78,10 @@ def is_contended(store: Store, error: Exception) -> bool:
     """For a commit that failed though its version is absent: whether to try the same one again.
 
     S3 answers 409 to a conditional put that races with another. deltalake takes that for "exists".
+    It also retries no 400, such as S3's answer to an upload that has stalled.
     """
-    conflict = re.search(r"(?i)already exists|409 Conflict|invalid table version", str(error))
+    causes = "already exists|409 Conflict|invalid table version|<Code>RequestTimeout<"
+    conflict = re.search(causes, str(error), re.IGNORECASE)
     return store.is_remote and (isinstance(error, CommitFailedError) or conflict is not None)
 
 
