@@ -16,6 +16,7 @@ from ctingest_ct_source.proofs.head_store import KeepingNoHeads
 from ctingest_ct_source.results import ShowResult
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_ct_source.source.connection import CTSource
+from ctingest_ct_source.x509.certificate import read_certificate
 from ctingest_search.seam import HexValues, pem_lines, records, require
 
 logger = logging.getLogger("ctingest.ct")
@@ -115,7 +116,9 @@ async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:
         cause = f"cannot fetch entry {index} of {log}: {found.reason}"
         raise Error(cause, remedy=found.remedy or "try again later")
     (row,) = records(pa.table(found.rows).to_batches())
-    if differing := [name for name in _COMPARED if stored.get(name, row[name]) != row[name]]:
+    earlier = read_certificate(row["as_der"]).as_read_earlier().all_domains
+    expected = {**row, "all_domains": earlier} if stored.get("all_domains") == earlier else row
+    if differing := [n for n in _COMPARED if stored.get(n, expected[n]) != expected[n]]:
         cause = f"entry {index} of {log} differs from the table's row in {', '.join(differing)}"
         raise Error(cause, remedy="either may be wrong; compare it with another log's copy")
     return row, bool(found.verified)
