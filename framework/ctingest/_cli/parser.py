@@ -115,9 +115,12 @@ def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dic
     if unknown:
         word, usage = unknown[0].partition("=")[0], f"ctingest {command.name}"
         has_secret = any(e.item.is_secret and flags.get(e.name) for e in registry.options)
-        if has_secret and "://" in word:  # it may have been meant for that flag
+        if "://" in word:  # it may be a secret that has lost its flag
             cause = f"`{usage}` does not take {word.partition('://')[0]}://... without a flag"
-            raise UsageError(cause, remedy="repeat the flag before each URL")
+            raise UsageError(cause, remedy="put a flag before each URL")
+        if has_secret and not word.startswith("-"):
+            cause = f"`{usage}` was given a word without a flag"
+            raise UsageError(cause, remedy="put a flag before each value")
         known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
         remedy = suggest(word, known, f"see `{usage} --help`")
         raise UsageError(f"`{usage}` does not take {word}", remedy=remedy)

@@ -49,7 +49,7 @@ class Option:
     is_argument: bool = False
     """Whether it is a word after the command, and not a flag. With a `separator`, several words."""
     is_secret: bool = False
-    """Whether it is a URL whose password must be masked in all messages."""
+    """Whether it is a secret, or a URL whose password must be masked in all messages."""
     is_table: bool = False
     """Whether it is a table of the config file, passed on unparsed, with no flag or variable."""
     help_topic: str | None = None
@@ -172,7 +172,7 @@ def _default(option: Option) -> object:
 def _value(option: Option, raw: object, label: str) -> object:
     if option.is_table:
         if not isinstance(raw, Mapping):
-            raise UsageError(f"{label} is {raw!r}", remedy="make it a table")
+            raise UsageError(f"{label} is not a table", remedy=f"write it as [{option.name}]")
         return raw
     if not (option.repeatable or option.separator):
         return _parse(option, raw, label)
@@ -195,7 +195,8 @@ def _parse(option: Option, raw: object, label: str) -> object:
             return _one_of(text, {c: c for c in option.choices}, " or ".join(option.choices))
         return option.parse(text)
     except ValueError as expected:
-        shown = "not usable" if option.is_secret and re.search("[@=]|://", text) else repr(text)
+        is_hidden = option.is_secret and (re.search("[@=]|://", text) or not isinstance(raw, str))
+        shown = "not usable" if is_hidden else repr(text)
         raise UsageError(f"{label} is {shown}", remedy=f"give it {expected}") from None
 
 

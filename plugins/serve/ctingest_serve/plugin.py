@@ -22,9 +22,11 @@ def ctingest_options() -> list[Option]:
         ),
         _serving(
             "token",
-            "require one of these tokens, of at least 16 characters beyond loopback; repeatable",
+            "require one of these tokens, of at least 16 characters beyond loopback; repeatable; "
+            "other users can see a flag, so prefer $CTINGEST_TOKEN or the config file",
             "TEXT",
             repeatable=True,
+            is_secret=True,
         ),
         _serving("public", "serve anyone who can connect, with no token"),
         _serving(

@@ -26,12 +26,19 @@ def ctingest_options() -> list[Option]:
         _watching(
             "notify",
             "send alerts to an http(s) webhook, exec:PATH or an Apprise URL; with #digest at its "
-            "end, floods come as one message; repeatable (default: standard output)",
+            "end, floods come as one message; repeatable; other users can see a flag, so prefer "
+            "$CTINGEST_NOTIFY or the config file (default: standard output)",
             "URL",
             repeatable=True,
             is_secret=True,
         ),
-        _watching("notify-secret", "sign webhooks with this key (HMAC-SHA256)", "TEXT"),
+        _watching(
+            "notify-secret",
+            "sign webhooks with this key (HMAC-SHA256); other users can see a flag, so prefer "
+            "$CTINGEST_NOTIFY_SECRET or the config file",
+            "TEXT",
+            is_secret=True,
+        ),
         _watching(
             "notify-timeout",
             "how long one attempt to send may take",
