@@ -56,6 +56,20 @@ def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
         assert printed[-1] == f"150 missing\n150 merged\n250 proved\n{found} found\n"
 
 
+SECRET_IN_A_COMMAND = re.compile(
+    r"--(notify-secret|token)[ =]|--notify[ =](?!['\"]?exec:)|://[^/\s]*:[^/\s]*@|password="
+    r"|curl .*(Bearer|token=)"
+)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_puts_a_secret_in_the_process_list(page):
+    text = page.read_text()
+    examples = [code for kind, _, code in blocks(text) if kind not in ("toml", "python")]
+    commands = [*"".join(examples).splitlines(), *re.findall(r"`(ctingest .*?)`", text)]
+    assert list(filter(SECRET_IN_A_COMMAND.search, commands)) == []
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
