@@ -21,10 +21,6 @@ class ReplicaRecord:
         record = Record.of(self._name, Scope(), "", keys, None)
         await to_thread.run_sync(self._registry.save, self._id, record)
 
-    async def exists(self) -> bool:
-        """Whether the table has such a reader."""
-        return await to_thread.run_sync(self._registry.record, self._id) is not None
-
     @asynccontextmanager
     async def replaced_rows(self) -> AsyncIterator[Mapping[str, IndexSet]]:
         """The keys that `verify --repair` has replaced. A block that succeeds clears them."""
