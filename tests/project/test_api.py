@@ -21,7 +21,7 @@ PUBLIC = {
         SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkerLimit SupportsWorkers
         TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted discreet
         SupportsCoverageInterval SupportsDeferredRead SupportsStorageCheck
-        SupportsDisplayName SupportsExists SupportsHeadTime
+        SupportsDisplayName SupportsExists SupportsHeadTime SupportsHeads
         SupportsIdentity state_filters first_error hookimpl main
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
         SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep

@@ -101,3 +101,23 @@ def test_a_dry_run_calls_no_merger(cli, install, run, tmp_path):
     assert not (tmp_path / "merged").exists()
     cli(*MERGE, "--plugin", "eager")
     assert (tmp_path / "merged").exists()
+
+
+def test_staging_has_its_own_head_even_if_main_had_the_same(cli, run, log):
+    run("--from", 0, "--to", 10)
+    run("--from", 0, "--staging-path", "stg")
+    shutil.move("ct", "old")
+    rewrite_history(log)
+    run("--from", 150)
+    assert "different histories" in cli(*MERGE, code=1).line
+
+
+def test_rows_below_a_head_that_both_extend_need_no_network(cli, run, log):
+    run("--from", 150)
+    log.size = 250
+    run("--from", 0, "--to", 150, "--staging-path", "stg")
+    for log.size in (280, 300):
+        run("--from", 150)
+    go_offline(log)
+    cli(*MERGE)
+    assert (log.requests, stored("ct")) == ([], 300)

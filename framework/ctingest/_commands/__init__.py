@@ -24,7 +24,7 @@ CORE = (
     _command(
         "run",
         "Fetch the missing entries, then exit",
-        *(*_PLANNING, "ctingest-writing", "ctingest-replicas", "scaling"),
+        *(*_PLANNING, "ctingest-writing", "ctingest-replicas", "scaling", "--give-up"),
     ),
     _command(
         "gaps", "List the entries that run would fetch", *_PLANNING, "checking", hidden=("scaling",)

@@ -104,7 +104,8 @@ async def _prepare(
     while (repairs := await Repairs.read(registry, sink, target)) is None:  # noqa: ASYNC110
         await trio.sleep(_POLL_INTERVAL)
     stored = await _stored(table, target.scope)
-    sent, pairing = await sink.accounted_for(), Pairing(table, sink, target.context, True)
+    sent = await sink.accounted_for()
+    pairing = Pairing(table, sink, target.context, may_have_fed=sent)
     await pairing.check(known := target.scope.of(unite(stored, table.given_up)))
     sent = {log: keys for log, keys in sent.items() if log not in pairing.to_restart}
     sink.mention_ledger(sent, stored)

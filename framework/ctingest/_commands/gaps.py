@@ -11,7 +11,7 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._config.settings import is_explicit
-from ctingest._notes.following import read_starts
+from ctingest._planning.departures import Departures
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
 from ctingest._plugin.command import Context, Report
@@ -67,14 +67,16 @@ async def _plan(context: Context) -> tuple[list[LogPlan], Mapping[str, IndexSet]
     async with open_job(context) as job:
         for sink in job.sinks if is_check else ():
             await sink.check_storage()
-        plans = await make_plan(job, to_fetch=False, needs_table=is_check)
+        plans = await make_plan(
+            job, history := Departures(job), to_fetch=False, needs_table=is_check
+        )
         incomplete = await job.incomplete({plan.source_url for plan in plans})
-        return plans, incomplete, await _unstarted(job, plans) if is_check else []
+        return plans, incomplete, await _unstarted(job, history, plans) if is_check else []
 
 
-async def _unstarted(job: Job, plans: list[LogPlan]) -> list[str]:
+async def _unstarted(job: Job, history: Departures, plans: list[LogPlan]) -> list[str]:
     """The logs that have no rows, unless they show that they have no entry that is due."""
-    starts = await trio.to_thread.run_sync(read_starts, job.notes)
+    starts = history.starts
     logs = {plan.source_url for plan in plans if plan.start is None and not plan.floor}
 
     async def ask(log: str) -> None:
@@ -83,9 +85,8 @@ async def _unstarted(job: Job, plans: list[LogPlan]) -> list[str]:
                 logs.remove(log)
 
     # A list may have an empty log, and a follower an idle one. Any other may be mistyped.
-    is_listed = bool(job.choices) and not job.context.settings["log"]
     async with trio.open_nursery() as nursery:
-        for log in [log for log in logs if is_listed or log in starts]:
+        for log in history.listed_among(logs) | (logs & history.followed):
             nursery.start_soon(ask, log)
     return sorted(logs)
 

@@ -64,9 +64,9 @@ async def _merge(context: Context, merger: Merger, route: Route, guard: Guard) -
 async def _require_one_history(job: Job, staged: Mapping[str, IndexSet]) -> None:
     staging, main = job.sinks
     stores = await staging.notes(), await main.notes()
-    for log in staged:
+    for log, keys in staged.items():
         try:
-            is_consistent = await job.logs.compare_heads(log, *stores)
+            is_consistent = await job.logs.compare_heads(log, *stores, keys.bounds[1])
         except Error as error:
             if job.context.settings.get("force"):
                 logger.warning("%s", error.cause)

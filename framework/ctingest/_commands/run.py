@@ -4,7 +4,7 @@ import heapq
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from operator import attrgetter
 
@@ -18,6 +18,7 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._keep.starts import record_floors
+from ctingest._planning.departures import Departures
 from ctingest._planning.disk_space import report_disk_space
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.plan import make_plan
@@ -41,7 +42,7 @@ def run(context: Context) -> Report:
 async def _run(context: Context) -> Report:
     async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
         filters = state_sink_filters(context)
-        plans = await make_plan(job, to_fetch=True, needs_table=True)
+        plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
         earlier = await job.incomplete(gaps.keys())
@@ -51,6 +52,8 @@ async def _run(context: Context) -> Report:
         if writer or len(job.sinks) == 1:
             await record_floors(job, {p.source_url: p.floor for p in reachable if p.floor})
             await _record_cutoffs(job, reachable)
+        if (job.choices or context.settings["give-up"]) and (writer or await job.sink.coverage()):
+            await _record_selection(job, history, plans)
         await replicator.start(job.sink)
         for plan in reachable:
             logger.info("%s", plan.describe())
@@ -72,6 +75,19 @@ async def _run(context: Context) -> Report:
         [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
     )
     return Report.of(RunResult, data, failure=failure)
+
+
+async def _record_selection(job: Job, history: Departures, plans: Sequence[LogPlan]) -> None:
+    """So that a later run with the same `--logs` finishes a log that has left the list."""
+    logs = {plan.source_url for plan in plans if not plan.has_left}
+    listed = history.listed_among(logs)
+    await history.give_up(listed, await job.coverage() if job.context.settings["give-up"] else ())
+    await history.add(history.choices, None, listed - history.listed_before())
+    await history.forget_ends(listed)
+    for plan in plans:
+        if plan.has_left and not plan.error:
+            with suppress(Error):  # it stays unfinished
+                await history.record_end(plan.source_url, await job.logs.size(plan.source_url))
 
 
 async def _record_cutoffs(job: Job, plans: Sequence[LogPlan]) -> None:

@@ -13,7 +13,8 @@ from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.text import counted, period_text, terminal_width, wrap
 from ctingest._commands.replicas import describe, inspect_replicas
-from ctingest._notes.following import Start, first_due, read_starts
+from ctingest._notes.following import Start, first_due
+from ctingest._planning.departures import Departures
 from ctingest._plugin.capabilities import SupportsPartitionCounts
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
@@ -138,15 +139,18 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
             named = await job.logs.select(context.settings["log"])
             stored = await job.coverage()
             policy = job.sinks[-1].policy
-            starts = await trio.to_thread.run_sync(read_starts, job.notes)
-            urls = sorted(set(named) or {*stored, *policy.floors})
+            await (history := Departures(job)).load()
+            urls = sorted(
+                (set(named) or {*stored, *policy.floors, *history.followed})
+                | history.unfinished(named, stored)
+            )
             incomplete = {log: len(keys) for log, keys in (await job.incomplete(urls)).items()}
             logs = [
                 _Log(
                     url,
                     stored.get(url, IndexSet.empty()),
                     policy.floor_of(url),
-                    starts.get(url),
+                    history.starts.get(url),
                     incomplete.get(url, 0),
                 )
                 for url in urls

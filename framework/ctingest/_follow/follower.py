@@ -23,9 +23,8 @@ from ctingest._follow.storage import Storage
 from ctingest._follow.tail import Position, Tail, TailServices
 from ctingest._keep.expiry import check_keep
 from ctingest._keep.starts import floor_for, record_floors
-from ctingest._notes.following import Start
+from ctingest._notes.following import Start, follower_lock
 from ctingest._planning.advice import fill_command
-from ctingest._planning.state_file import follower_lock
 from ctingest._plugin.capabilities import (
     SupportsIndex,
     SupportsIndexAt,
@@ -70,7 +69,7 @@ class Follower:
             source=job.logs,
             poll_interval=self._settings["poll"],
             first_index=self._first_index,
-            record_end=self._selection.record_end,
+            record_end=self._selection.history.record_end,
             collect=partial(self._buffer.add, within=self._settings["commit-every"]),
             head_task_entries=lambda: min(max(_HEAD_ENTRIES // len(self._tails), 1024), 8192),
             gap_task_slots=trio.CapacityLimiter(_MAX_GAP_TASKS),
@@ -103,16 +102,16 @@ class Follower:
     async def _run(self) -> None:
         with ExitStack() as stack, self._scope:
             await trio.to_thread.run_sync(self._state.load)
-            await trio.to_thread.run_sync(self._selection.load)
+            await self._selection.history.load()
             held = await self._job.coverage()
             self._logs_in_sink = {*held, *self._job.sinks[-1].policy.floors}
             await self._selection.choose(self._logs_in_sink)
             await trio.to_thread.run_sync(self._state.check_writable)
             await self.storage.open_writer()
             await self._acquire_lock(stack)
-            await self._selection.give_up(self._logs_in_sink)
-            await self._selection.record()
             logs = self._selection.selected
+            await self._selection.history.give_up(logs, self._logs_in_sink)
+            await self._selection.record()
             self._begins_at_head = set(filter(self._selection.is_new, logs))
             await remember_period(self._job)
             await self.replicator.start(self._job.sink)
@@ -152,7 +151,7 @@ class Follower:
     def _update_tails(self, nursery: trio.Nursery, held: dict[str, IndexSet]) -> None:
         """Start a tail for each new log. That of a log which has left ends by itself."""
         selected = self._selection.selected
-        logs = selected | (self._tails.keys() or self._selection.leaving(held))
+        logs = selected | (self._tails.keys() or self._selection.history.unfinished(selected, held))
         for url in sorted(logs):
             new = Position(url, held.get(url, IndexSet.empty()), floor=self._floor_of(url))
             position = self._positions.setdefault(url, new)
@@ -173,12 +172,13 @@ class Follower:
             self.stop()
 
     async def _first_index(self, url: str, size: int) -> int:
-        if url not in self._state.starts:
+        if url not in (starts := self._selection.history.starts):
             chosen = await self._choose_start(url, size)
             if chosen.first_index == size:
                 await record_cutoff(self._job.sink, url, size, time.time())
-            await trio.to_thread.run_sync(self._state.record_start, url, chosen)
-        first, position = self._state.starts[url].first_index, self._positions[url]
+            await trio.to_thread.run_sync(chosen.write, self._job.notes, url)
+            starts[url] = chosen
+        first, position = starts[url].first_index, self._positions[url]
         if not position.floor and (
             floor := await floor_for(self._job, url, first, position.loaded)
         ):
@@ -203,7 +203,7 @@ class Follower:
     async def _choose_start(self, url: str, size: int) -> Start:
         """A log that joins the list later, or answers late, has entries that are due already."""
         due = size
-        if url not in self._begins_at_head or self._positions[url].error_counts["head"]:
+        if url not in self._begins_at_head or self._has_failed(url):
             due = await self._first_index_due(url)
         live = min(self._state.resume_at.get(url, due), size)
         asked = await self._index_asked_for(url, size)
@@ -212,6 +212,11 @@ class Follower:
             is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
             return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
         return Start(min(asked, due) if due < size else asked, live)
+
+    def _has_failed(self, url: str) -> bool:
+        """Also in an attempt that the source has repeated by itself. Detection meets `absent`."""
+        outcomes = {what for log, what in self._job.logs.request_counts() if log == url}
+        return bool(self._positions[url].error_counts["head"] or outcomes - {"ok", "absent"})
 
     async def _first_index_due(self, url: str) -> int:
         since = self._selection.due_since(url)

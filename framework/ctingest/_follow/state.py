@@ -1,4 +1,4 @@
-"""What a follower stores besides rows: the index at which it began each log, and its state files.
+"""A follower's state files: the one in the table, and `--state-file`.
 
 All of it is blocking code. Losing these files loses no row.
 """
@@ -13,9 +13,8 @@ from typing import Any
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
-from ctingest._notes.following import Start, read_starts
+from ctingest._notes.following import FOLLOWERS
 from ctingest._planning.state_file import (
-    FOLLOWERS,
     State,
     TruncatedState,
     parse_state,
@@ -38,19 +37,17 @@ class FollowerState:
         self._document: dict[str, Any] = {}
         self.resume_at: dict[str, int] = {}
         """The indexes in `--state-file`, which another service may have written."""
-        self.starts: dict[str, Start] = {}
         self.earlier: State | None = None
         """What this follower had written in the table when it last stopped."""
 
     def load(self) -> None:
-        """Read `--state-file`, and where following began in each log."""
+        """Read `--state-file`, and the state file in the table."""
         if self._path and os.path.lexists(self._path):
             try:
                 state = read_state(self._path, self._log_url)
                 self._document, self.resume_at = state.document, state.current_index
             except TruncatedState as error:
                 self._rename_damaged(self._path, error)
-        self.starts = read_starts(self._metadata)
         for data in self._metadata.read(self.name).values():
             with suppress(UsageError):  # it is about to be written again
                 self.earlier = parse_state(data.decode(errors="replace"), Path(self.name), str)
@@ -58,10 +55,6 @@ class FollowerState:
     def check_writable(self) -> None:
         if self._path and not self._document:
             self._write_state_file(self._path, {})
-
-    def record_start(self, url: str, start: Start) -> None:
-        start.write(self._metadata, url)
-        self.starts[url] = start
 
     def save(self, values: LogValues) -> None:
         self._metadata.write(self.name, updated({}, values, str))

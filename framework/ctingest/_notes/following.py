@@ -11,6 +11,17 @@ from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 
 STARTS = "following"
+FOLLOWERS = "follower"
+"""The metadata folder in which each `ctingest follow` keeps a state file."""
+
+
+def follower_lock(state_name: str) -> str:
+    return state_name.removesuffix(".json").replace("/", "-")
+
+
+def is_followed(store: MetadataStore) -> bool:
+    """Whether a follower is running."""
+    return any(store.is_locked(follower_lock(name)) for name in store.read(f"{FOLLOWERS}/"))
 
 
 @dataclass(frozen=True)
@@ -54,13 +65,13 @@ def first_due(stored: IndexSet, floor: int, start: Start | None) -> int | None:
 
 
 class Selected(Record, frozen=True):
-    """Some logs that a follower has selected. It is written before any of them is contacted."""
+    """Some logs that were selected. A follower writes it before it contacts any of them."""
 
     FOLDER = "selections"
     choices: list[str]
     """The values of `--logs` that selected them. There are none for logs that were named."""
-    since: float
-    """The Unix time from which their entries are due."""
+    since: float | None
+    """The Unix time from which their entries are due, or None if `run` selected them."""
     logs: list[str]
 
 
@@ -75,8 +86,8 @@ class End(Record, frozen=True):
     """Whether the user has accepted that it cannot be read to its end."""
 
     def is_reached(self, stored: IndexSet, floor: int, start: Start | None) -> bool:
-        """Whether a follower has stored all that it has to of the log."""
-        first = max(floor, start.first_index if start else 0)
+        """Whether all is stored from where following began, or else from the first row."""
+        first = max(floor, start.first_index) if start else first_due(stored, floor, None) or 0
         return self.is_given_up or not IndexSet.spanning(first, self.size) - stored
 
 

@@ -42,6 +42,8 @@ class LogPlan:
     error: Error | None = None
     above: GapsAbove | None = None
     floor: Floor | None = None
+    has_left: bool = False
+    """Whether `--logs` no longer selects it."""
 
     @property
     def wanted(self) -> Span:

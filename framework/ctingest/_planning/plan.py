@@ -14,8 +14,9 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._keep.starts import floor_for
-from ctingest._notes.following import Start, first_due, read_starts
+from ctingest._notes.following import first_due
 from ctingest._planning.ceiling import Ceiling, lowest
+from ctingest._planning.departures import Departures
 from ctingest._planning.live_service import LiveService
 from ctingest._planning.log_plan import LogPlan
 from ctingest._planning.state_file import find_state, live_indexes
@@ -27,7 +28,9 @@ from ctingest.jobs import Job
 Keys = Mapping[str, IndexSet]
 
 
-async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogPlan]:
+async def make_plan(
+    job: Job, history: Departures, *, to_fetch: bool, needs_table: bool
+) -> list[LogPlan]:
     """Plan each log. When catching up, only `to_fetch` makes it contact the logs with gaps.
 
     With `needs_table`, it is an error to catch up on a table that does not exist.
@@ -39,8 +42,10 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
         named = set(await job.logs.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
         floors = job.sinks[-1].policy.floors
-        starts = await trio.to_thread.run_sync(read_starts, job.notes)
-        logs = sorted(named or {*state.current_index, *floors, *chain.from_iterable(held)})
+        await history.load()
+        known = {*state.current_index, *floors, *chain.from_iterable(held)}
+        departed = history.unfinished(named, coverage.unite(*held))
+        logs = sorted((named or known | (set() if is_historical else history.followed)) | departed)
         if is_historical and not logs:
             raise UsageError("there is no log to fetch", remedy="name one with --log URL")
         if needs_table and not (is_historical or state.document or floors or any(held)):
@@ -54,9 +59,12 @@ async def make_plan(job: Job, *, to_fetch: bool, needs_table: bool) -> list[LogP
             plans = await _for_each(plans, partial(_find_start, job, held))
             plans = [_without_log(p, settings["last"], floors) if p.error else p for p in plans]
         else:
-            plans = [_within_stored_range(plan, held, floors, starts) for plan in plans]
+            plans = [_within_stored_range(plan, held, floors, history) for plan in plans]
             if job.sinks[-1].policy.period:
                 plans = await _for_each(plans, partial(_start_if_new, job, held, named))
+        plans = [
+            replace(plan, has_left=bool(named) and plan.source_url not in named) for plan in plans
+        ]
         wanted = [plan.wanted for plan in plans if plan.start is not None]
         gaps = await find_gaps(job.context, wanted, held)
         plans = [replace(plan, gaps=gaps.get(plan.source_url, plan.gaps)) for plan in plans]
@@ -95,14 +103,17 @@ async def find_gaps(context: Context, wanted: Sequence[Span], held: Sequence[Key
 
 
 def _within_stored_range(
-    plan: LogPlan, held: Iterable[Keys], floors: Mapping[str, Floor], starts: Mapping[str, Start]
+    plan: LogPlan, held: Iterable[Keys], floors: Mapping[str, Floor], history: Departures
 ) -> LogPlan:
     url, floor = plan.source_url, floors.get(plan.source_url)
     if not (bounds := [each[url].bounds for each in held if url in each]):
         return plan.over(floor)
     stored = IndexSet.spanning(*zip(*bounds, strict=True))
-    start = floor.index if floor else first_due(stored, 0, starts.get(url))
-    return replace(plan, start=start, floor=floor).under(Ceiling.of_stored_rows(stored.bounds[1]))
+    start = floor.index if floor else first_due(stored, 0, history.starts.get(url))
+    ceiling = Ceiling.of_stored_rows(stored.bounds[1])
+    if (end := history.ends.get(url)) and end.size > ceiling.index:
+        ceiling = Ceiling.of_tree_size(end.size)
+    return replace(plan, start=start, floor=floor).under(ceiling)
 
 
 def _without_log(plan: LogPlan, last: int | None, floors: Mapping[str, Floor]) -> LogPlan:

@@ -14,12 +14,11 @@ from ctingest._base.errors import UsageError
 from ctingest._base.spans import MAX_INDEX
 from ctingest._config.settings import Settings
 from ctingest._config.textfile import read_text
+from ctingest._notes.following import FOLLOWERS, follower_lock
 from ctingest._plugin.protocols import MetadataStore
 
 DEFAULT = Path("certstream_state.json")
 VERSION = 1
-FOLLOWERS = "follower"
-"""The metadata folder in which each `ctingest follow` keeps a state file."""
 
 # How a state file begins, and what a crash can leave of that beginning.
 _BEGINNING = re.compile(r'\{\s*("logs"\s*:\s*(\{|$)|"version"\s*:\s*1\s*(,|$))')
@@ -77,10 +76,6 @@ def live_indexes(metadata: MetadataStore) -> dict[str, int]:
                 for log, index in _indexes(json.loads(data), str).items():
                     found[log] = min(index, found.get(log, index))
     return found
-
-
-def follower_lock(state_name: str) -> str:
-    return state_name.removesuffix(".json").replace("/", "-")
 
 
 def updated(

@@ -406,9 +406,9 @@ class SupportsHeads(Protocol):
         """The size of the largest head in a store, or None if it has none."""
 
     async def compare_heads(
-        self, log: str, ours: MetadataStore, theirs: MetadataStore, /
+        self, log: str, ours: MetadataStore, theirs: MetadataStore, stop: int, /
     ) -> bool | None:
-        """Whether the heads in two stores are consistent, or None if one has no head.
+        """Whether two stores' heads agree on the entries below `stop`, or None if one has none.
 
         It asks the log only if they do not settle that, and raises `Error` if the log does not.
         """

@@ -65,12 +65,12 @@ class SourceHandle:
             return await self.connection.stored_head_size(log, store)
 
     async def compare_heads(
-        self, log: str, ours: MetadataStore, theirs: MetadataStore
+        self, log: str, ours: MetadataStore, theirs: MetadataStore, stop: int
     ) -> bool | None:
         if not supports(self.connection, can.SupportsHeads):
             return None
         with self.guard.calling("compare_heads()"):
-            return await self.connection.compare_heads(log, ours, theirs)
+            return await self.connection.compare_heads(log, ours, theirs, stop)
 
     async def final_size(self, log: str) -> int | None:
         if not supports(self.connection, can.SupportsHeads):

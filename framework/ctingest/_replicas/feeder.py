@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 
 import trio
@@ -38,7 +39,7 @@ class Feeder:
         self._is_registered = True
         self._saved: tuple[Keys, str | None] | None = None
         self._is_hurried = trio.Event()
-        self._has_been_fed = False
+        self._fed_before: Collection[str] = ()
 
     async def check(self) -> None:
         """Raise if the replica is set up wrongly. It may be down."""
@@ -57,7 +58,7 @@ class Feeder:
             await to_thread.run_sync(self._registry.save, self._id, self._target.record({}, None))
         elif record.filter == self._target.filter:
             self.state.sent = record.keys
-        self._has_been_fed = bool(record and record.sent)
+        self._fed_before = record.sent if record else ()
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -135,17 +136,23 @@ class Feeder:
         """Returns if the sink has lost its rows. Opening it again resets its ledger."""
         state, sink, reload_at = self.state, copier.sink, -math.inf
         interval, committer = await sink.coverage_interval(), Committer(sink.commit, self.stats)
-        pairing = Pairing(copier.table, sink, self._target.context, self._has_been_fed)
-        is_first, notes_due = True, -math.inf
+        pairing = Pairing(copier.table, sink, self._target.context, self._fed_before)
+        is_first, notes_due, checked = True, -math.inf, set[str]()
         while not await sink.has_lost_rows():
             refreshed, stored = self._watcher.refreshed, state.scope.of(self._watcher.stored)
             began = time.monotonic()
-            if await pairing.check(stored):
+            if await pairing.check(stored) or stored.keys() - checked:
                 await pairing.record()
-                reload_at = notes_due = -math.inf
+                checked, reload_at, notes_due = checked | stored.keys(), -math.inf, -math.inf
             # Rows may be deleted from it, or sent to it by `export`.
             if sink.keeps_progress and trio.current_time() >= reload_at:
-                state.sent, reload_at = await sink.accounted_for(), trio.current_time() + interval
+                # Its rows of any other log may not be this table's, so they are not recorded.
+                held, reload_at = await sink.accounted_for(), trio.current_time() + interval
+                state.sent = {
+                    log: keys
+                    for log, keys in held.items()
+                    if log in checked or log in self._fed_before
+                }
             if await self._resend(copier, is_first=is_first) or trio.current_time() >= notes_due:
                 await copy_notes(copier.table, sink, self._target, stored)
                 notes_due = trio.current_time() + _SECONDS_BETWEEN_NOTES

@@ -12,18 +12,18 @@ from trio import to_thread
 from ctingest import disk
 from ctingest._base.errors import Error
 from ctingest._base.spans import MAX_INDEX
-from ctingest._notes.following import STARTS, End, Selected
+from ctingest._notes.following import End, Selected, read_starts
 from ctingest._notes.records import Record
 from ctingest._notes.repairs import Incomplete, Replaced
 from ctingest._plugin.capabilities import SupportsKeep, SupportsMetadata
-from ctingest._plugin.protocols import MetadataStore
+from ctingest._plugin.protocols import KeepPolicy, MetadataStore
 from ctingest._replicas.targets import Target
 from ctingest._sink.covers.notes import CUTOFFS
 from ctingest._sink.handle import SinkHandle
 
 # In these folders, a file's name starts with the hash of its log's URL.
 _HEADS = ("heads",)
-_OF_EACH_LOG = (*_HEADS, "evidence", STARTS, CUTOFFS, End.FOLDER, Incomplete.FOLDER)
+_OF_EACH_LOG = (*_HEADS, "evidence", CUTOFFS, End.FOLDER, Incomplete.FOLDER)
 _OF_THE_TABLE = (Selected.FOLDER, Replaced.FOLDER, "watch")
 
 
@@ -54,7 +54,7 @@ async def copy_notes(
     if not sink.keeps_progress:
         return
     origin, copy, ids = await table.notes(), await sink.notes(), sorted(await table.own_ids())
-    is_whole = _gets_whole_logs(sink, target)
+    is_whole, policy = _gets_whole_logs(sink, target), table.policy
     folders: tuple[str, ...] = _OF_EACH_LOG if is_whole else _HEADS
     wanted = [f"{folder}/{disk.short_hash(log)}" for folder in folders for log in logs]
     if is_whole and not target.scope.logs:
@@ -74,8 +74,22 @@ async def copy_notes(
             copy.delete(name)
         if new or gone:
             _Copied(ids, sorted((before | new) - gone)).replace(copy, records)
+        if is_whole:
+            _copy_starts(origin, copy, policy, target.scope.logs)
 
     await to_thread.run_sync(run, abandon_on_cancel=True)
+
+
+def _copy_starts(
+    origin: MetadataStore, copy: MetadataStore, policy: KeepPolicy, logs: Collection[str]
+) -> None:
+    """A replica gets no floors, so what the table has given up must not be due from it."""
+    starts, copied = read_starts(origin), read_starts(copy)
+    for log in (starts.keys() & set(logs or starts)) - copied.keys():
+        first = max(starts[log].first_index, policy.floor_of(log))
+        # Under --keep, a follower records a start at 0 just before its floor.
+        if first or not policy.period or not starts[log].live_index:
+            replace(starts[log], first_index=first).write(copy, log)
 
 
 async def copy_settings(table: SinkHandle, sink: SinkHandle, target: Target) -> None:

@@ -3,7 +3,7 @@
 If the log has changed its history, and a new table has been made for that, it is not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from trio import to_thread
@@ -29,8 +29,8 @@ class Pairing:
     table: SinkHandle
     sink: SinkHandle
     context: Context
-    may_have_fed: bool
-    """Whether rows that have neither a lineage nor a head can be taken to be from this table."""
+    may_have_fed: Collection[str]
+    """The logs whose rows, if they have neither a lineage nor a head, count as this table's."""
     to_restart: set[str] = field(default_factory=set)
     """The logs whose progress in the sink does not apply. `record` discards it."""
     _changed: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -88,10 +88,10 @@ class Pairing:
         source, guard = find_source(self.context.with_core_settings())
         async with connect(source, theirs, guard) as logs:
             size = await logs.stored_head_size(log, theirs)
-            if size is None and not has_lineage and self.may_have_fed:
+            if size is None and not has_lineage and log in self.may_have_fed:
                 return True
             try:
-                is_consistent = await logs.compare_heads(log, ours, theirs)
+                is_consistent = await logs.compare_heads(log, ours, theirs, sent.bounds[1])
             except Error as error:
                 logger.debug("%s", error)
                 is_consistent = None
@@ -108,6 +108,6 @@ class Pairing:
         if sent.overlaps(stored) and not self.context.settings.get("force"):
             raise FatalError(
                 f"{where}, and cannot be shown to be the same entries",
-                remedy="use a new sink, or if the log has never changed its history, pass --force",
+                remedy="use a new sink, or if they are, pass --force once",
             )
         return True

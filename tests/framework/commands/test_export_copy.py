@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.aged import aged
+from tests.support.commands import wait_until
+from tests.support.following import stop
 from tests.support.forks import rewrite_history
 from tests.support.named import entry
 from tests.support.replicas import received
-from tests.support.tables import assert_equals_log, indexes, rows
+from tests.support.tables import assert_equals_log, indexes, rows, stored
 
 EXPORT = ("export", "--sink", "delta:copy")
 
@@ -116,3 +118,13 @@ def test_a_repair_reaches_another_sink_once(cli, damaged, again):
     cli("export", "--sink", "jsonl:out")
     cli("run", "--also", "jsonl:out")
     assert [row["sha256"] for row in received("out")[40:]] == [rows("ct-table")[7]["sha256"]]
+
+
+def test_what_a_follower_gave_up_is_not_due_from_its_replica(cli, serve, spawn):
+    log = serve(aged((10, 30), (10, 1)))
+    flags = ("--keep", "20d", "--also", "delta:copy", "--poll", 0.05, "--commit-every", 0.05)
+    follower = spawn("follow", "--log", log.url, *flags)
+    wait_until(lambda: stored("copy") == 10)
+    stop(follower)
+    assert cli("gaps", "--table", "copy", "--check", "--json").json["logs"][0]["start"] == 10
+    assert list(Path("copy/_ctingest/following").iterdir())

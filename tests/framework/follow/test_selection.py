@@ -176,3 +176,49 @@ def test_one_that_cannot_be_finished_is_trouble_until_it_is_given_up(cli, follow
     assert httpx.get(health, trust_env=False).json()["logs"] == {}
     stop(follower)
     cli("status", "--table", "ct", "--retry-for", 0)
+
+
+def test_a_short_outage_at_the_start_loses_nothing(follow, joining):
+    """The source repeats the request by itself, so the follower sees no error."""
+    failures = [Reply(status=503)] * 3
+    joining.fault = lambda *_: failures.pop() if failures else None
+    write_list(joining)
+    follower = follow("--log", joining.url, *ALL[:2])
+    wait_until(lambda: stored("ct"))
+    stop(follower)
+    assert indexes("ct") == [5]
+
+
+def test_all_finishes_what_a_narrower_choice_began(follow, serve, steady):
+    write_list(steady, log := serve([now()]))
+    follower = follow(*ALL[:3], "Loopback", "--from", 0)
+    wait_until(lambda: stored("ct") == 2)
+    stop(follower)
+    log.append(now())
+    write_list(steady, retired=[log])
+    follower = follow(*ALL)
+    wait_until(lambda: stored("ct") == 3)
+    stop(follower)
+    assert indexes("ct", log.url) == [0, 1]
+
+
+def test_an_end_that_was_not_reached_stays_due_with_no_selection(cli, follow, steady, retired):
+    retired.fault = lambda request, _: Reply(status=503) if request.kind == "entries" else None
+    follower = follow(*ALL)
+    wait_until(lambda: list(Path("ct/_ctingest").glob("ends/*.json")))
+    stop(follower)
+    assert cli("gaps", "--table", "ct", "--check", "--json", code=1).spans("gaps") == [(300, 301)]
+    retired.fault = lambda *_: None
+    follower = follow()
+    wait_until(lambda: stored("ct") == 302)
+    stop(follower)
+
+
+def test_a_followed_log_that_never_answered_is_not_overlooked(cli, follow, steady, joining):
+    go_offline(joining)
+    write_list(steady, joining)
+    follower = follow(*ALL, "--from", 0)
+    wait_until(lambda: stored("ct"))
+    stop(follower)
+    for command in (("gaps", "--check"), ("status",)):
+        assert joining.url in cli(*command, "--table", "ct", "--retry-for", 0, code=1).err

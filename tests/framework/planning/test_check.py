@@ -80,3 +80,19 @@ def test_a_closed_log_that_is_not_whole_still_fails(cli, serve):
     log.fault = lambda *_: Reply(status=503)
     cli("status", "--retry-for", 0, code=1)
     cli("verify", "--retry-for", 0, code=1)
+
+
+def test_run_finishes_a_log_that_has_left_the_list(cli, serve, log):
+    write_list(log, leaving := serve(20), gone := serve(20))
+    leaving.size = gone.size = 10
+    run = ("run", *ALL, "--from", 0, "--retry-for", 0)
+    cli(*run)
+    leaving.size, gone.fault = 20, lambda *_: Reply(status=503)
+    write_list(log, retired=[leaving, gone])
+    assert cli("gaps", *run[1:], "--check", "--json", code=1).spans("gaps") == [(10, 20)]
+    assert gone.url in cli(*run, "--json", code=1).json["error"]
+    assert_equals_log("ct-table", leaving)
+    leaving.fault = gone.fault
+    cli(*run, "--give-up", gone.url)
+    cli(*run)
+    cli("status", "--retry-for", 0)

@@ -119,3 +119,12 @@ def test_a_ledger_with_no_lineage_belongs_to_the_table_that_registered_it(cli, l
     rewrite_history(log)
     cli(*run, "--table", "new")
     assert len(received("out")) == 80
+
+
+def test_a_refusal_is_not_forgotten_by_the_next_run(cli, log):
+    run = ("run", "--log", log.url, "--from", 0, "--also", "delta:copy", "--retry-for", 1)
+    cli(*run)
+    shutil.rmtree("copy/_ctingest")
+    rewrite_history(log)
+    for _ in range(2):
+        assert "did not come from" in cli(*run, "--table", "new", code=1).err

@@ -221,3 +221,10 @@ def test_sql_goes_by_the_times_and_logs_that_it_names(daily, fill, condition, is
     where = condition.format(held=held, lacking=lacking, log=daily.url)
     metadata = Client().sql(f"SELECT count(*) FROM ct WHERE {where}").schema.metadata
     assert metadata[b"complete"] == str(is_complete).lower().encode()
+
+
+def test_a_period_is_not_covered_if_the_rows_end_before_the_stored_head(serve, fill):
+    fill(log := serve(aged((40, 1))), "ct-table", (0, 5))
+    assert not search(since="30d").complete
+    fill(log, "ct-table", (0, 40))
+    assert search(since="30d").complete

@@ -7,9 +7,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
+from trio import to_thread
+
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.text import counted
+from ctingest._notes.following import is_followed
 from ctingest._plugin.capabilities import SupportsHistory
 from ctingest._sink.covers.edges import Keys, first_times, has_row_since
 from ctingest._sink.covers.notes import Cutoff, read_cutoffs, read_head_sizes
@@ -99,7 +102,8 @@ async def find_covers(
     if since and any(_begins_before(each, since) for each in times):
         shortfalls.append(f"the table reaches back only to {_moment(since)}")
     latest = max(filter(None, map(_latest_named, times)), default=None)
-    if latest and not await _reaches(sinks, held, logs, cutoffs, latest.timestamp()):
+    is_open_ended = any(each.since and each.since == _latest_named(each) for each in times)
+    if latest and not await _reaches(sinks, held, logs, cutoffs, latest.timestamp(), is_open_ended):
         shortfalls.append(f"the table is not known to be up to date as of {_moment(latest)}")
     return Covers(ranges, since, shortfalls)
 
@@ -143,6 +147,7 @@ async def _reaches(
     logs: Collection[str],
     cutoffs: Mapping[str, Sequence[Cutoff]],
     moment: float,
+    is_open_ended: bool,
 ) -> bool:
     """Whether the table has been brought up to a time. A quiet log has no row to show that."""
     if moment > time.time():
@@ -152,6 +157,9 @@ async def _reaches(
     stops |= {k: held[u].bounds[1] if held[u] else policy.floor_of(u) for k, u in urls.items()}
     sizes = _of_logs(await read_head_sizes(sinks), logs)
     if behind := [key for key, size in sizes.items() if size > stops.get(key, 0)]:
+        # A follower is always a commit behind its heads. Without one, entries were left out.
+        if is_open_ended and not await to_thread.run_sync(is_followed, await sinks[0].notes()):
+            return False
         for key in behind:
             if not (key in urls and await has_row_since(sinks, urls[key], held[urls[key]], moment)):
                 return False

@@ -31,10 +31,10 @@ class StoredHead:
     extends: frozenset[tuple[int, bytes]] = frozenset()
     """The size and the root of earlier heads that the log has proved consistent with it."""
 
-    def covers(self, other: SignedTreeHead) -> bool:
-        """Whether its tree is known to begin with another head's."""
-        known = {(self.head.size, self.head.root), *self.extends}
-        return other.size == 0 or (other.size, other.root) in known
+    @property
+    def known(self) -> frozenset[tuple[int, bytes]]:
+        """The size and the root of each tree that its own is known to begin with."""
+        return self.extends | {(self.head.size, self.head.root)}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ logger = logging.getLogger("ctingest.ct")
 # first rows were proved against, and the newest few.
 _NEWEST_UNCONFIRMED_HEADS = 3
 _STORE_INTERVAL = 30.0
+_EARLIER_HEADS = 64
 _TRY_OR_COPY = "try later, or if the log was replaced on purpose, copy it into a new table"
 
 
@@ -46,7 +47,6 @@ class HeadVerifier:
         self.tree: SignedTree | None = None
         self._log, self._mode, self._store, self._tree_of = log, mode, store, tree_of
         self._stored = stored
-        self._at_start = {(each.head.size, each.head.root) for each in stored}
         self._of_other_keys = [k for k in stored if log.key and not k.head.is_signed_by(log.key)]
         self._unconfirmed = [k.head for k in stored if k not in self._of_other_keys]
         self.signed_at = 0.0
@@ -106,14 +106,14 @@ class HeadVerifier:
             if self.tree is None or self._mode == "off" or not due:
                 return
             head = self.tree.head
-            # So that a merge can tell, without the log, that staging was checked against main.
-            extends = frozenset(
-                () if self._unconfirmed else self._at_start - {(head.size, head.root)}
-            )
+            extends = self._earlier_heads(head)
             same = (k for k in self._stored if (k.log, k.head.root) == (self._log, head.root))
-            if not (
-                current := [k for k in same if not k.proved_nothing and k.extends >= extends][:1]
-            ):
+            current = [k for k in same if not k.proved_nothing and k.extends >= extends][:1]
+            if current and age == math.inf and not final:
+                # It may be main's, and a staging table needs a head of its own.
+                first = current[0]
+                current = [await self._store.store(first.log, first.head, extends=first.extends)]
+            if not current:
                 current = [await self._store.store(self._log, head, extends=extends)]
                 # Rows may have been proved under an earlier head, which this one now stands for.
                 if all(k.proved_nothing for k in self._stored):
@@ -121,6 +121,15 @@ class HeadVerifier:
             needed = [k for k in self._stored if k.head in self._unconfirmed] + current
             await self._store.delete({k.name for k in self._stored} - {k.name for k in needed})
             self._stored, self._stored_at = needed, trio.current_time()
+
+    def _earlier_heads(self, head: SignedTreeHead) -> frozenset[tuple[int, bytes]]:
+        """With these, a merge can often compare two tables without asking the log."""
+        if self._unconfirmed:
+            return frozenset()
+        earlier = {each for stored in self._stored for each in stored.known} - {
+            (head.size, head.root)
+        }
+        return frozenset(sorted(earlier)[-_EARLIER_HEADS:])
 
     async def mark_as_unproved(self) -> None:
         """Record that the log proved no entry under an unauthenticated head of this process."""

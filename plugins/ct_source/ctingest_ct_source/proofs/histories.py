@@ -7,13 +7,16 @@ from ctingest_ct_source.proofs.head_store import StoredHead
 from ctingest_ct_source.proofs.proof import SignedTree, is_prefix
 
 
-def compare_stored(ours: Sequence[StoredHead], theirs: Sequence[StoredHead]) -> bool | None:
-    """None if only the log can settle it. Each list has its largest head last."""
+def compare_stored(
+    ours: Sequence[StoredHead], theirs: Sequence[StoredHead], stop: int
+) -> bool | None:
+    """Whether they agree below an index, or None if only the log can tell. The largest is last."""
     roots = {each.head.size: each.head.root for each in ours}
     if any(roots.get(each.head.size, each.head.root) != each.head.root for each in theirs):
         return False
     one, other = ours[-1], theirs[-1]
-    return True if one.covers(other.head) or other.covers(one.head) else None
+    shared = max((size for size, _ in one.known & other.known), default=0)
+    return True if shared >= min(stop, one.head.size, other.head.size) else None
 
 
 async def compare_with_log(one: StoredHead, other: StoredHead, tree: SignedTree) -> bool:

@@ -201,12 +201,12 @@ class CTConnection:
         return stored[-1].head.size if stored else None
 
     async def compare_heads(
-        self, log: str, ours: MetadataStore, theirs: MetadataStore
+        self, log: str, ours: MetadataStore, theirs: MetadataStore, stop: int
     ) -> bool | None:
         one, other = await HeadStore(ours, log).read(), await HeadStore(theirs, log).read()
         if not (one and other):
             return None
-        if (is_consistent := compare_stored(one, other)) is not None:
+        if (is_consistent := compare_stored(one, other, stop)) is not None:
             return is_consistent
         # A proof is checked against both stored roots, so the log's present key does not matter.
         client, apis = self._clients.setdefault(log, self._client(log_url(log)))
@@ -263,6 +263,8 @@ class CTConnection:
             )
         session.warn_if_unauthenticated()
         await session.heads.store()
+        if self._resolver.has_left(url):  # its last entries cannot be proved later without this
+            await session.heads.store(final=True)
         return session
 
     async def _open(self, url: str) -> Session:

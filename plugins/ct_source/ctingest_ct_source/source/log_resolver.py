@@ -60,6 +60,11 @@ class LogResolver:
         """The log in the list, if a list has been loaded."""
         return next((each.log for each in self._listed or () if each.log.url == url), None)
 
+    def has_left(self, url: str) -> bool:
+        """Whether the list, if `--logs` has loaded one, no longer has the log as active."""
+        is_active = any(each.active and each.log.url == url for each in self._listed or ())
+        return bool(self._settings["logs"] and self._listed) and not is_active
+
     def closed_at(self, url: str) -> float | None:
         """When the log closed, if a list that says so has been loaded."""
         return next((each.closed_at for each in self._listed or () if each.log.url == url), None)

@@ -32,6 +32,7 @@ class StatisticsFormat:
     """The forms that a table's properties ask of its checkpoints."""
 
     has_json: bool
+    """Whether they are written as JSON."""
     parsed_types: Mapping[str, pa.DataType]
     """The structs that an add action gains, by their names."""
 
