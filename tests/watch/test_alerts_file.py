@@ -132,3 +132,19 @@ def test_alerts_are_printed_as_they_are_read(store, watch, cli, monkeypatch, fla
         assert result.out.count("Certificate for") == 200
     assert max(sizes) < 100
     assert "Certificate for" not in watch(*flags).out
+
+
+def test_two_lists_do_not_share_standard_output(store, watch, cli):
+    store("www.corp.test")
+    Path("other").write_text("www.corp.test")
+    watch()
+    assert "belongs to the watch list" in cli("watch", "--watchlist", "other", code=2).line
+
+
+def test_a_path_that_is_reused_for_another_list_and_channel_is_refused(
+    store, watch, watchlist, receive
+):
+    store("www.corp.test")
+    watch("--notify", receive().url)
+    watchlist("www.corp.test")
+    assert "one at a time" in watch("--notify", receive().url, code=2).line

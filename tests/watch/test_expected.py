@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
-from tests.support.named import made, precertificate
+from tests.support.named import issued, made, precertificate
 
 PEM = serialization.Encoding.PEM
 KEY, OTHER_KEY = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
@@ -85,3 +85,12 @@ def test_a_bad_file_is_refused(store, watch, text):
     if text:
         Path("own.pem").write_text(text)
     assert "own.pem" in watch("--expect", "own.pem", code=2).line
+
+
+def test_a_comma_in_a_variable_is_part_of_the_issuer_or_the_url(store, watch, hook, monkeypatch):
+    store(issued("a.corp.test"))
+    monkeypatch.setenv("CTINGEST_EXPECT_ISSUER", "Other, Example")
+    monkeypatch.setenv("CTINGEST_NOTIFY", f"{hook.url}?to=a,b, {hook.url}")
+    watch()
+    assert hook.names() == ["a.corp.test"] * 2
+    assert len(watch("--json", "--list").json["alerts"]) == 1

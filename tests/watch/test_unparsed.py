@@ -92,6 +92,21 @@ def test_rows_that_an_earlier_release_has_checked_are_read_again(
     assert cli("verify", "--deep", "--json").json["verified"] == len(ENTRIES) + 1
 
 
+def test_a_deep_repair_lets_a_search_find_the_names_that_were_hidden(store, store_as_earlier, cli):
+    chained = [LogEntry(each.leaf, each.precertificate, (made("ca"),)) for each in ENTRIES]
+    store(*chained, table="new")
+    store_as_earlier(*chained)
+
+    def found(*flags):
+        return cli("search", ".corp.test", "(unparsed)", "--format", "names", *flags).out.split()
+
+    assert found() != found("--table", "new")
+    assert cli("verify", "--deep", "--json").json["incomplete"]
+    cli("verify", "--deep", "--repair")
+    assert found() == found("--table", "new")
+    assert "(unparsed)" not in found()
+
+
 def test_a_changed_name_in_such_a_row_is_still_bad(store_as_earlier, cli):
     store_as_earlier(LogEntry(ENTRIES[4].leaf, None, (made("ca"),)))
     DeltaTable("ct-table").update({"all_domains": "['other.test', 'www.corp.test']"})

@@ -28,7 +28,8 @@ def environment_layer() -> Layer:
         text = "" if option.is_table else os.environ.get(option.variable, "").strip()
         if not text:
             return None
-        return re.findall(r"[^,\s][^,]*", text) if option.repeatable else text
+        values = filter(str.strip, re.split(option.variable_separator, text))
+        return list(map(str.lstrip, values)) if option.repeatable else text
 
     return Layer(VARIABLE_RANK, value_of, lambda option: option.variable)
 

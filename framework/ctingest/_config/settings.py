@@ -66,6 +66,8 @@ class Option:
     """Whether only a flag or an argument of `Client` can set it, as when it deletes data."""
     is_required: bool = True
     """For an argument: whether it has to be given."""
+    variable_separator: str = ","
+    """If it is repeatable: a regular expression for what separates the values in its variable."""
 
     @property
     def variable(self) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -182,6 +183,8 @@ class Follower:
         if not position.floor and (
             floor := await floor_for(self._job, url, first, position.loaded)
         ):
+            if self.services or self.replicator.feeders:  # what was logged since is due to them
+                floor = replace(floor, index=min(floor.index, starts[url].live_index))
             await record_floors(self._job, {url: floor})
             position.floor = floor.index
         start = max(first, position.floor)

@@ -15,6 +15,7 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.settings import is_explicit
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
+from ctingest._notes.following import read_ends
 from ctingest._plugin.capabilities import SupportsKeep, SupportsRead
 from ctingest._plugin.protocols import Floor, KeepPolicy
 from ctingest._replicas.registry import Registry
@@ -66,6 +67,7 @@ class Expiry:
     """Whether to leave a floor lower if that saves rewriting a large file."""
     spared_for: dict[str, Keys] = field(default_factory=dict)
     """The rows that the last round kept, for each replica that lacked them."""
+    _has_warned_of: set[str] = field(default_factory=set)
 
     async def plan(self, table: SinkHandle, period: float | None) -> tuple[KeepPolicy, Expired]:
         """The policy that the table should have now, and what that gives up."""
@@ -130,7 +132,10 @@ class Expiry:
         # Only the flag counts, since a variable may have been set for `merge`.
         is_forced = is_explicit(settings, "force") and settings["force"]
         lowered, lagging = dict(floors), dict[str, Keys]()
-        for replica, record in (await trio.to_thread.run_sync(registry.records)).items():
+        records = await trio.to_thread.run_sync(registry.records)
+        if records and not is_forced:
+            lowered |= await self._first_unfetched(table, stored, floors)
+        for replica, record in records.items():
             lacking = await trio.to_thread.run_sync(registry.lacking, replica, record, going)
             if not lacking:
                 continue
@@ -142,6 +147,23 @@ class Expiry:
                 lowered |= {log: min(lowered[log], k.bounds[0]) for log, k in lacking.items()}
         self.spared_for = lagging
         return lowered
+
+    async def _first_unfetched(
+        self, table: SinkHandle, stored: Keys, floors: Mapping[str, int]
+    ) -> dict[str, int]:
+        """A replica or a watcher also lacks what a follower has yet to fetch, however old it is."""
+        live, found = await self.job.live_from(), {}
+        ends = await trio.to_thread.run_sync(read_ends, self.job.notes)
+        for log in floors.keys() & live.keys():
+            due = IndexSet.spanning(max(live[log], table.policy.floor_of(log)), floors[log])
+            if (holes := due - stored[log]) and not (log in ends and ends[log].is_given_up):
+                found[log] = holes.bounds[0]
+                if log not in self._has_warned_of:
+                    text = "%s is yet to be fetched for the replicas, so --keep stops there; "
+                    text += "`ctingest optimize --force` gives it up"
+                    logger.warning(text, Span(log, *holes.bounds))
+        self._has_warned_of = set(found)
+        return found
 
 
 def _warn(replica: str, rows: int, is_forced: bool, is_catching_up: bool) -> None:

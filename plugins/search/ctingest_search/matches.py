@@ -51,6 +51,10 @@ class Matches(Sorter):
         self.add(rows.drop_columns("tbs_sha256"))
 
 
+# The second marks a row whose names could not all be read.
+_NO_NAMES = pa.array(["", "(unparsed)", None])
+
+
 class MatchingNames(Sorter):
     def __init__(self, pattern: Pattern | None, limit: int | None) -> None:
         super().__init__(["name"], {}, {"name": ASCENDING}, limit, is_prunable=True)
@@ -65,7 +69,7 @@ class MatchingNames(Sorter):
         self.add_names(pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string()).unique())
 
     def add_names(self, names: pa.Array) -> None:
-        self.add(pa.table({"name": names.filter(pc.not_equal(names, ""))}))
+        self.add(pa.table({"name": names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))}))
 
     def names(self) -> Iterator[str]:
         return (name for batch in self.batches() for name in batch["name"].to_pylist())

@@ -31,6 +31,7 @@ def ctingest_options() -> list[Option]:
             "URL",
             repeatable=True,
             is_secret=True,
+            variable_separator=r"[,\n](?=\s*[a-zA-Z][\w+.-]*:)",
         ),
         _watching(
             "notify-secret",
@@ -57,6 +58,7 @@ def ctingest_options() -> list[Option]:
             "silence issuers whose name contains TEXT, which a CA can forge; repeatable",
             "TEXT",
             repeatable=True,
+            variable_separator="\n",
         ),
         _watching(
             "watch-since",

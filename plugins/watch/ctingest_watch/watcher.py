@@ -20,6 +20,7 @@ from ctingest_search.seam import require
 from ctingest_watch.alert import Alert
 from ctingest_watch.delivery.channels import channels_of
 from ctingest_watch.delivery.sender import Sender
+from ctingest_watch.delivery.stdout import STDOUT
 from ctingest_watch.location import SCHEME, alerts_path, note_path, noted_path
 from ctingest_watch.rules.matcher import UNPARSED
 from ctingest_watch.rules.rules import Rules
@@ -69,13 +70,20 @@ class Watcher:
     def claim_file(self) -> None:
         """Record the list and its channels, unless the file serves another list. Blocking."""
         path, items = os.path.abspath(self.rules.path), self.rules.matcher.items - {UNPARSED}
-        used = ListInUse(path, items, frozenset(self.channel_ids), self.has_table)
+        used = ListInUse(
+            path, items, frozenset(self.channel_ids), self.has_table, STDOUT in self.channel_ids
+        )
         if (last := last_list(self.file)) == used:
             return
-        if last and used.is_beside(last) and not used.can_share_with(last):
+        if last and used.clashes_with(last):
             raise UsageError(
                 f"the alerts file {self.file.path} belongs to the watch list {last.path}",
-                remedy="give this list its own --alerts FILE, or remove that list if it is unused",
+                remedy="give this list its own --alerts FILE, or "
+                + (
+                    "change it and its channels one at a time"
+                    if last.path == path
+                    else "remove that list if it is unused"
+                ),
             )
         save_list(self.file, used)
 

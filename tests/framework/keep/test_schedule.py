@@ -11,6 +11,7 @@ import ctingest
 from ctingest._follow.expiry import run_expiry
 from ctingest.jobs import open_job
 from tests.support.aged import aged
+from tests.support.following import polled, stop
 from tests.support.replicas import FLAKY
 from tests.support.tables import delta
 
@@ -76,3 +77,17 @@ def test_a_round_that_failed_is_repeated_within_minutes(cli, serve, fill, delay_
     fill(log, TABLE, (5, 20))
     set_append_only("true")
     assert delay_after(lambda: set_append_only("false")) <= 300
+
+
+def test_an_entry_that_a_follower_owes_a_replica_is_not_given_up(cli, serve, fill, spawn):
+    log = serve(aged((30, 8), (5, 1)))
+    log.size = 5
+    follower = spawn("follow", "--log", log.url, "--poll", 0.05)
+    polled(log)
+    stop(follower)
+    log.size = 35
+    fill(log, "ct-table", (0, 2), (3, 12), (13, 35))
+    cli("run", "--to", 0, "--also", "jsonl:out")
+    assert "[12, 13) is yet to be fetched" in cli("optimize", "--keep", "2d").err
+    assert cli("gaps", "--json").spans("gaps") == [(12, 13)]
+    assert cli("optimize", "--force", "--json").spans("given_up") == [(12, 30)]

@@ -54,7 +54,7 @@ def run(context: Context) -> Report:
     }
     errors = [findings.error for findings in all_findings if findings.error]
     if incomplete:
-        cause = f"{counted(incomplete, 'row lacks', 'rows lack')} an issuer's details"
+        cause = f"{counted(incomplete, 'row lacks', 'rows lack')} an issuer's details or a name"
         if settings["deep"] and settings["repair"]:
             errors.append(Error(cause, remedy="try again when the log serves its issuers"))
         else:

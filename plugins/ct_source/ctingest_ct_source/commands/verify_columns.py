@@ -24,20 +24,21 @@ _NAME_COLUMNS = ("all_domains", "ip_addresses")
 _NO_CHAIN = Chain((), None)
 
 
-def agree_with_leaves(log: Log, rows: pa.RecordBatch, leaves: pa.BinaryArray) -> Mask:
-    """Whether decoding each leaf gives the row's other columns."""
+def agree_with_leaves(log: Log, rows: pa.RecordBatch, leaves: pa.BinaryArray) -> tuple[Mask, Mask]:
+    """Whether each leaf gives the row's other columns, and whether it now gives more names."""
     schema = schema_of(set(rows.column_names) - _NOT_COMPARED)
     fresh = decode(log, _pages(rows, leaves), schema, quiet=True).rows
     # A log that speaks both protocols, or its archive, may have given either kind of link.
     other_links = replace(log, tiled=not log.tiled).links(np.asarray(rows["cert_index"]))
-    agree = np.ones(len(rows), bool)
+    agree, lacks_names = np.ones(len(rows), bool), np.zeros(len(rows), bool)
     for name in schema.names:
         same = _equal(rows[name], fresh[name].combine_chunks().cast(rows[name].type))
         for row in np.flatnonzero(~same).tolist() if name in _NAME_COLUMNS else ():
             found = parse_entry(read_entry(leaves[row].as_py() or b"", b""))
             same[row] = rows[name][row].as_py() == VALUES[name](found.as_read_earlier())
+            lacks_names[row] |= same[row]
         agree &= same | _equal(rows[name], other_links) if name == "cert_link" else same
-    return agree
+    return agree, lacks_names
 
 
 def _pages(rows: pa.RecordBatch, leaves: pa.BinaryArray) -> list[Page]:

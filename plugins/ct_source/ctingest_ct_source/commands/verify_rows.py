@@ -65,7 +65,7 @@ class CheckedWindow:
     """How many indexes were expected."""
     bad: IndexSet
     incomplete: IndexSet
-    """The rows whose chain lacks an issuer that could not be fetched."""
+    """The rows that lack an issuer that could not be fetched, or a name that can now be read."""
     runs: list[Run]
     foreign_repeats: int
     has_issuer_certificates: bool
@@ -140,8 +140,10 @@ class WindowCheck:
         is_intact = as_mask((leaves := rebuild_all(inputs)).is_valid())
         if "sha256" in self.columns:
             is_intact &= _has_own_sha256(rows)
+        lacks_names = np.zeros(len(rows), bool)
         if self.deep:
-            is_intact &= agree_with_leaves(self.log, rows, leaves)
+            agree, lacks_names = agree_with_leaves(self.log, rows, leaves)
+            is_intact &= agree
         indexes = np.asarray(rows["cert_index"])
         # A head can be stale, so a row past it is not bad for that alone.
         for row in np.flatnonzero(~self._is_in_tree(indexes)).tolist():
@@ -154,6 +156,7 @@ class WindowCheck:
         checked["hash"] = np.frombuffer(b"".join(merkle.leaf_hashes(_each(leaves))), "V32")
         checked["is_incomplete"] = chains.matching(UNFETCHED_ISSUER)
         checked["is_ours"] = is_marked | checked["is_incomplete"] | is_unknown
+        checked["is_incomplete"] |= lacks_names & checked["is_ours"]
         return checked
 
 

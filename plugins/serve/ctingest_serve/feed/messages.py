@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from pybase64 import b64encode_as_string
 
-from ctingest_ct_source.seam import leaf_fields
+from ctingest_ct_source.seam import UNREAD_NAMES, leaf_fields
 from ctingest_search.seam import Row, name_parts
 
 # Clients index these keys without checking for them.
@@ -53,7 +53,7 @@ def _encode(kind: str, data: object, cursor: str) -> str:
 
 
 def _names(row: Row) -> list[str]:
-    return list(filter(None, row.get("all_domains") or ()))
+    return [name for name in row.get("all_domains") or () if name and name != UNREAD_NAMES]
 
 
 def _data(row: Row, committed_at: float, form: Form) -> dict[str, object]:

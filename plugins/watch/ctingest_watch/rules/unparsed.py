@@ -92,7 +92,8 @@ class UnparsedRows:
             return not stored.is_ca
         # A CA's own certificate has no name, and nor do some that expired long ago.
         days = (stored.not_after - (stored.not_before or 0)) // 86_400
-        is_innocent = stored.is_ca or days in _DAYS_OF_A_CA or stored.not_after < time.time()
+        is_ca = stored.is_ca if "is_ca" in self.columns else days in _DAYS_OF_A_CA
+        is_innocent = is_ca or stored.not_after < time.time()
         return "ip_addresses" in self.columns and not is_innocent
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctingest import Error
@@ -25,17 +25,29 @@ class ListInUse:
     items: frozenset[str]
     channels: frozenset[str]
     has_table: bool
+    is_printed: bool = field(default=False, compare=False)
+    """Whether its channel is standard output."""
 
-    def is_beside(self, other: "ListInUse") -> bool:
+    def clashes_with(self, other: "ListInUse") -> bool:
+        """Whether they are two lists, of which one would miss what the other has been told."""
+        has_same_items, has_same_channels = (
+            self.items == other.items,
+            self.channels == other.channels,
+        )
+        if self.path == other.path:  # it has been edited, unless it is a pipe or was reused
+            is_unrelated = not (self.items & other.items and os.path.isfile(self.path))
+            return is_unrelated and not (has_same_items or self.channels & other.channels)
+        # An alert is sent once, and without a table, an entry is checked once. The standard
+        # outputs of two commands may go to different people.
+        is_shared = has_same_items or (self.has_table and not self.is_printed)
+        return self._is_beside(other) and not (has_same_channels and is_shared)
+
+    def _is_beside(self, other: "ListInUse") -> bool:
         """Whether both files exist and are two, so that neither has replaced the other."""
         try:
             return not os.path.samefile(self.path, other.path)
         except OSError:
             return False
-
-    def can_share_with(self, other: "ListInUse") -> bool:
-        """An alert is sent once, and without a table, an entry is checked once."""
-        return self.channels == other.channels and (self.has_table or self.items == other.items)
 
 
 def last_list(file: Database) -> ListInUse | None:
