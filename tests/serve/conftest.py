@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -94,6 +95,12 @@ def start(monkeypatch):
     yield run
     for server in servers:
         server.stop()
+
+
+@pytest.fixture(autouse=True)
+def ages_count_from_now(monkeypatch):
+    """The feed goes by an entry's age, and the suite may have started long ago."""
+    monkeypatch.setattr("tests.support.named._STARTED", time.time())
 
 
 @pytest.fixture

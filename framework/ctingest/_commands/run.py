@@ -82,7 +82,8 @@ async def _record_selection(job: Job, history: Departures, plans: Sequence[LogPl
     logs = {plan.source_url for plan in plans if not plan.has_left}
     listed = history.listed_among(logs)
     await history.give_up(listed, await job.coverage() if job.context.settings["give-up"] else ())
-    await history.add(history.choices, None, listed - history.listed_before())
+    history.add(history.choices, None, listed - history.listed_before())
+    await history.save()
     await history.forget_ends(listed)
     for plan in plans:
         if plan.has_left and not plan.error:

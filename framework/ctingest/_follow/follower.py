@@ -174,6 +174,7 @@ class Follower:
 
     async def _first_index(self, url: str, size: int) -> int:
         if url not in (starts := self._selection.history.starts):
+            await self._selection.history.save()
             chosen = await self._choose_start(url, size)
             if chosen.first_index == size:
                 await record_cutoff(self._job.sink, url, size, time.time())
@@ -260,6 +261,8 @@ class Follower:
         while True:
             await trio.sleep(interval)
             await self._reload_coverage()
+            with suppress(Error):
+                await self._selection.history.save()
 
     async def _report_periodically(self) -> None:
         while True:

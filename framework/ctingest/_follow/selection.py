@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
-from ctingest._base.errors import UsageError
+from ctingest._base.errors import Error, UsageError
 from ctingest._follow.state import FollowerState
 from ctingest._planning.departures import Departures, includes
 from ctingest.jobs import Job
@@ -31,12 +32,15 @@ class Selection:
             if self._began is None and (earlier := self._state.earlier):
                 # A follower that kept no such records has left only its state file.
                 since = min(earlier.last_success.values(), default=self._started_at)
-                await history.add(choices, since, history.listed_among(earlier.current_index))
+                history.add(choices, since, history.listed_among(earlier.current_index))
             new = listed - history.listed_before(by_follower=True) if self._began else listed
-            await history.add(choices, self._began or self._started_at, new)
+            history.add(choices, self._began or self._started_at, new)
         unrecorded = (log for log in self.selected if self.due_since(log) is None)
-        await history.add((), time.time(), set(unrecorded) - history.starts.keys())
+        history.add((), time.time(), set(unrecorded) - history.starts.keys())
         await history.forget_ends(self.selected)
+        # The disk may be full until --keep has run. No log's start is recorded before this is.
+        with suppress(Error):
+            await history.save()
 
     def due_since(self, log: str) -> float | None:
         """The time from which a log's entries are due."""

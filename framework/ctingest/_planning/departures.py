@@ -16,6 +16,7 @@ class Departures:
         self._job = job
         self.choices = frozenset(text.casefold() for text in job.choices)
         self.records: list[Selected] = []
+        self._unsaved: list[Selected] = []
         self.ends: dict[str, End] = {}
         self.starts: dict[str, Start] = {}
 
@@ -70,13 +71,17 @@ class Departures:
                 raise UsageError(f"{log} was never fetched", remedy="check --give-up")
             await to_thread.run_sync(self.ends[log].write, self._job.notes)
 
-    async def add(
-        self, choices: Collection[str], since: float | None, logs: Collection[str]
-    ) -> None:
+    def add(self, choices: Collection[str], since: float | None, logs: Collection[str]) -> None:
         if logs:
-            record = Selected(sorted(choices), since, sorted(logs))
+            self.records.append(record := Selected(sorted(choices), since, sorted(logs)))
+            self._unsaved.append(record)
+
+    async def save(self) -> None:
+        """Write what `add` has added. After a failure, the next call tries again."""
+        while self._unsaved:
+            record = self._unsaved[0]
             await to_thread.run_sync(record.write, self._job.notes)
-            self.records.append(record)
+            self._unsaved = [each for each in self._unsaved if each is not record]
 
     async def record_end(self, log: str, size: int) -> None:
         if (end := End(log, size)) != self.ends.get(log):

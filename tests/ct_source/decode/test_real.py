@@ -76,7 +76,7 @@ def test_a_tile_whose_issuers_cannot_be_had_still_gives_its_leaves_back(cli, ser
     folder = real / "static/tesseract_example"
     log = serve(captured.tile_entries(folder / "tile/data/004"), tiled=True, first=1024)
     serve_folder(log, folder)
-    cli("run", "--log", log.url, "--from", 1024, "--table", "ct", "--retry-for", 1)
+    cli("run", "--log", log.url, "--from", 1024, "--table", "ct", "--retry-for", 1, code=1)
     assert_equals_log("ct", log)
     for row in rows("ct"):
         assert oracles.by_cryptography(row["as_der"]).items() <= row.items()

@@ -98,12 +98,14 @@ def test_odd_leaves_and_chains_still_give_the_leaf_back(ingest, serve):
 @pytest.mark.parametrize(
     "reply", [Reply(status=404), Reply(status=429), Reply(b"another certificate")]
 )
-def test_an_issuer_that_cannot_be_had_keeps_its_place(ingest, serve, reply):
+def test_an_issuer_that_cannot_be_had_keeps_its_place(cli, serve, reply):
     log = serve(300, tiled=True)
     lost = next(entry.chain[0] for entry in log.entries if entry.precertificate)
     fingerprint = hashlib.sha256(lost).digest()
     log.fault = lambda request, _: reply if request.path.endswith(fingerprint.hex()) else None
-    assert "only its sha256" in ingest(log, "--retry-for", 0.2).err
+    run = ("run", "--log", log.url, "--from", 0, "--table", "ct", "--retry-for", 0.2)
+    assert "only its sha256" in cli(*run, code=1).err
+    assert_equals_log("ct", log)
     for row, entry in zip(rows("ct"), log.entries, strict=True):
         for issuer, data in zip(map(json.loads, row["chain"]), entry.chain, strict=True):
             assert issuer["sha256"] == hashlib.sha256(data).digest().hex(":").upper()

@@ -120,7 +120,8 @@ def test_a_time_after_the_last_row_is_covered_only_if_the_log_had_no_more(serve,
     fill(serve(aged((1, 1))), "ct-table", (0, 1))
     fill(daily, "ct-table", (0, 10))
     asked = {"since": "5d"}, {"until": "5d"}, {"since": "12d"}, {"until": "2999-01-01"}
-    assert [search(**each).complete for each in asked] == [False, False, True, True]
+    assert [search(**each).complete for each in asked] == [False, False, False, True]
+    assert search(since="15d", until="12d").complete
     fill(daily, "ct-table", (10, 20))
     assert search(since="1h").complete
     assert not search(since="2999-01-01").complete

@@ -90,10 +90,9 @@ class UnparsedRows:
             return has_stray_tag or max(len(names), len(addresses)) >= _MANY_NAMES
         if stored.not_after is None:  # the row may be one of which nothing was read
             return not stored.is_ca
-        # A CA's own certificate has no name, and nor do some that expired long ago.
+        # A CA's own certificate has no name, and an old root does not say that it is a CA's.
         days = (stored.not_after - (stored.not_before or 0)) // 86_400
-        is_ca = stored.is_ca if "is_ca" in self.columns else days in _DAYS_OF_A_CA
-        is_innocent = is_ca or stored.not_after < time.time()
+        is_innocent = stored.is_ca or days in _DAYS_OF_A_CA or stored.not_after < time.time()
         return "ip_addresses" in self.columns and not is_innocent
 
 
