@@ -7,8 +7,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.project.test_docs import blocks
 from tests.support.commands import ROOT, free_port, program, status_of, wait_until
+from tests.support.examples import blocks
 from tests.support.named import entry
 
 TEXT = (ROOT / "docs/guide/operations.md").read_text()

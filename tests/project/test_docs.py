@@ -1,8 +1,6 @@
 """The docs' commands and code are run, with a loopback log in place of any real one."""
 
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
@@ -10,13 +8,10 @@ from ctingest._config.core_options import CORE
 from ctingest._plugin.loader import HOOKS, load_plugins
 from ctingest_ct_source.schema import DERIVED, SCHEMA
 from tests.support.commands import ROOT
+from tests.support.examples import blocks, run_examples
 from tests.support.tables import rows
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def blocks(text):
-    return re.findall(r"^```(\w+)(?: title=\"(\S*)\")?\n(.*?)^```", text, re.M | re.S)
 
 
 def commands_in(page):
@@ -31,19 +26,7 @@ def commands_in(page):
 def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
     log = serve(300)
     listed(log)
-    printed = []
-    text = re.sub(r"https://ct\.[\w./-]+", log.url, page.read_text())
-    for kind, title, code in blocks(text):
-        if title:
-            Path(title).write_text(code)
-        elif kind == "python":
-            exec(code, {})
-            printed.append(capfd.readouterr().out)
-            assert printed[-1]
-        elif kind == "sh":
-            for words in (shlex.split(line, comments=True) for line in code.splitlines()):
-                if words[:1] == ["ctingest"]:
-                    cli(*words[1:])
+    printed = run_examples(blocks(page.read_text()), log, cli, capfd)
     if page.name == "search.md":
         wildcards = [r for r in rows("ct-table") if any(n[0] == "*" for n in r["all_domains"])]
         assert printed == [f"{len(wildcards)}\n"] * 3

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.project.test_docs import blocks
 from tests.support.commands import ROOT, Result, program, wait_until
+from tests.support.examples import blocks
 from tests.support.tables import indexes, keys, stored, write_foreign
 
 

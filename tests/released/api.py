@@ -6,7 +6,13 @@ import inspect
 
 import ctingest
 
-MODULES = ("", ".coverage", ".disk", ".jobs", ".monitoring", ".testing", ".values", ".worker")
+FRAMEWORK = ("coverage", "disk", "jobs", "monitoring", "results", "testing", "values", "worker")
+MODULES = (
+    "ctingest",
+    *(f"ctingest.{name}" for name in FRAMEWORK),
+    *(f"ctingest_{name}.results" for name in ("catalog", "ct_source", "search", "watch")),
+    "ctingest_delta_sink.seam",
+)
 # Outside `ctingest`: the names that the docs mention, and the types that those hand out.
 OTHER_NAMES = {
     "ctingest_ct_source.leaf": ["rebuild"],
@@ -17,8 +23,7 @@ OTHER_NAMES = {
 
 def public_objects():
     """Each public object, by its dotted path."""
-    modules = [*(f"ctingest{suffix}" for suffix in MODULES), "ctingest_delta_sink.seam"]
-    names = {module: importlib.import_module(module).__all__ for module in modules} | OTHER_NAMES
+    names = {module: importlib.import_module(module).__all__ for module in MODULES} | OTHER_NAMES
     return {
         f"{module}.{name}": getattr(importlib.import_module(module), name)
         for module in names

@@ -7,11 +7,16 @@ from tests.released import scenario
 
 
 @pytest.fixture
-def unpack():
-    """Extracts what the release stored into a folder."""
+def release():
+    return "0.2"
+
+
+@pytest.fixture
+def unpack(release):
+    """Extracts what a release stored into a folder."""
 
     def extract(folder):
-        with tarfile.open(Path(__file__).with_name("stored.tar.xz")) as archive:
+        with tarfile.open(Path(__file__).with_name(f"stored-{release}.tar.xz")) as archive:
             archive.extractall(folder, filter="data")
 
     return extract

@@ -1,8 +1,9 @@
-"""Writes `interface.json` and `stored.tar.xz` from the release that is installed.
+"""Writes `interface.json`, `examples.json` and `stored-VERSION.tar.xz` from a release.
 
-Run it once for a release, from the root of the checkout, with an empty folder to work in:
+Run it once for a release, from the root of the checkout, with an empty folder to work in, and
+a checkout of the release:
 
-    RELEASED_VENV/bin/python -m tests.released.record /srv/ct
+    RELEASED_VENV/bin/python -m tests.released.record /srv/ct RELEASED_CHECKOUT
 
 The tables name that folder, so choose a neutral one.
 """
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import ctingest
 from tests.released import api, probe, scenario
+from tests.support.examples import blocks
 
 HERE = Path(__file__).resolve().parent
 PROBE = ("--plugin", "probe")
@@ -53,8 +55,9 @@ def record_interface(entries_file):
             (words, command_line(*words.split(), "--json", variables=variables))
             for words in scenario.REPORTING
         ]
-        words = f"{scenario.FOLLOWING} --catalog sqlite:///live.db"
+        words = scenario.FOLLOWING_WITH_EVERYTHING
         report, metrics, health = scenario.follow_until(words, variables, 2 * (scenario.SIZE - 5))
+        served = scenario.ask_server(variables)
     captured = []
     capture = ctingest.Command("capture", "", lambda c: captured.append(c) or ctingest.Report({}))
     sys.modules["capture"] = type(sys)("capture")
@@ -66,7 +69,7 @@ def record_interface(entries_file):
         "context.plugins": api.describe(type(plugins))["members"],
         "hooks": {
             name: list(inspect.signature(hook.spec.function).parameters)
-            for name, hook in vars(plugins._manager.hook).items()
+            for name, hook in vars(plugins.manager.hook).items()
         },
         "entry points": sorted(
             [e.group, e.name, e.value] for e in distribution("ctingest").entry_points
@@ -76,6 +79,7 @@ def record_interface(entries_file):
         "plugins": json.loads(command_line("plugins", "--json").stdout)["plugins"],
         "reports": [[words, r.returncode, scenario.comparable(r.stdout)] for words, r in results],
         "follow": {"keys": sorted(report), "metrics": metrics, "health": health},
+        "serve": served,
     }
 
 
@@ -87,12 +91,25 @@ def record_stored():
         for log in logs:
             log.size = 20
         scenario.follow_until(scenario.FOLLOWING, variables, 2 * 15)
+        scenario.leave_work_undone(
+            logs, lambda words: command_line(*words.split(), variables=variables), variables
+        )
     Path("folder.txt").write_text(os.getcwd())
-    with tarfile.open(HERE / "stored.tar.xz", "w:xz") as archive:
+    with tarfile.open(
+        HERE / f"stored-{ctingest.__version__.rpartition('.')[0]}.tar.xz", "w:xz"
+    ) as archive:
         archive.add(".", filter=lambda member: member.replace(uname="", gname="", deep=False))
 
 
-def main(folder):
+def record_examples(checkout):
+    pages = [checkout / "README.md", *sorted((checkout / "docs").rglob("*.md"))]
+    found = {page.name: blocks(page.read_text()) for page in pages}
+    examples = {name: each for name, each in found.items() if each}
+    (HERE / "examples.json").write_text(json.dumps(examples, indent=1) + "\n")
+
+
+def main(folder, checkout):
+    record_examples(Path(checkout))
     with chdir(folder):
         record_stored()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
@@ -109,4 +126,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""What the release stored still opens, and commands continue from it."""
+"""What each release stored still opens, and commands continue from it."""
 
 import json
 import os
@@ -18,6 +18,11 @@ from tests.support.commands import asked, contents
 from tests.support.tables import assert_equals_log, indexes
 
 LIST = scenario.LIST.split()
+
+
+@pytest.fixture(params=["0.1", "0.2"])
+def release(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)

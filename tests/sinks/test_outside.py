@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 from ctingest_demo.certificates import make_entries
-from tests.project.test_docs import blocks
 from tests.project.test_install import shell
 from tests.support.commands import ROOT, Result, asked, wait_until
+from tests.support.examples import blocks
 
 EXAMPLE = ROOT / "examples/ctingest-sqlite"
 
