@@ -18,7 +18,6 @@ from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._config.textfile import read_text
 from ctingest._plugin.capabilities import (
-    SupportsAnswer,
     SupportsCatchUp,
     SupportsClose,
     SupportsColumnChoice,
@@ -32,7 +31,6 @@ from ctingest._plugin.capabilities import (
     SupportsFind,
     SupportsHeads,
     SupportsHeadTime,
-    SupportsHear,
     SupportsHistory,
     SupportsIdentity,
     SupportsIndex,
@@ -53,7 +51,6 @@ from ctingest._plugin.capabilities import (
     SupportsStorageCheck,
     SupportsStoredSchema,
     SupportsVersions,
-    SupportsWorkerLimit,
     SupportsWorkers,
     UsesStdout,
     supports,
@@ -93,9 +90,6 @@ from ctingest._plugin.protocols import (
 )
 from ctingest.client import Client
 
-# Earlier names, which keep working.
-Final, Notes, discreet = FatalError, MetadataStore, redact
-
 __all__ = [
     "DERIVED_BY",
     "PARTITION_BY",
@@ -112,7 +106,6 @@ __all__ = [
     "Executor",
     "FatalError",
     "Filter",
-    "Final",
     "Floor",
     "Folder",
     "HeadTime",
@@ -123,7 +116,6 @@ __all__ = [
     "MetadataStore",
     "Metric",
     "Missing",
-    "Notes",
     "Option",
     "Planner",
     "Plugins",
@@ -136,7 +128,6 @@ __all__ = [
     "Sink",
     "Source",
     "Span",
-    "SupportsAnswer",
     "SupportsCatchUp",
     "SupportsClose",
     "SupportsColumnChoice",
@@ -150,7 +141,6 @@ __all__ = [
     "SupportsFind",
     "SupportsHeadTime",
     "SupportsHeads",
-    "SupportsHear",
     "SupportsHistory",
     "SupportsIdentity",
     "SupportsIndex",
@@ -171,7 +161,6 @@ __all__ = [
     "SupportsStorageCheck",
     "SupportsStoredSchema",
     "SupportsVersions",
-    "SupportsWorkerLimit",
     "SupportsWorkers",
     "TwoPhaseSink",
     "UsageError",
@@ -184,7 +173,6 @@ __all__ = [
     "columns_read_by",
     "counted",
     "csv_line",
-    "discreet",
     "first_error",
     "hookimpl",
     "is_added_column",

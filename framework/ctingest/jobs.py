@@ -67,7 +67,6 @@ __all__ = [
     "Job",
     "LogState",
     "Maintainer",
-    "OpenSink",
     "Recipe",
     "Reducer",
     "ReplicaRecord",
@@ -76,7 +75,6 @@ __all__ = [
     "Service",
     "SinkHandle",
     "TableView",
-    "Tally",
     "TimeRange",
     "cut",
     "flush_interval",
@@ -85,9 +83,6 @@ __all__ = [
     "run_interruptible",
     "stoppable",
 ]
-
-# Earlier names, which keep working.
-OpenSink, Tally = SinkHandle, RunStats
 
 Keys = Mapping[str, IndexSet]
 
@@ -173,16 +168,16 @@ class Job:
         return await self.logs.index_at(log, time)
 
     async def fetch(
-        self, gaps: Keys, scribe: BatchWriter, executor: Executor | None = None
+        self, gaps: Keys, writer: BatchWriter, executor: Executor | None = None
     ) -> RunStats:
         """Fetch entries into the sink, committing as they arrive, until done or interrupted.
 
-        `scribe` is the result of `sink.writer()`. With no executor, this process does the work.
+        `writer` is the result of `sink.writer()`. With no executor, this process does the work.
         """
         gaps = {log: indexes for log, indexes in gaps.items() if indexes}
         if executor is None:
-            return await self._run(gaps, in_process_pool(self.logs, scribe, gaps), self.sink.commit)
-        async with self._pools(executor).for_fetching(self.source, scribe, gaps) as scheduler:
+            return await self._run(gaps, in_process_pool(self.logs, writer, gaps), self.sink.commit)
+        async with self._pools(executor).for_fetching(self.source, writer, gaps) as scheduler:
             return await self._run(gaps, scheduler, self.sink.commit)
 
     @asynccontextmanager
@@ -333,7 +328,7 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
     route, (source, guard) = find_route(ours, to_sink=to_sink), find_source(ours)
     known = KnownColumns(ours.plugins, source, guard)
     projection = Projection(known.standard)
-    if ours.thins:
+    if ours.has_projection:
         projection = find_projection(ours.plugins, ours.settings, known, known.standard)
     if projection.filter and (route.main != ours.settings["sink"] or route.staging):
         remedy = 'add one, without staging, or set it for a replica under [replica."URL"]'

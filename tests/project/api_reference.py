@@ -21,8 +21,6 @@ MODULES = [
     "ctingest_catalog.results",
     "ctingest_delta_sink.seam",
 ]
-# They are on the page about compatibility.
-EARLIER_NAMES = {"Final", "Notes", "discreet", "Tally", "OpenSink", "History", "Header", "Keeper"}
 INTRODUCTION = """\
 # API reference
 
@@ -87,7 +85,7 @@ def find(module, name):
 
 def public(module):
     names = importlib.import_module(module).__all__
-    current = sorted(set(names) - EARLIER_NAMES, key=lambda name: (name.lower(), name))
+    current = sorted(names, key=lambda name: (name.lower(), name))
     return [find(module, name) for name in current]
 
 

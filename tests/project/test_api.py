@@ -13,13 +13,13 @@ from tests.support.commands import ROOT
 PUBLIC = {
     "ctingest": """
         PARTITION_BY Backoff Batch Client Command Connection Context Deliver Driver Error Executor
-        FatalError Filter Final HeadTime Link Merged Merger MetadataStore Metric Missing Notes
+        FatalError Filter HeadTime Link Merged Merger MetadataStore Metric Missing
         Option Planner
-        Plugins Progress Report Retryable Route Settings Sink Source Span SupportsAnswer
-        SupportsCatchUp SupportsClose SupportsCoverage SupportsFind SupportsHear SupportsIndexAt
+        Plugins Progress Report Retryable Route Settings Sink Source Span
+        SupportsCatchUp SupportsClose SupportsCoverage SupportsFind SupportsIndexAt
         SupportsIsEmpty SupportsMetadata SupportsMetrics SupportsOptimize SupportsRead
-        SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkerLimit SupportsWorkers
-        TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted discreet
+        SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkers
+        TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted
         SupportsCoverageInterval SupportsDeferredRead SupportsStorageCheck
         SupportsDisplayName SupportsExists SupportsHeadTime SupportsHeads
         SupportsIdentity state_filters first_error hookimpl main
@@ -40,7 +40,7 @@ PUBLIC = {
         partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
-        Job OpenSink Recipe Reducer RunStats Scanner SinkHandle TableView Tally cut
+        Job Recipe Reducer RunStats Scanner SinkHandle TableView cut
         flush_interval open_job run_interruptible Maintainer TimeRange interruptible
         LogState ReplicaRecord Service stoppable
     """,
@@ -72,11 +72,6 @@ def test_the_api_reference_is_current():
     assert {*PUBLIC} - {*api_reference.MODULES} == {"ctingest.client"}
     remedy = "run `python -m tests.project.api_reference`"
     assert api_reference.PAGE.read_text() == api_reference.page(), remedy
-
-
-def test_the_earlier_names_are_documented():
-    page = (ROOT / "docs/compatibility.md").read_text()
-    assert [name for name in api_reference.EARLIER_NAMES if f"`{name}`" not in page] == []
 
 
 def test_no_other_module_looks_public_and_the_package_is_typed():

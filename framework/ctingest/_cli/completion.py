@@ -38,15 +38,13 @@ SHELL = Option(
     'bash or zsh; load the script with: eval "$(ctingest completion bash)"',
     "SHELL",
     choices=("bash", "zsh"),
-    topic="ctingest-completion",
+    topic="completion",
     is_argument=True,
-    added_in="0.2",
 )
 COMMAND = Command(
     "completion",
     "Print a completion script for bash or zsh",
     run,
-    ("ctingest-completion",),
+    ("completion",),
     cli_only=True,
-    added_in="0.2",
 )

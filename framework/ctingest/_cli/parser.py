@@ -22,9 +22,9 @@ _HEADINGS = {
     "ceiling": "range",
     "thinning": "choosing rows and columns",
     "upkeep": "maintenance",
-    "ctingest-keeping": "maintenance",
-    "ctingest-finding": "searching",
-    "ctingest-alerts": "watching",
+    "keeping": "maintenance",
+    "finding": "searching",
+    "alerts": "watching",
 }
 # As headings, they would mislead in a command that takes only one of their options.
 _OTHER_COMMANDS_TOPICS = ("merging", "following")
@@ -53,7 +53,7 @@ class _CommandParser(_Parser):
     def format_help(self) -> str:
         if self.subcommands is None:
             return super().format_help()
-        listed = [("", name, text) for name, text in self.subcommands.items() if text]
+        listed = [("", name, text) for name, text in self.subcommands.items()]
         lines = [
             f"usage: {self.prog} COMMAND [flags]",
             "",
@@ -73,9 +73,8 @@ class _CommandParser(_Parser):
         if word.startswith("-"):
             remedy = f"write `{self.prog} COMMAND {word} ...`"
             raise UsageError("flags go after the command", remedy=remedy)
-        if word not in {name.partition(" ")[0] for name in subcommands}:
+        if word not in (listed := {name.partition(" ")[0] for name in subcommands}):
             name = f"{self.prog} {word}".removeprefix("ctingest ")
-            listed = {name.partition(" ")[0] for name, text in subcommands.items() if text}
             raise UsageError(f"there is no command {name!r}", remedy=suggest(word, listed))
 
 
@@ -96,7 +95,7 @@ def parse_early_flags(words: Sequence[str]) -> dict[str, Any]:
     """The flags that are needed before the plugins, and so the other flags, are known."""
     parser = _Parser(prog="ctingest", add_help=False)
     for option in (*core_options.LOADING, *core_options.MESSAGES):
-        _add_option(parser, option, [f"--{option.name}"], option.name, is_listed=False)
+        _add_option(parser, option, [f"--{option.name}"], is_listed=False)
     flags = vars(parser.parse_known_args(words)[0])
     # Checked by hand, since argparse would take a plugin's `-vx` for `-v` with a wrong value.
     shorts = {option.name: True for option in core_options.MESSAGES if f"-{option.short}" in words}
@@ -144,13 +143,12 @@ def _add_commands(
 ) -> None:
     """`commands` are keyed by the words of their names that the parser has yet to read."""
     parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
-    parser.subcommands = {n: "" if c.is_alias else c.item.help or " " for n, c in commands.items()}
+    parser.subcommands = {n: c.item.help or "" for n, c in commands.items()}
     subparsers = parser.add_subparsers(prog=parser.prog)
     for word in dict.fromkeys(name.partition(" ")[0] for name in commands):
         if command := commands.get(word):
             text = (command.item.help or "").replace("%", "%%")
-            shown: dict[str, Any] = {} if command.is_alias else {"help": text}
-            subparser = subparsers.add_parser(word, **shown)
+            subparser = subparsers.add_parser(word, help=text)
             if words is None or word in words:
                 _add_flags(subparser, registry, command)
         else:
@@ -168,7 +166,7 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
     # If a name is used twice, the listed option describes it.
     for entry in [*listed, *registry.accepted(command)]:
         option, flag = entry.item, f"--{entry.name}"
-        if flag in taken or option.is_table or (option.is_argument and entry.is_alias):
+        if flag in taken or option.is_table:
             continue
         has_short = option.short and not (entry.owner and option.short in built_in_shorts)
         flags = [f"-{option.short}", flag] if has_short else [flag]
@@ -177,7 +175,7 @@ def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Comman
         heading = _heading(option, command.item)
         if heading not in groups:
             groups[heading] = parser.add_argument_group(heading)
-        _add_option(groups[heading], option, flags, entry.name, is_listed=entry in listed)
+        _add_option(groups[heading], option, flags, is_listed=entry in listed)
         if option.is_argument:
             word = (option.metavar or entry.name) + ("..." if option.separator else "")
             arguments.append(word if option.is_required else f"[{word}]")
@@ -197,7 +195,6 @@ def _add_option(
     container: argparse._ActionsContainer,
     option: Option,
     flags: list[str],
-    name: str,
     *,
     is_listed: bool,
 ) -> None:
@@ -207,11 +204,11 @@ def _add_option(
         text += f" (default: {default})"
     text = text.replace("%", "%%") if is_listed else argparse.SUPPRESS
     # Values stay text here, so that flags, variables and keys are checked by the same code.
-    common: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "help": text}
+    common: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS, "help": text}
     if option.is_argument:
         several, one = ("+", None) if option.is_required else ("*", "?")
         nargs: Any = several if option.separator else one
-        action = container.add_argument(name, metavar=option.metavar, nargs=nargs, help=text)
+        action = container.add_argument(option.name, metavar=option.metavar, nargs=nargs, help=text)
     elif option.metavar is None:
         action = container.add_argument(*flags, action="store_true", **common)
     else:
@@ -231,7 +228,7 @@ def _heading(option: Option, command: Command) -> str:
     topic = option.help_topic or option.topic
     if f"--{option.name}" in command.topics and topic in _OTHER_COMMANDS_TOPICS:
         topic = ""
-    return _HEADINGS.get(topic, topic.removeprefix("ctingest-"))
+    return _HEADINGS.get(topic, topic)
 
 
 def _is_flag(option: Option) -> bool:

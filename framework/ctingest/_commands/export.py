@@ -91,7 +91,6 @@ async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
             await stoppable(partial(copy, progress), scope.cancel)
         await _update_record(table, sink, target)
     stats.error = stats.error or (interrupted() if scope.cancelled_caught else None)
-    stats.failure = str(stats.error) if stats.error else None
     logger.info("Wrote %s in %.1f s", counted(stats.written), time.monotonic() - began)
     return stats, count_keys(wanted)
 

@@ -63,7 +63,7 @@ async def _maintain(
     with suppress(Error):
         await update_all(job, check_cancelled)
     with Progress("Optimizing", 0) as progress:
-        counts = await job.sink.optimize(progress, check_cancelled, retention, lazily=False)
+        counts = await job.sink.optimize(progress, check_cancelled, retention, incremental=False)
     await update_all(job, check_cancelled)
     return counts
 

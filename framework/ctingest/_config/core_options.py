@@ -59,7 +59,6 @@ CORE = (
         "ignore any state file, such as one that a stopped service has left",
         topic="range",
         group="state",
-        added_in="0.2",
     ),
     Option(
         "retry-for",
@@ -99,8 +98,7 @@ CORE = (
         "table remembers it, and only this flag sets it (for unused files, see --retention)",
         "90d|forever",
         period,
-        topic="ctingest-keeping",
-        added_in="0.2",
+        topic="keeping",
         is_flag_only=True,
     ),
     Option(
@@ -108,25 +106,22 @@ CORE = (
         "keep this sink up to date from the table; repeatable",
         "URL",
         repeatable=True,
-        topic="ctingest-replicas",
+        topic="replicas",
         is_secret=True,
-        added_in="0.2",
     ),
     Option(
         "replica",
         "replicas with their own columns and rows",
-        topic="ctingest-replicas",
+        topic="replicas",
         is_table=True,
-        added_in="0.2",
     ),
     Option(
         "remove",
         "forget this replica, so that --keep spares no rows for it; repeatable",
         "URL",
         repeatable=True,
-        topic="ctingest-removing",
+        topic="removing",
         is_secret=True,
-        added_in="0.2",
         is_flag_only=True,
     ),
     Option(
@@ -134,15 +129,13 @@ CORE = (
         "read the table as it was at this version",
         "N",
         index,
-        topic="ctingest-versions",
-        added_in="0.2",
+        topic="versions",
         is_flag_only=True,
     ),
     Option(
         "follow",
         "keep sending new rows until stopped, as a replica of the table",
-        topic="ctingest-exporting",
-        added_in="0.2",
+        topic="exporting",
     ),
     Option(
         "poll",
@@ -169,7 +162,6 @@ CORE = (
         "URL",
         repeatable=True,
         topic="following",
-        added_in="0.2",
     ),
     Option(
         "metrics",
@@ -181,8 +173,7 @@ CORE = (
     Option(
         "daily",
         "also count each log's entries by the day that they were logged",
-        topic="ctingest-counting",
-        added_in="0.2",
+        topic="counting",
     ),
     Option("check", "check every file, and exit with 1 if any entry is missing", topic="checking"),
 )

@@ -54,14 +54,8 @@ class Option:
     """Whether it is a table of the config file, passed on unparsed, with no flag or variable."""
     help_topic: str | None = None
     """If given, only commands that have this topic too list the option in their help."""
-    added_in: str | None = None
-    """For a built-in option, the release that added it, if later than 0.1.
-
-    A plugin's option of the same name then wins, and this one is spelled `ctingest-NAME`.
-    """
     separator: str | None = None
     """If given, the option can be repeated, and its value is the texts joined by this."""
-
     is_flag_only: bool = False
     """Whether only a flag or an argument of `Client` can set it, as when it deletes data."""
     is_required: bool = True

@@ -45,7 +45,7 @@ async def run_maintenance(
             vacuumed_at, deadline = now, now + _SECONDS_BETWEEN_VACUUMS
         try:
             await sink.optimize(
-                Progress(""), check_cancelled, retention if vacuums else None, lazily=True
+                Progress(""), check_cancelled, retention if vacuums else None, incremental=True
             )
         except Error as error:
             if not (stopping.is_set() or is_failing):

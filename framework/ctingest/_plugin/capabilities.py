@@ -426,18 +426,13 @@ class SupportsRequestCounts(Protocol):
 
 
 @runtime_checkable
-class SupportsWorkerLimit(Protocol):
-    """A connection whose logs gain nothing from more than some number of workers."""
-
-    def most_workers(self, log: str, /) -> float:
-        """That number, which may be infinite. Called on the driver."""
-
-
-@runtime_checkable
 class SupportsWorkers(Protocol):
     """A connection whose workers share state about a log, such as its signed head."""
 
-    async def brief(self, log: str, /) -> object:
+    def max_workers(self, log: str, /) -> float:
+        """On the driver: how many workers a log can use, which may be infinite."""
+
+    async def worker_state(self, log: str, /) -> object:
         """On the driver: the state that each worker needs. It is pickled."""
 
     def join(self, log: str, state: Any, driver: Driver, /) -> None:
@@ -446,18 +441,8 @@ class SupportsWorkers(Protocol):
     def share(self, log: str, fraction: float, /) -> None:
         """On a worker: its share of the log's connections, each time that the share changes."""
 
-
-@runtime_checkable
-class SupportsHear(Protocol):
-    """A connection whose workers call `Driver.tell`."""
-
-    def hear(self, log: str, message: Any, /) -> None:
-        """On the driver: receive one message."""
-
-
-@runtime_checkable
-class SupportsAnswer(Protocol):
-    """A connection whose workers call `Driver.ask`."""
+    def receive(self, log: str, message: Any, /) -> None:
+        """On the driver: take one message from `Driver.tell`."""
 
     async def answer(self, log: str, question: Any, /) -> object:
-        """On the driver: answer one question. The result is pickled."""
+        """On the driver: answer one question from `Driver.ask`. The result is pickled."""

@@ -17,7 +17,7 @@ class Context:
     """The value of every option."""
     plugins: Plugins
     """For asking other plugins, as in `plugins.require("source", settings=settings).value`."""
-    thins: bool = False
+    has_projection: bool = False
     """Whether the command lets the user choose the rows and columns that a sink receives."""
 
     def with_core_settings(self) -> "Context":
@@ -72,11 +72,6 @@ class Command:
     """Topics and options, written as in `topics`, that it accepts and omits from its help."""
     cli_only: bool = False
     """Whether `Client` has no method for it."""
-    added_in: str | None = None
-    """For a built-in command, the release that added it, if later than 0.1.
-
-    A plugin's command of the same name then wins, and this one is spelled `ctingest-NAME`.
-    """
 
 
 def materialize(data: Mapping[str, object]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import UnionType
 
@@ -23,7 +23,6 @@ from ctingest._plugin import hookspecs
 from ctingest._plugin.command import Command
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import Plugin, Plugins, call_hook_of
-from ctingest._plugin.registry import SECOND_SPELLING_PREFIX
 from ctingest.disk import short_hash
 
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ctingest_"))
@@ -67,7 +66,8 @@ def _state_of_path() -> tuple[object, ...]:
 def _load_all(named: Sequence[str], off: Sequence[str]) -> Iterator[Plugins]:
     manager = pluggy.PluginManager("ctingest")
     manager.add_hookspecs(hookspecs)
-    installed = _installed()
+    entries = sorted(entry_points(group="ctingest"), key=lambda entry: (entry.name, entry.value))
+    installed = [(entry.name, entry) for entry in entries]
     counts = Counter(name for name, _ in installed)
     aliases = {entry.value: name for name, entry in installed} | {name: name for name in counts}
     preferred, turned_off = ({aliases.get(name, name) for name in each} for each in (named, off))
@@ -92,20 +92,6 @@ def _load_all(named: Sequence[str], off: Sequence[str]) -> Iterator[Plugins]:
             if plugin.problem and plugin.name in preferred:
                 raise UsageError(f"plugin {plugin.name} cannot be used: {plugin.problem}")
         yield Plugins(manager, listed, frozenset(preferred))
-
-
-def _installed() -> list[tuple[str, EntryPoint]]:
-    """A built-in plugin that sets `ADDED_IN` leaves its name to an outside one that has it too."""
-    entries = sorted(entry_points(group="ctingest"), key=lambda entry: (entry.name, entry.value))
-    counts = Counter(entry.name for entry in entries)
-
-    def name_of(entry: EntryPoint) -> str:
-        is_contested = counts[entry.name] > 1 and entry.dist and entry.dist.name == "ctingest"
-        if is_contested and hasattr(entry.load(), "ADDED_IN"):
-            return SECOND_SPELLING_PREFIX + entry.name
-        return entry.name
-
-    return [(name_of(entry), entry) for entry in entries]
 
 
 def _load(

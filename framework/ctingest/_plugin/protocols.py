@@ -244,7 +244,7 @@ class Driver(Protocol):
     """How a worker's connection reaches the driver's, about one log. Messages are pickled."""
 
     def tell(self, news: object) -> None:
-        """Call the driver's `hear`, without waiting. Messages arrive in the order they are sent."""
+        """Call the driver's `receive`, without waiting. Messages arrive in order."""
 
     async def ask(self, question: object) -> Any:
         """Call the driver's `answer`, and return its result."""

@@ -1,15 +1,11 @@
 """All options and commands, which command takes which option, and clashes between their names.
 
-An owner is an outside plugin, or None for ctingest itself. If two owners use one name:
-
-- A built-in that was added after 0.1 gives way, and keeps its second spelling, `ctingest-NAME`.
-- A built-in topic that was added after 0.1 is always named `ctingest-NAME`.
-- Two options clash only in a command that takes both. Each owner sees only its own option.
-- A clash stops only the command that it affects.
+An owner is an outside plugin, or None for ctingest itself. If two owners use one name, that stops
+only a command which meets both. In any other command, each owner sees its own option.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -23,18 +19,17 @@ from ctingest._plugin.manager import Plugins
 
 Item = TypeVar("Item", Option, Command)
 
-SECOND_SPELLING_PREFIX = "ctingest-"
-
 
 @dataclass(frozen=True, eq=False)
 class Entry(Generic[Item]):
-    """An option or a command under one spelling."""
+    """An option or a command, with its owner."""
 
     item: Item
     owner: str | None
-    name: str
-    is_alias: bool = False
-    """Whether it is a second spelling of an item that still has its first."""
+
+    @property
+    def name(self) -> str:
+        return self.item.name
 
 
 class Registry:
@@ -46,14 +41,14 @@ class Registry:
         self.commands = _entries(plugins, "commands", commands)
         self._topics = {t for e in self.commands for t in ("", *e.item.topics, *e.item.hidden)}
         self._accepted: dict[Entry[Command], list[Entry[Option]]] = {}
-        self._by_own_name: dict[str, list[Entry[Option]]] = defaultdict(list)
+        self._by_name: dict[str, list[Entry[Option]]] = defaultdict(list)
         for entry in self.options:
-            self._by_own_name[entry.item.name].append(entry)
+            self._by_name[entry.name].append(entry)
 
     def command(self, name: str) -> Entry[Command]:
         found = self._commands_called(name)
         if not found:
-            known = [entry.name for entry in self.commands if not entry.is_alias]
+            known = [entry.name for entry in self.commands]
             raise UsageError(f"there is no command {name!r}", remedy=suggest(name, known))
         if len(found) > 1:
             raise _clash(found, "commands")
@@ -79,7 +74,7 @@ class Registry:
         topics, hidden = {"", *command.item.topics}, set(command.item.hidden)
 
         def is_listed(entry: Entry[Option]) -> bool:
-            if entry.is_alias or self._is_among(entry, hidden, command.owner):
+            if self._is_among(entry, hidden, command.owner):
                 return False
             if self._has_own_topic(entry):
                 return "storage" in topics or entry.owner == command.owner
@@ -96,23 +91,23 @@ class Registry:
     def arguments(self, command: Entry[Command]) -> list[Entry[Option]]:
         """A command's positional arguments, in order."""
         entries = dict.fromkeys([*self.listed(command), *self.accepted(command)])
-        return [entry for entry in entries if entry.item.is_argument and not entry.is_alias]
+        return [entry for entry in entries if entry.item.is_argument]
 
     def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
         """Resolve the settings of a command."""
-        by_name: dict[str, list[Entry[Option]]] = defaultdict(list)
-        for entry in self.options:
-            by_name[entry.name].append(entry)
         accepted = self.accepted(command)
-        winners = {n: self._winner(each, accepted, layers) for n, each in by_name.items()}
-        shared = resolve([_as_spelled(entry) for entry in winners.values() if entry], layers)
-        contested = {e.item.name for e in self.options if e.name != e.item.name}
-        contested |= {name for name, each in by_name.items() if len(_owners(each)) > 1}
+        winners = {n: self._winner(each, accepted, layers) for n, each in self._by_name.items()}
+        shared = resolve([_guarded(entry) for entry in winners.values() if entry], layers)
+        contested = {
+            name: winners[name]
+            for name, rivals in self._by_name.items()
+            if len(_owners(rivals)) > 1 or not winners[name]
+        }
         owners = {None, *(self.plugins.owner(plugin.name) for plugin in self.plugins.listed)}
-        own_settings = {o: self._view(o, contested, winners.values(), shared) for o in owners}
+        own_settings = {o: self._view(o, contested, shared) for o in owners}
         plugins = replace(self.plugins, own_settings=own_settings)
         settings = plugins.settings_for(command.owner, shared)
-        return Context(settings, plugins, thins="thinning" in command.item.topics)
+        return Context(settings, plugins, has_projection="thinning" in command.item.topics)
 
     def _commands_called(self, name: str) -> list[Entry[Command]]:
         return self._prefer_named([entry for entry in self.commands if entry.name == name])
@@ -121,10 +116,8 @@ class Registry:
         self, rivals: list[Entry[Option]], accepted: list[Entry[Option]], layers: Sequence[Layer]
     ) -> Entry[Option] | None:
         """Which of the options with one name receives the value, if any does."""
-        if len(_owners(rivals)) == 1:
-            # If the command takes none of them, a value means what it always has.
-            oldest = min(rivals, key=lambda e: e.item.topic.startswith(SECOND_SPELLING_PREFIX))
-            return next((entry for entry in rivals if entry in accepted), oldest)
+        if len(rivals) == 1:
+            return rivals[0]
         candidates = self._prefer_named([entry for entry in rivals if entry in accepted])
         owners = _owners(candidates)
         if len(owners) <= 1:
@@ -135,23 +128,18 @@ class Registry:
         return None
 
     def _view(
-        self,
-        owner: str | None,
-        names: Iterable[str],
-        winners: Iterable[Entry[Option] | None],
-        shared: Settings,
+        self, owner: str | None, winners: Mapping[str, Entry[Option] | None], shared: Settings
     ) -> Settings:
         """For each name, the value of the owner's own option, or else of the one that has it."""
         values, given = {}, {}
-        winning = {(entry.owner, entry.name) for entry in winners if entry}
-        for name in names:
-            entries = self._by_own_name[name]
-            own = [entry for entry in entries if entry.owner == owner]
-            visible = own or [entry for entry in entries if entry.name == name or entry.is_alias]
-            values[name] = resolve([visible[0].item], [])[name]
-            for entry in visible:
-                if (entry.owner, entry.name) in winning and entry.name in shared.given:
-                    values[name], given[name] = shared[entry.name], shared.given[entry.name]
+        for name, winner in winners.items():
+            rivals = self._by_name[name]
+            visible = [entry for entry in rivals if entry.owner == owner] or rivals
+            values[name] = (
+                shared[name] if winner in visible else resolve([visible[-1].item], [])[name]
+            )
+            if winner in visible and name in shared.given:
+                given[name] = shared.given[name]
         return Settings(values, given)
 
     def _is_among(self, entry: Entry[Option], topics: set[str], owner: str | None) -> bool:
@@ -160,7 +148,7 @@ class Registry:
         if f"--{entry.item.name}" not in topics:
             return False
         # A command that names one option means its owner's, if that has one.
-        owners = _owners(self._by_own_name[entry.item.name])
+        owners = _owners(self._by_name[entry.name])
         return entry.owner == owner or owner not in owners
 
     def _has_own_topic(self, entry: Entry[Option]) -> bool:
@@ -179,30 +167,14 @@ class Registry:
 
 
 def _entries(plugins: Plugins, role: str, core: Sequence[Item]) -> list[Entry[Item]]:
-    owned: list[tuple[Item, str | None]] = [(item, None) for item in core]
-    owned += [(offer.value, plugins.owner(offer.plugin)) for offer in plugins.collect(role)]
-    # By first word, since a command also hides a group of the same name.
-    taken = {item.name.partition(" ")[0] for item, owner in owned if owner}
-
-    def spellings(item: Item, owner: str | None) -> Iterator[Entry[Item]]:
-        is_later = owner is None and item.added_in is not None
-        keeps_name = not (is_later and item.name.partition(" ")[0] in taken)
-        if keeps_name:
-            yield Entry(item, owner, item.name)
-        if is_later:
-            yield Entry(item, owner, SECOND_SPELLING_PREFIX + item.name, is_alias=keeps_name)
-
-    return [entry for item, owner in owned for entry in spellings(item, owner)]
+    entries = [Entry(item, None) for item in core]
+    for offer in plugins.collect(role):
+        entries.append(Entry(offer.value, plugins.owner(offer.plugin)))
+    return entries
 
 
-def _as_spelled(entry: Entry[Option]) -> Option:
-    option = entry.item
-    if entry.owner:
-        option = replace(option, parse=partial(_parse_guarded, entry))
-    if entry.name == option.name:
-        return option
-    group = option.group or (option.name if entry.is_alias else None)
-    return replace(option, name=entry.name, group=group)
+def _guarded(entry: Entry[Option]) -> Option:
+    return replace(entry.item, parse=partial(_parse_guarded, entry)) if entry.owner else entry.item
 
 
 def _parse_guarded(entry: Entry[Option], text: str) -> object:

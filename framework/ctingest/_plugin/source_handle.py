@@ -85,16 +85,16 @@ class SourceHandle:
             return self.connection.requests()
 
     def max_workers(self, log: str) -> float:
-        if not supports(self.connection, can.SupportsWorkerLimit):
+        if not supports(self.connection, can.SupportsWorkers):
             return math.inf
-        with self.guard.calling("most_workers()"):
-            return float(self.connection.most_workers(log))
+        with self.guard.calling("max_workers()"):
+            return float(self.connection.max_workers(log))
 
     async def worker_states(self, logs: Sequence[str]) -> dict[str, object]:
         if not supports(self.connection, can.SupportsWorkers):
             return {}
-        with self.guard.calling("brief()"):
-            return {log: await self.connection.brief(log) for log in logs}
+        with self.guard.calling("worker_state()"):
+            return {log: await self.connection.worker_state(log) for log in logs}
 
     def join(self, log: str, state: object, driver: Driver) -> None:
         with self.guard.calling("join()"):
@@ -104,13 +104,13 @@ class SourceHandle:
         with self.guard.calling("share()"):
             self._require(can.SupportsWorkers).share(log, fraction)
 
-    def hear(self, log: str, message: object) -> None:
-        with self.guard.calling("hear()"):
-            self._require(can.SupportsHear).hear(log, message)
+    def receive(self, log: str, message: object) -> None:
+        with self.guard.calling("receive()"):
+            self._require(can.SupportsWorkers).receive(log, message)
 
     async def answer(self, log: str, question: object) -> object:
         with self.guard.calling("answer()"):
-            return await self._require(can.SupportsAnswer).answer(log, question)
+            return await self._require(can.SupportsWorkers).answer(log, question)
 
     def _require(self, capability: type[T]) -> T:
         if not supports(self.connection, capability):

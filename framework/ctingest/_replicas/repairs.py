@@ -86,4 +86,4 @@ async def _replace(copier: Copier, keys: Keys, stats: RunStats) -> None:
 
     await copier.copy(keys, Committer(defer_commit, stats), lambda keys: None)
     await replace_rows(copier.sink, keys, receipts)
-    stats.outstanding = subtract(stats.outstanding, keys)  # the table may have dropped some
+    stats.record(keys)  # the table may have dropped some

@@ -98,7 +98,9 @@ def replica_target(context: Context, origin: Origin, replica: Replica) -> Target
         lambda option: f"{option.name} of the replica {replica.url}",
     )
     values = {**resolve(list(options.values()), [layer]), "ledger": None, "sink": replica.url}
-    return sink_target(replace(_with_settings(context, values), thins=True), origin, Scope())
+    return sink_target(
+        replace(_with_settings(context, values), has_projection=True), origin, Scope()
+    )
 
 
 def _configured(context: Context) -> Iterator[Replica]:

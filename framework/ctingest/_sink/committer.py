@@ -20,42 +20,12 @@ Publish = Callable[[Sequence[Any], Mapping[str, IndexSet], int], Awaitable[int]]
 _MAX_DEFERRED_COMMITS = 1024
 
 
-class _Outstanding:
-    """The field `RunStats.outstanding`. What was committed is subtracted only when it is read.
-
-    A subtraction copies every span, and a table may have millions of gaps.
-    """
-
-    def __get__(self, stats: Any, owner: type) -> dict[str, IndexSet]:
-        if stats is None:
-            raise AttributeError  # so that the field has no default
-        return self._settle(stats)
-
-    def __set__(self, stats: Any, planned: dict[str, IndexSet]) -> None:
-        stats._planned, stats._committed = planned, []
-
-    @classmethod
-    def record(cls, stats: Any, keys: Mapping[str, IndexSet]) -> None:
-        if stats._planned:
-            stats._committed.append(keys)
-        if len(stats._committed) >= _MAX_DEFERRED_COMMITS:
-            cls._settle(stats)
-
-    @staticmethod
-    def _settle(stats: Any) -> dict[str, IndexSet]:
-        planned: dict[str, IndexSet] = stats._planned
-        commits, stats._committed = stats._committed, []
-        for log in planned.keys() & {log for keys in commits for log in keys}:
-            planned[log] -= IndexSet.union(keys[log] for keys in commits if log in keys)
-        return planned
-
-
 @dataclass
 class RunStats:
     """What a run has committed, and what is known about the rest."""
 
-    outstanding: dict[str, IndexSet] = _Outstanding()  # type: ignore[assignment]
-    """For each log, the planned entries that are not committed."""
+    planned: Mapping[str, IndexSet]
+    """For each log, the entries that it set out to store."""
     written: int = 0
     """Rows that the sink added."""
     unparsed: int = 0
@@ -66,10 +36,8 @@ class RunStats:
     """The spans that the source reported as missing."""
     abandoned: dict[str, str] = field(default_factory=dict)
     """For each log that was given up, the reason."""
-    failure: str | None = None
-    """Why the run stopped early, if it did."""
     error: Error | None = None
-    """The exception behind `failure`."""
+    """Why the run stopped early, if it did."""
     sent: Counter[str] = field(default_factory=Counter)
     """For each log, the rows that were committed, including any that the sink already had."""
     commits: int = 0
@@ -78,6 +46,22 @@ class RunStats:
     """For each log, the rows that lack details which could not be fetched."""
     to_refetch: dict[str, IndexSet] = field(default_factory=dict)
     """Those of them that a later fetch may complete."""
+
+    _done: list[Mapping[str, IndexSet]] = field(default_factory=list)
+
+    @property
+    def outstanding(self) -> dict[str, IndexSet]:
+        """For each log, the planned entries that are not committed."""
+        self._done = [done := unite(*self._done)]
+        return {log: keys - done.get(log, IndexSet.empty()) for log, keys in self.planned.items()}
+
+    def record(self, keys: Mapping[str, IndexSet]) -> None:
+        """Count these entries as committed."""
+        if self.planned:
+            self._done.append(keys)
+        # Joined only now and then, since that copies every span, and there may be millions.
+        if len(self._done) >= _MAX_DEFERRED_COMMITS:
+            self._done = [unite(*self._done)]
 
     def missing(self) -> list[Missing]:
         """All that was planned and not committed, whether or not the source reported it."""
@@ -110,7 +94,7 @@ def missing_groups(stats: RunStats) -> list[MissingGroup]:
             reported = IndexSet.covering(spans) - explained
             groups.append(MissingGroup(log, outstanding & reported, *why))
             explained |= reported
-        reason = stats.abandoned.get(log) or stats.failure or "the source did not deliver it"
+        reason = stats.abandoned.get(log) or str(stats.error or "the source did not deliver it")
         groups.append(MissingGroup(log, outstanding - explained, reason))
     return sorted((g for g in groups if g.indexes), key=lambda g: (g.log, g.indexes.bounds))
 
@@ -143,5 +127,5 @@ class Committer:
             self.stats.verified[result.log] += result.verified
             self.stats.incomplete[result.log] += result.incomplete
             self.stats.sent[result.log] += result.rows
-        _Outstanding.record(self.stats, keys)
+        self.stats.record(keys)
         return keys

@@ -50,14 +50,14 @@ class SinkHandle:
         self,
         url: str,
         context: Context,
-        thinning: Projection,
+        projection: Projection,
         known: KnownColumns | None = None,
         *,
         is_replica: bool = False,
     ) -> None:
         """A replica may hang, so a call to one is abandoned if it is cancelled."""
-        self.url, self.projection = url, thinning
-        self.columns: pa.Schema = thinning.schema
+        self.url, self.projection = url, projection
+        self.columns: pa.Schema = projection.schema
         """The columns that can be read from it."""
         self.policy = KeepPolicy()
         """What it keeps, as of the last `coverage`."""
@@ -99,7 +99,7 @@ class SinkHandle:
         if isinstance(self._two_phase, PlainSinkAdapter):
             # Its write is its commit, so small batches bound what a crash repeats.
             self.batch_rows, self.receipts_per_commit = _PLAIN_BATCH_ROWS, 1
-        if self.uses_stdout and settings["json"] and self._context.thins:
+        if self.uses_stdout and settings["json"] and self._context.has_projection:
             cause = f"{self.url} and --json both write to standard output"
             raise UsageError(cause, remedy="leave --json out")
         # A sink's own coverage would report the rows that a filter dropped as gaps.
@@ -118,29 +118,16 @@ class SinkHandle:
             track = partial(LedgerTracker, self.ledger, self._sink)
             self._tracker = await self.call("check whether it is empty", track)
 
-    @property
-    def thinning(self) -> Projection:
-        """The earlier name of `projection`."""
-        return self.projection
-
     def supports(self, capability: type) -> bool:
         """Whether the sink has a capability, such as `ctingest.SupportsRead`."""
         return supports(self._sink, capability)
 
-    def has(self, method: str) -> bool:
-        """Whether the sink has a method of this name."""
-        return callable(getattr(self._sink, method, None))
-
-    def require(self, *methods: str) -> None:
-        """Raise `UsageError` unless the sink has methods of these names."""
-        for method in methods:
-            if not self.has(method):
-                cause = f"the sink of plugin {self._plugin} has no {method}()"
-                raise UsageError(cause, remedy="use --table")
-
     def require_support(self, capability: type[T]) -> T:
         """The sink itself, or a `UsageError` if it lacks a capability."""
-        self.require(*can.methods_of(capability))
+        for method in can.methods_of(capability):
+            if not callable(getattr(self._sink, method, None)):
+                cause = f"the sink of plugin {self._plugin} has no {method}()"
+                raise UsageError(cause, remedy="use --table")
         assert supports(self._sink, capability)
         return self._sink
 
@@ -283,12 +270,12 @@ class SinkHandle:
         self,
         chosen: Filter,
         columns: Sequence[str],
-        may_hold: Callable[[Mapping[str, str | None]], bool],
+        partition_filter: Callable[[Mapping[str, str | None]], bool],
         progress: Progress,
     ) -> AsyncIterator[pa.Table]:
-        """The stored rows that the filter `chosen` keeps, in partitions that `may_hold` accepts."""
+        """The stored rows that `chosen` keeps, in partitions that `partition_filter` accepts."""
         sink = self.require_support(can.SupportsFind)
-        return self.batches(partial(sink.find, chosen, columns, may_hold, progress))
+        return self.batches(partial(sink.find, chosen, columns, partition_filter, progress))
 
     async def writer(self) -> BatchWriter:
         """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
@@ -334,11 +321,11 @@ class SinkHandle:
         checkpoint: Callable[[], None],
         retention: float | None,
         *,
-        lazily: bool,
+        incremental: bool,
     ) -> Mapping[str, int]:
         """Call `SupportsOptimize.optimize`, with the arguments in that order."""
         sink = self.require_support(can.SupportsOptimize)
-        work = partial(sink.optimize, progress, checkpoint, retention, lazily)
+        work = partial(sink.optimize, progress, checkpoint, retention, incremental)
         return await self.call("optimize", lambda: _as_counts(work()), any_thread=True)
 
     async def catch_up(self) -> None:

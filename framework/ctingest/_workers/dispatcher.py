@@ -19,7 +19,7 @@ class MessageDispatcher:
     def dispatch(self, sender: RemoteWorker, message: object) -> None:
         match message:
             case Notify(log, content):
-                self._source.hear(log, content)
+                self._source.receive(log, content)
             case Request():
                 self._nursery.start_soon(self._respond, sender, message)
             case LogRecord(logger, level, text):

@@ -58,8 +58,7 @@ class Pipeline:
 
     def stop(self, error: Error) -> None:
         """Fetch no more. What has been fetched is still written and committed."""
-        if self._stats.error is None:
-            self._stats.error, self._stats.failure = error, str(error)
+        self._stats.error = self._stats.error or error
         self._fetching.cancel()
 
     async def run(self) -> RunStats:

@@ -34,7 +34,7 @@ class FetchSetup:
     writer: BatchWriter
     limits: Limits
     log_states: Mapping[str, object]
-    """For each log, the result of the connection's `brief`."""
+    """For each log, the result of the connection's `worker_state`."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _COMMANDS = {
     "import": ("Move a plain Delta table into the catalog", ("--mirror-attempts",)),
     "detach": (
         "Turn a table back into a plain Delta table",
-        ("ctingest-detaching", "--mirror-attempts"),
+        ("detaching", "--mirror-attempts"),
     ),
 }
 
@@ -41,7 +41,7 @@ def ctingest_options() -> list[Option]:
             "with a catalog, versions between checkpoints (default: the table's own, or by size)",
             "N",
             count,
-            help_topic="ctingest-writing",
+            help_topic="writing",
         ),
         Option(
             "mirror-attempts",
@@ -49,7 +49,7 @@ def ctingest_options() -> list[Option]:
             "N",
             count,
             default=16,
-            help_topic="ctingest-writing",
+            help_topic="writing",
         ),
         Option(
             "drain",
@@ -57,7 +57,7 @@ def ctingest_options() -> list[Option]:
             "SECONDS",
             seconds,
             default=5.0,
-            help_topic="ctingest-writing",
+            help_topic="writing",
         ),
         Option(
             "max-lag",
@@ -72,7 +72,7 @@ def ctingest_options() -> list[Option]:
         Option(
             "force",
             "detach even if the catalog is lost or the mirror is incomplete",
-            topic="ctingest-detaching",
+            topic="detaching",
         ),
     ]
 

@@ -64,13 +64,12 @@ def ctingest_options() -> list[Option]:
             count,
             default=32,
             topic="fetching",
-            added_in="0.2",
         ),
         Option(
             "chain-der",
             "store each issuer's certificate in `chain`",
             topic="fetching",
-            help_topic="ctingest-writing",
+            help_topic="writing",
         ),
         Option("transport", "settings for each log's connections", is_table=True),
         Option("deep", "also decode each entry again, and compare all columns", topic="proving"),
@@ -85,10 +84,9 @@ def ctingest_options() -> list[Option]:
             "the certificate's SHA-256, in hex",
             "SHA256",
             partial(hexadecimal, digits=64),
-            topic="ctingest-showing",
+            topic="showing",
             is_argument=True,
             is_required=False,
-            added_in="0.2",
             is_flag_only=True,
         ),
         Option(
@@ -96,8 +94,7 @@ def ctingest_options() -> list[Option]:
             "instead, the certificate at this index of the --log",
             "N",
             index,
-            topic="ctingest-showing",
-            added_in="0.2",
+            topic="showing",
         ),
         Option(
             "format",
@@ -105,7 +102,7 @@ def ctingest_options() -> list[Option]:
             "|".join(_SHOW_FORMATS),
             default="text",
             choices=_SHOW_FORMATS,
-            topic="ctingest-showing",
+            topic="showing",
         ),
     ]
 
@@ -122,9 +119,9 @@ def ctingest_commands() -> list[Command]:
                 "lists",
                 "proving",
                 "storage",
-                "ctingest-staging",
+                "staging",
                 "fetching",
-                "ctingest-writing",
+                "writing",
                 "scaling",
             ),
             hidden=("--ledger",),
@@ -139,9 +136,8 @@ def ctingest_commands() -> list[Command]:
             "show",
             "Show one certificate in full, and the entries that hold it",
             "ctingest_ct_source.commands.show",
-            ("ctingest-showing", "logs", "storage", "ctingest-staging", "--log-list", "fetching"),
+            ("showing", "logs", "storage", "staging", "--log-list", "fetching"),
             hidden=("--ledger",),
-            added_in="0.2",
         ),
     ]
 

@@ -31,7 +31,7 @@ def ctingest_merger(
 ) -> ctingest.Merger | None:
     if not (route.main.startswith(KIND) and route.staging and route.staging.startswith(KIND)):
         return None
-    from ctingest_delta_sink.compat import find_catalog
     from ctingest_delta_sink.merge.merger import DeltaMerger
+    from ctingest_delta_sink.txlog.base import find_catalog
 
     return DeltaMerger(route, schema, settings, find_catalog(plugins, settings))

@@ -3,7 +3,6 @@
 Such a plugin returns a `Catalog` from the hook `ctingest_catalog`.
 """
 
-from ctingest_delta_sink.compat import Header, History, Keeper
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
@@ -50,9 +49,6 @@ __all__ = [
     "Catalog",
     "Changes",
     "DeltaLog",
-    "Header",
-    "History",
-    "Keeper",
     "Mark",
     "SetProperties",
     "StatisticsFormat",

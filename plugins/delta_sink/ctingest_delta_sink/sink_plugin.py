@@ -22,10 +22,10 @@ def ctingest_sink(
 ) -> ctingest.TwoPhaseSink | None:
     if not url.startswith(KIND):
         return None
-    from ctingest_delta_sink.compat import find_catalog
     from ctingest_delta_sink.sink import DeltaSink
     from ctingest_delta_sink.storage.factory import locate
     from ctingest_delta_sink.table.snapshot import Table
+    from ctingest_delta_sink.txlog.base import find_catalog
 
     catalog, retry_for = find_catalog(plugins, settings), settings["retry-for"]
     standard = source_schema or schema

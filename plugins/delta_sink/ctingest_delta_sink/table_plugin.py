@@ -6,8 +6,6 @@ It is separate from the `delta` plugin, so that another sink can replace that on
 import ctingest
 from ctingest_delta_sink import KIND
 
-ADDED_IN = "0.2"
-
 
 @ctingest.hookimpl
 def ctingest_table(location: str) -> str:

@@ -9,12 +9,12 @@ def ctingest_options() -> list[ctingest.Option]:
     serving = "instead, run growing logs, a follower and the web pages until interrupted"
     return [
         ctingest.Option("dir", text, "DIR", topic="demo"),
-        ctingest.Option("serve", serving, topic="ctingest-demo", added_in="0.2", is_flag_only=True),
+        ctingest.Option("serve", serving, topic="demo", is_flag_only=True),
     ]
 
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[ctingest.Command]:
     text = "Show the whole workflow against built-in logs on loopback"
-    topics = ("demo", "ctingest-demo", "--listen")
+    topics = ("demo", "--listen")
     return [ctingest.Command("demo", text, "ctingest_demo.tour", topics, cli_only=True)]

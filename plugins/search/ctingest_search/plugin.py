@@ -12,7 +12,12 @@ def _hex_option(name: str, what: str, digits: int | None) -> Option:
         partial(values.hexadecimal, digits=digits),
     )
     return Option(
-        name, text, "HEX", parse, repeatable=True, topic="ctingest-finding", added_in="0.2"
+        name,
+        text,
+        "HEX",
+        parse,
+        repeatable=True,
+        topic="finding",
     )
 
 
@@ -47,16 +52,14 @@ def ctingest_options() -> list[Option]:
         Option(
             "no-index",
             "scan the table, even if it has an index",
-            topic="ctingest-finding",
-            added_in="0.2",
+            topic="finding",
         ),
         Option(
             "added-by",
             "leave out the rows that were added after this version of the table",
             "VERSION",
             values.index,
-            topic="ctingest-finding",
-            added_in="0.2",
+            topic="finding",
             is_flag_only=True,
         ),
         Option(
@@ -64,26 +67,21 @@ def ctingest_options() -> list[Option]:
             "for paging: like --until, but it has no effect on `complete`",
             "TIME",
             values.moment,
-            topic="ctingest-finding",
-            added_in="0.2",
+            topic="finding",
             is_flag_only=True,
         ),
         Option(
             "streamed",
             "for the server: have a Client return the rows as they are read",
-            topic="ctingest-finding",
-            added_in="0.2",
+            topic="finding",
             is_flag_only=True,
         ),
         Option(
             "details",
             "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
-            topic="ctingest-finding",
-            added_in="0.2",
+            topic="finding",
         ),
-        Option(
-            "drop", "delete the index", topic="ctingest-indexing", added_in="0.2", is_flag_only=True
-        ),
+        Option("drop", "delete the index", topic="indexing", is_flag_only=True),
         Option(
             "unique",
             "show a certificate once, without its copies and its precertificate",
@@ -119,13 +117,13 @@ def ctingest_options() -> list[Option]:
 def ctingest_commands() -> list[ctingest.Command]:
     topics = (
         "searching",
-        "ctingest-finding",
+        "finding",
         "--since",
-        "ctingest-versions",
+        "versions",
         "--retry-for",
         "logs",
         "storage",
-        "ctingest-staging",
+        "staging",
     )
     return [
         ctingest.Command(
@@ -139,9 +137,8 @@ def ctingest_commands() -> list[ctingest.Command]:
             "index",
             "Build the index that makes searches quick, or bring it up to date",
             "ctingest_search.index.command",
-            ("ctingest-indexing", "storage", "--retry-for"),
+            ("indexing", "storage", "--retry-for"),
             ("--ledger",),
-            added_in="0.2",
         ),
     ]
 

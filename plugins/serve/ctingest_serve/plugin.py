@@ -5,9 +5,10 @@ from functools import partial
 import ctingest
 from ctingest import Option, values
 
-ADDED_IN = "0.2"
-
-_serving = partial(Option, topic="ctingest-serving", added_in="0.2")
+_serving = partial(
+    Option,
+    topic="serving",
+)
 
 
 @ctingest.hookimpl
@@ -63,9 +64,8 @@ def ctingest_commands() -> list[ctingest.Command]:
             "serve",
             "Serve search pages, an API and a certstream feed from the table",
             _run,
-            ("ctingest-serving", "storage", "--log-list", "--contact"),
+            ("serving", "storage", "--log-list", "--contact"),
             ("--ledger", "fetching"),
-            added_in="0.2",
         )
     ]
 

@@ -2,12 +2,16 @@
 
 import ctingest
 
-ADDED_IN = "0.2"
-
 
 @ctingest.hookimpl
 def ctingest_options() -> list[ctingest.Option]:
-    return [ctingest.Option("kafka", "librdkafka's settings", is_table=True, added_in="0.2")]
+    return [
+        ctingest.Option(
+            "kafka",
+            "librdkafka's settings",
+            is_table=True,
+        )
+    ]
 
 
 @ctingest.hookimpl

@@ -3,8 +3,6 @@
 import ctingest
 from ctingest import Command, Option
 
-ADDED_IN = "0.2"
-
 
 @ctingest.hookimpl
 def ctingest_options() -> list[Option]:
@@ -14,9 +12,8 @@ def ctingest_options() -> list[Option]:
             "query",
             "one SELECT statement in DuckDB's SQL, in which the table is called ct",
             "QUERY",
-            topic="ctingest-querying",
+            topic="querying",
             is_argument=True,
-            added_in="0.2",
         ),
         Option(
             "format",
@@ -24,22 +21,21 @@ def ctingest_options() -> list[Option]:
             "|".join(formats),
             default="table",
             choices=formats,
-            topic="ctingest-querying",
+            topic="querying",
         ),
     ]
 
 
 @ctingest.hookimpl
 def ctingest_commands() -> list[Command]:
-    shared, hidden = ("ctingest-versions", "storage", "--retry-for"), ("--ledger",)
+    shared, hidden = ("versions", "storage", "--retry-for"), ("--ledger",)
     return [
         Command(
             "sql",
             "Run a query on the table",
             "ctingest_sql.query",
-            ("ctingest-querying", *shared),
+            ("querying", *shared),
             hidden,
-            added_in="0.2",
         ),
         Command(
             "read",
@@ -47,6 +43,5 @@ def ctingest_commands() -> list[Command]:
             "ctingest_sql.read",
             ("--columns", "--since", "--until", "logs", *shared),
             hidden,
-            added_in="0.2",
         ),
     ]

@@ -12,12 +12,12 @@ def ctingest_options() -> list[ctingest.Option]:
             "staging-path",
             "a staging table: new rows go there until they are merged",
             "URI",
-            help_topic="ctingest-staging",
+            help_topic="staging",
         ),
         ctingest.Option(
             "force",
             "go ahead even if staging is another table's, or a replica lacks rows to be deleted",
-            help_topic="ctingest-staging",
+            help_topic="staging",
         ),
     ]
 

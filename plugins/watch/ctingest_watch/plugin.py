@@ -7,10 +7,11 @@ from pathlib import Path
 import ctingest
 from ctingest import Option, Route, Settings, UsageError, values
 
-ADDED_IN = "0.2"
-
-_watching = partial(Option, topic="ctingest-watching", added_in="0.2")
-_alerts = partial(Option, topic="ctingest-alerts", added_in="0.2", group="ctingest-watch-mode")
+_watching = partial(
+    Option,
+    topic="watching",
+)
+_alerts = partial(Option, topic="alerts", group="watch-mode")
 _NEEDING_A_LIST = ("notify", "expect", "expect-issuer", "watch-since", "alerts", "no-table")
 
 
@@ -93,9 +94,8 @@ def ctingest_commands() -> list[ctingest.Command]:
             "watch",
             "Alert on the table's certificates that match a watch list, then exit",
             "ctingest_watch.command",
-            ("ctingest-watching", "ctingest-alerts", "storage", "--retry-for"),
+            ("watching", "alerts", "storage", "--retry-for"),
             ("--ledger",),
-            added_in="0.2",
         )
     ]
 

@@ -82,14 +82,6 @@ def test_a_repeated_name_is_refused(cli, install):
     assert "off or broken: delta" in result.err
 
 
-def test_a_later_built_in_plugin_leaves_its_name_to_an_outside_one(cli, log, install):
-    module = install("delta-table", "")
-    origins = {p["name"]: p["origin"] for p in cli("plugins", "--json").json["plugins"]}
-    assert origins["delta-table"] == f"{module} 1.0"
-    assert origins["ctingest-delta-table"].startswith("ctingest ")
-    assert cli("run", "--log", log.url, "--last", 5, "--json").json["written"] == 5
-
-
 def test_a_repeated_option_is_refused(cli, install):
     source = "@ctingest.hookimpl\ndef ctingest_options(): return [ctingest.Option('table', '')]"
     install("mine", source)

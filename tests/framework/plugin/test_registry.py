@@ -4,11 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from ctingest import Command, Option, Report
-from ctingest._config.layers import flag_layer
-from ctingest._plugin.loader import load_plugins
-from ctingest._plugin.registry import Registry
-
 
 @pytest.fixture
 def plugin(install):
@@ -48,7 +43,7 @@ def test_a_clash_of_options_stops_only_a_command_that_is_given_the_option(cli, p
     cli("gaps", "--colour", "red", "--plugin", "one")
 
 
-def test_a_clash_with_a_released_option_spares_help_and_other_commands(cli, plugin):
+def test_a_clash_with_a_built_in_option_spares_help_and_other_commands(cli, plugin):
     plugin("mine", option="limit", topic="searching")
     assert "search" in cli("--help").out
     cli("search", "--help")
@@ -71,27 +66,11 @@ def test_a_clash_of_commands_stops_only_that_command(cli, plugin):
     assert cli("paint", "--plugin", "two").out == "two None\n"
 
 
-def test_a_later_built_in_command_gives_way_and_keeps_a_second_spelling(cli, plugin):
-    assert "complete " in cli("ctingest-completion", "bash").out
+def test_a_clash_with_a_built_in_command_stops_only_that_command(cli, plugin):
     plugin("mine", command="completion")
-    assert cli("completion").out == "mine None\n"
-    assert "complete " in cli("ctingest-completion", "bash").out
-    assert "ctingest-completion" in cli("--help").out
-
-
-@pytest.mark.parametrize(
-    ("flags", "ours", "theirs"),
-    [({"colour": "red"}, "grey", "red"), ({"ctingest-colour": "red"}, "red", None)],
-)
-def test_a_later_built_in_option_gives_way_and_keeps_a_second_spelling(plugin, flags, ours, theirs):
-    plugin("mine", topic="storage")
-    option = Option("colour", "", "X", default="grey", added_in="9.0")
-    command = Command("paint", "", lambda context: Report({}), ("storage",))
-    with load_plugins() as plugins:
-        registry = Registry(plugins, [option], [command])
-    context = registry.context(registry.command("paint"), [flag_layer(flags)])
-    assert context.settings["colour"] == ours
-    assert context.plugins.settings_for("mine", context.settings)["colour"] == theirs
+    cli("gaps")
+    assert "--no-plugin mine" in cli("completion", "bash", code=2).line
+    assert "complete " in cli("completion", "bash", "--no-plugin", "mine").out
 
 
 def test_an_option_with_a_topic_of_its_own_gets_a_heading(cli, plugin):

@@ -161,7 +161,7 @@ def test_staging_for_a_sink_that_no_merger_serves_is_refused_before_fetching(cli
         "async def write(self, batch): pass",
         "def write(self, batch): yield",
         "def write(self, batch): raise SystemExit",
-        "def write(self, batch): raise ctingest.Final('over quota; pay')",
+        "def write(self, batch): raise ctingest.FatalError('over quota; pay')",
         "def __init__(self): raise ctingest.Error('bad credentials; mend them')",
     ],
 )

@@ -146,12 +146,12 @@ class CTConnection:
         with self._decoder.fetching():
             await Fetch(session, self._decoder, wanted - session.absent, deliver).run()
 
-    def most_workers(self, log: str) -> float:
+    def max_workers(self, log: str) -> float:
         if log in self._resolver.archives:
             return math.inf
         return max(self._transport_of(log).connections // _CONNECTIONS_PER_WORKER, 1)
 
-    async def brief(self, log: str) -> WorkerLogState:
+    async def worker_state(self, log: str) -> WorkerLogState:
         session, archive = await self._prepare_to_fetch(log), self._resolver.archives.get(log)
         api = self._clients[log][1].index(session.api)
         path = archive.path.resolve() if archive else None
@@ -170,7 +170,7 @@ class CTConnection:
             state.log, mode, client, api, heads, state.absent, driver, bool(state.archive)
         )
 
-    def hear(self, log: str, message: Outcomes | IndexSet) -> None:
+    def receive(self, log: str, message: Outcomes | IndexSet) -> None:
         if isinstance(message, Outcomes):
             self._permits(log).record(message)
         else:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from deltalake import Schema
 from deltalake.exceptions import DeltaError
 
-from ctingest import Error, FatalError, Metric
+from ctingest import Error, FatalError, Metric, Plugins, Settings
 from ctingest_delta_sink.schema import differences
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.actions import Action, Changes
@@ -152,3 +152,11 @@ def require_fit(
         )
     if properties.get(FORMAT_PROPERTY, FORMAT) not in (FORMAT, KEEPING_FORMAT):
         raise FatalError(f"the table {store} is from a newer release", remedy="upgrade ctingest")
+
+
+def find_catalog(plugins: Plugins, settings: Settings) -> Catalog | None:
+    """The catalog that a plugin offers, if any does."""
+    offer = plugins.offer("catalog", settings=settings)
+    if offer and not hasattr(offer.value, "transaction_log"):
+        raise offer.guard.wrong_result("ctingest_catalog", offer.value, "a seam.Catalog")
+    return offer.value if offer else None

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import re
 import time
 import uuid
@@ -287,10 +286,6 @@ class DeltaLog:
                 changes = changes_of(list(parse_commit(data or b"")))
                 yield from ((path, stat.modified) for path, added in changes.items() if not added)
 
-    def removed_since(self, moment: float) -> dict[str, float]:
-        """The earlier form of `removals`."""
-        return dict(DeltaLog.removals(self, moment, math.inf))
-
     def expire(self, moment: float) -> None:
         old = [
             n
@@ -338,9 +333,6 @@ class DeltaLog:
         """Whether the store has a Delta log."""
         found = (LOG_FILE.fullmatch(name) for name in self.store.names(LOG))
         return any(name and not name[4] for name in found) and not self.store.sizes([ERASING])
-
-    # Earlier names, which keep working.
-    claim, settle, forgetting = begin_write, wait_for_mirror, lost_file_remedy
 
     def _load(self, definition: Definition, version: int, last_commit: str | None) -> None:
         self.header = definition.header(self.store, self._source_schema, version)
