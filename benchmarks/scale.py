@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 
 from benchmarks.support.measure import Cost, ctingest, machine, measure, report
 from benchmarks.support.standins import FILE_ROWS, stand_in_table
-from ctingest import Progress, Span
+from ctingest import Progress
 from ctingest._base import tuning
 from ctingest._config.layers import flag_layer
 from ctingest._config.settings import resolve
-from ctingest.coverage import from_arrow
+from ctingest.coverage import IndexSet
 from ctingest_catalog.plugin import ctingest_catalog, ctingest_options
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.sink import DeltaSink
@@ -46,8 +46,10 @@ def open_sink(table: str, catalog: str) -> DeltaSink:
 def commit_like_a_follower(table: str, catalog: str, url: str) -> dict[str, float]:
     """CPU seconds for each commit, with the sink called as `follow` calls it, but no fetching."""
     with closing(open_sink(table, catalog)) as sink:
-        stop = from_arrow(sink.coverage())[url].bounds[1]
-        rows = pa.concat_tables(sink.read(Span(url, stop - COMMIT_ROWS, stop), None))
+        stop = sink.snapshot().coverage[url].bounds[1]
+        rows = pa.concat_tables(
+            sink.snapshot().scan(keys={url: IndexSet.spanning(stop - COMMIT_ROWS, stop)})
+        )
         writer, maintenance = sink.writer(), 0.0
         began = time.process_time()
         for number in range(1, COMMITS + 1):
@@ -64,10 +66,14 @@ def commit_like_a_follower(table: str, catalog: str, url: str) -> dict[str, floa
 def look_up_every_window(table: str, catalog: str, url: str) -> dict[str, float]:
     """What `verify` and `export` spend on finding the files of a window, over one whole log."""
     with closing(open_sink(table, catalog)) as sink:
-        starts = range(0, from_arrow(sink.coverage())[url].bounds[1], FILE_ROWS)
+        starts = range(0, sink.snapshot().coverage[url].bounds[1], FILE_ROWS)
         began = time.process_time()
         for start in starts:
-            assert sink.read(Span(url, start, start + FILE_ROWS), None).files
+            assert (
+                sink.snapshot()
+                .scan(keys={url: IndexSet.spanning(start, start + FILE_ROWS)})
+                .candidates
+            )
     return {"a window": (time.process_time() - began) / len(starts)}
 
 

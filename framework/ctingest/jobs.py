@@ -28,7 +28,6 @@ from ctingest._columns.recipe import Recipe
 from ctingest._notes.following import first_due, read_ends, read_starts
 from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
 from ctingest._plugin.capabilities import (
-    SupportsDeferredRead,
     SupportsMetadata,
     SupportsSelection,
     supports,
@@ -139,7 +138,8 @@ class Job:
     async def view(self, logs: Sequence[str] = ()) -> TableView:
         """The main sink, with its derived columns, at any `--at-version`. It has to exist."""
         await self.apply_version()
-        stored = await (table := self.sinks[-1]).coverage()
+        (table := self.sinks[-1]).require_table("a query")
+        stored = await table.coverage()
         if not (stored or await table.exists()):
             raise Error(f"there is no table at {table.url}", remedy="check --table")
         if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
@@ -184,14 +184,13 @@ class Job:
     async def scanner(self, keys: Keys, window: int) -> AsyncIterator[Scanner]:
         """Prepare to read these keys of the sink, in windows of at most `window` indexes.
 
-        The executor's workers read them, if the sink has `defer_read` and they can be started.
+        The executor's workers read them, if they can be started.
         """
         async with AsyncExitStack() as stack:
             settings, plugins = self.context.settings, self.context.plugins
             workers = None
             try:
-                can_defer = self.sink.supports(SupportsDeferredRead)
-                if can_defer and (offer := plugins.offer("executor", settings=settings)):
+                if offer := plugins.offer("executor", settings=settings):
                     executor = stack.enter_context(closing(offer.guard.proxy(offer.value)))
                     pool = self._pools(executor).for_reading(keys, window)
                     workers = await stack.enter_async_context(pool)
@@ -279,7 +278,7 @@ class Maintainer(Protocol):
     async def update(
         self, job: Job, check_cancelled: Callable[[], None], incremental: bool, /
     ) -> None:
-        """Catch up with `job.sink`, a main table that has `SupportsIndex`.
+        """Catch up with `job.sink`, which is a main table.
 
         `optimize` calls it before and after its work. `follow` calls it every ten seconds,
         and sets `incremental` to ask for only the cheap work.

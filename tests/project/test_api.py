@@ -16,18 +16,19 @@ PUBLIC = {
         FatalError Filter HeadTime Link Merged Merger MetadataStore Metric Missing
         Option Planner
         Plugins Progress Report Retryable Route Settings Sink Source Span
-        SupportsCatchUp SupportsClose SupportsCoverage SupportsFind SupportsIndexAt
-        SupportsIsEmpty SupportsMetadata SupportsMetrics SupportsOptimize SupportsRead
+        SupportsClose SupportsCoverage SupportsIndexAt
+        SupportsIsEmpty SupportsMetadata
         SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkers
         TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted
-        SupportsCoverageInterval SupportsDeferredRead SupportsStorageCheck
+        SupportsCoverageInterval
         SupportsDisplayName SupportsExists SupportsHeadTime SupportsHeads
         SupportsIdentity state_filters first_error hookimpl main
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
-        SupportsColumnChoice SupportsColumnSets SupportsDiskSpace SupportsKeep
-        SupportsMergeDelay SupportsRowSize SupportsStoredSchema
-        SupportsScan SupportsVersions SupportsHistory SupportsPartitionCounts csv_line
-        Folder SupportsIndex byte_size columns_read_by retry_after run_ahead
+        SupportsColumnChoice SupportsColumnSets
+        SupportsMergeDelay SupportsRowSize
+        csv_line
+        Folder byte_size columns_read_by retry_after run_ahead
+        Bookmark Changes Partition Snapshot Table any_partition
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
@@ -50,7 +51,7 @@ PUBLIC = {
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
     """,
     "ctingest.worker": "serve",
-    "ctingest.testing": "SinkContract",
+    "ctingest.testing": "SinkContract TableContract",
     "ctingest.values": "address count duration hexadecimal index interval moment period seconds",
 }
 

@@ -10,15 +10,6 @@ import pytest
 from psycopg.rows import dict_row
 
 from ctingest.testing import SinkContract
-from tests.support.tables import rows
-
-
-class TestDelta(SinkContract):
-    def url(self, folder):
-        return f"delta:{folder}/ct"
-
-    def read(self, url):
-        return rows(url)
 
 
 class TestJsonl(SinkContract):

@@ -32,9 +32,9 @@ def reads(monkeypatch):
     """The date and the columns of each file that is read."""
     found, read = [], reading.read
 
-    def record(store, file, schema):
+    def record(store, file, schema, near):
         found.append((file.partition["seen_date"], set(schema.names)))
-        return read(store, file, schema)
+        return read(store, file, schema, near)
 
     monkeypatch.setattr(reading, "read", record)
     return found

@@ -12,7 +12,7 @@ import pytest
 from ctingest_ct_source.commands import verify
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_workers import processes
-from tests.support.commands import Result, free_port, wait_until
+from tests.support.commands import ROOT, Result, free_port, wait_until
 from tests.support.tables import data_files, rows
 from tests.workers.test_processes import children, is_running
 
@@ -21,7 +21,6 @@ VERIFY = ("verify", "--json", "--workers", 2)
 SINK = """
 import os, pathlib, time
 import pyarrow.parquet as pq
-from ctingest import coverage
 from ctingest_ct_source.commands import verify
 from ctingest_workers import processes
 
@@ -29,8 +28,9 @@ from ctingest_workers import processes
 verify._WINDOW = processes._ENTRIES_PER_REQUESTED_WORKER = 256
 
 class Rows:
-    def __init__(self, span):
-        self.filters = [("cert_index", ">=", span.start), ("cert_index", "<", span.stop)]
+    def __init__(self, keys):
+        (start, stop), = (indexes.bounds for indexes in keys.values())
+        self.filters = [("cert_index", ">=", start), ("cert_index", "<", stop)]
 
     def __iter__(self):
         pathlib.Path(f"reader-{{os.getpid()}}").touch()
@@ -40,21 +40,13 @@ class Rows:
             yield rows[:0]
         yield rows[100:]
 
-class Sink:
-    def write(self, batch):
-        pass
-
-    def coverage(self):
-        return coverage.to_arrow(coverage.keys_of(pq.read_table("rows.parquet")))
-
-    def read(self, span, columns):
-        return Rows(span)
-
-    {more}
+Snapshot.scan = lambda self, keys, columns: {scan}
 
 @ctingest.hookimpl
-def ctingest_sink(url):
-    return Sink() if url == "mine:" else None
+def ctingest_sink(url, schema):
+    table = MemoryTable("mine", schema)
+    table.commit([table.writer().write(pq.read_table("rows.parquet"))])
+    return table if url == "mine:" else None
 """
 
 
@@ -75,12 +67,15 @@ def store(fill):
 def in_a_plugin(log, store, install):
     """Put the log in a plugin's sink, with one row changed, and return the command for it."""
 
-    def prepare(more="defer_read = read"):
+    def prepare(scan="Rows(keys)"):
         store(log, "ct")
         found = rows("ct")
         found[-1]["sha256"] = ""
         pq.write_table(pa.Table.from_pylist(found, SCHEMA), "rows.parquet")
-        install("mine", SINK.format(more=more))
+        install(
+            "mine",
+            (ROOT / "tests/framework/table/memory_table.py").read_text() + SINK.format(scan=scan),
+        )
         return (*VERIFY, "--sink", "mine:")
 
     return prepare
@@ -128,14 +123,11 @@ def test_a_damaged_file_is_named_and_earlier_windows_still_count(cli, log, store
     assert (result.json["verified"], result.json["unverified"]) == (256, 256)
 
 
-@pytest.mark.parametrize(
-    "more", ["", "defer_read = lambda self, *arguments: iter(self.read(*arguments))"]
-)
-def test_rows_that_cannot_be_sent_to_workers_are_read_by_the_driver(cli, in_a_plugin, more):
-    result = cli(*in_a_plugin(more), code=1)
+def test_rows_that_cannot_be_sent_to_workers_are_read_by_the_driver(cli, in_a_plugin):
+    result = cli(*in_a_plugin("iter(Rows(keys))"), code=1)
     assert_complete(result)
     assert readers() == {os.getpid()}
-    assert result.err.count("one process does the work") == bool(more)
+    assert result.err.count("one process does the work") == 1
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._plugin.capabilities import SupportsIndex, SupportsRead
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import NoOffer
@@ -95,9 +94,9 @@ async def _predict(job: Job, staged: Mapping[str, IndexSet]) -> Merged:
 
 async def _count_rows(sink: SinkHandle, keys: Mapping[str, IndexSet]) -> int:
     """Another program's table may repeat a key, so the keys that it may repeat are read."""
-    if not (sink.supports(SupportsIndex) and sink.supports(SupportsRead)):
+    if sink.table is None:
         return count_keys(keys)
-    distinct = await sink.call("count its rows", sink.require_support(SupportsIndex).distinct_keys)
+    distinct = await sink.call("count its rows", sink.latest.distinct_keys)
     count = count_keys(distinct)
     for log, indexes in subtract(keys, distinct).items():
         async for rows in sink.read(Span(log, *indexes.bounds), []):

@@ -17,7 +17,6 @@ from ctingest._config.core_options import retention_of
 from ctingest._config.settings import is_explicit
 from ctingest._follow.maintainers import update_all
 from ctingest._keep.expiry import Expired, Expiry, check_keep, period_of
-from ctingest._plugin.capabilities import SupportsKeep
 from ctingest._plugin.command import Context, Report
 from ctingest.jobs import Job, open_job
 from ctingest.results import OptimizeResult
@@ -82,7 +81,7 @@ async def _expire(
 ) -> tuple[Expired, list[str]]:
     """Returns what went, or would go, and the lines that say so. It may add to `counts`."""
     table, flag, expiry = job.sink, job.context.settings["keep"], Expiry(job)
-    if len(job.sinks) > 1 or not table.supports(SupportsKeep):
+    if len(job.sinks) > 1 or table.table is None:
         return Expired(), [_NOTHING] if is_dry_run else []
     await table.coverage()
     if not await table.exists():

@@ -15,7 +15,6 @@ from ctingest._base.text import counted, period_text, terminal_width, wrap
 from ctingest._commands.replicas import describe, inspect_replicas
 from ctingest._notes.following import Start, first_due
 from ctingest._planning.departures import Departures
-from ctingest._plugin.capabilities import SupportsPartitionCounts
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet
@@ -170,12 +169,12 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
 async def _count_daily(job: Job) -> dict[str, Counter[str]]:
     """Of the main sink, since a row that is being merged would count twice."""
     table = job.sinks[-1]
-    sink = table.require_support(SupportsPartitionCounts)
+    table.require_table("--daily")
     table.require_columns(["seen_date"], "--daily")
 
     def count() -> dict[str, Counter[str]]:
         found: dict[str, Counter[str]] = defaultdict(Counter)
-        for log, partition, entries in sink.partition_counts():
+        for log, partition, entries in table.latest.partitions():
             if date := partition.get("seen_date"):
                 found[log][date] += entries
         return found

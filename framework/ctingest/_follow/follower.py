@@ -27,10 +27,7 @@ from ctingest._keep.starts import floor_for, record_floors
 from ctingest._notes.following import Start, follower_lock
 from ctingest._planning.advice import fill_command
 from ctingest._plugin.capabilities import (
-    SupportsIndex,
     SupportsIndexAt,
-    SupportsKeep,
-    SupportsOptimize,
     supports,
 )
 from ctingest._plugin.guard import Guard
@@ -133,11 +130,10 @@ class Follower:
             nursery.start_soon(self._reload_periodically)
             nursery.start_soon(self.storage.retry_failed_saves)
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
-            if sink.supports(SupportsOptimize):
+            if sink.table is not None:
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
-            if sink.supports(SupportsIndex) and len(self._job.sinks) == 1:
+            if sink.table is not None and len(self._job.sinks) == 1:
                 nursery.start_soon(run_maintainers, self._job, self._stopping)
-            if sink.supports(SupportsKeep) and len(self._job.sinks) == 1:
                 nursery.start_soon(run_expiry, self._job, self._reload_coverage)
             while True:
                 await trio.sleep(self._settings["list-every"])

@@ -7,7 +7,6 @@ import trio
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, interrupted
-from ctingest._plugin.capabilities import SupportsIndex
 from ctingest._plugin.guard import Guard
 from ctingest.jobs import Job
 
@@ -17,9 +16,9 @@ _SECONDS_BETWEEN_UPDATES = 10.0
 async def update_all(
     job: Job, check_cancelled: Callable[[], None], *, incremental: bool = False
 ) -> None:
-    """Does nothing for a staging table, or for a sink that cannot have an index."""
+    """Does nothing for a staging table, or for a sink that is no table."""
     plugins = job.context.plugins
-    if len(job.sinks) == 1 and job.sink.supports(SupportsIndex):
+    if len(job.sinks) == 1 and job.sink.table is not None:
         for offer in plugins.collect("maintainers", settings=job.context.settings):
             with Guard(plugins.owner(offer.plugin)).calling("its maintainer"):
                 await offer.value.update(job, check_cancelled, incremental)

@@ -16,7 +16,6 @@ from ctingest._base.text import counted
 from ctingest._config.settings import is_explicit
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
 from ctingest._notes.following import read_ends
-from ctingest._plugin.capabilities import SupportsKeep, SupportsRead
 from ctingest._plugin.protocols import Floor, KeepPolicy
 from ctingest._replicas.registry import Registry
 from ctingest._sink.handle import SinkHandle
@@ -33,7 +32,7 @@ def check_keep(job: Job) -> None:
     sink = job.sink
     if len(job.sinks) > 1:
         raise UsageError("--keep applies to a main table", remedy="leave --staging-path out")
-    if not (sink.supports(SupportsKeep) and sink.supports(SupportsRead)):
+    if sink.table is None:
         raise UsageError(f"{sink.url} does not support --keep", remedy="use --table")
     if job.context.settings["keep"] != math.inf:
         sink.require_columns([TIME_COLUMN], "--keep")

@@ -7,21 +7,18 @@ whether or not it is stored.
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
-from ctingest._plugin.capabilities import SupportsKeep
 from ctingest._sink.handle import SinkHandle
 from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet
 
 TIME_COLUMN = "seen"
 
-_DATE_COLUMN = "seen_date"
 _WINDOW = 1 << 16
 # Two, since a single row may look old only because its timestamp is wrong.
 _WITNESSES = 2
@@ -69,12 +66,10 @@ async def find_floor(
     table: SinkHandle, log: str, stored: IndexSet, search: FloorSearch, progress: Progress
 ) -> int:
     """It looks at the rows up to the first one that is in the period."""
-    sink = table.require_support(SupportsKeep)
     date = str(datetime.fromtimestamp(max(search.cutoff - search.merge_delay, 0), UTC).date())
     for spans in cut(log, stored, _WINDOW):
         window = Span(log, spans[0].start, spans[-1].stop)
-        partitions = await table.call("list its partitions", partial(sink.partitions_in, window))
-        if max((each.get(_DATE_COLUMN) or date for each in partitions), default=date) < date:
+        if max((each or date for each in await table.dates_in(window)), default=date) < date:
             search.add_witnesses(IndexSet.covering(spans))
         elif parts := [_times_of(rows) async for rows in table.read(window, [TIME_COLUMN])]:
             search.add(pa.concat_tables(parts))

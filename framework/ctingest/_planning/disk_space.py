@@ -2,23 +2,22 @@
 
 from ctingest._base.console import logger
 from ctingest._base.text import byte_size, counted
-from ctingest._plugin.capabilities import SupportsDiskSpace, SupportsRowSize, supports
+from ctingest._plugin.capabilities import SupportsRowSize, supports
 from ctingest.jobs import Job
 
 
 async def report_disk_space(job: Job, entries: int) -> None:
     """By the sink's own rows if it has enough, and else by what the source expects."""
     handle, source = job.sink, job.source
-    if not (entries and handle.supports(SupportsDiskSpace)) or handle.projection.filter:
+    if not entries or handle.table is None or handle.projection.filter:
         return
-    sink = handle.require_support(SupportsDiskSpace)
-    per_row = await handle.call("measure its rows", sink.stored_bytes_per_row)
+    per_row, free = await handle.call("check its disk", handle.table.disk_usage)
     if per_row is None and supports(source, SupportsRowSize):
         with job.source_guard.calling("bytes_per_row()"):
             per_row = source.bytes_per_row(handle.projection.schema.names)
     if per_row is None:
         return
-    needed, free = entries * per_row, await handle.call("check its disk", sink.free_bytes)
+    needed = entries * per_row
     estimate = f"{counted(entries)} will take about {byte_size(needed)}"
     if free is not None and needed > free:
         logger.warning(

@@ -6,7 +6,7 @@ They are structural: an object has a capability if it has the methods, and need 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
@@ -15,16 +15,10 @@ if TYPE_CHECKING:
 
     import pyarrow as pa
 
-    from ctingest._base.progress import Progress
-    from ctingest._base.spans import Span
     from ctingest._plugin.protocols import (
         Driver,
-        Filter,
-        Folder,
         HeadTime,
-        KeepPolicy,
         MetadataStore,
-        Metric,
         Source,
     )
     from ctingest.coverage import IndexSet
@@ -114,30 +108,6 @@ class UsesStdout(Protocol):
 
 
 @runtime_checkable
-class SupportsRead(Protocol):
-    """A sink that `verify` and `export` can read."""
-
-    def read(self, span: Span, columns: Sequence[str] | None, /) -> Iterable[pa.Table]:
-        """The stored rows of a span, in any order, with the key and `columns` (None for all)."""
-
-
-@runtime_checkable
-class SupportsDeferredRead(Protocol):
-    """A sink whose rows can be read by workers."""
-
-    def defer_read(self, span: Span, columns: Sequence[str] | None, /) -> Iterable[pa.Table]:
-        """Like `read`, but the result is small, is pickled, and reads when it is iterated."""
-
-
-@runtime_checkable
-class SupportsStorageCheck(Protocol):
-    """A sink whose `coverage` relies on records of its files, without checking each."""
-
-    def check_storage(self) -> None:
-        """Raise if a file is lost or damaged. `verify` and `gaps --check` call it first."""
-
-
-@runtime_checkable
 class SupportsMetadata(Protocol):
     """A sink with its own place for metadata. For any other, it is kept beside the ledger."""
 
@@ -146,197 +116,14 @@ class SupportsMetadata(Protocol):
 
 
 @runtime_checkable
-class SupportsCatchUp(Protocol):
-    """A sink that may have work left over from an earlier run."""
-
-    def catch_up(self) -> None:
-        """Called by a run that has nothing to write."""
-
-
-@runtime_checkable
-class SupportsMetrics(Protocol):
-    """A sink with metrics of its own, which `follow` serves."""
-
-    def metrics(self) -> Iterable[Metric]:
-        """The current values. Called on another thread."""
-
-
-@runtime_checkable
 class SupportsReplace(Protocol):
-    """A sink whose rows `verify --repair` can replace, directly or as a replica."""
+    """A sink that replaces its own rows when a table has replaced them."""
 
     def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any], /) -> None:
         """In one commit, delete the rows with these keys and publish the receipts.
 
         For a plain sink, each receipt is a batch.
         """
-
-
-@runtime_checkable
-class SupportsOptimize(Protocol):
-    """A sink that `optimize` and `follow` can compact and vacuum."""
-
-    def optimize(
-        self,
-        progress: Progress,
-        check_cancelled: Callable[[], None],
-        retention: float | None,
-        incremental: bool,
-        /,
-    ) -> Mapping[str, int]:
-        """Compact, and unless `retention` is None, delete files unused for that many seconds.
-
-        Runs on its own thread, concurrently with commits. `follow` sets `incremental`, to ask for
-        only the cheap work. Returns the counts `removed`, `added`, `repeats` and `vacuumed`.
-        """
-
-
-@runtime_checkable
-class SupportsFind(Protocol):
-    """A sink that `search` can search."""
-
-    def find(
-        self,
-        row_filter: Filter,
-        columns: Sequence[str],
-        partition_filter: Callable[[Mapping[str, str | None]], bool],
-        progress: Progress,
-        /,
-    ) -> Iterable[pa.Table]:
-        """The rows that `row_filter` keeps. It may skip what `partition_filter` rejects."""
-
-
-@runtime_checkable
-class SupportsIndex(Protocol):
-    """A sink that can have an index. It needs `read` too. All is as of the last `coverage`."""
-
-    def folder(self, name: str, /) -> Folder:
-        """A folder, beside the rows, for files that are derived from them."""
-
-    def bookmark(self) -> str:
-        """Text that identifies the current rows."""
-
-    def unchanged_since(
-        self, bookmark: str, keys: Mapping[str, IndexSet], /
-    ) -> Mapping[str, IndexSet]:
-        """Those of the keys whose rows are known to be as they were at the bookmark."""
-
-    def distinct_keys(self) -> Mapping[str, IndexSet]:
-        """The keys that are known to have exactly one row."""
-
-    def take(
-        self,
-        keys: Mapping[str, IndexSet],
-        columns: Sequence[str],
-        partition_filter: Callable[[Mapping[str, str | None]], bool],
-        /,
-    ) -> Iterable[pa.Table]:
-        """The rows with some scattered keys. It skips what `partition_filter` rejects."""
-
-    def find_among(
-        self,
-        keys: Mapping[str, IndexSet],
-        row_filter: Filter,
-        columns: Sequence[str],
-        partition_filter: Callable[[Mapping[str, str | None]], bool],
-        progress: Progress,
-        /,
-    ) -> Iterable[pa.Table]:
-        """Like `find`, but it may skip other keys, and the filter may have `input_columns`."""
-
-
-@runtime_checkable
-class SupportsScan(Protocol):
-    """A sink that `sql` and `read` can read."""
-
-    def scan(
-        self,
-        logs: Collection[str],
-        columns: Sequence[str],
-        partition_filter: Callable[[Mapping[str, str | None]], bool],
-        progress: Progress,
-        /,
-    ) -> Iterable[pa.Table]:
-        """The rows of some logs, or of all if none is named, as of the last `coverage`.
-
-        The result is iterated any number of times, on any thread, and also after `close`.
-        """
-
-
-@runtime_checkable
-class SupportsVersions(Protocol):
-    """A sink that `--at-version` can read as it was."""
-
-    def use_version(self, version: int, /) -> None:
-        """From now on, report and read that version. Nothing is written afterwards."""
-
-
-@runtime_checkable
-class SupportsHistory(Protocol):
-    """A sink that knows what each of its commits added. All is as of the last `coverage`."""
-
-    def latest_version(self) -> tuple[str, int] | None:
-        """The table's unique id and the number of its last commit, or None if there is no table."""
-
-    def committed_at(self, version: int, /) -> float | None:
-        """The Unix time of a commit, or None if it is no longer known."""
-
-    def added_in(
-        self, version: int, partition_filter: Callable[[Mapping[str, str | None]], bool], /
-    ) -> Mapping[str, IndexSet] | None:
-        """The keys that a commit added and did not remove, or None if that is no longer known.
-
-        It skips what `partition_filter` rejects.
-        """
-
-
-@runtime_checkable
-class SupportsPartitionCounts(Protocol):
-    """A sink for which `status --daily` can count entries without reading them."""
-
-    def partition_counts(self) -> Iterable[tuple[str, Mapping[str, str | None], int]]:
-        """A log, a partition, and some entries of the log in it. The same pair may come again."""
-
-
-@runtime_checkable
-class SupportsStoredSchema(Protocol):
-    """A sink whose columns are fixed when it is created."""
-
-    def stored_schema(self) -> pa.Schema | None:
-        """Its columns, or None if it is yet to be created. It is sent these, and not `schema`."""
-
-
-@runtime_checkable
-class SupportsKeep(Protocol):
-    """A sink that can apply `--keep`. It needs `read` too, and stores no row below a floor."""
-
-    def keep_policy(self) -> KeepPolicy:
-        """As of the last `coverage`. A staging sink only holds floors for its merge to apply."""
-
-    def change_keep_policy(
-        self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int], /
-    ) -> int | None:
-        """In one commit, record `new` and delete each log's rows below an index. Returns how many.
-
-        If the policy is no longer `old`, it changes nothing and returns None.
-        """
-
-    def partitions_in(self, span: Span, /) -> Iterable[Mapping[str, str | None]]:
-        """The partitions that have rows of a span. Their dates can save reading the rows."""
-
-    def round_floor(self, log: str, index: int, /) -> int:
-        """The index, or a lower one below which rows are much cheaper to delete."""
-
-
-@runtime_checkable
-class SupportsDiskSpace(Protocol):
-    """A sink for which `run` estimates the space that it needs."""
-
-    def stored_bytes_per_row(self) -> float | None:
-        """As of the last `coverage`, or None if it has too few rows to tell."""
-
-    def free_bytes(self) -> int | None:
-        """None if there is no limit."""
 
 
 @runtime_checkable

@@ -15,7 +15,7 @@ from ctingest._base.spans import MAX_INDEX
 from ctingest._notes.following import End, Selected, read_starts
 from ctingest._notes.records import Record
 from ctingest._notes.repairs import Incomplete, Replaced
-from ctingest._plugin.capabilities import SupportsKeep, SupportsMetadata
+from ctingest._plugin.capabilities import SupportsMetadata
 from ctingest._plugin.protocols import KeepPolicy, MetadataStore
 from ctingest._replicas.targets import Target
 from ctingest._sink.covers.notes import CUTOFFS
@@ -94,7 +94,7 @@ def _copy_starts(
 
 async def copy_settings(table: SinkHandle, sink: SinkHandle, target: Target) -> None:
     """Give a table that `export` makes the `--keep`, the floors and the plugins' databases."""
-    if not (_gets_whole_logs(sink, target) and sink.supports(SupportsKeep)):
+    if not (_gets_whole_logs(sink, target) and sink.table is not None):
         return
     origin, copy = await table.notes(), await sink.notes()
     records, is_new = await to_thread.run_sync(_Original.read, copy), not await sink.accounted_for()

@@ -12,7 +12,7 @@ from trio import to_thread
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
-from ctingest._plugin.capabilities import SupportsRead, SupportsReplace
+from ctingest._plugin.capabilities import SupportsReplace
 from ctingest._plugin.protocols import Batch
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest._replicas.registry import Keys, Registry
@@ -31,7 +31,7 @@ async def replace_rows(sink: SinkHandle, keys: Keys, receipts: Sequence[Any]) ->
             await sink.commit([receipt], {}, 0)
         return
     with ExitStack() as stack:
-        if sink.supports(SupportsRead):
+        if sink.table is not None:
             replacing = Registry(await sink.notes()).replacing(keys)
             await to_thread.run_sync(stack.enter_context, replacing)
         await sink.replace(keys, receipts)

@@ -12,7 +12,6 @@ from ctingest._base.progress import Progress
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
 from ctingest._columns.known import KnownColumns
-from ctingest._plugin.capabilities import SupportsCoverage, SupportsRead
 from ctingest._plugin.command import Context
 from ctingest._plugin.protocols import Metric, Replica
 from ctingest._plugin.resolve import find_source
@@ -132,7 +131,7 @@ async def open_origin(
     """A table, to be read on a thread of its own. If it is yet to be created, it gets `schema`."""
     known = KnownColumns(context.plugins, *find_source(context))
     async with open_sink(url, context, Projection(schema or known.standard), known) as table:
-        if not (table.supports(SupportsRead) and table.supports(SupportsCoverage)):
+        if table.table is None:
             cause = f"rows are copied from a table, and {url} cannot be read"
             raise UsageError(cause, remedy="use --table")
         yield table, Origin(url, table.columns, known)

@@ -11,7 +11,6 @@ from trio import to_thread
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
 from ctingest._notes.lineage import Lineages, set_lineages
-from ctingest._plugin.capabilities import SupportsCoverage
 from ctingest._plugin.command import Context
 from ctingest._plugin.resolve import find_source
 from ctingest._plugin.source_handle import connect
@@ -98,7 +97,7 @@ class Pairing:
         if is_consistent and size is not None and sent.bounds[1] <= size:
             return True
         where = f"{self.sink.url} has rows of {log} that did not come from {self.table.url}"
-        if not self.sink.supports(SupportsCoverage):
+        if not self.sink.reports_coverage:
             logger.warning("%s, so it is sent all of that table's", where)
             return False
         if is_consistent is False:

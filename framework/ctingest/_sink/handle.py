@@ -14,18 +14,19 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
-from ctingest._base.redaction import remember_display_name, without_password
+from ctingest._base.redaction import remember_display_name
 from ctingest._base.spans import Span
 from ctingest._columns.known import KnownColumns
 from ctingest._notes.lineage import read_lineages
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Filter, KeepPolicy, MetadataStore, Metric, TwoPhaseSink
-from ctingest._plugin.resolve import find_source
+from ctingest._plugin.protocols import KeepPolicy, MetadataStore, Metric, TwoPhaseSink
+from ctingest._plugin.resolve import KEY_COLUMNS, find_source
+from ctingest._plugin.table import Snapshot, Table
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
 from ctingest._sink.invoker import SinkInvoker
-from ctingest._sink.ledger import Ledger, LedgerTracker, hashed
+from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
 from ctingest._sink.projection import Projection
@@ -59,8 +60,10 @@ class SinkHandle:
         self.url, self.projection = url, projection
         self.columns: pa.Schema = projection.schema
         """The columns that can be read from it."""
-        self.policy = KeepPolicy()
-        """What it keeps, as of the last `coverage`."""
+        self.table: Table | None = None
+        """The sink itself, if it is a table. Use it through `call`."""
+        self._latest: Snapshot | None = None
+        self._is_pinned = False
         self.commit_listeners: list[Callable[[], None]] = []
         """Each is called after each commit through this handle."""
         self._known = known or KnownColumns(context.plugins, *find_source(context))
@@ -88,6 +91,7 @@ class SinkHandle:
             partial(require, schema=schema, source_schema=self._known.standard)
         )
         self._plugin, self._sink = offer.plugin, offer.value
+        self.table = offer.value if supports(offer.value, Table) else None
         if supports(self._sink, can.SupportsDisplayName):
             remember_display_name(
                 self.url, str(await self.call("name itself", self._sink.display_name))
@@ -103,7 +107,7 @@ class SinkHandle:
             cause = f"{self.url} and --json both write to standard output"
             raise UsageError(cause, remedy="leave --json out")
         # A sink's own coverage would report the rows that a filter dropped as gaps.
-        needs_ledger = self.projection.filter or not self.supports(can.SupportsCoverage)
+        needs_ledger = self.projection.filter or not self.reports_coverage
         needs_metadata = not self.supports(can.SupportsMetadata)
         if self.uses_stdout and not settings["ledger"]:
             return
@@ -119,7 +123,7 @@ class SinkHandle:
             self._tracker = await self.call("check whether it is empty", track)
 
     def supports(self, capability: type) -> bool:
-        """Whether the sink has a capability, such as `ctingest.SupportsRead`."""
+        """Whether the sink has a capability, such as `ctingest.SupportsReplace`."""
         return supports(self._sink, capability)
 
     def require_support(self, capability: type[T]) -> T:
@@ -130,6 +134,14 @@ class SinkHandle:
                 raise UsageError(cause, remedy="use --table")
         assert supports(self._sink, capability)
         return self._sink
+
+    def require_table(self, feature: str) -> Table:
+        """The sink itself, or a `UsageError` if it is no table."""
+        if self.table is None:
+            raise UsageError(
+                f"{feature} needs a table, and {self.url} is not one", remedy="use --table"
+            )
+        return self.table
 
     def require_columns(self, names: Iterable[str], feature: str) -> None:
         """Raise `UsageError` unless the sink has the columns that a feature reads."""
@@ -151,19 +163,45 @@ class SinkHandle:
         """Another handle for a main sink, with a thread of its own."""
         return open_sink(self.url, self._context, self.projection, self._known)
 
+    async def snapshot(self) -> Snapshot:
+        """Load a table's latest version, unless `use_version` chose one. Use it through `call`."""
+        if not self._is_pinned:
+            self._latest = await self.call(
+                "report its coverage", self.require_table("reading").snapshot
+            )
+        return self.latest
+
+    @property
+    def latest(self) -> Snapshot:
+        """The snapshot that `snapshot` or `coverage` has loaded last."""
+        self.require_table("reading")
+        assert self._latest is not None, "no snapshot has been loaded"
+        return self._latest
+
+    @property
+    def policy(self) -> KeepPolicy:
+        """That of `latest`. Any other sink keeps everything."""
+        return self._latest.policy if self._latest else KeepPolicy()
+
+    @property
+    def reports_coverage(self) -> bool:
+        """Whether the sink knows what it holds, and so stores each key once."""
+        return self.table is not None or self.supports(can.SupportsCoverage)
+
     async def coverage(self) -> dict[str, IndexSet]:
         """The indexes that the sink holds of each log, or that its ledger records."""
+        if self.table is not None:
+            snapshot = await self.snapshot()
+            if not self._tracker:
+                return {log: keys for log, keys in snapshot.coverage.items() if keys}
         reporter = self._tracker or self._sink
         if not supports(reporter, can.SupportsCoverage):
             return {}
 
-        def read() -> tuple[dict[str, IndexSet], KeepPolicy]:
-            stored = from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA))
-            sink = self._sink
-            return stored, sink.keep_policy() if supports(sink, can.SupportsKeep) else self.policy
+        def read() -> dict[str, IndexSet]:
+            return from_arrow(pa.table(reporter.coverage()).select(SCHEMA.names).cast(SCHEMA))
 
-        stored, self.policy = await self.call("report its coverage", read)
-        return stored
+        return await self.call("report its coverage", read)
 
     async def accounted_for(self) -> dict[str, IndexSet]:
         """The `coverage`, and what the sink has given up."""
@@ -171,30 +209,29 @@ class SinkHandle:
 
     @property
     def given_up(self) -> dict[str, IndexSet]:
-        """The indexes below each log's floor, as of the last `coverage`."""
+        """The indexes below each log's floor."""
         return {log: IndexSet.spanning(0, f.index) for log, f in self.policy.floors.items()}
 
     async def change_policy(
         self, policy: KeepPolicy, below: Mapping[str, int] | None = None
     ) -> int | None:
-        """Call `SupportsKeep.change_keep_policy`, and then read the policy again."""
-        sink = self.require_support(can.SupportsKeep)
+        """Call `Table.change_keep_policy`, and then load the new snapshot."""
+        sink = self.require_table("--keep")
         change = partial(sink.change_keep_policy, self.policy, policy, below or {})
         deleted = await self.call("give up old rows", change)
         await self.coverage()
         return deleted
 
     async def round_floor(self, log: str, index: int) -> int:
-        """Call `SupportsKeep.round_floor`."""
-        sink = self.require_support(can.SupportsKeep)
+        """Call `Table.round_floor`."""
+        sink = self.require_table("--keep")
         return min(await self.call("find a floor", partial(sink.round_floor, log, index)), index)
 
     async def use_version(self, version: int) -> None:
         """From now on, read the sink as it was at a version."""
-        sink = self.require_support(can.SupportsVersions)
-        await self.call("read an earlier version", partial(sink.use_version, version))
-        if stored := await self._stored_schema():
-            self.columns = self._known.of_table(stored)
+        load = partial(self.require_table("--at-version").snapshot, version)
+        self._latest, self._is_pinned = await self.call("read an earlier version", load), True
+        self.columns = self._known.of_table(self._latest.schema)
 
     async def has_lost_rows(self) -> bool:
         """Whether the sink has been deleted or emptied since it was opened for writing."""
@@ -207,16 +244,18 @@ class SinkHandle:
 
     async def check_storage(self) -> None:
         """Have the sink check all its files, if it can. Later calls of `coverage` rely on that."""
-        if supports(self._sink, can.SupportsStorageCheck):
-            await self.call("check its storage", self._sink.check_storage)
+        if self.table is not None:
+            await self.call("check its storage", self.table.check_storage)
 
     @property
     def keeps_progress(self) -> bool:
         """Whether a later command will know what this one has stored."""
-        return bool(self.ledger) or self.supports(can.SupportsCoverage)
+        return bool(self.ledger) or self.reports_coverage
 
     async def exists(self) -> bool:
         """For a sink with no coverage: whether it says that its destination exists."""
+        if self.table is not None:
+            return (await self.snapshot()).id is not None
         sink = self._sink
         return supports(sink, can.SupportsExists) and await self.call("check itself", sink.exists)
 
@@ -240,7 +279,7 @@ class SinkHandle:
         return FolderMetadataStore(self._unfiltered_ledger.metadata_folder)
 
     async def lineage(self, logs: Iterable[str]) -> dict[str, frozenset[str]]:
-        """For each log, ids that the sink shares with its copies. As of the last `coverage`.
+        """For each log, ids that the sink shares with its copies.
 
         Progress that was made on one table applies to another only if their ids intersect.
         """
@@ -250,32 +289,30 @@ class SinkHandle:
 
     async def own_ids(self) -> frozenset[str]:
         """The id that it gives to a lineage. A sink that cannot feed others has none."""
-        if supports(self._sink, can.SupportsHistory):
-            state = await self.call("identify itself", self._sink.latest_version)
-            return frozenset(state[:1] if state else ())
-        is_readable = self.supports(can.SupportsRead)
-        return frozenset([hashed(without_password(self.url))] if is_readable else ())
+        if self.table is None:
+            return frozenset()
+        return frozenset(filter(None, [(self._latest or await self.snapshot()).id]))
 
     def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
-        """The stored rows of a span, with their keys, in batches of any order."""
-        return self.batches(partial(self.require_support(can.SupportsRead).read, span, columns))
+        """The rows of a span in `latest`, with their keys, in batches of any order."""
+        return self.batches(self._scan_of(span, columns))
+
+    async def dates_in(self, span: Span) -> list[str | None]:
+        """The `seen_date` of each partition that has rows of a span in `latest`."""
+        snapshot, keys = self.latest, {span.source_url: IndexSet.spanning(span.start, span.stop)}
+        found = await self.call("list its partitions", lambda: list(snapshot.partitions(keys)))
+        return [partition.get("seen_date") for _, partition, _ in found]
 
     async def defer_read(self, span: Span, columns: Sequence[str] | None) -> DeferredRead:
         """Like `read`, but the result can be pickled, and its `batches()` reads the rows."""
-        sink = self.require_support(can.SupportsDeferredRead)
-        rows = await self.call("read", partial(sink.defer_read, span, columns))
-        return DeferredRead(rows, self._invoker)
+        return DeferredRead(await self.call("read", self._scan_of(span, columns)), self._invoker)
 
-    def find(
-        self,
-        chosen: Filter,
-        columns: Sequence[str],
-        partition_filter: Callable[[Mapping[str, str | None]], bool],
-        progress: Progress,
-    ) -> AsyncIterator[pa.Table]:
-        """The stored rows that `chosen` keeps, in partitions that `partition_filter` accepts."""
-        sink = self.require_support(can.SupportsFind)
-        return self.batches(partial(sink.find, chosen, columns, partition_filter, progress))
+    def _scan_of(
+        self, span: Span, columns: Sequence[str] | None
+    ) -> Callable[[], Iterable[pa.Table]]:
+        keys = {span.source_url: IndexSet.spanning(span.start, span.stop)}
+        names = None if columns is None else list(dict.fromkeys([*KEY_COLUMNS, *columns]))
+        return partial(self.latest.scan, keys=keys, columns=names)
 
     async def writer(self) -> BatchWriter:
         """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
@@ -323,19 +360,19 @@ class SinkHandle:
         *,
         incremental: bool,
     ) -> Mapping[str, int]:
-        """Call `SupportsOptimize.optimize`, with the arguments in that order."""
-        sink = self.require_support(can.SupportsOptimize)
+        """Call `Table.optimize`, with the arguments in that order."""
+        sink = self.require_table("optimize")
         work = partial(sink.optimize, progress, checkpoint, retention, incremental)
         return await self.call("optimize", lambda: _as_counts(work()), any_thread=True)
 
     async def catch_up(self) -> None:
         """Let the sink finish any work that earlier runs left."""
-        if supports(self._sink, can.SupportsCatchUp):
-            await self.call("catch up", self._sink.catch_up)
+        if self.table is not None:
+            await self.call("catch up", self.table.catch_up)
 
     def metrics(self) -> Iterable[Metric]:
         """The sink's own metrics. This can be called on any thread."""
-        return self._sink.metrics() if supports(self._sink, can.SupportsMetrics) else ()
+        return () if self.table is None else self.table.metrics()
 
     async def close(self) -> None:
         """Close the sink, and end its thread."""
@@ -360,9 +397,9 @@ class SinkHandle:
         return Path(self._temporary_files.enter_context(TemporaryDirectory()))
 
     async def _stored_schema(self) -> pa.Schema | None:
-        if not supports(self._sink, can.SupportsStoredSchema):
+        if self.table is None:
             return None
-        schema = await self.call("give its columns", self._sink.stored_schema)
+        schema = await self.call("give its columns", self.table.stored_schema)
         self._has_existed |= schema is not None
         return schema
 

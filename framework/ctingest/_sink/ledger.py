@@ -14,6 +14,7 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
 from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
+from ctingest._plugin.table import Table
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 from ctingest.disk import remedy_for, short_hash
 
@@ -180,6 +181,8 @@ def _remedy(error: Exception) -> str:
 def _is_empty(sink: object) -> bool:
     if supports(sink, SupportsIsEmpty):
         return bool(sink.is_empty())
+    if supports(sink, Table):
+        return not sink.snapshot().coverage
     return supports(sink, SupportsCoverage) and not len(pa.table(sink.coverage()))
 
 

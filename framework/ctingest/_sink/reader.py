@@ -26,7 +26,7 @@ class Reducer(Protocol[T_co]):
 
 @dataclass(frozen=True)
 class DeferredRead:
-    """A result of `SupportsDeferredRead.defer_read`, with what a worker needs to read it."""
+    """A result of `Snapshot.scan`, with what a worker needs to read it."""
 
     rows: Iterable[pa.Table]
     invoker: SinkInvoker

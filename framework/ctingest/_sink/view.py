@@ -11,7 +11,6 @@ from ctingest._base.progress import Progress
 from ctingest._base.text import suggest
 from ctingest._columns.known import KnownColumns
 from ctingest._columns.recipe import Recipe
-from ctingest._plugin.capabilities import SupportsScan
 from ctingest._sink.covers.answer import Covers, find_covers
 from ctingest._sink.covers.time_range import TimeRange, may_have_date
 from ctingest._sink.handle import SinkHandle
@@ -31,6 +30,7 @@ class TableView:
         logs: Collection[str],
     ) -> None:
         self._table, self._known, self._logs = table, known, logs
+        self._snapshot = table.latest
         self._stored = {log: keys for log, keys in stored.items() if log in (logs or stored)}
 
     @cached_property
@@ -71,9 +71,13 @@ class TableView:
         They are read each time that the result is iterated, which may be after the job has ended.
         """
         (recipe := self._recipe(schema := self.select(names))).check()
-        sink = self._table.require_support(SupportsScan)
-        partition_filter = partial(may_have_date, has_date)
-        scan = partial(sink.scan, self._logs, recipe.inputs, partition_filter, progress)
+        scan = partial(
+            self._snapshot.scan,
+            keys=self._stored if self._logs else None,
+            columns=recipe.inputs,
+            partitions=partial(may_have_date, has_date),
+            progress=progress,
+        )
         return _Computed(await self._table.call("read", scan), recipe, schema)
 
     async def covers(self, times: Sequence[TimeRange], logs: Collection[str] = ()) -> Covers:

@@ -1,16 +1,17 @@
-"""The two-phase sink: workers write sorted Parquet files, and the driver commits them."""
+"""The `Table`: workers write sorted Parquet files, and the driver commits them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 import pyarrow as pa
 
-from ctingest import Filter, KeepPolicy, Metric, Progress, Span, canonical_url, coverage
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_bytes, count_rows
+from ctingest import KeepPolicy, Metric, Progress
+from ctingest_delta_sink.files.data_file import DataFile, Keys, count_bytes, count_rows
 from ctingest_delta_sink.files.writing import FileWriter
 from ctingest_delta_sink.maintenance import expiry
 from ctingest_delta_sink.maintenance.optimizer import Optimizer
-from ctingest_delta_sink.table import commits, history, keep_policy, pairing, rows, search
+from ctingest_delta_sink.table import commits, keep_policy, pairing
+from ctingest_delta_sink.table.frozen import DeltaSnapshot
 from ctingest_delta_sink.table.metadata import TableFolder, TableMetadataStore
 from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
@@ -34,118 +35,44 @@ class DeltaSink:
         self._policy_names = keep_policy.STAGED if main else keep_policy.OWN
         self._optimizer = Optimizer(table, is_retention_given=is_retention_given)
         self._locks = ExitStack()
+        self._latest: DeltaSnapshot | None = None
+        self._earlier: list[Table] = []
 
-    def coverage(self) -> pa.Table:
-        self._table.refresh()
-        return coverage.to_arrow(self._table.coverage)
+    def snapshot(self, version: int | None = None) -> DeltaSnapshot:
+        table = self._table
+        if version is not None:
+            self._earlier.append(past := Table(table.store, table.source_schema, table.catalog))
+            past.pin(version)
+            return DeltaSnapshot(past, self._policy_names)
+        table.refresh()
+        if not (self._latest and self._latest.is_current):
+            self._latest = DeltaSnapshot(table, self._policy_names)
+        return self._latest
 
     def check_storage(self) -> None:
         self._table.check()
 
-    def exists(self) -> bool:
-        return self._table.exists
-
     def stored_schema(self) -> pa.Schema | None:
         return next((table.schema for table in self._tables if table.open()), None)
-
-    def keep_policy(self) -> KeepPolicy:
-        return self._policy_names.read(self._table.properties, self._table)
 
     def change_keep_policy(
         self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int]
     ) -> int | None:
         return expiry.change_policy(self._table, self._policy_names, old, new, below)
 
-    def partitions_in(self, span: Span) -> list[Partition]:
-        return [file.partition for file in self._table.files_with(_keys_of(span))]
-
     def round_floor(self, log: str, index: int) -> int:
         return expiry.round_floor(self._table, log, index)
 
-    def stored_bytes_per_row(self) -> float | None:
+    def disk_usage(self) -> tuple[float | None, int | None]:
         files = [f for t in self._tables for f in t.recent_files if f.rows >= _TYPICAL_ROWS]
-        return count_bytes(files) / count_rows(files) if files else None
-
-    def free_bytes(self) -> int | None:
-        return self._table.store.free_bytes()
+        per_row = count_bytes(files) / count_rows(files) if files else None
+        return per_row, self._table.store.free_bytes()
 
     def notes(self) -> TableMetadataStore:
         return TableMetadataStore(self._table.store)
 
-    def read(self, span: Span, columns: Sequence[str] | None) -> rows.Selection:
-        """The rows as of the last `coverage`."""
-        return rows.select(self._table, _keys_of(span), columns)
-
-    defer_read = read
-
-    def find(
-        self,
-        row_filter: Filter,
-        columns: Sequence[str],
-        partition_filter: Callable[[Partition], bool],
-        progress: Progress,
-    ) -> Iterator[pa.Table]:
-        def files() -> Iterator[DataFile]:
-            return (file for file in self._table.all_files() if partition_filter(file.partition))
-
-        progress.total = (progress.total or 0) + count_rows(files())
-        return search.find(self._table, row_filter, columns, files(), None, progress)
-
-    def find_among(
-        self,
-        keys: Keys,
-        row_filter: Filter,
-        columns: Sequence[str],
-        partition_filter: Callable[[Partition], bool],
-        progress: Progress,
-    ) -> Iterator[pa.Table]:
-        files = [f for f in self._table.files_with(keys) if partition_filter(f.partition)]
-        progress.total = (progress.total or 0) + count_rows(files)
-        return search.find(self._table, row_filter, columns, files, keys, progress)
-
-    def take(
-        self, keys: Keys, columns: Sequence[str], partition_filter: Callable[[Partition], bool]
-    ) -> Iterator[pa.Table]:
-        files = [f for f in self._table.files_with(keys) if partition_filter(f.partition)]
-        return search.take(self._table, keys, columns, files)
-
     def folder(self, name: str) -> TableFolder:
         return TableFolder(self._table.store, name)
-
-    def bookmark(self) -> str:
-        return history.bookmark(self._table)
-
-    def unchanged_since(self, bookmark: str, keys: Keys) -> Keys:
-        return history.unchanged_since(self._table, bookmark, keys)
-
-    def latest_version(self) -> tuple[str, int] | None:
-        return self._table.state
-
-    def committed_at(self, version: int) -> float | None:
-        return history.committed_at(self._table, version)
-
-    def added_in(self, version: int, partition_filter: Callable[[Partition], bool]) -> Keys | None:
-        return history.added_in(self._table, version, partition_filter)
-
-    def partition_counts(self) -> Iterator[tuple[str, Partition, int]]:
-        for file in self._table.all_files():
-            for url, indexes in file.keys.items():
-                yield canonical_url(url), file.partition, len(indexes)
-
-    def distinct_keys(self) -> Keys:
-        return history.distinct_keys(self._table)
-
-    def scan(
-        self,
-        logs: Collection[str],
-        columns: Sequence[str],
-        partition_filter: Callable[[Partition], bool],
-        progress: Progress,
-    ) -> rows.Scan:
-        return rows.scan(self._table, logs, columns, partition_filter, progress)
-
-    def use_version(self, version: int) -> None:
-        self._table.pin(version)
 
     def writer(self) -> FileWriter:
         table, main = self._table, self._main
@@ -186,13 +113,9 @@ class DeltaSink:
     def close(self) -> None:
         with self._locks:
             self._table.finish_writing()
-            for table in (*self._tables, self._optimizer.table):
+            for table in (*self._tables, *self._earlier, self._optimizer.table):
                 table.txlog.close()
 
     @property
     def _tables(self) -> list[Table]:
         return [self._table, self._main] if self._main else [self._table]
-
-
-def _keys_of(span: Span) -> Keys:
-    return {span.source_url: coverage.IndexSet.spanning(span.start, span.stop)}

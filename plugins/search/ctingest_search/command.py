@@ -111,7 +111,7 @@ async def _search(
             "covers": covers.summary,
             "shortfalls": list(covers.shortfalls),
             "logs": [SearchedRange(**vars(log)) for log in covers.logs],
-            "version": await latest_version(job) if version is None else version,
+            "version": latest_version(job) if version is None else version,
         }
 
 

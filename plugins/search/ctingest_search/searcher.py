@@ -11,10 +11,8 @@ import trio
 
 from ctingest import (
     FatalError,
+    Folder,
     Progress,
-    SupportsFind,
-    SupportsIndex,
-    SupportsPartitionCounts,
     counted,
 )
 from ctingest.coverage import count_keys, from_lists, intersect, subtract
@@ -68,7 +66,8 @@ class Searcher:
 
     async def load(self) -> None:
         """Move to the latest version."""
-        self.job.sink.require_support(SupportsFind)
+        for sink in self.job.sinks:
+            sink.require_table("a search")
         # The manifest comes first, as it is of no use for an earlier version than its own.
         self._manifest = await self._read_manifest()
         self.stored = await self.job.coverage()
@@ -115,7 +114,7 @@ class Searcher:
         if self._problem:
             text = "the index was not used in full (%s), so rows were scanned; run `ctingest index`"
             logger.warning(text, self._problem)
-        elif self.uses_index and self._main.supports(SupportsIndex) and not self._is_pinned:
+        elif self.uses_index and not self._is_pinned:
             is_large = self._unindexed >= _LARGE_SCAN
             if is_large and _probes(query, IndexedColumns.of(self.job).origins):
                 text = "%s had to be scanned; `ctingest index` makes such a search quick"
@@ -126,15 +125,18 @@ class Searcher:
         return self.job.sinks[-1]
 
     @property
+    def _folder(self) -> Folder:
+        return self._main.require_table("the index").folder(FOLDER)
+
+    @property
     def _is_pinned(self) -> bool:
         return self.job.context.settings.get("at-version") is not None
 
     async def _read_manifest(self) -> Manifest | None:
-        if not (self.uses_index and self._main.supports(SupportsIndex)):
+        if not self.uses_index:
             return None
-        folder = self._main.require_support(SupportsIndex).folder(FOLDER)
         try:
-            manifest = await trio.to_thread.run_sync(read_manifest, folder)
+            manifest = await trio.to_thread.run_sync(read_manifest, self._folder)
         except (Damaged, FatalError) as error:
             self._problem = error.cause if isinstance(error, FatalError) else str(error)
             return None
@@ -149,14 +151,13 @@ class Searcher:
             manifest = self._manifest
             if not (manifest and (probes := _probes(query, manifest.columns))):
                 return None
-            table = self._main.require_support(SupportsIndex)
             covered = query.within(from_lists(manifest.spans))
-            unchanged = partial(table.unchanged_since, manifest.bookmark, covered)
+            unchanged = partial(manifest.unchanged_in, self._main.latest, covered)
             keys = await self._main.call("read its history", unchanged)
             if not keys:
                 return Found(SCHEMA.empty_table(), [], {})
             with _progress("Reading the index", is_quiet) as progress:
-                find = Lookup(table.folder(FOLDER), manifest, keys, progress, most).find
+                find = Lookup(self._folder, manifest, keys, progress, most).find
                 found = await trio.to_thread.run_sync(
                     find, probes, trio.from_thread.check_cancelled
                 )
@@ -178,11 +179,13 @@ class Searcher:
             request.on_names(entries["name"].drop_null().unique())
             entries = entries.filter(entries["name"].is_null())
         candidates = Candidates(entries, found.logs, times, request.newest)
-        table = self._main.require_support(SupportsIndex)
+        scan = partial(
+            self._main.latest.scan, columns=recipe.inputs, partitions=times.has_partition
+        )
         with _progress("Reading the matches", request.is_quiet) as progress:
             while keys := candidates.next_keys():
                 progress.total = (progress.total or 0) + count_keys(keys)
-                take = partial(table.take, keys, recipe.inputs, times.has_partition)
+                take = partial(scan, keys=keys, read_ahead=True)
                 async for rows in _coalesced(self._main.batches(take)):
                     candidates.confirm(await trio.to_thread.run_sync(deliver, rows))
                     progress.done += len(rows)
@@ -199,17 +202,16 @@ class Searcher:
         inputs = self.job.recipe_for(*dict.fromkeys(term.column for term in terms))
         assert inputs is not None
         row_filter = ScanFilter(terms, inputs, request.on_scanned)
-        if len(inputs.inputs) > 1 and not sink.supports(SupportsIndex):
-            row_filter = ScanFilter([], Recipe(["cert_index"]))  # it gives a filter one column
+        scan = partial(
+            sink.latest.scan,
+            keys=None if keys == self.stored else keys,
+            columns=recipe.inputs,
+            where=row_filter,
+        )
         days = await self._newest_days(sink, keys, request)
         with _progress("Searching", request.is_quiet) as progress:
             for has_partition in days or [request.query.times.has_partition]:
-                arguments = row_filter, recipe.inputs, has_partition, progress
-                if keys != self.stored and sink.supports(SupportsIndex):
-                    find = sink.require_support(SupportsIndex).find_among
-                    batches = sink.batches(partial(find, keys, *arguments))
-                else:
-                    batches = sink.find(*arguments)
+                batches = sink.batches(partial(scan, partitions=has_partition, progress=progress))
                 async for rows in _coalesced(batches):
                     matches = await trio.to_thread.run_sync(deliver, rows)
                     if days:
@@ -220,12 +222,9 @@ class Searcher:
     ) -> NewestDays | None:
         """For a large scan that can stop once it has the newest matches."""
         is_worth_it = count_keys(keys) >= _LARGE_SCAN and "seen" in request.columns
-        if not (request.newest and is_worth_it and sink.supports(SupportsPartitionCounts)):
+        if not (request.newest and is_worth_it):
             return None
-        counts, wanted = (
-            sink.require_support(SupportsPartitionCounts).partition_counts,
-            request.newest,
-        )
+        counts, wanted = sink.latest.partitions, request.newest
         return await sink.call(
             "list its days",
             lambda: NewestDays((each for _, each, _ in counts()), request.query.times, wanted),

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 import trio
 
-from ctingest import Context, Error, Report, Settings, SupportsHistory, UsageError, mask_secret
+from ctingest import Context, Error, Report, Settings, UsageError, mask_secret
 from ctingest.jobs import open_job, stoppable
 from ctingest_serve.app import create_app
 from ctingest_serve.feed.feed import Feed
@@ -77,7 +77,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
     async with open_job(context) as job, aclosing(Pool(context)) as pool:
-        job.sinks[-1].require_support(SupportsHistory)
+        job.sinks[-1].require_table("serve")
         site, stop_request = Site(job, Feed(job), pool), trio.Event()
 
         async def stop_on_request(scope: trio.CancelScope) -> None:

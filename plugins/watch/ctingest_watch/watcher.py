@@ -14,7 +14,7 @@ import pyarrow as pa
 import trio
 from trio import to_thread
 
-from ctingest import Error, MetadataStore, SupportsFind, UsageError
+from ctingest import Error, MetadataStore, UsageError
 from ctingest.jobs import Job
 from ctingest_search.seam import require
 from ctingest_watch.alert import Alert
@@ -152,7 +152,7 @@ def _check_table(job: Job) -> None:
     if len(job.sinks) > 1:
         remedy = "leave staging out; staged rows are checked once they are merged"
         raise UsageError("--watchlist applies to a main table", remedy=remedy)
-    if not (job.sink.url.startswith(SCHEME) or job.sink.supports(SupportsFind)):
+    if not (job.sink.url.startswith(SCHEME) or job.sink.table is not None):
         cause = f"alerts come from a table, and {job.sink.url} cannot be searched"
         raise UsageError(cause, remedy="use --table, with --also for the sink, or else --no-table")
     if job.context.settings["watch-since"]:

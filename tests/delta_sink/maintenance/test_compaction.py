@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ctingest import Progress, Span
+from ctingest import Progress
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.data_file import DataFile, path_of
@@ -88,8 +88,10 @@ def test_a_span_is_read_without_the_files_other_row_groups(sink):
     (path,) = Path("ct").glob("*.parquet")
     with path.open("r+b") as file:
         file.write(bytes(200))
-    sink.coverage()
-    assert pa.concat_tables(sink.read(Span(URL, 5000, 9000), None)) == batch(range(5000, 9000))
+    sink.snapshot()
+    assert pa.concat_tables(
+        sink.snapshot().scan(keys={URL: IndexSet.spanning(5000, 9000)})
+    ) == batch(range(5000, 9000))
 
 
 def test_a_file_that_lacks_its_rows_is_not_joined(cli, log, fill):
@@ -132,8 +134,8 @@ def test_a_large_file_is_uploaded_in_parts(s3, monkeypatch):
     with closing(DeltaSink(Table(locate(s3), SCHEMA), None, SCHEMA)) as sink:
         add(sink, big[:60], big[60:])
         assert optimize(sink)["added"] == 1
-        sink.coverage()
-        assert pa.concat_tables(sink.read(Span(URL, 0, 120), None)) == big
+        sink.snapshot()
+        assert pa.concat_tables(sink.snapshot().scan(keys={URL: IndexSet.spanning(0, 120)})) == big
     assert rows(s3) == big.to_pylist()
 
 

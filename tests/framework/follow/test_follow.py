@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from ctingest_demo.server import Reply
-from tests.support.commands import Result, asked, free_port, status_of, wait_until
+from tests.support.commands import ROOT, Result, asked, free_port, status_of, wait_until
 from tests.support.following import polled, stop
 from tests.support.tables import assert_equals_log, delta, indexes, stored
 
@@ -206,18 +206,24 @@ def test_a_failed_state_write_is_retried_while_the_log_is_idle(follow, log):
     assert json.loads(state.read_text())["logs"][log.url]["current_index"] == 20
 
 
-FULL_SINK = """
-class Sink:
+FULL_SINK = (
+    (ROOT / "tests/framework/table/memory_table.py").read_text()
+    + """
+class Full(MemoryTable):
     is_full = True
-    def write(self, batch):
+    def commit(self, receipts):
         if self.is_full:
             raise ctingest.Error("the disk is full", remedy="free some")
         open("written", "w").close()
+        return super().commit(receipts)
     def optimize(self, progress, check_cancelled, retention, incremental):
         self.is_full = self.is_full and retention is None
 @ctingest.hookimpl
-def ctingest_sink(url): return Sink() if url == "x:" else None
+def ctingest_sink(url, schema):
+    TABLES[url] = TABLES[url] or Full("x", schema)
+    return TABLES[url] if url == "x:" else None
 """
+)
 
 
 def test_it_vacuums_while_it_cannot_commit(spawn, log, install):

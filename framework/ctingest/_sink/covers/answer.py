@@ -13,7 +13,7 @@ from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.text import counted
 from ctingest._notes.following import is_followed
-from ctingest._plugin.capabilities import SupportsHistory
+from ctingest._plugin.table import Bookmark, Snapshot
 from ctingest._sink.covers.edges import Keys, first_times, has_row_since
 from ctingest._sink.covers.notes import Cutoff, read_cutoffs, read_head_sizes
 from ctingest._sink.covers.time_range import TimeRange
@@ -173,18 +173,14 @@ async def _reaches(
 
 
 async def _last_commit(sinks: Sequence[SinkHandle], *, adding_rows: bool) -> float | None:
-    def find(table: SupportsHistory) -> float | None:
-        _, latest = table.latest_version() or ("", -1)
-        for version in range(latest, max(latest - _COMMITS_SEARCHED, -1), -1):
-            if not adding_rows or table.added_in(version, lambda partition: True):
-                return table.committed_at(version)
+    def find(snapshot: Snapshot) -> float | None:
+        for version in range(snapshot.version, max(snapshot.version - _COMMITS_SEARCHED, -1), -1):
+            changes = snapshot.changes_since(Bookmark(snapshot.id or "", version - 1), version)
+            if not adding_rows or (changes and changes.added()):
+                return snapshot.committed_at(version)
         return None
 
-    times = [
-        await sink.call("read its history", partial(find, sink.require_support(SupportsHistory)))
-        for sink in sinks
-        if sink.supports(SupportsHistory)
-    ]
+    times = [await sink.call("read its history", partial(find, sink.latest)) for sink in sinks]
     return max(filter(None, times), default=None)
 
 

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from ctingest import disk
 from ctingest._base.spans import MAX_INDEX, Span, canonical_url
-from ctingest._plugin.capabilities import SupportsHistory, SupportsIndex, SupportsKeep
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
 
@@ -35,7 +34,7 @@ async def first_times(sinks: Sequence[SinkHandle], stored: Keys) -> dict[str, fl
         return {}
     edges = {log: keys & _span_from(keys.bounds[0]) for log, keys in stored.items()}
     places = {log: (keys.bounds[0], len(keys)) for log, keys in edges.items()}
-    path = await _cache_path(sinks[-1])
+    path = _cache_path(sinks[-1])
     cached = _read_cache(path)
     if unread := {log: edges[log] for log in edges if cached.get(log, ())[:2] != places[log]}:
         times = await _read_times(sinks, unread)
@@ -76,8 +75,10 @@ async def _read_times(sinks: Sequence[SinkHandle], keys: Keys) -> dict[str, list
     """For each log, the times of the rows that have one, in the order of their indexes."""
     found: dict[str, dict[int, float]] = defaultdict(dict)
     for sink in sinks:
-        take, names = sink.require_support(SupportsIndex).take, ["source_url", "cert_index", "seen"]
-        async for rows in sink.batches(partial(take, keys, names, lambda partition: True)):
+        names = ["source_url", "cert_index", "seen"]
+        async for rows in sink.batches(
+            partial(sink.latest.scan, keys=keys, columns=names, read_ahead=True)
+        ):
             rows = rows.filter(pc.is_valid(rows["seen"]))
             seen = rows["seen"].cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())
             columns = (each.to_pylist() for each in (rows["source_url"], rows["cert_index"], seen))
@@ -90,28 +91,20 @@ async def _read_times(sinks: Sequence[SinkHandle], keys: Keys) -> dict[str, list
 
 
 async def _dates(sinks: Sequence[SinkHandle], span: Span) -> list[str]:
-    dates = []
-    for sink in (sink for sink in sinks if sink.supports(SupportsKeep)):
-        find = partial(sink.require_support(SupportsKeep).partitions_in, span)
-        partitions = await sink.call("list its partitions", find)
-        dates += [partition.get("seen_date") or "" for partition in partitions]
-    return dates
+    return [date or "" for sink in sinks for date in await sink.dates_in(span)]
 
 
 def _has_times(sinks: Sequence[SinkHandle]) -> bool:
-    return all("seen" in sink.columns.names and sink.supports(SupportsIndex) for sink in sinks)
+    return all("seen" in sink.columns.names for sink in sinks)
 
 
 def _span_from(index: int) -> IndexSet:
     return IndexSet.spanning(index, min(index + _EDGE_ROWS, MAX_INDEX))
 
 
-async def _cache_path(table: SinkHandle) -> Path | None:
-    if not table.supports(SupportsHistory):
-        return None
-    read = table.require_support(SupportsHistory).latest_version
-    state = await table.call("give its version", read)
-    return disk.cache_folder() / "first-times-1" / disk.short_hash(state[0]) if state else None
+def _cache_path(table: SinkHandle) -> Path | None:
+    identity = table.latest.id
+    return disk.cache_folder() / "first-times-1" / disk.short_hash(identity) if identity else None
 
 
 def _read_cache(path: Path | None) -> Cached:

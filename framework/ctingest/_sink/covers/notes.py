@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctingest import disk
-from ctingest._plugin.capabilities import SupportsIndex
 from ctingest._sink.handle import SinkHandle
 
 CUTOFFS = "cutoffs"
@@ -28,7 +27,7 @@ class Cutoff:
 
 async def record_cutoff(sink: SinkHandle, log: str, index: int, time: float) -> None:
     """Record that a fetch starts at an index because all below it is older than a Unix time."""
-    if not (index and sink.supports(SupportsIndex)):
+    if not (index and sink.table is not None):
         return
     notes, milliseconds = await sink.notes(), max(int(time * 1000), 0)
     prefix = f"{CUTOFFS}/{disk.short_hash(log)}"
@@ -61,7 +60,7 @@ async def _names(
 ) -> list[re.Match[str]]:
     names: list[str] = []
     for sink in sinks:
-        if sink.supports(SupportsIndex):
-            files = sink.require_support(SupportsIndex).folder(folder)
+        if sink.table is not None:
+            files = sink.table.folder(folder)
             names += await sink.call("list its metadata", files.sizes)
     return [found for name in names if (found := pattern.fullmatch(name))]

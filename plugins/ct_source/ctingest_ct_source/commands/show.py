@@ -8,7 +8,7 @@ from dataclasses import fields
 import pyarrow as pa
 import trio
 
-from ctingest import Batch, Context, Error, Missing, Report, Span, SupportsRead, UsageError, counted
+from ctingest import Batch, Context, Error, Missing, Report, Span, UsageError, counted
 from ctingest.jobs import Job, open_job
 from ctingest_ct_source.commands.show_details import Row, describe, text_lines
 from ctingest_ct_source.commands.show_positions import Finder, NotStored
@@ -78,7 +78,7 @@ async def _at_position(job: Job, finder: Finder) -> list[Row]:
     settings = job.context.settings
     log, index = job.log_url(settings["log"][0]), settings["index"]
     for sink in job.sinks:
-        sink.require_support(SupportsRead)
+        sink.require_table("show")
         async for rows in sink.read(Span(log, index, index + 1), finder.whole_columns):
             for row in records(rows.to_batches()):
                 return [{**row, "source_url": log}]

@@ -14,8 +14,6 @@ from ctingest import (
     Report,
     Settings,
     Span,
-    SupportsRead,
-    SupportsReplace,
     UsageError,
     counted,
     first_error,
@@ -81,9 +79,7 @@ async def _verify(context: Context) -> list[LogFindings]:
             raise UsageError(
                 "verify works only on CT logs", remedy="leave the other source's plugin out"
             )
-        job.sink.require_support(SupportsRead)
-        if context.settings["repair"]:
-            job.sink.require_support(SupportsReplace)
+        job.sink.require_table("verify")
         columns = _columns_to_check(job)
         await job.sink.check_storage()
         named = await connection.select(context.settings["log"])

@@ -3,11 +3,13 @@
 The newest few thousand files are in memory. Older ones are in pages, which are read when needed.
 """
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain
+
+from cachetools import LRUCache
 
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, subtract
@@ -49,7 +51,18 @@ class FileSet:
     def __post_init__(self) -> None:
         self._index: PageIndex | None = None
         self._recent_spans = sum(file.span_count for file in self.recent.values())
-        self._files_of = lru_cache(_CACHED_PAGES)(self._decode)
+        self._decoded: LRUCache[str, list[DataFile]] = LRUCache(_CACHED_PAGES)
+
+    def copy(self) -> "FileSet":
+        """One that no `update` of this one changes. They share their decoded pages."""
+        other = copy.copy(self)
+        other.recent, other.pages, other.coverage = (
+            {**self.recent},
+            [*self.pages],
+            {**self.coverage},
+        )
+        other.keys_by_url, other.unsaved = Counter(self.keys_by_url), {**self.unsaved}
+        return other
 
     def all(self) -> Iterator[DataFile]:
         return iter(self.listing())
@@ -115,8 +128,10 @@ class FileSet:
         self._index = self._index or PageIndex(self.pages)
         return self._index
 
-    def _decode(self, name: str) -> list[DataFile]:
-        return list(decode(self.bytes_of(name), Files))
+    def _files_of(self, name: str) -> list[DataFile]:
+        if (files := self._decoded.get(name)) is None:
+            files = self._decoded[name] = list(decode(self.bytes_of(name), Files))
+        return files
 
     def _candidates(self, names: set[str]) -> Iterator[DataFile]:
         for page in self.pages if names else ():

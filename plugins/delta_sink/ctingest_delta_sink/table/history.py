@@ -4,16 +4,17 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from ctingest import canonical_url, supports
-from ctingest.coverage import IndexSet, subtract
+from ctingest import Bookmark, any_partition, canonical_url, supports
+from ctingest.coverage import IndexSet, subtract, unite
 from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, keys_in
 from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.state import TableState
 from ctingest_delta_sink.txlog.actions import Added, changes_of
 from ctingest_delta_sink.txlog.base import SupportsCommitFiles
 from ctingest_delta_sink.txlog.diagnosis import reading
@@ -23,28 +24,36 @@ Commit = list[Mapping[str, Any]]
 """Its actions, in Delta's JSON form."""
 
 
-def bookmark(table: Table) -> str:
-    """Text that identifies the loaded version, in this table and in its copies."""
-    return _bookmark_of(table, table.header.version)
+@dataclass(frozen=True)
+class Commits:
+    """The `Changes` of the versions after `since`, up to `until`. Each call reads them."""
+
+    table: TableState
+    since: int
+    until: int
+
+    def added(self, partitions: Callable[[Partition], bool] = any_partition) -> Keys | None:
+        found = []
+        for version in range(self.since + 1, self.until + 1):
+            if (keys := _added_in(self.table, version, partitions)) is None:
+                return None
+            found.append(keys)
+        return unite(*found)
+
+    def unchanged(self, keys: Keys) -> Keys:
+        table = self.table
+        # The files that may have another row for one of the keys.
+        changed: set[str] = set()
+        for version in range(self.since + 1, table.header.version + 1):
+            if (commit := _commit(table, version)) is None:
+                return {}
+            with reading(table.store):
+                changed |= _changed_by(commit, changed, keys)
+        held = {log: indexes & table.held(log) for log, indexes in keys.items()}
+        return subtract(held, keys_in(table.files_at(changed)))
 
 
-def unchanged_since(table: Table, earlier: str, keys: Keys) -> dict[str, IndexSet]:
-    """Those of the keys whose rows are known to be as they were at a bookmark."""
-    version = int(earlier.partition(" ")[0])
-    if version > table.header.version or _bookmark_of(table, version) != earlier:
-        return {}
-    # The files that may have another row for one of the keys.
-    changed: set[str] = set()
-    for number in range(version + 1, table.header.version + 1):
-        if (commit := _commit(table, number)) is None:
-            return {}
-        with reading(table.store):
-            changed |= _changed_by(commit, changed, keys)
-    held = {log: indexes & table.held(log) for log, indexes in keys.items()}
-    return subtract(held, keys_in(table.files_at(changed)))
-
-
-def committed_at(table: Table, version: int) -> float | None:
+def committed_at(table: TableState, version: int) -> float | None:
     if (data := _commit_file(table, version)) is None:
         return None
     # The feed asks at every poll, so no more is parsed than is needed.
@@ -55,8 +64,8 @@ def committed_at(table: Table, version: int) -> float | None:
         return int(stated or max(written, default=0)) / 1000
 
 
-def added_in(
-    table: Table, version: int, partition_filter: Callable[[Partition], bool]
+def _added_in(
+    table: TableState, version: int, partition_filter: Callable[[Partition], bool]
 ) -> Keys | None:
     """None if the commit, or a file that it names, has been deleted."""
     if (commit := _commit(table, version)) is None:
@@ -75,7 +84,7 @@ def added_in(
     return None if removed is None else subtract(added, removed)
 
 
-def distinct_keys(table: Table) -> Keys:
+def distinct_keys(table: TableState) -> Keys:
     """The keys that are known to have exactly one row. Another program may repeat a key."""
     if table.row_count == sum(map(len, table.coverage.values())):
         return table.coverage
@@ -106,7 +115,7 @@ def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
     return indexes.overlaps(keys.get(canonical_url(url), IndexSet.empty()))
 
 
-def _keys_of(table: Table, changes: Mapping[str, Added | None]) -> Keys | None:
+def _keys_of(table: TableState, changes: Mapping[str, Added | None]) -> Keys | None:
     """Of files that the table need not have any more. None if one that has to be read is gone."""
     files = table.files_at(changes)
     unread: list[DataFile] = []
@@ -138,19 +147,19 @@ def _overlaps(sets: list[IndexSet]) -> IndexSet:
     return IndexSet.spanning(starts[1:], stops[:-1])
 
 
-def _bookmark_of(table: Table, version: int) -> str:
-    commit = hashlib.sha256(_commit_file(table, version) or b"").hexdigest()
-    return f"{version} {table.header.id} {commit}"
+def bookmark_of(table: TableState, version: int) -> Bookmark:
+    digest = hashlib.sha256(_commit_file(table, version) or b"").hexdigest()
+    return Bookmark(table.header.id, version, digest)
 
 
-def _commit(table: Table, version: int) -> Commit | None:
+def _commit(table: TableState, version: int) -> Commit | None:
     if (data := _commit_file(table, version)) is None:
         return None
     with reading(table.store):
         return list(parse_commit(data))
 
 
-def _commit_file(table: Table, version: int) -> bytes | None:
+def _commit_file(table: TableState, version: int) -> bytes | None:
     log = table.txlog
     if supports(log, SupportsCommitFiles) and (data := log.commit_file(version)):
         return data

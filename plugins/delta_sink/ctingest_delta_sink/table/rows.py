@@ -1,18 +1,19 @@
-"""Reading a table's rows by key, and rewriting files without some keys."""
+"""Choosing rows by key, and rewriting files without some keys."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import Progress, canonical_url
+from ctingest import canonical_url
 from ctingest.coverage import IndexSet, first_rows
-from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, writing
-from ctingest_delta_sink.files.columns import decode_base64, require_keys, with_source_url
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows
+from ctingest_delta_sink.files.columns import require_keys, with_source_url
+from ctingest_delta_sink.files.data_file import DataFile, Keys
+from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
 
@@ -31,72 +32,19 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Every row with one of the keys, repeats included, in no order. It can be pickled."""
+class RowSource:
+    """What reading a table's files needs. It can be pickled."""
 
     inspector: Inspector
-    files: Sequence[DataFile]
-    keys: Keys
     schema: pa.Schema
     source_schema: pa.Schema
 
-    def __iter__(self) -> Iterator[pa.Table]:
-        near = IndexSet.union(self.keys.values())
-        for file in self.files:
-            with self.inspector.reading(file.path):
-                for rows in reading.read(self.inspector.store, file, self.schema, near):
-                    is_wanted = among(rows, self.keys)
-                    wanted = rows.filter(is_wanted) if is_wanted.false_count else rows
-                    if len(wanted):
-                        yield decode_base64(wanted, self.source_schema)
+    @property
+    def store(self) -> Store:
+        return self.inspector.store
 
-
-def select(table: Table, keys: Keys, columns: Sequence[str] | None) -> Selection:
-    names = dict.fromkeys([*KEY, *columns]) if columns else table.schema.names
-    schema = nullable(table.schema, names)
-    return Selection(table.inspector, table.files_with(keys), keys, schema, table.source_schema)
-
-
-@dataclass(frozen=True)
-class Scan:
-    """Every row of some files. It needs no open table."""
-
-    inspector: Inspector
-    files: Callable[[], Iterable[DataFile]]
-    keys: Keys | None
-    """If set, the only rows that are wanted."""
-    schema: pa.Schema
-    source_schema: pa.Schema
-    progress: Progress
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        self.progress.total = (self.progress.total or 0) + count_rows(self.files())
-        for file in self.files():
-            with self.inspector.reading(file.path):
-                for rows in reading.read(self.inspector.store, file, self.schema):
-                    self.progress.done += len(rows)
-                    wanted = rows.filter(among(rows, self.keys)) if self.keys else rows
-                    yield decode_base64(wanted, self.source_schema)
-
-
-def scan(
-    table: Table,
-    logs: Collection[str],
-    columns: Sequence[str],
-    partition_filter: Callable[[Partition], bool],
-    progress: Progress,
-) -> Scan:
-    keys, listing = {log: table.held(log) for log in logs} or None, table.listing()
-
-    def files() -> Iterator[DataFile]:
-        for file in listing:
-            has_log = not logs or any(log in logs for log, _, _ in file.bounds)
-            if has_log and partition_filter(file.partition):
-                yield file
-
-    # Reading one column that is in the file gives the number of its rows.
-    schema = nullable(table.schema, dict.fromkeys([*(KEY if keys else KEY[1:]), *columns]))
-    return Scan(table.inspector, files, keys, schema, table.source_schema, progress)
+    def reading(self, path: str) -> AbstractContextManager[None]:
+        return self.inspector.reading(path)
 
 
 def nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:

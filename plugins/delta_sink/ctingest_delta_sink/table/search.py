@@ -13,8 +13,7 @@ from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.columns import decode_base64
 from ctingest_delta_sink.files.data_file import DataFile, Keys
 from ctingest_delta_sink.files.searching import Footer
-from ctingest_delta_sink.table.rows import among, nullable
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.rows import RowSource, among, nullable
 
 # So that the threads share a large file, and its progress shows.
 _GROUPS_PER_TASK = 64
@@ -30,7 +29,7 @@ class _Found:
 
 
 def find(
-    table: Table,
+    table: RowSource,
     row_filter: Filter,
     columns: Sequence[str],
     files: Iterable[DataFile],
@@ -68,7 +67,7 @@ def find(
 
 
 def take(
-    table: Table, keys: Keys, columns: Sequence[str], files: Iterable[DataFile]
+    table: RowSource, keys: Keys, columns: Sequence[str], files: Iterable[DataFile]
 ) -> Iterator[pa.Table]:
     """The rows with some keys, which may be scattered."""
 
@@ -94,7 +93,9 @@ def _groups_with(file: DataFile, footer: Footer, keys: Keys | None) -> list[int]
     return [g for g in groups if reading.may_hold(footer.metadata.row_group(g), near)]
 
 
-def _read(table: Table, results: Iterable[_Found], columns: Sequence[str]) -> Iterator[pa.Table]:
+def _read(
+    table: RowSource, results: Iterable[_Found], columns: Sequence[str]
+) -> Iterator[pa.Table]:
     schema = nullable(table.schema, columns)
 
     def batches(found: _Found, groups: Sequence[int]) -> Iterator[pa.Table]:

@@ -1,24 +1,23 @@
-"""A snapshot of a Delta table: its data files, and the keys that they hold."""
+"""An open Delta table, which moves from version to version."""
 
 import logging
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import count
+from typing import TypeVar
 
 import pyarrow as pa
 
-from ctingest import Error, KeepPolicy, UsageError, canonical_url, disk
-from ctingest.coverage import IndexSet
-from ctingest_delta_sink import KIND
-from ctingest_delta_sink.files.data_file import NAME, DataFile, Keys
+from ctingest import Error, UsageError, disk
+from ctingest_delta_sink.files.data_file import NAME
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
+from ctingest_delta_sink.summary.file_set import FileSet
 from ctingest_delta_sink.summary.tracker import FileTracker
-from ctingest_delta_sink.table import keep_policy
-from ctingest_delta_sink.table.keep_policy import FOREIGN_PROPERTY
-from ctingest_delta_sink.txlog.base import FORMAT_PROPERTY, Catalog, TableMetadata, TransactionLog
+from ctingest_delta_sink.table.state import TableState
+from ctingest_delta_sink.txlog.base import Catalog, TableMetadata
 from ctingest_delta_sink.txlog.delta_log import DeltaLog, refuse_if_mirror
 from ctingest_delta_sink.txlog.replay import LOG
 
@@ -30,146 +29,34 @@ MAINTENANCE = "upkeep"
 """The lock that compaction and vacuum hold."""
 
 
-class Table:
+T = TypeVar("T")
+
+
+class Table(TableState):
     """Nothing is read until `open` or `refresh`. Use it from one thread at a time."""
 
     def __init__(
         self, store: Store, source_schema: pa.Schema, catalog: Catalog | None = None
     ) -> None:
-        self.store, self.source_schema, self.catalog = store, source_schema, catalog
-        self.txlog: TransactionLog = (
+        txlog = (
             catalog.transaction_log(store, source_schema)
             if catalog
             else DeltaLog(store, source_schema)
         )
-        self.tracker = FileTracker(store, self.txlog)
-        self.inspector = self.tracker.inspector
+        self.catalog, self.tracker = catalog, FileTracker(store, txlog)
+        super().__init__(store, source_schema, txlog, self.tracker.inspector)
         self._is_pinned = False
 
-    def __str__(self) -> str:
-        return str(self.store)
-
     @property
-    def url(self) -> str:
-        return f"{KIND}{self.store}"
-
-    @property
-    def exists(self) -> bool:
-        return self.txlog.header is not None
-
-    @property
-    def header(self) -> TableMetadata:
-        if self.txlog.header is None:
-            raise Error(
-                f"the table {self} was deleted while in use", remedy="run the command again"
-            )
+    def loaded_header(self) -> TableMetadata | None:
         return self.txlog.header
 
     @property
-    def state(self) -> tuple[str, int] | None:
-        """What a commit is conditional on."""
-        return (self.header.id, self.header.version) if self.exists else None
+    def files(self) -> FileSet:
+        return self.tracker.files
 
-    @property
-    def properties(self) -> Mapping[str, str]:
-        return self.header.properties if self.exists else {}
-
-    @property
-    def is_ours(self) -> bool:
-        """Whether ctingest created it."""
-        return FORMAT_PROPERTY in self.properties and FOREIGN_PROPERTY not in self.properties
-
-    @property
-    def has_change_feed(self) -> bool:
-        return self.properties.get("delta.enableChangeDataFeed", "").lower() == "true"
-
-    @property
-    def schema(self) -> pa.Schema:
-        """The table's own types, or those that it would be created with."""
-        return self.header.schema if self.exists else self.source_schema
-
-    @property
-    def partition_by(self) -> list[str]:
-        return partitions_of(self.source_schema, self.schema.names)
-
-    @property
-    def policy(self) -> KeepPolicy:
-        return keep_policy.OWN.read(self.properties, self)
-
-    @property
-    def given_up(self) -> Keys:
-        return {log: IndexSet.spanning(0, floor.index) for log, floor in self.policy.floors.items()}
-
-    @property
-    def accounted_for(self) -> dict[str, IndexSet]:
-        """The keys that may not be added: those that it has, and those below a floor."""
-        both = {log: self.held(log) | indexes for log, indexes in self.given_up.items()}
-        return {**self.coverage, **both}
-
-    @property
-    def coverage(self) -> Keys:
-        return self.tracker.files.coverage
-
-    @property
-    def file_count(self) -> int:
-        return self.tracker.files.count
-
-    @property
-    def row_count(self) -> int:
-        return self.tracker.files.rows
-
-    @property
-    def recent_files(self) -> list[DataFile]:
-        """The newest few thousand files, oldest first."""
-        return list(self.tracker.files.recent.values())
-
-    @property
-    def spellings(self) -> dict[str, str]:
-        """For each log, the spelling of its URL that most of its rows have."""
-        return {log: urls[0] for log, urls in self.tracker.files.spellings().items()}
-
-    def all_spellings(self, log: str) -> set[str]:
-        return {log, *self.tracker.files.spellings().get(log, ())}
-
-    def held(self, url: str) -> IndexSet:
-        found = self.coverage.get(canonical_url(url))
-        return IndexSet.empty() if found is None else found
-
-    def repeats_keys(self, url: str) -> bool:
-        """Whether any key of a log is in two files."""
-        keys = (
-            self.tracker.files.keys_by_url[each] for each in self.all_spellings(canonical_url(url))
-        )
-        return sum(keys) > len(self.held(url))
-
-    def all_files(self) -> Iterator[DataFile]:
-        """Later commits do not affect the result."""
-        return self.tracker.query(lambda files: files.all())
-
-    def listing(self) -> Iterable[DataFile]:
-        """Like `all_files`, but the result can be iterated again."""
-        return self.tracker.query(lambda files: files.listing())
-
-    def files_with(self, keys: Keys) -> list[DataFile]:
-        """The files that have any of the keys."""
-        return self.tracker.query(lambda files: files.overlapping(keys))
-
-    def files_at(self, paths: Collection[str]) -> list[DataFile]:
-        """The files with those of the paths that the table has."""
-        return self.tracker.query(lambda files: list(files.find(paths).values()))
-
-    def live(self, paths: Collection[str]) -> Collection[str]:
-        """Those of the paths that the table has."""
-        return self.tracker.query(lambda files: files.find(paths).keys())
-
-    def live_names(self, paths: Collection[str]) -> set[str]:
-        """Includes the names of those files of ours that the table has, under any path."""
-        return self.tracker.query(
-            lambda files: {posixpath.basename(f.path) for f in files.near(paths)}
-        )
-
-    def reading(self, path: str) -> AbstractContextManager[None]:
-        return self.inspector.reading(path)
+    def query(self, ask: Callable[[FileSet], T]) -> T:
+        return self.tracker.query(ask)
 
     def acquire_lock(
         self, name: str, check_cancelled: Callable[[], None]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 import trio
 
-from ctingest import Context, Error, Folder, Report, SupportsIndex, UsageError, byte_size, counted
+from ctingest import Context, Error, Folder, Report, UsageError, byte_size, counted
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, interruptible, open_job
 from ctingest_search.index.columns import IndexedColumns
@@ -27,8 +27,7 @@ class IndexMaintainer:
         self, job: Job, check_cancelled: Callable[[], None], incremental: bool
     ) -> None:
         """Update the index, if there is one. A follower does not wait for another command."""
-        table = job.sink.require_support(SupportsIndex)
-        folder = table.folder(FOLDER)
+        folder = job.sink.require_table("the index").folder(FOLDER)
         if not await job.sink.call("read its index", lambda: _exists(folder)):
             return
         with ExitStack() as stack:
@@ -36,17 +35,16 @@ class IndexMaintainer:
             is_locked = await trio.to_thread.run_sync(stack.enter_context, lock)
             # It may have been dropped meanwhile.
             if is_locked and await job.sink.call("read its index", lambda: _exists(folder)):
-                await job.sink.coverage()
-                columns = IndexedColumns.of(job)
+                table, columns = await job.sink.snapshot(), IndexedColumns.of(job)
                 await job.sink.call(
                     "update its index",
-                    lambda: Update(table, columns, check_cancelled, incremental).run(),
+                    lambda: Update(table, folder, columns, check_cancelled, incremental).run(),
                 )
 
 
 async def _run(context: Context) -> IndexResult:
     async with open_job(context) as job:
-        folder = job.sink.require_support(SupportsIndex).folder(FOLDER)
+        folder = job.sink.require_table("the index").folder(FOLDER)
         if not await job.sink.exists():
             raise Error(f"there is no table at {job.sink.url}", remedy="check --table")
 
@@ -67,7 +65,7 @@ async def _build(job: Job, folder: Folder, check_cancelled: Callable[[], None]) 
         raise UsageError(cause, remedy="use a table that was created with more --columns")
 
     def build() -> IndexResult:
-        update = Update(job.sink.require_support(SupportsIndex), columns, check_cancelled)
+        update = Update(job.sink.latest, folder, columns, check_cancelled)
         update.run(checks_bytes=True)
         rows, size = count_keys(update.keys), sum(folder.sizes().values())
         return IndexResult(

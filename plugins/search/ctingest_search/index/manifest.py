@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import msgspec
 from isal import isal_zlib
 
-from ctingest import FatalError, Folder
+from ctingest import Bookmark, FatalError, Folder, Snapshot
 from ctingest.coverage import IndexSet
 from ctingest_search.index.parts import Damaged, Part
 
@@ -46,6 +46,11 @@ class Manifest(msgspec.Struct):
     spans: Spans
     """The rows of all the segments."""
     segments: list[Segment]
+
+    def unchanged_in(self, snapshot: Snapshot, keys: Keys) -> Keys:
+        """Those of the keys whose rows are still as they were when they were indexed."""
+        changes = snapshot.changes_since(Bookmark.parse(self.bookmark))
+        return changes.unchanged(keys) if changes else {}
 
 
 def read_manifest(folder: Folder) -> Manifest | None:

@@ -10,11 +10,10 @@ from itertools import count
 import pyarrow as pa
 from msgspec.structs import replace
 
-from ctingest import Error, Folder, Progress, SupportsIndex, disk
+from ctingest import Error, Folder, Progress, Snapshot, disk
 from ctingest.coverage import count_keys, from_lists, subtract, to_lists, unite
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.manifest import (
-    FOLDER,
     NAME,
     Keys,
     Manifest,
@@ -50,12 +49,13 @@ def locked(folder: Folder, check_cancelled: Callable[[], None]) -> AbstractConte
 
 @dataclass
 class Update:
-    """One update, to the table's loaded version. The caller holds the folder's lock.
+    """One update, to one version of the table. The caller holds the folder's lock.
 
     The manifest is saved after each step, so an update that is killed loses little.
     """
 
-    table: SupportsIndex
+    table: Snapshot
+    folder: Folder
     columns: IndexedColumns
     check_cancelled: Callable[[], None]
     incremental: bool = False
@@ -64,13 +64,13 @@ class Update:
     segments: list[Segment] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._folder, self._bookmark = self.table.folder(FOLDER), self.table.bookmark()
+        self._bookmark = str(self.table.bookmark())
         self._saved: Manifest | None = None
 
     def run(self, *, checks_bytes: bool = False) -> None:
         """With `checks_bytes`, it reads the whole index to find any damage."""
         try:
-            self._saved = read_manifest(self._folder)
+            self._saved = read_manifest(self.folder)
         except Damaged as error:
             logger.warning("the index is built again: %s", error)
         self._keep_unchanged()
@@ -88,8 +88,8 @@ class Update:
     def _keep_unchanged(self) -> None:
         if not (saved := self._saved) or saved.columns != self.columns.origins:
             return
-        covered, sizes = from_lists(saved.spans), self._folder.sizes()
-        changed = subtract(covered, self.table.unchanged_since(saved.bookmark, covered))
+        covered, sizes = from_lists(saved.spans), self.folder.sizes()
+        changed = subtract(covered, saved.unchanged_in(self.table, covered))
         for segment in saved.segments:
             spans = (
                 to_lists(subtract(from_lists(segment.spans), changed)) if changed else segment.spans
@@ -102,7 +102,7 @@ class Update:
             for segment in list(segments):
                 try:
                     for part in segment.files:
-                        for _ in PartReader(self._folder, part).blocks(None, 64):
+                        for _ in PartReader(self.folder, part).blocks(None, 64):
                             self.check_cancelled()
                         progress.done += 1
                 except Damaged as error:
@@ -115,7 +115,9 @@ class Update:
         recipe, names = self.columns.recipe, list(self.columns.origins)
         builder = SegmentBuilder(names)
         with self._progress("Indexing", count_keys(wanted)) as progress:
-            for rows in _batched(self.table.take(wanted, recipe.inputs, lambda partition: True)):
+            for rows in _batched(
+                self.table.scan(keys=wanted, columns=recipe.inputs, read_ahead=True)
+            ):
                 self.check_cancelled()
                 builder.add(recipe(rows))
                 progress.done += len(rows)
@@ -127,7 +129,7 @@ class Update:
                 self._add(builder)
 
     def _add(self, builder: SegmentBuilder) -> None:
-        self.segments.append(segment := builder.write(self._folder))
+        self.segments.append(segment := builder.write(self.folder))
         self.added += segment.rows
         self._save()
         pa.default_memory_pool().release_unused()
@@ -138,7 +140,7 @@ class Update:
             rows, before = sum(segment.rows for segment in chosen), len(self.segments)
             try:
                 with self._progress("Merging the index", rows, shows_progress) as progress:
-                    merged = merge_segments(self._folder, chosen, self._reporter(progress, rows))
+                    merged = merge_segments(self.folder, chosen, self._reporter(progress, rows))
             except Damaged as error:
                 self._drop_damaged(chosen)
                 if len(self.segments) == before:
@@ -167,11 +169,11 @@ class Update:
             self._bookmark, self.columns.origins, to_lists(self.keys), [*self.segments]
         )
         if manifest != self._saved:
-            write_manifest(self._folder, manifest)
+            write_manifest(self.folder, manifest)
             self._saved = manifest
         used = {NAME, *(part.name for segment in self.segments for part in segment.files)}
-        if unused := self._folder.sizes().keys() - used:
-            self._folder.delete(unused)
+        if unused := self.folder.sizes().keys() - used:
+            self.folder.delete(unused)
 
     def _progress(
         self, doing: str, total: int, is_shown: bool = True

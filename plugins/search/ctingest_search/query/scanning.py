@@ -1,6 +1,6 @@
 """The parts of a scan: its filter, and the order of its days."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,17 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ctingest import Partition
 from ctingest.jobs import Recipe, TimeRange
 from ctingest_search.query.batches import pieces
 from ctingest_search.query.pattern import match_any
 from ctingest_search.query.terms import Term
 
-Partition = Mapping[str, str | None]
-
 
 @dataclass(frozen=True)
 class ScanFilter:
-    """A `Filter` that computes the columns of its terms. With no terms, it keeps every row."""
+    """A `Filter` that computes the columns of its terms."""
 
     terms: Sequence[Term]
     recipe: Recipe
@@ -36,8 +35,6 @@ class ScanFilter:
 
     def __call__(self, rows: pa.Table) -> NDArray[np.bool_]:
         self.on_scanned(rows)
-        if not self.terms:
-            return np.ones(len(rows), bool)
         return np.concatenate([match_any(self.terms, self.recipe(each)) for each in pieces(rows)])
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import SupportsHistory, SupportsIndex, canonical_url
+from ctingest import Bookmark, Partition, canonical_url
 from ctingest.coverage import IndexSet, intersect, unite
 from ctingest.jobs import Job, SinkHandle, TimeRange
 from ctingest_serve.feed.commit import Commit
@@ -30,26 +30,31 @@ class News:
 
     async def keys(self, sink: SinkHandle, end: Cursor, latest: int) -> Keys | None:
         """The keys of a commit that may be news, or None if they are no longer known."""
-        added_in = partial(sink.require_support(SupportsHistory).added_in, end.version)
+        snapshot = sink.latest
+        before = Bookmark(snapshot.id or "", end.version - 1)
+        if not (
+            changes := await sink.call("read", partial(snapshot.changes_since, before, end.version))
+        ):
+            return None
         times, has_old_partition = self._recent_times(end), False
 
-        def is_recent(partition: Mapping[str, str | None]) -> bool:
+        def is_recent(partition: Partition) -> bool:
             nonlocal has_old_partition
             has_old_partition |= not times.has_partition(partition)
             return times.has_partition(partition)
 
-        recent = await sink.call("read", partial(added_in, is_recent))
+        recent = await sink.call("read", partial(changes.added, is_recent))
         if recent is None or not (has_old_partition and (live := await self._live_keys(latest))):
             return recent
-        added = await sink.call("read", partial(added_in, lambda partition: True))
+        added = await sink.call("read", changes.added)
         return None if added is None else unite(recent, intersect(added, live))
 
     async def rows(self, sink: SinkHandle, commit: Commit, keys: Keys, latest: int) -> pa.Table:
         """Those of the keys' rows that the sink has, and that are news."""
-        take, columns = sink.require_support(SupportsIndex).take, sink.columns
+        scan, columns = sink.latest.scan, sink.columns
 
         def read() -> pa.Table:
-            parts = list(filter(len, take(keys, columns.names, lambda partition: True)))
+            parts = list(filter(len, scan(keys=keys, columns=columns.names, read_ahead=True)))
             return pa.concat_tables(parts or [columns.empty_table()], promote_options="permissive")
 
         rows, since = await sink.call("read", read), self._recent_times(commit.end).since

@@ -10,7 +10,7 @@ import pyarrow as pa
 import trio
 from cachetools import LRUCache
 
-from ctingest import Error, SupportsHistory, SupportsStoredSchema
+from ctingest import Error
 from ctingest.coverage import IndexSet, count_keys, subtract
 from ctingest.disk import short_hash
 from ctingest.jobs import Job, SinkHandle
@@ -185,21 +185,18 @@ async def _time_of(sink: SinkHandle, version: int) -> int:
 
 
 async def _committed_at(sink: SinkHandle, version: int) -> float | None:
-    read = partial(sink.require_support(SupportsHistory).committed_at, version)
+    read = partial(sink.latest.committed_at, version)
     return await sink.call("read its history", read)
 
 
-async def _requires_times(sink: SinkHandle) -> bool:
-    read = sink.require_support(SupportsStoredSchema).stored_schema
-    schema = await sink.call("give its columns", read)
-    return bool(schema and "seen" in schema.names and not schema.field("seen").nullable)
+def _requires_times(schema: pa.Schema) -> bool:
+    return "seen" in schema.names and not schema.field("seen").nullable
 
 
 async def _end_of(sink: SinkHandle) -> Cursor | None:
-    read = sink.require_support(SupportsHistory).latest_version
-    if not (found := await sink.call("give its version", read)):
+    if not (table := sink.latest.id):
         return None
-    table, version = found
+    version = sink.latest.version
     return Cursor(short_hash(table), version, await _time_of(sink, version))
 
 
@@ -214,8 +211,8 @@ async def open_tail(job: Job) -> AsyncIterator[Tail | None]:
     async with table.reopened() as recent, table.reopened() as earlier:
         tail = Tail(job, recent, earlier, expected)
         try:
-            tail.has_times = await _requires_times(recent)
             await tail.refresh()
+            tail.has_times = _requires_times(recent.latest.schema)
             yield tail
         finally:
             await tail.close()

@@ -1,0 +1,1 @@
+"""The conformance kits, which `ctingest.testing` exports."""
