@@ -29,11 +29,10 @@ from ctingest._notes.following import first_due, read_ends, read_starts
 from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
 from ctingest._plugin.capabilities import (
     SupportsMetadata,
-    SupportsSelection,
-    supports,
 )
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
+from ctingest._plugin.hints import SourceHints, hints_of
 from ctingest._plugin.protocols import (
     Connection,
     Executor,
@@ -116,7 +115,7 @@ class Job:
     @property
     def choices(self) -> list[str]:
         """The values of the source's own options for selecting logs, such as `--logs`."""
-        return sorted(self.source.selection()) if supports(self.source, SupportsSelection) else []
+        return sorted(hints_of(self.source, SourceHints).selection())
 
     def log_url(self, text: str) -> str:
         """The `source_url` for a log as a user writes it."""

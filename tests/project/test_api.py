@@ -18,17 +18,16 @@ PUBLIC = {
         Plugins Progress Report Retryable Route Settings Sink Source Span
         SupportsClose SupportsCoverage SupportsIndexAt
         SupportsIsEmpty SupportsMetadata
-        SupportsReplace SupportsRequestCounts SupportsSelection SupportsWorkers
-        TwoPhaseSink UsageError UsesStdout Writer __version__ canonical_url columns counted
-        SupportsCoverageInterval
-        SupportsDisplayName SupportsExists SupportsHeadTime SupportsHeads
-        SupportsIdentity state_filters first_error hookimpl main
+        SupportsReplace SupportsWorkers
+        TwoPhaseSink UsageError Writer __version__ canonical_url columns counted
+        SupportsHeads
+        state_filters first_error hookimpl main
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
-        SupportsColumnChoice SupportsColumnSets
-        SupportsMergeDelay SupportsRowSize
+        SupportsColumnChoice
         csv_line
         Folder byte_size columns_read_by retry_after run_ahead
         Bookmark Changes Partition Snapshot Table any_partition
+        ConnectionHints SinkHints SourceHints
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",

@@ -9,8 +9,9 @@ import pyarrow as pa
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
 from ctingest._columns.recipe import Derivation, Recipe, is_same_kind
-from ctingest._plugin.capabilities import SupportsColumnChoice, SupportsColumnSets, supports
+from ctingest._plugin.capabilities import SupportsColumnChoice, supports
 from ctingest._plugin.guard import Guard
+from ctingest._plugin.hints import SourceHints, hints_of
 from ctingest._plugin.manager import Plugins
 from ctingest._plugin.protocols import DERIVED_BY, PARTITION_BY, DerivedColumn, Source
 from ctingest._plugin.resolve import KEY_COLUMNS
@@ -125,9 +126,8 @@ class KnownColumns:
     @cached_property
     def _sets(self) -> Mapping[str, Sequence[str]]:
         sets: dict[str, Sequence[str]] = {"all": self.standard.names}
-        if supports(self._source, SupportsColumnSets):
-            with self._guard.calling("column_sets()"):
-                sets.update(self._source.column_sets())
+        with self._guard.calling("column_sets()"):
+            sets.update(hints_of(self._source, SourceHints).column_sets())
         return sets
 
     def _schema(self, fields: Iterable[pa.Field]) -> pa.Schema:

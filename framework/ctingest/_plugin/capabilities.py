@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar, runtime_che
 
 if TYPE_CHECKING:
     from datetime import datetime
-    from pathlib import Path
 
     import pyarrow as pa
 
     from ctingest._plugin.protocols import (
         Driver,
-        HeadTime,
         MetadataStore,
         Source,
     )
@@ -64,50 +62,6 @@ class SupportsIsEmpty(Protocol):
 
 
 @runtime_checkable
-class SupportsExists(Protocol):
-    """A sink that can tell an empty destination from one that is not there."""
-
-    def exists(self) -> bool:
-        """Called after `coverage`. Without this method, a sink exists if it has any coverage."""
-
-
-@runtime_checkable
-class SupportsIdentity(Protocol):
-    """A sink whose ledger is found from any working folder, however its URL is written."""
-
-    def identity(self) -> str | Path:
-        """What identifies the destination: the path of a local file, or else any text.
-
-        The ledger is kept beside that file, or else under `$XDG_STATE_HOME`. Only a hash is stored.
-        """
-
-
-@runtime_checkable
-class SupportsDisplayName(Protocol):
-    """A sink whose URL has a secret other than a password, such as a token in its path."""
-
-    def display_name(self) -> str:
-        """What messages show in place of the URL. They mask the long parts that it leaves out."""
-
-
-@runtime_checkable
-class SupportsCoverageInterval(Protocol):
-    """A sink whose `coverage` is costly."""
-
-    def coverage_interval(self) -> float:
-        """The seconds between the calls by which `follow` sees others' changes. By default, 60."""
-
-
-@runtime_checkable
-class UsesStdout(Protocol):
-    """A sink that writes to standard output."""
-
-    @property
-    def uses_stdout(self) -> bool:
-        """If true, it has no ledger by default, `--json` is refused, and a closed pipe exits 0."""
-
-
-@runtime_checkable
 class SupportsMetadata(Protocol):
     """A sink with its own place for metadata. For any other, it is kept beside the ledger."""
 
@@ -127,14 +81,6 @@ class SupportsReplace(Protocol):
 
 
 @runtime_checkable
-class SupportsColumnSets(Protocol):
-    """A source with names for some choices of columns."""
-
-    def column_sets(self) -> Mapping[str, Sequence[str]]:
-        """The columns of each set that `--columns` takes, besides `all`."""
-
-
-@runtime_checkable
 class SupportsColumnChoice(Protocol):
     """A source that computes only the columns that are needed."""
 
@@ -146,43 +92,11 @@ class SupportsColumnChoice(Protocol):
 
 
 @runtime_checkable
-class SupportsRowSize(Protocol):
-    """A source that can estimate the size of a new table."""
-
-    def bytes_per_row(self, columns: Sequence[str], /) -> float:
-        """What a row with these columns usually takes in compressed Parquet."""
-
-
-@runtime_checkable
-class SupportsSelection(Protocol):
-    """A source with its own options for selecting logs."""
-
-    def selection(self) -> Sequence[str]:
-        """Their values. Two followers can share a sink if these, or their `--log`, differ."""
-
-
-@runtime_checkable
 class SupportsIndexAt(Protocol):
     """A connection that can serve `--since`."""
 
     async def index_at(self, log: str, time: datetime, /) -> int:
         """An index below which every entry is older than `time`."""
-
-
-@runtime_checkable
-class SupportsMergeDelay(Protocol):
-    """A connection that tells `--keep` how far a log's timestamps can be out of order."""
-
-    async def merge_delay_of(self, log: str, /) -> float:
-        """In seconds, with no request to the log. Without this method, it is a day."""
-
-
-@runtime_checkable
-class SupportsHeadTime(Protocol):
-    """A connection that lets `follow` notice a log that has stopped signing heads."""
-
-    def head_time(self, log: str, /) -> HeadTime | None:
-        """As of the last `size`, or None if it is not known. It makes no request."""
 
 
 @runtime_checkable
@@ -202,14 +116,6 @@ class SupportsHeads(Protocol):
 
     async def final_size(self, log: str, /) -> int | None:
         """The size of a log that is known to take no more entries. It does not ask the log."""
-
-
-@runtime_checkable
-class SupportsRequestCounts(Protocol):
-    """A connection whose requests appear in the metrics."""
-
-    def requests(self) -> Mapping[tuple[str, str], int]:
-        """The number of requests for each `(log, outcome)`. Called on another thread."""
 
 
 @runtime_checkable

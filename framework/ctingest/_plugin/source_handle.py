@@ -13,11 +13,10 @@ from ctingest._base.spans import Span
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.guard import Guard
+from ctingest._plugin.hints import ConnectionHints, hints_of
 from ctingest._plugin.protocols import Connection, Deliver, Driver, HeadTime, MetadataStore, Source
 
 T = TypeVar("T")
-
-_MERGE_DELAY = 86_400.0
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,12 @@ class SourceHandle:
             return int(await self.connection.index_at(log, time))
 
     async def merge_delay(self, log: str) -> float:
-        if not supports(self.connection, can.SupportsMergeDelay):
-            return _MERGE_DELAY
         with self.guard.calling("merge_delay_of()"):
-            return float(await self.connection.merge_delay_of(log))
+            return float(await self._hints.merge_delay_of(log))
 
     def head_time(self, log: str) -> HeadTime | None:
-        if not supports(self.connection, can.SupportsHeadTime):
-            return None
         with self.guard.calling("head_time()"):
-            return self.connection.head_time(log)
+            return self._hints.head_time(log)
 
     async def stored_head_size(self, log: str, store: MetadataStore) -> int | None:
         if not supports(self.connection, can.SupportsHeads):
@@ -79,10 +74,8 @@ class SourceHandle:
             return await self.connection.final_size(log)
 
     def request_counts(self) -> Mapping[tuple[str, str], int]:
-        if not supports(self.connection, can.SupportsRequestCounts):
-            return {}
         with self.guard.calling("requests()"):
-            return self.connection.requests()
+            return self._hints.requests()
 
     def max_workers(self, log: str) -> float:
         if not supports(self.connection, can.SupportsWorkers):
@@ -111,6 +104,10 @@ class SourceHandle:
     async def answer(self, log: str, question: object) -> object:
         with self.guard.calling("answer()"):
             return await self._require(can.SupportsWorkers).answer(log, question)
+
+    @property
+    def _hints(self) -> ConnectionHints:
+        return hints_of(self.connection, ConnectionHints)
 
     def _require(self, capability: type[T]) -> T:
         if not supports(self.connection, capability):

@@ -21,6 +21,7 @@ from ctingest._notes.lineage import read_lineages
 from ctingest._plugin import capabilities as can
 from ctingest._plugin.capabilities import supports
 from ctingest._plugin.command import Context
+from ctingest._plugin.hints import SinkHints, hints_of
 from ctingest._plugin.protocols import KeepPolicy, MetadataStore, Metric, TwoPhaseSink
 from ctingest._plugin.resolve import KEY_COLUMNS, find_source
 from ctingest._plugin.table import Snapshot, Table
@@ -39,7 +40,6 @@ T = TypeVar("T")
 
 _PLAIN_BATCH_ROWS = 4096
 _RECEIPTS_PER_COMMIT = 256
-_COVERAGE_INTERVAL = 60.0
 # A replica's failure is reported soon, and its feeder then opens it again.
 _REPLICA_RETRY_FOR, _CLOSE_TIMEOUT = 2.0, 6.0
 
@@ -80,6 +80,7 @@ class SinkHandle:
         self._on_thread = self._thread.run
         self._plugin = ""
         self._sink: object = None
+        self._hints = SinkHints()
         self._two_phase: TwoPhaseSink
 
     async def open(self, staging_for: str | None) -> None:
@@ -92,10 +93,9 @@ class SinkHandle:
         )
         self._plugin, self._sink = offer.plugin, offer.value
         self.table = offer.value if supports(offer.value, Table) else None
-        if supports(self._sink, can.SupportsDisplayName):
-            remember_display_name(
-                self.url, str(await self.call("name itself", self._sink.display_name))
-            )
+        self._hints = hints_of(self._sink, SinkHints)
+        if name := await self.call("name itself", self._hints.display_name):
+            remember_display_name(self.url, str(name))
         if stored := await self._stored_schema():
             self.projection = self.projection.into(stored, self._known, self.url)
             self.columns = self._known.of_table(stored)
@@ -111,9 +111,7 @@ class SinkHandle:
         needs_metadata = not self.supports(can.SupportsMetadata)
         if self.uses_stdout and not settings["ledger"]:
             return
-        identity = None
-        if supports(self._sink, can.SupportsIdentity):
-            identity = await self.call("identify itself", self._sink.identity)
+        identity = await self.call("identify itself", self._hints.identity)
         if needs_ledger or needs_metadata:
             find = partial(find_ledger, self.url, identity, settings["ledger"])
             self._unfiltered_ledger = await self._on_thread(find)
@@ -256,14 +254,12 @@ class SinkHandle:
         """For a sink with no coverage: whether it says that its destination exists."""
         if self.table is not None:
             return (await self.snapshot()).id is not None
-        sink = self._sink
-        return supports(sink, can.SupportsExists) and await self.call("check itself", sink.exists)
+        return bool(await self.call("check itself", self._hints.exists))
 
     async def coverage_interval(self) -> float:
         """The seconds between a follower's calls of `coverage`."""
-        if self._tracker or not supports(self._sink, can.SupportsCoverageInterval):
-            return _COVERAGE_INTERVAL
-        return float(await self.call("give its coverage interval", self._sink.coverage_interval))
+        hints = SinkHints() if self._tracker else self._hints
+        return float(await self.call("give its coverage interval", hints.coverage_interval))
 
     def mention_ledger(self, held: Mapping[str, IndexSet], logs: Iterable[str]) -> None:
         """Tell the user about the ledger, if it makes a run skip entries of these logs."""
@@ -413,7 +409,7 @@ class SinkHandle:
     @property
     def uses_stdout(self) -> bool:
         """Whether the sink writes to standard output."""
-        return bool(getattr(self._sink, "uses_stdout", False))
+        return bool(self._hints.uses_stdout)
 
 
 @asynccontextmanager
