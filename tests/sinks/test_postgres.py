@@ -77,7 +77,7 @@ def test_a_server_that_cannot_be_reached_is_one_line(cli, log, url):
 def test_follow_reads_the_tables_keys_once(log, postgres, monkeypatch):
     calls, coverage = [], PostgresSink.coverage
     monkeypatch.setattr(PostgresSink, "coverage", lambda self: calls.append(1) or coverage(self))
-    monkeypatch.setattr("ctingest._sink.handle._COVERAGE_INTERVAL", 0.05)
+    monkeypatch.setattr("ctingest.SinkHints.coverage_interval", lambda self: 0.05)
     ct = Client(sink=postgres)
     with ThreadPoolExecutor() as pool:
         following = pool.submit(ct.follow, log=log.url, from_=0, poll=0.05, list_every=0.05)
