@@ -1,4 +1,4 @@
-"""Writes the API reference from the docstrings: `python -m tests.project.api_reference`."""
+"""Prints the API reference from the docstrings: `python -m tests.project.api_reference`."""
 
 import ast
 import importlib
@@ -8,9 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from tests.support.commands import ROOT
-
-PAGE = ROOT / "docs/api.md"
 FRAMEWORK = ["coverage", "disk", "jobs", "monitoring", "results", "testing", "values", "worker"]
 MODULES = [
     "ctingest",
@@ -24,8 +21,8 @@ MODULES = [
 INTRODUCTION = """\
 # API reference
 
-These names are typed, and [keep working](compatibility.md) in later releases. This page is
-generated from their docstrings.
+This page is generated from the docstrings of the public names. docs/compatibility.md says which of
+them keep working in later releases.
 """
 
 
@@ -111,4 +108,4 @@ def details(item):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    print(page())

@@ -1,4 +1,4 @@
-"""What programs may be written against. A name here stays in every later release."""
+"""The public names. One that goes has to be named in the changelog."""
 
 import importlib
 import inspect
@@ -68,10 +68,10 @@ def test_every_public_name_and_member_has_a_docstring(module):
     assert [each.name for item in found for each in (item, *item.members) if not each.doc] == []
 
 
-def test_the_api_reference_is_current():
+def test_the_api_reference_has_every_public_name():
     assert {*PUBLIC} - {*api_reference.MODULES} == {"ctingest.client"}
-    remedy = "run `python -m tests.project.api_reference`"
-    assert api_reference.PAGE.read_text() == api_reference.page(), remedy
+    page = api_reference.page()
+    assert [name for name in " ".join(PUBLIC.values()).split() if f"**`{name}`**" not in page] == []
 
 
 def test_no_other_module_looks_public_and_the_package_is_typed():
