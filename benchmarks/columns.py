@@ -14,7 +14,7 @@ from benchmarks.ingest import ENTRIES, Result, certspotter, copy, small_size
 from benchmarks.support import discard
 from benchmarks.support.corpus import Corpus, corpus
 from benchmarks.support.measure import Cost, ctingest, machine, report
-from ctingest_ct_source.schema import DERIVED
+from ctingest_certificates.columns import DERIVED
 
 _ENTRIES_A_DAY = 2000 * 86_400, 3000 * 86_400
 _SIZE_ENTRIES = 100_000

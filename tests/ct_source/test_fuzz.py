@@ -15,6 +15,7 @@ import ctingest
 from ctingest._planning.state_file import read_state
 from ctingest.values import moment
 from ctingest_ct_source.loglists.parse import parse_list
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import Malformed, from_tile
 from ctingest_ct_source.model.log import log_url
 from ctingest_ct_source.model.tree_head import parse_head
@@ -23,7 +24,6 @@ from ctingest_ct_source.protocols.archive import Archive
 from ctingest_ct_source.protocols.rfc6962 import parse_page
 from ctingest_ct_source.protocols.rfc6962_proofs import parse_proof
 from ctingest_ct_source.protocols.static_proofs import parse_hashes
-from ctingest_ct_source.x509.chains import Chains
 from ctingest_demo.log import page_of, tile_of
 from tests.ct_source.protocols.test_archive import save
 

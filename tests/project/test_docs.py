@@ -6,7 +6,8 @@ import pytest
 
 from ctingest._config.core_options import CORE
 from ctingest._plugin.loader import HOOKS, load_plugins
-from ctingest_ct_source.schema import DERIVED, SCHEMA
+from ctingest_certificates.columns import DERIVED
+from ctingest_ct_source.schema import SCHEMA
 from tests.support.commands import ROOT
 from tests.support.examples import blocks, run_examples
 from tests.support.tables import rows

@@ -26,7 +26,7 @@ PROXIES = {name: value for name, value in os.environ.items() if name.lower().end
 @pytest.mark.timeout(900)
 def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
     git = f"{program('git')} -c user.name=test -c user.email=test@example.invalid"
-    for name in ("framework", "plugins"):
+    for name in ("framework", "libraries", "plugins"):
         shutil.copytree(ROOT / name, f"clone/{name}", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "clone")
@@ -44,7 +44,7 @@ def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
     assert "delta-merge" in shell(f"{ctingest} plugins")
 
     shell(f"{pip} wheel -q --no-deps -w dist ./clone && {pip} uninstall -qy ctingest")
-    for name in ("framework", "plugins"):
+    for name in ("framework", "libraries", "plugins"):
         shutil.rmtree(f"clone/{name}")
     shell(f"{pip} install -q dist/ctingest-*.whl")
     demo = subprocess.run([ctingest, "demo"], capture_output=True, text=True, check=True)

@@ -3,10 +3,11 @@
 import pytest
 
 from ctingest import Client
+from ctingest_certificates.patterns import names
 from ctingest_delta_sink.files import searching, writing
 from ctingest_search import sorter
 from ctingest_search.index import update
-from ctingest_search.query import batches, names
+from ctingest_search.query import batches
 from ctingest_search.query.scanning import ScanFilter
 from tests.support.named import entry, precertificate
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from ctingest import Client
-from ctingest_search.query.names import readings_of, to_ascii, to_unicode
-from ctingest_search.query.pattern import Pattern
+from ctingest_certificates.patterns.names import readings_of, to_ascii, to_unicode
+from ctingest_certificates.patterns.pattern import Pattern
 from tests.support.named import entry, random_name, random_pattern
 
 

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from ctingest import Client
+from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from ctingest_search import formats, searcher
-from ctingest_search.query.pattern import Pattern
 from tests.ct_source.decode.test_certificate import alt_names, certificate
 from tests.support.aged import aged
 from tests.support.tables import data_files, keys, rows, write_foreign

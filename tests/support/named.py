@@ -4,7 +4,7 @@ import random
 import time
 from ipaddress import ip_address
 
-from ctingest_ct_source.x509 import der
+from ctingest_certificates.x509 import der
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entry, tlv
 from tests.ct_source.decode.test_certificate import certificate, extension
 

@@ -3,7 +3,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from ctingest_search.seam import readings_of, to_ascii
+from ctingest_certificates.patterns.names import readings_of, to_ascii
 from ctingest_watch.alert import Certificate
 from ctingest_watch.rules.lookalikes import Lookalikes
 from ctingest_watch.rules.matcher import Matcher

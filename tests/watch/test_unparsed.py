@@ -5,8 +5,8 @@ import json
 import pytest
 from deltalake import DeltaTable
 
-from ctingest_ct_source.x509 import columns as decoded_columns
-from ctingest_ct_source.x509 import der
+from ctingest_certificates.x509 import columns as decoded_columns
+from ctingest_certificates.x509 import der
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from ctingest_watch.rules.unparsed import UnparsedRows
 from tests.ct_source.decode.test_certificate import attribute, certificate

@@ -1,13 +1,10 @@
 """The `ct` plugin: the source for Certificate Transparency logs, and its commands."""
 
 import math
-from functools import partial
 
 import ctingest
 from ctingest import Command, Option
-from ctingest.values import count, hexadecimal, index
-
-_SHOW_FORMATS = ("text", "json", "pem", "der")
+from ctingest.values import count
 
 
 def _rate(text: str) -> float:
@@ -79,31 +76,6 @@ def ctingest_options() -> list[Option]:
             topic="proving",
         ),
         Option("all", "also list the logs that are not active", topic="listing"),
-        Option(
-            "fingerprint",
-            "the certificate's SHA-256, in hex",
-            "SHA256",
-            partial(hexadecimal, digits=64),
-            topic="showing",
-            is_argument=True,
-            is_required=False,
-            is_flag_only=True,
-        ),
-        Option(
-            "index",
-            "instead, the certificate at this index of the --log",
-            "N",
-            index,
-            topic="showing",
-        ),
-        Option(
-            "format",
-            "the output format",
-            "|".join(_SHOW_FORMATS),
-            default="text",
-            choices=_SHOW_FORMATS,
-            topic="showing",
-        ),
     ]
 
 
@@ -132,19 +104,12 @@ def ctingest_commands() -> list[Command]:
             "ctingest_ct_source.commands.logs",
             ("lists", "listing", "--contact"),
         ),
-        Command(
-            "show",
-            "Show one certificate in full, and the entries that hold it",
-            "ctingest_ct_source.commands.show",
-            ("showing", "logs", "storage", "staging", "--log-list", "fetching"),
-            hidden=("--ledger",),
-        ),
     ]
 
 
 @ctingest.hookimpl
 def ctingest_columns() -> list[ctingest.DerivedColumn]:
-    from ctingest_ct_source.decode.derived import COLUMNS
+    from ctingest_certificates.batch.derived import COLUMNS
 
     return COLUMNS
 

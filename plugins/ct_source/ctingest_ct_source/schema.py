@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from ctingest import PARTITION_BY
+from ctingest_certificates.columns import DERIVED
 
 _COLUMNS = {
     "cert_index": pa.int64(),
@@ -33,14 +34,6 @@ SCHEMA = pa.schema(
     [pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()],
     {PARTITION_BY: b"seen_date"},
 )
-DERIVED = {
-    "ip_addresses": pa.list_(pa.string()),
-    "spki_sha256": pa.string(),
-    "tbs_sha256": pa.string(),
-    "key_algorithm": pa.string(),
-    "key_bits": pa.int64(),
-    "issuer_organization": pa.string(),
-}
 COLUMN_SETS = {
     "metadata": [
         *(n for n in _COLUMNS if n != "as_der"),

@@ -10,10 +10,11 @@ import trio
 from ctingest import Context, Error, Report, Span, state_filters
 from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job, TableView, open_job
+from ctingest_certificates.formatting import records
+from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_search import formats
 from ctingest_search.conditions import HEX_FLAGS, query_of, read_pattern, require
 from ctingest_search.matches import Matches, MatchingNames
-from ctingest_search.query.pattern import Pattern
 from ctingest_search.query.query import Query
 from ctingest_search.results import NamesResult, SearchedRange, SearchResult, StreamedResult
 from ctingest_search.searcher import Request, Searcher
@@ -68,10 +69,10 @@ def run(context: Context) -> Report:
             return StreamedResult(matches.batches(), SearchResult(pa.table({}), **about))
         return SearchResult(formats.as_arrow(matches.batches(), matches.schema), **about)
 
-    records = formats.records(matches.batches())
+    found = records(matches.batches())
     return Report(
-        {"results": map(formats.as_json, records), **about},
-        _LINES.get(form, formats.as_table)(records),
+        {"results": map(formats.as_json, found), **about},
+        _LINES.get(form, formats.as_table)(found),
         as_json=form == "json",
         make_result=make_result,
     )

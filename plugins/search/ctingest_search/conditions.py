@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ctingest import Settings, UsageError
 from ctingest.jobs import Job, TimeRange
-from ctingest_search.query.pattern import Pattern, hex_digits, network_of
+from ctingest_certificates.patterns.pattern import Pattern, hex_digits, network_of
+from ctingest_certificates.patterns.terms import HexValues, Term
 from ctingest_search.query.query import Issuer, Query, ValidAt
-from ctingest_search.query.terms import HexValues, Term
 
 logger = logging.getLogger("ctingest.search")
 

@@ -1,15 +1,13 @@
 """The output formats. The framework escapes any control characters in the lines."""
 
 import json
-import re
-import ssl
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from ctingest import csv_line, wrap
+from ctingest_certificates.formatting import Row, pem_lines, short_name, time_text
 
 SCHEMA = pa.schema(
     {
@@ -38,22 +36,10 @@ DETAILS = pa.schema(
 )
 """The columns that `--details` adds."""
 
-Row = Mapping[str, Any]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMES_SHOWN = 5
 _SEQUENCE = b"\x30"
-_NAME_PART = re.compile(r"/(\w+)=(.*?)(?=/\w+=|$)")
-_NAME_ORDER = ("C", "ST", "L", "O", "OU", "CN")
 _KINDS = {"PrecertLogEntry": "precert", None: ""}
-
-
-def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
-    """With `seen` in microseconds, since another program's value need not fit a datetime."""
-    for batch in batches:
-        if (at := batch.schema.get_field_index("seen")) >= 0:
-            batch = batch.set_column(at, "seen", batch["seen"].cast(pa.int64()))
-        yield from batch.to_pylist()
 
 
 def as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
@@ -63,7 +49,7 @@ def as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
 
 
 def as_json(row: Row) -> dict[str, Any]:
-    seen = None if row["seen"] is None else _time(row["seen"], "microseconds")
+    seen = None if row["seen"] is None else time_text(row["seen"], "microseconds") or ""
     details = {name: row[name] for name in DETAILS.names if name in row}
     return {**{name: row.get(name) for name in SCHEMA.names}, "seen": seen, **details}
 
@@ -87,10 +73,6 @@ def as_pem(rows: Iterable[Row]) -> Iterator[str]:
             yield f"# Entry {row['cert_index']} of {row['source_url']} has no certificate"
 
 
-def pem_lines(as_der: bytes) -> list[str]:
-    return ssl.DER_cert_to_PEM_cert(as_der).splitlines()
-
-
 def as_table(rows: Iterable[Row]) -> Iterator[str]:
     """Widths are fixed, so that results can be printed as they come. Names get their own lines."""
     layout = "{:19}  {:10}  {:7}  "
@@ -100,8 +82,8 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
             is_empty = False
             yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND") + "ISSUER"
         cells = layout.format(
-            _time(row["seen"], "microseconds")[:19].replace("T", " "),
-            _time(row["not_after"], "seconds")[:10],
+            (time_text(row["seen"], "microseconds") or "")[:19].replace("T", " "),
+            (time_text(row["not_after"], "seconds") or "")[:10],
             _KINDS.get(row["update_type"], "cert"),
         )
         first, *rest = wrap([cells[:-1], short_name(row["issuer_aggregated"] or "")])
@@ -115,31 +97,3 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
         yield from wrap([*names, *entry], indent="  ")
     if is_empty:
         yield "No certificate matches."
-
-
-def name_parts(aggregated: str) -> dict[str, str]:
-    return dict(_NAME_PART.findall(aggregated))
-
-
-def distinguished_name(aggregated: str) -> str:
-    """In the usual form and order, such as `C=US, O=Example, CN=R1`."""
-    parts = name_parts(aggregated)
-    return ", ".join(f"{key}={parts[key]}" for key in _NAME_ORDER if key in parts)
-
-
-def short_name(issuer: str) -> str:
-    """Its organisation, and its common name unless that says the same."""
-    parts = name_parts(issuer)
-    organization, common = parts.get("O", ""), parts.get("CN", "")
-    if organization in common or not common:
-        return str(common or organization or issuer)
-    return f"{organization} ({common})"
-
-
-def _time(since_epoch: int | None, unit: str) -> str:
-    if since_epoch is None:
-        return ""
-    try:
-        return (_EPOCH + timedelta(**{unit: since_epoch})).isoformat(timespec="milliseconds")
-    except OverflowError:
-        return ""

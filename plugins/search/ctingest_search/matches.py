@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctingest_certificates.patterns.pattern import Pattern
+from ctingest_certificates.patterns.terms import rows_of, rows_with
 from ctingest_search import formats
-from ctingest_search.query.pattern import Pattern
-from ctingest_search.query.terms import rows_of, rows_with
 from ctingest_search.sorter import ASCENDING, DESCENDING, Sorter
 
 _SCHEMA = pa.schema([*formats.SCHEMA, ("as_der", pa.binary()), ("tbs_sha256", pa.string())])

@@ -5,6 +5,8 @@ from functools import partial
 import ctingest
 from ctingest import Option, values
 
+_SHOW_FORMATS = ("text", "json", "pem", "der")
+
 
 def _hex_option(name: str, what: str, digits: int | None) -> Option:
     text, parse = (
@@ -110,6 +112,31 @@ def ctingest_options() -> list[Option]:
             choices=formats,
             topic="searching",
         ),
+        Option(
+            "fingerprint",
+            "the certificate's SHA-256, in hex",
+            "SHA256",
+            partial(values.hexadecimal, digits=64),
+            topic="showing",
+            is_argument=True,
+            is_required=False,
+            is_flag_only=True,
+        ),
+        Option(
+            "index",
+            "instead, the certificate at this index of the --log",
+            "N",
+            values.index,
+            topic="showing",
+        ),
+        Option(
+            "format",
+            "the output format",
+            "|".join(_SHOW_FORMATS),
+            default="text",
+            choices=_SHOW_FORMATS,
+            topic="showing",
+        ),
     ]
 
 
@@ -134,6 +161,13 @@ def ctingest_commands() -> list[ctingest.Command]:
             ("--ledger", "--page-until", "--streamed"),
         ),
         ctingest.Command(
+            "show",
+            "Show one certificate in full, and the entries that hold it",
+            "ctingest_search.show.command",
+            ("showing", "logs", "storage", "staging", "--log-list", "fetching"),
+            hidden=("--ledger",),
+        ),
+        ctingest.Command(
             "index",
             "Build the index that makes searches quick, or bring it up to date",
             "ctingest_search.index.command",
@@ -154,6 +188,6 @@ def ctingest_maintainers() -> list[object]:
 def ctingest_filter(settings: ctingest.Settings) -> ctingest.Filter | None:
     if settings["match"] is None:
         return None
-    from ctingest_search.query.pattern import Pattern
+    from ctingest_certificates.patterns.pattern import Pattern
 
     return Pattern(settings["match"])

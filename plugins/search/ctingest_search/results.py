@@ -1,4 +1,4 @@
-"""What `Client.search` and `Client.index` return."""
+"""What `Client.search`, `Client.show` and `Client.index` return."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -7,9 +7,21 @@ from typing import Any
 
 import pyarrow as pa
 
+from ctingest_certificates.formatting import records
+from ctingest_certificates.x509.extensions import Extension, Sct
 from ctingest_search import formats
 
-__all__ = ["IndexResult", "NamesResult", "SearchResult", "SearchedRange"]
+__all__ = [
+    "ChainCertificate",
+    "Extension",
+    "IndexResult",
+    "LogPosition",
+    "NamesResult",
+    "Sct",
+    "SearchResult",
+    "SearchedRange",
+    "ShowResult",
+]
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class SearchResult:
     @cached_property
     def results(self) -> list[dict[str, Any]]:
         """The rows as `--json` prints them."""
-        return [formats.as_json(row) for row in formats.records(self.rows.to_batches())]
+        return [formats.as_json(row) for row in records(self.rows.to_batches())]
 
 
 @dataclass(frozen=True)
@@ -103,3 +115,83 @@ class IndexResult:
     """The sorted runs, each of which a lookup reads."""
     columns: list[str] = field(default_factory=list)
     """The columns that it has."""
+
+
+@dataclass(frozen=True)
+class ChainCertificate:
+    """An issuer, as the log gives it."""
+
+    subject_aggregated: str | None
+    """None if it could not be fetched or parsed."""
+    sha256: str
+    """Its fingerprint."""
+
+
+@dataclass(frozen=True)
+class LogPosition:
+    """An entry that holds a certificate or its precertificate. What the table lacks is None."""
+
+    source_url: str
+    """The log."""
+    cert_index: int
+    """The index."""
+    update_type: str | None
+    """As the column."""
+    seen: str | None
+    """When it was logged, in ISO form."""
+    sha256: str | None
+    """As the column. A precertificate has another than its certificate."""
+
+
+@dataclass(frozen=True)
+class ShowResult:
+    """The result of `show`. A field with the name of a column has that column's form."""
+
+    sha256: str
+    """The certificate's fingerprint."""
+    sha1: str
+    """Its SHA-1 fingerprint."""
+    tbs_sha256: str
+    """The hash that a certificate and its precertificate share."""
+    spki_sha256: str
+    """The hash of its public key."""
+    is_precertificate: bool
+    """Whether it was logged as one."""
+    subject_aggregated: str
+    """Its subject."""
+    issuer_aggregated: str
+    """Its issuer."""
+    all_domains: list[str]
+    """Its common names and DNS names."""
+    ip_addresses: list[str]
+    """Its IP addresses."""
+    serial_number: str
+    """In hex."""
+    not_before: int
+    """The Unix time at which it becomes valid."""
+    not_after: int
+    """The Unix time at which it expires."""
+    is_ca: bool
+    """Whether it may issue certificates."""
+    key_algorithm: str
+    """Such as "rsa"."""
+    key_bits: int
+    """The size of its key, or 0 if that is not known."""
+    signature_algorithm: str
+    """It is "unparsed" if the entry is no certificate."""
+    extensions: list[Extension]
+    """In the certificate's order."""
+    scts: list[Sct]
+    """Those that it embeds."""
+    chain: list[ChainCertificate]
+    """Nearest first. It is empty if the table has `as_der` but not `chain`."""
+    pem: str
+    """The certificate."""
+    proved: bool | None
+    """Whether the fetched entry was proved against its log's head. None if it is the table's."""
+    entries: list[LogPosition] = field(default_factory=list)
+    """Where the table has it or its precertificate, oldest first."""
+    matched_by: list[str] = field(default_factory=list)
+    """The columns by which those were found. Only `tbs_sha256` is certain."""
+    complete: bool = True
+    """False if the table has gaps, in which there may be more entries."""

@@ -5,8 +5,8 @@ import logging
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_search.query.name_patterns import NamePatterns
-from ctingest_search.query.pattern import Pattern
+from ctingest_certificates.patterns.name_patterns import NamePatterns
+from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_search.query.query import Query
 from ctingest_search.searcher import Searcher
 

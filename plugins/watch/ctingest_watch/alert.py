@@ -15,7 +15,8 @@ import msgspec
 import pyarrow as pa
 
 from ctingest import counted
-from ctingest_search.seam import short_name, to_unicode
+from ctingest_certificates.formatting import short_name
+from ctingest_certificates.patterns.names import to_unicode
 
 Body = dict[str, Any]
 """An alert as it is sent, in JSON's types."""

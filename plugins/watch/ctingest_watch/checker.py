@@ -18,7 +18,9 @@ from trio import to_thread
 from ctingest import Error, Progress, counted
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job, ReplicaRecord, TimeRange
-from ctingest_search.seam import Query, Request, Searcher, Term
+from ctingest_certificates.patterns.terms import Term
+from ctingest_search.query.query import Query
+from ctingest_search.searcher import Request, Searcher
 from ctingest_watch.location import is_in_table, replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
 from ctingest_watch.rules.rules import Rules

@@ -13,7 +13,7 @@ from trio import to_thread
 from ctingest import Backoff, Error, Metric, counted, redact
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, LogState
-from ctingest_search.seam import match_any
+from ctingest_certificates.patterns.pattern import match_any
 from ctingest_watch.checker import Checker, look_back
 from ctingest_watch.location import SCHEME
 from ctingest_watch.sink import WatchSink

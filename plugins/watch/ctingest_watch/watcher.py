@@ -16,7 +16,7 @@ from trio import to_thread
 
 from ctingest import Error, MetadataStore, UsageError
 from ctingest.jobs import Job
-from ctingest_search.seam import require
+from ctingest_search.conditions import require
 from ctingest_watch.alert import Alert
 from ctingest_watch.delivery.channels import channels_of
 from ctingest_watch.delivery.sender import Sender

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 from ctingest.coverage import IndexSet
+from ctingest_certificates.x509.certificate import POISON
+from ctingest_certificates.x509.logged_tbs import AUTHORITY_KEY
 from ctingest_ct_source import leaf
 from ctingest_ct_source.commands import verify_leaves, verify_rows
 from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS, WindowCheck
@@ -66,11 +68,7 @@ def tampered(rng, row):
     changes = [
         *[{"as_der": data[:at] + byte + data[at + 1 :]}] * 8,
         {"as_der": rng.choice([data[:at], data + byte, data[:at] + byte + data[at:]])},
-        {
-            "as_der": data.replace(
-                *rng.sample([leaf.POISON[:5], leaf.AUTHORITY_KEY, b"\6\3U\x1d\x0e"], 2)
-            )
-        },
+        {"as_der": data.replace(*rng.sample([POISON[:5], AUTHORITY_KEY, b"\6\3U\x1d\x0e"], 2))},
         {"seen": rng.choice([row["seen"] + 1, row["seen"] + 1000, -1000, 0, 2**62 // 1000 * 1000])},
         {"update_type": rng.choice(["X509LogEntry", "PrecertLogEntry", "UnknownLogEntry", ""])},
         {"cert_index": rng.choice([-1, 2**40 + 5, 2**62])},
@@ -107,7 +105,7 @@ def test_they_agree_on_tampered_rows(stored, tiled, fallbacks):
 def test_they_agree_at_each_size_at_which_a_der_header_grows(stored):
     (row, *_) = (row for row in stored(make_entries(20)) if row["update_type"] == "PrecertLogEntry")
     row["chain"] = [json.dumps({"spki_sha256": "ab" * 32})]
-    head, poison = b"\xa0\0\2\0" + b"\x30\0" * 5, tlv(0x30, leaf.POISON)
+    head, poison = b"\xa0\0\2\0" + b"\x30\0" * 5, tlv(0x30, POISON)
     others = [tlv(0x30, b"\6\3abc", bytes(n)) for n in [*range(280), *range(65_480, 65_540)]]
     lists = [poison, poison * 2 + others[0], others[0], *(poison + other for other in others)]
     signed = [tlv(0x30, tlv(0x30, head, tlv(0xA3, tlv(0x30, each)))) for each in lists]

@@ -8,18 +8,19 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, padding, rsa
 
+from ctingest_certificates.batch import derived
+from ctingest_certificates.columns import DERIVED, X509
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.columns import VALUES
+from ctingest_certificates.x509.issuers import describe
 from ctingest_ct_source.decode import batch as decoder
-from ctingest_ct_source.decode import derived
 from ctingest_ct_source.leaf import hints_for, rebuild
-from ctingest_ct_source.model.entries import X509, Entry, read_entry
+from ctingest_ct_source.model.chains import Chains
+from ctingest_ct_source.model.entries import Entry, read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.schema import DERIVED, SCHEMA, schema_of
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.chains import Chains
-from ctingest_ct_source.x509.columns import VALUES
-from ctingest_ct_source.x509.issuers import describe
+from ctingest_ct_source.schema import SCHEMA, schema_of
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entries, prefixed, tlv
 from tests.support import captured, oracles
 

@@ -11,10 +11,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed25519, rsa
 
-from ctingest_ct_source.decode import derived
+from ctingest_certificates.batch import derived
+from ctingest_certificates.columns import DERIVED, PRECERT
 from ctingest_ct_source.leaf import hints_for
-from ctingest_ct_source.model.entries import PRECERT, read_entry
-from ctingest_ct_source.schema import DERIVED
+from ctingest_ct_source.model.entries import read_entry
 from ctingest_demo.certificates import LogEntry, leaf_of, make_entries
 from tests.support import captured, oracles
 from tests.support.replicas import received

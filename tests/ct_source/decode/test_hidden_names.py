@@ -6,11 +6,11 @@ from ipaddress import ip_address
 import pyarrow as pa
 import pytest
 
+from ctingest_certificates.batch.stored_names import reread_certificates
+from ctingest_certificates.x509 import der
 from ctingest_ct_source.decode import batch as decoder
-from ctingest_ct_source.decode.stored_names import reread_certificates
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.schema import schema_of
-from ctingest_ct_source.x509 import der
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from tests.ct_source.decode.test_certificate import (
     alt_names,

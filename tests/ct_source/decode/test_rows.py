@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from ctingest_ct_source.x509 import issuers
+from ctingest_certificates.x509 import issuers
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entries
 from ctingest_demo.server import Reply
 from tests.support.tables import assert_equals_log, rows

@@ -6,11 +6,11 @@ import trio.testing
 
 from ctingest_ct_source.decode import shared
 from ctingest_ct_source.decode.batch import decode, decode_together
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.rfc6962 import parse_page
 from ctingest_ct_source.schema import SCHEMA
-from ctingest_ct_source.x509.chains import Chains
 from ctingest_demo.certificates import LogEntry, make_entries
 from ctingest_demo.log import page_of
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 from deltalake import Field, Schema
 
-from ctingest_ct_source.decode import batch, fields
+from ctingest_certificates.batch import fields
+from ctingest_ct_source.decode import batch
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, contents, wait_until

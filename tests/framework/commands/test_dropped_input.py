@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ctingest import Client
-from ctingest_search.query.pattern import Pattern
+from ctingest_certificates.patterns.pattern import Pattern
 from tests.support.tables import delta, rows
 
 

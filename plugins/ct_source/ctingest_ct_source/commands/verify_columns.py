@@ -7,16 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctingest_certificates.batch.der_cursor import Mask, contents
+from ctingest_certificates.columns import PRECERT
+from ctingest_certificates.x509.columns import VALUES
 from ctingest_ct_source.commands.verify_leaves import as_mask
 from ctingest_ct_source.decode.batch import decode, parse_entry
-from ctingest_ct_source.decode.der_cursor import Mask, contents
-from ctingest_ct_source.model.entries import PRECERT, read_entry
+from ctingest_ct_source.model.chains import Chain
+from ctingest_ct_source.model.entries import read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.schema import schema_of
-from ctingest_ct_source.x509.chains import Chain
-from ctingest_ct_source.x509.columns import VALUES
 
 # The leaf does not give the first three, and it was rebuilt from the last.
 _NOT_COMPARED = {"source_name", "source_url", "chain", "as_der"}

@@ -11,16 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import (
-    Ints,
-    Mask,
-    big_endian,
-    join,
-    sizes_of,
-)
-from ctingest_ct_source.decode.precertificates import logged_tbs_of, swapped_elements
-from ctingest_ct_source.leaf import LAST_TIMESTAMP, UNREADABLE, rebuild
-from ctingest_ct_source.model.entries import PRECERT, X509
+from ctingest_certificates.batch.der_cursor import Ints, Mask, big_endian, join, sizes_of
+from ctingest_certificates.batch.precertificates import logged_tbs_of, swapped_elements
+from ctingest_certificates.columns import PRECERT, X509
+from ctingest_certificates.x509.logged_tbs import UNREADABLE
+from ctingest_ct_source.leaf import LAST_TIMESTAMP, rebuild
 
 _USUAL_HINTS = {"extensions", "issuer_key_hash", "issuer", "authority_key_identifier"}
 

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest.coverage import IndexSet
+from ctingest_certificates.batch.der_cursor import Ints, Mask, cut_out
+from ctingest_certificates.columns import UNKNOWN
 from ctingest_ct_source.commands.verify_columns import agree_with_leaves
 from ctingest_ct_source.commands.verify_leaves import as_mask, rebuild_all
-from ctingest_ct_source.decode.der_cursor import Ints, Mask, cut_out
-from ctingest_ct_source.model.entries import UNKNOWN
+from ctingest_ct_source.model.chains import UNFETCHED_ISSUER
 from ctingest_ct_source.model.log import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.schema import schema_of
-from ctingest_ct_source.x509.chains import UNFETCHED_ISSUER
 
 LEAF_COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "as_der", "chain"]
 """Those from which a leaf is rebuilt."""

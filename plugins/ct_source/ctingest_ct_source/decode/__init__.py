@@ -1,1 +1,1 @@
-"""The batch decoder, which turns thousands of entries into Arrow rows at once."""
+"""Turning a log's entries into Arrow rows, thousands at once."""

@@ -17,18 +17,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import Batch
+from ctingest_certificates.batch.der_cursor import PADDING, DerCursor, Ints, contents, cut_out
+from ctingest_certificates.batch.fields import HEX, Certificates
+from ctingest_certificates.columns import PRECERT, UNKNOWN, X509
+from ctingest_certificates.x509.certificate import UNPARSED, Certificate, read_certificate, read_tbs
+from ctingest_certificates.x509.columns import VALUES
+from ctingest_certificates.x509.logged_tbs import Hints
 from ctingest_ct_source import leaf
 from ctingest_ct_source.decode import leaf_batch
-from ctingest_ct_source.decode.der_cursor import PADDING, DerCursor, Ints, contents, cut_out
-from ctingest_ct_source.decode.fields import HEX, Certificates
-from ctingest_ct_source.model.entries import PRECERT, UNKNOWN, X509, Entry, Hints, read_entry
+from ctingest_ct_source.model.chains import Chain
+from ctingest_ct_source.model.entries import Entry, read_entry
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.schema import SCHEMA
-from ctingest_ct_source.x509.certificate import UNPARSED, Certificate, read_certificate, read_tbs
-from ctingest_ct_source.x509.chains import Chain
-from ctingest_ct_source.x509.columns import VALUES
 
 logger = logging.getLogger("ctingest.ct")
 

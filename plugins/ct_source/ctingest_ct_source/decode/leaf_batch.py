@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices
-from ctingest_ct_source.decode.layout import Tbs, find_extensions, locate
-from ctingest_ct_source.leaf import AUTHORITY_KEY, LAST_TIMESTAMP
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import POISON
+from ctingest_certificates.batch.der_cursor import DerCursor, Ints, Mask, Slices
+from ctingest_certificates.batch.layout import Tbs, find_extensions, locate
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.certificate import POISON
+from ctingest_certificates.x509.logged_tbs import AUTHORITY_KEY
+from ctingest_ct_source.leaf import LAST_TIMESTAMP
 
 
 @dataclass(frozen=True)

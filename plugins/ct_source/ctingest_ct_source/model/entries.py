@@ -11,13 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctingest_certificates.columns import PRECERT, UNKNOWN, X509
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
 
-X509, PRECERT, UNKNOWN = "X509LogEntry", "PrecertLogEntry", "UnknownLogEntry"
 MAX_ISSUERS = 64
-
-Hints = dict[str, str]
-"""What a row has to keep, beyond its columns, for its leaf to be rebuilt. See `leaf`."""
 
 
 class Malformed(Exception):

@@ -7,7 +7,6 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import trio
@@ -35,32 +34,6 @@ class StoredHead:
     def known(self) -> frozenset[tuple[int, bytes]]:
         """The size and the root of each tree that its own is known to begin with."""
         return self.extends | {(self.head.size, self.head.root)}
-
-
-@dataclass(frozen=True)
-class KeepingNoHeads:
-    """A `MetadataStore` for a command that stores no rows. Evidence against a log is still kept."""
-
-    metadata: MetadataStore
-
-    def read(self, prefix: str) -> dict[str, bytes]:
-        return self.metadata.read(prefix)
-
-    def write(self, name: str, data: bytes) -> None:
-        if not name.startswith("heads/"):
-            self.metadata.write(name, data)
-
-    def delete(self, name: str) -> None:
-        """Only heads are ever deleted."""
-
-    def lock(self, name: str) -> AbstractContextManager[bool]:
-        return self.metadata.lock(name)
-
-    def is_locked(self, name: str) -> bool:
-        return self.metadata.is_locked(name)
-
-    def locate(self, name: str) -> str:
-        return self.metadata.locate(name)
 
 
 class HeadStore:

@@ -6,11 +6,11 @@ from functools import partial
 
 import trio
 
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import Malformed, ServedEntries, fingerprints_in
 from ctingest_ct_source.model.log import TILE_WIDTH
 from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.x509.chains import Chains
 
 # An issuer that is not served holds up its tiles for at most a sixth of the time.
 _PAUSE_PER_SECOND_SPENT, _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 1.0, 300.0

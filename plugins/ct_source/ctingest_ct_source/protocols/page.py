@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ctingest_ct_source.model.chains import Chain
 from ctingest_ct_source.model.entry_buffer import EntryBuffer
-from ctingest_ct_source.x509.chains import Chain
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from functools import partial
 import msgspec
 from pybase64 import b64decode
 
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import Malformed, ServedEntries, from_page
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_sth
 from ctingest_ct_source.net.client import LogClient, Retries
@@ -13,7 +14,6 @@ from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.page_size import PageSize
 from ctingest_ct_source.protocols.rfc6962_proofs import AuditPaths
 from ctingest_ct_source.protocols.rfc6962_tiles import Rfc6962Tiles
-from ctingest_ct_source.x509.chains import Chains
 
 
 class _Item(msgspec.Struct, gc=False):

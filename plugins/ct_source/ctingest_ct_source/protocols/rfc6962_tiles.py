@@ -10,6 +10,7 @@ from itertools import chain
 import trio
 
 from ctingest.coverage import IndexSet
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import ServedEntries, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead
@@ -21,7 +22,6 @@ from ctingest_ct_source.proofs.proof import ProofEffort, SignedTree
 from ctingest_ct_source.protocols.downloader import PAGES_AT_ONCE, LogApi
 from ctingest_ct_source.protocols.issuers import Issuers
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.x509.chains import Chains
 
 _MAX_MISSES_IN_A_ROW = 3
 # After a failure, this many entries are read as pages before the next probe. Each further failure

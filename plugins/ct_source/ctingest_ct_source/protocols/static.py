@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import ServedEntries, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
@@ -13,7 +14,6 @@ from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.issuers import Issuers
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.static_proofs import HashTiles
-from ctingest_ct_source.x509.chains import Chains
 
 logger = logging.getLogger("ctingest.ct")
 

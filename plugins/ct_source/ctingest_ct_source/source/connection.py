@@ -28,6 +28,7 @@ from ctingest import (
 )
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.shared import SharedDecoder
+from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.log import Log, log_url
 from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.net.client import LogClient
@@ -50,7 +51,6 @@ from ctingest_ct_source.source.config import Transport, read_transports
 from ctingest_ct_source.source.fetch import Fetch
 from ctingest_ct_source.source.log_resolver import LogResolver
 from ctingest_ct_source.source.session import Session
-from ctingest_ct_source.x509.chains import Chains
 
 logger = logging.getLogger("ctingest.ct")
 

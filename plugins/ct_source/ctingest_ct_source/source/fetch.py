@@ -14,6 +14,7 @@ from ctingest import Batch, Deliver, Missing, Span
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.batch import decode
 from ctingest_ct_source.decode.shared import SharedDecoder
+from ctingest_ct_source.model.chains import OTHER_PRECERTIFICATE
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.net.client import Retries
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
@@ -26,7 +27,6 @@ from ctingest_ct_source.protocols.rfc6962_tiles import Rfc6962Tiles, whole_tiles
 from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.source.page_buffer import Flush, FlushPolicy, PageBuffer, PageRun
 from ctingest_ct_source.source.session import Session
-from ctingest_ct_source.x509.chains import OTHER_PRECERTIFICATE
 
 # Decoding a batch has a fixed cost, equal to that of about a thousand entries.
 _BATCH_BYTES = 12 << 20

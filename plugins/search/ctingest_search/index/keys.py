@@ -20,9 +20,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ctingest_search.query.name_patterns import NameFilter, NamePatterns
-from ctingest_search.query.names import Positions, Readings, fixed_suffix
-from ctingest_search.query.terms import (
+from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns
+from ctingest_certificates.patterns.names import Positions, Readings, fixed_suffix
+from ctingest_certificates.patterns.terms import (
     HEX_DIGITS,
     Addresses,
     HexValues,

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from ctingest import Folder, canonical_url
 from ctingest.coverage import IndexSet, count_keys, from_lists, to_lists, unite
+from ctingest_certificates.patterns.terms import HEX_DIGITS
 from ctingest_search.index.keys import keys_in
 from ctingest_search.index.manifest import Keys, Segment
 from ctingest_search.index.parts import Part, PartReader, with_repeats, write_parts
-from ctingest_search.query.terms import HEX_DIGITS
 
 _GROUPS_PER_READ = 4
 _ENTRIES_PER_COPY = 1 << 17

@@ -1,1 +1,1 @@
-"""What a search or a filter looks for, and how that is matched against whole columns."""
+"""What a search looks for, and how a scan finds it."""

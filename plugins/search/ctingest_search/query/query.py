@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, intersect
 from ctingest.jobs import TimeRange
-from ctingest_search.query.pattern import match_any
-from ctingest_search.query.terms import Term
+from ctingest_certificates.patterns.pattern import match_any
+from ctingest_certificates.patterns.terms import Term
 
 
 @dataclass(frozen=True)

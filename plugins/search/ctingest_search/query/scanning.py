@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ctingest import Partition
 from ctingest.jobs import Recipe, TimeRange
+from ctingest_certificates.patterns.pattern import match_any
+from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.batches import pieces
-from ctingest_search.query.pattern import match_any
-from ctingest_search.query.terms import Term
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,10 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
-from ctingest_search.seam import NameFilter, Readings, Row, Term, records
+from ctingest_certificates.formatting import Row, records
+from ctingest_certificates.patterns.name_patterns import NameFilter
+from ctingest_certificates.patterns.names import Readings
+from ctingest_certificates.patterns.terms import Term
 from ctingest_serve.feed.commit import Commit
 from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, render

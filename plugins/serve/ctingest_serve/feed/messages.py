@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from pybase64 import b64encode_as_string
 
-from ctingest_ct_source.seam import UNREAD_NAMES, leaf_fields
-from ctingest_search.seam import Row, name_parts
+from ctingest_certificates.formatting import Row, name_parts
+from ctingest_certificates.x509.certstream import leaf_fields
+from ctingest_certificates.x509.columns import UNREAD_NAMES
 
 # Clients index these keys without checking for them.
 _NO_NAME = dict.fromkeys(("C", "CN", "L", "O", "OU", "ST", "email_address", "aggregated"))

@@ -9,7 +9,8 @@ import numpy as np
 import trio
 
 from ctingest.coverage import count_keys, subtract
-from ctingest_search.seam import Term, require
+from ctingest_certificates.patterns.terms import Term
+from ctingest_search.conditions import require
 from ctingest_serve.errors import Expired
 from ctingest_serve.feed.chunk import Chunk, Message, Slots, slots_among
 from ctingest_serve.feed.commit import CHUNK_KEYS, Commit

@@ -13,8 +13,10 @@ from markupsafe import Markup
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse
 
-from ctingest_ct_source.seam import PRECERT, UNPARSED
-from ctingest_search.seam import distinguished_name, name_parts, short_name, to_unicode
+from ctingest_certificates.columns import PRECERT
+from ctingest_certificates.formatting import distinguished_name, name_parts, short_name
+from ctingest_certificates.patterns.names import to_unicode
+from ctingest_certificates.x509.certificate import UNPARSED
 from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.site import site_of
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from ctingest import Error
 from ctingest.coverage import IndexSet, count_keys
-from ctingest_search.seam import Pattern
+from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_serve.errors import status_of
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.pages import charts

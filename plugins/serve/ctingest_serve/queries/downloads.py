@@ -16,18 +16,10 @@ import msgspec
 import pyarrow as pa
 
 from ctingest import Client, Error, UsageError, csv_line, disk
-from ctingest_search.seam import (
-    NamesResult,
-    Pattern,
-    Row,
-    SearchResult,
-    StreamedResult,
-    as_csv,
-    as_json,
-    distinguished_name,
-    name_parts,
-    records,
-)
+from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records
+from ctingest_certificates.patterns.pattern import Pattern
+from ctingest_search.formats import as_csv, as_json
+from ctingest_search.results import NamesResult, SearchResult, StreamedResult
 from ctingest_serve.queries.search import Search, certificate_of, page_of, page_of_names
 
 MOST_RESULTS = 100_000

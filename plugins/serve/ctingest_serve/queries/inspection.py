@@ -2,7 +2,8 @@
 
 from ctingest import Client, Error
 from ctingest.results import StatusResult
-from ctingest_ct_source.seam import NotStored, ShowResult
+from ctingest_search.results import ShowResult
+from ctingest_search.show.positions import NotStored
 from ctingest_serve.errors import NotFound
 
 # Someone is waiting, so a log that fails is soon given up.

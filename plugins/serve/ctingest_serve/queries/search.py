@@ -10,16 +10,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from ctingest import Client, UsageError
-from ctingest_search.seam import (
-    HistoryExpired,
-    NamesResult,
-    Row,
-    SearchedRange,
-    SearchResult,
-    StreamedResult,
-    as_json,
-    records,
-)
+from ctingest_certificates.formatting import Row, records
+from ctingest_search.formats import as_json
+from ctingest_search.results import NamesResult, SearchedRange, SearchResult, StreamedResult
+from ctingest_search.versions import HistoryExpired
 from ctingest_serve.errors import Expired
 
 Place = tuple[bool, int, str, int]

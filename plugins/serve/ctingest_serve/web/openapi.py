@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from ctingest import __version__
 from ctingest.results import StatusResult
-from ctingest_ct_source.seam import ShowResult
+from ctingest_search.results import ShowResult
 from ctingest_serve.queries.downloads import MOST_RESULTS, CrtshRow
 from ctingest_serve.queries.search import CertificatePage, NamePage
 from ctingest_serve.web.parameters import LARGEST_PAGE, MOST_PATTERNS, PAGE_SIZE

@@ -8,7 +8,11 @@ from typing import TypeVar
 from starlette.requests import HTTPConnection
 
 from ctingest import UsageError, canonical_url, values
-from ctingest_search.seam import Issuer, Pattern, Term, key_of, require, to_ascii, usable_terms
+from ctingest_certificates.patterns.names import to_ascii
+from ctingest_certificates.patterns.pattern import Pattern, key_of
+from ctingest_certificates.patterns.terms import Term
+from ctingest_search.conditions import require, usable_terms
+from ctingest_search.query.query import Issuer
 from ctingest_serve.errors import NotFound
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Selection

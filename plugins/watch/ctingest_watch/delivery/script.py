@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from ctingest import redact
-from ctingest_search.seam import distinguished_name
+from ctingest_certificates.formatting import distinguished_name
 from ctingest_watch.alert import Alert, Body
 from ctingest_watch.delivery.channel import NotSent
 

@@ -14,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from publicsuffixlist import PublicSuffixList
 
-from ctingest_search.seam import NameFilter, Positions, containing, to_unicode
+from ctingest_certificates.patterns.name_patterns import NameFilter
+from ctingest_certificates.patterns.names import Positions, containing, to_unicode
 from ctingest_watch.rules.skeleton import skeleton
 
 # The fewest letters with which a brand gets every rule, typos under its own suffix, and `contains`

@@ -5,14 +5,10 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from ipaddress import ip_network
 
-from ctingest_search.seam import (
-    Addresses,
-    NamePatterns,
-    Term,
-    network_of,
-    readings_of,
-    to_unicode,
-)
+from ctingest_certificates.patterns.name_patterns import NamePatterns
+from ctingest_certificates.patterns.names import readings_of, to_unicode
+from ctingest_certificates.patterns.pattern import network_of
+from ctingest_certificates.patterns.terms import Addresses, Term
 from ctingest_watch.alert import Certificate, Match
 from ctingest_watch.rules.lookalikes import Lookalikes
 from ctingest_watch.rules.watchlist import EVERYTHING, LOOKALIKE

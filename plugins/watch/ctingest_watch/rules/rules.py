@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from ctingest import UsageError, counted
 from ctingest.jobs import Job
-from ctingest_search.seam import Term, require
+from ctingest_certificates.patterns.terms import Term
+from ctingest_search.conditions import require
 from ctingest_watch.alert import (
     COLUMNS,
     Alert,

@@ -15,8 +15,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ctingest_ct_source.seam import UNREAD_NAMES, reread_certificates, reread_chains
-from ctingest_search.seam import Term, containing
+from ctingest_certificates.batch.stored_names import reread_certificates, reread_chains
+from ctingest_certificates.patterns.names import containing
+from ctingest_certificates.patterns.terms import Term
+from ctingest_certificates.x509.columns import UNREAD_NAMES
 from ctingest_watch.alert import Certificate, certificates_in
 
 Mask = NDArray[np.bool_]

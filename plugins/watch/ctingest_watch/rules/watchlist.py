@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from ctingest import UsageError, read_text
-from ctingest_search.seam import key_of, lines_of, network_of, to_ascii
+from ctingest_certificates.patterns.names import to_ascii
+from ctingest_certificates.patterns.pattern import key_of, lines_of, network_of
 from ctingest_watch.rules.lookalikes import split_suffix
 
 EVERYTHING, LOOKALIKE = ".", "~"

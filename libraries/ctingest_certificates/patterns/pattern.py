@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctingest import UsageError, read_text, values
-from ctingest_search.query.name_patterns import NamePatterns
-from ctingest_search.query.names import to_unicode, without_port
-from ctingest_search.query.terms import HEX_DIGITS, Addresses, HexValues, Network, Term
+from ctingest_certificates.patterns.name_patterns import NamePatterns
+from ctingest_certificates.patterns.names import to_unicode, without_port
+from ctingest_certificates.patterns.terms import HEX_DIGITS, Addresses, HexValues, Network, Term
 
 MAX_LENGTH, MAX_PATTERNS, MAX_GLOBS = 512, 100_000, 1000
 

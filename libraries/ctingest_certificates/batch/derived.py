@@ -11,13 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import DerivedColumn
-from ctingest_ct_source import leaf
-from ctingest_ct_source.decode.der_cursor import DerCursor
-from ctingest_ct_source.decode.fields import Certificates
-from ctingest_ct_source.decode.precertificates import logged_tbs_of, swapped_elements
-from ctingest_ct_source.model.entries import Hints
-from ctingest_ct_source.schema import DERIVED
-from ctingest_ct_source.x509.certificate import Certificate, read_certificate, read_tbs
+from ctingest_certificates.batch.der_cursor import DerCursor
+from ctingest_certificates.batch.fields import Certificates
+from ctingest_certificates.batch.precertificates import logged_tbs_of, swapped_elements
+from ctingest_certificates.columns import DERIVED
+from ctingest_certificates.x509.certificate import Certificate, read_certificate, read_tbs
+from ctingest_certificates.x509.logged_tbs import UNREADABLE, Hints, logged_tbs
 
 # All the columns are given the same batch, so it is parsed once. The key is its `id`.
 _parsed: dict[int, Certificates] = {}
@@ -65,14 +64,14 @@ def _logged_tbs(chains: pa.ChunkedArray, as_der: pa.BinaryArray) -> Iterator[tup
     precertificates = as_der.take(list(changed))
     usual, fits = logged_tbs_of(precertificates, pa.array(issuers), pa.array(key_ids))
     for row, hints, tbs, is_usual in zip(changed, all_hints, usual.to_pylist(), fits, strict=True):
-        with suppress(*leaf.UNREADABLE):
+        with suppress(*UNREADABLE):
             is_ready = is_usual and "tbs" not in hints
-            yield row, tbs if is_ready else leaf.logged_tbs(as_der[row].as_py(), hints)
+            yield row, tbs if is_ready else logged_tbs(as_der[row].as_py(), hints)
 
 
 @lru_cache(maxsize=64)
 def _change_in(text: str) -> tuple[Hints, bytes, bytes] | None:
-    with suppress(*leaf.UNREADABLE):
+    with suppress(*UNREADABLE):
         if (hints := json.loads(text)["leaf"]).keys() & {"issuer", "tbs"}:
             return hints, *swapped_elements(hints)
     return None

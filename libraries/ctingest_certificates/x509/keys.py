@@ -4,7 +4,7 @@ SubjectPublicKeyInfo  SEQUENCE { SEQUENCE { OID, parameters? }, BIT STRING }
 an RSA key            SEQUENCE { modulus, exponent }, in that BIT STRING
 """
 
-from ctingest_ct_source.x509 import der
+from ctingest_certificates.x509 import der
 
 RSA = "rsa"
 

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import (
+from ctingest_certificates.batch.der_cursor import (
     DerCursor,
     Ints,
     Mask,
@@ -29,13 +29,13 @@ from ctingest_ct_source.decode.der_cursor import (
     join,
     sizes_of,
 )
-from ctingest_ct_source.decode.layout import find_extensions, locate_certificates
-from ctingest_ct_source.x509 import der, keys
-from ctingest_ct_source.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
-from ctingest_ct_source.x509.certificate import POISON, SCT_LIST, Certificate, algorithm_name
-from ctingest_ct_source.x509.columns import VALUES
-from ctingest_ct_source.x509.framing import EXTENSIONS, OID_PADDING
-from ctingest_ct_source.x509.names import ATTRIBUTE_OIDS, WIDE_ENCODINGS, read_issuer
+from ctingest_certificates.batch.layout import find_extensions, locate_certificates
+from ctingest_certificates.x509 import der, keys
+from ctingest_certificates.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
+from ctingest_certificates.x509.certificate import POISON, SCT_LIST, Certificate, algorithm_name
+from ctingest_certificates.x509.columns import VALUES
+from ctingest_certificates.x509.framing import EXTENSIONS, OID_PADDING
+from ctingest_certificates.x509.names import ATTRIBUTE_OIDS, WIDE_ENCODINGS, read_issuer
 
 HEX = np.frombuffer(b"".join(b"%02X" % byte for byte in range(256)), np.uint16)
 _ATTRIBUTE, _SAN_EXTENSION, _CONSTRAINTS = 0x06035504, 0x0603551D11, 0x0603551D13

@@ -2,26 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from ctingest import wrap
-from ctingest_ct_source.decode.derived import COLUMNS
-from ctingest_ct_source.model.entries import PRECERT
-from ctingest_ct_source.results import ChainCertificate, ShowResult
-from ctingest_ct_source.schema import SCHEMA
-from ctingest_ct_source.x509.certificate import UNPARSED, read_certificate
-from ctingest_ct_source.x509.extensions import extensions_of, scts_of
-from ctingest_ct_source.x509.issuers import colon_hex
-from ctingest_search.seam import pem_lines, to_unicode
+from ctingest_certificates.batch.derived import COLUMNS
+from ctingest_certificates.columns import PRECERT
+from ctingest_certificates.formatting import Row, pem_lines, time_text
+from ctingest_certificates.patterns.names import to_unicode
+from ctingest_certificates.x509.certificate import UNPARSED, read_certificate
+from ctingest_certificates.x509.extensions import extensions_of, scts_of
+from ctingest_certificates.x509.issuers import colon_hex
+from ctingest_search.results import ChainCertificate, ShowResult
 
-Row = Mapping[str, Any]
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LABEL_WIDTH = 15
 _PROOFS = {
     True: "fetched from the log, and proved against its signed head",
@@ -33,9 +29,7 @@ def describe(row: Row, is_proved: bool | None) -> ShowResult:
     """All but the entries, from a row that has `as_der`."""
     as_der, chain = row["as_der"], row.get("chain") or []
     found = read_certificate(as_der)
-    inputs = pa.Table.from_pylist(
-        [{"as_der": as_der, "chain": chain}], pa.schema(map(SCHEMA.field, ["as_der", "chain"]))
-    )
+    inputs = pa.table({"as_der": [as_der], "chain": pa.array([chain], pa.list_(pa.string()))})
     derived = {column.name: column.compute(inputs)[0].as_py() for column in COLUMNS}
     return ShowResult(
         sha256=colon_hex(hashlib.sha256(as_der).digest()),
@@ -60,13 +54,6 @@ def describe(row: Row, is_proved: bool | None) -> ShowResult:
         pem="".join(f"{line}\n" for line in pem_lines(as_der)),
         proved=is_proved,
     )
-
-
-def time_text(since_epoch: int | None, unit: str) -> str | None:
-    with suppress(OverflowError):
-        if since_epoch is not None:
-            return (_EPOCH + timedelta(**{unit: since_epoch})).isoformat(timespec="milliseconds")
-    return None
 
 
 def text_lines(shown: ShowResult) -> Iterator[str]:

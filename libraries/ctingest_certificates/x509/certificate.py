@@ -10,17 +10,17 @@ import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.alt_names import AltNames, read_alt_names, read_leading_alt_names
-from ctingest_ct_source.x509.der import cached_if_short
-from ctingest_ct_source.x509.framing import (
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.alt_names import AltNames, read_alt_names, read_leading_alt_names
+from ctingest_certificates.x509.der import cached_if_short
+from ctingest_certificates.x509.framing import (
     EXTENSIONS,
     SUBJECT_ALT_NAME,
     VERSION,
     is_sound_certificate,
     is_sound_tbs,
 )
-from ctingest_ct_source.x509.names import Name, read_issuer, read_name
+from ctingest_certificates.x509.names import Name, read_issuer, read_name
 
 UNPARSED = "unparsed"
 BASIC_CONSTRAINTS = der.oid("2.5.29.19")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ctingest_search.query.names import (
+from ctingest_certificates.patterns.names import (
     Positions,
     Readings,
     containing,
@@ -20,7 +20,7 @@ from ctingest_search.query.names import (
     to_ascii,
     to_unicode,
 )
-from ctingest_search.query.terms import rows_with
+from ctingest_certificates.patterns.terms import rows_with
 
 # Up to this many, a pass for each pattern is quicker than one pass for all.
 _FEW = 4

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest_ct_source.decode.der_cursor import DerCursor
-from ctingest_ct_source.decode.fields import Certificates
-from ctingest_ct_source.leaf import UNREADABLE
-from ctingest_ct_source.x509.certificate import Certificate, read_certificate, read_tbs
+from ctingest_certificates.batch.der_cursor import DerCursor
+from ctingest_certificates.batch.fields import Certificates
+from ctingest_certificates.x509.certificate import Certificate, read_certificate, read_tbs
+from ctingest_certificates.x509.logged_tbs import UNREADABLE
 
 
 def reread_certificates(as_der: pa.Array) -> dict[int, Certificate]:

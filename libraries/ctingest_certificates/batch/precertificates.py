@@ -1,17 +1,16 @@
-"""What a log makes of many precertificates at once. It must agree with `leaf.logged_tbs`."""
+"""What a log makes of many precertificates at once. It must agree with `logged_tbs`."""
 
 import base64
 
 import numpy as np
 import pyarrow as pa
 
-from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, headers, join, sizes_of
-from ctingest_ct_source.decode.layout import Tbs, find_extensions, locate
-from ctingest_ct_source.leaf import AUTHORITY_KEY
-from ctingest_ct_source.model.entries import Hints
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import POISON
-from ctingest_ct_source.x509.framing import EXTENSIONS
+from ctingest_certificates.batch.der_cursor import DerCursor, Ints, Mask, headers, join, sizes_of
+from ctingest_certificates.batch.layout import Tbs, find_extensions, locate
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.certificate import POISON
+from ctingest_certificates.x509.framing import EXTENSIONS
+from ctingest_certificates.x509.logged_tbs import AUTHORITY_KEY, Hints
 
 
 def swapped_elements(hints: Hints) -> tuple[bytes, bytes]:

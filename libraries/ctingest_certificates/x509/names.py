@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ctingest_ct_source.x509 import der
+from ctingest_certificates.x509 import der
 
 ATTRIBUTE_OIDS = {"C": 6, "CN": 3, "L": 7, "O": 10, "OU": 11, "ST": 8}
 WIDE_ENCODINGS = {0x1E: "utf-16-be", 0x1C: "utf-32-be"}  # BMPString and UniversalString

@@ -2,27 +2,21 @@
 
 import logging
 import sys
-from collections.abc import Sequence
 from dataclasses import fields
 
-import pyarrow as pa
 import trio
 
-from ctingest import Batch, Context, Error, Missing, Report, Span, UsageError, counted
+from ctingest import Context, Report, Span, UsageError, counted
 from ctingest.jobs import Job, open_job
-from ctingest_ct_source.commands.show_details import Row, describe, text_lines
-from ctingest_ct_source.commands.show_positions import Finder, NotStored
-from ctingest_ct_source.proofs.head_store import KeepingNoHeads
-from ctingest_ct_source.results import ShowResult
-from ctingest_ct_source.schema import SCHEMA
-from ctingest_ct_source.source.connection import CTSource
-from ctingest_ct_source.x509.certificate import read_certificate
-from ctingest_search.seam import HexValues, pem_lines, records, require
+from ctingest_certificates.formatting import Row, pem_lines, records
+from ctingest_certificates.patterns.terms import HexValues
+from ctingest_search.conditions import require
+from ctingest_search.results import ShowResult
+from ctingest_search.show.details import describe, text_lines
+from ctingest_search.show.fetching import fetch_any
+from ctingest_search.show.positions import Finder, NotStored
 
-logger = logging.getLogger("ctingest.ct")
-
-# If the table has any of these, a fetched entry has to have the same value.
-_COMPARED = ("sha256", "serial_number", "not_before", "not_after", "all_domains")
+logger = logging.getLogger("ctingest.search")
 
 
 def run(context: Context) -> Report:
@@ -52,7 +46,7 @@ async def _show(context: Context) -> tuple[ShowResult, bytes]:
         else:
             rows = await _at_position(job, finder)
         is_stored = bool(rows[0].get("as_der"))
-        row, is_proved = (rows[0], None) if is_stored else await _fetch_any(job, rows)
+        row, is_proved = (rows[0], None) if is_stored else await fetch_any(job, rows)
         result = describe(row, is_proved)
         result = await finder.with_positions(result, rows)
     if finder.missing:
@@ -84,41 +78,3 @@ async def _at_position(job: Job, finder: Finder) -> list[Row]:
                 return [{**row, "source_url": log}]
     remedy = f"fetch it with `ctingest run --log {log} --from {index} --to {index + 1}`"
     raise NotStored(f"{job.sink.url} has no entry {index} of {log}", remedy=remedy)
-
-
-async def _fetch_any(job: Job, stored: Sequence[Row]) -> tuple[Row, bool]:
-    """From the first of the rows' logs that serves it, since a log may have shut down."""
-    for row in stored[:-1]:
-        try:
-            return await _fetch(job, row)
-        except Error as error:
-            logger.warning("%s (another log has it too)", error.cause)
-    return await _fetch(job, stored[-1])
-
-
-async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:
-    """The whole row, and whether it was proved against the log's signed head."""
-    log, index = stored["source_url"], stored["cert_index"]
-    if not isinstance(job.source, CTSource):
-        raise Error(f"{job.sink.url} lacks the certificate", remedy="use a table that has as_der")
-    logger.info("The table has no certificates, so entry %d is fetched from %s", index, log)
-    delivered: list[Batch | Missing] = []
-
-    async def deliver(item: Batch | Missing) -> None:
-        delivered.append(item)
-
-    source = job.source.with_columns(SCHEMA.names)
-    async with source.connect(KeepingNoHeads(job.notes)) as connection:
-        if index >= await connection.size(log):
-            raise Error(f"{log} does not have entry {index} now", remedy="try again later")
-        await connection.fetch([Span(log, index, index + 1)], deliver)
-    if isinstance(found := delivered[0], Missing):
-        cause = f"cannot fetch entry {index} of {log}: {found.reason}"
-        raise Error(cause, remedy=found.remedy or "try again later")
-    (row,) = records(pa.table(found.rows).to_batches())
-    earlier = read_certificate(row["as_der"]).as_read_earlier().all_domains
-    expected = {**row, "all_domains": earlier} if stored.get("all_domains") == earlier else row
-    if differing := [n for n in _COMPARED if stored.get(n, expected[n]) != expected[n]]:
-        cause = f"entry {index} of {log} differs from the table's row in {', '.join(differing)}"
-        raise Error(cause, remedy="either may be wrong; compare it with another log's copy")
-    return row, bool(found.verified)

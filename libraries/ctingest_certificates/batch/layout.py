@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctingest_ct_source.decode.der_cursor import DerCursor, Ints, Mask, Slices, header_sizes
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.framing import EXTENSIONS, VERSION
+from ctingest_certificates.batch.der_cursor import DerCursor, Ints, Mask, Slices, header_sizes
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.framing import EXTENSIONS, VERSION
 
 
 @dataclass(frozen=True)

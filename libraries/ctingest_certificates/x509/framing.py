@@ -3,8 +3,8 @@
 If they are not, the tolerant parser may have passed over a name that another parser would find.
 """
 
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.der import BIT_STRING, BOOLEAN, OCTET_STRING, OID, SEQUENCE, SET
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.der import BIT_STRING, BOOLEAN, OCTET_STRING, OID, SEQUENCE, SET
 
 VERSION, EXTENSIONS = 0xA0, 0xA3
 SUBJECT_ALT_NAME = der.oid("2.5.29.17")

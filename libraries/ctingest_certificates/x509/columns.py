@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable
 from operator import attrgetter
 
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import POISON, SCT_LIST, UNPARSED, Certificate
-from ctingest_ct_source.x509.framing import EXTENSIONS
-from ctingest_ct_source.x509.keys import read_key
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.certificate import POISON, SCT_LIST, UNPARSED, Certificate
+from ctingest_certificates.x509.framing import EXTENSIONS
+from ctingest_certificates.x509.keys import read_key
 
 UNREAD_NAMES = "(unparsed)"
 """It ends `all_domains` if that may lack a name, since a table may have no other column."""

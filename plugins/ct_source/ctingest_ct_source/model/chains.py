@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ctingest_ct_source.model.entries import Hints, certificates_in, fingerprints_in
-from ctingest_ct_source.x509 import issuers
+from ctingest_certificates.x509 import issuers
+from ctingest_certificates.x509.logged_tbs import Hints
+from ctingest_ct_source.model.entries import certificates_in, fingerprints_in
 
 UNFETCHED_ISSUER = r'^\{"sha256":"[0-9A-F:]+"(\}$|,"leaf":)'
 """A regular expression for the JSON object of an issuer that could not be fetched."""

@@ -6,19 +6,13 @@ from typing import Self
 
 from ctingest import Error
 from ctingest.jobs import Job
-from ctingest_ct_source.commands.show_details import Row, time_text
-from ctingest_ct_source.results import LogPosition, ShowResult
-from ctingest_search.seam import (
-    HexValues,
-    NamePatterns,
-    Query,
-    Request,
-    Searcher,
-    Term,
-    readings_of,
-    records,
-    to_unicode,
-)
+from ctingest_certificates.formatting import Row, records, time_text
+from ctingest_certificates.patterns.name_patterns import NamePatterns
+from ctingest_certificates.patterns.names import readings_of, to_unicode
+from ctingest_certificates.patterns.terms import HexValues, Term
+from ctingest_search.query.query import Query
+from ctingest_search.results import LogPosition, ShowResult
+from ctingest_search.searcher import Request, Searcher
 
 _POSITION = ("seen", "update_type", "sha256")
 # A certificate and its precertificate have the same value in each of these.

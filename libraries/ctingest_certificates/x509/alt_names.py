@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.names import text
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.names import text
 
 DNS_NAME, IP_ADDRESS = 0x82, 0x87
 IP_ADDRESS_SIZES = (4, 16)

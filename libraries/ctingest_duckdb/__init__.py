@@ -1,4 +1,4 @@
-"""How the built-in plugins connect to DuckDB. This is a library for them, and not a plugin."""
+"""How the built-in plugins connect to DuckDB."""
 
 import re
 import tempfile

@@ -2,20 +2,44 @@
 
 import base64
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from ipaddress import ip_address
 
-from ctingest_ct_source.results import Extension, Sct
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
-from ctingest_ct_source.x509.certificate import Certificate
-from ctingest_ct_source.x509.framing import EXTENSIONS, SUBJECT_ALT_NAME
-from ctingest_ct_source.x509.issuers import RENDERERS, URI
-from ctingest_ct_source.x509.names import text
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
+from ctingest_certificates.x509.certificate import Certificate
+from ctingest_certificates.x509.framing import EXTENSIONS, SUBJECT_ALT_NAME
+from ctingest_certificates.x509.issuers import RENDERERS, URI
+from ctingest_certificates.x509.names import text
 
 _SCT_LIST = der.oid("1.3.6.1.4.1.11129.2.4.2")
 _NAME_KINDS = {0x81: "email", DNS_NAME: "DNS", URI: "URI"}
 # Its version, the log's id and the timestamp.
 _SCT_HEADER = 41
+
+
+@dataclass(frozen=True)
+class Extension:
+    """An extension of a certificate."""
+
+    oid: str
+    """In dotted form."""
+    name: str | None
+    """For the usual ones, such as "keyUsage"."""
+    critical: bool
+    """Whether a client has to understand it."""
+    value: str
+    """As text if it has a name, and else in hex."""
+
+
+@dataclass(frozen=True)
+class Sct:
+    """A signed certificate timestamp that a certificate embeds. Its signature is not checked."""
+
+    log_id: str
+    """In base64, as log lists have it."""
+    timestamp: int
+    """In milliseconds."""
 
 
 def extensions_of(found: Certificate) -> Iterator[Extension]:

@@ -5,15 +5,15 @@ import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ctingest_ct_source.x509 import der
-from ctingest_ct_source.x509.certificate import (
+from ctingest_certificates.x509 import der
+from ctingest_certificates.x509.certificate import (
     BASIC_CONSTRAINTS,
     UNPARSED,
     Certificate,
     read_certificate,
 )
-from ctingest_ct_source.x509.columns import spki_sha256
-from ctingest_ct_source.x509.names import Name, text
+from ctingest_certificates.x509.columns import spki_sha256
+from ctingest_certificates.x509.names import Name, text
 
 URI = 0x86
 _KEY_USAGES = (

@@ -1,0 +1,1 @@
+"""Reading, matching and formatting certificates, for the built-in plugins. It is not public API."""

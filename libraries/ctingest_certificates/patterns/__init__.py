@@ -1,0 +1,1 @@
+"""Patterns of names, addresses and hashes, and how they are matched against whole columns."""

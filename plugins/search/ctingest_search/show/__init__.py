@@ -1,0 +1,1 @@
+"""`ctingest show`, which finds one certificate and describes it in full."""
