@@ -17,7 +17,14 @@ from ctingest._cli.main import main
 from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._config.textfile import read_text
-from ctingest._plugin.capabilities import (
+from ctingest._contracts.columns import DERIVED_BY, DerivedColumn, is_added_column
+from ctingest._contracts.consumer import Metric, Replica
+from ctingest._contracts.executor import Driver, Executor, Link
+from ctingest._contracts.hints import ConnectionHints, SinkHints, SourceHints
+from ctingest._contracts.hooks import hookimpl
+from ctingest._contracts.merger import Merged, Merger, Route
+from ctingest._contracts.metadata import Folder, MetadataStore
+from ctingest._contracts.optional import (
     SupportsClose,
     SupportsColumnChoice,
     SupportsCoverage,
@@ -29,41 +36,29 @@ from ctingest._plugin.capabilities import (
     SupportsWorkers,
     supports,
 )
-from ctingest._plugin.command import Command, Context, Report
-from ctingest._plugin.hints import ConnectionHints, SinkHints, SourceHints
-from ctingest._plugin.hookspecs import hookimpl
-from ctingest._plugin.manager import Plugins
-from ctingest._plugin.protocols import (
-    DERIVED_BY,
+from ctingest._contracts.planner import Planner
+from ctingest._contracts.sink import Filter, Sink, TwoPhaseSink, Writer, columns_read_by
+from ctingest._contracts.source import (
     PARTITION_BY,
     Batch,
     Connection,
     Deliver,
-    DerivedColumn,
-    Driver,
-    Executor,
-    Filter,
-    Floor,
-    Folder,
     HeadTime,
-    KeepPolicy,
-    Link,
-    Merged,
-    Merger,
-    MetadataStore,
-    Metric,
     Missing,
-    Planner,
-    Replica,
-    Route,
-    Sink,
     Source,
-    TwoPhaseSink,
-    Writer,
-    columns_read_by,
-    is_added_column,
 )
-from ctingest._plugin.table import Bookmark, Changes, Partition, Snapshot, Table, any_partition
+from ctingest._contracts.table import (
+    Bookmark,
+    Changes,
+    Floor,
+    KeepPolicy,
+    Partition,
+    Snapshot,
+    Table,
+    any_partition,
+)
+from ctingest._plugin.command import Command, Context, Report
+from ctingest._plugin.manager import Plugins
 from ctingest.client import Client
 
 __all__ = [

@@ -14,8 +14,8 @@ from ctingest._base.text import suggest
 from ctingest._commands.invocation import Invocation, load, run_command, running, show_messages
 from ctingest._config.layers import argument_layer, python_name
 from ctingest._config.settings import CLIENT_RANK, FLAG_RANK, Layer
+from ctingest._contracts.merger import Merged
 from ctingest._plugin.command import Command, Context, Report, materialize
-from ctingest._plugin.protocols import Merged
 from ctingest._plugin.registry import Entry, Registry
 from ctingest.results import (
     ExportResult,

@@ -23,43 +23,40 @@ from ctingest._base.signals import (
     run_interruptible,
     stoppable,
 )
-from ctingest._columns.known import KnownColumns
-from ctingest._columns.recipe import Recipe
-from ctingest._notes.following import first_due, read_ends, read_starts
-from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
-from ctingest._plugin.capabilities import (
+from ctingest._contracts.consumer import Metric
+from ctingest._contracts.executor import Executor
+from ctingest._contracts.hints import SourceHints, hints_of
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.optional import (
     SupportsMetadata,
 )
+from ctingest._contracts.sink import TwoPhaseSink
+from ctingest._contracts.source import Connection, Source
+from ctingest._ingest.buffer import flush_interval
+from ctingest._ingest.pipeline import Pipeline
+from ctingest._ingest.task import cut
+from ctingest._ingest.workers.pool import Pools, in_process_pool, warn_of_one_process
+from ctingest._ingest.workers.scanner import Scanner
+from ctingest._ingest.workers.scheduler import WorkerScheduler
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.hints import SourceHints, hints_of
-from ctingest._plugin.protocols import (
-    Connection,
-    Executor,
-    MetadataStore,
-    Metric,
-    Source,
-    TwoPhaseSink,
-)
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._plugin.source_handle import SourceHandle, connect
 from ctingest._replicas.record import ReplicaRecord
 from ctingest._replicas.refetch import Completer, replace_rows
 from ctingest._replicas.registry import Registry
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.projection import Projection, find_projection
+from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
-from ctingest._sink.projection import Projection, find_projection
 from ctingest._sink.reader import Reducer
 from ctingest._sink.view import TableView, TimeRange
 from ctingest._sink.writer import BatchWriter
-from ctingest._tasks.buffer import flush_interval
-from ctingest._tasks.task import cut
-from ctingest._workers.pipeline import Pipeline
-from ctingest._workers.pool import Pools, in_process_pool, warn_of_one_process
-from ctingest._workers.scanner import Scanner
-from ctingest._workers.scheduler import WorkerScheduler
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
+from ctingest.notes.following import first_due, read_ends, read_starts
+from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
 
 __all__ = [
     "Job",

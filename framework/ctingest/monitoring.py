@@ -12,7 +12,7 @@ from typing import Any
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
-from ctingest._plugin.protocols import Metric
+from ctingest._contracts.consumer import Metric
 
 __all__ = ["renderer", "serve"]
 

@@ -14,19 +14,19 @@ from ctingest._base import tuning
 from ctingest._base.console import Console
 from ctingest._base.errors import FatalError, describe, expected_error, rephrase
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Link
-from ctingest._plugin.source_handle import SourceHandle, connect
-from ctingest._sink.reader import reduce
-from ctingest._sink.writer import WriteResult
-from ctingest._tasks.runner import Event, TaskRunner
-from ctingest._workers import protocol
-from ctingest._workers.protocol import (
+from ctingest._contracts.executor import Link
+from ctingest._ingest.runner import Event, TaskRunner
+from ctingest._ingest.workers import protocol
+from ctingest._ingest.workers.protocol import (
     FetchSetup,
     MessageChannel,
     NotPicklable,
     ReadTask,
     WorkerInit,
 )
+from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._sink.reader import reduce
+from ctingest._sink.writer import WriteResult
 
 __all__ = ["serve"]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import ctingest
-from ctingest._planning.state_file import read_state
+from ctingest._ingest.plan.state_file import read_state
 from ctingest.values import moment
 from ctingest_ct_source.loglists.parse import parse_list
 from ctingest_ct_source.model.chains import Chains

@@ -49,6 +49,7 @@ PUBLIC = {
         ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
     """,
+    "ctingest.notes": "Record",
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract TableContract",
     "ctingest.values": "address count duration hexadecimal index interval moment period seconds",
@@ -76,12 +77,13 @@ def test_the_api_reference_has_every_public_name():
 
 def test_no_other_module_looks_public_and_the_package_is_typed():
     names = {path.name for path in files("ctingest").iterdir() if not path.name.startswith("_")}
-    assert names == {"py.typed", *(f"{name[9:]}.py" for name in PUBLIC if name != "ctingest")}
+    modules = {name.removeprefix("ctingest.") for name in PUBLIC if name != "ctingest"}
+    assert {name.removesuffix(".py") for name in names} == {"py.typed", *modules}
 
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_each_hook_has_a_docstring_and_a_test_that_implements_it(hook):
     assert "Called" in inspect.getdoc(
-        getattr(importlib.import_module("ctingest._plugin.hookspecs"), hook)
+        getattr(importlib.import_module("ctingest._contracts.hooks"), hook)
     )
     assert any(f"def {hook}(" in path.read_text() for path in ROOT.glob("tests/**/test_*.py"))

@@ -82,7 +82,7 @@ def test_a_sink_with_write_alone_resumes_after_a_kill_with_none_lost(cli, spawn,
 def test_a_slow_sink_slows_the_fetching(cli, serve, install, monkeypatch):
     module = install("slow", SLOW)
     cli("plugins")
-    monkeypatch.setattr("ctingest._tasks.runner._LARGEST_TASK", 100)
+    monkeypatch.setattr("ctingest._ingest.runner._LARGEST_TASK", 100)
     log, ahead = serve(3000, page_size=100), []
 
     def write(self, batch):

@@ -11,7 +11,7 @@ from pathlib import Path
 import distributed
 import pytest
 
-from ctingest._workers import supervisor
+from ctingest._ingest.workers import supervisor
 from tests.support.commands import Result, free_port, wait_until
 from tests.support.tables import assert_equals_log, stored
 from tests.workers.test_processes import SINK

@@ -15,7 +15,7 @@ from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._commands.run import summarize
 from ctingest._config.settings import is_explicit
-from ctingest._planning.plan import find_gaps
+from ctingest._ingest.plan.plan import find_gaps
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_route, find_source, table_url
 from ctingest._replicas.copy import Copier

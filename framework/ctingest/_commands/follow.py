@@ -9,8 +9,8 @@ from ctingest._base.console import logger
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
-from ctingest._follow.follower import Follower
-from ctingest._follow.metrics import collect, health
+from ctingest._ingest.follow.follower import Follower
+from ctingest._ingest.follow.metrics import collect, health
 from ctingest._plugin.command import Context, Report
 from ctingest._replicas.replicator import replicas_of
 from ctingest.jobs import open_job

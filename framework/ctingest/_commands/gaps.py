@@ -11,9 +11,9 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._config.settings import is_explicit
-from ctingest._planning.departures import Departures
-from ctingest._planning.log_plan import LogPlan
-from ctingest._planning.plan import make_plan
+from ctingest._ingest.plan.departures import Departures
+from ctingest._ingest.plan.log_plan import LogPlan
+from ctingest._ingest.plan.plan import make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest.coverage import IndexSet, count_keys
 from ctingest.jobs import Job, open_job

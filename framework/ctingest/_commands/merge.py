@@ -13,10 +13,10 @@ from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
+from ctingest._contracts.merger import Merged, Merger, Route
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import NoOffer
-from ctingest._plugin.protocols import Merged, Merger, Route
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._replicas.replicator import replicating
 from ctingest._replicas.targets import find_replicas

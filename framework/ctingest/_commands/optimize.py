@@ -15,7 +15,7 @@ from ctingest._base.signals import interruptible
 from ctingest._base.text import counted, period_text
 from ctingest._config.core_options import retention_of
 from ctingest._config.settings import is_explicit
-from ctingest._follow.maintainers import update_all
+from ctingest._ingest.follow.maintainers import update_all
 from ctingest._keep.expiry import Expired, Expiry, check_keep, period_of
 from ctingest._plugin.command import Context, Report
 from ctingest.jobs import Job, open_job

@@ -17,12 +17,12 @@ from ctingest._base.signals import stoppable
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
-from ctingest._keep.starts import record_floors
-from ctingest._planning.departures import Departures
-from ctingest._planning.disk_space import report_disk_space
-from ctingest._planning.log_plan import LogPlan
-from ctingest._planning.plan import make_plan
-from ctingest._plugin.capabilities import SupportsReplace
+from ctingest._contracts.optional import SupportsReplace
+from ctingest._ingest.plan.departures import Departures
+from ctingest._ingest.plan.disk_space import report_disk_space
+from ctingest._ingest.plan.floors import record_floors
+from ctingest._ingest.plan.log_plan import LogPlan
+from ctingest._ingest.plan.plan import make_plan
 from ctingest._plugin.command import Context, Report
 from ctingest._replicas.replicator import replicas_of
 from ctingest._sink.committer import MissingGroup, missing_groups

@@ -13,12 +13,12 @@ from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.text import counted, period_text, terminal_width, wrap
 from ctingest._commands.replicas import describe, inspect_replicas
-from ctingest._notes.following import Start, first_due
-from ctingest._planning.departures import Departures
+from ctingest._ingest.plan.departures import Departures
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, open_job
+from ctingest.notes.following import Start, first_due
 from ctingest.results import LogStatus, StatusResult
 
 _LEGEND = "  █ stored   ▒ has gaps   blank: missing   · lag"

@@ -14,13 +14,13 @@ from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.settings import is_explicit
+from ctingest._contracts.table import Floor, KeepPolicy
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
-from ctingest._notes.following import read_ends
-from ctingest._plugin.protocols import Floor, KeepPolicy
 from ctingest._replicas.registry import Registry
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet, count_keys
 from ctingest.jobs import Job
+from ctingest.notes.following import read_ends
 
 Keys = Mapping[str, IndexSet]
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
+from ctingest._ingest.task import cut
 from ctingest._sink.handle import SinkHandle
-from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet
 
 TIME_COLUMN = "seen"

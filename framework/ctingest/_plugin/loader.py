@@ -19,13 +19,13 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError, describe
 from ctingest._base.text import suggest
 from ctingest._config.settings import Option
-from ctingest._plugin import hookspecs
+from ctingest._contracts import hooks
 from ctingest._plugin.command import Command
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import Plugin, Plugins, call_hook_of
 from ctingest.disk import short_hash
 
-HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("ctingest_"))
+HOOKS = tuple(name for name in vars(hooks) if name.startswith("ctingest_"))
 # The fields of options and commands that every command line needs.
 _FIELDS: dict[str, tuple[type | UnionType, str]] = {
     "name": (str, "a string"),
@@ -65,7 +65,7 @@ def _state_of_path() -> tuple[object, ...]:
 @contextmanager
 def _load_all(named: Sequence[str], off: Sequence[str]) -> Iterator[Plugins]:
     manager = pluggy.PluginManager("ctingest")
-    manager.add_hookspecs(hookspecs)
+    manager.add_hookspecs(hooks)
     entries = sorted(entry_points(group="ctingest"), key=lambda entry: (entry.name, entry.value))
     installed = [(entry.name, entry) for entry in entries]
     counts = Counter(name for name, _ in installed)

@@ -8,7 +8,7 @@ import pluggy
 
 from ctingest._base.errors import UsageError
 from ctingest._config.settings import Settings, overlay
-from ctingest._plugin.capabilities import SupportsClose, supports
+from ctingest._contracts.optional import SupportsClose, supports
 from ctingest._plugin.guard import Guard
 
 # Members without which an offer is certainly of the wrong kind.

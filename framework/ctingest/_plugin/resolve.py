@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from ctingest._base.console import logger
 from ctingest._base.errors import FatalError
+from ctingest._contracts.merger import Merger, Route
+from ctingest._contracts.source import Source
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.protocols import Merger, Route, Source
 
 KEY_COLUMNS = ("source_url", "cert_index")
 

@@ -10,11 +10,13 @@ from typing import TypeVar
 
 from ctingest._base.errors import FatalError, UsageError
 from ctingest._base.spans import Span
-from ctingest._plugin import capabilities as can
-from ctingest._plugin.capabilities import supports
+from ctingest._contracts import optional as can
+from ctingest._contracts.executor import Driver
+from ctingest._contracts.hints import ConnectionHints, hints_of
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.optional import supports
+from ctingest._contracts.source import Connection, Deliver, HeadTime, Source
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.hints import ConnectionHints, hints_of
-from ctingest._plugin.protocols import Connection, Deliver, Driver, HeadTime, MetadataStore, Source
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ import trio
 
 from ctingest._base.errors import expected_error
 from ctingest._base.spans import Span
-from ctingest._plugin.protocols import Batch
+from ctingest._contracts.source import Batch
+from ctingest._ingest.task import cut
 from ctingest._sink.committer import Committer
 from ctingest._sink.handle import SinkHandle
 from ctingest._sink.writer import BatchWriter, WriteResult, regroup
-from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet, first_rows
 
 Keys = Mapping[str, IndexSet]

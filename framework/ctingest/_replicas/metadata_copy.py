@@ -12,14 +12,15 @@ from trio import to_thread
 from ctingest import disk
 from ctingest._base.errors import Error
 from ctingest._base.spans import MAX_INDEX
-from ctingest._notes.following import End, Selected, read_starts
-from ctingest._notes.records import Record
-from ctingest._notes.repairs import Incomplete, Replaced
-from ctingest._plugin.capabilities import SupportsMetadata
-from ctingest._plugin.protocols import KeepPolicy, MetadataStore
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.optional import SupportsMetadata
+from ctingest._contracts.table import KeepPolicy
 from ctingest._replicas.targets import Target
 from ctingest._sink.covers.notes import CUTOFFS
 from ctingest._sink.handle import SinkHandle
+from ctingest.notes.following import End, Selected, read_starts
+from ctingest.notes.records import Record
+from ctingest.notes.repairs import Incomplete, Replaced
 
 # In these folders, a file's name starts with the hash of its log's URL.
 _HEADS = ("heads",)

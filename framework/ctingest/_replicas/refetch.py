@@ -11,15 +11,15 @@ from trio import to_thread
 
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
-from ctingest._notes.repairs import Incomplete, forget_incomplete, keys_in
-from ctingest._plugin.capabilities import SupportsReplace
-from ctingest._plugin.protocols import Batch
+from ctingest._contracts.optional import SupportsReplace
+from ctingest._contracts.source import Batch
+from ctingest._ingest.task import Task, cut
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest._replicas.registry import Keys, Registry
 from ctingest._sink.handle import SinkHandle
 from ctingest._sink.writer import BatchWriter, regroup
-from ctingest._tasks.task import Task, cut
 from ctingest.coverage import IndexSet, intersect, unite
+from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
 
 _ROWS_PER_COMMIT = 8192
 

@@ -18,11 +18,11 @@ from ctingest import disk
 from ctingest._base.errors import Error
 from ctingest._base.redaction import without_password
 from ctingest._base.spans import MAX_INDEX
-from ctingest._notes.records import require_known_version
-from ctingest._notes.repairs import Replaced
-from ctingest._plugin.protocols import MetadataStore
+from ctingest._contracts.metadata import MetadataStore
 from ctingest._sink.ledger import hashed
 from ctingest.coverage import IndexSet, from_lists, subtract, to_lists, unite
+from ctingest.notes.records import require_known_version
+from ctingest.notes.repairs import Replaced
 
 VERSION = 1
 _REPAIR_LOCK = "repair"

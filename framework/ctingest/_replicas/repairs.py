@@ -8,16 +8,16 @@ from typing import Any
 from trio import to_thread
 
 from ctingest._base.errors import Error
-from ctingest._notes.repairs import Replaced
-from ctingest._plugin.capabilities import SupportsReplace
+from ctingest._contracts.optional import SupportsReplace
+from ctingest._ingest.task import cut
 from ctingest._replicas.copy import Copier
 from ctingest._replicas.refetch import replace_rows
 from ctingest._replicas.registry import Keys, Registry
 from ctingest._replicas.targets import Target
 from ctingest._sink.committer import Committer, RunStats
 from ctingest._sink.handle import SinkHandle
-from ctingest._tasks.task import cut
 from ctingest.coverage import IndexSet, from_lists, intersect, subtract, unite
+from ctingest.notes.repairs import Replaced
 
 _ROWS_PER_REPLACEMENT = 4096
 

@@ -11,17 +11,17 @@ from ctingest._base.errors import Error, StdoutClosed, UsageError, interrupted
 from ctingest._base.progress import Progress
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
-from ctingest._columns.known import KnownColumns
+from ctingest._contracts.consumer import Metric, Replica
 from ctingest._plugin.command import Context
-from ctingest._plugin.protocols import Metric, Replica
 from ctingest._plugin.resolve import find_source
 from ctingest._replicas.feeder import Feeder
 from ctingest._replicas.registry import Registry
 from ctingest._replicas.state import ReplicaState
 from ctingest._replicas.targets import Origin, Target, find_replicas, replica_target
 from ctingest._replicas.watcher import TableWatcher
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.projection import Projection
 from ctingest._sink.handle import SinkHandle, open_sink
-from ctingest._sink.projection import Projection
 from ctingest.coverage import count_keys
 
 # How long a replica that hangs may delay a command's start, and the end of one that is stopped.

@@ -10,13 +10,13 @@ from trio import to_thread
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
-from ctingest._notes.lineage import Lineages, set_lineages
 from ctingest._plugin.command import Context
 from ctingest._plugin.resolve import find_source
 from ctingest._plugin.source_handle import connect
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
+from ctingest.notes.lineage import Lineages, set_lineages
 
 Keys = Mapping[str, IndexSet]
 

@@ -9,17 +9,17 @@ import pyarrow as pa
 from ctingest._base.errors import UsageError
 from ctingest._base.redaction import redact, remember_password
 from ctingest._base.text import suggest
-from ctingest._columns.known import KnownColumns
 from ctingest._config import core_options
 from ctingest._config.file import key_of
 from ctingest._config.settings import FILE_RANK, Layer, Option, Settings, resolve
+from ctingest._contracts.consumer import Replica
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.protocols import Replica
 from ctingest._replicas.registry import Keys, Record, Scope, replica_id
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.projection import Projection, find_projection
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.ledger import hashed
-from ctingest._sink.projection import Projection, find_projection
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ctingest._base.errors import UsageError
-from ctingest._plugin.capabilities import supports
-from ctingest._plugin.protocols import Sink, TwoPhaseSink, Writer
+from ctingest._contracts.optional import supports
+from ctingest._contracts.sink import Sink, TwoPhaseSink, Writer
 
 _DEFERS_ITS_BODY = (
     inspect.iscoroutinefunction,

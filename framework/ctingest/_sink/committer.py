@@ -9,10 +9,11 @@ from trio import to_thread
 
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
-from ctingest._notes.repairs import Incomplete
-from ctingest._plugin.protocols import MetadataStore, Missing
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.source import Missing
 from ctingest._sink.writer import WriteResult
 from ctingest.coverage import IndexSet, unite
+from ctingest.notes.repairs import Incomplete
 
 Publish = Callable[[Sequence[Any], Mapping[str, IndexSet], int], Awaitable[int]]
 """Has the signature of `SinkHandle.commit`."""

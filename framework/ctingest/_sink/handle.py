@@ -16,25 +16,27 @@ from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import remember_display_name
 from ctingest._base.spans import Span
-from ctingest._columns.known import KnownColumns
-from ctingest._notes.lineage import read_lineages
-from ctingest._plugin import capabilities as can
-from ctingest._plugin.capabilities import supports
+from ctingest._contracts import optional as can
+from ctingest._contracts.consumer import Metric
+from ctingest._contracts.hints import SinkHints, hints_of
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.optional import supports
+from ctingest._contracts.sink import TwoPhaseSink
+from ctingest._contracts.table import KeepPolicy, Snapshot, Table
 from ctingest._plugin.command import Context
-from ctingest._plugin.hints import SinkHints, hints_of
-from ctingest._plugin.protocols import KeepPolicy, MetadataStore, Metric, TwoPhaseSink
 from ctingest._plugin.resolve import KEY_COLUMNS, find_source
-from ctingest._plugin.table import Snapshot, Table
 from ctingest._sink.adapter import PlainSinkAdapter, as_two_phase
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.projection import Projection
 from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
-from ctingest._sink.projection import Projection
 from ctingest._sink.reader import DeferredRead, read_batches
 from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow, unite
+from ctingest.notes.lineage import read_lineages
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
 from ctingest._base.spans import Span
-from ctingest._plugin.capabilities import SupportsCoverage, SupportsIsEmpty, supports
-from ctingest._plugin.table import Table
+from ctingest._contracts.optional import SupportsCoverage, SupportsIsEmpty, supports
+from ctingest._contracts.table import Table
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow
 from ctingest.disk import remedy_for, short_hash
 

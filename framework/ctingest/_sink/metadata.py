@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ctingest import disk
 from ctingest._base.errors import Error
-from ctingest._plugin.protocols import MetadataStore
+from ctingest._contracts.metadata import MetadataStore
 
 
 @dataclass(frozen=True)

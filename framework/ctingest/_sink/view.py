@@ -9,8 +9,8 @@ import pyarrow as pa
 from ctingest._base.errors import UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.text import suggest
-from ctingest._columns.known import KnownColumns
-from ctingest._columns.recipe import Recipe
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.covers.answer import Covers, find_covers
 from ctingest._sink.covers.time_range import TimeRange, may_have_date
 from ctingest._sink.handle import SinkHandle

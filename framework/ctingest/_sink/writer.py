@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import trio
 
-from ctingest._plugin.protocols import Batch, Writer
+from ctingest._contracts.sink import Writer
+from ctingest._contracts.source import Batch
+from ctingest._sink.columns.projection import Projection
 from ctingest._sink.invoker import SinkInvoker
-from ctingest._sink.projection import Projection
 from ctingest.coverage import IndexSet
 
 

@@ -27,7 +27,7 @@ CLEANUP = "delta.enableExpiredLogCleanup"
 FIRST_COMMIT = Path(TABLE, f"_delta_log/{0:020}.json")
 
 FREQUENT_VACUUMS = """
-    from ctingest._follow import maintenance
+    from ctingest._ingest.follow import maintenance
     maintenance._SECONDS_BETWEEN_VACUUMS = 0.1
 """
 

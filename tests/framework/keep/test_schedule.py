@@ -8,7 +8,7 @@ import trio
 import trio.testing
 
 import ctingest
-from ctingest._follow.expiry import run_expiry
+from ctingest._ingest.follow.expiry import run_expiry
 from ctingest.jobs import open_job
 from tests.support.aged import aged
 from tests.support.following import polled, stop

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ctingest._planning.state_file import _is_truncated, follower_lock, live_indexes, updated
+from ctingest._ingest.plan.state_file import _is_truncated, follower_lock, live_indexes, updated
 from ctingest._sink.metadata import FolderMetadataStore
 from tests.support.commands import Result, contents, wait_until
 from tests.support.tables import indexes, keys, stored, write_foreign

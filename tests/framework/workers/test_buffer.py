@@ -4,9 +4,9 @@ import trio
 import trio.testing
 
 from ctingest import Batch, Span
+from ctingest._ingest.runner import Limits, TaskRunner
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.source_handle import SourceHandle
-from ctingest._tasks.runner import Limits, TaskRunner
 
 
 class SlowSource:

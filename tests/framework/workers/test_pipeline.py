@@ -3,8 +3,8 @@ from itertools import islice
 
 import pytest
 
-from ctingest._tasks import runner
-from ctingest._tasks.task import cut
+from ctingest._ingest import runner
+from ctingest._ingest.task import cut
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.source.page_buffer import PageBuffer
 from ctingest_ct_source.source.session import Session

@@ -1,0 +1,1 @@
+"""What plugins implement. Start with `hooks`, then `source`, `planner`, `sink` and `merger`."""

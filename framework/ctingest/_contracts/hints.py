@@ -1,0 +1,86 @@
+"""What a sink, a source or a connection may tell about itself. Each hint has a default.
+
+Define any of a class's methods on your own. Inheriting from it only adds type checking.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from ctingest._contracts.source import HeadTime
+
+T = TypeVar("T")
+
+
+def hints_of(value: object, defaults: type[T]) -> T:
+    """An object's own hints, and the defaults for the rest."""
+    hints = defaults()
+    for name, default in vars(defaults).items():
+        own = getattr(value, name, None)
+        if not name.startswith("_") and own is not None and callable(own) == callable(default):
+            setattr(hints, name, own)
+    return hints
+
+
+class SinkHints:
+    """The hints of a sink."""
+
+    uses_stdout: bool = False
+    """If true, it has no ledger by default, `--json` is refused, and a closed pipe exits 0."""
+
+    def exists(self) -> bool:
+        """Whether its destination is there, though it has no rows. Called after `coverage`."""
+        return False
+
+    def identity(self) -> str | Path | None:
+        """The path of a local file, or else any text, by which its ledger is found from anywhere.
+
+        The ledger is kept beside that file, or else under `$XDG_STATE_HOME`. Only a hash is stored.
+        """
+        return None
+
+    def display_name(self) -> str | None:
+        """What messages show in place of its URL. They mask the long parts that it leaves out."""
+        return None
+
+    def coverage_interval(self) -> float:
+        """The seconds between the calls of `coverage` by which `follow` sees others' changes."""
+        return 60.0
+
+
+class SourceHints:
+    """The hints of a source."""
+
+    def selection(self) -> Sequence[str]:
+        """The values of its own options for selecting logs. `all` includes any other value.
+
+        Two followers can share a sink if these, or their `--log`, differ.
+        """
+        return ()
+
+    def column_sets(self) -> Mapping[str, Sequence[str]]:
+        """The columns of each set that `--columns` takes, besides `all`."""
+        return {}
+
+    def bytes_per_row(self, columns: Sequence[str], /) -> float | None:
+        """What a row with these columns usually takes in compressed Parquet."""
+        return None
+
+
+class ConnectionHints:
+    """The hints of a connection. None of them makes a request."""
+
+    async def merge_delay_of(self, log: str, /) -> float:
+        """By how many seconds a log's timestamps can be out of order. By default, a day."""
+        return 86_400.0
+
+    def head_time(self, log: str, /) -> HeadTime | None:
+        """As of the last `size`. With it, `follow` notices a log that has stopped signing heads."""
+        return None
+
+    def requests(self) -> Mapping[tuple[str, str], int]:
+        """The number of requests for each `(log, outcome)`. Called on another thread."""
+        return {}

@@ -1,0 +1,125 @@
+"""The hooks. They are synchronous, and only return objects.
+
+An implementation declares only the arguments that it needs. A hook for a role returns None to make
+no offer. The framework needs exactly one offer, and prefers a plugin that `--plugin` names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ctingest._config.settings import Option, Settings
+    from ctingest._contracts.columns import DerivedColumn
+    from ctingest._contracts.consumer import Replica
+    from ctingest._contracts.executor import Executor
+    from ctingest._contracts.merger import Merger, Route
+    from ctingest._contracts.planner import Planner
+    from ctingest._contracts.sink import Filter, Sink, TwoPhaseSink
+    from ctingest._contracts.source import Source
+    from ctingest._plugin.command import Command
+    from ctingest._plugin.manager import Plugins
+
+hookspec = pluggy.HookspecMarker("ctingest")
+hookimpl = pluggy.HookimplMarker("ctingest")
+"""The decorator that marks a function as the implementation of the hook of the same name."""
+
+
+@hookspec
+def ctingest_source(settings: Settings) -> Source | None:
+    """Offer a source. Called once by each command that needs entries or their schema."""
+
+
+@hookspec
+def ctingest_planner(settings: Settings) -> Planner | None:
+    """Offer a gap planner. Called once the coverage and the ceilings are known."""
+
+
+@hookspec
+def ctingest_sink(
+    url: str,
+    schema: pa.Schema,
+    staging_for: str | None,
+    settings: Settings,
+    plugins: Plugins,
+    source_schema: pa.Schema,
+) -> Sink | TwoPhaseSink | None:
+    """Offer a sink for `url`. Called on the thread that will use the sink, so it may connect.
+
+    If the sink is for staging, `staging_for` is the main sink's URL. Commands that only read, such
+    as `gaps`, call this hook too. `schema` has the chosen columns, and `source_schema` all the
+    standard ones.
+    """
+
+
+@hookspec
+def ctingest_merger(
+    route: Route, schema: pa.Schema, settings: Settings, plugins: Plugins
+) -> Merger | None:
+    """Offer a merger for a route that has staging. Called before its sinks are opened."""
+
+
+@hookspec
+def ctingest_options() -> Sequence[Option] | None:
+    """Add options. Called before the command line is parsed, so import nothing slow."""
+
+
+@hookspec
+def ctingest_commands() -> Sequence[Command] | None:
+    """Add subcommands. Called before the command line is parsed, so import nothing slow."""
+
+
+@hookspec
+def ctingest_columns() -> Sequence[DerivedColumn] | None:
+    """Add derived columns. Called by a command that is given `--columns`, or that meets one."""
+
+
+@hookspec
+def ctingest_replicas(settings: Settings) -> Sequence[Replica] | None:
+    """Add replicas, as `--also` does. Called by `run`, `merge` and `follow`, before any work."""
+
+
+@hookspec
+def ctingest_maintainers(settings: Settings) -> Sequence[object] | None:
+    """Add objects of the type `ctingest.jobs.Maintainer`. Called by `follow` and `optimize`."""
+
+
+@hookspec
+def ctingest_services(settings: Settings) -> Sequence[object] | None:
+    """Add objects of the type `ctingest.jobs.Service`. Called by `follow`, before any work."""
+
+
+@hookspec
+def ctingest_table(location: str) -> str | None:
+    """Offer the sink URL that `--table LOCATION` stands for. Called before the route is chosen."""
+
+
+@hookspec
+def ctingest_route(route: Route, settings: Settings) -> Route | None:
+    """Change where rows go. Called before any sink is opened. With no offer, `route` is used."""
+
+
+@hookspec
+def ctingest_filter(settings: Settings) -> Filter | None:
+    """Offer a filter for the rows that a `--sink` receives. Called before the sink is opened."""
+
+
+@hookspec
+def ctingest_catalog(settings: Settings) -> object | None:
+    """Offer a catalog, which keeps a table's transaction log outside the table.
+
+    Called by a sink or a merger that can use one, and which defines the catalog's protocol.
+    """
+
+
+@hookspec
+def ctingest_executor(settings: Settings) -> Executor | None:
+    """Offer workers. Called by `verify`, and by `run` if it has anything to fetch.
+
+    With no offer, they use none.
+    """

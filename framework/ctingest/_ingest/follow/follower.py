@@ -1,0 +1,279 @@
+"""The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
+
+import time
+from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+import trio
+
+from ctingest import disk
+from ctingest._base.console import logger
+from ctingest._base.errors import Error
+from ctingest._base.spans import Span
+from ctingest._base.text import counted
+from ctingest._config.core_options import retention_of
+from ctingest._contracts.optional import (
+    SupportsIndexAt,
+    supports,
+)
+from ctingest._ingest.buffer import Buffer
+from ctingest._ingest.follow.expiry import remember_period, run_expiry
+from ctingest._ingest.follow.incomplete import run_completion
+from ctingest._ingest.follow.maintainers import run_maintainers
+from ctingest._ingest.follow.maintenance import run_maintenance
+from ctingest._ingest.follow.selection import Selection
+from ctingest._ingest.follow.state import FollowerState
+from ctingest._ingest.follow.storage import Storage
+from ctingest._ingest.follow.tail import Position, Tail, TailServices
+from ctingest._ingest.plan.advice import fill_command
+from ctingest._ingest.plan.floors import floor_for, record_floors
+from ctingest._keep.expiry import check_keep
+from ctingest._plugin.guard import Guard
+from ctingest._replicas.replicator import Replicator
+from ctingest._sink.covers.notes import record_cutoff
+from ctingest.coverage import IndexSet
+from ctingest.jobs import Job, Service
+from ctingest.notes.following import Start, follower_lock
+
+_BUFFER_BYTES = 128 << 20
+_HEAD_ENTRIES = 1 << 16
+_MAX_GAP_TASKS = 8
+_REPORT_INTERVAL = 60.0
+# A run that checks whether a follower is alive holds its lock for an instant.
+_LOCK_TIMEOUT = 1.0
+
+
+class Follower:
+    def __init__(self, job: Job, replicator: Replicator) -> None:
+        self.replicator = replicator
+        self._job, self._settings = job, job.context.settings
+        self.services: list[Service] = []
+        """Those that are running."""
+        self._positions: dict[str, Position] = {}
+        self._tails: dict[str, Tail] = {}
+        self._begins_at_head: set[str] = set()
+        """The logs of which nothing was due before this follower started."""
+        self._logs_in_sink: set[str] = set()
+        self._scope, self._stopping = trio.CancelScope(), trio.Event()
+        self._state = FollowerState(job)
+        self._selection = Selection(job, self._state)
+        self.storage = Storage(
+            job.sink, self._state, self._positions, self._stopping, self._reload_coverage
+        )
+        self._buffer = Buffer(_BUFFER_BYTES, self.storage.store)
+        self._for_tails = TailServices(
+            source=job.logs,
+            poll_interval=self._settings["poll"],
+            first_index=self._first_index,
+            record_end=self._selection.history.record_end,
+            collect=partial(self._buffer.add, within=self._settings["commit-every"]),
+            head_task_entries=lambda: min(max(_HEAD_ENTRIES // len(self._tails), 1024), 8192),
+            gap_task_slots=trio.CapacityLimiter(_MAX_GAP_TASKS),
+        )
+
+    @property
+    def followed(self) -> list[Position]:
+        return [self._positions[url] for url in list(self._tails)]
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._scope.cancel()
+
+    async def run(self) -> None:
+        """Follow until stopped, or until every log has been stopped."""
+        check_keep(self._job)
+        async with AsyncExitStack() as stack:
+            await self._start_services(stack)
+            await self._run()
+            await self.replicator.stop()
+
+    async def _start_services(self, stack: AsyncExitStack) -> None:
+        plugins = self._job.context.plugins
+        for offer in plugins.collect("services", settings=self._settings):
+            with Guard(plugins.owner(offer.plugin)).calling("its service"):
+                running = offer.value.running(self._job, lambda: [p.state for p in self.followed])
+                await stack.enter_async_context(running)
+            self.services.append(offer.value)
+
+    async def _run(self) -> None:
+        with ExitStack() as stack, self._scope:
+            await trio.to_thread.run_sync(self._state.load)
+            await self._selection.history.load()
+            held = await self._job.coverage()
+            self._logs_in_sink = {*held, *self._job.sinks[-1].policy.floors}
+            await self._selection.choose(self._logs_in_sink)
+            await trio.to_thread.run_sync(self._state.check_writable)
+            await self.storage.open_writer()
+            await self._acquire_lock(stack)
+            logs = self._selection.selected
+            await self._selection.history.give_up(logs, self._logs_in_sink)
+            await self._selection.record()
+            self._begins_at_head = set(filter(self._selection.is_new, logs))
+            await remember_period(self._job)
+            await self.replicator.start(self._job.sink)
+            logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
+            if not (self._job.sink.keeps_progress or self._settings["state-file"]):
+                logger.warning(
+                    "%s keeps no progress, so entries that are logged while follow is stopped are "
+                    "skipped; pass --ledger FILE to keep it",
+                    self._job.sink.url,
+                )
+            await self._buffer.fill(partial(self._follow, held))
+
+    async def _follow(self, held: dict[str, IndexSet]) -> None:
+        sink, retention = self._job.sink, retention_of(self._settings)
+        async with trio.open_nursery() as nursery:
+            self._update_tails(nursery, held)
+            nursery.start_soon(self._report_periodically)
+            nursery.start_soon(self._reload_periodically)
+            nursery.start_soon(self.storage.retry_failed_saves)
+            nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
+            if sink.table is not None:
+                nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
+            if sink.table is not None and len(self._job.sinks) == 1:
+                nursery.start_soon(run_maintainers, self._job, self._stopping)
+                nursery.start_soon(run_expiry, self._job, self._reload_coverage)
+            while True:
+                await trio.sleep(self._settings["list-every"])
+                try:
+                    await self._selection.choose(self._logs_in_sink)
+                    await self._selection.record()
+                    is_new = self._selection.selected - self._positions.keys()
+                    self._update_tails(nursery, await self._job.coverage() if is_new else {})
+                except Error as error:
+                    logger.warning("%s (continuing with the same logs)", error)
+
+    def _update_tails(self, nursery: trio.Nursery, held: dict[str, IndexSet]) -> None:
+        """Start a tail for each new log. That of a log which has left ends by itself."""
+        selected = self._selection.selected
+        logs = selected | (self._tails.keys() or self._selection.history.unfinished(selected, held))
+        for url in sorted(logs):
+            new = Position(url, held.get(url, IndexSet.empty()), floor=self._floor_of(url))
+            position = self._positions.setdefault(url, new)
+            if position.is_leaving != (url not in selected):
+                position.is_leaving, position.has_ended = url not in selected, False
+                if position.is_leaving:
+                    logger.info("%s is no longer selected, and is read to its end", url)
+            if url not in self._tails:
+                self._tails[url] = Tail(position, self._for_tails)
+                nursery.start_soon(self._run_tail, position)
+
+    async def _run_tail(self, position: Position) -> None:
+        await self._tails[position.url].run()
+        if position.is_finished:
+            logger.info("%s is stored to its end, and is no longer followed", position.url)
+            del self._tails[position.url]
+        if all(position.stopped_by for position in self.followed):
+            self.stop()
+
+    async def _first_index(self, url: str, size: int) -> int:
+        if url not in (starts := self._selection.history.starts):
+            await self._selection.history.save()
+            chosen = await self._choose_start(url, size)
+            if chosen.first_index == size:
+                await record_cutoff(self._job.sink, url, size, time.time())
+            await trio.to_thread.run_sync(chosen.write, self._job.notes, url)
+            starts[url] = chosen
+        first, position = starts[url].first_index, self._positions[url]
+        if not position.floor and (
+            floor := await floor_for(self._job, url, first, position.loaded)
+        ):
+            if self.services or self.replicator.feeders:  # what was logged since is due to them
+                floor = replace(floor, index=min(floor.index, starts[url].live_index))
+            await record_floors(self._job, {url: floor})
+            position.floor = floor.index
+        start = max(first, position.floor)
+        logger.info("%s: the head is at %d; filling any gap from %d on", url, size, start)
+        position.first = first
+        if older := position.older_gaps:
+            span = Span(url, *older.bounds)
+            logger.warning(
+                "%s: %s missing before following began; fill them with `%s`",
+                span,
+                counted(len(older)),
+                fill_command(self._job.context, span),
+            )
+        if position.has_rows_to_report:
+            # So that a backfill has its ceiling even before our first commit.
+            await self.storage.save_state()
+        return first
+
+    async def _choose_start(self, url: str, size: int) -> Start:
+        """A log that joins the list later, or answers late, has entries that are due already."""
+        due = size
+        if url not in self._begins_at_head or self._has_failed(url):
+            due = await self._first_index_due(url)
+        live = min(self._state.resume_at.get(url, due), size)
+        asked = await self._index_asked_for(url, size)
+        if asked is None:
+            # Under --keep, the floor then moves the start to the period's edge.
+            is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
+            return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
+        return Start(min(asked, due) if due < size else asked, live)
+
+    def _has_failed(self, url: str) -> bool:
+        """Also in an attempt that the source has repeated by itself. Detection meets `absent`."""
+        outcomes = {what for log, what in self._job.logs.request_counts() if log == url}
+        return bool(self._positions[url].error_counts["head"] or outcomes - {"ok", "absent"})
+
+    async def _first_index_due(self, url: str) -> int:
+        since = self._selection.due_since(url)
+        if since is None or not supports(self._job.connection, SupportsIndexAt):
+            return 0
+        return await self._index_at(url, datetime.fromtimestamp(since, UTC))
+
+    async def _index_asked_for(self, url: str, size: int) -> int | None:
+        settings = self._settings
+        if settings["since"]:
+            return await self._index_at(url, settings["since"])
+        if settings["last"] is not None:
+            return max(0, size - int(settings["last"]))
+        return None if settings["from"] is None else int(settings["from"])
+
+    async def _index_at(self, url: str, since: datetime) -> int:
+        index = await self._job.index_at(url, since)
+        await record_cutoff(self._job.sink, url, index, since.timestamp())
+        return index
+
+    async def _reload_coverage(self) -> None:
+        """Other processes fill gaps too, and rows can be deleted."""
+        if not self._job.sink.keeps_progress:
+            return
+        before = {url: position.committed for url, position in self._positions.items()}
+        with suppress(Error):
+            found = await self._job.coverage()
+            self._logs_in_sink = {*found, *self._job.sinks[-1].policy.floors}
+            for url, committed in before.items():
+                stored, floor = found.get(url, IndexSet.empty()), self._floor_of(url)
+                self._positions[url].reload(stored, committed, floor)
+
+    def _floor_of(self, url: str) -> int:
+        return self._job.sinks[-1].policy.floor_of(url)
+
+    async def _reload_periodically(self) -> None:
+        interval = min([await sink.coverage_interval() for sink in self._job.sinks])
+        while True:
+            await trio.sleep(interval)
+            await self._reload_coverage()
+            with suppress(Error):
+                await self._selection.history.save()
+
+    async def _report_periodically(self) -> None:
+        while True:
+            before = self.storage.stats.written
+            await trio.sleep(_REPORT_INTERVAL)
+            logger.info(
+                "%s in the last minute; %s behind the heads, %s in gaps",
+                counted(self.storage.stats.written - before),
+                f"{sum(position.lag for position in self.followed):,}",
+                f"{sum(len(position.gaps) for position in self.followed):,}",
+            )
+
+    async def _acquire_lock(self, stack: ExitStack) -> None:
+        try_lock = partial(self._job.notes.lock, follower_lock(self._state.name))
+        lock = disk.wait_for_lock(try_lock, timeout=_LOCK_TIMEOUT)
+        if not await trio.to_thread.run_sync(stack.enter_context, lock):
+            cause = f"a follower of these logs is already writing {self._job.sink.url}"
+            raise Error(cause, remedy="stop it first")

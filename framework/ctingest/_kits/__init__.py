@@ -1,1 +1,0 @@
-"""The conformance kits, which `ctingest.testing` exports."""

@@ -1,1 +1,0 @@
-"""Tasks: some spans of one log, fetched, buffered and written by one worker."""
