@@ -8,7 +8,17 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-FRAMEWORK = ["coverage", "disk", "jobs", "monitoring", "results", "testing", "values", "worker"]
+FRAMEWORK = [
+    "coverage",
+    "disk",
+    "jobs",
+    "monitoring",
+    "notes",
+    "results",
+    "testing",
+    "values",
+    "worker",
+]
 MODULES = [
     "ctingest",
     *(f"ctingest.{name}" for name in FRAMEWORK),

@@ -81,7 +81,7 @@ async def _expire(
 ) -> tuple[Expired, list[str]]:
     """Returns what went, or would go, and the lines that say so. It may add to `counts`."""
     table, flag, expiry = job.sink, job.context.settings["keep"], Expiry(job)
-    if len(job.sinks) > 1 or table.table is None:
+    if job.staging or table.table is None:
         return Expired(), [_NOTHING] if is_dry_run else []
     await table.coverage()
     if not await table.exists():

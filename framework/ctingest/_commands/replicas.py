@@ -22,7 +22,7 @@ def run(context: Context) -> Report:
 
 async def _replicas(context: Context) -> list[ReplicaStatus]:
     async with open_job(context) as job:
-        table = job.sinks[-1]
+        table = job.main
         for url in context.settings["remove"]:
             await trio.to_thread.run_sync(_remove, Registry(await table.notes()), url)
         found = await inspect_replicas(table, await table.coverage())

@@ -49,7 +49,7 @@ async def _run(context: Context) -> Report:
         writer = await job.sink.writer() if earlier or any(gaps.values()) else None
         if writer is None:
             await job.sink.catch_up()
-        if writer or len(job.sinks) == 1:
+        if writer or not job.staging:
             await record_floors(job, {p.source_url: p.floor for p in reachable if p.floor})
             await _record_cutoffs(job, reachable)
         if (job.choices or context.settings["give-up"]) and (writer or await job.sink.coverage()):

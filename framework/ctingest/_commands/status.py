@@ -137,7 +137,7 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
         with Progress("Asking the logs"):
             named = await job.logs.select(context.settings["log"])
             stored = await job.coverage()
-            policy = job.sinks[-1].policy
+            policy = job.main.policy
             await (history := Departures(job)).load()
             urls = sorted(
                 (set(named) or {*stored, *policy.floors, *history.followed})
@@ -168,7 +168,7 @@ async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], lis
 
 async def _count_daily(job: Job) -> dict[str, Counter[str]]:
     """Of the main sink, since a row that is being merged would count twice."""
-    table = job.sinks[-1]
+    table = job.main
     table.require_table("--daily")
     table.require_columns(["seen_date"], "--daily")
 
@@ -186,7 +186,7 @@ async def _inspect_table(
     job: Job, stored: Mapping[str, IndexSet]
 ) -> tuple[dict[str, object], list[str]]:
     """The keys and the lines that are about the whole table. Defaults get no line."""
-    table, lines = job.sinks[-1], list[str]()
+    table, lines = job.main, list[str]()
     replicas = await inspect_replicas(
         table, stored if job.sink is table else await table.coverage()
     )

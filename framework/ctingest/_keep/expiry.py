@@ -15,11 +15,11 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._config.settings import is_explicit
 from ctingest._contracts.table import Floor, KeepPolicy
+from ctingest._ingest.job import Job
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
 from ctingest._replicas.registry import Registry
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet, count_keys
-from ctingest.jobs import Job
 from ctingest.notes.following import read_ends
 
 Keys = Mapping[str, IndexSet]
@@ -30,7 +30,7 @@ def check_keep(job: Job) -> None:
     if job.context.settings["keep"] is None:
         return
     sink = job.sink
-    if len(job.sinks) > 1:
+    if job.staging:
         raise UsageError("--keep applies to a main table", remedy="leave --staging-path out")
     if sink.table is None:
         raise UsageError(f"{sink.url} does not support --keep", remedy="use --table")

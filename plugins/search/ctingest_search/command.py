@@ -93,7 +93,7 @@ async def _search(
         if before := settings["page-until"]:
             query = replace(query, times=replace(asked, until=min(before, asked.until or before)))
         request = _request(job, query, form, matches)
-        floors = dict.fromkeys(job.sinks[-1].policy.floors, IndexSet.empty())
+        floors = dict.fromkeys(job.main.policy.floors, IndexSet.empty())
         if not query.within({**floors, **searcher.stored}):
             raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
         await searcher.search(replace(request, on_scanned=hint.on_scanned))

@@ -122,7 +122,7 @@ class Searcher:
 
     @property
     def _main(self) -> SinkHandle:
-        return self.job.sinks[-1]
+        return self.job.main
 
     @property
     def _folder(self) -> Folder:

@@ -7,12 +7,12 @@ from ctingest_search.index.manifest import Keys
 
 def latest_version(job: Job) -> int | None:
     """That of the snapshot which was searched."""
-    snapshot = job.sinks[-1].latest
+    snapshot = job.main.latest
     return snapshot.version if snapshot.id else None
 
 
 async def added_after(job: Job, version: int) -> Keys:
-    table, latest = job.sinks[-1], latest_version(job) or 0
+    table, latest = job.main, latest_version(job) or 0
     if version > latest:
         raise UsageError(f"{table.url} has no version {version}", remedy=f"give one up to {latest}")
 

@@ -77,7 +77,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
     async with open_job(context) as job, aclosing(Pool(context)) as pool:
-        job.sinks[-1].require_table("serve")
+        job.main.require_table("serve")
         site, stop_request = Site(job, Feed(job), pool), trio.Event()
 
         async def stop_on_request(scope: trio.CancelScope) -> None:
@@ -92,6 +92,6 @@ async def _serve(context: Context, policy: Policy, listener: socket.socket, url:
                 nursery.start_soon(pool.warm_up)
                 app = create_app(site, policy)
                 nursery.start_soon(partial(serve_connections, listener, app))
-                logger.info("Serving %s at %s", job.sinks[-1].url, url)
+                logger.info("Serving %s at %s", job.main.url, url)
 
         await stoppable(work, stop_request.set)

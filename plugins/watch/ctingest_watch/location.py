@@ -16,7 +16,7 @@ _NAME, _NOTE = "alerts.sqlite", "watch/file.json"
 
 
 async def alerts_path(job: Job) -> Path:
-    sink = job.sinks[-1]
+    sink = job.main
     if sink.url.startswith(SCHEME):
         return Path(sink.url.removeprefix(SCHEME))
     if named := job.context.settings["alerts"]:
@@ -27,12 +27,12 @@ async def alerts_path(job: Job) -> Path:
 
 async def replica_url(job: Job) -> str:
     """The table's own file has no path in it, so that the table can be moved."""
-    path, place = await alerts_path(job), await _place_in_table(job.sinks[-1])
+    path, place = await alerts_path(job), await _place_in_table(job.main)
     return SCHEME if path == _absolute(place) else f"{SCHEME}{path}"
 
 
 async def is_in_table(job: Job) -> bool:
-    place = await _place_in_table(job.sinks[-1])
+    place = await _place_in_table(job.main)
     return "://" not in place and _absolute(place).parent.parent in (await alerts_path(job)).parents
 
 

@@ -108,8 +108,7 @@ class WatchService:
             return {}
         # Each has a handle of its own, so that neither holds up the other or a commit.
         new, earlier = [
-            replace(job, sinks=[await stack.enter_async_context(job.sink.reopened())])
-            for _ in range(2)
+            job.with_sink(await stack.enter_async_context(job.sink.reopened())) for _ in range(2)
         ]
         self._checker = Checker(new, watcher)
         await self._checker.start()

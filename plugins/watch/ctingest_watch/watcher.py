@@ -149,7 +149,7 @@ def _bring_along(notes: MetadataStore, path: Path) -> None:
 
 
 def _check_table(job: Job) -> None:
-    if len(job.sinks) > 1:
+    if job.staging:
         remedy = "leave staging out; staged rows are checked once they are merged"
         raise UsageError("--watchlist applies to a main table", remedy=remedy)
     if not (job.sink.url.startswith(SCHEME) or job.sink.table is not None):

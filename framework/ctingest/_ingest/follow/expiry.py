@@ -11,9 +11,9 @@ from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.text import counted
+from ctingest._ingest.job import Job
 from ctingest._keep.expiry import Expiry, period_of
 from ctingest._sink.handle import SinkHandle
-from ctingest.jobs import Job
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL, _ROUNDS_PER_PERIOD = 1.0, 3600.0, 24
 # Another command may give the table a period at any time.

@@ -27,6 +27,7 @@ from ctingest._ingest.follow.selection import Selection
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.follow.storage import Storage
 from ctingest._ingest.follow.tail import Position, Tail, TailServices
+from ctingest._ingest.job import Job, Service
 from ctingest._ingest.plan.advice import fill_command
 from ctingest._ingest.plan.floors import floor_for, record_floors
 from ctingest._keep.expiry import check_keep
@@ -34,7 +35,6 @@ from ctingest._plugin.guard import Guard
 from ctingest._replicas.replicator import Replicator
 from ctingest._sink.covers.notes import record_cutoff
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job, Service
 from ctingest.notes.following import Start, follower_lock
 
 _BUFFER_BYTES = 128 << 20
@@ -102,7 +102,7 @@ class Follower:
             await trio.to_thread.run_sync(self._state.load)
             await self._selection.history.load()
             held = await self._job.coverage()
-            self._logs_in_sink = {*held, *self._job.sinks[-1].policy.floors}
+            self._logs_in_sink = {*held, *self._job.main.policy.floors}
             await self._selection.choose(self._logs_in_sink)
             await trio.to_thread.run_sync(self._state.check_writable)
             await self.storage.open_writer()
@@ -132,7 +132,7 @@ class Follower:
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
             if sink.table is not None:
                 nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
-            if sink.table is not None and len(self._job.sinks) == 1:
+            if sink.table is not None and not self._job.staging:
                 nursery.start_soon(run_maintainers, self._job, self._stopping)
                 nursery.start_soon(run_expiry, self._job, self._reload_coverage)
             while True:
@@ -209,7 +209,7 @@ class Follower:
         asked = await self._index_asked_for(url, size)
         if asked is None:
             # Under --keep, the floor then moves the start to the period's edge.
-            is_new_and_kept = self._job.sinks[-1].policy.period and not self._positions[url].loaded
+            is_new_and_kept = self._job.main.policy.period and not self._positions[url].loaded
             return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
         return Start(min(asked, due) if due < size else asked, live)
 
@@ -244,13 +244,13 @@ class Follower:
         before = {url: position.committed for url, position in self._positions.items()}
         with suppress(Error):
             found = await self._job.coverage()
-            self._logs_in_sink = {*found, *self._job.sinks[-1].policy.floors}
+            self._logs_in_sink = {*found, *self._job.main.policy.floors}
             for url, committed in before.items():
                 stored, floor = found.get(url, IndexSet.empty()), self._floor_of(url)
                 self._positions[url].reload(stored, committed, floor)
 
     def _floor_of(self, url: str) -> int:
-        return self._job.sinks[-1].policy.floor_of(url)
+        return self._job.main.policy.floor_of(url)
 
     async def _reload_periodically(self) -> None:
         interval = min([await sink.coverage_interval() for sink in self._job.sinks])

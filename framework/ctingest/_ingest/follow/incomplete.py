@@ -8,8 +8,8 @@ from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.text import counted
+from ctingest._ingest.job import Job
 from ctingest.coverage import count_keys
-from ctingest.jobs import Job
 
 _SHORTEST_DELAY, _LONGEST_DELAY = 1.0, 900.0
 

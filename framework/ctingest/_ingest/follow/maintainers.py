@@ -1,14 +1,13 @@
 """Calling the plugins' maintainers, from `optimize` and from a follower."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import trio
 
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, interrupted
+from ctingest._ingest.job import Job
 from ctingest._plugin.guard import Guard
-from ctingest.jobs import Job
 
 _SECONDS_BETWEEN_UPDATES = 10.0
 
@@ -18,7 +17,7 @@ async def update_all(
 ) -> None:
     """Does nothing for a staging table, or for a sink that is no table."""
     plugins = job.context.plugins
-    if len(job.sinks) == 1 and job.sink.table is not None:
+    if not job.staging and job.sink.table is not None:
         for offer in plugins.collect("maintainers", settings=job.context.settings):
             with Guard(plugins.owner(offer.plugin)).calling("its maintainer"):
                 await offer.value.update(job, check_cancelled, incremental)
@@ -37,7 +36,7 @@ async def run_maintainers(job: Job, stopping: trio.Event) -> None:
             # Opened again, so that commits do not wait for it.
             async with job.sink.reopened() as table:
                 while True:
-                    await update_all(replace(job, sinks=[table]), check_cancelled, incremental=True)
+                    await update_all(job.with_sink(table), check_cancelled, incremental=True)
                     last_error = ""
                     await trio.sleep(_SECONDS_BETWEEN_UPDATES)
         except Error as error:

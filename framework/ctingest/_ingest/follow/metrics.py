@@ -6,8 +6,8 @@ from ctingest._base.redaction import redact
 from ctingest._contracts.consumer import Metric
 from ctingest._ingest.follow.follower import Follower
 from ctingest._ingest.follow.tail import STALE_HEAD, Position
+from ctingest._ingest.job import Job, Service
 from ctingest._replicas.replicator import Replicator
-from ctingest.jobs import Job, Service
 
 _LOG_GAUGES: dict[str, tuple[str, Callable[[Position], float]]] = {
     "tree_size": ("Entries in the log", lambda p: p.size),

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from ctingest._base.errors import Error, UsageError
 from ctingest._ingest.follow.state import FollowerState
+from ctingest._ingest.job import Job
 from ctingest._ingest.plan.departures import Departures, includes
-from ctingest.jobs import Job
 
 
 class Selection:

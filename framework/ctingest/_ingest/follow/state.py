@@ -13,6 +13,7 @@ from typing import Any
 from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, UsageError
+from ctingest._ingest.job import Job
 from ctingest._ingest.plan.state_file import (
     State,
     TruncatedState,
@@ -20,7 +21,6 @@ from ctingest._ingest.plan.state_file import (
     read_state,
     updated,
 )
-from ctingest.jobs import Job
 from ctingest.notes.following import FOLLOWERS
 
 LogValues = Mapping[str, Mapping[str, int]]

@@ -12,10 +12,10 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
 from ctingest._base.spans import Span
 from ctingest._contracts.source import Batch, HeadTime
+from ctingest._ingest.job import LogState
 from ctingest._ingest.task import Task
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest.coverage import IndexSet
-from ctingest.jobs import LogState
 
 STALE_HEAD = "its newest head is older than its merge delay allows, so entries may be missing"
 

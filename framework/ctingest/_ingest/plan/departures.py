@@ -6,8 +6,8 @@ from contextlib import suppress
 from trio import to_thread
 
 from ctingest._base.errors import UsageError
+from ctingest._ingest.job import Job
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job
 from ctingest.notes.following import End, Selected, Start, forget_ends, read_ends, read_starts
 
 
@@ -37,7 +37,7 @@ class Departures:
         """Those that are no longer selected, and have yet to be read to their end."""
 
         def is_finished(log: str) -> bool:
-            floor, end = self._job.sinks[-1].policy.floor_of(log), self.ends.get(log)
+            floor, end = self._job.main.policy.floor_of(log), self.ends.get(log)
             stored = held.get(log, IndexSet.empty())
             return end is not None and end.is_reached(stored, floor, self.starts.get(log))
 

@@ -3,7 +3,7 @@
 from ctingest._base.console import logger
 from ctingest._base.text import byte_size, counted
 from ctingest._contracts.hints import SourceHints, hints_of
-from ctingest.jobs import Job
+from ctingest._ingest.job import Job
 
 
 async def report_disk_space(job: Job, entries: int) -> None:

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from ctingest._base.spans import MAX_INDEX
 from ctingest._contracts.optional import SupportsIndexAt, supports
 from ctingest._contracts.table import Floor
+from ctingest._ingest.job import Job
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job
 
 
 async def floor_for(job: Job, log: str, start: int, stored: IndexSet) -> Floor | None:
     """The floor that a log has for a fetch from `start`. It may differ from the recorded one."""
-    policy = job.sinks[-1].policy
+    policy = job.main.policy
     if (floor := policy.floors.get(log)) is None:
         return await _first_floor(job, log, start, stored, policy.period) if policy.period else None
     if start >= floor.index or not policy.can_lower(floor):
@@ -27,7 +27,7 @@ async def floor_for(job: Job, log: str, start: int, stored: IndexSet) -> Floor |
 
 async def record_floors(job: Job, floors: Mapping[str, Floor]) -> None:
     """Record the floors that are new or lower. Staging holds them until it is merged."""
-    table, main = job.sink, job.sinks[-1].policy
+    table, main = job.sink, job.main.policy
     changed = {log: floor for log, floor in floors.items() if floor != main.floors.get(log)}
     while (policy := table.policy.lowered_to(changed)) != table.policy:
         await table.change_policy(policy)
@@ -45,7 +45,7 @@ async def _first_floor(
 
 async def _edge(job: Job, log: str) -> int:
     """An index below which every entry is older than the period."""
-    period = job.sinks[-1].policy.period
+    period = job.main.policy.period
     if period is None or not supports(job.connection, SupportsIndexAt):
         return 0
     return await job.index_at(log, datetime.fromtimestamp(max(time.time() - period, 0), UTC))

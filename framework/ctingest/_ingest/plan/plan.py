@@ -15,6 +15,7 @@ from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._contracts.sink import TwoPhaseSink
 from ctingest._contracts.table import Floor
+from ctingest._ingest.job import Job
 from ctingest._ingest.plan.ceiling import Ceiling, lowest
 from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.floors import floor_for
@@ -23,7 +24,6 @@ from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Job
 from ctingest.notes.following import first_due
 
 Keys = Mapping[str, IndexSet]
@@ -42,7 +42,7 @@ async def make_plan(
     with Progress("Planning"):
         named = set(await job.logs.select(settings["log"]))
         held = [await sink.coverage() for sink in job.sinks]
-        floors = job.sinks[-1].policy.floors
+        floors = job.main.policy.floors
         await history.load()
         known = {*state.current_index, *floors, *chain.from_iterable(held)}
         departed = history.unfinished(named, coverage.unite(*held))
@@ -52,7 +52,7 @@ async def make_plan(
         if needs_table and not (is_historical or state.document or floors or any(held)):
             await _require_a_sink(job)
         followers = await trio.to_thread.run_sync(live_indexes, job.notes)
-        is_table = job.sinks[-1].supports(TwoPhaseSink) and not job.sinks[-1].ledger
+        is_table = job.main.supports(TwoPhaseSink) and not job.main.ledger
         service = LiveService(job.context, state, followers, held, is_table)
         to = Ceiling.of_flag(settings["to"])
         plans = [LogPlan(url, settings["from"], lowest([to, service.ceiling(url)])) for url in logs]
@@ -61,7 +61,7 @@ async def make_plan(
             plans = [_without_log(p, settings["last"], floors) if p.error else p for p in plans]
         else:
             plans = [_within_stored_range(plan, held, floors, history) for plan in plans]
-            if job.sinks[-1].policy.period:
+            if job.main.policy.period:
                 plans = await _for_each(plans, partial(_start_if_new, job, held, named))
         plans = [
             replace(plan, has_left=bool(named) and plan.source_url not in named) for plan in plans
@@ -72,7 +72,7 @@ async def make_plan(
         if to_fetch and not is_historical:
             plans = await _for_each(plans, partial(_within_tree_if_gaps, job))
     if not plans:
-        logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sinks[-1].url)
+        logger.warning("%s has no rows; start a log with --log URL --last 10000", job.main.url)
     for sink, keys in zip(job.sinks, held, strict=True):
         sink.mention_ledger(keys, logs)
     return list(map(service.review, plans))
@@ -83,7 +83,7 @@ async def _require_a_sink(job: Job) -> None:
         if await sink.exists():
             return
     raise Error(
-        f"{job.sinks[-1].url} has no rows, or does not exist",
+        f"{job.main.url} has no rows, or does not exist",
         remedy="check --table, or start a log with --log URL and --from N or --last N",
     )
 
@@ -150,7 +150,7 @@ async def _find_start(job: Job, held: Sequence[Keys], plan: LogPlan) -> LogPlan:
     if settings["last"] is not None and plan.ceiling:
         plan = replace(plan, start=max(0, plan.ceiling.index - settings["last"]))
     if not plan.wanted:
-        return plan.over(job.sinks[-1].policy.floors.get(url))
+        return plan.over(job.main.policy.floors.get(url))
     stored = IndexSet.union(each[url] for each in held if url in each)
     return plan.over(await floor_for(job, url, plan.wanted.start, stored))
 

@@ -37,7 +37,7 @@ class Finder:
 
     @property
     def missing(self) -> int:
-        policy = self.job.sinks[-1].policy
+        policy = self.job.main.policy
         return sum(policy.count_missing(log, keys) for log, keys in self.searcher.stored.items())
 
     @property

@@ -26,7 +26,7 @@ class Feed:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._most_clients = job.context.settings["max-clients"]
-        self._interval = _REMOTE_POLL if "://" in job.sinks[-1].url else _LOCAL_POLL
+        self._interval = _REMOTE_POLL if "://" in job.main.url else _LOCAL_POLL
         self._tail: Tail | None = None
         self.problem: Error | None = None
         """Why the last poll failed."""
@@ -94,7 +94,7 @@ class Feed:
             self._tail, pause = tail, self._interval
             if is_first and not tail:
                 text = "there is no table at %s yet; it is served once it appears"
-                logger.warning(text, self._job.sinks[-1].url)
+                logger.warning(text, self._job.main.url)
             self._waiting.unpark_all()
             on_open()
             while tail and not tail.is_closed:

@@ -45,7 +45,7 @@ class _Reader:
 
 class Tail:
     def __init__(self, job: Job, recent: SinkHandle, earlier: SinkHandle, end: Cursor) -> None:
-        self.job = replace(job, sinks=[recent])
+        self.job = job.with_sink(recent)
         self.stored: Mapping[str, IndexSet] = {}
         self.latest = end
         """The cursor after the latest version."""
@@ -203,7 +203,7 @@ async def _end_of(sink: SinkHandle) -> Cursor | None:
 @asynccontextmanager
 async def open_tail(job: Job) -> AsyncIterator[Tail | None]:
     """None if there is no table. A handle learns a table's columns only when it is opened."""
-    table = job.sinks[-1]
+    table = job.main
     await table.coverage()
     if not (expected := await _end_of(table)):
         yield None

@@ -48,7 +48,7 @@ class Site:
             return self._status
 
     def public_text(self, message: str) -> str:
-        return redact(message.replace(self.job.sinks[-1].url, "the table"))
+        return redact(message.replace(self.job.main.url, "the table"))
 
 
 def site_of(connection: HTTPConnection) -> Site:

@@ -1,0 +1,335 @@
+"""A command's open source and sinks."""
+
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    closing,
+)
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Protocol
+
+import trio
+
+from ctingest._base.errors import Error, UsageError, interrupted
+from ctingest._base.progress import Progress
+from ctingest._base.signals import (
+    cancel_on_stop_request,
+    stoppable,
+)
+from ctingest._contracts.consumer import Metric
+from ctingest._contracts.executor import Executor
+from ctingest._contracts.hints import SourceHints, hints_of
+from ctingest._contracts.metadata import MetadataStore
+from ctingest._contracts.optional import (
+    SupportsMetadata,
+)
+from ctingest._contracts.sink import TwoPhaseSink
+from ctingest._contracts.source import Connection, Source
+from ctingest._ingest.pipeline import Pipeline
+from ctingest._ingest.workers.pool import Pools, in_process_pool, warn_of_one_process
+from ctingest._ingest.workers.scanner import Scanner
+from ctingest._ingest.workers.scheduler import WorkerScheduler
+from ctingest._plugin.command import Context
+from ctingest._plugin.guard import Guard
+from ctingest._plugin.resolve import find_merger, find_route, find_source
+from ctingest._plugin.source_handle import SourceHandle, connect
+from ctingest._replicas.record import ReplicaRecord
+from ctingest._replicas.refetch import Completer, replace_rows
+from ctingest._replicas.registry import Registry
+from ctingest._sink.columns.known import KnownColumns
+from ctingest._sink.columns.projection import Projection, find_projection
+from ctingest._sink.columns.recipe import Recipe
+from ctingest._sink.committer import Publish, RunStats
+from ctingest._sink.handle import SinkHandle, open_sink
+from ctingest._sink.metadata import LayeredMetadataStore
+from ctingest._sink.view import TableView
+from ctingest._sink.writer import BatchWriter
+from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
+from ctingest.notes.following import first_due, read_ends, read_starts
+from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
+
+Keys = Mapping[str, IndexSet]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A connected source and the open sinks. Its async methods need trio."""
+
+    context: Context
+    """The command's context."""
+    source: Source
+    """The source. It may deliver only the columns that the sink needs."""
+    connection: Connection
+    """The source's connection."""
+    notes: MetadataStore
+    """The metadata of all the sinks. Writes go to the first."""
+    main: SinkHandle
+    """The main sink."""
+    staging: SinkHandle | None = None
+    """If there is one, rows are written to it, and main only counts as coverage."""
+    source_guard: Guard = field(default_factory=Guard, repr=False)
+    """Names the source's plugin in its errors."""
+
+    @property
+    def sink(self) -> SinkHandle:
+        """The sink to write."""
+        return self.staging or self.main
+
+    @property
+    def sinks(self) -> list[SinkHandle]:
+        """Staging, if there is any, and then main.
+
+        A merge adds rows to main before it removes them from staging, so in this order a row that
+        is being merged is read at least once.
+        """
+        return [self.staging, self.main] if self.staging else [self.main]
+
+    def with_sink(self, sink: SinkHandle) -> "Job":
+        """The same job, with this sink as its only one."""
+        return replace(self, main=sink, staging=None)
+
+    @property
+    def logs(self) -> SourceHandle:
+        """The connection, with its results checked and its plugin named in errors."""
+        return SourceHandle(self.connection, self.source_guard)
+
+    @property
+    def choices(self) -> list[str]:
+        """The values of the source's own options for selecting logs, such as `--logs`."""
+        return sorted(hints_of(self.source, SourceHints).selection())
+
+    def log_url(self, text: str) -> str:
+        """The `source_url` for a log as a user writes it."""
+        return self.source_guard.proxy(self.source).log_url(text)
+
+    async def coverage(self) -> dict[str, IndexSet]:
+        """The indexes of each log that any of the sinks holds."""
+        held = [await sink.coverage() for sink in self.sinks]
+        return unite(*held)
+
+    async def apply_version(self) -> None:
+        """Apply `--at-version`, for a command that only reads."""
+        settings = self.context.plugins.settings_for(None, self.context.settings)
+        if settings["at-version"] is not None:
+            if self.staging:
+                raise UsageError("--at-version applies to a main table", remedy="leave staging out")
+            await self.sink.use_version(settings["at-version"])
+
+    async def view(self, logs: Sequence[str] = ()) -> TableView:
+        """The main sink, with its derived columns, at any `--at-version`. It has to exist."""
+        await self.apply_version()
+        (table := self.main).require_table("a query")
+        stored = await table.coverage()
+        if not (stored or await table.exists()):
+            raise Error(f"there is no table at {table.url}", remedy="check --table")
+        if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
+            raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
+        return TableView(table, self._known_columns, stored, logs)
+
+    def recipe_for(self, *names: str) -> Recipe | None:
+        """How to get stored or derived columns from the sink's rows. None if there is no way."""
+        return self._known_columns.recipe_for(names, self.sink.columns)
+
+    @cached_property
+    def _known_columns(self) -> KnownColumns:
+        return KnownColumns(self.context.plugins, *find_source(self.context))
+
+    async def replica_record(self, url: str) -> ReplicaRecord:
+        """For a plugin that reads the main sink's rows as they come, and is known by that URL."""
+        return ReplicaRecord(Registry(await self.main.notes()), url)
+
+    async def live_from(self) -> dict[str, int]:
+        """For each followed log, the index of the first entry that came after following began."""
+        starts = await trio.to_thread.run_sync(read_starts, self.notes)
+        return {log: start.live_index for log, start in starts.items()}
+
+    async def index_at(self, log: str, time: datetime) -> int:
+        """An index below which every entry of the log is older than `time`."""
+        return await self.logs.index_at(log, time)
+
+    async def fetch(
+        self, gaps: Keys, writer: BatchWriter, executor: Executor | None = None
+    ) -> RunStats:
+        """Fetch entries into the sink, committing as they arrive, until done or interrupted.
+
+        `writer` is the result of `sink.writer()`. With no executor, this process does the work.
+        """
+        gaps = {log: indexes for log, indexes in gaps.items() if indexes}
+        if executor is None:
+            return await self._run(gaps, in_process_pool(self.logs, writer, gaps), self.sink.commit)
+        async with self._pools(executor).for_fetching(self.source, writer, gaps) as scheduler:
+            return await self._run(gaps, scheduler, self.sink.commit)
+
+    @asynccontextmanager
+    async def scanner(self, keys: Keys, window: int) -> AsyncIterator[Scanner]:
+        """Prepare to read these keys of the sink, in windows of at most `window` indexes.
+
+        The executor's workers read them, if they can be started.
+        """
+        async with AsyncExitStack() as stack:
+            settings, plugins = self.context.settings, self.context.plugins
+            workers = None
+            try:
+                if offer := plugins.offer("executor", settings=settings):
+                    executor = stack.enter_context(closing(offer.guard.proxy(offer.value)))
+                    pool = self._pools(executor).for_reading(keys, window)
+                    workers = await stack.enter_async_context(pool)
+            except* Error as errors:
+                # A config file may name a cluster that is up only for `run`.
+                warn_of_one_process(errors)
+            yield Scanner(self.sink, keys, window, workers)
+
+    async def replace(self, wanted: Keys, *, drop: Keys) -> RunStats:
+        """Fetch entries again. One commit replaces the rows that arrived, and deletes `drop`."""
+        receipts: list[Any] = []
+
+        async def defer_commit(more: Sequence[Any], keys: Keys, rows: int) -> int:
+            receipts.extend(more)
+            return rows
+
+        scheduler = in_process_pool(self.logs, await self.sink.writer(), wanted)
+        incomplete = await trio.to_thread.run_sync(
+            Incomplete.read, store := await self.sink.notes()
+        )
+        stats = await self._run(wanted, scheduler, defer_commit)
+        if stats.error:
+            raise stats.error
+        fetched = {log: indexes - stats.outstanding[log] for log, indexes in wanted.items()}
+        old = {
+            log: IndexSet.union(each[log] for each in (fetched, drop) if log in each)
+            for log in fetched.keys() | drop.keys()
+        }
+        await replace_rows(self.sink, old, receipts)
+        done = subtract(old, stats.to_refetch)
+        await trio.to_thread.run_sync(forget_incomplete, store, incomplete, done)
+        return stats
+
+    async def incomplete(self, logs: Collection[str]) -> dict[str, IndexSet]:
+        """The stored rows of these logs that lack details which a later fetch may give."""
+        found = []
+        for sink in self.sinks:
+            records = await trio.to_thread.run_sync(Incomplete.read, await sink.notes())
+            if keys := keys_in(each for each in records.values() if each.source_url in logs):
+                found.append(intersect(keys, await sink.coverage()))
+        return unite(*found)
+
+    async def complete(self, keys: Keys) -> dict[str, IndexSet]:
+        """Fetch incomplete rows again, in staging and in main. Returns those that are now whole."""
+        with Progress("Completing rows", count_keys(keys)) as progress:
+            done = await Completer(self.logs, self.main, progress).run(keys)
+            if self.staging:
+                with ExitStack() as stack:
+                    # A merge would move the old rows to main, and their record would be gone.
+                    lock = (await self.sink.notes()).lock("merge")
+                    if await trio.to_thread.run_sync(stack.enter_context, lock):
+                        done = unite(
+                            done, await Completer(self.logs, self.sink, progress).run(keys)
+                        )
+        return done
+
+    async def closed_size(self, log: str, stored: IndexSet) -> int | None:
+        """The size of a log that has closed, if nothing more is due from it. It is not asked."""
+        floor = self.main.policy.floor_of(log)
+        start = (await trio.to_thread.run_sync(read_starts, self.notes)).get(log)
+        end = (await trio.to_thread.run_sync(read_ends, self.notes)).get(log)
+        if end and end.is_given_up:
+            return stored.bounds[1] if stored else floor
+        if (size := end.size if end else await self.logs.final_size(log)) is None:
+            return None
+        return (
+            None if IndexSet.spanning(first_due(stored, floor, start) or 0, size) - stored else size
+        )
+
+    def _pools(self, executor: Executor) -> Pools:
+        has_files = self.sink.supports(TwoPhaseSink) and self.sink.supports(SupportsMetadata)
+        settings = self.context.plugins.settings_for(None, self.context.settings)
+        return Pools(executor, self.logs, self.notes, settings["retry-for"], has_files)
+
+    async def _run(self, gaps: Keys, scheduler: WorkerScheduler, publish: Publish) -> RunStats:
+        pipeline = Pipeline(
+            scheduler, publish, self.sink.receipts_per_commit, gaps, self.sink.notes
+        )
+        return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted()))
+
+
+class Maintainer(Protocol):
+    """Keeps something up to date that is derived from a table, such as an index."""
+
+    async def update(
+        self, job: Job, check_cancelled: Callable[[], None], incremental: bool, /
+    ) -> None:
+        """Catch up with `job.sink`, which is a main table.
+
+        `optimize` calls it before and after its work. `follow` calls it every ten seconds,
+        and sets `incremental` to ask for only the cheap work.
+        """
+
+
+@dataclass(frozen=True)
+class LogState:
+    """How following one log is going."""
+
+    url: str
+    """The log."""
+    size: int
+    """Its entries, as of its last head."""
+    complete_to: int
+    """The first index that is not stored, from where following began."""
+    answered_at: float
+    """The Unix time at which it last served a head to this follower, or 0."""
+    error: str | None
+    """Why the last request for its head, or for its new entries, failed."""
+    is_stale: bool
+    """Whether it is overdue to sign a new head."""
+    is_stopped: bool
+    """Whether it has failed in a way that retrying cannot fix."""
+
+
+class Service(Protocol):
+    """Runs beside a follower."""
+
+    def running(
+        self, job: Job, logs: Callable[[], Sequence[LogState]], /
+    ) -> AbstractAsyncContextManager[None]:
+        """Entered before the sink is written, and left after the last commit."""
+
+    def metrics(self) -> Iterable[Metric]:
+        """The current values. Called on another thread."""
+
+    def problems(self) -> Mapping[str, str]:
+        """What does not work, and why. `/health` lists it with the replicas, on another thread."""
+
+
+@asynccontextmanager
+async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[Job]:
+    """Open the source and the sinks. With `to_sink`, `--sink` wins over any `--table`."""
+    ours = context.with_core_settings()
+    route, (source, guard) = find_route(ours, to_sink=to_sink), find_source(ours)
+    known = KnownColumns(ours.plugins, source, guard)
+    projection = Projection(known.standard)
+    if ours.has_projection:
+        projection = find_projection(ours.plugins, ours.settings, known, known.standard)
+    if projection.filter and (route.main != ours.settings["sink"] or route.staging):
+        remedy = 'add one, without staging, or set it for a replica under [replica."URL"]'
+        raise UsageError("a filter only applies to what a --sink receives", remedy=remedy)
+    if route.staging:
+        _, route, _ = find_merger(ours, route, source)
+    async with AsyncExitStack() as stack:
+        staging = None
+        if route.staging:
+            opening = open_sink(route.staging, ours, projection, known, staging_for=route.main)
+            staging = await stack.enter_async_context(opening)
+            projection = staging.projection
+        main = await stack.enter_async_context(open_sink(route.main, ours, projection, known))
+        written = staging or main
+        source = known.source_for(written.projection.needs)
+        written.feed_from(source.schema, "the source")
+        metadata = LayeredMetadataStore([await sink.notes() for sink in (staging, main) if sink])
+        handle = await stack.enter_async_context(connect(source, metadata, guard))
+        with cancel_on_stop_request():
+            yield Job(context, source, handle.connection, metadata, main, staging, guard)
