@@ -17,8 +17,8 @@ from ctingest_certificates.formatting import Row, records
 from ctingest_certificates.patterns.name_patterns import NameFilter
 from ctingest_certificates.patterns.names import Readings
 from ctingest_certificates.patterns.terms import Term
+from ctingest_serve.cursors import Cursor
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, render
 
 Slots = NDArray[np.intp]

@@ -7,14 +7,14 @@ import numpy as np
 
 from ctingest.coverage import IndexSet, count_keys
 from ctingest.disk import short_hash
-from ctingest_serve.feed.cursor import Cursor, Key
+from ctingest_serve.cursors import Cursor, Key
 
 CHUNK_KEYS = 2048
 
 
 class Commit:
-    def __init__(self, end: Cursor, time: float, keys: Mapping[str, IndexSet]) -> None:
-        self.end, self.time = end, time
+    def __init__(self, end: Cursor, keys: Mapping[str, IndexSet]) -> None:
+        self.end, self.time = end, (end.time or 0) / 1000
         self.chunk_count = math.ceil(count_keys(keys) / CHUNK_KEYS)
         self.keys = {log: keys[log] for log in sorted(keys, key=short_hash)}
 

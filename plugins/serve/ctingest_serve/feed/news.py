@@ -8,11 +8,11 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import Bookmark, Partition, canonical_url
+from ctingest import Bookmark, Partition, Snapshot, canonical_url
 from ctingest.coverage import IndexSet, intersect, unite
 from ctingest.jobs import Job, SinkHandle, TimeRange
+from ctingest_serve.cursors import Cursor
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.cursor import Cursor
 
 Keys = Mapping[str, IndexSet]
 
@@ -28,13 +28,11 @@ class News:
         self._live: dict[str, IndexSet] = {}
         self._live_as_of = -1
 
-    async def keys(self, sink: SinkHandle, end: Cursor, latest: int) -> Keys | None:
+    async def keys(self, sink: SinkHandle, snapshot: Snapshot, end: Cursor) -> Keys | None:
         """The keys of a commit that may be news, or None if they are no longer known."""
-        snapshot = sink.latest
         before = Bookmark(snapshot.id or "", end.version - 1)
-        if not (
-            changes := await sink.call("read", partial(snapshot.changes_since, before, end.version))
-        ):
+        changes = await sink.call("read", partial(snapshot.changes_since, before, end.version))
+        if changes is None:
             return None
         times, has_old_partition = self._recent_times(end), False
 
@@ -44,14 +42,16 @@ class News:
             return times.has_partition(partition)
 
         recent = await sink.call("read", partial(changes.added, is_recent))
-        if recent is None or not (has_old_partition and (live := await self._live_keys(latest))):
+        if recent is None or not (has_old_partition and (live := await self._live_keys(snapshot))):
             return recent
         added = await sink.call("read", changes.added)
         return None if added is None else unite(recent, intersect(added, live))
 
-    async def rows(self, sink: SinkHandle, commit: Commit, keys: Keys, latest: int) -> pa.Table:
-        """Those of the keys' rows that the sink has, and that are news."""
-        scan, columns = sink.latest.scan, sink.columns
+    async def rows(
+        self, sink: SinkHandle, snapshot: Snapshot, commit: Commit, keys: Keys
+    ) -> pa.Table:
+        """Those of the keys' rows that the snapshot has, and that are news."""
+        scan, columns = snapshot.scan, sink.columns
 
         def read() -> pa.Table:
             parts = list(filter(len, scan(keys=keys, columns=columns.names, read_ahead=True)))
@@ -65,7 +65,7 @@ class News:
         is_news = is_recent.fill_null(True).to_numpy().copy()
         if is_news.all():
             return rows
-        live, indexes = await self._live_keys(latest), rows["cert_index"].to_numpy()
+        live, indexes = await self._live_keys(snapshot), rows["cert_index"].to_numpy()
         for url in rows["source_url"].unique().to_pylist():
             is_live = live.get(canonical_url(url), IndexSet.empty()).holds(indexes)
             is_news |= is_live & pc.equal(rows["source_url"], url).to_numpy()
@@ -75,10 +75,13 @@ class News:
         oldest = math.floor((end.time or 0) / 1000 - self._window)
         return TimeRange(datetime.fromtimestamp(oldest, UTC) if oldest > 0 else None)
 
-    async def _live_keys(self, latest: int) -> Keys:
-        """It is a file for each log, so it is read only for old rows, and once for a version."""
-        if latest > self._live_as_of:
+    async def _live_keys(self, snapshot: Snapshot) -> Keys:
+        """The keys that came after following began.
+
+        That takes a file for each log, so it is read only for old rows, and once for a version.
+        """
+        if snapshot.version > self._live_as_of:
             starts = await self._job.live_from()
             self._live = {log: IndexSet.spanning(start, _NO_END) for log, start in starts.items()}
-            self._live_as_of = latest
+            self._live_as_of = snapshot.version
         return self._live

@@ -11,20 +11,20 @@ import trio
 from ctingest.coverage import count_keys, subtract
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.conditions import require
+from ctingest_serve.cursor_expiry import RESTORED, ROWS_DELETED, expired
+from ctingest_serve.cursors import Cursor
 from ctingest_serve.errors import Expired
 from ctingest_serve.feed.chunk import Chunk, Message, Slots, slots_among
 from ctingest_serve.feed.commit import CHUNK_KEYS, Commit
-from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form, heartbeat
 from ctingest_serve.feed.repeats import RecentCertificates
-from ctingest_serve.feed.tail import RESTORED, Tail, expired
+from ctingest_serve.feed.tail import Tail
 
 # A client that has stopped reading holds on to this many messages, and nothing else.
 _BATCH = 64
 _LONGEST_WAIT = 1.0
 # How far `newest_messages` looks back, in commits and chunks.
 _LOOK_BACK = 200
-_DELETED = "rows after the cursor have been deleted, as by --keep"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Subscription:
         number = (self._passed - 1) // CHUNK_KEYS
         chunk = await self._tail.part_of_chunk(self._commit, number, slots)
         if len(chunk.lost) and np.isin(slots, chunk.lost).any():
-            raise expired(_DELETED)
+            raise expired(ROWS_DELETED)
         if messages := chunk.messages(self._selection.form, slots):
             self.cursor = Cursor.parse(messages[-1].cursor)
         return messages
@@ -91,7 +91,7 @@ class Subscription:
         else:
             chunk, first = await self._tail.chunk(commit, number), self._passed % CHUNK_KEYS
             if (chunk.lost >= first).any():
-                raise expired(_DELETED)
+                raise expired(ROWS_DELETED)
             self._selected = self._select(chunk, first).tolist() if len(chunk.slots) else []
             self._passed = (number + 1) * CHUNK_KEYS
 
@@ -115,7 +115,7 @@ class Subscription:
                 chunk = await self._tail.chunk(commit, number)
                 # Any other slot is of a row that was never news.
                 if np.isin(slots, np.union1d(chunk.slots, chunk.lost)).any():
-                    raise expired(_DELETED)
+                    raise expired(ROWS_DELETED)
 
     def _select(self, chunk: Chunk, first: int) -> Slots:
         is_kept = chunk.slots >= first

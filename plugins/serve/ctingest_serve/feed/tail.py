@@ -1,23 +1,22 @@
 """Reading one table's commits and their rows, once for all clients."""
 
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 import trio
 from cachetools import LRUCache
 
-from ctingest import Error
+from ctingest import Bookmark, Error, Snapshot
 from ctingest.coverage import IndexSet, count_keys, subtract
-from ctingest.disk import short_hash
 from ctingest.jobs import Job, SinkHandle
-from ctingest_serve.errors import Expired
+from ctingest_serve.cursor_expiry import REPLACED, VACUUMED, check_commit, expired, has_commit
+from ctingest_serve.cursors import Cursor, commit_time
 from ctingest_serve.feed.chunk import Chunk, keys_at
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.cursor import Cursor, milliseconds
 from ctingest_serve.feed.news import Keys, News
 
 logger = logging.getLogger("ctingest.serve")
@@ -26,15 +25,11 @@ logger = logging.getLogger("ctingest.serve")
 _CACHE_BYTES, _CACHED_COMMITS = 96 << 20, 128
 # The clients at these last versions have a reader of their own, so those far behind delay none.
 _RECENT_VERSIONS = 4
-_VACUUMED = "the cursor has expired, as after a vacuum"
-RESTORED = "the cursor is of a commit that the table lacks, as after a restore"
-
-
-def expired(cause: str) -> Expired:
-    return Expired(cause, remedy="connect without a cursor, and search for what you missed")
 
 
 class _Reader:
+    """A handle of the table, with a thread of its own, and what it has read."""
+
     def __init__(self, sink: SinkHandle) -> None:
         self.sink, self.lock = sink, trio.Lock()
         self.commits: LRUCache[int, Commit] = LRUCache(_CACHED_COMMITS)
@@ -43,33 +38,64 @@ class _Reader:
         )
 
 
+@dataclass(frozen=True)
+class _End:
+    """What the feed keeps of the latest version."""
+
+    bookmark: Bookmark
+    cursor: Cursor
+    stored: Keys
+
+    @classmethod
+    async def of(cls, sink: SinkHandle, snapshot: Snapshot) -> "_End":
+        def read() -> _End:
+            stored = {log: keys for log, keys in snapshot.coverage.items() if keys}
+            return cls(snapshot.bookmark(), Cursor.at_end_of(snapshot), stored)
+
+        return await sink.call("read its history", read)
+
+    async def is_in(self, sink: SinkHandle, snapshot: Snapshot) -> bool:
+        return await sink.call("read its history", partial(has_commit, snapshot, self.bookmark))
+
+
 class Tail:
-    def __init__(self, job: Job, recent: SinkHandle, earlier: SinkHandle, end: Cursor) -> None:
+    """Follows one table. It closes for good if the table is deleted, replaced or restored."""
+
+    def __init__(self, job: Job, recent: SinkHandle, earlier: SinkHandle, end: _End) -> None:
         self.job = job.with_sink(recent)
-        self.stored: Mapping[str, IndexSet] = {}
-        self.latest = end
-        """The cursor after the latest version."""
         self.is_closed = False
         self.has_times = False
-        """Whether the table requires every row to have `seen`."""
+        self._end = end
         self._recent, self._earlier = _Reader(recent), _Reader(earlier)
         self._news = News(job)
         self._changed = trio.Event()
+
+    @property
+    def latest(self) -> Cursor:
+        """The cursor after the latest version."""
+        return self._end.cursor
+
+    @property
+    def stored(self) -> Keys:
+        """The keys of the latest version."""
+        return self._end.stored
 
     async def refresh(self) -> None:
         """Move to the latest version. If that is of another table, this tail closes."""
         async with self._recent.lock:
             if self.is_closed:
                 return
-            sink = self._recent.sink
-            self.stored = await sink.coverage()
-            end = await _end_of(sink)
-            if end == self.latest:
-                return
-            if end and await _continues(sink, self.latest, end):
-                self.latest = end
-            else:
+            sink, end = self._recent.sink, self._end
+            snapshot = await sink.snapshot()
+            if snapshot.version > self.latest.version:
+                end = await _End.of(sink, snapshot)
+            # This comes last, so that it also shows that the new end is the same table's.
+            if not await self._end.is_in(sink, snapshot):
                 self.is_closed = True
+            elif end is self._end:
+                return
+            else:
+                self._end = end
             self._changed.set()
             self._changed = trio.Event()
 
@@ -78,24 +104,19 @@ class Tail:
             self.require_open()
             await self._changed.wait()
 
-    def require_open(self, is_same_table: bool = True) -> None:
-        if self.is_closed or not is_same_table:
-            raise expired("the table has been deleted, replaced or restored")
+    def require_open(self) -> None:
+        if self.is_closed:
+            raise expired(REPLACED)
 
     async def verify(self, cursor: Cursor) -> Cursor:
         """Raise unless the table has the cursor's commit. The result has the commit's time."""
-        if cursor.table != self.latest.table:
-            raise expired("the cursor is of another table")
-        if cursor.version > self.latest.version:
-            raise expired(RESTORED)
-        time = self.latest.time
-        if cursor.version < self.latest.version:
-            async with (reader := await self._reader_of(cursor.version)).lock:
-                await self._catch_up(reader)
-                time = await _time_of(reader.sink, cursor.version)
-        if cursor.time not in (None, time):
-            raise expired(RESTORED if time else _VACUUMED)
-        return replace(cursor, time=time)
+
+        async def time_of(version: int) -> int:
+            async with (reader := await self._reader_of(version)).lock:
+                read = partial(commit_time, await self._snapshot(reader), version)
+                return await reader.sink.call("read its history", read)
+
+        return await check_commit(cursor, self.latest, time_of)
 
     async def commit(self, version: int) -> Commit:
         reader = await self._reader_of(version)
@@ -139,32 +160,31 @@ class Tail:
         await trio.lowlevel.checkpoint()
         return self._recent if version > self.latest.version - _RECENT_VERSIONS else self._earlier
 
-    async def _catch_up(self, reader: _Reader) -> Keys:
-        """Call it before a read, with the lock held: a vacuum may have deleted earlier files."""
+    async def _snapshot(self, reader: _Reader) -> Snapshot:
+        """Load one for each read, with the lock held: a vacuum may have deleted earlier files."""
         self.require_open()
-        known, stored = self.latest, await reader.sink.coverage()
-        end = await _end_of(reader.sink)
-        self.require_open(end is not None and await _continues(reader.sink, known, end))
-        return stored
+        known, snapshot = self._end, await reader.sink.snapshot()
+        if not await known.is_in(reader.sink, snapshot):
+            raise expired(REPLACED)
+        return snapshot
 
     async def _read_commit(self, reader: _Reader, version: int) -> Commit:
-        await self._catch_up(reader)
-        if (time := await _committed_at(reader.sink, version)) is None:
-            raise expired(_VACUUMED)
-        end = Cursor(self.latest.table, version, milliseconds(time))
-        if (keys := await self._news.keys(reader.sink, end, self.latest.version)) is None:
-            raise expired(_VACUUMED)
-        return Commit(end, time, keys)
+        sink, snapshot = reader.sink, await self._snapshot(reader)
+        time = await sink.call("read its history", partial(commit_time, snapshot, version))
+        end = Cursor(self.latest.table, version, time)
+        if (keys := await self._news.keys(sink, snapshot, end)) is None:
+            raise expired(VACUUMED)
+        return Commit(end, keys)
 
     async def _read_chunk(self, reader: _Reader, commit: Commit, keys: Keys, wanted: Keys) -> Chunk:
-        """From the latest version, because compaction may have replaced the commit's own files."""
-        deleted, lost = subtract(wanted, await self._catch_up(reader)), dict[str, IndexSet]()
-        rows = await self._news.rows(reader.sink, commit, wanted, self.latest.version)
-        if count_keys(deleted):
+        """Read the latest version, because compaction may have replaced the commit's own files."""
+        snapshot, lost = await self._snapshot(reader), dict[str, IndexSet]()
+        rows = await self._news.rows(reader.sink, snapshot, commit, wanted)
+        if count_keys(deleted := subtract(wanted, snapshot.coverage)):
             try:
                 async with reader.sink.reopened() as past:
                     await past.use_version(commit.end.version)
-                    more = await self._news.rows(past, commit, deleted, self.latest.version)
+                    more = await self._news.rows(past, await past.snapshot(), commit, deleted)
                 rows = pa.concat_tables([rows, more], promote_options="permissive")
             except Error as error:
                 logger.debug("deleted rows cannot be read: %s", error)
@@ -172,47 +192,20 @@ class Tail:
         return Chunk(commit, keys, rows, lost, self.job.recipe_for)
 
 
-async def _continues(sink: SinkHandle, earlier: Cursor, end: Cursor) -> bool:
-    """Not if the table was replaced, or restored from a backup, however it has grown since."""
-    if end.table != earlier.table or end.version < earlier.version:
-        return False
-    # A vacuum may have deleted that commit a moment ago.
-    return end == earlier or await _time_of(sink, earlier.version) in (0, earlier.time)
-
-
-async def _time_of(sink: SinkHandle, version: int) -> int:
-    return milliseconds(await _committed_at(sink, version))
-
-
-async def _committed_at(sink: SinkHandle, version: int) -> float | None:
-    read = partial(sink.latest.committed_at, version)
-    return await sink.call("read its history", read)
-
-
-def _requires_times(schema: pa.Schema) -> bool:
-    return "seen" in schema.names and not schema.field("seen").nullable
-
-
-async def _end_of(sink: SinkHandle) -> Cursor | None:
-    if not (table := sink.latest.id):
-        return None
-    version = sink.latest.version
-    return Cursor(short_hash(table), version, await _time_of(sink, version))
-
-
 @asynccontextmanager
 async def open_tail(job: Job) -> AsyncIterator[Tail | None]:
-    """None if there is no table. A handle learns a table's columns only when it is opened."""
+    """Yields None if there is no table. A handle learns a table's columns when it is opened."""
     table = job.main
-    await table.coverage()
-    if not (expected := await _end_of(table)):
+    if (snapshot := await table.snapshot()).id is None:
         yield None
         return
+    end = await _End.of(table, snapshot)
     async with table.reopened() as recent, table.reopened() as earlier:
-        tail = Tail(job, recent, earlier, expected)
+        tail = Tail(job, recent, earlier, end)
         try:
             await tail.refresh()
-            tail.has_times = _requires_times(recent.latest.schema)
+            schema = snapshot.schema
+            tail.has_times = "seen" in schema.names and not schema.field("seen").nullable
             yield tail
         finally:
             await tail.close()

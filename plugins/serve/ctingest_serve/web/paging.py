@@ -8,8 +8,8 @@ from typing import TypeVar
 from starlette.requests import Request
 
 from ctingest import Client, UsageError
+from ctingest_serve.cursors import Cursor
 from ctingest_serve.errors import Expired
-from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.queries.search import CertificatePage, NamePage
 from ctingest_serve.web.parameters import Parameters
 from ctingest_serve.web.site import ask, site_of

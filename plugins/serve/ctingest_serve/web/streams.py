@@ -14,9 +14,9 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from ctingest import Error
+from ctingest_serve.cursors import Cursor
 from ctingest_serve.errors import NotFound, Stopping, status_of
 from ctingest_serve.feed.chunk import Message
-from ctingest_serve.feed.cursor import Cursor
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
 from ctingest_serve.web.access.policy import policy_of
