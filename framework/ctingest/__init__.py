@@ -57,7 +57,7 @@ from ctingest._contracts.table import (
     Table,
     any_partition,
 )
-from ctingest._plugin.command import Command, Context, Report
+from ctingest._plugin.command import Command, Context, Report, streamed
 from ctingest._plugin.manager import Plugins
 from ctingest.client import Client
 
@@ -137,6 +137,7 @@ __all__ = [
     "retry_after",
     "run_ahead",
     "state_filters",
+    "streamed",
     "supports",
     "wrap",
 ]

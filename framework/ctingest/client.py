@@ -1,9 +1,7 @@
 """The Python interface to every command. The command line is built on it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, cast
 
 from ctingest._base.console import Console
@@ -11,11 +9,11 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.redaction import redacting_errors
 from ctingest._base.stop_request import StopRequest
 from ctingest._base.text import suggest
-from ctingest._commands.invocation import Invocation, load, run_command, running, show_messages
+from ctingest._commands.invocation import load, running
 from ctingest._config.layers import argument_layer, python_name
 from ctingest._config.settings import CLIENT_RANK, FLAG_RANK, Layer
 from ctingest._contracts.merger import Merged
-from ctingest._plugin.command import Command, Context, Report, materialize
+from ctingest._plugin.command import Command
 from ctingest._plugin.registry import Entry, Registry
 from ctingest.results import (
     ExportResult,
@@ -129,32 +127,12 @@ class Client:
         with console.attached(), redacting_errors(), load(layers, console=shown) as invocation:
             command = invocation.registry.command(name)
             layers = self._layers(self._bind(invocation.registry, command, arguments, settings))
-            with self._execute(invocation, command, layers, shown) as report:
-                result = _result_of(report)
+            with running(command, invocation.context(command, layers)) as report:
+                result = report.result()
                 report.on_output()
             if report.failure:
                 raise _as_error(report.failure, result)
         return result
-
-    @contextmanager
-    def _execute(
-        self,
-        invocation: Invocation,
-        command: Entry[Command],
-        layers: Sequence[Layer],
-        console: Console | None,
-    ) -> Iterator[Report]:
-        """Run a command. Its report must be consumed before the block ends."""
-        context = invocation.context(command, layers)
-        if console:
-            show_messages(console, context.plugins.settings_for(None, context.settings))
-        self._before_command(context)
-        report = run_command(command, context)
-        with running(command):
-            yield report
-
-    def _before_command(self, context: Context) -> None:
-        """For the command line, which may tune its process."""
 
     def _bind(
         self,
@@ -188,12 +166,6 @@ def _check_names(caller: str, settings: Mapping[str, object], known: Sequence[st
         if name not in known:
             remedy = suggest(name, known, "`ctingest COMMAND --help` lists a command's settings")
             raise UsageError(f"{caller} does not take {name}", remedy=remedy)
-
-
-def _result_of(report: Report) -> object:
-    if report.make_result:
-        return report.make_result()
-    return SimpleNamespace(**{str(key): item for key, item in materialize(report.data).items()})
 
 
 def _as_error(failure: Error | str, result: object) -> Error:

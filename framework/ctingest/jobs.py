@@ -8,11 +8,13 @@ from ctingest._ingest.workers.scanner import Scanner
 from ctingest._replicas.record import ReplicaRecord
 from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.committer import RunStats
+from ctingest._sink.covers.answer import Covers
 from ctingest._sink.handle import SinkHandle
 from ctingest._sink.reader import Reducer
 from ctingest._sink.view import TableView, TimeRange
 
 __all__ = [
+    "Covers",
     "Job",
     "LogState",
     "Maintainer",

@@ -21,7 +21,7 @@ PUBLIC = {
         SupportsReplace SupportsWorkers
         TwoPhaseSink UsageError Writer __version__ canonical_url columns counted
         SupportsHeads
-        state_filters first_error hookimpl main
+        state_filters streamed first_error hookimpl main
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
         SupportsColumnChoice
         csv_line
@@ -40,7 +40,7 @@ PUBLIC = {
         partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
-        Job Recipe Reducer RunStats Scanner SinkHandle TableView cut
+        Covers Job Recipe Reducer RunStats Scanner SinkHandle TableView cut
         flush_interval open_job run_interruptible Maintainer TimeRange interruptible
         LogState ReplicaRecord Service stoppable
     """,

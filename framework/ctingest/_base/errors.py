@@ -54,8 +54,11 @@ class StdoutClosed(FatalError):
         super().__init__(message)
 
 
-def interrupted() -> Error:
-    return Error("interrupted", remedy="run the same command again to continue")
+class Interrupted(Error):
+    """A signal or `Client.interrupt` has stopped the command."""
+
+    def __init__(self, *_: object) -> None:  # `pickle` passes the message back
+        super().__init__("interrupted", remedy="run the same command again to continue")
 
 
 def flatten_group(error: BaseException) -> Iterator[BaseException]:

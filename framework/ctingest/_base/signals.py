@@ -11,7 +11,7 @@ from typing import TypeVar
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import interrupted
+from ctingest._base.errors import Interrupted
 from ctingest._base.stop_request import on_stop_request
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ async def interruptible(work: Callable[[Callable[[], None]], Awaitable[T]]) -> T
 
     def check_cancelled() -> None:
         if is_cancelled.is_set():
-            raise interrupted()
+            raise Interrupted()
 
     return await stoppable(partial(work, check_cancelled), is_cancelled.set)
 
@@ -56,7 +56,7 @@ def cancel_on_stop_request() -> Iterator[None]:
     with trio.CancelScope() as scope, _on_stop_request(scope.cancel):
         yield
     if scope.cancelled_caught:
-        raise interrupted()
+        raise Interrupted()
 
 
 def _on_stop_request(callback: Callable[[], None]) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""The command line: it parses, calls the client, and prints."""
+"""The command line: it parses the flags, runs the command, and prints its report."""
 
 from ctingest._cli.main import program
 

@@ -12,12 +12,12 @@ from ctingest._plugin.registry import Registry
 _PATH_METAVARS = {"FILE", "DIR", "URI", "PATH"}
 
 
-def run(context: Context) -> Report:
+def run(context: Context, *, shell: str) -> Report:
     import shtab
 
     registry = Registry(context.plugins, [*core_options.CORE, SHELL], [*_commands.CORE, COMMAND])
     _describe_values(parser := build_parser(registry), shtab.FILE)
-    script = shtab.complete(parser, context.settings["shell"])
+    script = shtab.complete(parser, shell)
     return Report({"script": script}, script.expandtabs().splitlines())
 
 

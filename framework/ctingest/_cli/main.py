@@ -7,15 +7,14 @@ from itertools import pairwise
 
 from ctingest._base import tuning
 from ctingest._base.console import Console, logger
-from ctingest._base.errors import Error, StdoutClosed, describe, flatten_group, interrupted
+from ctingest._base.errors import Error, Interrupted, StdoutClosed, describe, flatten_group
 from ctingest._cli import completion
 from ctingest._cli.interrupts import treat_sigterm_as_sigint
 from ctingest._cli.output import Output, discard_stdout
 from ctingest._cli.parser import asks_for_help, parse, parse_early_flags
-from ctingest._commands.invocation import load
+from ctingest._commands.invocation import load, running
 from ctingest._config.layers import flag_layer
 from ctingest._plugin.command import Context
-from ctingest.client import Client
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,18 +31,14 @@ def program() -> int:
     return code
 
 
-class _CommandLine(Client):
-    """A client whose settings are flags, and which prints its report.
-
-    It runs the command on the calling thread, where the command can handle signals.
-    """
+class _CommandLine:
+    """Runs the command on the calling thread, so that it can handle signals."""
 
     def __init__(self, words: Sequence[str], *, owns_process: bool) -> None:
-        super().__init__()
         self._words, self._owns_process = list(words), owns_process
         self._as_json = "--json" in words
         self._is_format_json = "--format=json" in words or ("--format", "json") in pairwise(words)
-        self._output, self._takes_format = Output(), False
+        self._output = Output()
 
     def main(self) -> int:
         with (console := Console()).attached():
@@ -75,19 +70,20 @@ class _CommandLine(Client):
             needs_config=not asks_for_help(self._words),
         ) as invocation:
             command, flags = parse(self._words, invocation.registry)
-            self._takes_format = any(
-                e.name == "format" for e in invocation.registry.accepted(command)
-            )
-            with self._execute(invocation, command, [flag_layer(flags)], console) as report:
+            context = invocation.context(command, [flag_layer(flags)])
+            takes_format = any(e.name == "format" for e in invocation.registry.accepted(command))
+            self._as_json = context.with_core_settings().settings["json"]
+            self._is_format_json = takes_format and context.settings["format"] == "json"
+            if self._owns_process:
+                self._tune_process(context)
+            with running(command, context) as report:
                 return self._output.print_report(report, as_json=self._as_json or report.as_json)
 
-    def _before_command(self, context: Context) -> None:
-        self._as_json = context.plugins.settings_for(None, context.settings)["json"]
-        self._is_format_json = self._takes_format and context.settings["format"] == "json"
-        if self._owns_process and (self._as_json or self._is_format_json):
+    def _tune_process(self, context: Context) -> None:
+        if self._as_json or self._is_format_json:
             treat_sigterm_as_sigint()
         # An outside plugin may want to use pandas with pyarrow.
-        if self._owns_process and all(plugin.is_built_in for plugin in context.plugins.listed):
+        if all(plugin.is_built_in for plugin in context.plugins.listed):
             tuning.block_pandas_import()
 
 
@@ -96,4 +92,4 @@ def _expected(caught: BaseException) -> Error | None:
     errors = list(flatten_group(caught))
     if not all(isinstance(error, Error | KeyboardInterrupt) for error in errors):
         return None
-    return next((error for error in errors if isinstance(error, Error)), interrupted())
+    return next((error for error in errors if isinstance(error, Error)), Interrupted())

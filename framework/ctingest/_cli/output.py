@@ -6,8 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TextIO
 
 from ctingest._base.console import logger
@@ -62,7 +61,7 @@ class Output:
 
     def _print(self, report: Report, as_json: bool) -> None:
         if as_json:
-            self._print_object(report.data, report.failure)
+            self._print_object(report.fields(), report.failure)
         elif report.binary is not None:
             self._write(report.binary)
         else:
@@ -132,16 +131,11 @@ def _error_member(failure: Error | str) -> str:
     return f'"error": {_encode(redact(str(failure)))}'
 
 
-def _as_dict(value: object) -> dict[str, object]:
-    kind: type = type(value)
-    return {name: getattr(value, name) for name in _field_names(kind)}
+def _to_builtins(value: object) -> object:
+    import msgspec  # here, since it is slow to import and most output is text
+
+    return msgspec.to_builtins(value)
 
 
-@cache
-def _field_names(kind: type) -> list[str]:
-    if not is_dataclass(kind):
-        raise TypeError(f"an object of type {kind.__name__} cannot be written as JSON")
-    return [field.name for field in fields(kind)]
-
-
-_encode = json.JSONEncoder(default=_as_dict).encode
+# Unlike msgspec's encoder, this one escapes all that is not ASCII, so any terminal can show it.
+_encode = json.JSONEncoder(default=_to_builtins).encode

@@ -7,14 +7,13 @@ from functools import partial
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, StdoutClosed, UsageError, interrupted
+from ctingest._base.errors import Error, Interrupted, StdoutClosed, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.signals import cancel_on_stop_request, stoppable
 from ctingest._base.spans import MAX_INDEX, Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
 from ctingest._commands.run import summarize
-from ctingest._config.settings import is_explicit
 from ctingest._ingest.plan.plan import find_gaps
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_route, find_source, table_url
@@ -30,7 +29,6 @@ from ctingest._sink.handle import SinkHandle
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.monitoring import serve
-from ctingest.results import ExportResult
 
 # The default of `--poll` is meant for logs.
 _POLL_INTERVAL = 0.5
@@ -40,7 +38,7 @@ def run(context: Context) -> Report:
     if not context.settings["sink"] or find_route(context, to_sink=True).staging:
         remedy = "name one with --sink URL, without staging"
         raise UsageError("export copies --table to a sink", remedy=remedy)
-    if is_explicit(context.settings, "metrics") and not context.settings["follow"]:
+    if context.settings.is_explicit("metrics") and not context.settings["follow"]:
         raise UsageError("--metrics is for an export that keeps running", remedy="add --follow")
     return trio.run(_export, context)
 
@@ -53,8 +51,8 @@ async def _export(context: Context) -> Report:
         target = sink_target(context, origin, Scope(logs, settings["from"] or 0, stop))
         filters = state_sink_filters(context, ["log", "from", "to"])
         stats, planned = await (_follow if settings["follow"] else _copy_once)(table, target)
-    data, failure = summarize(stats, planned)
-    return Report.of(ExportResult, {**data, "filters": filters}, failure=failure)
+    result, failure = summarize(stats, planned, filters)
+    return Report(result, failure=failure)
 
 
 async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
@@ -90,7 +88,7 @@ async def _copy_once(table: SinkHandle, target: Target) -> tuple[RunStats, int]:
         with Progress("Sending", count_keys(wanted)) as progress:
             await stoppable(partial(copy, progress), scope.cancel)
         await _update_record(table, sink, target)
-    stats.error = stats.error or (interrupted() if scope.cancelled_caught else None)
+    stats.error = stats.error or (Interrupted() if scope.cancelled_caught else None)
     logger.info("Wrote %s in %.1f s", counted(stats.written), time.monotonic() - began)
     return stats, count_keys(wanted)
 

@@ -34,9 +34,5 @@ async def _follow(context: Context) -> Report:
     stats = follower.storage.stats
     logger.info("Stopped after %s in %s", counted(stats.written), counted(stats.commits, "commit"))
     failure = next((p.stopped_by for p in follower.followed if p.stopped_by), None)
-    data = {
-        "written": stats.written,
-        "commits": stats.commits,
-        "incomplete": stats.incomplete.total(),
-    }
-    return Report.of(FollowResult, data, failure=failure)
+    result = FollowResult(stats.written, stats.commits, stats.incomplete.total())
+    return Report(result, failure=failure)

@@ -10,43 +10,43 @@ from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._commands.filters import state_sink_filters
-from ctingest._config.settings import is_explicit
 from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
-from ctingest._plugin.command import Context, Report
+from ctingest._plugin.command import Context, Report, streamed
 from ctingest.coverage import IndexSet, count_keys
 from ctingest.jobs import Job, open_job
 from ctingest.results import GapsResult
 
 
-def run(context: Context) -> Report:
-    plans, incomplete, unstarted = trio.run(_plan, context)
+async def run(context: Context, *, check: bool) -> Report[GapsResult]:
+    async with open_job(context) as job:
+        for sink in job.sinks if check else ():
+            await sink.check_storage()
+        plans = await make_plan(job, history := Departures(job), to_fetch=False, needs_table=check)
+        incomplete = await job.incomplete({plan.source_url for plan in plans})
+        unstarted = await _unstarted(job, history, plans) if check else []
     # A range from flags is not stated as a filter, since the user has just typed it.
     range_settings = ("from", "last", "since", "to")
-    implicit = [name for name in range_settings if not is_explicit(context.settings, name)]
-    filters = state_sink_filters(context, implicit)
+    implicit = [name for name in range_settings if not context.settings.is_explicit(name)]
     reachable = [plan for plan in plans if not plan.error]
-    entries = sum(len(plan.gaps) for plan in reachable)
-    data = {
-        "entries": entries,
-        "gaps": (Span(plan.source_url, *span) for plan in reachable for span in plan.gaps.spans()),
-        "logs": [plan.as_result() for plan in plans],
-        "filters": filters,
-        "incomplete": count_keys(incomplete),
-    }
+    result = GapsResult(
+        entries=sum(len(plan.gaps) for plan in reachable),
+        gaps=streamed(Span(p.source_url, *span) for p in reachable for span in p.gaps.spans()),
+        logs=[plan.as_result() for plan in plans],
+        filters=state_sink_filters(context, implicit),
+        incomplete=count_keys(incomplete),
+    )
     failure = first_error(plan.error for plan in plans)
-    if context.settings["check"]:
-        failure = failure or _check(plans, entries, count_keys(incomplete), unstarted)
-    return Report.of(GapsResult, data, _lines(reachable, incomplete), failure)
+    if check:
+        failure = failure or _check(result, plans, unstarted)
+    return Report(result, _lines(reachable, incomplete), failure)
 
 
-def _check(
-    plans: list[LogPlan], entries: int, incomplete: int, unstarted: list[str]
-) -> Error | None:
+def _check(result: GapsResult, plans: list[LogPlan], unstarted: list[str]) -> Error | None:
     remedy = "`ctingest run` with the same flags fetches them"
-    if entries:
-        return Error(f"{counted(entries)} missing", remedy=remedy)
+    if result.entries:
+        return Error(f"{counted(result.entries)} missing", remedy=remedy)
     if unstarted and len(unstarted) == len(plans):
         return Error("none of the named logs has rows to check", remedy="check --log and --table")
     if unstarted:
@@ -55,23 +55,13 @@ def _check(
             f"there are no rows to check of {which}",
             remedy="check --log and --table, or start with `ctingest run` and --from N or --last N",
         )
-    if incomplete:
-        return Error(f"{counted(incomplete, 'row is', 'rows are')} incomplete", remedy=remedy)
+    if result.incomplete:
+        return Error(
+            f"{counted(result.incomplete, 'row is', 'rows are')} incomplete", remedy=remedy
+        )
     return first_error(
         plan.above.as_error() for plan in plans if plan.above and plan.above.service_has_stopped
     )
-
-
-async def _plan(context: Context) -> tuple[list[LogPlan], Mapping[str, IndexSet], list[str]]:
-    is_check = context.settings["check"]
-    async with open_job(context) as job:
-        for sink in job.sinks if is_check else ():
-            await sink.check_storage()
-        plans = await make_plan(
-            job, history := Departures(job), to_fetch=False, needs_table=is_check
-        )
-        incomplete = await job.incomplete({plan.source_url for plan in plans})
-        return plans, incomplete, await _unstarted(job, history, plans) if is_check else []
 
 
 async def _unstarted(job: Job, history: Departures, plans: list[LogPlan]) -> list[str]:

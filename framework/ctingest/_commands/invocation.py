@@ -1,18 +1,20 @@
 """One invocation of a command: read the config file, load the plugins, resolve settings, run."""
 
 import errno
+import inspect
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
+from functools import partial
 from importlib import import_module
 
 from ctingest import _commands
 from ctingest._base.console import Console, logger
-from ctingest._base.errors import Error, UsageError, expected_error, flatten_group
+from ctingest._base.errors import Error, FatalError, UsageError, expected_error, flatten_group
 from ctingest._config import core_options
 from ctingest._config.file import Config, read_config
-from ctingest._config.layers import environment_layer
+from ctingest._config.layers import environment_layer, python_name
 from ctingest._config.settings import Layer, Option, Settings, resolve
 from ctingest._plugin.command import Command, Context, Report
 from ctingest._plugin.guard import Guard
@@ -28,12 +30,16 @@ _EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQU
 class Invocation:
     registry: Registry
     config: Config
+    console: Console | None
 
     def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
         """`layers` are the caller's own. The variables and the config file come after them."""
         self._check_config()
         sources = [*layers, environment_layer(), *self.config.layers(command.name)]
-        return self.registry.context(command, sources)
+        context = self.registry.context(command, sources)
+        if self.console:
+            _show_messages(self.console, context.with_core_settings().settings)
+        return context
 
     def _check_config(self) -> None:
         registry = self.registry
@@ -68,7 +74,7 @@ def load(
         config, early = Config(), resolve(core_options.LOADING, layers)
     if console:
         with suppress(UsageError):  # raised again when all the settings are resolved
-            show_messages(console, resolve(core_options.MESSAGES, [*layers, *config.layers()]))
+            _show_messages(console, resolve(core_options.MESSAGES, [*layers, *config.layers()]))
     with load_plugins(early["plugin"], early["no-plugin"]) as plugins:
         for plugin in plugins.broken:
             logger.warning(
@@ -76,36 +82,30 @@ def load(
             )
         registry = Registry(plugins, [*core_options.CORE, *options], [*_commands.CORE, *commands])
         tables = [entry.name for entry in registry.options if entry.item.is_table]
-        yield Invocation(
-            registry, config.with_sections([c.name for c in registry.commands], tables)
-        )
+        config = config.with_sections([entry.name for entry in registry.commands], tables)
+        yield Invocation(registry, config, console)
 
 
-def show_messages(console: Console, settings: Settings) -> None:
+def _show_messages(console: Console, settings: Settings) -> None:
     level = logging.ERROR if settings["quiet"] else logging.INFO
     as_json = settings["log-format"] == "json"
     console.show(logging.DEBUG if settings["verbose"] else level, as_json=as_json)
 
 
-def run_command(command: Entry[Command], context: Context) -> Report:
-    with running(command):
-        run = command.item.run
-        report = import_module(run).run(context) if isinstance(run, str) else run(context)
-        guard, what = Guard(command.owner), f"the command {command.name}"
-        report = guard.expect(report, Report, what)
-        if not isinstance(report.data, Mapping):
-            raise guard.wrong_result(f"`data` from {what}", report.data, "a dict")
-    if isinstance(report.lines, str | None):
-        return replace(report, lines=(report.lines or "").splitlines())
-    return report
-
-
 @contextmanager
-def running(command: Entry[Command]) -> Iterator[None]:
-    """Guards a command's code, including its report's iterators, and unwraps grouped errors."""
+def running(command: Entry[Command], context: Context) -> Iterator[Report]:
+    """Run a command. Read its report inside the block, since its iterators can fail too."""
+    guard, what = Guard(command.owner), f"the command {command.name}"
     try:
-        with Guard(command.owner).calling(f"the command {command.name}", name_errors=False):
-            yield
+        with guard.calling(what, name_errors=False):
+            report = guard.expect(_call(command.item, context), Report, what)
+            if not (isinstance(report.data, Mapping) or is_dataclass(report.data)):
+                raise guard.wrong_result(
+                    f"`data` from {what}", report.data, "a dict or a dataclass"
+                )
+            if isinstance(report.lines, str | None):
+                report = replace(report, lines=(report.lines or "").splitlines())
+            yield report
     except (BaseExceptionGroup, OSError) as caught:  # groups are from trio's nurseries
         if error := expected_error(caught):
             raise error from error.__cause__
@@ -114,6 +114,32 @@ def running(command: Entry[Command]) -> Iterator[None]:
                 cause = f"{command.name} cannot continue: {each.strerror}"
                 raise Error(cause, remedy=remedy_for(each)) from caught
         raise
+
+
+def _call(command: Command, context: Context) -> object:
+    if isinstance(command.run, str):
+        module, _, name = command.run.partition(":")
+        function = getattr(import_module(module), name or "run")
+    else:
+        function = command.run
+    call = partial(function, context, **_arguments_of(function, context.settings))
+    if not inspect.iscoroutinefunction(function):
+        return call()
+    import trio
+
+    return trio.run(call)
+
+
+def _arguments_of(function: Callable[..., object], settings: Settings) -> dict[str, object]:
+    """The value of an option for each keyword-only parameter that has no default."""
+    values, arguments = {python_name(name): value for name, value in settings.items()}, {}
+    for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
+            if name not in values:
+                cause = f"the command's function has the parameter {name}, which is not an option"
+                raise FatalError(cause, remedy="add the option, or give the parameter a default")
+            arguments[name] = values[name]
+    return arguments
 
 
 def _is_scopable(option: Option) -> bool:

@@ -13,9 +13,8 @@ from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._contracts.merger import Merged, Merger, Route
+from ctingest._contracts.merger import Merged
 from ctingest._plugin.command import Context, Report
-from ctingest._plugin.guard import Guard
 from ctingest._plugin.manager import NoOffer
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._replicas.replicator import replicating
@@ -25,29 +24,25 @@ from ctingest.coverage import IndexSet, count_keys, subtract
 from ctingest.jobs import Job, open_job
 
 
-def run(context: Context) -> Report:
+async def run(context: Context, *, dry_run: bool) -> Report[Merged]:
     route = find_route(context)
     if route.staging is None:
         flag = context.plugins.flag_for("route")
         remedy = f"name it with {flag}" if flag else "turn on a plugin that offers a route"
         raise UsageError("merge needs a staging table", remedy=remedy)
     merger, route, guard = find_merger(context, route, find_source(context)[0])
-    return trio.run(_merge, context, merger, route, guard)
-
-
-async def _merge(context: Context, merger: Merger, route: Route, guard: Guard) -> Report:
-    schema, is_dry_run = None, context.settings["dry-run"]
+    schema = None
     try:
         async with open_job(context) as job:
             # Main may be created with the columns of staging.
             staged, schema = await job.sink.coverage(), job.sink.columns
             await _require_one_history(job, staged)
-            if is_dry_run:
+            if dry_run:
                 merged = await _predict(job, staged)
                 text = f"A merge into {redact(route.main)} would give: {_describe(merged)}"
                 return _report(merged, [text])
     except NoOffer:  # only the merger knows these places, so neither has heads
-        if is_dry_run:
+        if dry_run:
             raise
     async with replicating(context, find_replicas(context), route.main, schema) as replicator:
         await replicator.start()
@@ -104,9 +99,9 @@ async def _count_rows(sink: SinkHandle, keys: Mapping[str, IndexSet]) -> int:
     return count
 
 
-def _report(merged: Merged, lines: list[str], failure: Error | None = None) -> Report:
-    data = {key: count for key, count in asdict(merged).items() if count is not None}
-    return Report(data, lines, failure, make_result=lambda: merged)
+def _report(merged: Merged, lines: list[str], failure: Error | None = None) -> Report[Merged]:
+    unknown = [name for name, count in asdict(merged).items() if count is None]
+    return Report(merged, lines, failure, omit=unknown)
 
 
 def _describe(merged: Merged) -> str:

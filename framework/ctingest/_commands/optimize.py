@@ -6,52 +6,51 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import trio
-
 from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.progress import Progress
 from ctingest._base.signals import interruptible
 from ctingest._base.text import counted, period_text
 from ctingest._config.core_options import retention_of
-from ctingest._config.settings import is_explicit
 from ctingest._ingest.follow.maintainers import update_all
 from ctingest._keep.expiry import Expired, Expiry, check_keep, period_of
 from ctingest._plugin.command import Context, Report
 from ctingest.jobs import Job, open_job
 from ctingest.results import OptimizeResult
 
-_COUNTS = ("removed", "added", "repeats", "vacuumed")
 _NOTHING = "With no --keep, no row would be deleted; a dry run does not preview compaction"
 
 
-def run(context: Context) -> Report:
-    return trio.run(_optimize, context)
-
-
-async def _optimize(context: Context) -> Report:
-    settings = context.settings
-    retention = retention_of(settings) if settings["vacuum"] else None
+async def run(context: Context, *, vacuum: bool) -> Report[OptimizeResult]:
+    retention = retention_of(context.settings) if vacuum else None
     async with open_job(context) as job:
         check_keep(job)
         is_dry_run = await _is_dry_run(job)
         counts = Counter[str]()
         expired, lines = await _expire(job, retention, counts, is_dry_run=is_dry_run)
         if is_dry_run:
-            return _report(dict.fromkeys(_COUNTS, 0), expired, lines)
+            return Report(OptimizeResult(0, 0, 0, 0, expired.rows, expired.spans), lines)
         for line in lines:
             logger.info("%s", line)
         counts.update(await interruptible(partial(_maintain, job, retention)))
+    result = OptimizeResult(
+        removed=counts["removed"],
+        added=counts["added"],
+        repeats=counts["repeats"],
+        vacuumed=counts["vacuumed"],
+        deleted=expired.rows,
+        given_up=expired.spans,
+    )
     logger.info(
         "Rewrote %s as %s, dropped %s, deleted %s",
-        counted(counts["removed"], "file"),
-        f"{counts['added']:,}",
-        counted(counts["repeats"], "duplicate row"),
-        counted(counts["vacuumed"], "unused file"),
+        counted(result.removed, "file"),
+        f"{result.added:,}",
+        counted(result.repeats, "duplicate row"),
+        counted(result.vacuumed, "unused file"),
     )
     if expired.rows and retention != 0:
         logger.info("`optimize --vacuum` frees the deleted rows' disk once --retention has passed")
-    return _report(counts, expired, [])
+    return Report(result)
 
 
 async def _maintain(
@@ -70,7 +69,7 @@ async def _maintain(
 async def _is_dry_run(job: Job) -> bool:
     """A variable or a key may be meant for `merge`, so it counts only where rows are at stake."""
     settings = job.context.settings
-    if not settings["dry-run"] or is_explicit(settings, "dry-run") or settings["keep"]:
+    if not settings["dry-run"] or settings.is_explicit("dry-run") or settings["keep"]:
         return bool(settings["dry-run"])
     await job.sink.coverage()
     return job.sink.policy.period is not None
@@ -112,11 +111,3 @@ async def _expire_in_steps(expiry: Expiry, retention: float, counts: Counter[str
         first = await replace(expiry, incremental=True).apply(job.sink, flag)
     counts.update(await interruptible(partial(_maintain, job, retention)))
     return first.then(await expiry.apply(job.sink, flag))
-
-
-def _report(counts: Mapping[str, int], expired: Expired, lines: list[str]) -> Report:
-    # A plugin's sink may report more counts, which only the JSON shows.
-    removed, added, repeats, vacuumed = (counts[name] for name in _COUNTS)
-    result = OptimizeResult(removed, added, repeats, vacuumed, expired.rows, expired.spans)
-    data = {**counts, "deleted": expired.rows, "given_up": expired.spans}
-    return Report(data, lines, make_result=lambda: result)

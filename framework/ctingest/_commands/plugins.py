@@ -6,10 +6,10 @@ from ctingest._plugin.manager import Plugin
 from ctingest.results import PluginsResult
 
 
-def run(context: Context) -> Report:
+def run(context: Context) -> Report[PluginsResult]:
     plugins = context.plugins.listed
     rows = [("NAME", "FROM", "ROLES"), *((p.name, p.origin, _roles(p)) for p in plugins)]
-    return Report.of(PluginsResult, {"plugins": plugins}, columns(rows, fit=True))
+    return Report(PluginsResult(plugins), columns(rows, fit=True))
 
 
 def _roles(plugin: Plugin) -> str:

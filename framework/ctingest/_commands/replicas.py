@@ -17,7 +17,7 @@ from ctingest.results import ReplicasResult, ReplicaStatus
 
 def run(context: Context) -> Report:
     found = trio.run(_replicas, context)
-    return Report.of(ReplicasResult, {"replicas": found}, describe(found))
+    return Report(ReplicasResult(found), describe(found))
 
 
 async def _replicas(context: Context) -> list[ReplicaStatus]:

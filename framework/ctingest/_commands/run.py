@@ -11,7 +11,7 @@ from operator import attrgetter
 import trio
 
 from ctingest._base.console import first_error, logger
-from ctingest._base.errors import Error, interrupted
+from ctingest._base.errors import Error, Interrupted
 from ctingest._base.redaction import redact
 from ctingest._base.signals import stoppable
 from ctingest._base.spans import Span
@@ -23,23 +23,19 @@ from ctingest._ingest.plan.disk_space import report_disk_space
 from ctingest._ingest.plan.floors import record_floors
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
-from ctingest._plugin.command import Context, Report
+from ctingest._plugin.command import Context, Report, streamed
 from ctingest._replicas.replicator import replicas_of
 from ctingest._sink.committer import MissingGroup, missing_groups
 from ctingest._sink.covers.notes import record_cutoff
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.jobs import Job, RunStats, open_job
-from ctingest.results import MissingSpan, RunResult
+from ctingest.results import ExportResult, MissingSpan, RunResult
 
 _SPANS_SHOWN = 10
 
 
-def run(context: Context) -> Report:
-    return trio.run(_run, context)
-
-
-async def _run(context: Context) -> Report:
+async def run(context: Context) -> Report[RunResult]:
     async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
         filters = state_sink_filters(context)
         plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)
@@ -62,19 +58,14 @@ async def _run(context: Context) -> Report:
         if earlier and not stats.error:
             stats.error = await _complete(job, earlier)
         incomplete = unite(await job.incomplete({p.source_url for p in plans}), stats.to_refetch)
-        is_interrupted = stats.error and stats.error.cause == interrupted().cause
-        lagging = None if is_interrupted else await replicator.finish()
+        lagging = None if isinstance(stats.error, Interrupted) else await replicator.finish()
     unreachable = [plan for plan in plans if plan.error]
-    data, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), unreachable)
-    data["filters"] = filters
-    data["incomplete"] = (
-        stats.incomplete | Counter({k: len(v) for k, v in incomplete.items()})
-    ).total()
-    data["logs"] = [plan.as_result() for plan in plans]
-    failure = first_error(
-        [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
-    )
-    return Report.of(RunResult, data, failure=failure)
+    sent, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), filters, unreachable)
+    incomplete_rows = stats.incomplete | Counter({k: len(v) for k, v in incomplete.items()})
+    logs = [plan.as_result() for plan in plans]
+    result = RunResult(**vars(sent), incomplete=incomplete_rows.total(), logs=logs)
+    errors = [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
+    return Report(result, failure=first_error(errors))
 
 
 async def _record_selection(job: Job, history: Departures, plans: Sequence[LogPlan]) -> None:
@@ -127,7 +118,7 @@ async def _complete(job: Job, keys: Mapping[str, IndexSet]) -> Error | None:
             logger.info("Completed %s", counted(count_keys(done), "row"))
     except Error as error:
         return error
-    return interrupted() if scope.cancelled_caught else None
+    return Interrupted() if scope.cancelled_caught else None
 
 
 def _as_error(incomplete: Mapping[str, IndexSet]) -> Error | None:
@@ -141,19 +132,20 @@ def _as_error(incomplete: Mapping[str, IndexSet]) -> Error | None:
 
 
 def summarize(
-    stats: RunStats, planned: int, unreachable: Sequence[LogPlan] = ()
-) -> tuple[dict[str, object], Error | None]:
-    """The keys that `run` and `export` both report, and the failure, if any."""
+    stats: RunStats, planned: int, filters: dict[str, object], unreachable: Sequence[LogPlan] = ()
+) -> tuple[ExportResult, Error | None]:
+    """What `run` and `export` both report, and the failure, if any."""
     groups = missing_groups(stats)
     spans = [*map(_spans_of, groups), *map(_spans_of_unreachable, unreachable)]
-    data = {
-        "planned": planned,
-        "written": stats.written,
-        "unparsed": stats.unparsed,
-        "verified": stats.verified.total(),
-        "missing": _in_order(spans),
-    }
-    return data, stats.error or _missing_error(groups)
+    result = ExportResult(
+        planned=planned,
+        written=stats.written,
+        unparsed=stats.unparsed,
+        verified=stats.verified.total(),
+        missing=streamed(_in_order(spans)),
+        filters=filters,
+    )
+    return result, stats.error or _missing_error(groups)
 
 
 def _spans_of(group: MissingGroup) -> Iterator[MissingSpan]:

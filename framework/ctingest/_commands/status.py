@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import trio
@@ -97,16 +97,41 @@ def bar(stored: IndexSet, size: int, width: int, start: int | None = None) -> st
     return "".join(cells)
 
 
-def run(context: Context) -> Report:
-    logs, data, table_lines = trio.run(_inspect, context)
-    lines = [line for log in logs for line in log.lines()]
-    if any(log.stored for log in logs):
-        lines.append(_LEGEND)
-    lines += table_lines
+async def run(context: Context, *, daily: bool) -> Report[StatusResult]:
+    async with open_job(context) as job:
+        table = job.main
+        with Progress("Asking the logs"):
+            named = await job.logs.select(context.settings["log"])
+            logs = await _inspect_logs(job, named, stored := await job.coverage())
+        if daily:
+            counts = await _count_daily(job)
+            for log in logs:
+                log.daily = dict(sorted(counts[log.url].items()))
+        if not logs:
+            logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
+        in_main = stored if job.sink is table else await table.coverage()
+        result = StatusResult(
+            logs=[log.status() for log in logs],
+            columns=table.columns.names,
+            keep=table.policy.period,
+            replicas=await inspect_replicas(table, in_main),
+        )
+    lines: Iterable[str] = _lines(result, logs, find_source(context)[0].schema.names)
     if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
-        lines = [line.translate(str.maketrans("█▒·", "#+.")) for line in lines]
-    data = {"logs": [log.status() for log in logs], **data}
-    return Report.of(StatusResult, data, lines, first_error(log.error for log in logs))
+        lines = (line.translate(str.maketrans("█▒·", "#+.")) for line in lines)
+    return Report(result, lines, first_error(log.error for log in logs))
+
+
+def _lines(result: StatusResult, logs: list[_Log], default_columns: list[str]) -> Iterator[str]:
+    for log in logs:
+        yield from log.lines()
+    if any(log.stored for log in logs):
+        yield _LEGEND
+    if result.columns != default_columns:
+        yield from wrap(["columns:", *", ".join(result.columns).split()])
+    if result.keep is not None:
+        yield f"keeps the last {period_text(result.keep)}"
+    yield from describe(result.replicas)
 
 
 async def _ask_size(job: Job, log: _Log) -> None:
@@ -132,38 +157,28 @@ async def _ask_size(job: Job, log: _Log) -> None:
             log.error, log.is_closed = None, True
 
 
-async def _inspect(context: Context) -> tuple[list[_Log], dict[str, object], list[str]]:
-    async with open_job(context) as job:
-        with Progress("Asking the logs"):
-            named = await job.logs.select(context.settings["log"])
-            stored = await job.coverage()
-            policy = job.main.policy
-            await (history := Departures(job)).load()
-            urls = sorted(
-                (set(named) or {*stored, *policy.floors, *history.followed})
-                | history.unfinished(named, stored)
-            )
-            incomplete = {log: len(keys) for log, keys in (await job.incomplete(urls)).items()}
-            logs = [
-                _Log(
-                    url,
-                    stored.get(url, IndexSet.empty()),
-                    policy.floor_of(url),
-                    history.starts.get(url),
-                    incomplete.get(url, 0),
-                )
-                for url in urls
-            ]
-            async with trio.open_nursery() as nursery:
-                for log in logs:
-                    nursery.start_soon(_ask_size, job, log)
-        if context.settings["daily"]:
-            daily = await _count_daily(job)
-            for log in logs:
-                log.daily = dict(sorted(daily[log.url].items()))
-        if not logs:
-            logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
-        return logs, *await _inspect_table(job, stored)
+async def _inspect_logs(
+    job: Job, named: Sequence[str], stored: Mapping[str, IndexSet]
+) -> list[_Log]:
+    policy = job.main.policy
+    await (history := Departures(job)).load()
+    known = {*stored, *policy.floors, *history.followed}
+    urls = sorted((set(named) or known) | history.unfinished(named, stored))
+    incomplete = await job.incomplete(urls)
+    logs = [
+        _Log(
+            url,
+            stored.get(url, IndexSet.empty()),
+            policy.floor_of(url),
+            history.starts.get(url),
+            len(incomplete.get(url, ())),
+        )
+        for url in urls
+    ]
+    async with trio.open_nursery() as nursery:
+        for log in logs:
+            nursery.start_soon(_ask_size, job, log)
+    return logs
 
 
 async def _count_daily(job: Job) -> dict[str, Counter[str]]:
@@ -180,19 +195,3 @@ async def _count_daily(job: Job) -> dict[str, Counter[str]]:
         return found
 
     return await table.call("count its rows", count)
-
-
-async def _inspect_table(
-    job: Job, stored: Mapping[str, IndexSet]
-) -> tuple[dict[str, object], list[str]]:
-    """The keys and the lines that are about the whole table. Defaults get no line."""
-    table, lines = job.main, list[str]()
-    replicas = await inspect_replicas(
-        table, stored if job.sink is table else await table.coverage()
-    )
-    names, period = table.columns.names, table.policy.period
-    if names != find_source(job.context)[0].schema.names:
-        lines += wrap(["columns:", *", ".join(names).split()])
-    if period is not None:
-        lines.append(f"keeps the last {period_text(period)}")
-    return {"columns": names, "keep": period, "replicas": replicas}, [*lines, *describe(replicas)]

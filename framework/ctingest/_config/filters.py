@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ctingest._base.console import logger
-from ctingest._config.settings import VARIABLE_RANK, Settings, is_explicit
+from ctingest._config.settings import VARIABLE_RANK, Settings
 
 
 def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]:
@@ -16,7 +16,7 @@ def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]
     given = [name for name in names if name in settings.given and settings[name] is not False]
     filters = {name: _plain(settings[name]) for name in given}
     if filters:
-        are_explicit = all(is_explicit(settings, name) for name in filters)
+        are_explicit = all(settings.is_explicit(name) for name in filters)
         parts = [_describe(name, value, settings.given[name]) for name, value in filters.items()]
         logger.log(
             logging.INFO if are_explicit else logging.WARNING, "Filters: %s", ", ".join(parts)

@@ -93,6 +93,25 @@ class Settings(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.by_name)
 
+    def is_flag(self, name: str) -> bool:
+        """Whether it was set for this very command, by a flag or by an argument of the method."""
+        return self.given.get(name) == FLAG_RANK
+
+    def is_explicit(self, name: str) -> bool:
+        """Whether a flag or any argument set it, as opposed to a variable or the config file."""
+        return self.given.get(name) in (FLAG_RANK, CLIENT_RANK)
+
+    def nearest(self, *names: str) -> list[str]:
+        """Those of the options that come from the highest-priority source that sets any of them."""
+        given = [name for name in names if name in self.given]
+        return [name for name in given if self.given[name] == min(self.given[n] for n in given)]
+
+    def with_values(self, values: Mapping[str, object]) -> "Settings":
+        """A copy with these parsed values, as if flags had set them. None unsets an option."""
+        ranks = {**self.given, **dict.fromkeys(values, FLAG_RANK)}
+        given = {name: rank for name, rank in ranks.items() if values.get(name, rank) is not None}
+        return Settings({**self.by_name, **values}, given)
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -131,11 +150,6 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
             given[option.name] = layer.rank
         resolved_groups.update(found)
     return Settings(values, given, unparsed)
-
-
-def is_explicit(settings: Settings, name: str) -> bool:
-    """Whether a flag or an argument set it, as opposed to a variable or the config file."""
-    return name in settings.given and settings.given[name] < VARIABLE_RANK
 
 
 def overlay(settings: Settings, overrides: Settings) -> Settings:

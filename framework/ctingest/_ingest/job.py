@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import trio
 
-from ctingest._base.errors import Error, UsageError, interrupted
+from ctingest._base.errors import Error, Interrupted, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.signals import (
     cancel_on_stop_request,
@@ -254,7 +254,7 @@ class Job:
         pipeline = Pipeline(
             scheduler, publish, self.sink.receipts_per_commit, gaps, self.sink.notes
         )
-        return await stoppable(pipeline.run, lambda: pipeline.stop(interrupted()))
+        return await stoppable(pipeline.run, lambda: pipeline.stop(Interrupted()))
 
 
 class Maintainer(Protocol):

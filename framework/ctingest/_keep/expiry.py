@@ -13,7 +13,6 @@ from ctingest._base.errors import UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._config.settings import is_explicit
 from ctingest._contracts.table import Floor, KeepPolicy
 from ctingest._ingest.job import Job
 from ctingest._keep.floors import TIME_COLUMN, FloorSearch, find_floor
@@ -129,7 +128,7 @@ class Expiry:
         going = {log: stored[log] & IndexSet.spanning(0, floor) for log, floor in floors.items()}
         registry, settings = Registry(await table.notes()), self.job.context.settings
         # Only the flag counts, since a variable may have been set for `merge`.
-        is_forced = is_explicit(settings, "force") and settings["force"]
+        is_forced = settings.is_explicit("force") and settings["force"]
         lowered, lagging = dict(floors), dict[str, Keys]()
         records = await trio.to_thread.run_sync(registry.records)
         if records and not is_forced:

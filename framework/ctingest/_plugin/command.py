@@ -1,12 +1,29 @@
-"""Subcommands: how one is declared, what it receives, and what it returns."""
+"""Subcommands: how one is declared, what it receives, and what it returns.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+A command is a function that returns a `Report` of its result:
+
+    async def status(context: Context, *, daily: bool) -> Report[StatusResult]: ...
+
+The command line and `Client` pass each keyword-only parameter the value of the option with that
+name. Other code calls the function directly.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ctingest._base.errors import Error
 from ctingest._config.settings import Settings
 from ctingest._plugin.manager import Plugins
+
+T = TypeVar("T")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Data = typing_extensions.TypeVar("Data", default=Any)
+else:
+    Data = TypeVar("Data")
 
 
 @dataclass(frozen=True)
@@ -24,13 +41,17 @@ class Context:
         """As the framework sees it, since a plugin's option may have the name of one of ours."""
         return replace(self, settings=self.plugins.settings_for(None, self.settings))
 
+    def with_settings(self, values: Mapping[str, object]) -> "Context":
+        """A copy in which these options have these parsed values, as if flags had set them."""
+        return replace(self, settings=self.settings.with_values(values))
+
 
 @dataclass(frozen=True)
-class Report:
-    """What a command returns. The command line prints it, and a `Client` makes a result of it."""
+class Report(Generic[Data]):
+    """A command's result, with its text for people and any failure."""
 
-    data: Mapping[str, object]
-    """Printed under `--json`. A dataclass becomes an object, and an iterator a streamed array."""
+    data: Data
+    """The result: a dataclass or a dict. `--json` prints its fields, and a `Client` returns it."""
     lines: Iterable[str] = ()
     """Printed without `--json`."""
     failure: Error | str | None = None
@@ -38,22 +59,38 @@ class Report:
     as_json: bool = False
     """Whether to print `data` even without `--json`."""
     make_result: Callable[[], object] | None = None
-    """Builds what a `Client` returns. By default, that has the keys of `data` as attributes."""
+    """Builds what a `Client` returns in place of `data`, such as the rows as an Arrow table."""
     binary: bytes | None = None
     """If set, it is written in place of `lines`, unchanged."""
     on_output: Callable[[], None] = lambda: None
     """Called once all the output has been written, or a `Client` has its result."""
+    omit: Collection[str] = ()
+    """The fields of `data` that do not apply to this call, and that the JSON leaves out."""
 
-    @classmethod
-    def of(
-        cls,
-        result_type: Callable[..., object],
-        data: Mapping[str, object],
-        lines: Iterable[str] = (),
-        failure: Error | None = None,
-    ) -> "Report":
-        """A report for which a `Client` returns `result_type(**data)`, with iterators as lists."""
-        return cls(data, lines, failure, make_result=lambda: result_type(**materialize(data)))
+    def fields(self) -> dict[str, Any]:
+        """The members of the JSON object. An iterator among them can be read only once."""
+        data: Any = self.data
+        if not isinstance(data, Mapping):
+            data = {field.name: getattr(data, field.name) for field in fields(data)}
+        return {name: value for name, value in data.items() if name not in self.omit}
+
+    def result(self) -> Any:
+        """What a `Client` returns: `data`, with iterators as lists. A dict becomes an object."""
+        if self.make_result:
+            return self.make_result()
+        values = self.fields()
+        lists = {name: list(value) for name, value in values.items() if isinstance(value, Iterator)}
+        if isinstance(self.data, Mapping):
+            return SimpleNamespace(**{str(name): item for name, item in (values | lists).items()})
+        return replace(cast(Any, self.data), **lists)
+
+
+def streamed(items: Iterable[T]) -> list[T]:
+    """Stands for a long list in a result, so that the command line prints it in bounded memory.
+
+    It is an iterator until `Report.result` makes a list of it.
+    """
+    return cast(list[T], iter(items))
 
 
 @dataclass(frozen=True)
@@ -64,15 +101,15 @@ class Command:
     """A name of two words, such as "catalog status", puts the command in a group."""
     help: str
     """One line for `--help`."""
-    run: Callable[[Context], Report] | str
-    """The function, or the name of a module with a function `run`, imported only when needed."""
+    run: Callable[..., Report | Awaitable[Report]] | str
+    """The function, or "module:function" to import it only when needed. "module" means its `run`.
+
+    It receives a `Context`. Each keyword-only parameter that has no default receives the option of
+    its name, such as `dry_run`. An `async def` function runs under trio.
+    """
     topics: tuple[str, ...] = ()
     """The topics whose options it takes. An item such as "--since" stands for that one option."""
     hidden: tuple[str, ...] = ()
     """Topics and options, written as in `topics`, that it accepts and omits from its help."""
     cli_only: bool = False
     """Whether `Client` has no method for it."""
-
-
-def materialize(data: Mapping[str, object]) -> dict[str, Any]:
-    return {key: list(item) if isinstance(item, Iterator) else item for key, item in data.items()}

@@ -32,10 +32,11 @@ def table_url(context: Context) -> str:
 def find_route(context: Context, *, to_sink: bool = False) -> Route:
     settings, given = context.settings, context.settings.given
     # If both are set, the one from the nearer source wins, and the sink wins a tie.
-    is_sink = "sink" in given and (to_sink or given["sink"] <= given.get("table", given["sink"]))
+    nearest = settings.nearest("sink", "table")
+    is_sink = "sink" in (given if to_sink else nearest)
     main = settings["sink"] if is_sink else table_url(context)
     if is_sink and "table" in given and not to_sink:
-        level = logging.WARNING if given["table"] == given["sink"] else logging.INFO
+        level = logging.WARNING if "table" in nearest else logging.INFO
         logger.log(
             level,
             "--sink replaces --table, so %s is not used; for both, use --also in place of --sink",

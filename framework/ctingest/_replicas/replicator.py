@@ -7,7 +7,7 @@ import pyarrow as pa
 import trio
 
 from ctingest._base.console import first_error, logger
-from ctingest._base.errors import Error, StdoutClosed, UsageError, interrupted
+from ctingest._base.errors import Error, Interrupted, StdoutClosed, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
@@ -55,7 +55,7 @@ class Replicator:
         if not scope.cancel_called:
             return first_error(failures)
         self._warn_of_lag()
-        return interrupted()
+        return Interrupted()
 
     async def stop(self) -> None:
         """Give the replicas a moment for the last commit. The next command sends them the rest."""

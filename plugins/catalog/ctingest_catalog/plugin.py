@@ -1,12 +1,7 @@
 """The `catalog` plugin: its options, its commands, and the catalog that it offers."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from importlib import import_module
-
 import ctingest
-from ctingest import Command, Context, Option, Report
+from ctingest import Command, Option
 from ctingest.values import count, seconds
 from ctingest_catalog.db.url import CatalogUrl
 
@@ -83,7 +78,7 @@ def ctingest_commands() -> list[Command]:
         Command(
             f"catalog {name}",
             text,
-            _runner(name),
+            f"ctingest_catalog.commands.cli:run_{name}",
             ("storage", "--staging-path", "--retry-for", *topics),
             ("--sink", "--ledger"),
         )
@@ -98,13 +93,3 @@ def ctingest_catalog(settings: ctingest.Settings) -> object | None:
     from ctingest_catalog.transaction_log import SqlCatalog
 
     return SqlCatalog(settings)
-
-
-def _runner(name: str) -> Callable[[Context], Report]:
-    def run(context: Context) -> Report:
-        report: Report = getattr(import_module("ctingest_catalog.commands.cli"), f"run_{name}")(
-            context
-        )
-        return report
-
-    return run

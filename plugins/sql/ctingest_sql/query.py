@@ -1,10 +1,11 @@
 """`ctingest sql`: run a query on the table."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 from typing import TypeVar
@@ -14,7 +15,7 @@ import pyarrow as pa
 import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError
-from ctingest.jobs import TableView, open_job, run_interruptible
+from ctingest.jobs import Covers, TableView, open_job, run_interruptible
 from ctingest_duckdb import out_of_space, scratch_database
 from ctingest_sql import formats
 from ctingest_sql.planning import Needs, find_needs
@@ -32,39 +33,53 @@ _NOT_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|TIME WITH TIME ZONE)\b")
 _WRONG_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
 
-def run(context: Context) -> Report:
-    if re.search("[\\ud800-\\udfff]", context.settings["query"]):
+@dataclass(frozen=True)
+class SqlResult:
+    """The result as JSON. A `Client` gets the same as an Arrow table."""
+
+    columns: list[str]
+    rows: Iterator[formats.Row]
+    complete: bool
+    covers_since: str | None
+
+
+def run(context: Context, *, query: str, format: str) -> Report[SqlResult]:
+    if re.search("[\\ud800-\\udfff]", query):
         raise UsageError("the query is not valid UTF-8", remedy="type or save it as UTF-8")
-    query, progress = _Query(context.settings["query"]), Progress("Querying", 0)
+    execution, progress = _Execution(query), Progress("Querying", 0)
     try:
-        covers, mention_covers = trio.run(_prepare, context, query, progress)
+        covers = trio.run(_prepare, context, execution, progress)
         with progress:
-            query.interruptibly(query.start)
+            execution.interruptibly(execution.start)
     except BaseException:
-        query.close()
+        execution.close()
         raise
-    names, rows = query.schema.names, formats.records(query.batches())
+    rows = formats.records(execution.batches())
+    result = SqlResult(execution.schema.names, rows, covers.complete, covers.covers_since)
+
+    def as_arrow() -> pa.Table:
+        schema = formats.with_metadata(execution.schema, covers.fields)
+        return pa.Table.from_batches(execution.batches(), schema)
+
     return Report(
-        {"columns": names, "rows": rows, **covers},
-        _FORMATS.get(context.settings["format"], formats.as_table)(names, rows),
-        as_json=context.settings["format"] == "json",
-        make_result=partial(query.interruptibly, partial(query.read_all, covers)),
-        on_output=mention_covers,
+        result,
+        _FORMATS.get(format, formats.as_table)(result.columns, result.rows),
+        as_json=format == "json",
+        make_result=partial(execution.interruptibly, as_arrow),
+        on_output=covers.mention,
     )
 
 
-async def _prepare(
-    context: Context, query: "_Query", progress: Progress
-) -> tuple[dict[str, object], Callable[[], None]]:
+async def _prepare(context: Context, execution: "_Execution", progress: Progress) -> Covers:
     async with open_job(context) as job:
         view = await job.view()
-        needs = await query.bind(view, progress)
+        needs = await execution.bind(view, progress)
         (covers := await view.covers(needs.times, needs.logs)).warn()
-        return covers.fields, covers.mention
+        return covers
 
 
-class _Query:
-    """The result can be read once, which closes the database."""
+class _Execution:
+    """One query in its own database. The result can be read once, which closes the database."""
 
     def __init__(self, text: str) -> None:
         self.schema = pa.schema([])
@@ -124,9 +139,6 @@ class _Query:
         with self._resources, self._translating_errors():
             for batch in self._batches:
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
-
-    def read_all(self, covers: Mapping[str, object]) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), formats.with_metadata(self.schema, covers))
 
     def interruptibly(self, work: Callable[[], T]) -> T:
         def run(check_cancelled: Callable[[], None]) -> T:

@@ -1,22 +1,29 @@
 """`ctingest read`: the table's rows, as a stream."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
-import trio
 
 from ctingest import Context, Progress, Report, state_filters
 from ctingest.jobs import TimeRange, open_job
 from ctingest_sql import formats
 
 
-def run(context: Context) -> Report:
-    filters = state_filters(context.settings, ["log", "columns", "since", "until"])
-    return trio.run(_open, context, filters)
+@dataclass(frozen=True)
+class ReadResult:
+    """The result as JSON. A `Client` gets the rows as an Arrow stream."""
+
+    rows: Iterator[formats.Row]
+    complete: bool
+    covers_since: str | None
+    filters: dict[str, object]
 
 
-async def _open(context: Context, filters: dict[str, object]) -> Report:
+async def run(context: Context) -> Report[ReadResult]:
     settings = context.settings
+    filters = state_filters(settings, ["log", "columns", "since", "until"])
     times = TimeRange(settings["since"], settings.get("until"))
     async with open_job(context) as job:
         view = await job.view([job.log_url(text) for text in settings["log"]])
@@ -28,10 +35,10 @@ async def _open(context: Context, filters: dict[str, object]) -> Report:
         (covers := await view.covers([times])).warn()
     batches = (b for rows in tables for b in times.filter(rows).select(names).to_batches())
     schema = formats.with_metadata(view.select(names), covers.fields)
-    rows = formats.records(batches)
+    result = ReadResult(formats.records(batches), covers.complete, covers.covers_since, filters)
     return Report(
-        {"rows": rows, **covers.fields, "filters": filters},
-        map(json.dumps, rows),
+        result,
+        map(json.dumps, result.rows),
         make_result=lambda: pa.RecordBatchReader.from_batches(schema, batches),
         on_output=covers.mention,
     )

@@ -1,15 +1,16 @@
 """`ctingest watch`: check what the table holds, send the alerts, and exit."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import trio
 
-from ctingest import Context, Error, Progress, Report, UsageError, counted, first_error
+from ctingest import Context, Error, Progress, Report, UsageError, counted, first_error, streamed
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, TableView, TimeRange, open_job
 from ctingest_watch.alert import Body, notice
@@ -25,6 +26,8 @@ from ctingest_watch.store.database import Database
 from ctingest_watch.watcher import Watcher, open_watcher
 
 logger = logging.getLogger("ctingest.watch")
+
+_ABOUT_A_CHECK = ("silenced", "complete", "covers_since")
 
 
 def run(context: Context) -> Report:
@@ -59,12 +62,12 @@ async def _watch(context: Context) -> Report:
         watcher.rules.size,
         f"; `ctingest watch --silenced` lists {silenced:,} more" if silenced else "",
     )
-    counts = {"silenced": silenced, "undelivered": sum(sender.waiting for sender in senders)}
-    data, path = {**counts, **covered}, watcher.file.path
+    undelivered = sum(sender.waiting for sender in senders)
+    result, path = WatchResult([], silenced, undelivered, **covered), watcher.file.path
     if not senders:
-        return _print_outbox(path, last, data)
+        return _print_outbox(path, last, result)
     bodies = (body for _, _, body in _listed(path, silenced=False, after=before))
-    return Report.of(WatchResult, {"alerts": bodies, **data}, failure=_failure_of(senders))
+    return Report(replace(result, alerts=streamed(bodies)), failure=_failure_of(senders))
 
 
 async def _require_rows(job: Job) -> None:
@@ -75,7 +78,7 @@ async def _require_rows(job: Job) -> None:
         raise Error(f"there is no table at {job.sink.url}", remedy=remedy)
 
 
-async def _check(job: Job, watcher: Watcher) -> dict[str, object]:
+async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     """Returns the keys of the result that say what was covered."""
     await trio.to_thread.run_sync(watcher.apply_rules)
     await (checker := Checker(job, watcher)).start()
@@ -122,7 +125,7 @@ def _failure_of(senders: Iterable[Sender]) -> Error | None:
     )
 
 
-def _print_outbox(path: Path, last: int, data: Mapping[str, object]) -> Report:
+def _print_outbox(path: Path, last: int, result: WatchResult) -> Report:
     """The alerts up to that number. They count as sent only once they have been written."""
 
     def bodies() -> Iterator[Body]:
@@ -134,8 +137,7 @@ def _print_outbox(path: Path, last: int, data: Mapping[str, object]) -> Report:
             Alerts(file).mark_all_sent(STDOUT, last)
 
     lines = (body["text"] for body in bodies())
-    report = Report.of(WatchResult, {"alerts": bodies(), **data}, lines)
-    return replace(report, on_output=mark_sent)
+    return Report(replace(result, alerts=streamed(bodies())), lines, on_output=mark_sent)
 
 
 async def _existing_path(context: Context) -> Path:
@@ -157,7 +159,7 @@ def _list(path: Path, *, silenced: bool) -> Report:
 
     rows = _listed(path, silenced=silenced)
     bodies = ({**body, "found": _time(found), "state": state} for found, state, body in rows)
-    return Report.of(WatchResult, {"alerts": bodies}, lines())
+    return Report(WatchResult(streamed(bodies)), lines(), omit=("undelivered", *_ABOUT_A_CHECK))
 
 
 def _listed(path: Path, *, silenced: bool, after: int = 0) -> Iterator[tuple[float, str, Body]]:
@@ -184,6 +186,6 @@ async def _test(context: Context) -> Report:
     async with trio.open_nursery() as nursery:
         for channel in channels_of(settings) if settings["notify"] else ():
             nursery.start_soon(send, channel)
-    data = {"alerts": [sample.body], "undelivered": len(failures)}
+    result = WatchResult([sample.body], undelivered=len(failures))
     lines = [] if settings["notify"] else [sample.body["text"]]
-    return Report.of(WatchResult, data, lines, first_error(failures))
+    return Report(result, lines, first_error(failures), omit=_ABOUT_A_CHECK)

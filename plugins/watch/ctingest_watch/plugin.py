@@ -107,7 +107,7 @@ def ctingest_services(settings: Settings) -> list[object]:
 
         return [WatchService()]
     # The config file may have them for `watch`.
-    if given := [name for name in _NEEDING_A_LIST if settings.given.get(name) == 0]:
+    if given := [name for name in _NEEDING_A_LIST if settings.is_flag(name)]:
         raise UsageError(f"--{given[0]} needs a watch list", remedy="give it --watchlist FILE")
     return []
 
@@ -118,8 +118,7 @@ def ctingest_route(route: Route, settings: Settings) -> Route | None:
         return None
     from ctingest_watch.location import SCHEME, path_without_table
 
-    ranks = [settings.given[name] for name in ("table", "sink") if name in settings.given]
-    if ranks and min(ranks) <= settings.given["no-table"]:
+    if settings.nearest("no-table", "table", "sink") != ["no-table"]:
         raise UsageError("--no-table excludes --table and --sink", remedy="keep one of them")
     return replace(route, main=f"{SCHEME}{path_without_table(settings)}")
 

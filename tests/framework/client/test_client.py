@@ -1,7 +1,8 @@
 import dataclasses
 import json
 import pickle
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
@@ -170,3 +171,50 @@ def test_arguments_are_in_the_order_of_the_command_line(cli, install):
     """
     install("mine", source)
     assert vars(Client().pair(1, 2)) == cli("pair", 1, 2, "--json").json == {"a": "2", "b": "1"}
+
+
+TYPED = """
+    from dataclasses import dataclass
+    from datetime import date
+
+    @dataclass(frozen=True)
+    class Counted:
+        numbers: list[int]
+        day: date
+        dry_run: bool = False
+
+    async def count(context, *, from_: int, to: int, dry_run: bool, last="not an option's"):
+        assert last == "not an option's"
+        result = Counted(ctingest.streamed(range(from_, to)), date(2026, 5, 1), dry_run)
+        return ctingest.Report(result, map(str, result.numbers), omit=["dry_run"])
+
+    @ctingest.hookimpl
+    def ctingest_commands():
+        return [ctingest.Command("count", "", f"{__name__}:count", ("--from", "--to", "--dry-run"))]
+"""
+
+
+def test_one_typed_result_gives_the_json_the_text_and_the_methods_result(cli, install):
+    counted = import_module(install("typed", TYPED))
+    assert cli("count", "--from", 1, "--to", 3).out == "1\n2\n"
+    printed = cli("count", "--from", 1, "--to", 3, "--json").json
+    assert printed == {"numbers": [1, 2], "day": "2026-05-01"}
+    result = Client().count(from_=1, to=3, dry_run=True)
+    assert result == counted.Counted([1, 2], date(2026, 5, 1), dry_run=True)
+
+
+def test_a_command_calls_another_with_typed_values(cli, install, ct, log):
+    source = """
+        from ctingest._commands import gaps
+
+        async def doctor(context):
+            return await gaps.run(context.with_settings({"table": "ct", "from": 0}), check=True)
+
+        @ctingest.hookimpl
+        def ctingest_commands():
+            return [ctingest.Command("doctor", "", doctor)]
+    """
+    install("doctor", source)
+    with pytest.raises(Error, match="20 entries missing") as caught:
+        Client().doctor()
+    assert caught.value.result.gaps == [Span(log.url, 0, 10), Span(log.url, 20, 30)]

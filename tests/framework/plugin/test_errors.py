@@ -118,6 +118,11 @@ def test_a_commands_wrong_report_is_one_line(cli, install, result, says):
     assert says in line
 
 
+def test_a_parameter_that_is_no_option_is_one_line(cli, install):
+    install("mine", COMMAND.replace("context", "context, *, tabel").format("None"))
+    assert "the parameter tabel, which is not an option" in cli("mine", code=1).line
+
+
 @pytest.mark.parametrize(
     "result", ["ctingest.Option('a', '')", "['a']", "[ctingest.Option('a', 1)]"]
 )

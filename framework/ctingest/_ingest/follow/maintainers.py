@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, interrupted
+from ctingest._base.errors import Error, Interrupted
 from ctingest._ingest.job import Job
 from ctingest._plugin.guard import Guard
 
@@ -28,7 +28,7 @@ async def run_maintainers(job: Job, stopping: trio.Event) -> None:
 
     def check_cancelled() -> None:
         if stopping.is_set():
-            raise interrupted()
+            raise Interrupted()
 
     last_error = ""
     while True:

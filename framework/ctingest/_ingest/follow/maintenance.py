@@ -5,7 +5,7 @@ import math
 import trio
 
 from ctingest._base.console import logger
-from ctingest._base.errors import Error, interrupted
+from ctingest._base.errors import Error, Interrupted
 from ctingest._base.progress import Progress
 from ctingest._ingest.follow.storage import Storage
 from ctingest._sink.handle import SinkHandle
@@ -23,7 +23,7 @@ async def run_maintenance(
 
     def check_cancelled() -> None:
         if stopping.is_set():
-            raise interrupted()
+            raise Interrupted()
 
     commits_at_last_round, vacuumed_at = 0, -math.inf
     # Files become due for deletion as time passes, even if the logs are idle.

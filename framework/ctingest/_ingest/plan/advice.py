@@ -4,7 +4,6 @@ import shlex
 
 from ctingest._base.spans import Span
 from ctingest._config import core_options
-from ctingest._config.settings import is_explicit
 from ctingest._plugin.command import Context
 
 _TOPICS = ("storage", "thinning")
@@ -16,7 +15,7 @@ def fill_command(context: Context, span: Span) -> str:
     options = [*core_options.CORE, *(offer.value for offer in context.plugins.collect("options"))]
     chosen = {o.name: o for o in options if o.topic in _TOPICS or o in core_options.LOADING}
     for name, option in chosen.items():
-        if is_explicit(settings, name) and settings[name] is not False:
+        if settings.is_explicit(name) and settings[name] is not False:
             for value in settings[name] if option.repeatable else [settings[name]]:
                 words += [f"--{name}", str(value)] if option.metavar else [f"--{name}"]
     words += ["--log", span.source_url, "--from", str(span.start), "--to", str(span.stop)]

@@ -38,6 +38,8 @@ class CoveredLog:
 
 @dataclass(frozen=True)
 class Covers:
+    """Which logs and times an answer covers."""
+
     logs: Sequence[CoveredLog]
     """Those that have rows or a floor, in order."""
     since: datetime | None
@@ -47,10 +49,12 @@ class Covers:
 
     @property
     def complete(self) -> bool:
+        """Whether the table holds all that the question is about."""
         return not self.shortfalls
 
     @property
     def covers_since(self) -> str | None:
+        """`since` in ISO form."""
         return self.since.isoformat(timespec="milliseconds") if self.since else None
 
     @property
@@ -60,6 +64,7 @@ class Covers:
 
     @property
     def summary(self) -> str:
+        """For people, such as "Covers 31 logs since 3 March"."""
         logs = counted(len(self.logs), "log")
         if self.since:
             return f"Covers {logs} since {_day(self.since)}"

@@ -9,7 +9,7 @@ from ctingest_catalog import results
 from ctingest_catalog.commands import migrate
 from ctingest_catalog.commands.scope import Scope
 from ctingest_catalog.commands.verify import DAMAGED, MISSING, MirrorAudit
-from ctingest_catalog.commands.watch import watch
+from ctingest_catalog.commands.watch import mirror_until_stopped
 from ctingest_catalog.db.database import Database
 from ctingest_catalog.mirror import queue
 from ctingest_catalog.mirror.mirror import CONFLICT_REMEDY, Lag
@@ -20,55 +20,60 @@ from ctingest_delta_sink.seam import DeltaLog, locate
 logger = logging.getLogger("ctingest.catalog")
 
 
-def run_status(context: Context) -> Report:
+def run_status(context: Context, *, max_lag: float) -> Report[results.StatusResult]:
     with _open(context) as scope:
         lags = scope.lags()
         conflicts = _foreign_commits(scope)
-    max_lag = context.settings["max-lag"]
     late = [lag for lag in lags if lag.state in (DEAD, CONFLICT) or lag.seconds > max_lag]
-    rows = [("TABLE", "VERSION", "MIRRORED", "LAG", "STATE")] + [
-        (
-            lag.table.location,
-            str(lag.table.version),
-            str(lag.table.mirrored_version) if lag.table.mirrored_version >= 0 else "none",
-            f"{counted(lag.versions, 'version')}, {lag.seconds:,.1f} s",
-            lag.state,
-        )
-        for lag in lags
-    ]
-    failure = first_error([*map(Lag.as_error, late), *conflicts])
-    return Report.of(results.StatusResult, _tables(lags), columns(rows, fit=True), failure)
-
-
-def run_reconcile(context: Context) -> Report:
-    settings = context.settings
-    if settings["metrics"] and not settings["watch"] and settings.given["metrics"] == 0:
-        raise UsageError("--metrics is for a command that keeps running", remedy="add --watch")
-    with _open(context) as scope:
-        restored, bad = _audit(scope, restoring=True) if settings["rebuild"] else (0, [])
-        data, failure = _reconcile(scope)
-        if restored:
-            logger.info("Restored %s", counted(restored, "file"))
-        if settings["watch"]:
-            if bad:
-                logger.warning("%s", _discrepancy_error(bad))
-            watch(scope)
-            return Report.of(results.ReconcileResult, _tables(scope.lags()))
-    data |= {"restored": restored, "bad": bad}
-    return Report.of(
-        results.ReconcileResult, data, map(str, bad), _discrepancy_error(bad) or failure
+    result = results.StatusResult(_statuses(lags))
+    return Report(
+        result, _status_lines(result), first_error([*map(Lag.as_error, late), *conflicts])
     )
 
 
-def run_retry(context: Context) -> Report:
+def _status_lines(result: results.StatusResult) -> Iterator[str]:
+    rows = [
+        (
+            each.table,
+            str(each.version),
+            str(each.mirrored_version) if each.mirrored_version >= 0 else "none",
+            f"{counted(each.lag_versions, 'version')}, {each.lag_seconds:,.1f} s",
+            each.state,
+        )
+        for each in result.tables
+    ]
+    return columns([("TABLE", "VERSION", "MIRRORED", "LAG", "STATE"), *rows], fit=True)
+
+
+def run_reconcile(
+    context: Context, *, watch: bool, rebuild: bool
+) -> Report[results.ReconcileResult]:
+    if context.settings.is_flag("metrics") and not watch:
+        raise UsageError("--metrics is for a command that keeps running", remedy="add --watch")
+    with _open(context) as scope:
+        restored, bad = _audit(scope, restoring=True) if rebuild else (0, [])
+        mirrored, lags, failure = _reconcile(scope)
+        if restored:
+            logger.info("Restored %s", counted(restored, "file"))
+        if watch:
+            if bad:
+                logger.warning("%s", _discrepancy_error(bad))
+            mirror_until_stopped(scope)
+            result = results.ReconcileResult(_statuses(scope.lags()))
+            return Report(result, omit=("mirrored", "restored", "bad"))
+    result = results.ReconcileResult(_statuses(lags), mirrored, restored, bad)
+    return Report(result, map(str, bad), _discrepancy_error(bad) or failure)
+
+
+def run_retry(context: Context) -> Report[results.RetryResult]:
     with _open(context) as scope:
         requeued = sum(queue.requeue(scope.db, lag.table.id) for lag in scope.lags())
         logger.info("Requeued %s", counted(requeued, "version"))
-        data, failure = _reconcile(scope)
-    return Report.of(results.RetryResult, {"retried": requeued, **data}, failure=failure)
+        mirrored, lags, failure = _reconcile(scope)
+    return Report(results.RetryResult(requeued, mirrored, _statuses(lags)), failure=failure)
 
 
-def run_verify(context: Context) -> Report:
+def run_verify(context: Context) -> Report[results.VerifyResult]:
     with _open(context) as scope:
         checked, bad = _audit(scope, restoring=False)
         lags = scope.lags()
@@ -78,10 +83,10 @@ def run_verify(context: Context) -> Report:
     conflicts = (lag.as_error() for lag in lags if lag.state == CONFLICT)
     failure = _discrepancy_error(bad) or first_error(conflicts)
     lines = list(map(str, bad)) if failure else [f"{counted(checked, 'file')} checked, all correct"]
-    return Report.of(results.VerifyResult, {"checked": checked, "bad": bad}, lines, failure)
+    return Report(results.VerifyResult(checked, bad), lines, failure)
 
 
-def run_import(context: Context) -> Report:
+def run_import(context: Context) -> Report[results.ImportResult]:
     settings, imported = context.settings, []
     with _open(context, existing=False) as scope:
         for files in _named_tables(context):
@@ -97,11 +102,11 @@ def run_import(context: Context) -> Report:
             logger.info(
                 "%s is %s in %s", files.store, "now" if is_new else "already", settings["catalog"]
             )
-    return Report.of(results.ImportResult, {"imported": imported})
+    return Report(results.ImportResult(imported))
 
 
-def run_detach(context: Context) -> Report:
-    force, detached = context.settings["force"], []
+def run_detach(context: Context, *, force: bool) -> Report[results.DetachResult]:
+    detached = []
     with ExitStack() as stack:
         scope = None
         if context.settings["catalog"] or not force:
@@ -120,7 +125,7 @@ def run_detach(context: Context) -> Report:
                 logger.info("%s is now a plain Delta table", files.store)
             else:
                 logger.info("%s is in no catalog", files.store)
-    return Report.of(results.DetachResult, {"detached": detached})
+    return Report(results.DetachResult(detached))
 
 
 @contextmanager
@@ -136,14 +141,14 @@ def _open(context: Context, *, existing: bool = True) -> Iterator[Scope]:
 
 def _named_tables(context: Context) -> list[DeltaLog]:
     schema = context.plugins.require("source", settings=context.settings).value.schema
-    settings, given = context.settings, context.settings.given
+    settings = context.settings
     # With --staging-path as a flag, a main table from the config file is left alone.
-    nearest = min(given.get(name, 9) for name in ("table", "staging-path"))
-    names = [name for name in ("staging-path", "table") if given.get(name) == nearest] or ["table"]
+    names = settings.nearest("staging-path", "table") or ["table"]
     return [DeltaLog(locate(settings[name], settings["retry-for"]), schema) for name in names]
 
 
-def _reconcile(scope: Scope) -> tuple[dict[str, object], Error | None]:
+def _reconcile(scope: Scope) -> tuple[int, list[Lag], Error | None]:
+    """Returns how many versions were mirrored, what lag remains, and the first failure."""
     with Progress("Mirroring", sum(lag.versions for lag in scope.lags())) as progress:
 
         def step() -> bool:
@@ -155,7 +160,7 @@ def _reconcile(scope: Scope) -> tuple[dict[str, object], Error | None]:
         ]
     logger.info("Mirrored %s", counted(progress.done, "version"))
     failure = first_error(lag.as_error() for lag in lags if lag.attempts)
-    return {"mirrored": progress.done, **_tables(lags)}, failure
+    return progress.done, lags, failure
 
 
 def _audit(scope: Scope, *, restoring: bool) -> tuple[int, list[Discrepancy]]:
@@ -188,18 +193,17 @@ def _foreign_commits(scope: Scope) -> list[Error]:
     return found
 
 
-def _tables(lags: Sequence[Lag]) -> dict[str, object]:
-    return {"tables": list(map(_status_of, lags))}
-
-
-def _status_of(lag: Lag) -> results.TableStatus:
-    return results.TableStatus(
-        table=lag.table.location,
-        version=lag.table.version,
-        mirrored_version=lag.table.mirrored_version,
-        lag_versions=lag.versions,
-        lag_seconds=lag.seconds,
-        state=lag.state,
-        attempts=lag.attempts,
-        last_error=lag.oldest.last_error if lag.oldest else None,
-    )
+def _statuses(lags: Sequence[Lag]) -> list[results.TableStatus]:
+    return [
+        results.TableStatus(
+            table=lag.table.location,
+            version=lag.table.version,
+            mirrored_version=lag.table.mirrored_version,
+            lag_versions=lag.versions,
+            lag_seconds=lag.seconds,
+            state=lag.state,
+            attempts=lag.attempts,
+            last_error=lag.oldest.last_error if lag.oldest else None,
+        )
+        for lag in lags
+    ]

@@ -17,8 +17,7 @@ logger = logging.getLogger("ctingest.catalog")
 _POLL_INTERVAL = 0.3
 
 
-def watch(scope: Scope) -> None:
-    """Mirror until interrupted."""
+def mirror_until_stopped(scope: Scope) -> None:
     run_interruptible(partial(_watch, scope))
 
 

@@ -1,25 +1,24 @@
 """`ctingest logs`: list the known logs."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import astuple
 
-import trio
-
-from ctingest import Context, Report, Settings, columns
+from ctingest import Context, Report, columns
 from ctingest_ct_source.loglists.load import load_list
-from ctingest_ct_source.loglists.parse import LogListEntry, choose
+from ctingest_ct_source.loglists.parse import choose
 from ctingest_ct_source.net.http import Http
 from ctingest_ct_source.results import ListedLog, LogsResult
 
 
-def run(context: Context) -> Report:
-    settings = context.settings
-    listed, texts = trio.run(_load, settings), settings["logs"]
-    if settings["all"]:
-        chosen = [each for each in listed if any(map(each.matches, texts or ["all"]))]
+async def run(context: Context, *, logs: Sequence[str], all: bool) -> Report[LogsResult]:
+    async with aclosing(Http(context.settings["contact"])) as http:
+        listed = await load_list(context.settings["log-list"], http.get)
+    if all:
+        chosen = [each for each in listed if any(map(each.matches, logs or ["all"]))]
     else:
-        chosen = choose(listed, texts) if texts else [each for each in listed if each.active]
-    logs = [
+        chosen = choose(listed, logs) if logs else [each for each in listed if each.active]
+    found = [
         ListedLog(
             source_url=each.log.url,
             name=each.log.name,
@@ -29,10 +28,5 @@ def run(context: Context) -> Report:
         )
         for each in chosen
     ]
-    rows = [("URL", "NAME", "OPERATOR", "PROTOCOL", "STATE"), *map(astuple, logs)]
-    return Report.of(LogsResult, {"logs": logs}, columns(rows, fit=True))
-
-
-async def _load(settings: Settings) -> list[LogListEntry]:
-    async with aclosing(Http(settings["contact"])) as http:
-        return await load_list(settings["log-list"], http.get)
+    rows = [("URL", "NAME", "OPERATOR", "PROTOCOL", "STATE"), *map(astuple, found)]
+    return Report(LogsResult(found), columns(rows, fit=True))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import trio
 
@@ -12,12 +11,12 @@ from ctingest import (
     FatalError,
     Progress,
     Report,
-    Settings,
     Span,
     UsageError,
     counted,
     first_error,
     state_filters,
+    streamed,
 )
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, open_job
@@ -33,54 +32,52 @@ _WINDOW = 1 << 16
 _LOGS_AT_ONCE = 4
 
 
-def run(context: Context) -> Report:
+async def run(context: Context, *, deep: bool, repair: bool) -> Report[VerifyResult]:
     settings = context.settings
     if settings["verify"] == "off":  # a config file may set this for `run`
-        context = replace(
-            context, settings=Settings({**settings, "verify": "auto"}, settings.given)
-        )
+        context = context.with_settings({"verify": "auto"})
     filters = state_filters(settings, ["log", "logs"])
-    all_findings = trio.run(_verify, context)
-    bad, unverified = sum(len(a.bad) for a in all_findings), sum(a.unverified for a in all_findings)
-    data = {
-        "verified": sum(findings.verified for findings in all_findings),
-        "unverified": unverified,
-        "incomplete": (incomplete := sum(findings.incomplete_rows for findings in all_findings)),
-        "bad": _spans((findings.url, findings.bad) for findings in all_findings),
-        "repaired": _spans((findings.url, findings.repaired) for findings in all_findings),
-        "filters": filters,
-    }
+    all_findings = await _verify(context, deep, repair)
+    result = VerifyResult(
+        verified=sum(findings.verified for findings in all_findings),
+        unverified=sum(findings.unverified for findings in all_findings),
+        incomplete=sum(findings.incomplete_rows for findings in all_findings),
+        bad=_spans((findings.url, findings.bad) for findings in all_findings),
+        repaired=_spans((findings.url, findings.repaired) for findings in all_findings),
+        filters=filters,
+    )
     errors = [findings.error for findings in all_findings if findings.error]
-    if incomplete:
-        cause = f"{counted(incomplete, 'row lacks', 'rows lack')} an issuer's details or a name"
-        if settings["deep"] and settings["repair"]:
+    if result.incomplete:
+        rows_lack = counted(result.incomplete, "row lacks", "rows lack")
+        cause = f"{rows_lack} an issuer's details or a name"
+        if deep and repair:
             errors.append(Error(cause, remedy="try again when the log serves its issuers"))
         else:
             logger.warning("%s; --deep --repair fetches them again", cause)
-    if bad:
-        remedy = "try again later" if settings["repair"] else "--repair fetches them again"
+    if bad := sum(len(findings.bad) for findings in all_findings):
+        remedy = "try again later" if repair else "--repair fetches them again"
         errors.append(
             Error(f"{counted(bad, 'row')} of the table and the log disagree", remedy=remedy)
         )
-    elif unverified and settings["verify"] == "strict" and not errors:
-        cause = f"{counted(unverified, 'row')} could not be proved"
+    elif result.unverified and settings["verify"] == "strict" and not errors:
+        cause = f"{counted(result.unverified, 'row')} could not be proved"
         errors.append(Error(cause, remedy="try again later, or use --verify auto"))
     lines = (line for findings in all_findings for line in findings.lines())
-    return Report.of(VerifyResult, data, lines, first_error(reversed(errors)))
+    return Report(result, lines, first_error(reversed(errors)))
 
 
-def _spans(found: Iterator[tuple[str, IndexSet]]) -> Iterator[Span]:
-    return (Span(url, *span) for url, indexes in found for span in indexes.spans())
+def _spans(found: Iterator[tuple[str, IndexSet]]) -> list[Span]:
+    return streamed(Span(url, *span) for url, indexes in found for span in indexes.spans())
 
 
-async def _verify(context: Context) -> list[LogFindings]:
+async def _verify(context: Context, deep: bool, repair: bool) -> list[LogFindings]:
     async with open_job(context) as job:
         if not isinstance(connection := job.connection, CTConnection):
             raise UsageError(
                 "verify works only on CT logs", remedy="leave the other source's plugin out"
             )
         job.sink.require_table("verify")
-        columns = _columns_to_check(job)
+        columns = _columns_to_check(job, deep)
         await job.sink.check_storage()
         named = await connection.select(context.settings["log"])
         # Before any head is asked for, so that the head covers these rows.
@@ -102,11 +99,8 @@ async def _verify(context: Context) -> list[LogFindings]:
         async def verify_log(findings: LogFindings) -> None:
             async with limit:
                 try:
-                    await _verify_log(
-                        job,
-                        connection,
-                        LogCheck(findings, scanner, columns, context.settings["deep"], progress),
-                    )
+                    check = LogCheck(findings, scanner, columns, deep, progress)
+                    await _verify_log(job, connection, check, repair)
                 except Error as error:
                     findings.error = error
 
@@ -115,12 +109,12 @@ async def _verify(context: Context) -> list[LogFindings]:
             async with job.scanner(wanted, _WINDOW) as scanner, trio.open_nursery() as nursery:
                 for findings in all_findings:
                     nursery.start_soon(verify_log, findings)
-        if context.settings["repair"]:
-            await _repair(job, all_findings)
+        if repair:
+            await _repair(job, all_findings, deep)
     return all_findings
 
 
-async def _verify_log(job: Job, connection: CTConnection, check: LogCheck) -> None:
+async def _verify_log(job: Job, connection: CTConnection, check: LogCheck, repair: bool) -> None:
     findings = check.findings
     try:
         session = await connection.session(findings.url)
@@ -135,11 +129,11 @@ async def _verify_log(job: Job, connection: CTConnection, check: LogCheck) -> No
     session.stores_unproven = False  # a repair must not make things worse
     await check.against_log(session)
     session.needs_issuers = findings.incomplete - findings.bad
-    if findings.has_issuer_certificates and job.context.settings["repair"]:
+    if findings.has_issuer_certificates and repair:
         connection.keep_issuer_certificates()
 
 
-def _columns_to_check(job: Job) -> list[str]:
+def _columns_to_check(job: Job, deep: bool) -> list[str]:
     stored = job.sink.projection.schema.names
     if lacking := [name for name in LEAF_COLUMNS if name not in stored]:
         raise UsageError(
@@ -148,12 +142,12 @@ def _columns_to_check(job: Job) -> list[str]:
             "are unchanged and are what the log signed",
             remedy="`ctingest gaps --check` still finds missing entries and lost files",
         )
-    checked = schema_of(stored).names if job.context.settings["deep"] else [*LEAF_COLUMNS, "sha256"]
+    checked = schema_of(stored).names if deep else [*LEAF_COLUMNS, "sha256"]
     return [name for name in checked if name in stored]
 
 
-async def _repair(job: Job, all_findings: Sequence[LogFindings]) -> None:
-    deep, wanted, beyond = job.context.settings["deep"], {}, {}
+async def _repair(job: Job, all_findings: Sequence[LogFindings], deep: bool) -> None:
+    wanted, beyond = {}, {}
     for findings in all_findings:
         faulty = (findings.bad | findings.incomplete) if deep else findings.bad
         wanted[findings.url] = faulty & IndexSet.spanning(0, findings.size)
