@@ -8,11 +8,9 @@ from pathlib import Path
 import httpx
 
 from tests.support.commands import ROOT, free_port, program, status_of, wait_until
-from tests.support.examples import blocks
 from tests.support.named import entry
 
-TEXT = (ROOT / "docs/guide/operations.md").read_text()
-(RULES,) = (code for kind, _, code in blocks(TEXT) if kind == "yaml")
+RULES = (ROOT / "examples/prometheus-rules.yml").read_text()
 
 
 def samples_at(url):
@@ -49,4 +47,6 @@ def test_the_rules_notice_a_failing_channel_and_watcher(spawn, serve):
     wait_until(lambda: samples_at(url)["ctingest_watch_up"] == "0.0")
     samples = samples_at(url)
     assert set(re.findall(r"ctingest_\w+", RULES)) <= {name.partition("{")[0] for name in samples}
+    guide = re.findall(r"\w+", (ROOT / "docs/guide/operations.md").read_text())
+    assert {name.partition("{")[0].removeprefix("ctingest_") for name in samples} <= set(guide)
     assert_firing(samples, ["AlertsWaiting", "ChannelFailing", "WatcherFailing"])

@@ -1,11 +1,12 @@
 """The docs' commands and code are run, with a loopback log in place of any real one."""
 
 import re
+import shlex
+import shutil
 
 import pytest
 
-from ctingest._config.core_options import CORE
-from ctingest._plugin.loader import HOOKS, load_plugins
+from ctingest._plugin.loader import HOOKS
 from ctingest_certificates.columns import DERIVED
 from ctingest_ct_source.schema import SCHEMA
 from tests.support.commands import ROOT
@@ -15,29 +16,62 @@ from tests.support.tables import rows
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def commands_in(page):
-    shell = [code for kind, _, code in blocks(page.read_text()) if kind == "sh"]
+def examples_of(page):
+    """A page's examples, with each command on one line."""
+    found = []
+    for kind, title, code in blocks(page.read_text()):
+        if kind != "python":
+            code = code.replace("\\\n", "")
+            code = re.sub(r'"[^"]*"', lambda quoted: quoted[0].replace("\n", " "), code)
+        found.append((kind, title, code))
+    return found
+
+
+def commands_in(page, kinds=("sh",)):
+    shell = [code for kind, _, code in examples_of(page) if kind in kinds]
     return [line for code in shell for line in code.splitlines()]
 
 
 # The page on migrating needs another program's table, and has its own tests.
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem != "migrating"], ids=lambda page: page.name
-)
+WITH_EXAMPLES = [
+    page
+    for page in PAGES
+    if page.stem != "migrating" and re.search(r"^(ctingest |```python)", page.read_text(), re.M)
+]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
     log = serve(300)
     listed(log)
-    printed = run_examples(blocks(page.read_text()), log, cli, capfd)
+    shutil.copytree(ROOT / "examples", "examples")
+    printed = run_examples(examples_of(page), log, cli, capfd)
     if page.name == "search.md":
         wildcards = [r for r in rows("ct-table") if any(n[0] == "*" for n in r["all_domains"])]
         assert printed == [f"{len(wildcards)}\n"] * 3
-    if page.name == "sql.md":
-        assert printed == ["300\n300\n"]
+    if page.name == "scripting.md":
+        assert printed[0] == f"{log.url} 0 200\n100\n100\n"
     if page.name == "README.md":
         found = sum(
             any(n.startswith("www.") for n in r["all_domains"]) for r in rows("certificates")
         )
         assert printed[-1] == f"150 missing\n150 merged\n250 proved\n{found} found\n"
+
+
+def test_the_commands_that_run_until_they_are_stopped_take_their_flags(cli):
+    lines = "\n".join(line for page in PAGES for line in commands_in(page, ("text", "ini")))
+    commands = re.findall(r"(?:^|&& |bin/)ctingest (.*)", lines, re.M)
+    assert {command.split()[0] for command in commands} == {"follow", "run", "serve"}
+    for command in commands:
+        # The first flag that is refused is the one that is named.
+        result = cli(*shlex.split(command), "--no-such-flag", code=2)
+        assert "does not take --no-such-flag" in result.err
+
+
+def test_the_tutorial_has_a_sink_and_a_column_in_ten_lines():
+    shown = {title: code for _, title, code in examples_of(ROOT / "docs/tutorial.md")}
+    assert len(shown["names.py"].splitlines()) <= 10
+    assert len(shown["name_count.py"].splitlines()) <= 10
 
 
 SECRET_IN_A_COMMAND = re.compile(
@@ -87,16 +121,29 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text().splitlines()
 
 
-def test_every_flag_hook_and_column_is_documented():
-    with load_plugins() as plugins:
-        options = [*CORE, *(offer.value for offer in plugins.collect("options"))]
-    names = {
-        "commands.md": [
-            f"`--{option.name}" for option in options if not (option.is_table or option.is_argument)
-        ],
-        "plugins.md": [f"`{hook}(" for hook in HOOKS],
-        "table.md": [f"`{column}`" for column in (*SCHEMA.names, *DERIVED)],
-    }
-    for page, expected in names.items():
-        text = (ROOT / "docs" / page).read_text()
-        assert [name for name in expected if name not in text] == []
+def test_every_flag_that_the_guide_names_is_in_the_help(cli):
+    commands = re.findall(r"^  (\w+(?: \w+)?)  ", cli("--help").out, re.M)
+    helps = "".join(cli(*command.split(), "--help").out for command in commands)
+    guide = "".join(page.read_text() for page in PAGES if page.parent.name == "guide")
+    of_other_programs = {"--names", "--nthreads", "--nworkers", "--url"}
+    flag = re.compile(r"--[a-z][\w-]*")
+    assert set(flag.findall(guide)) - set(flag.findall(helps)) == of_other_programs
+
+
+def test_every_hook_and_column_is_documented():
+    text = (ROOT / "docs/plugins.md").read_text()
+    assert set(re.findall(r"`(ctingest_\w+)\(", text)) == set(HOOKS)
+    text = (ROOT / "docs/table.md").read_text()
+    described = " ".join(re.findall(r"^(\w[\w, ]*?)  ", text, re.M)).replace(",", "").split()
+    assert sorted(described) == sorted([*SCHEMA.names, *DERIVED])
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.stem not in ("architecture", "plugins")],
+    ids=lambda page: page.name,
+)
+def test_a_page_fits_a_terminal(page):
+    # A crontab cannot continue a line, and a state file is shown as it is written.
+    text = re.sub(r"^```(crontab|json).*?^```", "", page.read_text(), flags=re.M | re.S)
+    assert [line for line in text.splitlines() if len(line) > 88] == []

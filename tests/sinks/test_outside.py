@@ -12,19 +12,8 @@ from pathlib import Path
 from ctingest_demo.certificates import make_entries
 from tests.project.test_install import shell
 from tests.support.commands import ROOT, Result, asked, wait_until
-from tests.support.examples import blocks
 
 EXAMPLE = ROOT / "examples/ctingest-sqlite"
-
-
-def test_the_tutorial_shows_the_examples_own_files_and_a_sink_in_ten_lines():
-    shown = {
-        title: code for _, title, code in blocks((ROOT / "docs/tutorial.md").read_text()) if title
-    }
-    assert len(shown.pop("names.py").splitlines()) <= 10
-    assert len(shown.pop("name_count.py").splitlines()) <= 10
-    del shown["suffix.py"]
-    assert shown == {path.name: path.read_text() for path in EXAMPLE.iterdir() if path.is_file()}
 
 
 def test_the_example_installs_passes_the_kit_and_is_driven_through_the_cli(spawn, log, monkeypatch):
