@@ -51,6 +51,8 @@ def test_the_examples_of_a_page_run_in_order(cli, serve, listed, capfd, page):
         assert printed == [f"{len(wildcards)}\n"] * 3
     if page.name == "scripting.md":
         assert printed[0] == f"{log.url} 0 200\n100\n100\n"
+    if page.name == "plugins.md":
+        assert printed == ["10\n"]
     if page.name == "README.md":
         found = sum(
             any(n.startswith("www.") for n in r["all_domains"]) for r in rows("certificates")
@@ -139,9 +141,7 @@ def test_every_hook_and_column_is_documented():
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if page.stem not in ("architecture", "plugins")],
-    ids=lambda page: page.name,
+    "page", [page for page in PAGES if page.stem != "architecture"], ids=lambda page: page.name
 )
 def test_a_page_fits_a_terminal(page):
     # A crontab cannot continue a line, and a state file is shown as it is written.
