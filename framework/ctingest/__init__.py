@@ -1,7 +1,8 @@
 """Keep a complete copy of append-only logs, through plugins.
 
-The public API is these names, and those of the modules `coverage`, `disk`, `jobs`, `monitoring`,
-`results`, `testing`, `values` and `worker`. Importing this module loads no large library.
+The public API is these names, and those of the modules `commands`, `coverage`, `disk`, `jobs`,
+`monitoring`, `results`, `testing`, `values` and `worker`. Importing this module loads no large
+library.
 """
 
 from ctingest._base.backoff import Backoff, retry_after

@@ -14,7 +14,7 @@ from ctingest._config.layers import argument_layer, python_name
 from ctingest._config.settings import CLIENT_RANK, FLAG_RANK, Layer
 from ctingest._contracts.merger import Merged
 from ctingest._plugin.command import Command
-from ctingest._plugin.registry import Entry, Registry
+from ctingest._plugin.registry import Registry
 from ctingest.results import (
     ExportResult,
     FollowResult,
@@ -42,8 +42,8 @@ class Client:
     def __init__(self, *, progress: bool = False, **settings: object) -> None:
         self._progress, self._settings = progress, settings
         self._running: set[StopRequest] = set()
-        self._found: dict[str, tuple[str, str]] = {}
-        """The command and the help of each method of a plugin's, since finding them is slow."""
+        self._found: dict[str, Command] = {}
+        """The command for each method of a plugin's, since finding them is slow."""
 
     def run(self, **settings: object) -> RunResult:
         """Fetch the missing entries."""
@@ -77,8 +77,8 @@ class Client:
         """List the plugins and their roles."""
         return cast(PluginsResult, self.call("plugins", **settings))
 
-    def call(self, command: str, /, *arguments: object, **settings: object) -> Any:
-        """Run any command by its name, such as "catalog status", and return its result."""
+    def call(self, command: str | Command, /, *arguments: object, **settings: object) -> Any:
+        """Run any command, such as "catalog status" or a `Command` of your own, for its result."""
         self._running.add(request := StopRequest())
         try:
             return request.run(partial(self._call, command, arguments, settings))
@@ -95,24 +95,24 @@ class Client:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._found:
-            self._found = {key: (e.name, e.item.help) for key, e in self._methods().items()}
+            self._found = self._methods()
         if name not in self._found:
             raise AttributeError(f"there is no command {name!r}; {suggest(name, self._found)}")
-        command, text = self._found[name]
+        command = self._found[name]
 
         def method(*arguments: object, **settings: object) -> Any:
-            return self.call(command, *arguments, **settings)
+            return self.call(command.name, *arguments, **settings)
 
-        method.__name__, method.__doc__ = name, text
+        method.__name__, method.__doc__ = name, command.help
         return method
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._methods()})
 
-    def _methods(self) -> dict[str, Entry[Command]]:
+    def _methods(self) -> dict[str, Command]:
         with Console().attached(), load(self._layers({}), needs_config=False) as invocation:
             commands = invocation.registry.commands
-        return {python_name(entry.name): entry for entry in commands if not entry.item.cli_only}
+        return {python_name(name): each for name, each in commands.items() if not each.cli_only}
 
     def _layers(self, settings: Mapping[str, object]) -> list[Layer]:
         return [
@@ -120,12 +120,15 @@ class Client:
             argument_layer(self._settings, CLIENT_RANK),
         ]
 
-    def _call(self, name: str, arguments: Sequence[object], settings: dict[str, object]) -> object:
+    def _call(
+        self, command: str | Command, arguments: Sequence[object], settings: dict[str, object]
+    ) -> object:
         console = Console()
         shown = console if settings.get("progress", self._progress) is True else None
         layers = self._layers(settings)
         with console.attached(), redacting_errors(), load(layers, console=shown) as invocation:
-            command = invocation.registry.command(name)
+            if isinstance(command, str):
+                command = invocation.registry.command(command)
             layers = self._layers(self._bind(invocation.registry, command, arguments, settings))
             with running(command, invocation.context(command, layers)) as report:
                 result = report.result()
@@ -137,18 +140,19 @@ class Client:
     def _bind(
         self,
         registry: Registry,
-        command: Entry[Command],
+        command: Command,
         arguments: Sequence[object],
         settings: Mapping[str, object],
     ) -> dict[str, object]:
         """A call's settings with its positional arguments added. Unknown names are refused."""
         method, accepted = f"{python_name(command.name)}()", registry.accepted(command)
-        if command.item.cli_only:
+        if command.cli_only:
             cause = f"{command.name} is not a method"
             raise UsageError(cause, remedy=f"run `ctingest {command.name}` in a terminal")
-        _check_names("Client()", self._settings, [python_name(e.name) for e in registry.options])
-        _check_names(method, settings, ["progress", *(python_name(e.name) for e in accepted)])
-        options = {python_name(entry.name): entry.item for entry in registry.arguments(command)}
+        every = registry.plugins.options
+        _check_names("Client()", self._settings, [python_name(o.name) for o in every])
+        _check_names(method, settings, ["progress", *(python_name(o.name) for o in accepted)])
+        options = {python_name(option.name): option for option in registry.arguments(command)}
         names = list(options)
         if names and options[names[-1]].separator and len(arguments) > len(names):
             arguments = [*arguments[: len(names) - 1], arguments[len(names) - 1 :]]

@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 FRAMEWORK = [
+    "commands",
     "coverage",
     "disk",
     "jobs",

@@ -8,7 +8,6 @@ from itertools import pairwise
 from ctingest._base import tuning
 from ctingest._base.console import Console, logger
 from ctingest._base.errors import Error, Interrupted, StdoutClosed, describe, flatten_group
-from ctingest._cli import completion
 from ctingest._cli.interrupts import treat_sigterm_as_sigint
 from ctingest._cli.output import Output, discard_stdout
 from ctingest._cli.parser import asks_for_help, parse, parse_early_flags
@@ -45,7 +44,7 @@ class _CommandLine:
             console.show(logging.INFO)
             try:
                 return self._parse_and_run(console)
-            except SystemExit as stop:  # argparse ends --help and --version in this way
+            except SystemExit as stop:  # as after --help and --version
                 return int(stop.code or 0)
             except BaseException as caught:
                 if (error := _expected(caught)) is None:
@@ -62,16 +61,11 @@ class _CommandLine:
         self._output.print_failure(failure, as_json=self._as_json or self._is_format_json)
 
     def _parse_and_run(self, console: Console) -> int:
-        with load(
-            [flag_layer(parse_early_flags(self._words))],
-            console=console,
-            commands=[completion.COMMAND],
-            options=[completion.SHELL],
-            needs_config=not asks_for_help(self._words),
-        ) as invocation:
+        early, needs_config = parse_early_flags(self._words), not asks_for_help(self._words)
+        with load([flag_layer(early)], console=console, needs_config=needs_config) as invocation:
             command, flags = parse(self._words, invocation.registry)
             context = invocation.context(command, [flag_layer(flags)])
-            takes_format = any(e.name == "format" for e in invocation.registry.accepted(command))
+            takes_format = any(o.name == "format" for o in invocation.registry.accepted(command))
             self._as_json = context.with_core_settings().settings["json"]
             self._is_format_json = takes_format and context.settings["format"] == "json"
             if self._owns_process:

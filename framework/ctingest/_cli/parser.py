@@ -1,7 +1,7 @@
-"""The argument parser, which is built from the registry's commands and options."""
+"""Parsing a command line: first the name of the command, and then its flags."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from ctingest._base.console import logger
@@ -11,11 +11,11 @@ from ctingest._base.version import __version__
 from ctingest._config import core_options
 from ctingest._config.settings import Option
 from ctingest._plugin.command import Command
-from ctingest._plugin.registry import Entry, Registry
+from ctingest._plugin.registry import Registry
 
 _HELP_FLAGS = ("-h", "--help", "--version")
-# Not valid names for options, so no flag's value can replace them.
-_COMMAND_KEY, _REPEATED_KEY = "command name", "repeated flags"
+# Not a valid name for an option, so no flag's value can replace it.
+_REPEATED_KEY = "repeated flags"
 _HEADINGS = {
     "": "general",
     "lists": "log lists",
@@ -36,46 +36,6 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, remedy=f"see `{self.prog} --help`")
-
-
-class _CommandParser(_Parser):
-    """The parser of a command, or, once it has `subcommands`, of a group of commands."""
-
-    subcommands: dict[str, str] | None = None
-    """The help of each command in the group, by the rest of its name."""
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self.subcommands is not None:
-            args = args or ["--help"]
-            self._check_command(args[0], self.subcommands)
-        return super().parse_known_args(args, namespace)
-
-    def format_help(self) -> str:
-        if self.subcommands is None:
-            return super().format_help()
-        listed = [("", name, text) for name, text in self.subcommands.items()]
-        lines = [
-            f"usage: {self.prog} COMMAND [flags]",
-            "",
-            "Keep a complete copy of Certificate Transparency logs.",
-            "",
-            "commands:",
-            *columns(listed, fit=True),
-            "",
-            "`ctingest COMMAND --help` lists a command's flags, and --version shows the",
-            "version. To see it work with no network, run `ctingest demo`.",
-        ]
-        return "\n".join(lines) + "\n"
-
-    def _check_command(self, word: str, subcommands: dict[str, str]) -> None:
-        if word in _HELP_FLAGS:
-            return
-        if word.startswith("-"):
-            remedy = f"write `{self.prog} COMMAND {word} ...`"
-            raise UsageError("flags go after the command", remedy=remedy)
-        if word not in (listed := {name.partition(" ")[0] for name in subcommands}):
-            name = f"{self.prog} {word}".removeprefix("ctingest ")
-            raise UsageError(f"there is no command {name!r}", remedy=suggest(word, listed))
 
 
 class _StoreLast(argparse.Action):
@@ -102,102 +62,109 @@ def parse_early_flags(words: Sequence[str]) -> dict[str, Any]:
     return flags | shorts
 
 
-def parse(words: Sequence[str], registry: Registry) -> tuple[Entry[Command], dict[str, Any]]:
-    namespace, unknown = build_parser(registry, words).parse_known_args(list(words))
-    flags = vars(namespace)
-    command = registry.command(flags.pop(_COMMAND_KEY))
-    for entry in (entry for entry in registry.arguments(command) if entry.item.separator):
+def parse(words: Sequence[str], registry: Registry) -> tuple[Command, dict[str, Any]]:
+    """The command, and its flags as text. After printing any help, it raises `SystemExit`."""
+    name = _find_command(words, registry.commands).name
+    add_flags(parser := _Parser(prog=f"ctingest {name}"), registry, registry.commands[name])
+    namespace, unknown = parser.parse_known_args(words[len(name.split(" ")) :])
+    command, flags = registry.command(name), vars(namespace)
+    for option in (option for option in registry.arguments(command) if option.separator):
         # argparse takes only the first run of words, and more may follow a flag.
         while unknown and (unknown[0] == "-" or not unknown[0].startswith("-")):
-            flags[entry.name].append(unknown.pop(0))
-        flags[entry.name] = flags[entry.name] or None
+            flags[option.name].append(unknown.pop(0))
+        flags[option.name] = flags[option.name] or None
     if unknown:
-        word, usage = unknown[0].partition("=")[0], f"ctingest {command.name}"
-        has_secret = any(e.item.is_secret and flags.get(e.name) for e in registry.options)
+        word, usage = unknown[0].partition("=")[0], parser.prog
+        has_secret = any(o.is_secret and flags.get(o.name) for o in registry.plugins.options)
         if "://" in word:  # it may be a secret that has lost its flag
             cause = f"`{usage}` does not take {word.partition('://')[0]}://... without a flag"
             raise UsageError(cause, remedy="put a flag before each URL")
         if has_secret and not word.startswith("-"):
             cause = f"`{usage}` was given a word without a flag"
             raise UsageError(cause, remedy="put a flag before each value")
-        known = [f"--{e.name}" for e in registry.listed(command) if _is_flag(e.item)]
+        known = [f"--{option.name}" for option in registry.listed(command) if _is_flag(option)]
         remedy = suggest(word, known, f"see `{usage} --help`")
         raise UsageError(f"`{usage}` does not take {word}", remedy=remedy)
-    for name in flags.pop(_REPEATED_KEY, ()):
-        logger.warning("--%s is given more than once, and only its last value is used", name)
+    for repeated in flags.pop(_REPEATED_KEY, ()):
+        logger.warning("--%s is given more than once, and only its last value is used", repeated)
     return command, flags
 
 
-def build_parser(registry: Registry, words: Sequence[str] | None = None) -> argparse.ArgumentParser:
-    """Given a command line, only the commands that it names get their flags, which saves time."""
-    parser = _CommandParser(prog="ctingest")
-    _add_commands(parser, registry, {c.name: c for c in registry.distinct_commands()}, words)
-    return parser
+def subcommands(commands: Mapping[str, Command], group: str) -> dict[str, Command]:
+    """The commands in a group, such as "catalog", by the rest of their names."""
+    prefix = f"{group} "
+    return {name.removeprefix(prefix): c for name, c in commands.items() if name.startswith(prefix)}
 
 
-def _add_commands(
-    parser: _CommandParser,
-    registry: Registry,
-    commands: dict[str, Entry[Command]],
-    words: Sequence[str] | None,
-) -> None:
-    """`commands` are keyed by the words of their names that the parser has yet to read."""
-    parser.add_argument("--version", action="version", version=f"ctingest {__version__}")
-    parser.subcommands = {n: c.item.help or "" for n, c in commands.items()}
-    subparsers = parser.add_subparsers(prog=parser.prog)
-    for word in dict.fromkeys(name.partition(" ")[0] for name in commands):
-        if command := commands.get(word):
-            text = (command.item.help or "").replace("%", "%%")
-            subparser = subparsers.add_parser(word, help=text)
-            if words is None or word in words:
-                _add_flags(subparser, registry, command)
-        else:
-            prefix = f"{word} "
-            group = {n.removeprefix(prefix): c for n, c in commands.items() if n.startswith(prefix)}
-            _add_commands(
-                subparsers.add_parser(word, help=", ".join(group)), registry, group, words
-            )
+def _find_command(
+    words: Sequence[str], commands: Mapping[str, Command], usage: str = "ctingest"
+) -> Command:
+    word = words[0] if words else "--help"
+    if word in _HELP_FLAGS:
+        print(f"ctingest {__version__}" if word == "--version" else _overview(usage, commands))
+        raise SystemExit(0)
+    if word.startswith("-"):
+        raise UsageError("flags go after the command", remedy=f"write `{usage} COMMAND {word} ...`")
+    if word not in (known := {name.partition(" ")[0] for name in commands}):
+        name = f"{usage} {word}".removeprefix("ctingest ")
+        raise UsageError(f"there is no command {name!r}", remedy=suggest(word, known))
+    if word in commands:
+        return commands[word]
+    return _find_command(words[1:], subcommands(commands, word), f"{usage} {word}")
 
 
-def _add_flags(parser: _CommandParser, registry: Registry, command: Entry[Command]) -> None:
-    listed = registry.listed(command)
-    built_in_shorts = {e.item.short for e in registry.accepted(command) if e.owner is None}
-    taken, groups, arguments = set(_HELP_FLAGS[:2]), {}, []
+def _overview(usage: str, commands: Mapping[str, Command]) -> str:
+    lines = [
+        f"usage: {usage} COMMAND [flags]",
+        "",
+        "Keep a complete copy of Certificate Transparency logs.",
+        "",
+        "commands:",
+        *columns([("", name, each.help or "") for name, each in commands.items()], fit=True),
+        "",
+        "`ctingest COMMAND --help` lists a command's flags, and --version shows the",
+        "version. To see it work with no network, run `ctingest demo`.",
+    ]
+    return "\n".join(lines)
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, registry: Registry, command: Command
+) -> list[tuple[argparse.Action, Option]]:
+    listed, accepted = registry.listed(command), registry.accepted(command)
+    listed_names = {option.name for option in listed}
+    built_in_shorts = {option.short for option in accepted if option.owner is None}
+    taken, groups, arguments, actions = set(_HELP_FLAGS[:2]), {}, [], []
     # If a name is used twice, the listed option describes it.
-    for entry in [*listed, *registry.accepted(command)]:
-        option, flag = entry.item, f"--{entry.name}"
-        if flag in taken or option.is_table:
+    for option in [*listed, *accepted]:
+        if (flag := f"--{option.name}") in taken or option.is_table:
             continue
-        has_short = option.short and not (entry.owner and option.short in built_in_shorts)
+        has_short = option.short and not (option.owner and option.short in built_in_shorts)
         flags = [f"-{option.short}", flag] if has_short else [flag]
         flags = [each for each in flags if each not in taken]
         taken.update(flags)
-        heading = _heading(option, command.item)
-        if heading not in groups:
+        if (heading := _heading(option, command)) not in groups:
             groups[heading] = parser.add_argument_group(heading)
-        _add_option(groups[heading], option, flags, is_listed=entry in listed)
+        action = _add_option(groups[heading], option, flags, is_listed=option.name in listed_names)
+        actions.append((action, option))
         if option.is_argument:
-            word = (option.metavar or entry.name) + ("..." if option.separator else "")
+            word = (option.metavar or option.name) + ("..." if option.separator else "")
             arguments.append(word if option.is_required else f"[{word}]")
     parser.usage = " ".join(["%(prog)s", *arguments, "[flags]"])
-    parser.description = command.item.help
-    flag_only = [f"--{entry.name}" for entry in listed if entry.item.is_flag_only]
+    parser.description = command.help
+    flag_only = [f"--{option.name}" for option in listed if option.is_flag_only]
     exceptions = f" but {', '.join(flag_only)}" if flag_only else ""
     parser.epilog = (
         f"Each flag{exceptions} is also a variable, such as CTINGEST_TABLE, and a key of "
         "ctingest.toml, where "
         f"the section [{_section_of(command, registry)}] applies only to this command."
     )
-    parser.set_defaults(**{_COMMAND_KEY: command.name})
+    return actions
 
 
 def _add_option(
-    container: argparse._ActionsContainer,
-    option: Option,
-    flags: list[str],
-    *,
-    is_listed: bool,
-) -> None:
+    container: argparse._ActionsContainer, option: Option, flags: list[str], *, is_listed: bool
+) -> argparse.Action:
     text = option.help or ""
     if option.default is not None and "(default" not in text:
         default = f"{option.default:g}" if isinstance(option.default, float) else option.default
@@ -208,19 +175,17 @@ def _add_option(
     if option.is_argument:
         several, one = ("+", None) if option.is_required else ("*", "?")
         nargs: Any = several if option.separator else one
-        action = container.add_argument(option.name, metavar=option.metavar, nargs=nargs, help=text)
-    elif option.metavar is None:
-        action = container.add_argument(*flags, action="store_true", **common)
-    else:
-        kind: Any = "append" if option.repeatable or option.separator else _StoreLast
-        action = container.add_argument(*flags, action=kind, metavar=option.metavar, **common)
-    vars(action)["option"] = option  # for `completion`
+        return container.add_argument(option.name, metavar=option.metavar, nargs=nargs, help=text)
+    if option.metavar is None:
+        return container.add_argument(*flags, action="store_true", **common)
+    kind: Any = "append" if option.repeatable or option.separator else _StoreLast
+    return container.add_argument(*flags, action=kind, metavar=option.metavar, **common)
 
 
-def _section_of(command: Entry[Command], registry: Registry) -> str:
+def _section_of(command: Command, registry: Registry) -> str:
     """TOML does not allow a section and a key with one name."""
     path = command.name.split(" ")
-    is_key = any(entry.name == path[0] for entry in registry.options)
+    is_key = any(option.name == path[0] for option in registry.plugins.options)
     return ".".join(["command", *path] if is_key else path)
 
 

@@ -66,4 +66,11 @@ CORE = (
         hidden=("--ledger",),
     ),
     _command("plugins", "List the plugins and their roles"),
+    Command(
+        "completion",
+        "Print a completion script for bash or zsh",
+        "ctingest._cli.completion",
+        ("completion",),
+        cli_only=True,
+    ),
 )

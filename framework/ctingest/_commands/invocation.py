@@ -15,11 +15,11 @@ from ctingest._base.errors import Error, FatalError, UsageError, expected_error,
 from ctingest._config import core_options
 from ctingest._config.file import Config, read_config
 from ctingest._config.layers import environment_layer, python_name
-from ctingest._config.settings import Layer, Option, Settings, resolve
+from ctingest._config.settings import Layer, Settings, resolve
 from ctingest._plugin.command import Command, Context, Report
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.loader import load_plugins
-from ctingest._plugin.registry import Entry, Registry
+from ctingest._plugin.registry import Registry
 from ctingest.disk import remedy_for
 
 # Any call can fail with one of these, and it is not a bug.
@@ -32,7 +32,7 @@ class Invocation:
     config: Config
     console: Console | None
 
-    def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
+    def context(self, command: Command, layers: Sequence[Layer]) -> Context:
         """`layers` are the caller's own. The variables and the config file come after them."""
         self._check_config()
         sources = [*layers, environment_layer(), *self.config.layers(command.name)]
@@ -42,25 +42,21 @@ class Invocation:
         return context
 
     def _check_config(self) -> None:
-        registry = self.registry
-        options = [entry for entry in registry.options if entry.name != "config"]
-        commands = {entry.name: entry for entry in registry.commands}
-        self.config.check_keys([entry.name for entry in options], commands)
-        for name in self.config.sections:
-            accepted = [e for e in registry.accepted(commands[name]) if _is_scopable(e.item)]
-            self.config.check_section(name, [entry.name for entry in accepted])
+        registry, config = self.registry, self.config
+        names = [option.name for option in registry.plugins.options if option.name != "config"]
+        config.check_keys(names, registry.commands)
+        # The command is not known yet when the config file and the plugins are chosen.
+        too_early = {option.name for option in core_options.LOADING}
+        for name in config.sections:
+            accepted = {option.name for option in registry.accepted(registry.commands[name])}
+            config.check_section(name, accepted - too_early)
 
 
 @contextmanager
 def load(
-    layers: Sequence[Layer],
-    *,
-    console: Console | None = None,
-    commands: Sequence[Command] = (),
-    options: Sequence[Option] = (),
-    needs_config: bool = True,
+    layers: Sequence[Layer], *, console: Console | None = None, needs_config: bool = True
 ) -> Iterator[Invocation]:
-    """Read the config file and load the plugins. `commands` and `options` join the built-in ones.
+    """Read the config file and load the plugins.
 
     A `console` is shown first, so that it receives the messages about broken plugins.
     """
@@ -80,10 +76,9 @@ def load(
             logger.warning(
                 "plugin %s (%s) is left out: %s", plugin.name, plugin.origin, plugin.problem
             )
-        registry = Registry(plugins, [*core_options.CORE, *options], [*_commands.CORE, *commands])
-        tables = [entry.name for entry in registry.options if entry.item.is_table]
-        config = config.with_sections([entry.name for entry in registry.commands], tables)
-        yield Invocation(registry, config, console)
+        registry = Registry(plugins, core_options.CORE, _commands.CORE)
+        tables = [option.name for option in registry.plugins.options if option.is_table]
+        yield Invocation(registry, config.with_sections(registry.commands, tables), console)
 
 
 def _show_messages(console: Console, settings: Settings) -> None:
@@ -93,12 +88,12 @@ def _show_messages(console: Console, settings: Settings) -> None:
 
 
 @contextmanager
-def running(command: Entry[Command], context: Context) -> Iterator[Report]:
+def running(command: Command, context: Context) -> Iterator[Report]:
     """Run a command. Read its report inside the block, since its iterators can fail too."""
     guard, what = Guard(command.owner), f"the command {command.name}"
     try:
         with guard.calling(what, name_errors=False):
-            report = guard.expect(_call(command.item, context), Report, what)
+            report = guard.expect(_call(command, context), Report, what)
             if not (isinstance(report.data, Mapping) or is_dataclass(report.data)):
                 raise guard.wrong_result(
                     f"`data` from {what}", report.data, "a dict or a dataclass"
@@ -140,8 +135,3 @@ def _arguments_of(function: Callable[..., object], settings: Settings) -> dict[s
                 raise FatalError(cause, remedy="add the option, or give the parameter a default")
             arguments[name] = values[name]
     return arguments
-
-
-def _is_scopable(option: Option) -> bool:
-    """The command is not known yet when the config file and the plugins are chosen."""
-    return option not in core_options.LOADING

@@ -25,6 +25,7 @@ from ctingest.jobs import Job, open_job
 
 
 async def run(context: Context, *, dry_run: bool) -> Report[Merged]:
+    """Move staged rows into the main table, or with `dry_run` only count them."""
     route = find_route(context)
     if route.staging is None:
         flag = context.plugins.flag_for("route")

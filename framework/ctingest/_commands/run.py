@@ -36,6 +36,7 @@ _SPANS_SHOWN = 10
 
 
 async def run(context: Context) -> Report[RunResult]:
+    """Fetch the missing entries."""
     async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
         filters = state_sink_filters(context)
         plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)

@@ -176,6 +176,14 @@ CORE = (
         topic="counting",
     ),
     Option("check", "check every file, and exit with 1 if any entry is missing", topic="checking"),
+    Option(
+        "shell",
+        'bash or zsh; load the script with: eval "$(ctingest completion bash)"',
+        "SHELL",
+        choices=("bash", "zsh"),
+        topic="completion",
+        is_argument=True,
+    ),
 )
 
 

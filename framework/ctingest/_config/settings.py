@@ -1,7 +1,7 @@
 """Options, and how each gets its value from the first source that has one."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from os import PathLike, fsdecode
@@ -62,6 +62,8 @@ class Option:
     """For an argument: whether it has to be given."""
     variable_separator: str = ","
     """If it is repeatable: a regular expression for what separates the values in its variable."""
+    owner: str | None = field(default=None, kw_only=True)
+    """The outside plugin that adds it. ctingest sets this."""
 
     @property
     def variable(self) -> str:
@@ -106,11 +108,19 @@ class Settings(Mapping[str, Any]):
         given = [name for name in names if name in self.given]
         return [name for name in given if self.given[name] == min(self.given[n] for n in given)]
 
-    def with_values(self, values: Mapping[str, object]) -> "Settings":
-        """A copy with these parsed values, as if flags had set them. None unsets an option."""
-        ranks = {**self.given, **dict.fromkeys(values, FLAG_RANK)}
-        given = {name: rank for name, rank in ranks.items() if values.get(name, rank) is not None}
-        return Settings({**self.by_name, **values}, given)
+    def select(self, names: Collection[str]) -> "Settings":
+        """Only these options."""
+        given = {name: self.given[name] for name in names if name in self.given}
+        return Settings({name: self[name] for name in names}, given)
+
+    def overlaid(self, overrides: "Settings") -> "Settings":
+        """A copy in which `overrides` decides the value and the source of each of its options."""
+        given = {name: rank for name, rank in self.given.items() if name not in overrides.by_name}
+        return Settings(
+            {**self.by_name, **overrides.by_name},
+            {**given, **overrides.given},
+            {**self.unparsed, **overrides.unparsed},
+        )
 
 
 @dataclass(frozen=True)
@@ -150,15 +160,6 @@ def resolve(options: Sequence[Option], layers: Sequence[Layer]) -> Settings:
             given[option.name] = layer.rank
         resolved_groups.update(found)
     return Settings(values, given, unparsed)
-
-
-def overlay(settings: Settings, overrides: Settings) -> Settings:
-    if not overrides:
-        return settings
-    given = {name: rank for name, rank in settings.given.items() if name not in overrides.by_name}
-    return Settings(
-        {**settings.by_name, **overrides.by_name}, {**given, **overrides.given}, settings.unparsed
-    )
 
 
 def _ignore_or_refuse(option: Option, layer: Layer) -> None:

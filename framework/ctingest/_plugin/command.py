@@ -9,12 +9,12 @@ name. Other code calls the function directly.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ctingest._base.errors import Error
-from ctingest._config.settings import Settings
+from ctingest._config.settings import FLAG_RANK, Settings
 from ctingest._plugin.manager import Plugins
 
 T = TypeVar("T")
@@ -42,8 +42,9 @@ class Context:
         return replace(self, settings=self.plugins.settings_for(None, self.settings))
 
     def with_settings(self, values: Mapping[str, object]) -> "Context":
-        """A copy in which these options have these parsed values, as if flags had set them."""
-        return replace(self, settings=self.settings.with_values(values))
+        """A copy in which these options have these values, which are not parsed or checked."""
+        given = {name: FLAG_RANK for name, value in values.items() if value is not None}
+        return replace(self, settings=self.settings.overlaid(Settings(values, given)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Report(Generic[Data]):
         """The members of the JSON object. An iterator among them can be read only once."""
         data: Any = self.data
         if not isinstance(data, Mapping):
-            data = {field.name: getattr(data, field.name) for field in fields(data)}
+            data = {each.name: getattr(data, each.name) for each in fields(data)}
         return {name: value for name, value in data.items() if name not in self.omit}
 
     def result(self) -> Any:
@@ -113,3 +114,5 @@ class Command:
     """Topics and options, written as in `topics`, that it accepts and omits from its help."""
     cli_only: bool = False
     """Whether `Client` has no method for it."""
+    owner: str | None = field(default=None, kw_only=True)
+    """The outside plugin that adds it. ctingest sets this."""

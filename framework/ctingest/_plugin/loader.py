@@ -22,11 +22,10 @@ from ctingest._config.settings import Option
 from ctingest._contracts import hooks
 from ctingest._plugin.command import Command
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.manager import Plugin, Plugins, call_hook_of
+from ctingest._plugin.manager import Plugin, Plugins, call_list_hook
 from ctingest.disk import short_hash
 
 HOOKS = tuple(name for name in vars(hooks) if name.startswith("ctingest_"))
-# The fields of options and commands that every command line needs.
 _FIELDS: dict[str, tuple[type | UnionType, str]] = {
     "name": (str, "a string"),
     "help": (str | None, "a string"),
@@ -109,9 +108,7 @@ def _load(
         return Plugin(name, origin, problem=mistake)
     try:
         manager.register(module, name)
-        for role, kind in (("options", Option), ("commands", Command)):
-            for item in call_hook_of(manager, name, role):
-                _check_declaration(Guard(name), item, kind, f"an item from ctingest_{role}")
+        _check_declarations(manager, name)
     except (pluggy.PluginValidationError, ValueError, Error) as error:
         if manager.has_plugin(name):
             manager.unregister(name=name)
@@ -120,11 +117,17 @@ def _load(
     return Plugin(name, origin, tuple(h.removeprefix("ctingest_") for h in HOOKS if h in hooks))
 
 
-def _check_declaration(guard: Guard, item: object, kind: type, what: str) -> None:
-    guard.expect(item, kind, what)
-    for field, (types, expected) in _FIELDS.items():
-        if hasattr(item, field) and not isinstance(value := getattr(item, field), types):
-            raise guard.wrong_result(f"`{field}` in {what}", value, expected)
+def _check_declarations(manager: pluggy.PluginManager, plugin: str) -> None:
+    """Every command line needs the options and the commands, so a wrong one would stop them all."""
+    guard = Guard(plugin)
+    for role, kind in (("options", Option), ("commands", Command)):
+        what = f"an item from ctingest_{role}"
+        for hook in getattr(manager.hook, f"ctingest_{role}").get_hookimpls():
+            for item in call_list_hook(hook, role, {}) if hook.plugin_name == plugin else ():
+                guard.expect(item, kind, what)
+                for field, (types, expected) in _FIELDS.items():
+                    if not isinstance(value := getattr(item, field, ""), types):
+                        raise guard.wrong_result(f"`{field}` in {what}", value, expected)
 
 
 def _mistakes(manager: pluggy.PluginManager, module: object) -> Iterator[str]:

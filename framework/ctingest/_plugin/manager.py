@@ -1,13 +1,13 @@
 """Calling hooks, and choosing one offer for each role."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pluggy
 
 from ctingest._base.errors import UsageError
-from ctingest._config.settings import Settings, overlay
+from ctingest._config.settings import Option, Settings
 from ctingest._contracts.optional import SupportsClose, supports
 from ctingest._plugin.guard import Guard
 
@@ -68,6 +68,8 @@ class Plugins:
     """Those that `--plugin` names."""
     own_settings: Mapping[str | None, Settings] = field(default_factory=dict)
     """For names that several plugins use for an option, the value that each plugin sees."""
+    options: Sequence[Option] = ()
+    """The framework's options, and those of every plugin."""
 
     @property
     def broken(self) -> list[Plugin]:
@@ -76,10 +78,13 @@ class Plugins:
 
     def collect(self, role: str, **arguments: object) -> Iterator[Offer]:
         """Every item from a hook that all plugins answer with a list, such as "options"."""
-        for implementation in self._implementations(role):
-            name = implementation.plugin_name
-            own = self._own_arguments(name, arguments)
-            yield from (Offer(name, item) for item in call_hook_of(self.manager, name, role, **own))
+        for hook in self._implementations(role):
+            items = call_list_hook(hook, role, self._arguments_for(hook, arguments))
+            yield from (Offer(hook.plugin_name, item) for item in items)
+
+    def options_of(self, *topics: str) -> dict[str, Option]:
+        """The options that have one of these topics, by name."""
+        return {option.name: option for option in self.options if option.topic in topics}
 
     def offer(self, role: str, **arguments: object) -> Offer | None:
         """The one offer for a role, such as "planner", or None. Preferred plugins come first."""
@@ -126,44 +131,47 @@ class Plugins:
 
     def settings_for(self, owner: str | None, settings: Settings) -> Settings:
         """The settings as an owner sees them."""
-        return overlay(settings, self.own_settings.get(owner, Settings({})))
+        own = self.own_settings.get(owner)
+        return settings.overlaid(own) if own else settings
 
     def _implementations(self, role: str) -> list[pluggy.HookImpl]:
         hook: pluggy.HookCaller = getattr(self.manager.hook, f"ctingest_{role}")
         return hook.get_hookimpls()
 
-    def _own_arguments(self, plugin: str, arguments: Mapping[str, object]) -> Mapping[str, object]:
+    def _arguments_for(
+        self, hook: pluggy.HookImpl, arguments: Mapping[str, object]
+    ) -> Mapping[str, object]:
+        available = {"plugins": self, **arguments}
         if isinstance(settings := arguments.get("settings"), Settings):
-            return {**arguments, "settings": self.settings_for(self.owner(plugin), settings)}
-        return arguments
+            available["settings"] = self.settings_for(self.owner(hook.plugin_name), settings)
+        return available
 
     def _ask(
         self, hook: pluggy.HookImpl, role: str, arguments: Mapping[str, object]
     ) -> Offer | None:
-        # Called directly, because pluggy passes nothing for a parameter that has a default.
-        name, owner = hook.plugin_name, self.owner(hook.plugin_name)
-        available = {"plugins": self, **self._own_arguments(name, arguments)}
-        wanted = [*hook.argnames, *(each for each in hook.kwargnames if each in available)]
-        guard, what = Guard(name), f"ctingest_{role}"
+        guard, owner, what = (
+            Guard(hook.plugin_name),
+            self.owner(hook.plugin_name),
+            f"ctingest_{role}",
+        )
         with guard.calling(what, name_errors=owner is not None or role == "sink"):
-            value = hook.function(**{each: available[each] for each in wanted})
-            if value is None:
+            if (value := _call(hook, self._arguments_for(hook, arguments))) is None:
                 return None
-            for member in _ESSENTIAL_MEMBERS.get(role, ()):
-                if not hasattr(value, member):
-                    raise guard.wrong_result(what, value, f"a ctingest.{role.title()} or None")
-        return Offer(name, value, Guard(owner))
+            if not all(hasattr(value, member) for member in _ESSENTIAL_MEMBERS.get(role, ())):
+                raise guard.wrong_result(what, value, f"a ctingest.{role.title()} or None")
+        return Offer(hook.plugin_name, value, Guard(owner))
 
 
-def call_hook_of(
-    manager: pluggy.PluginManager, plugin: str, role: str, **arguments: object
-) -> Sequence[object]:
-    """One plugin's list from a hook. pluggy's call for all would not say whose each list is."""
-    others = [each for name, each in manager.list_name_plugin() if name != plugin]
-    guard, what = Guard(plugin), f"ctingest_{role}"
+def call_list_hook(hook: pluggy.HookImpl, role: str, available: Mapping[str, object]) -> list[Any]:
+    guard, what = Guard(hook.plugin_name), f"ctingest_{role}"
     with guard.calling(what):
-        results = manager.subset_hook_caller(what, remove_plugins=others)(**arguments)
-        for result in results:
-            if isinstance(result, str) or not hasattr(result, "__iter__"):
-                raise guard.wrong_result(what, result, "a list")
-        return [item for result in results for item in result]
+        items = _call(hook, available)
+        if isinstance(items, str) or not isinstance(items, Iterable | None):
+            raise guard.wrong_result(what, items, "a list")
+        return list(items or ())
+
+
+def _call(hook: pluggy.HookImpl, available: Mapping[str, object]) -> object:
+    """pluggy's call would not say whose result it is, or pass a parameter that has a default."""
+    wanted = [*hook.argnames, *(name for name in hook.kwargnames if name in available)]
+    return hook.function(**{name: available[name] for name in wanted})

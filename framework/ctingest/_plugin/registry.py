@@ -1,14 +1,13 @@
-"""All options and commands, which command takes which option, and clashes between their names.
+"""Which command takes which option, and clashes between the names of options or of commands.
 
 An owner is an outside plugin, or None for ctingest itself. If two owners use one name, that stops
 only a command which meets both. In any other command, each owner sees its own option.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Generic, TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
@@ -20,182 +19,142 @@ from ctingest._plugin.manager import Plugins
 Item = TypeVar("Item", Option, Command)
 
 
-@dataclass(frozen=True, eq=False)
-class Entry(Generic[Item]):
-    """An option or a command, with its owner."""
-
-    item: Item
-    owner: str | None
-
-    @property
-    def name(self) -> str:
-        return self.item.name
-
-
 class Registry:
     def __init__(
         self, plugins: Plugins, options: Sequence[Option], commands: Sequence[Command]
     ) -> None:
-        self.plugins = plugins
-        self.options = _entries(plugins, "options", options)
-        self.commands = _entries(plugins, "commands", commands)
-        self._topics = {t for e in self.commands for t in ("", *e.item.topics, *e.item.hidden)}
-        self._accepted: dict[Entry[Command], list[Entry[Option]]] = {}
-        self._by_name: dict[str, list[Entry[Option]]] = defaultdict(list)
-        for entry in self.options:
-            self._by_name[entry.name].append(entry)
+        """`options` and `commands` are the framework's own. Those of the plugins join them."""
+        options = [*options, *map(_guarded, _collect(plugins, "options"))]
+        commands = [*commands, *_collect(plugins, "commands")]
+        self.plugins = replace(plugins, options=options)
+        self._commands, self._options = _by_name(commands), _by_name(options)
+        self.commands = {name: self._preferred(each)[0] for name, each in self._commands.items()}
+        """One for each name. If there is a clash, `command` reports it."""
+        topics = {"", *(topic for each in commands for topic in (*each.topics, *each.hidden))}
+        named = {(each.owner, topic) for each in commands for topic in each.topics}
+        self._unclaimed = [
+            option
+            for option in options
+            if option.owner and option.topic not in topics and not option.is_argument
+            if (option.owner, f"--{option.name}") not in named
+        ]
+        """The outside options that no command asks for, and that all commands therefore take."""
 
-    def command(self, name: str) -> Entry[Command]:
-        found = self._commands_called(name)
-        if not found:
-            known = [entry.name for entry in self.commands]
-            raise UsageError(f"there is no command {name!r}", remedy=suggest(name, known))
-        if len(found) > 1:
-            raise _clash(found, "commands")
-        return found[0]
+    def command(self, name: str) -> Command:
+        if name not in self.commands:
+            raise UsageError(f"there is no command {name!r}", remedy=suggest(name, self.commands))
+        if len(rivals := self._preferred(self._commands[name])) > 1:
+            raise _clash(rivals, "commands")
+        return self.commands[name]
 
-    def distinct_commands(self) -> list[Entry[Command]]:
-        """One command for each name. If there is a clash, `command` reports it."""
-        names = dict.fromkeys(entry.name for entry in self.commands)
-        return [self._commands_called(name)[0] for name in names]
-
-    def accepted(self, command: Entry[Command]) -> list[Entry[Option]]:
+    def accepted(self, command: Command) -> list[Option]:
         """The options that a command takes. A name may occur more than once."""
-        if command not in self._accepted:
-            topics = {"", *command.item.topics, *command.item.hidden}
-            chosen = [e for e in self.options if self._is_among(e, topics, command.owner)]
-            names = {entry.name for entry in chosen}
-            others = [e for e in self.options if self._has_own_topic(e) and e.name not in names]
-            self._accepted[command] = chosen + others
-        return self._accepted[command]
+        topics = {"", *command.topics, *command.hidden}
+        chosen = [o for o in self.plugins.options if self._is_among(o, topics, command.owner)]
+        names = {option.name for option in chosen}
+        return chosen + [option for option in self._unclaimed if option.name not in names]
 
-    def listed(self, command: Entry[Command]) -> list[Entry[Option]]:
-        """The options that bear on a command, in the order of its topics."""
-        topics, hidden = {"", *command.item.topics}, set(command.item.hidden)
+    def listed(self, command: Command) -> list[Option]:
+        """The options that a command's help shows, in the order of its topics."""
+        topics = {"", *command.topics}
 
-        def is_listed(entry: Entry[Option]) -> bool:
-            if self._is_among(entry, hidden, command.owner):
+        def is_listed(option: Option) -> bool:
+            if self._is_among(option, command.hidden, command.owner):
                 return False
-            if self._has_own_topic(entry):
-                return "storage" in topics or entry.owner == command.owner
-            return entry.item.help_topic in (None, *topics) or f"--{entry.item.name}" in topics
+            if option in self._unclaimed:
+                return "storage" in topics or option.owner == command.owner
+            return option.help_topic in (None, *topics) or f"--{option.name}" in topics
 
-        order = {topic: number for number, topic in enumerate(command.item.topics)}
+        order = {topic: number for number, topic in enumerate(command.topics)}
 
-        def position(entry: Entry[Option]) -> tuple[bool, int]:
-            topic = entry.item.help_topic or entry.item.topic
+        def position(option: Option) -> tuple[bool, int]:
+            topic = option.help_topic or option.topic
             return not topic, order.get(topic, len(order))
 
         return sorted(filter(is_listed, self.accepted(command)), key=position)
 
-    def arguments(self, command: Entry[Command]) -> list[Entry[Option]]:
+    def arguments(self, command: Command) -> list[Option]:
         """A command's positional arguments, in order."""
-        entries = dict.fromkeys([*self.listed(command), *self.accepted(command)])
-        return [entry for entry in entries if entry.item.is_argument]
+        options = [*self.listed(command), *self.accepted(command)]
+        return list({option.name: option for option in options if option.is_argument}.values())
 
-    def context(self, command: Entry[Command], layers: Sequence[Layer]) -> Context:
+    def context(self, command: Command, layers: Sequence[Layer]) -> Context:
         """Resolve the settings of a command."""
-        accepted = self.accepted(command)
-        winners = {n: self._winner(each, accepted, layers) for n, each in self._by_name.items()}
-        shared = resolve([_guarded(entry) for entry in winners.values() if entry], layers)
-        contested = {
-            name: winners[name]
-            for name, rivals in self._by_name.items()
-            if len(_owners(rivals)) > 1 or not winners[name]
-        }
-        owners = {None, *(self.plugins.owner(plugin.name) for plugin in self.plugins.listed)}
-        own_settings = {o: self._view(o, contested, shared) for o in owners}
+        receivers = self._receivers(command, layers)
+        defaults = resolve(self.plugins.options, [])
+        shared = defaults.overlaid(resolve(list(receivers.values()), layers))
+        own_settings: dict[str | None, Settings] = {}
+        for rivals in self._options.values():
+            for option in rivals if len(_owners(rivals)) > 1 else ():
+                receiver = receivers.get(option.name)
+                is_its_own = receiver and receiver.owner == option.owner
+                own = shared.select([option.name]) if is_its_own else resolve([option], [])
+                own_settings[option.owner] = own_settings.get(option.owner, own).overlaid(own)
         plugins = replace(self.plugins, own_settings=own_settings)
         settings = plugins.settings_for(command.owner, shared)
-        return Context(settings, plugins, has_projection="thinning" in command.item.topics)
+        return Context(settings, plugins, has_projection="thinning" in command.topics)
 
-    def _commands_called(self, name: str) -> list[Entry[Command]]:
-        return self._prefer_named([entry for entry in self.commands if entry.name == name])
+    def _receivers(self, command: Command, layers: Sequence[Layer]) -> dict[str, Option]:
+        """For each name, the option that receives the value. The others keep their defaults."""
+        receivers = {name: each[0] for name, each in self._options.items() if len(each) == 1}
+        for name, accepted in _by_name(self.accepted(command)).items():
+            rivals = self._preferred(accepted)
+            is_given = (layer.value_of(option) is not None for layer in layers for option in rivals)
+            if len(owners := _owners(rivals)) == 1:
+                receivers[name] = rivals[0]
+            elif None in owners or any(is_given):
+                raise _clash(rivals, "options")
+        return receivers
 
-    def _winner(
-        self, rivals: list[Entry[Option]], accepted: list[Entry[Option]], layers: Sequence[Layer]
-    ) -> Entry[Option] | None:
-        """Which of the options with one name receives the value, if any does."""
-        if len(rivals) == 1:
-            return rivals[0]
-        candidates = self._prefer_named([entry for entry in rivals if entry in accepted])
-        owners = _owners(candidates)
-        if len(owners) <= 1:
-            return next(iter(candidates), None)
-        is_given = any(layer.value_of(e.item) is not None for layer in layers for e in candidates)
-        if is_given or None in owners:
-            raise _clash(candidates, "options")
-        return None
-
-    def _view(
-        self, owner: str | None, winners: Mapping[str, Entry[Option] | None], shared: Settings
-    ) -> Settings:
-        """For each name, the value of the owner's own option, or else of the one that has it."""
-        values, given = {}, {}
-        for name, winner in winners.items():
-            rivals = self._by_name[name]
-            visible = [entry for entry in rivals if entry.owner == owner] or rivals
-            values[name] = (
-                shared[name] if winner in visible else resolve([visible[-1].item], [])[name]
-            )
-            if winner in visible and name in shared.given:
-                given[name] = shared.given[name]
-        return Settings(values, given)
-
-    def _is_among(self, entry: Entry[Option], topics: set[str], owner: str | None) -> bool:
-        if entry.item.topic in topics:
-            return True
-        if f"--{entry.item.name}" not in topics:
-            return False
+    def _is_among(self, option: Option, topics: Collection[str], owner: str | None) -> bool:
+        if f"--{option.name}" not in topics or option.topic in topics:
+            return option.topic in topics
         # A command that names one option means its owner's, if that has one.
-        owners = _owners(self._by_name[entry.name])
-        return entry.owner == owner or owner not in owners
+        return option.owner == owner or owner not in _owners(self._options[option.name])
 
-    def _has_own_topic(self, entry: Entry[Option]) -> bool:
-        option = entry.item
-        if not entry.owner or option.topic in self._topics or option.is_argument:
-            return False
-        return not any(
-            f"--{option.name}" in command.item.topics and command.owner == entry.owner
-            for command in self.commands
-        )
-
-    def _prefer_named(self, entries: list[Entry[Item]]) -> list[Entry[Item]]:
+    def _preferred(self, rivals: list[Item]) -> list[Item]:
         """`--plugin` chooses between outside plugins."""
-        named = [entry for entry in entries if entry.owner in self.plugins.preferred]
-        return named if named and None not in _owners(entries) else entries
+        named = [each for each in rivals if each.owner in self.plugins.preferred]
+        return named if named and None not in _owners(rivals) else rivals
 
 
-def _entries(plugins: Plugins, role: str, core: Sequence[Item]) -> list[Entry[Item]]:
-    entries = [Entry(item, None) for item in core]
+def _collect(plugins: Plugins, role: str) -> Iterator[Any]:
     for offer in plugins.collect(role):
-        entries.append(Entry(offer.value, plugins.owner(offer.plugin)))
-    return entries
+        owner = plugins.owner(offer.plugin)
+        yield replace(offer.value, owner=owner) if owner else offer.value
 
 
-def _guarded(entry: Entry[Option]) -> Option:
-    return replace(entry.item, parse=partial(_parse_guarded, entry)) if entry.owner else entry.item
+def _guarded(option: Option) -> Option:
+    """An exception from an outside parser names its plugin, but a `ValueError` is the user's."""
+
+    def parse(text: str) -> object:
+        with Guard(option.owner).calling(f"parsing --{option.name}", name_errors=False):
+            try:
+                return option.parse(text)
+            except ValueError as error:
+                expected = error
+        raise expected
+
+    return replace(option, parse=parse) if option.owner else option
 
 
-def _parse_guarded(entry: Entry[Option], text: str) -> object:
-    with Guard(entry.owner).calling(f"parsing --{entry.name}", name_errors=False):
-        try:
-            return entry.item.parse(text)
-        except ValueError as error:
-            expected = error
-    raise expected
+def _by_name(items: Sequence[Item]) -> dict[str, list[Item]]:
+    found = defaultdict(list)
+    for item in items:
+        found[item.name].append(item)
+    return found
 
 
-def _owners(entries: Sequence[Entry[Item]]) -> list[str | None]:
-    return list(dict.fromkeys(entry.owner for entry in entries))
+def _owners(items: Sequence[Item]) -> list[str | None]:
+    return list(dict.fromkeys(item.owner for item in items))
 
 
-def _clash(entries: Sequence[Entry[Item]], role: str) -> UsageError:
-    *others, last = sorted(_owners(entries), key=bool)
+def _clash(rivals: Sequence[Item], role: str) -> UsageError:
+    *others, last = sorted(_owners(rivals), key=bool)
     rival = " and ".join(f"plugin {owner}" if owner else "ctingest" for owner in others or [last])
     remedy = f"pass --no-plugin {last}"
     if others and None not in others:
         remedy = f"choose one with --plugin, or {remedy}"
     return UsageError(
-        f"plugin {last} adds {entries[0].name} to the {role}, as {rival} does", remedy=remedy
+        f"plugin {last} adds {rivals[0].name} to the {role}, as {rival} does", remedy=remedy
     )

@@ -203,12 +203,19 @@ def test_one_typed_result_gives_the_json_the_text_and_the_methods_result(cli, in
     assert result == counted.Counted([1, 2], date(2026, 5, 1), dry_run=True)
 
 
+def test_call_runs_a_command_that_no_plugin_adds():
+    def echo(context, *, last):
+        return ctingest.Report({"last": last})
+
+    assert Client().call(ctingest.Command("echo", "", echo, ("range",)), last="1,000").last == 1000
+
+
 def test_a_command_calls_another_with_typed_values(cli, install, ct, log):
     source = """
-        from ctingest._commands import gaps
+        from ctingest.commands import gaps
 
         async def doctor(context):
-            return await gaps.run(context.with_settings({"table": "ct", "from": 0}), check=True)
+            return await gaps(context.with_settings({"table": "ct", "from": 0}), check=True)
 
         @ctingest.hookimpl
         def ctingest_commands():

@@ -6,15 +6,12 @@ from ctingest._base.spans import Span
 from ctingest._config import core_options
 from ctingest._plugin.command import Context
 
-_TOPICS = ("storage", "thinning")
-
 
 def fill_command(context: Context, span: Span) -> str:
     """A `run` for the span, with the flags that chose the current sink."""
     settings, words = context.settings, ["ctingest", "run"]
-    options = [*core_options.CORE, *(offer.value for offer in context.plugins.collect("options"))]
-    chosen = {o.name: o for o in options if o.topic in _TOPICS or o in core_options.LOADING}
-    for name, option in chosen.items():
+    loading = {option.name: option for option in core_options.LOADING}
+    for name, option in (loading | context.plugins.options_of("storage", "thinning")).items():
         if settings.is_explicit(name) and settings[name] is not False:
             for value in settings[name] if option.repeatable else [settings[name]]:
                 words += [f"--{name}", str(value)] if option.metavar else [f"--{name}"]

@@ -1,0 +1,13 @@
+"""The framework's commands as functions, for a plugin's command to call. They need trio.
+
+Each returns a `Report`, whose `result()` is what the method of `Client` returns. A failure of the
+command is the report's `failure`, and is not raised.
+"""
+
+from ctingest._commands.gaps import run as gaps
+from ctingest._commands.merge import run as merge
+from ctingest._commands.run import run
+from ctingest._commands.status import run as status
+from ctingest._commands.status import status_of
+
+__all__ = ["gaps", "merge", "run", "status", "status_of"]
