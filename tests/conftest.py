@@ -2,6 +2,7 @@ import gc
 import glob
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,14 +11,17 @@ import tempfile
 import textwrap
 import threading
 import uuid
+from contextlib import closing
 from pathlib import Path
 
+import certifi
 import psycopg
 import pytest
 
 import ctingest
 from tests.guard import sitecustomize
 from tests.support.commands import ROOT, Result, free_port, program, status_of, wait_until
+from tests.support.shared import SharedTables, made_up
 
 
 def pytest_collection_modifyitems(items):
@@ -31,8 +35,17 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.fixture(scope="session")
+def one_authority(tmp_path_factory):
+    """A file of one CA. Each HTTP or S3 client would otherwise spend 30 ms on the system's."""
+    pattern = r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n"
+    path = tmp_path_factory.mktemp("authority") / "ca.pem"
+    path.write_text(re.search(pattern, certifi.contents(), re.S)[0])
+    return path
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch):
+def isolated(tmp_path, tmp_path_factory, monkeypatch, one_authority):
     """Each test has a working folder of its own, none of the user's settings, and no network."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -41,7 +54,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     # With this and no keys, ctingest refuses S3 before its clients can look for a cloud.
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    aside = tmp_path_factory.mktemp("aside")
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_authority))
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    aside = Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("NETWORK_GUARD_LOG", str(aside / "contacts"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(aside / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(aside / "state"))
@@ -55,6 +70,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     yield
     contacts = aside / "contacts"
     assert not contacts.exists(), f"the test tried to contact {contacts.read_text().split()}"
+    shutil.rmtree(aside, ignore_errors=True)
 
 
 @pytest.fixture
@@ -92,7 +108,48 @@ def spawn():
 
 @pytest.fixture
 def serve(loopback_log):
-    return loopback_log
+    """Start a loopback log of some entries, or of that many made-up ones."""
+
+    def start(entries, *, tiled=False, first=0, seed=0, **options):
+        if isinstance(entries, int):
+            entries = made_up(entries, tiled=tiled, first=first, seed=seed)
+        return loopback_log(entries, tiled=tiled, first=first, **options)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def shared_tables(tmp_path_factory):
+    with closing(SharedTables(tmp_path_factory.mktemp("shared"))) as tables:
+        yield tables
+
+
+@pytest.fixture
+def shared(shared_tables, capfd):
+    """`shared(build, *arguments)` gives this test a copy of what `build` made for an earlier one.
+
+    See `SharedTables.copy`.
+    """
+
+    def copy(build, *arguments):
+        logs = shared_tables.copy(build, *arguments)
+        capfd.readouterr()
+        return logs
+
+    return copy
+
+
+@pytest.fixture
+def filled(shared):
+    """Return a log of some size, and put those spans of it, or else all of it, in the table ct."""
+
+    def build(serve, size, spans, tiled):
+        log = serve(made_up(size, tiled=tiled), tiled=tiled)
+        for start, stop in spans:
+            ctingest.Client().run(log=log.url, from_=start, to=stop, table="ct")
+        return log
+
+    return lambda size, *spans, tiled=False: shared(build, size, spans or ((0, size),), tiled)
 
 
 @pytest.fixture

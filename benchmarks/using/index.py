@@ -25,8 +25,8 @@ from benchmarks.support.large_tables import (
 from benchmarks.support.measure import ctingest, machine, report
 from ctingest import Client
 from ctingest_delta_sink.storage.factory import locate
+from tests.delta_sink.storage.s3_proxy import S3Proxy
 from tests.support.commands import status_of, wait_until
-from tests.support.s3_proxy import S3Proxy
 
 _LOOKUPS = 41
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.s3_proxy import S3Proxy
+from tests.delta_sink.storage.s3_proxy import S3Proxy
 
 
 @pytest.fixture

@@ -9,18 +9,23 @@ import pytest
 from tests.project.test_docs import commands_in
 from tests.support.commands import ROOT, program
 
+# The user's own settings, which pip may need to reach its index.
+NETWORK_SETTINGS = {
+    name: value
+    for name, value in os.environ.items()
+    if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_")
+}
+
 
 def shell(command, **options):
-    environment = {k: v for k, v in os.environ.items() if k != "NETWORK_GUARD_LOG"} | PROXIES
+    isolating = ("NETWORK_GUARD_LOG", "SSL_CERT_FILE")
+    environment = {k: v for k, v in os.environ.items() if k not in isolating} | NETWORK_SETTINGS
     environment["PIP_NO_COMPILE"] = "1"  # most of what is installed is never imported
     result = subprocess.run(
         command, shell=True, env=environment, capture_output=True, text=True, **options
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
-
-
-PROXIES = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
 
 @pytest.mark.timeout(900)

@@ -18,8 +18,6 @@ from ctingest_sinks import kafka as sink
 from tests.support.commands import free_port
 from tests.support.replicas import received
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*_text is deprecated")
-
 
 @pytest.fixture
 def url():

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,9 +53,13 @@ class Result:
 
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while True:
+        began = time.thread_time()
+        if condition():
+            return
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        # A costly condition must leave the processor to the command that it waits for.
+        time.sleep(min(0.02 + 8 * (time.thread_time() - began), 0.2))
 
 
 def free_port():
@@ -62,9 +67,14 @@ def free_port():
         return server.getsockname()[1]
 
 
+def get(url):
+    """Unlike `httpx.get`, it loads no CAs, which takes longer than a request on loopback."""
+    return httpx.get(url, trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+
 def status_of(url):
     try:
-        return httpx.get(url, trust_env=False).status_code
+        return get(url).status_code
     except httpx.TransportError:
         return None
 

@@ -1,5 +1,6 @@
 """An HTTP server on loopback that can misbehave on request."""
 
+import socket
 import ssl
 import threading
 import time
@@ -40,12 +41,21 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer, self.closed = answer, False
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        self._thread = threading.Thread(target=self._accept_until_closed, daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
+        if self.closed:
+            return
         self.closed = True
-        self.shutdown()
+        # This connection wakes the thread, which therefore never has to poll.
+        socket.create_connection(self.socket.getsockname()).close()
+        self._thread.join()
         self.server_close()
+
+    def _accept_until_closed(self) -> None:
+        while not self.closed:
+            self.handle_request()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -19,10 +19,8 @@ VERIFY = ("verify", "--table", "ct", "--json")
 
 
 @pytest.fixture
-def log(serve, tiled, fill):
-    log = serve(600, tiled=tiled)
-    fill(log, "ct", (0, 600))
-    return log
+def log(filled, tiled):
+    return filled(600, tiled=tiled)
 
 
 def rewrite(change):

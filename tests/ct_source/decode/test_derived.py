@@ -20,12 +20,15 @@ from tests.support import captured, oracles
 from tests.support.replicas import received
 from tests.support.tables import rows
 
-KINDS = {
-    rsa.RSAPublicKey: "rsa",
-    ec.EllipticCurvePublicKey: "ecdsa",
-    dsa.DSAPublicKey: "dsa",
-    ed25519.Ed25519PublicKey: "ed25519",
-}
+# cryptography deprecates DSA, but logs still hold certificates that use it.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "DSA is deprecated")
+    KINDS = {
+        rsa.RSAPublicKey: "rsa",
+        ec.EllipticCurvePublicKey: "ecdsa",
+        dsa.DSAPublicKey: "dsa",
+        ed25519.Ed25519PublicKey: "ed25519",
+    }
 
 
 def ours(*certificates):
@@ -115,6 +118,7 @@ def test_captured_certificates(real):
     ],
     ids=["rsa", "ecdsa", "dsa", "ed25519"],
 )
+@pytest.mark.filterwarnings("ignore:DSA is deprecated")
 def test_each_kind_of_key_and_address(make_key):
     data = signed(make_key(), "192.0.2.1", "2001:db8:0:0:0:0:0:1", "192.0.2.1")
     assert ours(data) == [theirs(data)]
