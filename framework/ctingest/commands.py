@@ -4,10 +4,9 @@ Each returns a `Report`, whose `result()` is what the method of `Client` returns
 command is the report's `failure`, and is not raised.
 """
 
-from ctingest._commands.gaps import run as gaps
-from ctingest._commands.merge import run as merge
+from ctingest._commands.gaps import gaps
+from ctingest._commands.merge import merge
 from ctingest._commands.run import run
-from ctingest._commands.status import run as status
-from ctingest._commands.status import status_of
+from ctingest._commands.status import status, status_of
 
 __all__ = ["gaps", "merge", "run", "status", "status_of"]

@@ -1,4 +1,4 @@
-"""The framework's own commands. Each module has a function `run`, and is imported when needed."""
+"""The framework's own commands. Each is imported only when it runs."""
 
 from ctingest._plugin.command import Command
 
@@ -19,19 +19,24 @@ def _command(name: str, text: str, *topics: str, hidden: tuple[str, ...] = ()) -
 
 
 CORE = (
-    _command(
+    Command(
         "run",
         "Fetch the missing entries, then exit",
-        *(*_PLANNING, "writing", "replicas", "scaling", "--give-up"),
+        "ctingest._commands.run:run",
+        (*_PLANNING, "writing", "replicas", "scaling", "--give-up"),
     ),
-    _command(
-        "gaps", "List the entries that run would fetch", *_PLANNING, "checking", hidden=("scaling",)
+    Command(
+        "gaps",
+        "List the entries that run would fetch",
+        "ctingest._commands.gaps:gaps",
+        (*_PLANNING, "checking"),
+        hidden=("scaling",),
     ),
-    _command(
+    Command(
         "merge",
         "Move staged rows into the main table",
-        *("storage", "staging", "merging", "writing", "--retry-for"),
-        "replicas",
+        "ctingest._commands.merge:merge",
+        ("storage", "staging", "merging", "writing", "--retry-for", "replicas"),
         hidden=("--ledger",),
     ),
     _command(
@@ -41,10 +46,11 @@ CORE = (
         *("thinning", "fetching", "writing", "keeping", "replicas"),
         "watching",
     ),
-    _command(
+    Command(
         "status",
         "Show each log's size, stored rows, gaps and lag",
-        *("logs", "lists", "storage", "staging", "fetching", "counting"),
+        "ctingest._commands.status:status",
+        ("logs", "lists", "storage", "staging", "fetching", "counting"),
     ),
     _command(
         "optimize",

@@ -19,7 +19,7 @@ from ctingest.jobs import Job, open_job
 from ctingest.results import GapsResult
 
 
-async def run(context: Context, *, check: bool) -> Report[GapsResult]:
+async def gaps(context: Context, *, check: bool) -> Report[GapsResult]:
     """List the entries that `run` would fetch. With `check`, any of them is a failure."""
     async with open_job(context) as job:
         for sink in job.sinks if check else ():

@@ -24,7 +24,7 @@ from ctingest.coverage import IndexSet, count_keys, subtract
 from ctingest.jobs import Job, open_job
 
 
-async def run(context: Context, *, dry_run: bool) -> Report[Merged]:
+async def merge(context: Context, *, dry_run: bool) -> Report[Merged]:
     """Move staged rows into the main table, or with `dry_run` only count them."""
     route = find_route(context)
     if route.staging is None:

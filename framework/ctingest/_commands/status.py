@@ -97,7 +97,7 @@ def bar(stored: IndexSet, size: int, width: int, start: int | None = None) -> st
     return "".join(cells)
 
 
-async def run(context: Context, *, daily: bool) -> Report[StatusResult]:
+async def status(context: Context, *, daily: bool) -> Report[StatusResult]:
     """Report each log's size, stored rows, gaps and lag. `daily` also counts rows by day."""
     async with open_job(context) as job:
         return await status_of(job, daily=daily)
