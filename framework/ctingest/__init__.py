@@ -5,7 +5,7 @@ The public API is these names, and those of the modules `commands`, `coverage`, 
 library.
 """
 
-from ctingest._base.backoff import Backoff, retry_after
+from ctingest._base.backoff import Backoff, Retries
 from ctingest._base.console import first_error
 from ctingest._base.errors import Error, FatalError, Retryable, UsageError
 from ctingest._base.progress import Progress
@@ -98,6 +98,7 @@ __all__ = [
     "Progress",
     "Replica",
     "Report",
+    "Retries",
     "Retryable",
     "Route",
     "Settings",
@@ -135,7 +136,6 @@ __all__ = [
     "mask_secret",
     "read_text",
     "redact",
-    "retry_after",
     "run_ahead",
     "state_filters",
     "streamed",

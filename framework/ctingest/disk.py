@@ -11,11 +11,11 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from ctingest._base.backoff import Backoff
+from ctingest._base.backoff import Backoff, Retries
+from ctingest._base.console import logger
 
 __all__ = [
     "atomic_write",
@@ -159,19 +159,25 @@ def wait_for_lock(
     timeout: float = math.inf,
     on_wait: Callable[[], None] = lambda: None,
     backoff: Backoff = _LOCK_BACKOFF,
+    notice: str = "",
 ) -> Iterator[bool]:
     """Retry a lock of any kind, and hold it. Yields False if `timeout` seconds pass first.
 
-    `on_wait` is called before each pause, and may raise to cancel the wait.
+    `notice` is logged if it has to wait. `on_wait` is called before each pause, and may raise to
+    cancel the wait.
     """
-    deadline = time.monotonic() + timeout
-    for failures in count(1):
+    retries = Retries(backoff, timeout, since=time.monotonic())
+    while True:
         with try_lock() as acquired:
-            if acquired or time.monotonic() >= deadline:
-                yield acquired
+            if acquired:
+                yield True
                 return
+        if notice and not retries.failures:
+            logger.info("%s", notice)
         on_wait()
-        time.sleep(backoff.delay(failures))
+        if not retries.wait():
+            yield False
+            return
 
 
 def partial_file(start: int, data: bytes) -> mmap.mmap:

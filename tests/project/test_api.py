@@ -25,7 +25,7 @@ PUBLIC = {
         DERIVED_BY DerivedColumn Floor KeepPolicy Replica
         SupportsColumnChoice
         csv_line
-        Folder byte_size columns_read_by retry_after run_ahead
+        Folder byte_size columns_read_by Retries run_ahead
         Bookmark Changes Partition Snapshot Table any_partition
         ConnectionHints SinkHints SourceHints
         is_added_column mask_secret read_text redact supports wrap

@@ -43,6 +43,7 @@ def test_names_are_read_in_batches_of_bounded_size(table, monkeypatch):
     sizes, read = [], names.Readings.of
     monkeypatch.setattr(names.Readings, "of", lambda each: sizes.append(len(each)) or read(each))
     monkeypatch.setattr(batches, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(update, "_BATCH_BYTES", 10_000)
     monkeypatch.setattr(update, "_SEGMENT_BYTES", 1 << 20)
     assert len(Client().search(".test").rows) == 18
     Client().index()

@@ -12,7 +12,7 @@ import pytest
 
 import ctingest
 from ctingest_delta_sink.files import reading
-from ctingest_duckdb import connect
+from ctingest_shared.duckdb import connect
 from ctingest_sql import formats
 from tests.support.aged import aged
 from tests.support.commands import contents

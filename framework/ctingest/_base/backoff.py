@@ -1,11 +1,12 @@
 """How long to wait before another attempt."""
 
+import math
 import random
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+
+# A delay is shortened to end at the deadline, but not to less than this.
+_SHORTEST_LAST_DELAY = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,45 @@ class Backoff:
         return delay * random.uniform(*self.jitter) if self.jitter else delay
 
 
-def retry_after(header: str, date: str = "") -> float | None:
-    """The seconds in a Retry-After header, which is a number or a date. None if it is invalid.
+class Retries:
+    """The retries of one call. After each failure, wait, and try again if that returns True.
 
-    A date is counted from the reply's own `date`, since the server's clock may differ from ours.
+    They end after `max_attempts`, or once `seconds` have passed and `min_attempts` were made. The
+    seconds count from `since`, by the clock of the wait that is used, or else from the first wait.
     """
-    with suppress(ValueError):
-        return max(0.0, float(header))
-    if (until := _unix_time(header)) is None:
-        return None
-    return max(0.0, until - (_unix_time(date) or time.time()))
 
+    def __init__(
+        self,
+        backoff: Backoff,
+        seconds: float = math.inf,
+        *,
+        since: float | None = None,
+        min_attempts: int = 1,
+        max_attempts: float = math.inf,
+    ) -> None:
+        self.failures = 0
+        self._backoff, self._seconds, self._since = backoff, seconds, since
+        self._min_attempts, self._max_attempts = min_attempts, max_attempts
 
-def _unix_time(date: str) -> float | None:
-    try:
-        parsed = parsedate_to_datetime(date)
-        # The parser drops a zone that it does not know. HTTP's one form with no zone is in UTC.
-        if parsed.tzinfo is None and date.split()[-1].isalpha():
+    def wait(self) -> bool:
+        """Block until the next attempt is due, by `time.monotonic`. False if there is none."""
+        if (delay := self._next_delay(time.monotonic())) is not None:
+            time.sleep(delay)
+        return delay is not None
+
+    async def wait_async(self) -> bool:
+        """The same, by trio's clock."""
+        import trio  # Importing `ctingest` has to be quick.
+
+        if (delay := self._next_delay(trio.current_time())) is not None:
+            await trio.sleep(delay)
+        return delay is not None
+
+    def _next_delay(self, now: float) -> float | None:
+        self.failures += 1
+        self._since = now if self._since is None else self._since
+        left = self._since + self._seconds - now
+        is_too_late = left <= 0 and self.failures >= self._min_attempts
+        if is_too_late or self.failures >= self._max_attempts:
             return None
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
+        return min(self._backoff.delay(self.failures), max(left, _SHORTEST_LAST_DELAY))

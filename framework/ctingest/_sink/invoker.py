@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import trio
 
-from ctingest._base.backoff import Backoff
+from ctingest._base.backoff import Backoff, Retries
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, Retryable, StdoutClosed
 from ctingest._plugin.guard import Guard
@@ -23,16 +23,16 @@ class SinkInvoker:
     uses_stdout: bool
 
     async def call(self, doing: str, attempt: Callable[[], Awaitable[T]]) -> T:
-        deadline, failures = trio.current_time() + self.retry_for, 0
+        retries = Retries(_BACKOFF, self.retry_for, since=trio.current_time())
         while True:
             try:
                 return await attempt()
-            except (Exception, SystemExit) as error:
-                if not isinstance(error, Retryable) or trio.current_time() >= deadline:
-                    raise self._wrap_error(doing, error) from error
+            except Retryable as error:
                 logger.debug("plugin %s could not %s yet: %s", self.plugin, doing, error)
-            failures += 1
-            await trio.sleep_until(min(trio.current_time() + _BACKOFF.delay(failures), deadline))
+                if not await retries.wait_async():
+                    raise self._wrap_error(doing, error) from error
+            except (Exception, SystemExit) as error:
+                raise self._wrap_error(doing, error) from error
 
     def _wrap_error(self, doing: str, error: BaseException) -> Error:
         failure = f"the sink of plugin {self.plugin} could not {doing}"

@@ -18,7 +18,7 @@ from ctingest_demo.certificates import make_entries, make_entry
 from ctingest_demo.commands import demo_folder, start
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
-from ctingest_duckdb import connect
+from ctingest_shared.duckdb import connect
 
 logger = logging.getLogger("ctingest.demo")
 

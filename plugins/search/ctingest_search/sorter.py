@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ctingest_duckdb import Connection
+    from ctingest_shared.duckdb import Connection
 
 ASCENDING, DESCENDING = "ascending", "descending"
 Order = Mapping[str, str]
@@ -95,7 +95,7 @@ class _Spilled:
 
     def __init__(self, schema: pa.Schema, keys: Sequence[str], resources: ExitStack) -> None:
         # Imported late, as that and connecting take longer than a whole lookup.
-        from ctingest_duckdb import out_of_space, scratch_database
+        from ctingest_shared.duckdb import out_of_space, scratch_database
 
         self._schema, self._keys = schema, keys
         self._guard = partial(out_of_space, "sorting the results", "narrow the search")

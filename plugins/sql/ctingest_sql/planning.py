@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot import exp
 
 from ctingest.jobs import TimeRange
-from ctingest_duckdb import Connection
+from ctingest_shared.duckdb import Connection
 from ctingest_sql.question import logs_named, times_named
 
 _COMPARISONS = {exp.EQ: operator.eq, exp.GT: operator.gt, exp.GTE: operator.ge}

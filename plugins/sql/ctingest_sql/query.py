@@ -16,7 +16,7 @@ import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError
 from ctingest.jobs import Covers, TableView, open_job, run_interruptible
-from ctingest_duckdb import out_of_space, scratch_database
+from ctingest_shared.duckdb import out_of_space, scratch_database
 from ctingest_sql import formats
 from ctingest_sql.planning import Needs, find_needs
 from ctingest_sql.stream import Stream

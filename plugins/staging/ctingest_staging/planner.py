@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ctingest import Span, disk
 from ctingest.coverage import SCHEMA
-from ctingest_duckdb import scratch_database
+from ctingest_shared.duckdb import scratch_database
 
 
 class IbisPlanner:

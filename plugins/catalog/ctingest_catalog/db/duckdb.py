@@ -16,7 +16,7 @@ import duckdb
 from ctingest import Backoff, disk
 from ctingest_catalog.db.engine import Row, locked, new_file, not_ours, unusable
 from ctingest_catalog.db.url import CatalogUrl
-from ctingest_duckdb import connect
+from ctingest_shared.duckdb import connect
 
 _IDLE_TIMEOUT, _POLL_INTERVAL = 0.25, 0.01
 _BACKOFF = Backoff(0.005, 0.005)

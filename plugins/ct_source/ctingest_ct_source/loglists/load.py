@@ -11,7 +11,7 @@ from pathlib import Path
 from ctingest import Error, UsageError, disk, read_text
 from ctingest_ct_source.loglists.parse import LogListEntry, parse_list
 from ctingest_ct_source.model.tree_head import signature_is_valid
-from ctingest_ct_source.net.client import Retries
+from ctingest_ct_source.net.client import retry
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 
 logger = logging.getLogger("ctingest.ct")
@@ -40,13 +40,12 @@ async def load_list(named: str | None, get: Get, *, refresh: bool = False) -> li
     cached, age = cache.read()
     if cached is not None and 0 <= age < _FRESH_FOR and not refresh:
         return cached
-    retries = Retries(0)
+
+    async def download() -> list[LogListEntry]:
+        return cache.write(await _download(url, get))
+
     try:
-        while True:
-            try:
-                return cache.write(await _download(url, get))
-            except FetchError as error:
-                await retries.wait(error)
+        return await retry(download, 0)
     except FetchError as error:
         cause = f"cannot get the log list {url}: {error}"
         if cached is None:

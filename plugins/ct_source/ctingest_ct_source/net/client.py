@@ -1,13 +1,14 @@
 """Requests to one log: one attempt, or retries with backoff."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
 
-from ctingest import Backoff
+from ctingest import Backoff, Retries
 from ctingest_ct_source.model.entries import Malformed
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
 from ctingest_ct_source.net.forbidden import ForbiddenPaths
@@ -31,27 +32,30 @@ _DENIAL_WEIGHT = {
     FetchErrorKind.THROTTLED: 0,
 }
 _BACKOFF = Backoff(0.1, 10, jitter=(0.5, 1))
-_MIN_DELAY = 0.05
 # What can also be had another way is not worth the whole timeout.
 _OPTIONAL_TIMEOUT_SHARE = 1 / 3
 
 
-class Retries:
+def retries_for(seconds: float, max_attempts: float = math.inf) -> Retries:
     """The retries of one request. They end after a few attempts and `seconds` of failures."""
+    return Retries(_BACKOFF, seconds, min_attempts=_MIN_ATTEMPTS, max_attempts=max_attempts)
 
-    def __init__(self, seconds: float) -> None:
-        self.failures = 0
-        self._seconds = seconds
-        self._deadline: float | None = None
 
-    async def wait(self, error: FetchError) -> None:
-        """Back off before the next attempt, or raise the error if there is to be none."""
-        now = trio.current_time()
-        self._deadline = self._deadline or now + self._seconds
-        self.failures += 1
-        if now >= self._deadline and self.failures >= _MIN_ATTEMPTS:
-            raise error
-        await trio.sleep(min(_BACKOFF.delay(self.failures), max(self._deadline - now, _MIN_DELAY)))
+async def retry(
+    attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
+) -> T:
+    """Retry for `seconds`, or until the log has said `denials` times that it lacks the item."""
+    retries = retries_for(seconds)
+    while True:
+        try:
+            return await attempt()
+        except FetchError as error:
+            if denials is not None and _DENIAL_WEIGHT[error.kind] == 1:
+                denials -= 1
+                if denials == 0:
+                    raise
+            if not await retries.wait_async():
+                raise
 
 
 class LogClient:
@@ -122,24 +126,9 @@ class LogClient:
         await self.memory.wait_for_pages()
         await self.limiter.wait_for_slot()
 
-    async def retry(
-        self, attempt: Callable[[], Awaitable[T]], seconds: float, *, denials: int | None = None
-    ) -> T:
-        """Retry for `seconds`, or until the log has said `denials` times that it lacks the item."""
-        retries = Retries(seconds)
-        while True:
-            try:
-                return await attempt()
-            except FetchError as error:
-                if denials is not None and _DENIAL_WEIGHT[error.kind] == 1:
-                    denials -= 1
-                    if denials == 0:
-                        raise
-                await retries.wait(error)
-
     async def proof(self, attempt: Callable[[], Awaitable[T]], *, denials: float) -> T | None:
         """Request part of a proof, with retries. None if the log does not serve it."""
-        retries = Retries(self.proof_timeout)
+        retries = retries_for(self.proof_timeout)
         while not self.proofs_are_paused:
             try:
                 found = await attempt()
@@ -151,7 +140,7 @@ class LogClient:
                 if self._failed_proofs >= _MAX_FAILED_PROOFS or isinstance(error, Timeout):
                     self._failed_proofs = 0
                     self.pause_proofs(_PROOF_PAUSE)
-                if denials <= 0 or await _is_exhausted(retries, error):
+                if denials <= 0 or not await retries.wait_async():
                     break
             else:
                 self._failed_proofs, self.gives_proofs = 0, True
@@ -186,11 +175,3 @@ class LogClient:
             raise
         self._forbidden.served(path)
         return body
-
-
-async def _is_exhausted(retries: Retries, error: FetchError) -> bool:
-    try:
-        await retries.wait(error)
-    except FetchError:
-        return True
-    return False

@@ -11,9 +11,10 @@ import httpx
 import trio
 from isal import igzip_lib
 
-from ctingest import Error, __version__, disk, retry_after
+from ctingest import Error, __version__, disk
 from ctingest_ct_source.net.memory import LogMemory, MemoryBudget, ReplyBuffer
 from ctingest_ct_source.net.pool import ConnectionPool, connection_limit, new_client
+from ctingest_shared.retry_after import retry_after
 
 MAX_REPLY = 32 << 20
 INFLATION = 2

@@ -9,7 +9,7 @@ import trio
 from ctingest import Error, FatalError
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.model.tree_head import SignedTreeHead
-from ctingest_ct_source.net.client import Retries
+from ctingest_ct_source.net.client import retries_for
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs.head_store import HeadStore, StoredHead
 from ctingest_ct_source.proofs.proof import SignedTree, is_prefix
@@ -173,12 +173,10 @@ class HeadVerifier:
 
     async def _is_proved_consistent(self, old: SignedTreeHead, tree: SignedTree) -> bool:
         """False if the log gives no proof. Raises if the heads contradict each other."""
-        retries = Retries(self._proof_timeout)
-        try:
-            while (is_consistent := await is_prefix(old, tree)) is None:
-                await retries.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
-        except FetchError:
-            return False
+        retries = retries_for(self._proof_timeout)
+        while (is_consistent := await is_prefix(old, tree)) is None:
+            if not await retries.wait_async():
+                return False
         if not is_consistent:
             raise UntrustedHead(f"{_sizes(old, tree)} cannot both be true", old, tree.head)
         return True

@@ -2,7 +2,7 @@
 
 from ctingest import Error, FatalError
 from ctingest_ct_source.model.tree_head import SignedTreeHead
-from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.client import LogClient, retry
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.downloader import LogApi
 
@@ -33,7 +33,7 @@ async def detect_api(
         raise FetchError(kind, answers, status=403 if is_forbidden else None)
 
     try:
-        return await client.retry(attempt, seconds, denials=_DENIALS)
+        return await retry(attempt, seconds, denials=_DENIALS)
     except FetchError as error:
         is_forbidden = error.status == 403
         if error.kind is not FetchErrorKind.ABSENT and (is_known or not is_forbidden):

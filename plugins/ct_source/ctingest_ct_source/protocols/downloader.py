@@ -11,7 +11,7 @@ import trio
 from ctingest import Error, Missing, Span
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.model.tree_head import SignedTreeHead
-from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.client import LogClient, retry
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.proofs.proof import SignedTree
 from ctingest_ct_source.protocols.page import Page
@@ -142,7 +142,7 @@ class Downloader:
             raise Error(f"the log keeps refusing our requests ({error})")
         if not self._health.stalled:
             try:
-                await self.client.retry(self.api.head, 2)
+                await retry(self.api.head, 2)
             except FetchError:
                 raise error.as_error("the log", "") from None
             self._health.stalled = True

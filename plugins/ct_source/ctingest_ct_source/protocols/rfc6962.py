@@ -8,7 +8,7 @@ from pybase64 import b64decode
 from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import Malformed, ServedEntries, from_page
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_sth
-from ctingest_ct_source.net.client import LogClient, Retries
+from ctingest_ct_source.net.client import LogClient, retries_for
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.page import Page
 from ctingest_ct_source.protocols.page_size import PageSize
@@ -68,7 +68,7 @@ class Rfc6962Api:
         return self._size.cut(start, stop)
 
     async def page(self, start: int, stop: int, head: SignedTreeHead, seconds: float) -> Page:
-        retries, width = Retries(seconds), stop - start
+        retries, width = retries_for(seconds), stop - start
         while True:
             path = f"ct/v1/get-entries?start={start}&end={start + width - 1}"
             try:
@@ -79,7 +79,8 @@ class Rfc6962Api:
                 if error.kind is FetchErrorKind.REJECTED and width > 1:
                     width //= 2  # the range may be too wide, so waiting would not help
                     continue
-                await retries.wait(error)
+                if not await retries.wait_async():
+                    raise
                 if error.kind is not FetchErrorKind.THROTTLED and retries.failures > 1:
                     width = max(1, width // 2)
         self._size.learn(start, stop - start, len(served.entries))

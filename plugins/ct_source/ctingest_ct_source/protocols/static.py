@@ -9,7 +9,7 @@ from ctingest_ct_source.model.chains import Chains
 from ctingest_ct_source.model.entries import ServedEntries, from_tile
 from ctingest_ct_source.model.log import TILE_WIDTH, tile_path
 from ctingest_ct_source.model.tree_head import SignedTreeHead, parse_checkpoint
-from ctingest_ct_source.net.client import LogClient
+from ctingest_ct_source.net.client import LogClient, retry
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.issuers import Issuers
 from ctingest_ct_source.protocols.page import Page
@@ -56,7 +56,7 @@ class StaticApi:
     async def _data(self, number: int, head: SignedTreeHead, seconds: float) -> ServedEntries:
         width = min(TILE_WIDTH, head.size - number * TILE_WIDTH)
         attempt = partial(self.tile, "data", number, width, partial(from_tile, width=width))
-        return await self._client.retry(attempt, seconds)
+        return await retry(attempt, seconds)
 
     async def tile(
         self, level: int | str, number: int, width: int, parse: Callable[[bytes], T]
@@ -76,7 +76,7 @@ class StaticApi:
         attempt = partial(client.request, path, check, must_exist=True)
         try:
             # As with entries, once one has been given up, the next get only a few attempts.
-            data = await client.retry(attempt, 0 if self._issuers_fail else client.retry_for)
+            data = await retry(attempt, 0 if self._issuers_fail else client.retry_for)
         except FetchError as error:
             self._issuers_fail = True
             if path not in self._warned_of and len(self._warned_of) < _MAX_ISSUER_WARNINGS:

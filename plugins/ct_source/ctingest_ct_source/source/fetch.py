@@ -1,7 +1,7 @@
 """One call of `fetch`: download pages, prove them against the head, decode and deliver."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,8 +16,7 @@ from ctingest_ct_source.decode.batch import decode
 from ctingest_ct_source.decode.shared import SharedDecoder
 from ctingest_ct_source.model.chains import OTHER_PRECERTIFICATE
 from ctingest_ct_source.model.log import Log
-from ctingest_ct_source.net.client import Retries
-from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.net.client import retries_for
 from ctingest_ct_source.proofs import merkle
 from ctingest_ct_source.proofs.proof import ProofResult, indexes
 from ctingest_ct_source.protocols.downloader import Downloader
@@ -70,12 +69,10 @@ class Fetch:
             wanted = await self._fetch_tiles(api.tiles)
         await self._fetch_pages(wanted)
         # Wrong bytes are often one replica's or one cache's, so they are fetched again.
-        retries = Retries(self._session.client.retry_for)
-        with suppress(FetchError):
-            while self._mismatched and retries.failures + 1 < _MAX_FETCHES_OF_A_MISMATCH:
-                await retries.wait(FetchError(FetchErrorKind.MALFORMED, _MISMATCH))
-                again, self._mismatched = self._mismatched, IndexSet.empty()
-                await self._fetch_pages(again)
+        retries = retries_for(self._session.client.retry_for, _MAX_FETCHES_OF_A_MISMATCH)
+        while self._mismatched and await retries.wait_async():
+            again, self._mismatched = self._mismatched, IndexSet.empty()
+            await self._fetch_pages(again)
         await self._give_up(self._mismatched, _MISMATCH)
 
     async def _fetch_tiles(self, tiles: Rfc6962Tiles) -> IndexSet:

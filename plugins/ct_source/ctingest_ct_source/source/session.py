@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import trio
@@ -13,8 +12,8 @@ from ctingest.jobs import flush_interval
 from ctingest_ct_source.model.entries import read_entry
 from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.model.tree_head import SignedTreeHead
-from ctingest_ct_source.net.client import LogClient, Retries
-from ctingest_ct_source.net.http import FetchError, FetchErrorKind
+from ctingest_ct_source.net.client import LogClient, retries_for, retry
+from ctingest_ct_source.net.http import FetchError
 from ctingest_ct_source.proofs.head_verifier import HeadVerifier, UntrustedHead
 from ctingest_ct_source.proofs.proof import ProofResult, SignedTree, indexes, prove
 from ctingest_ct_source.protocols.downloader import DownloadHealth, LogApi
@@ -89,7 +88,7 @@ class Session:
                 raise
 
         try:
-            return await self.client.retry(attempt, seconds)
+            return await retry(attempt, seconds)
         except FetchError as error:
             if isinstance(error, UntrustedHead) and bad_heads > 1:
                 raise await self.heads.record_misbehavior(error) from None
@@ -99,21 +98,21 @@ class Session:
         self, tree: SignedTree, start: int, hashes: Sequence[bytes], result: ProofResult
     ) -> None:
         """Verify leaves that should be in the tree. A proof that is not served is retried."""
-        retries = Retries(self.client.proof_timeout)
+        retries = retries_for(self.client.proof_timeout)
         undecided = IndexSet.spanning(start, start + len(hashes))
         expects_no_proofs = trio.current_time() < self._no_proofs_until
-        with suppress(FetchError):
-            while True:
-                found = ProofResult()
-                for first, stop in undecided.spans():
-                    await prove(tree, first, hashes[first - start : stop - start], found)
-                result.proven += found.proven
-                result.contradicted += found.contradicted
-                self.has_proved |= bool(found.proven)
-                undecided -= indexes(found.proven + found.contradicted)
-                if not undecided or expects_no_proofs:
-                    return
-                await retries.wait(FetchError(FetchErrorKind.ABSENT, "no proof"))
+        while True:
+            found = ProofResult()
+            for first, stop in undecided.spans():
+                await prove(tree, first, hashes[first - start : stop - start], found)
+            result.proven += found.proven
+            result.contradicted += found.contradicted
+            self.has_proved |= bool(found.proven)
+            undecided -= indexes(found.proven + found.contradicted)
+            if not undecided or expects_no_proofs:
+                return
+            if not await retries.wait_async():
+                break
         if not self.has_proved:
             self._no_proofs_until = self.client.pause_proofs(_NO_PROOFS_PAUSE)
 

@@ -1,6 +1,6 @@
 """Reading the rows of a data file, in batches of bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +10,7 @@ from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.columns import conform
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
+from ctingest_shared.batches import joined
 
 _BATCH_ROWS, _BATCH_BYTES = 4096, 8 << 20
 # Parquet's metadata does not say how large a row is, so few are decoded at once.
@@ -66,20 +67,10 @@ def read_group(
         fitting = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)
         size = min(max(fitting, 1), _CAUTIOUS_ROWS)
     stored = stored_columns(parquet, file, schema)
-    for rows in _coalesced(parquet.iter_batches(size, [number], stored, use_threads=False)):
-        yield complete(rows, file, schema)
-
-
-def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held, count, size = [], 0, 0
-    for batch in batches:
-        held.append(batch)
-        count, size = count + len(batch), size + batch.get_total_buffer_size()
-        if count >= _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield pa.Table.from_batches(held).combine_chunks()
-            held, count, size = [], 0, 0
-    if held:
-        yield pa.Table.from_batches(held).combine_chunks()
+    batches = parquet.iter_batches(size, [number], stored, use_threads=False)
+    tables = (pa.Table.from_batches([batch]) for batch in batches)
+    for rows in joined(tables, _BATCH_BYTES, _BATCH_ROWS):
+        yield complete(rows.combine_chunks(), file, schema)
 
 
 def stored_columns(parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema) -> list[str]:

@@ -1,7 +1,7 @@
 """Finding some rows of a data file, by a filter or by their keys, and reading only those."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -16,6 +16,7 @@ from ctingest.disk import partial_file
 from ctingest_delta_sink.files import reading
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
 from ctingest_delta_sink.storage.base import Store
+from ctingest_shared.batches import joined
 
 _SEARCH_ROWS, _SEARCH_BYTES = 1 << 15, 2 << 20
 _GROUPS_PER_READ = 16
@@ -93,25 +94,11 @@ def by_filter(
             for group in groups
             for rows in reading.read_group(store, stream, footer.metadata, group, file, inputs)
         )
-        masks = [np.asarray(keeps(rows)) for rows in _joined(tables)]
+        masks = [np.asarray(keeps(rows)) for rows in joined(tables, _SEARCH_BYTES, _SEARCH_ROWS)]
     if not any(mask.any() for mask in masks):
         return IndexSet.empty()
     numbers = np.concatenate([np.arange(*footer.edges[group : group + 2]) for group in groups])
     return IndexSet.of(numbers[np.concatenate(masks)])
-
-
-def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """A filter has a cost for each batch."""
-    held: list[pa.Table] = []
-    count = size = 0
-    for rows in tables:
-        held.append(rows)
-        count, size = count + len(rows), size + rows.get_total_buffer_size()
-        if count >= _SEARCH_ROWS or size >= _SEARCH_BYTES:
-            yield pa.concat_tables(held)
-            held, count, size = [], 0, 0
-    if held:
-        yield pa.concat_tables(held)
 
 
 def read_rows(

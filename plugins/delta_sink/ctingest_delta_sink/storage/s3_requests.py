@@ -9,7 +9,7 @@ from typing import TypeVar
 import obstore.store
 from obstore.exceptions import BaseError
 
-from ctingest import Backoff, Retryable, disk
+from ctingest import Backoff, Retries, Retryable, disk
 from ctingest_delta_sink.storage.base import StoreFailure
 from ctingest_delta_sink.storage.s3_client import cached_client, client_settings
 
@@ -60,16 +60,16 @@ _has_answered: set[str] = set()
 
 def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store], T]) -> T:
     """Raises `FileNotFoundError`, `FileExistsError` for a failed condition, or `StoreFailure`."""
-    deadline, attempt = time.monotonic() + retry_for, 0
+    began = time.monotonic()
+    key_retries = Retries(_BACKOFF, retry_for, since=began)
+    retries = Retries(_BACKOFF, retry_for, since=began, min_attempts=_MIN_ATTEMPTS)
     while True:
-        attempt += 1
         try:
             settings = client_settings()
         except Retryable as error:
-            if time.monotonic() >= deadline:
-                raise StoreFailure(error.cause, error.remedy) from None
-            time.sleep(_BACKOFF.delay(attempt))
-            continue
+            if key_retries.wait():
+                continue
+            raise StoreFailure(error.cause, error.remedy) from None
         place = f"{dict(settings).get('endpoint')}/{bucket}"
         try:
             result = send(cached_client(bucket, settings))
@@ -80,15 +80,14 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
             if status in ("304", "412"):
                 raise FileExistsError(errno.EEXIST, "The object exists") from None
             is_temporary = _is_temporary(status, cause, has_answered=place in _has_answered)
-            is_refused = bool(status) and not is_temporary
-            has_time = is_temporary and time.monotonic() < deadline
-            if is_refused or (attempt >= _MIN_ATTEMPTS and not has_time):
+            # A store that has never answered gets only the fewest attempts.
+            may_pass = is_temporary or (not status and retries.failures + 1 < _MIN_ATTEMPTS)
+            if not (may_pass and retries.wait()):
                 remedy = _REMEDIES.get(cause, _TRY_LATER if is_temporary else _CHECK_ENDPOINT)
                 raise StoreFailure(cause, disk.remedy_for(error, remedy)) from None
         else:
             _has_answered.add(place)
             return result
-        time.sleep(_BACKOFF.delay(attempt))
 
 
 def _is_temporary(status: str, cause: str, *, has_answered: bool) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from deltalake.transaction import AddAction, RemoveAction
 
-from ctingest import Backoff, Error, canonical_url
+from ctingest import Backoff, Error, Retries, canonical_url
 from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
@@ -73,19 +73,17 @@ def attempts_to_delete(table: Table, keys: Keys) -> Iterator[tuple[list[DataFile
 
 def attempts(table: Table) -> Iterator[None]:
     """Before each attempt, back off and refresh the table, which must still be the same one."""
-    identity = table.header.id
-    for attempt in range(_MAX_ATTEMPTS):
-        time.sleep(_BACKOFF.delay(attempt))
+    identity, retries = table.header.id, Retries(_BACKOFF, max_attempts=_MAX_ATTEMPTS)
+    while True:
         table.refresh()
         if table.header.id != identity:
             raise Error(
                 f"the table {table} was replaced while in use", remedy="run the command again"
             )
         yield
-    raise Error(
-        f"{_MAX_ATTEMPTS} commits to {table} in a row conflicted with other writers",
-        remedy="run the command again",
-    )
+        if not retries.wait():
+            cause = f"{_MAX_ATTEMPTS} commits to {table} in a row conflicted with other writers"
+            raise Error(cause, remedy="run the command again")
 
 
 def commit(

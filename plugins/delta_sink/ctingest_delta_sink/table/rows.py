@@ -16,6 +16,7 @@ from ctingest_delta_sink.files.data_file import DataFile, Keys
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.summary.inspector import Inspector
 from ctingest_delta_sink.table.snapshot import Table
+from ctingest_shared.batches import joined
 
 _PIECE_BYTES = 32 << 20
 
@@ -77,17 +78,10 @@ def write_new_keys(
 
 
 def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for rows in batches:
-        held.append(rows)
-        size += rows.nbytes
-        if size >= _PIECE_BYTES:
-            yield pa.concat_tables(held)
-            held, size = [], 0
-            # A piece is copied several times, and Arrow would keep all that memory for seconds.
-            pa.default_memory_pool().release_unused()
-    if held:
-        yield pa.concat_tables(held)
+    for piece in joined(batches, _PIECE_BYTES):
+        yield piece
+        # A piece is copied several times, and Arrow would keep all that memory for seconds.
+        pa.default_memory_pool().release_unused()
 
 
 def _write_any(table: Table, rows: pa.Table) -> Iterator[DataFile]:

@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from itertools import count
 from typing import TypeVar
 
 import pyarrow as pa
@@ -62,15 +61,9 @@ class Table(TableState):
         self, name: str, check_cancelled: Callable[[], None]
     ) -> AbstractContextManager[bool]:
         """Wait for the lock of a merge or of maintenance, and tell the user about the wait."""
-        waits = count()
-
-        def on_wait() -> None:
-            if next(waits) == 0:
-                work = "optimize" if name == MAINTENANCE else name
-                logger.info("Waiting for another %s of %s", work, self)
-            check_cancelled()
-
-        return disk.wait_for_lock(partial(self.store.lock, name, wait=False), on_wait=on_wait)
+        notice = f"Waiting for another {'optimize' if name == MAINTENANCE else name} of {self}"
+        try_lock = partial(self.store.lock, name, wait=False)
+        return disk.wait_for_lock(try_lock, on_wait=check_cancelled, notice=notice)
 
     def open(self) -> bool:
         """Read only the latest version's metadata, and return whether the table exists."""

@@ -16,7 +16,7 @@ import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable
 from deltalake.exceptions import CommitFailedError
 
-from ctingest import Error, Metric, __version__
+from ctingest import Backoff, Error, Metric, Retries, __version__
 from ctingest.disk import remedy_for
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import OURS, Stat, Store, concurrently
@@ -69,7 +69,7 @@ ERASING = f"{OURS}/erasing"
 
 # With no retries, version 0 is written only if there is none.
 _CONDITIONAL = CommitProperties(max_commit_retries=0)
-_CREATE_ATTEMPTS, _CREATE_DELAY = 20, 0.2
+_CREATE_ATTEMPTS, _CREATE_BACKOFF = 20, Backoff(0.2, 0.2)
 _PROTECTED_BEFORE = "delta.requireCheckpointProtectionBeforeVersion"
 
 
@@ -222,7 +222,8 @@ class DeltaLog:
 
     def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         self.finish_erasing()
-        for attempts_left in reversed(range(_CREATE_ATTEMPTS)):
+        retries = Retries(_CREATE_BACKOFF, max_attempts=_CREATE_ATTEMPTS)
+        while True:
             try:
                 with catching_panics():
                     DeltaTable.create(
@@ -236,10 +237,9 @@ class DeltaLog:
                     )
                 return
             except FAILURES as error:
-                if not (attempts_left and is_contended(self.store, error)) or self.exists():
+                if not is_contended(self.store, error) or self.exists() or not retries.wait():
                     cause = f"cannot create the table {self.store}: {short_message(error)}"
                     raise Error(cause, remedy=remedy_for(error)) from error
-            time.sleep(_CREATE_DELAY)
 
     def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
         assert self.header is not None

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from itertools import count
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -23,28 +22,25 @@ from ctingest_search.index.manifest import (
 )
 from ctingest_search.index.parts import Damaged, PartReader
 from ctingest_search.index.segments import SegmentBuilder, merge_segments
-from ctingest_search.query.batches import Batcher
+from ctingest_shared.batches import joined, split
 
 logger = logging.getLogger("ctingest.search")
 
 _SEGMENT_BYTES = 96 << 20
-_BATCH_ROWS = 1 << 15
+# Parsing a batch has a fixed cost, so an ordinary row group has to fit in one.
+_BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
 _MOST_MERGED = 32
 # Segments are merged once the smaller ones together are this many times the size of the largest.
-_WHILE_BUILDING, _FOR_A_FOLLOWER, _AT_THE_END = 24, 3, 0.25
+_MERGE_RATIO_WHILE_BUILDING = 24
+_MERGE_RATIO_FOR_A_FOLLOWER = 3
+_MERGE_RATIO_AT_THE_END = 0.25
 # During a merge, a follower indexes no new rows.
 _MOST_ROWS_FOR_A_FOLLOWER = 1 << 28
 
 
 def locked(folder: Folder, check_cancelled: Callable[[], None]) -> AbstractContextManager[bool]:
-    waits = count()
-
-    def on_wait() -> None:
-        if next(waits) == 0:
-            logger.info("Waiting for another command that is changing the index")
-        check_cancelled()
-
-    return disk.wait_for_lock(folder.lock, on_wait=on_wait)
+    notice = "Waiting for another command that is changing the index"
+    return disk.wait_for_lock(folder.lock, on_wait=check_cancelled, notice=notice)
 
 
 @dataclass
@@ -78,7 +74,8 @@ class Update:
             self._drop_damaged(self.segments)
         self._save()
         self._add_rows()
-        if not self._merge(_FOR_A_FOLLOWER if self.incremental else _AT_THE_END):
+        ratio = _MERGE_RATIO_FOR_A_FOLLOWER if self.incremental else _MERGE_RATIO_AT_THE_END
+        if not self._merge(ratio):
             self._add_rows()
 
     @property
@@ -114,16 +111,15 @@ class Update:
             return
         recipe, names = self.columns.recipe, list(self.columns.origins)
         builder = SegmentBuilder(names)
+        scan = self.table.scan(keys=wanted, columns=recipe.inputs, read_ahead=True)
         with self._progress("Indexing", count_keys(wanted)) as progress:
-            for rows in _batched(
-                self.table.scan(keys=wanted, columns=recipe.inputs, read_ahead=True)
-            ):
+            for rows in _batches(scan):
                 self.check_cancelled()
                 builder.add(recipe(rows))
                 progress.done += len(rows)
                 if builder.size >= _SEGMENT_BYTES:
                     self._add(builder)
-                    self._merge(_WHILE_BUILDING, shows_progress=False)
+                    self._merge(_MERGE_RATIO_WHILE_BUILDING, shows_progress=False)
                     builder = SegmentBuilder(names)
             if not builder.is_empty:
                 self._add(builder)
@@ -189,9 +185,7 @@ class Update:
         return report
 
 
-def _batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Computing columns and keys has a cost for each batch, and a follower's files are small."""
-    batcher = Batcher(_BATCH_ROWS)
-    for table in tables:
-        yield from batcher.add(table)
-    yield from batcher.flush()
+def _batches(scan: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Parsing a batch takes several times its size. `chain` is large, but is only searched."""
+    for rows in joined(scan, _BATCH_BYTES, _BATCH_ROWS):
+        yield from split(rows, _BATCH_BYTES, ignoring=["chain"])

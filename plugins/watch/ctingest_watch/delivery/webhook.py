@@ -10,7 +10,8 @@ from functools import cached_property
 
 import httpx
 
-from ctingest import __version__, retry_after
+from ctingest import __version__
+from ctingest_shared.retry_after import retry_after
 from ctingest_watch.alert import Alert, Body, abridged
 from ctingest_watch.delivery.channel import NotSent
 from ctingest_watch.delivery.chat import format_for, with_confirmation

@@ -1,0 +1,1 @@
+"""Small modules that several built-in plugins need. They are not public API."""
