@@ -20,7 +20,7 @@ from ctingest_catalog.transaction_log import SqlCatalog
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import commits
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 
 LIVE_FILES = 200
 
@@ -34,8 +34,8 @@ class Writer:
         self.table = self.open()
         self.table.ensure(SCHEMA, {})
 
-    def open(self) -> Table:
-        return Table(self.store, SCHEMA, SqlCatalog(self.settings))
+    def open(self) -> OpenTable:
+        return OpenTable(self.store, SCHEMA, SqlCatalog(self.settings))
 
     def commit(self) -> float:
         table = self.table
@@ -52,7 +52,7 @@ class Writer:
         began = time.perf_counter()
         with closing((table := self.open()).txlog):
             table.refresh()
-        assert table.file_count == LIVE_FILES
+        assert table.files.count == LIVE_FILES
         return time.perf_counter() - began
 
     def grow(self, version: int) -> None:

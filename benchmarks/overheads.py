@@ -18,7 +18,7 @@ from benchmarks.support.standins import stand_in
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import commits
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog, page_of, parse_request
 from ctingest_demo.server import Reply
@@ -29,7 +29,7 @@ URL = "http://127.0.0.1:1/log"
 
 def ours(folder: Path, files: int) -> Path:
     """A table of 100,000 rows to a file, by its metadata."""
-    table = Table(locate(str(folder)), SCHEMA)
+    table = OpenTable(locate(str(folder)), SCHEMA)
     table.ensure(SCHEMA, {})
     for first in range(0, files, 100):
         numbers = range(first, min(first + 100, files))

@@ -26,7 +26,7 @@ from ctingest_catalog.plugin import ctingest_catalog, ctingest_options
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog
 
@@ -40,7 +40,7 @@ Figures = dict[str, tuple[float, int]]
 
 def open_sink(table: str, catalog: str) -> DeltaSink:
     settings = resolve(ctingest_options(), [flag_layer({"catalog": catalog} if catalog else {})])
-    return DeltaSink(Table(locate(table), SCHEMA, ctingest_catalog(settings)), None, SCHEMA)
+    return DeltaSink(OpenTable(locate(table), SCHEMA, ctingest_catalog(settings)), None, SCHEMA)
 
 
 def commit_like_a_follower(table: str, catalog: str, url: str) -> dict[str, float]:

@@ -14,7 +14,7 @@ from benchmarks.support.measure import ctingest
 from ctingest_ct_source.schema import COLUMN_SETS, SCHEMA, schema_of
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_demo.certificates import MIDNIGHT
 
 LARGE_DOMAIN, COPIES = "large-customer.com", 4
@@ -57,7 +57,7 @@ class Names:
 def write_names_table(path: Path, rows: int, names: Names) -> None:
     """Eight logs over five days, written by the Delta sink, and then optimized."""
     schema = schema_of(["source_url", "cert_index", *COLUMN_SETS["names"]])
-    sink = DeltaSink(Table(locate(str(path)), SCHEMA), None, schema)
+    sink = DeltaSink(OpenTable(locate(str(path)), SCHEMA), None, schema)
     writer = sink.writer()
     for log in range(_LOGS):
         sink.commit(

@@ -10,9 +10,9 @@ import pytest
 
 from ctingest import Error
 from ctingest_catalog.db import versions
-from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.actions import ActionRecord
 from ctingest_catalog.db.database import OPEN
-from ctingest_catalog.db.versions import Commit
+from ctingest_catalog.db.versions import CatalogCommit
 from tests.support.commands import Result, asked, free_port, wait_until
 from tests.support.tables import (
     assert_equals_log,
@@ -24,7 +24,7 @@ from tests.support.tables import (
     write_foreign,
 )
 
-ADD = [Record.of("add", {"path": "p"})]
+ADD = [ActionRecord.of("add", {"path": "p"})]
 
 
 def test_every_command_works_through_it(cli, catalog, fill, log, place):
@@ -67,11 +67,13 @@ def test_a_commit_is_conditional_on_each_of_its_tables(catalog):
     with catalog.open() as db:
         db.create()
         for name in "ab":
-            assert versions.register(db, name, Commit(name, 0, "CREATE TABLE", []))
-        assert not versions.register(db, "a", Commit("c", 0, "CREATE TABLE", []))
-        assert versions.commit(db, [Commit("b", 1, "WRITE", ADD)])
+            assert versions.register(db, name, CatalogCommit(name, 0, "CREATE TABLE", []))
+        assert not versions.register(db, "a", CatalogCommit("c", 0, "CREATE TABLE", []))
+        assert versions.commit(db, [CatalogCommit("b", 1, "WRITE", ADD)])
         for late in (ADD, []):
-            assert not versions.commit(db, [Commit("a", 1, "", ADD), Commit("b", 1, "", late)])
+            assert not versions.commit(
+                db, [CatalogCommit("a", 1, "", ADD), CatalogCommit("b", 1, "", late)]
+            )
         assert [table.version for table in versions.tables(db)] == [0, 1]
     for name in ("dl_versions", "dl_mirror_status"):
         assert catalog.sql(f"SELECT count(*) FROM {name}") == [(3,)]

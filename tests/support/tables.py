@@ -11,7 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 from ctingest_ct_source.leaf import rebuild
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 
 
 def delta(table):
@@ -21,7 +21,7 @@ def delta(table):
 
 def open_table(table):
     """As ctingest sees it."""
-    (found := Table(locate(table), SCHEMA)).refresh()
+    (found := OpenTable(locate(table), SCHEMA)).refresh()
     return found
 
 

@@ -15,9 +15,9 @@ from deltalake import Schema
 from ctingest import Error, Metric, Settings
 from ctingest_catalog import ownership
 from ctingest_catalog.db import versions
-from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.actions import ActionRecord
 from ctingest_catalog.db.database import OPEN, Database, now
-from ctingest_catalog.db.versions import Commit
+from ctingest_catalog.db.versions import CatalogCommit
 from ctingest_catalog.mirror import metrics, mirror, queue
 from ctingest_catalog.mirror.thread import MirrorThread
 from ctingest_delta_sink import seam
@@ -40,7 +40,7 @@ class SqlCatalog:
         return CatalogTransactionLog(store, source_schema, self.settings)
 
 
-class _Bookmark(msgspec.Struct, tag="catalog"):
+class _CatalogBookmark(msgspec.Struct, tag="catalog"):
     version: int
     commit: str
     """The checksum of the version's commit, which no other table or history has."""
@@ -98,12 +98,12 @@ class CatalogTransactionLog:
     def bookmark(self) -> str | None:
         if not (self.header and (checksum := self._checksum(self.header.id, self.header.version))):
             return None
-        saved = _Bookmark(self.header.version, checksum, self._codec.unusual_paths)
+        saved = _CatalogBookmark(self.header.version, checksum, self._codec.unusual_paths)
         return msgspec.json.encode(saved).decode()
 
     def resume(self, bookmark: str) -> bool:
         try:
-            saved = msgspec.json.decode(bookmark, type=_Bookmark)
+            saved = msgspec.json.decode(bookmark, type=_CatalogBookmark)
         except msgspec.DecodeError:
             return False
         table = versions.find(self._db, str(self._store))
@@ -145,8 +145,8 @@ class CatalogTransactionLog:
             "createdTime": now(),
         }
         protocol = _ZONELESS | _ZONELESS_FEATURES if '"timestamp_ntz"' in schema_json else _PLAIN
-        records = [Record.of("protocol", protocol), Record.of("metaData", metadata)]
-        first = Commit(str(metadata["id"]), 0, "CREATE TABLE", records)
+        records = [ActionRecord.of("protocol", protocol), ActionRecord.of("metaData", metadata)]
+        first = CatalogCommit(str(metadata["id"]), 0, "CREATE TABLE", records)
         versions.register(self._db, str(self._store), first)
 
     def commit(self, actions: Mapping[TransactionLog, Sequence[Action]]) -> bool:
@@ -237,7 +237,7 @@ class CatalogTransactionLog:
             self._mirror_thread.stop()
         self._mirror_thread = None
 
-    def _changes(self, records: Sequence[Record]) -> Changes:
+    def _changes(self, records: Sequence[ActionRecord]) -> Changes:
         changes: Changes = {}
         for record in records:
             changes |= self._codec.decode([{record.kind: record.fields}])
@@ -247,20 +247,20 @@ class CatalogTransactionLog:
         found = queue.items(self._db, table_id, range(version, version + 1))
         return found[0].checksum if found else None
 
-    def _record_of(self, action: Action) -> Record:
+    def _record_of(self, action: Action) -> ActionRecord:
         if not isinstance(action, seam.SetProperties):
-            return Record.of(*self._codec.encode(action))
+            return ActionRecord.of(*self._codec.encode(action))
         assert self.header is not None
         (last,) = versions.live_actions(self._db, self.header.id, self.header.version, "metaData")
-        return Record.of("metaData", last.fields | {"configuration": dict(action.properties)})
+        return ActionRecord.of("metaData", last.fields | {"configuration": dict(action.properties)})
 
-    def _next(self, actions: Sequence[Action], is_merge: bool) -> Commit:
+    def _next(self, actions: Sequence[Action], is_merge: bool) -> CatalogCommit:
         assert self.header is not None
         version, properties = self.header.version + 1, self.header.properties
         if interval := self._settings["checkpoint-every"]:
             properties = {seam.INTERVAL_PROPERTY: str(interval)}
         count_files = partial(versions.count_files, self._db, self.header.id)
-        return Commit(
+        return CatalogCommit(
             self.header.id,
             version,
             "MERGE" if is_merge else seam.operation_of(actions),

@@ -6,8 +6,8 @@ Such a plugin returns a `Catalog` from the hook `ctingest_catalog`.
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.open_table import WRITERS
 from ctingest_delta_sink.table.pairing import MAIN_PROPERTY
-from ctingest_delta_sink.table.snapshot import WRITERS
 from ctingest_delta_sink.txlog.actions import (
     Action,
     ActionCodec,

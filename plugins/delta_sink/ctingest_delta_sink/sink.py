@@ -8,12 +8,12 @@ import pyarrow as pa
 from ctingest import KeepPolicy, Metric, Progress
 from ctingest_delta_sink.files.data_file import DataFile, Keys, count_bytes, count_rows
 from ctingest_delta_sink.files.writing import FileWriter
-from ctingest_delta_sink.maintenance import expiry
+from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.maintenance.optimizer import Optimizer
 from ctingest_delta_sink.table import commits, keep_policy, pairing
-from ctingest_delta_sink.table.frozen import DeltaSnapshot
 from ctingest_delta_sink.table.metadata import TableFolder, TableMetadataStore
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.table.open_table import WRITERS, OpenTable
+from ctingest_delta_sink.table.snapshot import DeltaSnapshot
 
 # In a smaller file, the footer is much of the size.
 _TYPICAL_ROWS = 1000
@@ -24,8 +24,8 @@ class DeltaSink:
 
     def __init__(
         self,
-        table: Table,
-        main: Table | None,
+        table: OpenTable,
+        main: OpenTable | None,
         schema: pa.Schema,
         *,
         is_retention_given: bool = False,
@@ -36,12 +36,12 @@ class DeltaSink:
         self._optimizer = Optimizer(table, is_retention_given=is_retention_given)
         self._locks = ExitStack()
         self._latest: DeltaSnapshot | None = None
-        self._earlier: list[Table] = []
+        self._earlier: list[OpenTable] = []
 
     def snapshot(self, version: int | None = None) -> DeltaSnapshot:
         table = self._table
         if version is not None:
-            self._earlier.append(past := Table(table.store, table.source_schema, table.catalog))
+            self._earlier.append(past := OpenTable(table.store, table.source_schema, table.catalog))
             past.pin(version)
             return DeltaSnapshot(past, self._policy_names)
         table.refresh()
@@ -58,10 +58,10 @@ class DeltaSink:
     def change_keep_policy(
         self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int]
     ) -> int | None:
-        return expiry.change_policy(self._table, self._policy_names, old, new, below)
+        return old_rows.change_policy(self._table, self._policy_names, old, new, below)
 
     def round_floor(self, log: str, index: int) -> int:
-        return expiry.round_floor(self._table, log, index)
+        return old_rows.round_floor(self._table, log, index)
 
     def disk_usage(self) -> tuple[float | None, int | None]:
         files = [f for t in self._tables for f in t.recent_files if f.rows >= _TYPICAL_ROWS]
@@ -117,5 +117,5 @@ class DeltaSink:
                 table.txlog.close()
 
     @property
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[OpenTable]:
         return [self._table, self._main] if self._main else [self._table]

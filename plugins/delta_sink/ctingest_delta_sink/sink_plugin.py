@@ -18,17 +18,18 @@ def ctingest_sink(
     staging_for: str | None,
     settings: ctingest.Settings,
     plugins: ctingest.Plugins,
-    source_schema: pa.Schema | None = None,
+    source_schema: pa.Schema,
 ) -> ctingest.TwoPhaseSink | None:
     if not url.startswith(KIND):
         return None
     from ctingest_delta_sink.sink import DeltaSink
     from ctingest_delta_sink.storage.factory import locate
-    from ctingest_delta_sink.table.snapshot import Table
+    from ctingest_delta_sink.table.open_table import OpenTable
     from ctingest_delta_sink.txlog.base import find_catalog
 
     catalog, retry_for = find_catalog(plugins, settings), settings["retry-for"]
-    standard = source_schema or schema
-    main = Table(locate(staging_for, retry_for), standard, catalog) if staging_for else None
-    table = Table(locate(url, retry_for), standard, catalog)
+    main = (
+        OpenTable(locate(staging_for, retry_for), source_schema, catalog) if staging_for else None
+    )
+    table = OpenTable(locate(url, retry_for), source_schema, catalog)
     return DeltaSink(table, main, schema, is_retention_given=settings["retention"] is not None)

@@ -1,1 +1,1 @@
-"""Two plain sinks: JSON Lines and PostgreSQL."""
+"""Three plain sinks: JSON Lines, PostgreSQL and Kafka."""

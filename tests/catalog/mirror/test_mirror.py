@@ -14,7 +14,7 @@ import pytest
 from deltalake import DeltaTable
 
 from ctingest_catalog.db import actions, versions
-from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.actions import ActionRecord
 from ctingest_catalog.mirror import checkpoints
 from ctingest_catalog.mirror.mirror import Mirror
 from ctingest_delta_sink.seam import POINTER, checkpoint_path
@@ -96,9 +96,11 @@ def test_a_log_on_s3_is_rebuilt_too(cli, sqlite, history, s3):
 
 def test_the_canonical_bytes_never_change():
     records = [
-        Record.of("protocol", {"minWriterVersion": 2, "minReaderVersion": 1}),
-        Record.of("metaData", {"id": "é", "configuration": {"b": "1", "a": "2"}, "name": None}),
-        Record.of("add", {"path": "p", "partitionValues": {"d": None}, "size": 1}),
+        ActionRecord.of("protocol", {"minWriterVersion": 2, "minReaderVersion": 1}),
+        ActionRecord.of(
+            "metaData", {"id": "é", "configuration": {"b": "1", "a": "2"}, "name": None}
+        ),
+        ActionRecord.of("add", {"path": "p", "partitionValues": {"d": None}, "size": 1}),
     ]
     assert actions.render(5, "WRITE", records).decode().splitlines() == [
         '{"commitInfo":{"engineInfo":"ctingest","operation":"WRITE","operationParameters":{},'

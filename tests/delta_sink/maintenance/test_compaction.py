@@ -19,7 +19,7 @@ from ctingest_delta_sink.files.data_file import DataFile, path_of
 from ctingest_delta_sink.maintenance import bins
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from tests.support.tables import assert_equals_log, data_files, delta, indexes, rows
 
 URL = "https://log.example"
@@ -28,7 +28,7 @@ SCHEMA = pa.schema({"source_url": pa.string(), "cert_index": pa.int64(), "body":
 
 @pytest.fixture
 def sink():
-    with closing(DeltaSink(Table(locate("ct"), SCHEMA), None, SCHEMA)) as sink:
+    with closing(DeltaSink(OpenTable(locate("ct"), SCHEMA), None, SCHEMA)) as sink:
         yield sink
 
 
@@ -131,7 +131,7 @@ def test_a_large_file_is_uploaded_in_parts(s3, monkeypatch):
     monkeypatch.setattr("ctingest_delta_sink.storage.s3.COPY_BYTES", 5 << 20)
     rng = random.Random(0)
     big = batch(range(120)).set_column(2, "body", [[rng.randbytes(160_000) for _ in range(120)]])
-    with closing(DeltaSink(Table(locate(s3), SCHEMA), None, SCHEMA)) as sink:
+    with closing(DeltaSink(OpenTable(locate(s3), SCHEMA), None, SCHEMA)) as sink:
         add(sink, big[:60], big[60:])
         assert optimize(sink)["added"] == 1
         sink.snapshot()
@@ -141,7 +141,7 @@ def test_a_large_file_is_uploaded_in_parts(s3, monkeypatch):
 
 def test_a_followers_vacuum_deletes_removed_files_without_listing_the_table(sink, monkeypatch):
     add(sink, *(batch([number]) for number in range(16)))
-    monkeypatch.setattr(Table, "partition_folders", None)
+    monkeypatch.setattr(OpenTable, "partition_folders", None)
     assert optimize(sink, 0, as_follower=True)["removed"] == 16
     assert optimize(sink, 3600, as_follower=True)["vacuumed"] == 0
     assert optimize(sink, 0, as_follower=True)["vacuumed"] == 16

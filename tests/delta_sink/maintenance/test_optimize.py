@@ -9,10 +9,9 @@ import pytest
 from ctingest import Settings
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.maintenance.compaction import Compaction
-from ctingest_delta_sink.maintenance.retention import Retention
-from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, vacuum
+from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, Retention, vacuum
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from tests.support.tables import (
     assert_equals_log,
     data_files,
@@ -131,7 +130,7 @@ def test_vacuum_knows_a_file_that_the_log_names_by_its_absolute_path(cli):
         commit.read_text().replace('"path":"', f'"path":"{Path("ct").resolve().as_uri()}/')
     )
     os.utime(data_files("ct")[0], (0, 0))
-    (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
+    (table := OpenTable(locate("ct"), SCHEMA, Settings({}))).refresh()
     vacuum(table, Retention.exactly(0))
     assert len(data_files("ct")) == 1
 
@@ -146,6 +145,6 @@ def test_a_followers_vacuum_leaves_history_that_is_not_its_to_end(log, fill, who
             {"delta.deletedFileRetentionDuration": "interval 30 days"}
         )
     delta("ct").delete()
-    (table := Table(locate("ct"), SCHEMA, Settings({}))).refresh()
+    (table := OpenTable(locate("ct"), SCHEMA, Settings({}))).refresh()
     FollowerVacuum(_listing_due=0).run(table, 0)
     assert len(data_files("ct")) == 1

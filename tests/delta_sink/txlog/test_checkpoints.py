@@ -10,7 +10,7 @@ import pytest
 from ctingest import Error
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from tests.delta_sink.readers import chdb_indexes
 from tests.support.tables import delta, forget_commits, indexes, keys, write_foreign
 
@@ -75,7 +75,7 @@ def test_a_statistic_that_does_not_fit_its_column_is_left_out_of_the_struct(cli,
 @pytest.fixture
 def append():
     """Commit one row at a time from a sink that stays open, as a follower's does."""
-    with closing(DeltaSink(Table(locate("ct"), KEYS), None, KEYS)) as sink:
+    with closing(DeltaSink(OpenTable(locate("ct"), KEYS), None, KEYS)) as sink:
         writer = sink.writer()
         delta("ct").alter.set_table_properties({"delta.checkpointInterval": "3"})
 

@@ -8,7 +8,7 @@ import pytest
 
 import ctingest
 from ctingest._keep import floors
-from ctingest_delta_sink.maintenance import expiry
+from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.txlog.delta_log import DeltaLog
 from tests.support.aged import aged
 from tests.support.commands import Result, asked, contents, wait_until
@@ -217,11 +217,11 @@ def test_follow_applies_the_period_as_time_passes(spawn, serve, cli):
 
 
 def test_a_follower_waits_until_half_of_a_large_file_can_go(cli, serve, monkeypatch):
-    monkeypatch.setattr(expiry, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(old_rows, "_SMALL_BYTES", 0)
     log = serve(aged((10, 100), (20, 50)))
     cli("run", "--log", log.url, "--from", 0)
     table = open_table(TABLE)
-    assert [expiry.round_floor(table, log.url, n) for n in (4, 5, 19, 20)] == [0, 5, 10, 20]
+    assert [old_rows.round_floor(table, log.url, n) for n in (4, 5, 19, 20)] == [0, 5, 10, 20]
 
 
 @pytest.mark.parametrize("value", ["90", "0", "0d", "3m", "-1d", "never", "1.2.3d"])

@@ -8,9 +8,9 @@ from ctingest import Error, Progress, UsageError
 from ctingest_catalog import ownership
 from ctingest_catalog.commands.verify import MirrorAudit
 from ctingest_catalog.db import versions
-from ctingest_catalog.db.actions import KINDS, Record, render
+from ctingest_catalog.db.actions import KINDS, ActionRecord, render
 from ctingest_catalog.db.database import Database, now
-from ctingest_catalog.db.versions import Commit
+from ctingest_catalog.db.versions import CatalogCommit
 from ctingest_catalog.mirror.mirror import LOCK, Mirror
 from ctingest_delta_sink import seam
 from ctingest_delta_sink.seam import CATALOG_PROPERTY, DeltaLog, Store
@@ -45,7 +45,7 @@ def import_table(db: Database, files: DeltaLog) -> bool:
         ownership.mark(db, store)
         # With a checkpoint, the mirror can be rebuilt without the versions that were not ours.
         marked = [_metadata(records, db.id)]
-        first = Commit(header.id, header.version + 1, "SET TBLPROPERTIES", marked, True)
+        first = CatalogCommit(header.id, header.version + 1, "SET TBLPROPERTIES", marked, True)
         return versions.register(db, str(store), first, records)
 
 
@@ -105,7 +105,9 @@ def _complete_mirror(mirror: Mirror) -> str | None:
             table = lag.table
             metadata = versions.live_actions(mirror.db, table.id, table.version, "metaData")
             if [plain := _metadata(metadata, None)] != metadata:
-                versions.commit(mirror.db, [Commit(table.id, table.version + 1, _UNSET, [plain])])
+                versions.commit(
+                    mirror.db, [CatalogCommit(table.id, table.version + 1, _UNSET, [plain])]
+                )
                 lag = mirror.advance(skip_backoff=True)
     except Error as error:
         return str(error)
@@ -124,10 +126,12 @@ def _refuse_other_path(db: Database, files: DeltaLog) -> None:
         )
 
 
-def _records(files: DeltaLog, kinds: Sequence[str]) -> list[Record]:
+def _records(files: DeltaLog, kinds: Sequence[str]) -> list[ActionRecord]:
     batches = files.live_actions(kinds)
     actions = (action for batch in batches for action in batch.to_pylist(maps_as_pydicts="lossy"))
-    return [Record.of(kind, fields) for each in actions for kind, fields in each.items() if fields]
+    return [
+        ActionRecord.of(kind, fields) for each in actions for kind, fields in each.items() if fields
+    ]
 
 
 def _properties(files: DeltaLog) -> dict[str, str]:
@@ -135,11 +139,11 @@ def _properties(files: DeltaLog) -> dict[str, str]:
     return dict(files.header.properties) if files.header else {}
 
 
-def _metadata(records: Sequence[Record], catalog_id: str | None) -> Record:
+def _metadata(records: Sequence[ActionRecord], catalog_id: str | None) -> ActionRecord:
     (fields,) = (record.fields for record in records if record.kind == "metaData")
     configuration = fields.get("configuration", {}) | {CATALOG_PROPERTY: catalog_id}
     kept = {name: value for name, value in configuration.items() if value is not None}
-    return Record.of("metaData", fields | {"configuration": kept})
+    return ActionRecord.of("metaData", fields | {"configuration": kept})
 
 
 @contextmanager

@@ -14,7 +14,7 @@ KINDS = ("protocol", "metaData", "txn", "remove", "add")
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class ActionRecord:
     """One action. A later one with the same subject, such as a path, supersedes it."""
 
     kind: str
@@ -22,7 +22,7 @@ class Record:
     body: str
 
     @classmethod
-    def of(cls, kind: str, fields: Mapping[str, Any]) -> "Record":
+    def of(cls, kind: str, fields: Mapping[str, Any]) -> "ActionRecord":
         subject = unquote(fields["path"]) if "path" in fields else fields.get("appId", "")
         return cls(kind, subject, _json({k: v for k, v in fields.items() if v is not None}))
 
@@ -36,15 +36,15 @@ class Record:
         return f'{{"{self.kind}":{self.body}}}\n'
 
 
-def in_order(records: Iterable[Record]) -> list[Record]:
+def in_order(records: Iterable[ActionRecord]) -> list[ActionRecord]:
     return sorted(records, key=lambda record: (KINDS.index(record.kind), record.subject))
 
 
-def render(committed_at: int, operation: str, records: Sequence[Record]) -> bytes:
+def render(committed_at: int, operation: str, records: Sequence[ActionRecord]) -> bytes:
     """A commit file. These bytes are part of the catalog's format: they never change."""
     about = {"timestamp": committed_at, "operation": operation, "operationParameters": {}}
     about |= {"engineInfo": "ctingest"}
-    return "".join(r.line for r in (Record.of("commitInfo", about), *records)).encode()
+    return "".join(r.line for r in (ActionRecord.of("commitInfo", about), *records)).encode()
 
 
 def checksum(data: bytes) -> str:

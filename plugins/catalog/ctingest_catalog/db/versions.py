@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ctingest_catalog.db.actions import Record, checksum, in_order, render
+from ctingest_catalog.db.actions import ActionRecord, checksum, in_order, render
 from ctingest_catalog.db.database import OPEN, Database, now
 from ctingest_catalog.db.engine import Row
 
@@ -23,11 +23,11 @@ class TableRow:
 
 
 @dataclass(frozen=True)
-class Commit:
+class CatalogCommit:
     table_id: str
     version: int
     operation: str
-    records: Sequence[Record]
+    records: Sequence[ActionRecord]
     has_checkpoint: bool = False
 
 
@@ -47,7 +47,9 @@ def find(db: Database, location: str) -> TableRow | None:
     return next(iter(tables(db, location)), None)
 
 
-def register(db: Database, location: str, first: Commit, earlier: Sequence[Record] = ()) -> bool:
+def register(
+    db: Database, location: str, first: CatalogCommit, earlier: Sequence[ActionRecord] = ()
+) -> bool:
     """Add a table, unless its location or id is taken. `earlier` was live before `first`."""
     with db.writing():
         version = first.version
@@ -58,7 +60,7 @@ def register(db: Database, location: str, first: Commit, earlier: Sequence[Recor
     return bool(added)
 
 
-def commit(db: Database, commits: Sequence[Commit]) -> bool:
+def commit(db: Database, commits: Sequence[CatalogCommit]) -> bool:
     """One transaction for all. A commit with no records only requires an unchanged version."""
     with suppress(_VersionChanged), db.writing():
         # In one order, so that two commits of the same tables cannot wait for each other.
@@ -75,12 +77,12 @@ def commit(db: Database, commits: Sequence[Commit]) -> bool:
     return False
 
 
-def was_committed(db: Database, ours: Commit) -> bool:
+def was_committed(db: Database, ours: CatalogCommit) -> bool:
     with db.reading():
         return _records(db, ours.table_id, "version = ?", ours.version) == in_order(ours.records)
 
 
-def since(db: Database, table_id: str, version: int) -> tuple[TableRow, list[Record]] | None:
+def since(db: Database, table_id: str, version: int) -> tuple[TableRow, list[ActionRecord]] | None:
     """The table, and all that was done after a version, if the catalog still has that."""
     with db.reading():
         query = "SELECT * FROM dl_tables WHERE table_id = ? AND first_version <= ? AND version >= ?"
@@ -90,17 +92,17 @@ def since(db: Database, table_id: str, version: int) -> tuple[TableRow, list[Rec
     return None
 
 
-def live_actions(db: Database, table_id: str, version: int, kind: str) -> list[Record]:
+def live_actions(db: Database, table_id: str, version: int, kind: str) -> list[ActionRecord]:
     """The actions of a kind at a version, in no order. The cost does not grow with history."""
     query = (
         "SELECT kind, subject, body FROM dl_actions"
         " WHERE table_id = ? AND kind = ? AND ended_in > ? AND version + 0 <= ?"
     )
     with db.reading():
-        return [Record(*row) for row in db.rows(query, table_id, kind, version, version)]
+        return [ActionRecord(*row) for row in db.rows(query, table_id, kind, version, version)]
 
 
-def snapshot(db: Database, table_id: str, version: int) -> Iterator[list[Record]]:
+def snapshot(db: Database, table_id: str, version: int) -> Iterator[list[ActionRecord]]:
     """The live actions at a version, oldest first, in pages. Later commits do not affect it."""
     query = (
         "SELECT version, ordinal, kind, subject, body FROM dl_actions WHERE table_id = ?"
@@ -112,7 +114,7 @@ def snapshot(db: Database, table_id: str, version: int) -> Iterator[list[Record]
         with db.reading():
             rows = db.rows(query, table_id, at, version, at, ordinal, version)
         if rows:
-            yield [Record(*row[2:]) for row in rows]
+            yield [ActionRecord(*row[2:]) for row in rows]
         if len(rows) < _PAGE:
             return
         at, ordinal = rows[-1][:2]
@@ -183,7 +185,7 @@ def drop(db: Database, table_id: str, version: int) -> bool:
     return bool(dropped)
 
 
-def _store(db: Database, commit: Commit) -> None:
+def _store(db: Database, commit: CatalogCommit) -> None:
     key, records, moment = (commit.table_id, commit.version), in_order(commit.records), now()
     end = "UPDATE dl_actions SET ended_in = ? WHERE table_id = ? AND ended_in = ? AND "
     # A file is never added twice, as each has a name of its own.
@@ -200,13 +202,16 @@ def _store(db: Database, commit: Commit) -> None:
     )
 
 
-def _store_actions(db: Database, table_id: str, version: int, records: Sequence[Record]) -> None:
+def _store_actions(
+    db: Database, table_id: str, version: int, records: Sequence[ActionRecord]
+) -> None:
     rows = [(table_id, version, n, r.kind, r.subject, OPEN, r.body) for n, r in enumerate(records)]
     db.insert("dl_actions", rows)
 
 
-def _records(db: Database, table_id: str, which: str, version: int) -> list[Record]:
+def _records(db: Database, table_id: str, which: str, version: int) -> list[ActionRecord]:
     query = f"SELECT kind, subject, body FROM dl_actions WHERE table_id = ? AND {which}"
     return [
-        Record(*row) for row in db.rows(f"{query} ORDER BY version, ordinal", table_id, version)
+        ActionRecord(*row)
+        for row in db.rows(f"{query} ORDER BY version, ordinal", table_id, version)
     ]

@@ -8,14 +8,14 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ctingest_catalog.db.actions import Record
+from ctingest_catalog.db.actions import ActionRecord
 from ctingest_delta_sink import seam
 
 _CREATED_BY = b"ctingest version 1"
 _SLICE = 2000
 
 
-def render(pages: Iterable[list[Record]], metadata: Record) -> bytes:
+def render(pages: Iterable[list[ActionRecord]], metadata: ActionRecord) -> bytes:
     """A row group for each page. Raises `ValueError` unless it reads back as a table's state."""
     # It can be hundreds of megabytes, and Arrow's own buffer would need three times that.
     out, rows = io.BytesIO(), 0
@@ -58,7 +58,7 @@ def version_in(pointer: bytes | None) -> int:
     return -1
 
 
-def _as_batch(records: list[Record]) -> pa.RecordBatch:
+def _as_batch(records: list[ActionRecord]) -> pa.RecordBatch:
     return pa.RecordBatch.from_pylist([{each.kind: each.fields} for each in records], seam.ACTIONS)
 
 

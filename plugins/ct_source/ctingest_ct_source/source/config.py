@@ -14,7 +14,7 @@ from ctingest_ct_source.protocols.page_size import LARGEST
 _Positive = msgspec.Meta(gt=0)
 
 
-class Transport(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+class TransportSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     timeout: Annotated[float, _Positive]
     rate: Annotated[float, _Positive] = math.inf
     connections: Annotated[int, _Positive] = MAX_CONNECTIONS
@@ -24,14 +24,16 @@ class Transport(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename=
     """Whether to use the data tiles of an RFC 6962 log, if it has them."""
 
 
-def read_transports(settings: Settings) -> tuple[Transport, dict[str, Transport]]:
+def read_transports(settings: Settings) -> tuple[TransportSettings, dict[str, TransportSettings]]:
     """The default settings, and those for each log or host that has its own."""
     base = {"timeout": min(max(settings["retry-for"], 5), 30), "rate": settings["rate"] or math.inf}
     tables: Mapping[str, object] = settings["transport"] or {}
-    return Transport(**base), {log_url(url): _convert(url, base, t) for url, t in tables.items()}
+    return TransportSettings(**base), {
+        log_url(url): _convert(url, base, t) for url, t in tables.items()
+    }
 
 
-def _convert(url: str, base: Mapping[str, float], table: object) -> Transport:
+def _convert(url: str, base: Mapping[str, float], table: object) -> TransportSettings:
     section = f'[transport."{url}"] in the config file'
     if not isinstance(table, Mapping):
         raise UsageError(f"transport has {url} = {table!r}", remedy=f"make it a table, {section}")
@@ -39,7 +41,7 @@ def _convert(url: str, base: Mapping[str, float], table: object) -> Transport:
         key.strip().lower().replace("_", "-"): _trimmed(value) for key, value in table.items()
     }
     try:
-        return msgspec.convert({**base, **values}, Transport, strict=False)
+        return msgspec.convert({**base, **values}, TransportSettings, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(
             f"{section} is invalid: {str(error).replace('$.', '')}",

@@ -47,7 +47,7 @@ from ctingest_ct_source.protocols.downloader import LogApi
 from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
 from ctingest_ct_source.protocols.static import StaticApi
 from ctingest_ct_source.schema import COLUMN_SETS, SCHEMA, bytes_per_row, schema_of
-from ctingest_ct_source.source.config import Transport, read_transports
+from ctingest_ct_source.source.config import TransportSettings, read_transports
 from ctingest_ct_source.source.fetch import Fetch
 from ctingest_ct_source.source.log_resolver import LogResolver
 from ctingest_ct_source.source.session import Session
@@ -337,7 +337,7 @@ class CTConnection:
         assert isinstance(permits, Permits), "only the driver is asked"
         return permits
 
-    def _transport_of(self, url: str) -> Transport:
+    def _transport_of(self, url: str) -> TransportSettings:
         prefixes = [each for each in self._transports if f"{url}/".startswith(f"{each}/")]
         return self._transports[max(prefixes, key=len)] if prefixes else self._transport
 

@@ -1,7 +1,7 @@
 """Converting rows between the source's types and a table's own."""
 
 import base64
-import binascii
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,11 +34,14 @@ def decode_base64(rows: pa.Table, source: pa.Schema) -> pa.Table:
     return rows
 
 
-def require_keys(rows: pa.Table) -> None:
+def by_url(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """Each spelling of `source_url`, with its rows. It refuses a row that has no key."""
     if any(rows[name].null_count for name in KEY):
         raise Error(
             "some rows have no source_url or no cert_index", remedy="correct or remove those rows"
         )
+    for url in rows["source_url"].unique().to_pylist():
+        yield url, rows.filter(pc.equal(rows["source_url"], url))
 
 
 def with_source_url(rows: pa.Table, url: str) -> pa.Table:
@@ -58,23 +61,23 @@ def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     inner = column.type.value_type if pa.types.is_list(column.type) else column.type
     if pa.types.is_dictionary(inner):
         return column
-    recode = {(pa.binary(), pa.string()): _to_base64, (pa.string(), pa.binary()): _from_base64}.get(
-        (column.type, field.type)
-    )
+    recode = _RECODINGS.get((column.type, field.type))
     if recode is None:
         return column if column.type == field.type else column.cast(field.type)
     values = [None if value is None else recode(value) for value in column.to_pylist()]
     return pa.chunked_array([pa.array(values, field.type)])
 
 
-def _to_base64(value: bytes) -> bytes:
-    return base64.b64encode(value)
-
-
 def _from_base64(value: bytes) -> bytes:
     try:
         return base64.b64decode(value, validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise Error(
             "a row has text that is not base64 where bytes belong", remedy="correct that row"
         ) from None
+
+
+_RECODINGS: dict[object, Callable[[bytes], bytes]] = {
+    (pa.binary(), pa.string()): base64.b64encode,
+    (pa.string(), pa.binary()): _from_base64,
+}

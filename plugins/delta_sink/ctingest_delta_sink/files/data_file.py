@@ -32,7 +32,7 @@ Keys = Mapping[str, IndexSet]
 Partition = Mapping[str, str | None]
 
 
-class Damaged(ValueError):
+class DamagedFile(ValueError):
     """A file was read, and its contents are known to be wrong."""
 
 

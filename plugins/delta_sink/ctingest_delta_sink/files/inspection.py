@@ -14,7 +14,7 @@ from ctingest.coverage import IndexSet, keys_of
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import (
     COVERAGE_KEY,
-    Damaged,
+    DamagedFile,
     DataFile,
     parse_name,
     url_hash,
@@ -46,11 +46,11 @@ def read_keys(store: Store, file: DataFile) -> DataFile:
 
 
 def verify_checksum(store: Store, file: DataFile) -> None:
-    """Raise `Damaged` if a local file of ours does not match the checksum in its name."""
+    """Raise `DamagedFile` if a local file of ours does not match the checksum in its name."""
     if not store.is_remote and (name := parse_name(file.path)):
         with store.open(file.path) as stream:
             if checksum_of(stream) != int(name[4], 16):
-                raise Damaged("its bytes have changed since it was written")
+                raise DamagedFile("its bytes have changed since it was written")
 
 
 def checksum_of(stream: BinaryIO) -> int:

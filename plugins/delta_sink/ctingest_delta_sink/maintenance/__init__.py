@@ -1,1 +1,1 @@
-"""Compaction and vacuum."""
+"""Compaction, vacuum, and deleting the rows that `--keep` gives up."""

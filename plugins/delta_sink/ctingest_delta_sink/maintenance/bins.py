@@ -3,7 +3,7 @@
 import posixpath
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ctingest import Progress
@@ -26,15 +26,15 @@ Bin = list[DataFile]
 _Group = tuple[str, str]
 
 
-def all_bins(all_files: Callable[[], Iterable[DataFile]], progress: Progress) -> Iterator[Bin]:
-    """Every bin of a table. The files are listed twice, so as not to hold them all."""
+def all_bins(files: Iterable[DataFile], progress: Progress) -> Iterator[Bin]:
+    """Every bin of a table. The files are iterated twice, so as not to hold them all."""
     counts, rows = Counter[_Group](), Counter[_Group]()
-    for file in filter(_has_room, all_files()):
+    for file in filter(_has_room, files):
         counts[group := _group_of(file)] += 1
         rows[group] += file.rows
     progress.total = (progress.total or 0) + sum(rows[g] for g, n in counts.items() if n > 1)
     waiting: dict[_Group, Bin] = defaultdict(list)
-    for file in filter(_has_room, all_files()):
+    for file in filter(_has_room, files):
         if counts[group := _group_of(file)] > 1:
             waiting[group].append(file)
             if len(waiting[group]) == counts[group]:

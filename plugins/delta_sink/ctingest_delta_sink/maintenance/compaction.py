@@ -11,7 +11,7 @@ from ctingest import Progress, canonical_url
 from ctingest.coverage import IndexSet, intersect, subtract, unite
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.data_file import (
-    Damaged,
+    DamagedFile,
     DataFile,
     Keys,
     count_bytes,
@@ -21,9 +21,9 @@ from ctingest_delta_sink.files.data_file import (
 from ctingest_delta_sink.files.interleaving import interleave
 from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
 from ctingest_delta_sink.table import commits
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rewriting import all_or_none, has_other_rows, split
 from ctingest_delta_sink.table.rows import rewrite_without, write_new_keys
-from ctingest_delta_sink.table.snapshot import Table
 
 _BYTES_PER_COMMIT, _FILES_PER_COMMIT = 256 << 20, 1024
 _FOREIGN_FILES_FOR_A_FOLLOWER = 8
@@ -33,7 +33,7 @@ _FOREIGN_FILES_FOR_A_FOLLOWER = 8
 class Compaction:
     """One round. The caller holds the maintenance lock, and has refreshed the table."""
 
-    table: Table
+    table: OpenTable
     progress: Progress
     check_cancelled: Callable[[], None]
     counts: Counter[str] = field(default_factory=Counter)
@@ -43,7 +43,7 @@ class Compaction:
         self.progress.total = (self.progress.total or 0) + count_rows(self._irregular_files())
         self._rewrite(self._irregular_files())
         # Files that interleave are joined a few at a time, so they can need several passes.
-        while self._join(all_bins(self.table.all_files, self.progress)):
+        while self._join(all_bins(self.table.all_files(), self.progress)):
             pass
 
     def run_for_follower(self, bins: FollowerBins) -> None:
@@ -151,11 +151,11 @@ class Compaction:
                     rest & IndexSet.spanning(rest.starts[:1], indexes[-1:] + 1) if rest else rest
                 )
                 if IndexSet.of(indexes) != expected or not (indexes[1:] > indexes[:-1]).all():
-                    raise Damaged("its rows are not those that its name gives")
+                    raise DamagedFile("its rows are not those that its name gives")
                 rest -= expected
                 yield rows
             if rest:
-                raise Damaged("it lacks rows that its name gives")
+                raise DamagedFile("it lacks rows that its name gives")
 
     def _replace(
         self, old: Sequence[DataFile], written: Iterable[DataFile], *, changes_rows: bool = False

@@ -6,19 +6,18 @@ from collections.abc import Callable
 from ctingest import Error, Progress
 from ctingest_delta_sink.maintenance.bins import FollowerBins
 from ctingest_delta_sink.maintenance.compaction import Compaction
-from ctingest_delta_sink.maintenance.retention import Retention
-from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, vacuum
-from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
+from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, Retention, vacuum
+from ctingest_delta_sink.table.open_table import MAINTENANCE, WRITERS, OpenTable
 
 
 class Optimizer:
     """Vacuum comes before compaction, which needs the space that it frees."""
 
-    def __init__(self, table: Table, *, is_retention_given: bool) -> None:
+    def __init__(self, table: OpenTable, *, is_retention_given: bool) -> None:
         """A retention that the user gave to `optimize` overrides the table's own."""
         self._is_retention_given = is_retention_given
-        # Its own snapshot, because it runs on its own thread, concurrently with commits.
-        self.table = Table(table.store, table.source_schema, table.catalog)
+        # It opens the table again, because it runs on its own thread, concurrently with commits.
+        self.table = OpenTable(table.store, table.source_schema, table.catalog)
         # Vacuum keeps the pages of the saved summary, which a running follower may be using.
         self.table.tracker.saves_periodically = False
         self._bins, self._vacuum = FollowerBins(), FollowerVacuum()

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ctingest_delta_sink.files.data_file import NAME, parse_name
-from ctingest_delta_sink.maintenance.retention import Retention
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.table.open_table import WRITERS, OpenTable
+from ctingest_delta_sink.txlog.checkpoints import TOMBSTONE_DEFAULT, TOMBSTONE_PROPERTY, seconds_in
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -21,9 +21,39 @@ _SECONDS_BETWEEN_LISTINGS = 86_400.0
 _FILES_AT_ONCE = 10_000
 _CHANGE_DATA = "_change_data"
 _FOREIGN_NAME = re.compile(r"(part|cdc)-[0-9]+-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?")
+_LOG_PROPERTY, _LOG_DEFAULT = "delta.logRetentionDuration", "30 days"
+_CLEANUP_PROPERTY = "delta.enableExpiredLogCleanup"
 
 
-def vacuum(table: Table, retention: Retention) -> int:
+@dataclass(frozen=True)
+class Retention:
+    """How many seconds vacuum keeps each kind of file. Each may be infinite."""
+
+    data: float
+    """For ctingest's data files."""
+    foreign_data: float
+    """For the data files that other programs wrote."""
+    log: float
+
+    @classmethod
+    def exactly(cls, seconds: float) -> "Retention":
+        return cls(seconds, seconds, seconds)
+
+    @classmethod
+    def at_least(cls, seconds: float, table: OpenTable) -> "Retention":
+        """Longer where the table asks for it. A program that made it relies on Delta's defaults."""
+        stated = table.properties
+        defaults = {TOMBSTONE_PROPERTY: TOMBSTONE_DEFAULT, _LOG_PROPERTY: _LOG_DEFAULT}
+        assumed = stated if table.is_ours else {**defaults, **stated}
+        data = max(seconds, seconds_in(stated.get(TOMBSTONE_PROPERTY)))
+        foreign_data = max(seconds, seconds_in(assumed.get(TOMBSTONE_PROPERTY)))
+        if stated.get(_CLEANUP_PROPERTY, "true").lower() != "true":
+            return cls(data, foreign_data, math.inf)
+        # The data files are kept for earlier versions, which cannot be read without their log.
+        return cls(data, foreign_data, max(data, seconds_in(assumed.get(_LOG_PROPERTY))))
+
+
+def vacuum(table: OpenTable, retention: Retention) -> int:
     """Delete the files that no version within the retention has, and count them."""
     if not _may_delete(table):
         return 0
@@ -40,7 +70,7 @@ class FollowerVacuum:
     _done_until: float = 0.0
     _listing_due: float = field(default_factory=lambda: time.monotonic() + _UNCOMMITTED_GRACE)
 
-    def run(self, table: Table, seconds: float) -> int:
+    def run(self, table: OpenTable, seconds: float) -> int:
         """It runs unattended, so it never shortens the table's own retention."""
         if not _may_delete(table):
             return 0
@@ -61,7 +91,7 @@ class FollowerVacuum:
         return count
 
 
-def _may_delete(table: Table) -> bool:
+def _may_delete(table: OpenTable) -> bool:
     if not (is_in_sync := table.txlog.wait_for_mirror()):
         logger.warning(
             "nothing is deleted from %s: its mirror is not in sync; see `ctingest catalog verify`",
@@ -70,12 +100,12 @@ def _may_delete(table: Table) -> bool:
     return is_in_sync
 
 
-def _expire(table: Table, now: float, retention: Retention) -> None:
+def _expire(table: OpenTable, now: float, retention: Retention) -> None:
     table.txlog.expire(max(now - max(retention.log, _UNCOMMITTED_GRACE), 0))
     table.tracker.prune()
 
 
-def _delete_removed(table: Table, paths: Iterator[str]) -> int:
+def _delete_removed(table: OpenTable, paths: Iterator[str]) -> int:
     count = 0
     while some := list(islice(paths, _FILES_AT_ONCE)):
         live = table.live_names(some)  # another program may have restored an earlier version
@@ -85,7 +115,9 @@ def _delete_removed(table: Table, paths: Iterator[str]) -> int:
     return count
 
 
-def _delete_unused(table: Table, now: float, retention: Retention, *, with_foreign: bool) -> int:
+def _delete_unused(
+    table: OpenTable, now: float, retention: Retention, *, with_foreign: bool
+) -> int:
     with table.store.lock(WRITERS, wait=False) as has_no_writers:
         # Listed before the table is read, so that a file committed meanwhile counts as live.
         found = {

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from ctingest_delta_sink.files.data_file import DataFile
 from ctingest_delta_sink.storage.base import OURS, Store
 from ctingest_delta_sink.table import commits, metadata
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
+from ctingest_delta_sink.table.open_table import WRITERS, OpenTable
 
 logger = logging.getLogger("ctingest.delta")
 
 
-def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
+def clear(staging: OpenTable, merged: Sequence[DataFile], main: OpenTable) -> None:
     """Called with the merge lock held, once main durably has every row of `merged`."""
     if merged:
         commits.remove(staging, merged)
@@ -21,7 +21,7 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
     with staging.store.lock(WRITERS, wait=False) as has_no_writers:
         metadata.move_metadata(staging.store, main.store)
         staging.refresh()
-        if staging.file_count:
+        if staging.files.count:
             logger.info("%s stays: more rows were staged meanwhile, so merge again", staging)
         elif not has_no_writers:
             logger.info("%s stays: it is empty, but a run is still writing to it", staging)
@@ -40,14 +40,14 @@ def clear(staging: Table, merged: Sequence[DataFile], main: Table) -> None:
             )
 
 
-def _delete_data(staging: Table) -> bool:
+def _delete_data(staging: OpenTable) -> bool:
     """Delete the data files that an empty table still has, and return whether all are gone."""
     # This includes the uncommitted files that a killed run left behind.
     staging.store.delete([*staging.our_files(), *dict(staging.txlog.removals(0, math.inf))])
     return not any(staging.our_files())
 
 
-def _delete_rest(staging: Table) -> bool:
+def _delete_rest(staging: OpenTable) -> bool:
     """Delete the log and our own folders, and return whether nothing else is left."""
     store = staging.store
     store.sync(())

@@ -11,11 +11,11 @@ from deltalake.exceptions import CommitFailedError
 from ctingest import Error, canonical_url
 from ctingest.coverage import first_rows
 from ctingest.disk import remedy_for
-from ctingest_delta_sink.files.columns import require_keys, with_source_url
+from ctingest_delta_sink.files.columns import by_url, with_source_url
 from ctingest_delta_sink.files.data_file import DataFile, count_rows
 from ctingest_delta_sink.table.commits import append, attempts
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rows import write_new_keys
-from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.delta_log import is_contended
 from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages
@@ -34,7 +34,7 @@ _STATISTICS_LENGTH = 64
 class MergeInto:
     """Collects staged rows, and merges them into main one log at a time."""
 
-    def __init__(self, main: Table, on_piece: Callable[[int, int, int], None]) -> None:
+    def __init__(self, main: OpenTable, on_piece: Callable[[int, int, int], None]) -> None:
         """`on_piece(staged, merged, appended)` is called after each piece. It may raise."""
         self._main, self._on_piece = main, on_piece
         self._pending: dict[str, list[pa.Table]] = defaultdict(list)
@@ -42,10 +42,8 @@ class MergeInto:
         self._loaded: tuple[DeltaTable, dict[str, str] | None] | None = None
 
     def add(self, rows: pa.Table) -> None:
-        require_keys(rows)
-        urls = rows["source_url"]
-        for url in urls.unique().to_pylist():
-            log, part = canonical_url(url), rows.filter(pc.equal(urls, url))
+        for url, part in by_url(rows):
+            log = canonical_url(url)
             self._pending[log].append(part)
             self._bytes[log] += part.nbytes
         while sum(self._bytes.values()) >= _PIECE_BYTES:
@@ -62,7 +60,7 @@ class MergeInto:
         # MERGE would insert a key that its source repeats once for each repeat.
         indexes, positions = first_rows(rows)
         span = int(indexes[0]), int(indexes[-1]) + 1
-        if main.file_count <= _MAX_FILES and _rows_scanned(main, log, *span) <= _MAX_ROWS_SCANNED:
+        if main.files.count <= _MAX_FILES and _rows_scanned(main, log, *span) <= _MAX_ROWS_SCANNED:
             self._on_piece(len(rows), self._merge(log, rows.take(positions)), 0)
         else:
             # The same result, from main's keys alone.
@@ -114,7 +112,7 @@ class MergeInto:
         return self._loaded[0]
 
 
-def _rows_scanned(main: Table, log: str, start: int, stop: int) -> int:
+def _rows_scanned(main: OpenTable, log: str, start: int, stop: int) -> int:
     """The rows of the files whose statistics allow keys of this log in this span."""
 
     def may_overlap(file: DataFile) -> bool:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ctingest import Error, Progress, canonical_url, counted
-from ctingest.coverage import IndexSet, subtract
+from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest_delta_sink.files import inspection, reading
 from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in
-from ctingest_delta_sink.maintenance import expiry
+from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.merge.merge_into import MergeInto
 from ctingest_delta_sink.table import commits, keep_policy, pairing, rows
-from ctingest_delta_sink.table.snapshot import MAINTENANCE, WRITERS, Table
+from ctingest_delta_sink.table.open_table import MAINTENANCE, WRITERS, OpenTable
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -23,8 +23,8 @@ _FILES_PER_COMMIT = 256
 
 @dataclass
 class MergeOperation:
-    staging: Table
-    main: Table
+    staging: OpenTable
+    main: OpenTable
     progress: Progress
     check_cancelled: Callable[[], None]
     adopted: int = 0
@@ -58,10 +58,9 @@ class MergeOperation:
     def _lower_floors(self) -> None:
         main, staged = self.main, self.staging.coverage
         while (policy := pairing.merged_policy(self.staging, main)) != main.policy:
-            expiry.change_policy(main, keep_policy.OWN, main.policy, policy, {})
+            old_rows.change_policy(main, keep_policy.OWN, main.policy, policy, {})
             main.refresh()
-        old = (staged[log] & keys for log, keys in main.given_up.items() if log in staged)
-        if count := sum(map(len, old)):
+        if count := count_keys(intersect(staged, main.given_up)):
             logger.info("Skipping %s that --keep has given up", counted(count, "staged row"))
 
     def _verify_main(self) -> None:
@@ -91,9 +90,7 @@ class MergeOperation:
             self._verify_main()
             adoptable, to_read, _ = self._classify(group)
             linked = [self._link(file) for file in adoptable]
-            known = main.accounted_for
-            for log, keys in keys_in(linked).items():
-                known[log] = keys | known.get(log, IndexSet.empty())
+            known = unite(main.accounted_for, keys_in(linked))
             new = [*linked, *rows.write_new_keys(main, self._read(to_read), known, main.spellings)]
             self._count_files(group, linked, commits.move(main, new, self.staging, group))
 

@@ -15,7 +15,7 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
 from ctingest_delta_sink.summary.encoding import Files, decode
-from ctingest_delta_sink.summary.pages import Page, PageIndex, make_page, range_of_name
+from ctingest_delta_sink.summary.pages import PageIndex, SummaryPage, make_page, range_of_name
 
 # Enough for the files that a follower of all logs has yet to compact.
 _RECENT_FILES = 4096
@@ -39,7 +39,7 @@ class FileSet:
     read_page: Callable[[str], bytes]
     recent: dict[str, DataFile] = field(default_factory=dict)
     """The newest files, by path, oldest first."""
-    pages: list[Page] = field(default_factory=list)
+    pages: list[SummaryPage] = field(default_factory=list)
     coverage: dict[str, IndexSet] = field(default_factory=dict)
     keys_by_url: Counter[str] = field(default_factory=Counter)
     """For each spelling of a URL, its keys. One that is in two files counts twice."""
@@ -64,10 +64,7 @@ class FileSet:
         other.keys_by_url, other.unsaved = Counter(self.keys_by_url), {**self.unsaved}
         return other
 
-    def all(self) -> Iterator[DataFile]:
-        return iter(self.listing())
-
-    def listing(self) -> Iterable[DataFile]:
+    def all(self) -> Iterable[DataFile]:
         """The files as they are now. Only this call can fail, and not an iteration."""
         return _Listing([self.bytes_of(page.name) for page in self.pages], [*self.recent.values()])
 
@@ -175,7 +172,7 @@ class FileSet:
         self._recent_spans -= file.span_count
         return file
 
-    def _new_page(self, files: Sequence[DataFile]) -> Page:
+    def _new_page(self, files: Sequence[DataFile]) -> SummaryPage:
         page, data = make_page(files)
         self.unsaved[page.name] = data
         return page

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from ctingest_delta_sink.files import inspection
-from ctingest_delta_sink.files.data_file import Damaged, DataFile
+from ctingest_delta_sink.files.data_file import DamagedFile, DataFile
 from ctingest_delta_sink.storage.base import Store, concurrently
 from ctingest_delta_sink.txlog.actions import Added
 from ctingest_delta_sink.txlog.diagnosis import reading
@@ -42,7 +42,7 @@ class Inspector:
         with self.reading(file.path):
             inspection.verify_checksum(self.store, file)
             if inspection.read_keys(self.store, file).keys != file.keys:
-                raise Damaged("its keys have changed since it was committed")
+                raise DamagedFile("its keys have changed since it was committed")
 
     def _check_sizes(self, expected: Mapping[str, int]) -> None:
         """Otherwise the rows of a deleted or truncated file would count as stored."""
@@ -52,7 +52,7 @@ class Inspector:
             if (actual := found.get(path)) != size:
                 wrong = "it is gone" if actual is None else f"it has {actual:,} bytes, not {size:,}"
                 with self.reading(path):
-                    raise Damaged(wrong)
+                    raise DamagedFile(wrong)
 
     def _with_keys(self, seen: Seen, item: tuple[str, Added]) -> DataFile:
         path, add = item

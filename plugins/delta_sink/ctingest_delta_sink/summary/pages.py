@@ -19,21 +19,21 @@ class PageLost(Exception):
     """A page has been deleted or damaged, so the summary has to be rebuilt."""
 
 
-class Page(msgspec.Struct, array_like=True):
+class SummaryPage(msgspec.Struct, array_like=True):
     name: str
     """The hash of its bytes."""
     ranges: dict[str, tuple[int, int]]
     """Bounds on the keys and the names of its files."""
 
 
-def make_page(files: Sequence[DataFile]) -> tuple[Page, bytes]:
+def make_page(files: Sequence[DataFile]) -> tuple[SummaryPage, bytes]:
     ranges: dict[str, tuple[int, int]] = {}
     for file in files:
         for subject, start, stop in (*file.bounds, range_of_name(file.path)):
             low, high = ranges.get(subject, (start, stop))
             ranges[subject] = min(low, start), max(high, stop)
     data = encode(Files.of(files))
-    return Page(name_of(data), ranges), data
+    return SummaryPage(name_of(data), ranges), data
 
 
 def name_of(data: bytes) -> str:
@@ -49,7 +49,7 @@ def range_of_name(path: str) -> Range:
 
 
 class PageIndex:
-    def __init__(self, pages: Iterable[Page]) -> None:
+    def __init__(self, pages: Iterable[SummaryPage]) -> None:
         self._entries: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
         for page in pages:
             for subject, (start, stop) in page.ranges.items():

@@ -19,7 +19,7 @@ from ctingest_delta_sink.storage.base import OURS, SUMMARY, Store
 from ctingest_delta_sink.storage.local import LocalStore
 from ctingest_delta_sink.summary.encoding import Files, Sets, decode, encode
 from ctingest_delta_sink.summary.file_set import FileSet
-from ctingest_delta_sink.summary.pages import Page, PageLost, name_of
+from ctingest_delta_sink.summary.pages import PageLost, SummaryPage, name_of
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -35,7 +35,7 @@ class Root(msgspec.Struct):
     version: int
     bookmark: str
     recent: Files
-    pages: list[Page]
+    pages: list[SummaryPage]
     logs: list[str]
     coverage: Sets
     keys_by_url: dict[str, int]

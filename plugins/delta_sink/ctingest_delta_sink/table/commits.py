@@ -11,8 +11,8 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
 from ctingest_delta_sink.table import rows
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rewriting import Replacements, has_other_rows
-from ctingest_delta_sink.table.snapshot import Table
 from ctingest_delta_sink.txlog.actions import Action, SetProperties
 from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
 
@@ -20,7 +20,7 @@ _MAX_ATTEMPTS = 200
 _BACKOFF = Backoff(0.01, 0.2, jitter=(0, 1))
 
 
-def append(table: Table, new: Sequence[DataFile]) -> Sequence[DataFile]:
+def append(table: OpenTable, new: Sequence[DataFile]) -> Sequence[DataFile]:
     """Commit new files, without any key that the table has or has given up. Returns those added."""
     for _ in attempts(table):
         new = list(_without(table, new, table.accounted_for))
@@ -30,7 +30,7 @@ def append(table: Table, new: Sequence[DataFile]) -> Sequence[DataFile]:
 
 
 def move(
-    main: Table, new: Sequence[DataFile], staging: Table, old: Sequence[DataFile]
+    main: OpenTable, new: Sequence[DataFile], staging: OpenTable, old: Sequence[DataFile]
 ) -> Sequence[DataFile]:
     """`append` to main and `remove` from staging, in one commit. Returns the added files."""
     for _ in zip(attempts(main), attempts(staging), strict=False):
@@ -43,7 +43,7 @@ def move(
     return new
 
 
-def remove(table: Table, old: Sequence[DataFile]) -> None:
+def remove(table: OpenTable, old: Sequence[DataFile]) -> None:
     """Commit the removal of those of the files that are still in the table."""
     for _ in attempts(table):
         live = table.live([file.path for file in old])
@@ -51,7 +51,7 @@ def remove(table: Table, old: Sequence[DataFile]) -> None:
             break
 
 
-def replace(table: Table, keys: Keys, new: Sequence[DataFile]) -> None:
+def replace(table: OpenTable, keys: Keys, new: Sequence[DataFile]) -> None:
     """In one commit, delete every row that has one of the keys, and add the new files."""
     for remainders, old in attempts_to_delete(table, keys):
         new = list(_without(table, new, table.given_up))
@@ -59,7 +59,9 @@ def replace(table: Table, keys: Keys, new: Sequence[DataFile]) -> None:
             break
 
 
-def attempts_to_delete(table: Table, keys: Keys) -> Iterator[tuple[list[DataFile], list[DataFile]]]:
+def attempts_to_delete(
+    table: OpenTable, keys: Keys
+) -> Iterator[tuple[list[DataFile], list[DataFile]]]:
     """Like `attempts`. It yields the files to add and to remove, for the keys to be deleted."""
     replacements = Replacements(table, keys)
     for _ in attempts(table):
@@ -71,7 +73,7 @@ def attempts_to_delete(table: Table, keys: Keys) -> Iterator[tuple[list[DataFile
             yield replacements.of(mixed, is_split=False), old
 
 
-def attempts(table: Table) -> Iterator[None]:
+def attempts(table: OpenTable) -> Iterator[None]:
     """Before each attempt, back off and refresh the table, which must still be the same one."""
     identity, retries = table.header.id, Retries(_BACKOFF, max_attempts=_MAX_ATTEMPTS)
     while True:
@@ -87,14 +89,14 @@ def attempts(table: Table) -> Iterator[None]:
 
 
 def commit(
-    table: Table,
+    table: OpenTable,
     new: Sequence[DataFile],
     old: Sequence[DataFile],
     *,
     changes_rows: bool = True,
     properties: Mapping[str, str] | None = None,
 ) -> bool:
-    """Commit durably on the snapshot's version. Returns False if there is a newer version."""
+    """Commit durably on the loaded version. Returns False if there is a newer version."""
     actions: list[Action] = [_removal(file, changes_rows) for file in old]
     if properties is not None:
         actions.append(SetProperties(properties))
@@ -102,7 +104,7 @@ def commit(
 
 
 def _commit(
-    table: Table,
+    table: OpenTable,
     new: Sequence[DataFile],
     actions: dict[TransactionLog, list[Action]],
     changes_rows: bool,
@@ -154,7 +156,7 @@ def _require_removals_allowed(txlog: TransactionLog, actions: Sequence[Action]) 
         )
 
 
-def _without(table: Table, new: Sequence[DataFile], keys: Keys) -> Iterator[DataFile]:
+def _without(table: OpenTable, new: Sequence[DataFile], keys: Keys) -> Iterator[DataFile]:
     """The new files, rewritten where they have one of the keys, or one of each other's."""
     taken: dict[str, IndexSet] = {}
     for file in new:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from ctingest import Bookmark, any_partition, canonical_url, supports
-from ctingest.coverage import IndexSet, subtract, unite
+from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, keys_in
 from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
 from ctingest_delta_sink.table.state import TableState
@@ -49,8 +49,7 @@ class Commits:
                 return {}
             with reading(table.store):
                 changed |= _changed_by(commit, changed, keys)
-        held = {log: indexes & table.held(log) for log, indexes in keys.items()}
-        return subtract(held, keys_in(table.files_at(changed)))
+        return subtract(intersect(keys, table.coverage), keys_in(table.live(changed).values()))
 
 
 def committed_at(table: TableState, version: int) -> float | None:
@@ -86,13 +85,13 @@ def _added_in(
 
 def distinct_keys(table: TableState) -> Keys:
     """The keys that are known to have exactly one row. Another program may repeat a key."""
-    if table.row_count == sum(map(len, table.coverage.values())):
+    if table.files.rows == count_keys(table.coverage):
         return table.coverage
     sets: dict[str, list[IndexSet]] = defaultdict(list)
     for file in table.all_files():
         keys = keys_in([file])
         # A file does not say which of its keys it repeats, so each counts twice.
-        copies = 1 if file.rows == sum(map(len, keys.values())) else 2
+        copies = 1 if file.rows == count_keys(keys) else 2
         for log, indexes in keys.items():
             sets[log] += [indexes] * copies
     return subtract(table.coverage, {log: _overlaps(each) for log, each in sets.items()})
@@ -117,7 +116,7 @@ def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
 
 def _keys_of(table: TableState, changes: Mapping[str, Added | None]) -> Keys | None:
     """Of files that the table need not have any more. None if one that has to be read is gone."""
-    files = table.files_at(changes)
+    files = list(table.live(changes).values())
     unread: list[DataFile] = []
     for path in changes.keys() - {file.path for file in files}:
         add = changes[path]

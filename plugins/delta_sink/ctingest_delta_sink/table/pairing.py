@@ -9,7 +9,7 @@ from ctingest import KeepPolicy, Route, UsageError, is_added_column
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table import keep_policy
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.txlog.base import Catalog
 
 MAIN_PROPERTY = "ctingest.mainTable"
@@ -17,23 +17,23 @@ MAIN_PROPERTY = "ctingest.mainTable"
 _MAIN_ID = "ctingest.mainTableId"
 
 
-def mark(main: Table) -> dict[str, str]:
+def mark(main: OpenTable) -> dict[str, str]:
     """The properties of a new staging table. The id identifies main even if it moves."""
     return {MAIN_PROPERTY: str(main.store)} | ({_MAIN_ID: main.header.id} if main.exists else {})
 
 
-def is_marked(table: Table) -> bool:
+def is_marked(table: OpenTable) -> bool:
     return MAIN_PROPERTY in table.properties
 
 
 @contextmanager
 def pair(
     route: Route, schema: pa.Schema, catalog: Catalog | None, *, force: bool, retry_for: float
-) -> Iterator[tuple[Table, Table]]:
+) -> Iterator[tuple[OpenTable, OpenTable]]:
     """Open the staging table and the main table of a route."""
     assert route.staging is not None
     place = locate(route.main, retry_for)
-    staging = Table(locate(route.staging, retry_for), schema, catalog)
+    staging = OpenTable(locate(route.staging, retry_for), schema, catalog)
     if route.main_is_named:
         _refuse_nesting(staging.store, place)
     with closing(staging.txlog):
@@ -41,7 +41,7 @@ def pair(
         if is_marked(staging) and not route.main_is_named:
             place = locate(staging.properties[MAIN_PROPERTY], retry_for)
         _refuse_nesting(staging.store, place)
-        main = Table(place, schema, catalog)
+        main = OpenTable(place, schema, catalog)
         with closing(main.txlog):
             main.open()
             _refuse_mismatch(staging, main, route, force=force)
@@ -49,7 +49,7 @@ def pair(
             yield staging, main
 
 
-def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) -> None:
+def _refuse_mismatch(staging: OpenTable, main: OpenTable, route: Route, *, force: bool) -> None:
     marks = staging.properties
     if is_marked(main) and not force:
         raise UsageError(
@@ -76,12 +76,12 @@ def _refuse_mismatch(staging: Table, main: Table, route: Route, *, force: bool) 
             )
 
 
-def merged_policy(staging: Table, main: Table) -> KeepPolicy:
+def merged_policy(staging: OpenTable, main: OpenTable) -> KeepPolicy:
     """Main's policy, with the floors that staged runs have set or lowered."""
     return main.policy.lowered_to(keep_policy.STAGED.read(staging.properties, staging).floors)
 
 
-def require_same_columns(staging: Table, main: Table) -> None:
+def require_same_columns(staging: OpenTable, main: OpenTable) -> None:
     """Only main may have more, and only those that another program added."""
     if not (staging.exists and main.exists):
         return

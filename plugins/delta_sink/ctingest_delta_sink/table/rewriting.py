@@ -8,13 +8,13 @@ to files of their own, by a commit that is marked as changing no row.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ctingest.coverage import subtract
+from ctingest.coverage import count_keys, subtract
 from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rows import rewrite_without
-from ctingest_delta_sink.table.snapshot import Table
 
 
-def all_or_none(table: Table, written: Iterable[DataFile]) -> list[DataFile]:
+def all_or_none(table: OpenTable, written: Iterable[DataFile]) -> list[DataFile]:
     """Write files. After a failure they are deleted, since the disk may be full."""
     files: list[DataFile] = []
     try:
@@ -26,7 +26,7 @@ def all_or_none(table: Table, written: Iterable[DataFile]) -> list[DataFile]:
     return files
 
 
-def split(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
+def split(table: OpenTable, file: DataFile, keys: Keys) -> Iterator[DataFile]:
     """Write all of a file's rows again, those with one of the keys apart from the others."""
     yield from rewrite_without(table, file, keys)
     yield from rewrite_without(table, file, subtract(keys_in([file]), keys))
@@ -34,7 +34,7 @@ def split(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
 
 def has_other_rows(file: DataFile, keys: Keys) -> bool:
     # Another program's file may have rows with no key.
-    is_all_keyed = file.rows == sum(map(len, file.keys.values()))
+    is_all_keyed = file.rows == count_keys(file.keys)
     return bool(subtract(keys_in([file]), keys)) or not is_all_keyed
 
 
@@ -42,7 +42,7 @@ def has_other_rows(file: DataFile, keys: Keys) -> bool:
 class Replacements:
     """The new files for those that lose some keys. Each is written once, for all attempts."""
 
-    table: Table
+    table: OpenTable
     keys: Keys
     _written: dict[tuple[str, bool], list[DataFile]] = field(default_factory=dict)
 

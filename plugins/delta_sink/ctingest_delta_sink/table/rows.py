@@ -1,8 +1,6 @@
 """Choosing rows by key, and rewriting files without some keys."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +9,9 @@ import pyarrow.compute as pc
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, first_rows
 from ctingest_delta_sink.files import reading, writing
-from ctingest_delta_sink.files.columns import require_keys, with_source_url
+from ctingest_delta_sink.files.columns import by_url, with_source_url
 from ctingest_delta_sink.files.data_file import DataFile, Keys
-from ctingest_delta_sink.storage.base import Store
-from ctingest_delta_sink.summary.inspector import Inspector
-from ctingest_delta_sink.table.snapshot import Table
+from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_shared.batches import joined
 
 _PIECE_BYTES = 32 << 20
@@ -32,27 +28,7 @@ def among(rows: pa.Table, keys: Keys) -> pa.Array:
     return pa.array(found)
 
 
-@dataclass(frozen=True)
-class RowSource:
-    """What reading a table's files needs. It can be pickled."""
-
-    inspector: Inspector
-    schema: pa.Schema
-    source_schema: pa.Schema
-
-    @property
-    def store(self) -> Store:
-        return self.inspector.store
-
-    def reading(self, path: str) -> AbstractContextManager[None]:
-        return self.inspector.reading(path)
-
-
-def nullable(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
-    return pa.schema(schema.field(name).with_nullable(True) for name in names)
-
-
-def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFile]:
+def rewrite_without(table: OpenTable, file: DataFile, keys: Keys) -> Iterator[DataFile]:
     """Write a file's rows, without some keys, to new files. They are not committed."""
     with table.reading(file.path):
         batches = reading.read(table.store, file, table.schema)
@@ -61,14 +37,13 @@ def rewrite_without(table: Table, file: DataFile, keys: Keys) -> Iterator[DataFi
 
 
 def write_new_keys(
-    table: Table, batches: Iterable[pa.Table], known: Keys, spellings: Mapping[str, str]
+    table: OpenTable, batches: Iterable[pa.Table], known: Keys, spellings: Mapping[str, str]
 ) -> Iterator[DataFile]:
     """Write the first row of each key that is not `known` to new files."""
     known = dict(known)
     for rows in _pieces(batches):
-        require_keys(rows)
-        for url in rows["source_url"].unique().to_pylist():
-            log, part = canonical_url(url), rows.filter(pc.equal(rows["source_url"], url))
+        for url, part in by_url(rows):
+            log = canonical_url(url)
             before = known.get(log, IndexSet.empty())
             indexes, firsts = first_rows(part)
             if len(fresh := firsts[~before.holds(indexes)]):
@@ -84,11 +59,9 @@ def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         pa.default_memory_pool().release_unused()
 
 
-def _write_any(table: Table, rows: pa.Table) -> Iterator[DataFile]:
+def _write_any(table: OpenTable, rows: pa.Table) -> Iterator[DataFile]:
     """Rows of any logs. Duplicate keys are kept, each in a different file."""
-    require_keys(rows)
-    for url in rows["source_url"].unique().to_pylist():
-        rest = rows.filter(pc.equal(rows["source_url"], url))
+    for _, rest in by_url(rows):
         while len(rest):
             is_first = np.zeros(len(rest), bool)
             is_first[first_rows(rest)[1]] = True

@@ -1,25 +1,44 @@
-"""Reading the rows of some files. It needs no open table, and can be pickled."""
+"""Reading the rows of some files. It needs no open table, and can be pickled.
+
+A plain scan reads one file at a time. A scan with a filter, or for scattered keys, works on several
+threads in two steps: it finds the numbers of the wanted rows, and then reads only those.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
-from ctingest import Filter, Progress
+from ctingest import Filter, Progress, canonical_url, columns_read_by, run_ahead
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink import KEY
-from ctingest_delta_sink.files import reading
+from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.columns import decode_base64
 from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows
-from ctingest_delta_sink.table import search
-from ctingest_delta_sink.table.rows import RowSource, among, nullable
+from ctingest_delta_sink.files.searching import Footer
+from ctingest_delta_sink.summary.inspector import Inspector
+from ctingest_delta_sink.table.rows import among
+
+# So that the threads share a large file, and its progress shows.
+_GROUPS_PER_TASK = 64
+
+
+@dataclass(frozen=True)
+class _FoundRows:
+    file: DataFile
+    footer: Footer
+    numbers: IndexSet
+    rows_searched: int = 0
 
 
 @dataclass(frozen=True)
 class Scan:
-    """The arguments are those of `Snapshot.scan`."""
+    """The fields from `keys` on are the arguments of `Snapshot.scan`."""
 
-    source: RowSource
+    inspector: Inspector
+    schema: pa.Schema
+    source_schema: pa.Schema
     candidates: Iterable[DataFile]
     keys: Keys | None
     columns: Sequence[str]
@@ -33,26 +52,98 @@ class Scan:
             progress.total = (progress.total or 0) + count_rows(self._files())
         progress = progress or Progress("")
         if self.where is not None:
-            arguments = self.where, self.columns, self._files(), self.keys, progress
-            return search.find(self.source, *arguments)
+            return self._read_found(self._find_by_filter(self.where, progress))
         if self.read_ahead and self.keys is not None:
-            return search.take(self.source, self.keys, self.columns, self._files())
-        return self._one_file_at_a_time(progress)
+            tasks = (partial(self._find_by_keys, file, self.keys) for file in self._files())
+            return self._read_found(run_ahead(tasks))
+        return self._read_each_file(progress)
 
-    def _files(self) -> Iterator[DataFile]:
-        return (file for file in self.candidates if self.partitions(file.partition))
-
-    def _one_file_at_a_time(self, progress: Progress) -> Iterator[pa.Table]:
-        source, keys = self.source, self.keys
+    def _read_each_file(self, progress: Progress) -> Iterator[pa.Table]:
+        keys = self.keys
         # Reading one column that is in the file gives the number of its rows.
-        names = dict.fromkeys([*self.columns, *(KEY[1:] if keys is None else KEY)])
-        schema = nullable(source.schema, names)
+        schema = self._nullable(dict.fromkeys([*self.columns, *(KEY[1:] if keys is None else KEY)]))
         near = None if keys is None else IndexSet.union(keys.values())
         for file in self._files():
-            with source.reading(file.path):
-                for rows in reading.read(source.store, file, schema, near):
+            with self.inspector.reading(file.path):
+                for rows in reading.read(self.inspector.store, file, schema, near):
                     progress.done += len(rows)
                     if keys is not None and (is_wanted := among(rows, keys)).false_count:
                         rows = rows.filter(is_wanted)
                     if len(rows):
-                        yield decode_base64(rows, source.source_schema)
+                        yield decode_base64(rows, self.source_schema)
+
+    def _find_by_filter(self, where: Filter, progress: Progress) -> Iterator[_FoundRows]:
+        store, inputs = self.inspector.store, self._nullable(columns_read_by(where))
+
+        def keeps(rows: pa.Table) -> object:
+            return where(decode_base64(rows, self.source_schema))
+
+        def search(file: DataFile, footer: Footer, groups: Sequence[int]) -> _FoundRows:
+            with self.inspector.reading(file.path):
+                numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
+            return _FoundRows(file, footer, numbers, footer.rows_in(groups))
+
+        def read_footer(file: DataFile) -> tuple[DataFile, Footer]:
+            with self.inspector.reading(file.path):
+                return file, searching.read_footer(store, file)
+
+        def searches() -> Iterator[Callable[[], _FoundRows]]:
+            for file, footer in run_ahead(partial(read_footer, file) for file in self._files()):
+                groups = self._groups_with_keys(file, footer)
+                progress.done += file.rows - footer.rows_in(groups)
+                for at in range(0, len(groups), _GROUPS_PER_TASK):
+                    yield partial(search, file, footer, groups[at : at + _GROUPS_PER_TASK])
+
+        for found in run_ahead(searches()):
+            progress.done += found.rows_searched
+            yield found
+
+    def _find_by_keys(self, file: DataFile, keys: Keys) -> _FoundRows:
+        store = self.inspector.store
+        with self.inspector.reading(file.path):
+            footer = searching.cached_footer(store, file)
+            if file.is_ours:
+                numbers = searching.by_rank(file, keys[canonical_url(file.url)])
+            else:
+                groups, inputs = self._groups_with_keys(file, footer), self._nullable(KEY)
+                keeps = partial(among, keys=keys)
+                numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
+        return _FoundRows(file, footer, numbers)
+
+    def _read_found(self, results: Iterable[_FoundRows]) -> Iterator[pa.Table]:
+        store, schema = self.inspector.store, self._nullable(self.columns)
+
+        def batches(found: _FoundRows, groups: Sequence[int]) -> Iterator[pa.Table]:
+            file, footer = found.file, found.footer
+            with self.inspector.reading(file.path):
+                for rows in searching.read_rows(store, file, footer, schema, groups, found.numbers):
+                    yield decode_base64(rows, self.source_schema)
+
+        def read(found: _FoundRows, groups: Sequence[int]) -> Iterable[pa.Table]:
+            rows = batches(found, groups)
+            # Another program's row group may be of any size, so it is read as it is consumed.
+            return list(rows) if found.footer.has_small_groups else rows
+
+        def reads() -> Iterator[Callable[[], Iterable[pa.Table]]]:
+            for found in results:
+                if found.numbers:
+                    runs = found.footer.runs_with(found.numbers)
+                    yield from (partial(read, found, run) for run in runs)
+                else:  # An empty batch lets the caller stop a search that finds nothing.
+                    yield lambda: [schema.empty_table()]
+
+        for each in run_ahead(reads()):
+            yield from each
+
+    def _files(self) -> Iterator[DataFile]:
+        return (file for file in self.candidates if self.partitions(file.partition))
+
+    def _groups_with_keys(self, file: DataFile, footer: Footer) -> list[int]:
+        groups = range(footer.metadata.num_row_groups)
+        if self.keys is None:
+            return list(groups)
+        near = IndexSet.union(self.keys[log] for log, _, _ in file.bounds if log in self.keys)
+        return [g for g in groups if reading.may_hold(footer.metadata.row_group(g), near)]
+
+    def _nullable(self, names: Iterable[str]) -> pa.Schema:
+        return pa.schema(self.schema.field(name).with_nullable(True) for name in names)

@@ -1,8 +1,8 @@
-"""One version of a Delta table: its data files, and the keys that they hold."""
+"""What an open table and a snapshot both know of their version: its files and their keys."""
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -109,14 +109,6 @@ class TableState(ABC):
         return self.files.coverage
 
     @property
-    def file_count(self) -> int:
-        return self.files.count
-
-    @property
-    def row_count(self) -> int:
-        return self.files.rows
-
-    @property
     def recent_files(self) -> list[DataFile]:
         """The newest few thousand files, oldest first."""
         return list(self.files.recent.values())
@@ -138,25 +130,17 @@ class TableState(ABC):
         keys = (self.files.keys_by_url[each] for each in self.all_spellings(canonical_url(url)))
         return sum(keys) > len(self.held(url))
 
-    def all_files(self) -> Iterator[DataFile]:
-        """Later commits do not affect the result."""
-        return self.query(lambda files: files.all())
-
-    def listing(self) -> Iterable[DataFile]:
-        """Like `all_files`, but the result can be iterated again."""
-        return self.query(lambda files: files.listing())
+    def all_files(self) -> Iterable[DataFile]:
+        """The result can be iterated again, and later commits do not affect it."""
+        return self.query(FileSet.all)
 
     def files_with(self, keys: Keys) -> list[DataFile]:
         """The files that have any of the keys."""
         return self.query(lambda files: files.overlapping(keys))
 
-    def files_at(self, paths: Collection[str]) -> list[DataFile]:
-        """The files with those of the paths that the table has."""
-        return self.query(lambda files: list(files.find(paths).values()))
-
-    def live(self, paths: Collection[str]) -> Collection[str]:
-        """Those of the paths that the table has."""
-        return self.query(lambda files: files.find(paths).keys())
+    def live(self, paths: Collection[str]) -> dict[str, DataFile]:
+        """The files that the table has at any of the paths."""
+        return self.query(lambda files: files.find(paths))
 
     def live_names(self, paths: Collection[str]) -> set[str]:
         """Includes the names of those files of ours that the table has, under any path."""

@@ -70,7 +70,7 @@ def write(store: Store, version: int, metadata: Mapping[str, Any]) -> None:
 def delete_stale_pointer(store: Store, version: int) -> bool:
     """Delete `_last_checkpoint` if its checkpoint is gone, since other readers then fail.
 
-    Raises `Damaged` if the version could not be loaded without it either.
+    Raises `DamagedFile` if the version could not be loaded without it either.
     """
     pointed, _ = read_pointer(store)
     if pointed < 0 or store.sizes([checkpoint_path(pointed)]):

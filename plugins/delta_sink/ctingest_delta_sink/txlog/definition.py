@@ -8,10 +8,10 @@ import pyarrow as pa
 from deltalake import Schema
 
 from ctingest import FatalError
-from ctingest_delta_sink.files.data_file import Damaged
+from ctingest_delta_sink.files.data_file import DamagedFile
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.base import TableMetadata, require_fit
-from ctingest_delta_sink.txlog.replay import ACTIONS, Segment, replay
+from ctingest_delta_sink.txlog.replay import ACTIONS, LogSegment, replay
 
 # Plain appends honour these, or they ask nothing of a writer that only appends.
 _HARMLESS_FEATURES = {"appendOnly", "changeDataFeed", "invariants", "checkConstraints"}
@@ -40,7 +40,7 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
     created_time: int | None
 
     @classmethod
-    def read(cls, store: Store, segment: Segment) -> "Definition":
+    def read(cls, store: Store, segment: LogSegment) -> "Definition":
         fields: dict[str, object] = {}
         for batch in replay(store, segment, ["protocol", "metaData"]):
             for column in batch.columns:
@@ -49,7 +49,7 @@ class Definition(msgspec.Struct, frozen=True, rename="camel"):
         try:
             return msgspec.convert(fields, cls)
         except msgspec.ValidationError:
-            raise Damaged("it lacks its protocol or its metadata") from None
+            raise DamagedFile("it lacks its protocol or its metadata") from None
 
     def with_metadata(self, fields: Mapping[str, Any]) -> "Definition":
         """After a commit with that `metaData` action."""

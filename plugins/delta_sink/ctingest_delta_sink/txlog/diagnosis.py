@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from ctingest import Error
 from ctingest.disk import remedy_for
-from ctingest_delta_sink.files.data_file import Damaged
+from ctingest_delta_sink.files.data_file import DamagedFile
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.native import catching_panics
@@ -43,7 +43,7 @@ def reading(store: Store, path: str = LOG, otherwise: str = "") -> Iterator[None
         if path == LOG and not remedy_for(error, ""):
             with suppress(OSError):
                 _check_log(store)
-        if not (isinstance(error, Damaged) or (path != LOG and _shows_damage(error))):
+        if not (isinstance(error, DamagedFile) or (path != LOG and _shows_damage(error))):
             remedy = remedy_for(error, "try again, and if that fails, compare it with a backup")
             raise Error(f"cannot read {store}/{path}: {detail}", remedy=remedy) from error
         remedy = "restore it from a backup" + (otherwise and f", or {otherwise}")

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ctingest_delta_sink.files.data_file import Damaged
+from ctingest_delta_sink.files.data_file import DamagedFile
 from ctingest_delta_sink.storage.base import Store, concurrently
 from ctingest_delta_sink.txlog.statistics import PARSED, with_json_statistics
 
@@ -82,7 +82,7 @@ JsonAction = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Segment:
+class LogSegment:
     """The files that make up one version: a checkpoint, and the commits after it."""
 
     version: int
@@ -109,8 +109,10 @@ def read_pointer(store: Store) -> tuple[int, int]:
     return -1, 0
 
 
-def find_segment(store: Store, version: int | None = None, *, by_pointer: bool = True) -> Segment:
-    """Of a version, or of the latest. Raises `Damaged` if a reader could not load it.
+def find_segment(
+    store: Store, version: int | None = None, *, by_pointer: bool = True
+) -> LogSegment:
+    """Of a version, or of the latest. Raises `DamagedFile` if a reader could not load it.
 
     Without `by_pointer`, it is found as if there were no `_last_checkpoint`.
     """
@@ -120,7 +122,7 @@ def find_segment(store: Store, version: int | None = None, *, by_pointer: bool =
     for name, stat in sorted(store.stats(LOG).items()):
         if commit := COMMIT.fullmatch(name):
             if stat.size == 0:  # other readers would take it for a commit that changed nothing
-                raise Damaged(f"{LOG}/{name} is empty")
+                raise DamagedFile(f"{LOG}/{name} is empty")
             commits.add(int(commit[1]))
         elif part := _CHECKPOINT.fullmatch(name):
             parts[int(part[1]), int(part[2] or 1), part[3] or ""].append(f"{LOG}/{name}")
@@ -129,17 +131,17 @@ def find_segment(store: Store, version: int | None = None, *, by_pointer: bool =
         version = max([0, pointed, *commits, *whole])
     base = max((at for at in whole if at <= version), default=-1)
     if base < pointed <= version:
-        raise Damaged(f"{POINTER} names a checkpoint that is missing")
+        raise DamagedFile(f"{POINTER} names a checkpoint that is missing")
     if lost := set(range(base + 1, version + 1)) - commits:
-        raise Damaged(f"{commit_path(min(lost))} is missing")
-    return Segment(version, base, whole.get(base, []))
+        raise DamagedFile(f"{commit_path(min(lost))} is missing")
+    return LogSegment(version, base, whole.get(base, []))
 
 
 def parse_commit(data: bytes) -> Iterator[JsonAction]:
     return (_DECODER.decode(line) for line in io.BytesIO(data) if not line.isspace())
 
 
-def replay(store: Store, segment: Segment, kinds: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def replay(store: Store, segment: LogSegment, kinds: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The live actions of some kinds, newest first. A row has a value in one column."""
     schema, seen = pa.schema(map(ACTIONS.field, kinds)), _Seen(kinds)
     paths = map(commit_path, range(segment.version, segment.checkpoint_version, -1))

@@ -58,7 +58,7 @@ class Part(msgspec.Struct, array_like=True):
     """It ends the file."""
 
 
-class _Group(msgspec.Struct, array_like=True):
+class _RowGroup(msgspec.Struct, array_like=True):
     first: Key
     extent: Extent
 
@@ -73,7 +73,7 @@ def write_parts(folder: Folder, kind: str, batches: Iterable[pa.Table]) -> Itera
             while group is not None:
                 start = out.tell()
                 writer.write_table(_without_repeats(group))
-                listed.append(_Group(_bound(group["key"][0].as_py()), _extent(out, start)))
+                listed.append(_RowGroup(_bound(group["key"][0].as_py()), _extent(out, start)))
                 group = next(groups, None) if len(listed) < _PART_GROUPS else None
             writer.add_key_value_metadata({_GROUPS_KEY: msgspec.msgpack.encode(listed).hex()})
         part = Part(name, listed[0].first, _extent(out, listed[-1].extent.stop))
@@ -107,15 +107,15 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Footer:
+class PartFooter:
     metadata: pq.FileMetaData
-    groups: Sequence[_Group]
+    groups: Sequence[_RowGroup]
 
 
-def read_footer(folder: Folder, part: Part) -> Footer:
+def read_footer(folder: Folder, part: Part) -> PartFooter:
     metadata = pq.read_metadata(pa.BufferReader(_read(folder, part, [part.footer])))
     listed = bytes.fromhex(metadata.metadata[_GROUPS_KEY].decode())
-    return Footer(metadata, msgspec.msgpack.decode(listed, type=list[_Group]))
+    return PartFooter(metadata, msgspec.msgpack.decode(listed, type=list[_RowGroup]))
 
 
 cached_footer = cachetools.cached(
@@ -124,7 +124,7 @@ cached_footer = cachetools.cached(
 
 
 class PartReader:
-    def __init__(self, folder: Folder, part: Part, footer: Footer | None = None) -> None:
+    def __init__(self, folder: Folder, part: Part, footer: PartFooter | None = None) -> None:
         self._folder, self._part = folder, part
         self._footer = footer or read_footer(folder, part)
         self.firsts = [group.first for group in self._footer.groups]

@@ -1,4 +1,4 @@
-"""Changing what a table keeps, and deleting the rows that it gives up."""
+"""Changing a table's `--keep` and floors, and deleting the rows below them in that commit."""
 
 from collections.abc import Mapping
 
@@ -8,8 +8,8 @@ from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in
 from ctingest_delta_sink.maintenance import reserve
 from ctingest_delta_sink.table import commits
 from ctingest_delta_sink.table.keep_policy import OWN, PolicyProperties
+from ctingest_delta_sink.table.open_table import WRITERS, OpenTable
 from ctingest_delta_sink.table.rewriting import has_other_rows
-from ctingest_delta_sink.table.snapshot import WRITERS, Table
 
 # Rewriting a smaller file costs little, however few of its rows go.
 _SMALL_BYTES = 8 << 20
@@ -17,7 +17,7 @@ _ROOM_FOR_A_COMMIT = 256 << 10
 
 
 def change_policy(
-    table: Table,
+    table: OpenTable,
     names: PolicyProperties,
     old: KeepPolicy,
     new: KeepPolicy,
@@ -40,7 +40,7 @@ def change_policy(
     return count_rows(removed) - count_rows(added)
 
 
-def round_floor(table: Table, log: str, index: int) -> int:
+def round_floor(table: OpenTable, log: str, index: int) -> int:
     """Lower a floor until each large file that has rows on both sides loses at least half.
 
     A floor that rises every hour then causes fewer bytes to be written than it deletes.
