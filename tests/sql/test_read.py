@@ -15,9 +15,9 @@ def in_order(reader):
     return reader.read_all().sort_by("cert_index").to_pylist()
 
 
-def test_it_streams_the_stored_columns(log, fill):
-    fill(log, "ct-table", (0, 40))
-    assert in_order(ctingest.Client().read()) == rows("ct-table")
+def test_it_streams_the_stored_columns(filled):
+    filled(40)
+    assert in_order(ctingest.Client().read(table="ct")) == rows("ct")
 
 
 def test_it_takes_derived_columns_and_a_time(serve, fill):

@@ -3,7 +3,6 @@
 import csv
 import json
 import random
-import threading
 from collections import Counter
 from pathlib import Path
 
@@ -20,10 +19,15 @@ from tests.support.tables import data_files, delta, keys, rows, write_foreign
 
 
 @pytest.fixture
-def table(serve, fill):
+def table(shared):
     """Five days, with four rows and a file for each."""
-    log = serve(aged(*((4, days) for days in (40, 30, 20, 10, 0))))
-    fill(log, "ct-table", (0, 20))
+
+    def build(serve):
+        log = serve(aged(*((4, days) for days in (40, 30, 20, 10, 0))))
+        ctingest.Client().run(log=log.url, from_=0)
+        return log
+
+    shared(build)
     return rows("ct-table")
 
 
@@ -179,9 +183,10 @@ def test_a_closed_pipe_ends_it_quietly(spawn, table):
     assert (process.wait(60), process.stderr.read()) == (0, "")
 
 
-def test_a_long_query_can_be_interrupted(table):
-    client = ctingest.Client()
-    threading.Timer(1.5, client.interrupt).start()
+def test_a_long_query_can_be_interrupted(table, monkeypatch):
+    client, read = ctingest.Client(), reading.read
+    # The table is read only once the query is running.
+    monkeypatch.setattr(reading, "read", lambda *each: client.interrupt() or read(*each))
     with pytest.raises(ctingest.Error, match="interrupted"):
         client.sql("SELECT sum(hash(range, sha1)) FROM ct, range(1000000000000)")
 

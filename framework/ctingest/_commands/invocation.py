@@ -4,7 +4,7 @@ import errno
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -92,8 +92,9 @@ def running(command: Command, context: Context) -> Iterator[Report]:
     """Run a command. Read its report inside the block, since its iterators can fail too."""
     guard, what = Guard(command.owner), f"the command {command.name}"
     try:
-        with guard.calling(what, name_errors=False):
+        with guard.calling(what, name_errors=False), ExitStack() as stack:
             report = guard.expect(_call(command, context), Report, what)
+            stack.callback(report.close)
             if not (isinstance(report.data, Mapping) or is_dataclass(report.data)):
                 raise guard.wrong_result(
                     f"`data` from {what}", report.data, "a dict or a dataclass"

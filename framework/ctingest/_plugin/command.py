@@ -67,6 +67,8 @@ class Report(Generic[Data]):
     """Called once all the output has been written, or a `Client` has its result."""
     omit: Collection[str] = ()
     """The fields of `data` that do not apply to this call, and that the JSON leaves out."""
+    close: Callable[[], None] = lambda: None
+    """Frees what the iterators read from. It is called last, even if the output has failed."""
 
     def fields(self) -> dict[str, Any]:
         """The members of the JSON object. An iterator among them can be read only once."""

@@ -67,6 +67,7 @@ def run(context: Context, *, query: str, format: str) -> Report[SqlResult]:
         as_json=format == "json",
         make_result=partial(execution.interruptibly, as_arrow),
         on_output=covers.mention,
+        close=execution.close,
     )
 
 
@@ -79,7 +80,7 @@ async def _prepare(context: Context, execution: "_Execution", progress: Progress
 
 
 class _Execution:
-    """One query in its own database. The result can be read once, which closes the database."""
+    """One query in its own database. The result can be read once."""
 
     def __init__(self, text: str) -> None:
         self.schema = pa.schema([])
@@ -136,7 +137,7 @@ class _Execution:
         self._batches = chain([] if first is None else [first], rest)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        with self._resources, self._translating_errors():
+        with self._translating_errors():
             for batch in self._batches:
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
 

@@ -2,6 +2,7 @@ import os
 import pty
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,8 +75,13 @@ def test_a_closed_pipe_ends_quietly(spawn):
 
 
 def test_a_terminal_gets_a_bar(serve):
-    log = serve(40, page_size=10)
-    log.fault = lambda request, reply: Reply(reply.body, delay=0.6 * (request.kind == "entries"))
+    log, is_drawn = serve(40, page_size=10), threading.Event()
+
+    def hold_entries(request, _):
+        if request.kind == "entries":
+            is_drawn.wait(60)
+
+    log.fault = hold_entries
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "ctingest", "run", "--log", log.url, "--from", "0"]
     shown = b""
@@ -84,6 +90,8 @@ def test_a_terminal_gets_a_bar(serve):
         with open(ours, "rb", buffering=0) as screen, suppress(OSError):
             while chunk := screen.read(4096):
                 shown += chunk
+                if b" of 40" in shown:
+                    is_drawn.set()
     assert run.returncode == 0
     assert "━" in shown.decode()
     assert " of 40" in shown.decode()

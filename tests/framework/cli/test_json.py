@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ from ctingest_demo.server import Reply
 from tests.support.commands import Result
 
 FAILING = """
+    import sys
+
     def items(failure):
         yield from range(3)
         raise failure
@@ -20,17 +23,27 @@ FAILING = """
         def fail():
             raise ctingest.Error("too late", remedy="try again")
 
+        def close():
+            print("closed", file=sys.stderr)
+
         reports = {
+            "fine": {"data": {"a": iter([1])}},
             "midway": {"data": {"complete": True, "a": items(OSError(5, "no disk")), "b": 1}},
             "known": {"data": {"complete": True, "a": iter([])}, "failure": "it failed"},
             "after": {"data": {"a": 1}, "on_output": fail},
         }
         return [
-            ctingest.Command(name, "", lambda _, report=report: ctingest.Report(**report))
-            for name, report in reports.items()
+            ctingest.Command(name, "", lambda _, each=each: ctingest.Report(**each, close=close))
+            for name, each in reports.items()
         ]
 """
 LATE_FAILURE = "SELECT CASE WHEN range < 900 THEN DATE '2026-01-01' ELSE DATE '12000-01-01' END d"
+
+
+@pytest.fixture
+def table(filled):
+    filled(40)
+    Path("ct").rename("ct-table")
 
 
 def test_any_command_that_fails_prints_one_object_that_is_not_complete(cli, install):
@@ -42,9 +55,14 @@ def test_any_command_that_fails_prints_one_object_that_is_not_complete(cli, inst
     assert cli("after", "--json", code=1).json == {"a": 1}
 
 
+@pytest.mark.parametrize(("command", "code"), [("fine", 0), ("midway", 1)])
+def test_a_report_is_closed_after_its_output(cli, install, command, code):
+    install("failing", FAILING)
+    assert cli(command, "--json", code=code).err.count("closed") == 1
+
+
 @pytest.mark.parametrize("flags", [("--json",), ("--format", "json")])
-def test_a_query_that_fails_midway(cli, log, fill, flags):
-    fill(log, "ct-table", (0, 1))
+def test_a_query_that_fails_midway(cli, table, flags):
     answer = cli("sql", f"{LATE_FAILURE} FROM range(1000)", *flags, code=1).json
     assert 0 < len(answer["rows"]) <= 900
     assert answer["complete"] is False
@@ -59,9 +77,7 @@ def test_format_json_has_an_error_object_too(cli, monkeypatch):
     assert cli("verify", code=1).out == ""
 
 
-def test_a_bug_ends_the_object_and_keeps_its_traceback(log, fill, capfd, monkeypatch):
-    fill(log, "ct-table", (0, 1))
-    capfd.readouterr()
+def test_a_bug_ends_the_object_and_keeps_its_traceback(table, capfd, monkeypatch):
     monkeypatch.setattr("ctingest_search.formats.as_json", lambda row: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ctingest.main(["search", "*", "--json"])
@@ -69,11 +85,8 @@ def test_a_bug_ends_the_object_and_keeps_its_traceback(log, fill, capfd, monkeyp
 
 
 @pytest.mark.parametrize(("number", "unbuffered"), [(signal.SIGINT, ""), (signal.SIGTERM, "1")])
-def test_an_interruption_while_the_reader_is_slow(
-    spawn, log, fill, monkeypatch, number, unbuffered
-):
+def test_an_interruption_while_the_reader_is_slow(spawn, table, monkeypatch, number, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
-    fill(log, "ct-table", (0, 1))
     process = spawn("sql", "SELECT repeat('x', 99999) FROM range(100000)", "--json")
     begun = process.stdout.read(200_000)
     process.send_signal(number)

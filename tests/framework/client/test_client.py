@@ -25,25 +25,27 @@ ECHO = """
 
 
 @pytest.fixture
-def ct(log):
-    client = Client(table="ct")
-    client.run(log=log.url, from_=10, to=20)
-    client.run(from_=30)
-    return client
+def ct_log(filled):
+    return filled(40, (10, 20), (30, 40))
 
 
-def test_the_main_job(ct, log):
-    assert ct.gaps().gaps == [Span(log.url, 20, 30)]
+@pytest.fixture
+def ct(ct_log):
+    return Client(table="ct")
+
+
+def test_the_main_job(ct, ct_log):
+    assert ct.gaps().gaps == [Span(ct_log.url, 20, 30)]
     assert ct.run(from_=0, staging_path="stg").written == 20
     assert ct.merge(staging_path="stg") == ctingest.Merged(20, 0, 20, 0, 0)
     assert ct.verify(deep=True).verified == 40
-    assert_equals_log("ct", log)
+    assert_equals_log("ct", ct_log)
 
 
 @pytest.mark.parametrize("command", ["run", "gaps", "status", "verify", "plugins", "optimize"])
-def test_a_result_has_the_keys_and_values_of_the_json(cli, ct, log, command):
-    head = Reply(log.head(log.size))  # or each would have another time
-    log.fault = lambda request, reply: head if request.kind == "head" else None
+def test_a_result_has_the_keys_and_values_of_the_json(cli, ct, ct_log, command):
+    head = Reply(ct_log.head(ct_log.size))  # or each would have another time
+    ct_log.fault = lambda request, reply: head if request.kind == "head" else None
     flags = () if command == "plugins" else ("--table", "ct")
     getattr(ct, command)()  # so that both calls find the same work to do
     result = dataclasses.asdict(getattr(ct, command)())
@@ -62,10 +64,10 @@ def test_a_search_with_no_match_still_has_its_columns(ct):
     assert ct.search("nothing.invalid").rows.schema == ct.search("*").rows.schema
 
 
-def test_export_and_logs(ct, log, listed):
+def test_export_and_logs(ct, ct_log, listed):
     assert ct.export(sink="jsonl:out", columns=["sha256", "seen"]).written == 20
     assert len(json.loads(Path("out").read_text().splitlines()[0])) == 4
-    assert [each.source_url for each in ct.logs(log_list=listed(log)[1]).logs] == [log.url]
+    assert [each.source_url for each in ct.logs(log_list=listed(ct_log)[1]).logs] == [ct_log.url]
 
 
 def test_the_catalog_commands_are_methods(ct):
@@ -210,7 +212,7 @@ def test_call_runs_a_command_that_no_plugin_adds():
     assert Client().call(ctingest.Command("echo", "", echo, ("range",)), last="1,000").last == 1000
 
 
-def test_a_command_calls_another_with_typed_values(cli, install, ct, log):
+def test_a_command_calls_another_with_typed_values(cli, install, ct, ct_log):
     source = """
         from ctingest.commands import gaps
 
@@ -224,4 +226,4 @@ def test_a_command_calls_another_with_typed_values(cli, install, ct, log):
     install("doctor", source)
     with pytest.raises(Error, match="20 entries missing") as caught:
         Client().doctor()
-    assert caught.value.result.gaps == [Span(log.url, 0, 10), Span(log.url, 20, 30)]
+    assert caught.value.result.gaps == [Span(ct_log.url, 0, 10), Span(ct_log.url, 20, 30)]

@@ -11,9 +11,10 @@ from tests.support.tables import delta, rows
 
 
 @pytest.fixture
-def names(log, fill):
+def names(filled):
     """The first names of two rows of the table."""
-    fill(log, "ct-table", (0, 40))
+    filled(40)
+    Path("ct").rename("ct-table")
     return [row["all_domains"][0] for row in rows("ct-table") if row["all_domains"]][:2]
 
 

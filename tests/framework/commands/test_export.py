@@ -17,8 +17,8 @@ def sent_indexes(path="out"):
     return sorted(row["cert_index"] for row in sent(path))
 
 
-def test_export_sends_just_what_the_sink_lacks_of_the_table(cli, log, fill):
-    fill(log, "ct", (0, 10), (20, 30))
+def test_export_sends_just_what_the_sink_lacks_of_the_table(cli, filled):
+    log = filled(40, (0, 10), (20, 30))
     export = ("export", "--table", "ct", "--sink", "jsonl:out", "--json")
     assert cli(*export, "--to", 5).json["written"] == 5
     result = cli(*export)
@@ -42,8 +42,9 @@ def test_a_foreign_table_is_exported_in_the_sources_terms(cli):
 
 
 @pytest.mark.parametrize("command", ["run", "export"])
-def test_columns_and_match_thin_what_a_sink_receives(cli, log, fill, command):
-    fill(log, "ct-table", (0, 40))
+def test_columns_and_match_thin_what_a_sink_receives(cli, filled, command):
+    log = filled(40)
+    Path("ct").rename("ct-table")
     flags = (
         command,
         "--log",

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from ctingest import Client
 from tests.support.aged import aged
 from tests.support.commands import wait_until
 from tests.support.following import stop
 from tests.support.forks import rewrite_history
 from tests.support.named import entry
 from tests.support.replicas import received
+from tests.support.shared import made_up
 from tests.support.tables import assert_equals_log, indexes, rows, stored
 
 EXPORT = ("export", "--sink", "delta:copy")
@@ -22,11 +24,14 @@ def kept(cli, table):
 
 
 @pytest.fixture
-def thinned(cli, serve):
-    log = serve(aged((10, 30), (10, 10), (10, 1)))
-    cli("run", "--log", log.url, "--from", 0)
-    cli("optimize", "--keep", "20d")
-    return log
+def thinned(shared):
+    def build(serve):
+        log = serve(aged((10, 30), (10, 10), (10, 1)))
+        Client().run(log=log.url, from_=0)
+        Client().optimize(keep="20d")
+        return log
+
+    return shared(build)
 
 
 def test_it_has_the_period_and_the_floors(cli, thinned):
@@ -57,8 +62,9 @@ def test_a_table_that_had_rows_before_is_given_no_period(cli, thinned):
 
 
 @pytest.mark.parametrize("flags", [(), ("--columns", "names"), ("--to", 20)])
-def test_it_has_the_heads(cli, log, flags):
-    cli("run", "--log", log.url, "--from", 0)
+def test_it_has_the_heads(cli, filled, flags):
+    log = filled(40)
+    Path("ct").rename("ct-table")
     cli(*EXPORT, *flags)
     rewrite_history(log, size=50)
     result = cli("run", "--table", "copy", "--from", 0, "--retry-for", 0, code=1)
@@ -90,14 +96,17 @@ def test_it_repeats_no_alert(cli, serve):
 
 
 @pytest.fixture
-def damaged(cli, log):
+def damaged(shared):
     """The table's row 7 is not the log's."""
-    true = list(log.entries)
-    log.entries = [*true[:7], true[8], *true[8:]]
-    cli("run", "--log", log.url, "--from", 0, "--verify", "off")
-    log.entries = true
-    vars(log).pop("tree")
-    return log
+
+    def build(serve):
+        true = list((log := serve(made_up(40))).entries)
+        log.entries = [*true[:7], true[8], *true[8:]]
+        Client().run(log=log.url, from_=0, verify="off")
+        log.entries = true
+        return log
+
+    return shared(build)
 
 
 def test_a_repair_reaches_the_copy(cli, damaged):

@@ -22,7 +22,7 @@ def test_one_missing_entry_in_billions_shows():
     assert bar(IndexSet.spanning([0, 2**31 + 1], [2**31, 2**32]), 2**32, 4) == "██▒█"
 
 
-def test_the_bar_falls_back_to_ascii(spawn, log, fill, monkeypatch):
-    fill(log, "ct-table", (0, 20))
+def test_the_bar_falls_back_to_ascii(spawn, filled, monkeypatch):
+    filled(40, (0, 20))
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "#." in spawn("status").communicate()[0]
+    assert "#." in spawn("status", "--table", "ct").communicate()[0]
