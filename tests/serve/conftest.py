@@ -1,9 +1,12 @@
 import json
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import Pipe
 from pathlib import Path
 
 import httpx
@@ -12,7 +15,7 @@ import trio
 import websocket
 
 from ctingest import Client
-from ctingest_serve.queries.pool import Pool
+from ctingest_serve.queries import pool, worker
 from tests.support.commands import free_port, status_of, wait_until
 from tests.support.named import issued
 
@@ -74,17 +77,46 @@ class Server:
         self.resources.close()
 
 
+class ThreadWorker(pool._Worker):
+    """A query worker on a thread, since a process takes longer to start than most tests do."""
+
+    is_alive = True
+
+    @classmethod
+    async def start(cls, settings):
+        ours, theirs = Pipe()
+        ours.send(settings)
+        with theirs:
+            thread = threading.Thread(target=worker.work, args=[os.dup(theirs.fileno())])
+        thread.start()
+        return cls(thread, ours, None)
+
+    async def kill(self):
+        self.connection.close()
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(self.process.join)
+
+
 @pytest.fixture
-def start(monkeypatch):
+def processes():
+    """With this, queries run in real processes."""
+
+
+@pytest.fixture
+def start(monkeypatch, request):
     """Run `serve` on a thread of this process."""
-    # Half of the tests make no query, and a process takes two seconds to start.
-    monkeypatch.setattr(Pool, "warm_up", partial(trio.sleep, 0))
+    if "processes" not in request.fixturenames:
+        monkeypatch.setattr(pool, "_Worker", ThreadWorker)
+    # Half of the tests make no query.
+    monkeypatch.setattr(pool.Pool, "warm_up", partial(trio.sleep, 0))
     servers = []
 
     def run(port=None, **settings):
         port, client, stack = port or free_port(), Client(**settings), ExitStack()
         url = f"http://127.0.0.1:{port}"
-        http = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=90))
+        http = stack.enter_context(
+            httpx.Client(base_url=url, trust_env=False, timeout=90, verify=False)
+        )
         result = stack.enter_context(ThreadPoolExecutor()).submit(client.serve, listen=port)
         stack.callback(result.result, 60)
         stack.callback(client.interrupt)
@@ -121,22 +153,26 @@ def add(growing):
 
 
 HANGING = """
-import os, pathlib, ctingest
+import os, pathlib
+from ctingest_serve.queries import paging
 
-@ctingest.hookimpl
-def ctingest_route(settings):
-    if settings["pattern"] == "hang":
+async def hang_or_search(snapshot, query, after, search=paging.search):
+    if query.patterns == ["hang"]:
         pathlib.Path("pid.new").write_text(str(os.getpid()))
         os.rename("pid.new", "pid")
         while True:
             pass
+    return await search(snapshot, query, after)
+
+if os.getpid() != %d:
+    paging.search = hang_or_search
 """
 
 
 @pytest.fixture
-def hanging():
+def hanging(processes):
     """With the plugin hang.py, a search for `hang` never ends. This returns its process's id."""
-    Path("hang.py").write_text(HANGING)
+    Path("hang.py").write_text(HANGING % os.getpid())
 
     def wait():
         wait_until(Path("pid").exists)

@@ -1,64 +1,92 @@
-"""The query that a search's settings ask for, as far as the table's columns allow."""
+"""What a search asks for, and the conditions on rows that follow from it."""
 
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from ctingest import Settings, UsageError
+from ctingest import UsageError
 from ctingest.jobs import Job, TimeRange
 from ctingest_certificates.patterns.pattern import Pattern, hex_digits, network_of
 from ctingest_certificates.patterns.terms import HexValues, Term
-from ctingest_search.query.query import Issuer, Query, ValidAt
+from ctingest_search.query.query import ExactName, Issuer, Query, ValidAt
 
 logger = logging.getLogger("ctingest.search")
 
-HEX_FLAGS = {"sha256": "sha256", "sha1": "sha1", "serial": "serial_number", "spki": "spki_sha256"}
-"""The column that each searches."""
+_HEX_COLUMNS = {
+    "sha256": "sha256",
+    "sha1": "sha1",
+    "serial": "serial_number",
+    "spki": "spki_sha256",
+}
 
 
-def read_pattern(settings: Settings) -> Pattern | None:
-    if settings["pattern"] is not None:
-        return _without_slips(Pattern(settings["pattern"]))
-    if not any(settings[name] for name in (*HEX_FLAGS, "issuer")):
-        remedy = "give a PATTERN, or --sha256, --sha1, --serial, --spki or --issuer"
-        raise UsageError("there is nothing to search for", remedy=remedy)
-    return None
+@dataclass(frozen=True)
+class SearchQuery:
+    """A row has to meet every condition that is set."""
+
+    patterns: Sequence[str] = ()
+    """Any may match. Each is spelled as `key_of` gives it."""
+    exact_name: str | None = None
+    """A name in lower case that the certificate has to have. A wildcard does not stand for it."""
+    hex_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The values of which any may match, under "sha256", "sha1", "serial" or "spki"."""
+    issuer: str | None = None
+    times: TimeRange = field(default_factory=TimeRange)
+    logs: Collection[str] = ()
+    """Canonical URLs. If there are none, all logs are searched."""
+    unexpired: bool = False
+    added_by: int | None = None
+    """Leaves out the rows that were added after this version of the table."""
+    unique: bool = False
+    """Gives a certificate once, without its copies and its precertificate."""
+    limit: int | None = None
+    lists_names: bool = False
+    """Gives the distinct names that match, in place of rows."""
+    with_details: bool = False
+    """Adds the columns of `formats.DETAILS`."""
+    with_der: bool = False
+    """Adds the column `as_der`."""
+
+    @cached_property
+    def pattern(self) -> Pattern | None:
+        """Raises `UsageError` for a mistyped hash, which as a name would just find nothing."""
+        for key in self.patterns:
+            if (digits := len(hex_digits(key))) > 40 and digits != 64:
+                remedy = "give all 64 of a SHA-256, or use --serial"
+                raise UsageError(f"{key[:20]}... has {digits} hex digits", remedy=remedy)
+            if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", key) and not network_of(key):
+                logger.warning("%s is not an IP address, so it is searched for as a name", key)
+        return Pattern(self.patterns) if self.patterns else None
 
 
-def _without_slips(pattern: Pattern) -> Pattern:
-    """As names, these would find nothing, and that could be taken for the answer."""
-    for key in pattern.keys:
-        if (digits := len(hex_digits(key))) > 40 and digits != 64:
-            remedy = "give all 64 of a SHA-256, or use --serial"
-            raise UsageError(f"{key[:20]}... has {digits} hex digits", remedy=remedy)
-        if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", key) and not network_of(key):
-            logger.warning("%s is not an IP address, so it is searched for as a name", key)
-    return pattern
-
-
-def query_of(job: Job, pattern: Pattern | None) -> Query:
-    """Raises `UsageError` if the table lacks a column that it needs."""
-    settings = job.context.settings
+def conditions_of(query: SearchQuery, job: Job) -> Query:
+    """Raises `UsageError` if the table lacks a column that the query needs."""
     flagged: dict[str, Term] = {
-        flag: HexValues(column, settings[flag])
-        for flag, column in HEX_FLAGS.items()
-        if settings[flag]
+        flag: HexValues(_HEX_COLUMNS[flag], values)
+        for flag, values in query.hex_values.items()
+        if values
     }
-    if settings["issuer"]:
-        flagged["issuer"] = Issuer(settings["issuer"])
-    if settings["unexpired"]:
+    hashes = len(flagged)
+    if query.issuer:
+        flagged["issuer"] = Issuer(query.issuer)
+    if query.unexpired:
         flagged["unexpired"] = ValidAt(int(time.time()))
     for flag, term in flagged.items():
         require(job, [term.column], f"--{flag}")
     clauses: list[Sequence[Term]] = [[term] for term in flagged.values()]
-    if pattern:
+    if pattern := query.pattern:
         # A hash is more selective than any pattern, and `*` is less so than any flag.
-        place = len(clauses) if "*" in pattern.names.globs else len(flagged.keys() & HEX_FLAGS)
+        place = len(clauses) if "*" in pattern.names.globs else hashes
         clauses.insert(place, usable_terms(job, pattern))
-    if times := TimeRange(settings["since"], settings["until"]):
-        require(job, ["seen"], "--since" if times.since else "--until")
-    return Query(clauses, {job.log_url(text) for text in settings["log"]}, times)
+    # A list of names leaves out the other names itself, and so can do without the rows.
+    if query.exact_name and not query.lists_names:
+        clauses.append([ExactName(query.exact_name)])
+    if query.times:
+        require(job, ["seen"], "--since" if query.times.since else "--until")
+    return Query(clauses, query.logs, query.times)
 
 
 def require(job: Job, columns: Sequence[str], feature: str) -> None:

@@ -36,10 +36,14 @@ DETAILS = pa.schema(
 )
 """The columns that `--details` adds."""
 
-
 _NAMES_SHOWN = 5
 _SEQUENCE = b"\x30"
 _KINDS = {"PrecertLogEntry": "precert", None: ""}
+
+
+def schema_of(with_details: bool) -> pa.Schema:
+    """The columns of a result."""
+    return pa.schema([*SCHEMA, *DETAILS]) if with_details else SCHEMA
 
 
 def as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:

@@ -1,7 +1,5 @@
 """The results of a search: its rows, newest first, or its names."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,35 +7,35 @@ import pyarrow.compute as pc
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import rows_of, rows_with
 from ctingest_search import formats
+from ctingest_search.query.query import RowKey
 from ctingest_search.sorter import ASCENDING, DESCENDING, Sorter
 
 _SCHEMA = pa.schema([*formats.SCHEMA, ("as_der", pa.binary()), ("tbs_sha256", pa.string())])
 # Another program's time need not fit DuckDB's type.
 _SCHEMA = _SCHEMA.set(_SCHEMA.get_field_index("seen"), pa.field("seen", pa.int64()))
 _NEWEST_FIRST = {"seen": DESCENDING, "source_url": ASCENDING, "cert_index": DESCENDING}
+_NEWEST_COPY_FIRST = {"seen": DESCENDING, "sha256": ASCENDING}
 _ORIGINAL_FIRST = ("is_precertificate", "seen", "source_url", "cert_index", "sha256")
 
 
 class Matches(Sorter):
     """A key can be in both main and staging, and another program may have stored it twice."""
 
-    def __init__(self, *, unique: bool, limit: int | None, details: bool = False) -> None:
-        self._is_unique, self._details = unique, formats.DETAILS if details else ()
-        self.schema = pa.schema([*formats.SCHEMA, *self._details])
-        """The columns of a result."""
+    def __init__(
+        self, unique: bool, limit: int | None, with_details: bool, after: RowKey | None
+    ) -> None:
+        self._is_unique, self._after = unique, after
+        self._schema = pa.schema([*_SCHEMA, *formats.DETAILS]) if with_details else _SCHEMA
         if unique:
-            preference = dict.fromkeys(_ORIGINAL_FIRST, ASCENDING)
-            super().__init__(["certificate"], preference, _NEWEST_FIRST, limit, is_prunable=False)
+            identity, preference = ["certificate"], dict.fromkeys(_ORIGINAL_FIRST, ASCENDING)
         else:
-            key, preference = (
-                ["cert_index", "source_url"],
-                {"seen": DESCENDING, "sha256": ASCENDING},
-            )
-            super().__init__(key, preference, _NEWEST_FIRST, limit, is_prunable=True)
+            identity, preference = ["cert_index", "source_url"], _NEWEST_COPY_FIRST
+        condition = "is_after" if after else None
+        super().__init__(identity, preference, _NEWEST_FIRST, limit, not unique, condition)
 
     def add_rows(self, rows: pa.Table) -> None:
-        """A column that they lack is null."""
-        present, schema = rows.column_names, pa.schema([*_SCHEMA, *self._details])
+        """A column that the rows lack is null."""
+        present, schema = rows.column_names, self._schema
         columns = [
             rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
             for f in schema
@@ -48,6 +46,8 @@ class Matches(Sorter):
                 "is_precertificate", pc.equal(rows["update_type"], "PrecertLogEntry")
             )
             rows = rows.append_column("certificate", _certificates(rows))
+        if self._after:
+            rows = rows.append_column("is_after", pa.array(self._after.precedes(rows)))
         self.add(rows.drop_columns("tbs_sha256"))
 
 
@@ -56,9 +56,11 @@ _NO_NAMES = pa.array(["", "(unparsed)", None])
 
 
 class MatchingNames(Sorter):
-    def __init__(self, pattern: Pattern | None, limit: int | None) -> None:
+    def __init__(
+        self, pattern: Pattern | None, limit: int | None, exact: str | None, after: str | None
+    ) -> None:
         super().__init__(["name"], {}, {"name": ASCENDING}, limit, is_prunable=True)
-        self._pattern = pattern
+        self._pattern, self._exact, self._after = pattern, exact, after
 
     def add_rows(self, rows: pa.Table) -> None:
         """The names that the pattern matches. All count in a row that was found by other means."""
@@ -69,10 +71,12 @@ class MatchingNames(Sorter):
         self.add_names(pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string()).unique())
 
     def add_names(self, names: pa.Array) -> None:
-        self.add(pa.table({"name": names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))}))
-
-    def names(self) -> Iterator[str]:
-        return (name for batch in self.batches() for name in batch["name"].to_pylist())
+        names = names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))
+        if self._exact:
+            names = names.filter(pc.equal(names, self._exact))
+        if self._after:
+            names = names.filter(pc.greater(names, self._after))
+        self.add(pa.table({"name": names}))
 
 
 def _certificates(rows: pa.Table) -> pa.ChunkedArray:

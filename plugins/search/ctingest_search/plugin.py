@@ -65,20 +65,6 @@ def ctingest_options() -> list[Option]:
             is_flag_only=True,
         ),
         Option(
-            "page-until",
-            "for paging: like --until, but it has no effect on `complete`",
-            "TIME",
-            values.moment,
-            topic="finding",
-            is_flag_only=True,
-        ),
-        Option(
-            "streamed",
-            "for the server: have a Client return the rows as they are read",
-            topic="finding",
-            is_flag_only=True,
-        ),
-        Option(
             "details",
             "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
             topic="finding",
@@ -158,7 +144,7 @@ def ctingest_commands() -> list[ctingest.Command]:
             "Find certificates by name, address or hash",
             "ctingest_search.command",
             topics,
-            ("--ledger", "--page-until", "--streamed"),
+            ("--ledger",),
         ),
         ctingest.Command(
             "show",

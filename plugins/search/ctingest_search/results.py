@@ -1,6 +1,5 @@
 """What `Client.search`, `Client.show` and `Client.index` return."""
 
-from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -65,16 +64,6 @@ class SearchResult:
     def results(self) -> list[dict[str, Any]]:
         """The rows as `--json` prints them."""
         return [formats.as_json(row) for row in records(self.rows.to_batches())]
-
-
-@dataclass(frozen=True)
-class StreamedResult:
-    """The result of `search` with `streamed=True`, which is for the server alone."""
-
-    batches: Generator[pa.RecordBatch, None, None]
-    """Closing it frees any temporary files."""
-    about: SearchResult
-    """With no rows."""
 
 
 @dataclass(frozen=True)

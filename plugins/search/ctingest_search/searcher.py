@@ -3,29 +3,24 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 import trio
 
-from ctingest import (
-    FatalError,
-    Folder,
-    Progress,
-    counted,
-)
+from ctingest import Progress, counted
 from ctingest.coverage import count_keys, from_lists, intersect, subtract
-from ctingest.jobs import Job, Recipe, SinkHandle
+from ctingest.jobs import Recipe, SinkHandle
 from ctingest_search.index.candidates import Candidates
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
-from ctingest_search.index.manifest import FOLDER, Keys, Manifest, read_manifest
-from ctingest_search.index.parts import Damaged
+from ctingest_search.index.manifest import Keys
 from ctingest_search.query.batches import Batcher
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import NewestDays, ScanFilter
+from ctingest_search.snapshot import SearchSnapshot, index_folder
 
 logger = logging.getLogger("ctingest.search")
 
@@ -52,29 +47,17 @@ class Request:
     """Whether the caller shows the progress."""
 
 
-@dataclass
 class Searcher:
-    """Searches a job's sinks, as they were when it was last loaded."""
+    """Finds the rows of a snapshot that match a query, in no order."""
 
-    job: Job
-    uses_index: bool = True
-    stored: Keys = field(default_factory=dict)
-    """What the sinks hold."""
-    _unindexed: int = 0
-    _manifest: Manifest | None = None
-    _problem: str = ""
-
-    async def load(self) -> None:
-        """Move to the latest version."""
-        for sink in self.job.sinks:
-            sink.require_table("a search")
-        # The manifest comes first, as it is of no use for an earlier version than its own.
-        self._manifest = await self._read_manifest()
-        self.stored = await self.job.coverage()
+    def __init__(self, snapshot: SearchSnapshot) -> None:
+        self.snapshot = snapshot
+        """It moves to the latest version if the index's files are replaced during a lookup."""
+        self._job, self._problem, self._unindexed = snapshot.job, snapshot.index_problem, 0
 
     async def search(self, request: Request) -> None:
         wanted = list(dict.fromkeys([*request.query.columns, *request.columns]))
-        recipe = self.job.recipe_for(*wanted)
+        recipe = self._job.recipe_for(*wanted)
         assert recipe is not None, "the caller checks the columns"
 
         def deliver(rows: pa.Table) -> pa.Table:
@@ -87,12 +70,14 @@ class Searcher:
             found = await self._look_up(request.query, MOST_ENTRIES, request.is_quiet)
         except TooMany:
             has_too_many = True
-        unindexed = subtract(request.query.within(self.stored), found.keys if found else {})
+        unindexed = subtract(
+            request.query.within(self.snapshot.stored), found.keys if found else {}
+        )
         self._unindexed = 0 if has_too_many else count_keys(unindexed)
         if found:
             await self._take(found, request, recipe, deliver)
-        for sink in self.job.sinks:
-            if keys := unindexed if sink is self._main else self.stored:
+        for sink in self._job.sinks:
+            if keys := unindexed if sink is self._job.main else self.snapshot.stored:
                 await self._scan(sink, keys, request, recipe, deliver)
 
     async def index_has(self, query: Query) -> bool:
@@ -105,66 +90,45 @@ class Searcher:
 
     def indexed_among(self, keys: Keys, query: Query) -> Keys:
         """Those of the keys for which the index is likely to answer the query."""
-        if self._manifest and _probes(query, self._manifest.columns):
-            return intersect(keys, from_lists(self._manifest.spans))
+        if (manifest := self.snapshot.manifest) and _probes(query, manifest.columns):
+            return intersect(keys, from_lists(manifest.spans))
         return {}
 
     def advise(self, query: Query) -> None:
         """After a search, say if `ctingest index` would have made it quicker."""
+        settings = self._job.context.settings
+        is_by_choice = settings.get("no-index") or settings.get("at-version") is not None
+        is_slow = self._unindexed >= _LARGE_SCAN and not is_by_choice
         if self._problem:
             text = "the index was not used in full (%s), so rows were scanned; run `ctingest index`"
             logger.warning(text, self._problem)
-        elif self.uses_index and not self._is_pinned:
-            is_large = self._unindexed >= _LARGE_SCAN
-            if is_large and _probes(query, IndexedColumns.of(self.job).origins):
-                text = "%s had to be scanned; `ctingest index` makes such a search quick"
-                logger.info(text, counted(self._unindexed, "row"))
-
-    @property
-    def _main(self) -> SinkHandle:
-        return self.job.main
-
-    @property
-    def _folder(self) -> Folder:
-        return self._main.require_table("the index").folder(FOLDER)
-
-    @property
-    def _is_pinned(self) -> bool:
-        return self.job.context.settings.get("at-version") is not None
-
-    async def _read_manifest(self) -> Manifest | None:
-        if not self.uses_index:
-            return None
-        try:
-            manifest = await trio.to_thread.run_sync(read_manifest, self._folder)
-        except (Damaged, FatalError) as error:
-            self._problem = error.cause if isinstance(error, FatalError) else str(error)
-            return None
-        if manifest and manifest.columns != IndexedColumns.of(self.job).origins:
-            self._problem = "it has other columns than the table"
-            return None
-        return manifest
+        elif is_slow and _probes(query, IndexedColumns.of(self._job).origins):
+            text = "%s had to be scanned; `ctingest index` makes such a search quick"
+            logger.info(text, counted(self._unindexed, "row"))
 
     async def _look_up(self, query: Query, most: int, is_quiet: bool = False) -> Found | None:
         """The index's entries that may match. None if it is of no use for the query."""
         for attempts_left in reversed(range(_ATTEMPTS)):
-            manifest = self._manifest
+            manifest = self.snapshot.manifest
             if not (manifest and (probes := _probes(query, manifest.columns))):
                 return None
             covered = query.within(from_lists(manifest.spans))
-            unchanged = partial(manifest.unchanged_in, self._main.latest, covered)
-            keys = await self._main.call("read its history", unchanged)
+            unchanged = partial(manifest.unchanged_in, self.snapshot.main, covered)
+            keys = await self._job.main.call("read its history", unchanged)
             if not keys:
                 return Found(SCHEMA.empty_table(), [], {})
             with _progress("Reading the index", is_quiet) as progress:
-                find = Lookup(self._folder, manifest, keys, progress, most).find
+                find = Lookup(index_folder(self._job), manifest, keys, progress, most).find
                 found = await trio.to_thread.run_sync(
                     find, probes, trio.from_thread.check_cancelled
                 )
-            if not (found.damage and attempts_left and await self._read_manifest() != manifest):
-                self._problem = found.damage or ""
-                return found
-            await self.load()
+            if found.damage and attempts_left:
+                later = await SearchSnapshot.load(self._job)
+                if later.manifest != manifest:
+                    self.snapshot, self._problem = later, later.index_problem
+                    continue
+            self._problem = found.damage or ""
+            return found
         return None
 
     async def _take(
@@ -178,15 +142,15 @@ class Searcher:
         if request.on_names:
             request.on_names(entries["name"].drop_null().unique())
             entries = entries.filter(entries["name"].is_null())
-        candidates = Candidates(entries, found.logs, times, request.newest)
+        candidates = Candidates(entries, found.logs, request.query.times_left, request.newest)
         scan = partial(
-            self._main.latest.scan, columns=recipe.inputs, partitions=times.has_partition
+            self.snapshot.main.scan, columns=recipe.inputs, partitions=times.has_partition
         )
         with _progress("Reading the matches", request.is_quiet) as progress:
             while keys := candidates.next_keys():
                 progress.total = (progress.total or 0) + count_keys(keys)
                 take = partial(scan, keys=keys, read_ahead=True)
-                async for rows in _coalesced(self._main.batches(take)):
+                async for rows in _coalesced(self._job.main.batches(take)):
                     candidates.confirm(await trio.to_thread.run_sync(deliver, rows))
                     progress.done += len(rows)
 
@@ -199,12 +163,12 @@ class Searcher:
         deliver: Callable[[pa.Table], pa.Table],
     ) -> None:
         terms = request.query.clauses[0]
-        inputs = self.job.recipe_for(*dict.fromkeys(term.column for term in terms))
+        inputs = self._job.recipe_for(*dict.fromkeys(term.column for term in terms))
         assert inputs is not None
         row_filter = ScanFilter(terms, inputs, request.on_scanned)
         scan = partial(
-            sink.latest.scan,
-            keys=None if keys == self.stored else keys,
+            self.snapshot.tables[sink].scan,
+            keys=None if keys == self.snapshot.stored else keys,
             columns=recipe.inputs,
             where=row_filter,
         )
@@ -224,7 +188,7 @@ class Searcher:
         is_worth_it = count_keys(keys) >= _LARGE_SCAN and "seen" in request.columns
         if not (request.newest and is_worth_it):
             return None
-        counts, wanted = sink.latest.partitions, request.newest
+        counts, wanted = self.snapshot.tables[sink].partitions, request.newest
         return await sink.call(
             "list its days",
             lambda: NewestDays((each for _, each, _ in counts()), request.query.times, wanted),

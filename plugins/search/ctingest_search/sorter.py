@@ -37,6 +37,8 @@ class Sorter:
     limit: int | None
     is_prunable: bool
     """Whether a row that is beyond the limit can have no effect on later ones."""
+    condition: str | None = None
+    """A boolean column. A row that is kept is part of the result only if this is true."""
     is_empty: bool = True
     _pending: list[pa.Table] = field(default_factory=list)
     _pending_bytes: int = 0
@@ -62,7 +64,8 @@ class Sorter:
                 return
             self._spill()
             window = f"PARTITION BY {', '.join(self.identity)} {_order_by(self.preference)}"
-            query = f"FROM found QUALIFY 1 = row_number() OVER ({window}) {_order_by(self.order)}"
+            is_wanted = f"1 = row_number() OVER ({window}) AND {self.condition or 'true'}"
+            query = f"FROM found QUALIFY {is_wanted} {_order_by(self.order)}"
             limited = query if self.limit is None else f"{query} LIMIT {self.limit:d}"
             yield from self._spilled.read(limited)
 
@@ -77,6 +80,8 @@ class Sorter:
         is_first = np.arange(len(rows)) == 0
         for column in rows.select(self.identity).take(grouped).columns:
             is_first[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
+        if self.condition:
+            is_first &= rows[self.condition].take(grouped).to_numpy()
         kept = grouped.filter(is_first)
         ordered = pc.sort_indices(rows.select([*self.order]).take(kept), [*self.order.items()])
         return rows.take(kept.take(ordered[: self.limit]))
@@ -85,6 +90,7 @@ class Sorter:
         if self._pending:
             rows = pa.concat_tables(self._pending)
             keys = list(dict.fromkeys([*self.identity, *self.preference, *self.order]))
+            keys += [self.condition] if self.condition else []
             self._spilled = self._spilled or _Spilled(rows.schema, keys, self._resources)
             self._spilled.add(rows)
             self._pending, self._pending_bytes = [], 0

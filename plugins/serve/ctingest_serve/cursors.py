@@ -1,11 +1,15 @@
 """The formats of cursors. `cursor_expiry.py` judges whether one can still be used."""
 
+import base64
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
+
+import msgspec
 
 from ctingest import Snapshot, UsageError
 from ctingest.disk import short_hash
+from ctingest_search.query.query import RowKey
 
 FORMAT = "2"
 _HASH, _NUMBER = "[0-9a-f]{16}", "-?[0-9]{1,19}"
@@ -52,6 +56,59 @@ class Cursor:
 
     def __str__(self) -> str:
         return ".".join(map(str, (FORMAT, self.table, self.version, self.time, *(self.key or ()))))
+
+
+_Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class _Place(msgspec.Struct, array_like=True):
+    skip: int
+    """Only earlier releases read it. For them, any number is right."""
+
+
+class _AfterRow(_Place, tag="r1"):
+    seen: _Int64 | None
+    source_url: str
+    cert_index: _Int64
+    version: Annotated[int, msgspec.Meta(ge=0)] | None
+
+
+class _AfterName(_Place, tag="n1"):
+    name: str
+
+
+@dataclass(frozen=True)
+class PageCursor:
+    """A place among a search's results. It names the last one, so new rows do not move it."""
+
+    commit: Cursor | None
+    """The version that was searched, which ties the cursor to its table. Format 1 has none."""
+    after: RowKey | str
+    version: int | None = None
+    """For `unique`: the first page's, since a new row can change which stands for a certificate."""
+
+    @classmethod
+    def parse(cls, text: str, *, is_of_names: bool) -> Self:
+        start, _, end = text.rpartition("~")
+        try:
+            commit = Cursor.parse(start) if start else None
+            data = base64.urlsafe_b64decode(f"{end}==")
+            if is_of_names:
+                return cls(commit, msgspec.json.decode(data, type=_AfterName).name)
+            row = msgspec.json.decode(data, type=_AfterRow)
+        except (UsageError, ValueError, msgspec.DecodeError):
+            raise UsageError(
+                "that is not a cursor", remedy="pass a reply's `next_cursor`"
+            ) from None
+        return cls(commit, RowKey(row.seen, row.source_url, row.cert_index), row.version)
+
+    def __str__(self) -> str:
+        after = self.after
+        place = (
+            _AfterName(0, after) if isinstance(after, str) else _AfterRow(0, *after, self.version)
+        )
+        encoded = base64.urlsafe_b64encode(msgspec.json.encode(place)).decode()
+        return f"{self.commit}~{encoded.rstrip('=')}"
 
 
 def commit_time(snapshot: Snapshot, version: int) -> int:

@@ -21,6 +21,7 @@ from ctingest.jobs import Job, ReplicaRecord, TimeRange
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.query import Query
 from ctingest_search.searcher import Request, Searcher
+from ctingest_search.snapshot import SearchSnapshot
 from ctingest_watch.location import is_in_table, replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
 from ctingest_watch.rules.rules import Rules
@@ -73,12 +74,12 @@ class Checker:
     async def step(self, among: Keys | None = None) -> None:
         """Check the newest of the unchecked rows. With `among`, any other rows are left aside."""
         await self._forget_replaced_rows()
-        await (searcher := Searcher(self.job, uses_index=False)).load()
-        self.stored = searcher.stored if among is None else intersect(searcher.stored, among)
+        snapshot = await SearchSnapshot.load(self.job, uses_index=False)
+        self.stored = snapshot.stored if among is None else intersect(snapshot.stored, among)
         await self._forget_other_tables()
         if keys := _newest(self.unchecked, _STEP_ROWS):
             if terms := self._watcher.rules.terms_for(self._known):
-                await _search(searcher, Query([terms], keys=keys), self._watcher)
+                await _search(Searcher(snapshot), Query([terms], keys=keys), self._watcher)
             self.checked = unite(self.checked, keys)
             self._watcher.checked_rows += count_keys(keys)
         if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
@@ -177,7 +178,7 @@ async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) 
                 _announce(lookback.items, count_keys(lookback.keys))
                 query = await to_thread.run_sync(_query_for, lookback, watcher.rules)
                 while left := lookback.keys:
-                    await (searcher := Searcher(job)).load()
+                    searcher = Searcher(await SearchSnapshot.load(job))
                     keys = searcher.indexed_among(left, query) or _newest(left, _LOOKBACK_STEP_ROWS)
                     await _search(searcher, replace(query, keys=keys), watcher)
                     shorten = partial(watcher.progress.shorten, lookback, subtract(left, keys))

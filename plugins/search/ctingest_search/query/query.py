@@ -1,7 +1,9 @@
 """A whole query: its conditions on columns, on the logs and on the time."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,32 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet, intersect
 from ctingest.jobs import TimeRange
 from ctingest_certificates.patterns.pattern import match_any
-from ctingest_certificates.patterns.terms import Term
+from ctingest_certificates.patterns.terms import Term, rows_with
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_9000 = 7030 * 365 * 86_400 * 10**6
+
+
+class RowKey(NamedTuple):
+    """A row's place among the results: newest first, then by log, then the highest index first."""
+
+    seen: int | None
+    """In microseconds. Rows with no time come last."""
+    source_url: str
+    cert_index: int
+
+    def precedes(self, rows: pa.Table) -> NDArray[np.bool_]:
+        """For each row, whether it comes after this place."""
+        seen = rows["seen"] if "seen" in rows.column_names else pa.nulls(len(rows))
+        times, logs = seen.cast(pa.int64()), rows["source_url"]
+        is_lower = pc.and_(
+            pc.equal(logs, self.source_url), pc.less(rows["cert_index"], self.cert_index)
+        )
+        wins_tie = pc.or_(pc.greater(logs, self.source_url), is_lower)
+        if self.seen is None:
+            return np.asarray(pc.and_(times.is_null(), wins_tie))
+        follows = pc.or_(pc.less(times, self.seen), pc.and_(pc.equal(times, self.seen), wins_tie))
+        return np.asarray(follows.fill_null(True))
 
 
 @dataclass(frozen=True)
@@ -24,6 +51,18 @@ class Query:
     times: TimeRange = field(default_factory=TimeRange)
     keys: Mapping[str, IndexSet] | None = None
     """If set, only these rows are searched."""
+    after: RowKey | None = None
+    """If set, only the rows that follow it match. Read `seen` too, if the table has it."""
+
+    @property
+    def times_left(self) -> TimeRange:
+        """The part of `times` that the rows after `after` can have."""
+        seen = self.after.seen if self.after else None
+        # Another program's value need not fit a datetime.
+        if seen is None or not 0 <= seen < _YEAR_9000:
+            return self.times
+        until = _EPOCH + timedelta(microseconds=seen + 1)
+        return replace(self.times, until=min(until, self.times.until or until))
 
     @property
     def columns(self) -> list[str]:
@@ -46,6 +85,8 @@ class Query:
         rows = self.times.filter(rows.filter(is_wanted))
         if self.keys is not None:
             rows = rows.filter(_are_among(rows, self.keys))
+        if self.after:
+            rows = rows.filter(self.after.precedes(rows))
         for clause in self.clauses:
             rows = rows.filter(match_any(clause, rows)) if len(rows) else rows
         return rows
@@ -70,6 +111,18 @@ class Issuer:
         text = self.text.encode(errors="replace").decode()
         found = pc.match_substring(distinct.dictionary, text, ignore_case=True)
         return np.asarray(found.take(distinct.indices).fill_null(False))
+
+
+@dataclass
+class ExactName:
+    """A `Term`: certificates that have this very name, which is in lower case."""
+
+    name: str
+    column = "all_domains"
+
+    def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
+        is_equal = pc.equal(pc.utf8_lower(lists.flatten()), self.name).fill_null(False)
+        return rows_with(lists, np.flatnonzero(is_equal))
 
 
 @dataclass

@@ -64,7 +64,6 @@ class Tail:
     def __init__(self, job: Job, recent: SinkHandle, earlier: SinkHandle, end: _End) -> None:
         self.job = job.with_sink(recent)
         self.is_closed = False
-        self.has_times = False
         self._end = end
         self._recent, self._earlier = _Reader(recent), _Reader(earlier)
         self._news = News(job)
@@ -204,8 +203,6 @@ async def open_tail(job: Job) -> AsyncIterator[Tail | None]:
         tail = Tail(job, recent, earlier, end)
         try:
             await tail.refresh()
-            schema = snapshot.schema
-            tail.has_times = "seen" in schema.names and not schema.field("seen").nullable
             yield tail
         finally:
             await tail.close()

@@ -15,31 +15,35 @@ from ctingest_serve.errors import status_of
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.pages import charts
 from ctingest_serve.pages.rendering import page
-from ctingest_serve.queries import inspection
-from ctingest_serve.queries.search import Certificate, find_certificates, find_names
-from ctingest_serve.web.paging import ask_for_page
-from ctingest_serve.web.parameters import LARGEST_PAGE, Parameters
+from ctingest_serve.queries.paging import Certificate, NamePage, find_page
+from ctingest_serve.web.api import find_certificate
+from ctingest_serve.web.filters import search_query, selection
+from ctingest_serve.web.parameters import (
+    LARGEST_PAGE,
+    PAGE_SIZE,
+    SearchPageParameters,
+    StreamParameters,
+    read,
+)
 from ctingest_serve.web.site import ask, site_of, while_connected
 
 
 async def search(request: Request) -> Response:
     """A failure is shown under the form, which keeps what was typed."""
-    given, tail = Parameters(request), site_of(request).feed.tail
+    tail = site_of(request).feed.tail
     stored = tail.stored if tail else {}
     render = partial(page, request, "search", logs=sorted(stored), entries=count_keys(stored))
     try:
         site_of(request).feed.require_tail()
-        if not given.has_search:
+        if not (given := read(request, SearchPageParameters)).is_search:
             return render(found=None)
-        query = given.search()
+        query = search_query(given, lists_names=given.view == "names")
+        size = min(given.limit or (LARGEST_PAGE if query.lists_names else PAGE_SIZE), LARGEST_PAGE)
+        found = await ask(request, partial(find_page, query, size, given.cursor))
         pattern = Pattern(query.patterns)
         exact = sorted(pattern.names.exact) if len(pattern.terms) == 1 else []
-        render = partial(render, search=query, exact=exact)
-        if given.choice("view", "certificates", "names") == "names":
-            find = partial(find_names, query, given.page_size(LARGEST_PAGE))
-            return render(found=await ask_for_page(request, find), is_names=True)
-        found = await ask_for_page(request, partial(find_certificates, query, given.page_size()))
-        return render(found=found, is_names=False, names=_names_of(found.results, pattern))
+        names = None if isinstance(found, NamePage) else _names_of(found.results, pattern)
+        return render(found=found, exact=exact, is_names=query.lists_names, names=names)
     except Error as error:
         return render(status=status_of(error), error=error, found=None)
 
@@ -56,7 +60,7 @@ def _names_of(results: Sequence[Certificate], pattern: Pattern) -> list[list[str
 
 
 async def certificate(request: Request) -> Response:
-    shown = await ask(request, partial(inspection.show, Parameters(request).certificate()))
+    shown = await find_certificate(request, request.path_params.get("sha256"))
     job = site_of(request).feed.require_tail().job
     has_keys, twin = bool(job.recipe_for("spki_sha256")), f"/api{quote(request.scope['path'])}"
     return page(request, "certificate", shown=shown, has_keys=has_keys, twin=twin)
@@ -75,8 +79,8 @@ async def logs(request: Request) -> Response:
 async def live(request: Request) -> Response:
     """The filter is checked here, because a browser does not say why a stream was refused."""
     try:
-        site_of(request).feed.require_tail()
-        Parameters(request).selection(Form.LITE)
+        job = site_of(request).feed.require_tail().job
+        selection(read(request, StreamParameters), Form.LITE, job)
     except Error as error:
         return page(request, "live", status_of(error), error=error)
     return page(request, "live")

@@ -8,33 +8,29 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import msgspec
 import pyarrow as pa
 
-from ctingest import Client, Error, UsageError, csv_line, disk
+from ctingest import Error, UsageError, csv_line, disk
 from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records
-from ctingest_certificates.patterns.pattern import Pattern
-from ctingest_search.formats import as_csv, as_json
-from ctingest_search.results import NamesResult, SearchResult, StreamedResult
-from ctingest_serve.queries.search import Search, certificate_of, page_of, page_of_names
+from ctingest_search import formats
+from ctingest_search.conditions import SearchQuery
+from ctingest_search.search import Answer, Scope
+from ctingest_search.snapshot import SearchSnapshot
+from ctingest_serve.queries.paging import certificate_of, page_of, page_of_names, search_stored_logs
+
+T = TypeVar("T")
 
 MOST_RESULTS = 100_000
 # JavaScript reads an integer of up to 53 bits exactly.
 _ID_DIGITS = 13
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-
-Writer = Callable[[BinaryIO, Client], SearchResult | NamesResult]
-
-
-@dataclass(frozen=True)
-class Download:
-    complete: bool
-    covers_since: str | None
+Writer = Callable[[SearchQuery, Answer, BinaryIO], None]
 
 
 class CrtshRow(msgspec.Struct):
@@ -51,11 +47,12 @@ class CrtshRow(msgspec.Struct):
     serial_number: str | None
 
 
-def save(write: Writer, path: str, client: Client) -> Download:
-    """Write an answer to a file that the server has created."""
-    with using_temporary_files(), open(path, "r+b") as file:
-        found = write(file, client)
-    return Download(found.complete, found.covers_since)
+async def save(query: SearchQuery, write: Writer, path: str, snapshot: SearchSnapshot) -> Scope:
+    """Write the whole answer to a file that the server has created."""
+    answer = await search_stored_logs(snapshot, replace(query, limit=MOST_RESULTS + 1))
+    with closing(answer), using_temporary_files(), open(path, "r+b") as file:  # noqa: ASYNC230
+        write(query, answer, file)
+    return answer.scope
 
 
 @contextmanager
@@ -67,69 +64,57 @@ def using_temporary_files() -> Iterator[None]:
         raise Error(f"cannot prepare the download: {error.strerror}", remedy=remedy) from None
 
 
-def all_certificates(search: Search, is_csv: bool, file: BinaryIO, client: Client) -> SearchResult:
-    with _all_rows(search, client) as (found, batches):
-        rows = (row for batch in batches for row in batch)
-        if is_csv:
-            file.writelines(f"{line}\n".encode() for line in as_csv(rows))
-        else:
-            # A quotation mark inside a value is escaped, so this finds the key.
-            before, key, after = msgspec.json.encode(page_of(found, [])).partition(b'"results":[')
-            items = (msgspec.json.encode(certificate_of(row)) for row in rows)
-            _write_items(file, before + key, items, after)
-    return found
-
-
-def all_names(search: Search, is_csv: bool, file: BinaryIO, client: Client) -> NamesResult:
-    found: NamesResult = search.run(client, format="names", unique=False, limit=MOST_RESULTS + 1)
-    _require_whole(len(found.names))
-    names = list(filter(search.keeps_name, found.names))
-    if is_csv:
-        file.writelines(f"{csv_line([name])}\n".encode() for name in ("name", *names))
+def as_csv(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
+    lines: Iterable[str]
+    if query.lists_names:
+        lines = (csv_line([name]) for name in ("name", *_whole(answer.names())))
     else:
-        file.write(msgspec.json.encode(page_of_names(found, names)))
-    return found
+        lines = formats.as_csv(_whole(answer.rows()))
+    file.writelines(f"{line}\n".encode() for line in lines)
 
 
-def as_crtsh(search: Search, file: BinaryIO, client: Client) -> SearchResult:
+def as_json(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
+    if query.lists_names:
+        file.write(msgspec.json.encode(page_of_names(answer, list(_whole(answer.names())))))
+        return
+    # A quotation mark inside a value is escaped, so this finds the key.
+    before, key, after = msgspec.json.encode(page_of(answer, [])).partition(b'"results":[')
+    items = (msgspec.json.encode(certificate_of(row)) for row in _whole(answer.rows()))
+    _write_items(file, before + key, items, after)
+
+
+def as_crtsh(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
     """One item for a certificate, from the first entry that holds it, which is found last."""
-    pattern, offsets = Pattern(search.patterns), {}
-    with _all_rows(search, client) as (found, batches), tempfile.TemporaryFile() as items:
-        for rows in batches:
-            names = list({name for row in rows for name in row["all_domains"] or () if name})
-            matching = {names[at] for at in pattern.names.hits(pa.array(names, pa.string()))}
-            for row in rows:
-                offsets[_identity(row)] = items.tell()
-                items.write(msgspec.json.encode(_crtsh_row(row, matching)) + b"\n")
+    offsets = {}
+    with tempfile.TemporaryFile() as items:
+        for row, matching in _whole(_with_matching_names(query, answer)):
+            offsets[_identity(row)] = items.tell()
+            items.write(msgspec.json.encode(_crtsh_row(row, matching)) + b"\n")
 
         def item_at(offset: int) -> bytes:
             items.seek(offset)
             return items.readline()[:-1]
 
         _write_items(file, b"[", map(item_at, offsets.values()), b"]")
-    return found
 
 
-@contextmanager
-def _all_rows(search: Search, client: Client) -> Iterator[tuple[SearchResult, Iterator[list[Row]]]]:
-    found: StreamedResult = search.run(client, limit=MOST_RESULTS + 1, details=True, streamed=True)
-
-    def batches() -> Iterator[list[Row]]:
-        count = 0
-        for batch in found.batches:
-            _require_whole(count := count + len(batch))
-            yield list(filter(search.keeps, records([batch])))
-
-    with closing(found.batches):
-        yield found.about, batches()
+def _with_matching_names(query: SearchQuery, answer: Answer) -> Iterator[tuple[Row, set[str]]]:
+    """Each row, with the names that match among those of its batch."""
+    assert query.pattern is not None
+    for batch in answer.results.batches():
+        names = batch["all_domains"].flatten().drop_null().unique()
+        matching = set(names.take(pa.array(query.pattern.names.hits(names))).to_pylist())
+        yield from ((row, matching) for row in records([batch]))
 
 
-def _require_whole(count: int) -> None:
-    if count > MOST_RESULTS:
-        raise UsageError(
-            f"there are over {MOST_RESULTS:,} results, too many for one reply",
-            remedy="narrow the search, or page through /api/query/certs",
-        )
+def _whole(results: Iterable[T]) -> Iterator[T]:
+    for count, result in enumerate(results, 1):
+        if count > MOST_RESULTS:
+            raise UsageError(
+                f"there are over {MOST_RESULTS:,} results, too many for one reply",
+                remedy="narrow the search, or page through /api/query/certs",
+            )
+        yield result
 
 
 def _write_items(file: BinaryIO, before: bytes, items: Iterable[bytes], after: bytes) -> None:
@@ -150,7 +135,7 @@ def _crtsh_row(row: Row, matching: set[str]) -> CrtshRow:
         common_name=name_parts(row["subject_aggregated"] or "").get("CN"),
         name_value="\n".join([name for name in names if name in matching] or names),
         id=_integer_id(_identity(row)),
-        entry_timestamp=(as_json(row)["seen"] or "").removesuffix("+00:00") or None,
+        entry_timestamp=(formats.as_json(row)["seen"] or "").removesuffix("+00:00") or None,
         not_before=_time(row["not_before"]),
         not_after=_time(row["not_after"]),
         serial_number=row["serial_number"] and row["serial_number"].lower(),

@@ -1,33 +1,37 @@
 """One certificate, and the state of the logs."""
 
-from ctingest import Client, Error
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from ctingest import Context
+from ctingest.commands import status
 from ctingest.results import StatusResult
 from ctingest_search.results import ShowResult
-from ctingest_search.show.positions import NotStored
+from ctingest_search.show.finding import NotStored
+from ctingest_search.snapshot import SearchSnapshot
 from ctingest_serve.errors import NotFound
 
-# Someone is waiting, so a log that fails is soon given up.
-_RETRY_FOR = 1
+Show = Callable[[SearchSnapshot], Awaitable[ShowResult]]
 
 
-def show(which: dict[str, object], client: Client) -> ShowResult:
+async def certificate(show: Show, snapshot: SearchSnapshot) -> ShowResult:
+    # The source is asked for the certificate if the table does not store it.
+    context = _impatient(snapshot.job.context)
+    source = context.plugins.require("source", settings=context.settings).value
     try:
-        shown: ShowResult = client.show(**which, retry_for=_RETRY_FOR)
+        return await show(replace(snapshot, job=replace(snapshot.job, source=source)))
     except NotStored as error:
         remedy = "check the address, or look for gaps on the page of the logs"
         raise NotFound(error.cause, remedy=remedy) from None
-    return shown
 
 
-def import_modules(client: Client) -> None:
-    """By a search that has no rows to read."""
-    client.search("example.invalid", since="8999-01-01")
+async def logs(snapshot: SearchSnapshot) -> StatusResult:
+    """It opens a job of its own, since a connection remembers the logs' heads and failures."""
+    has_dates = "seen_date" in snapshot.job.main.columns.names
+    # The report's failure is not raised, since each log has its own error in the result.
+    return (await status(_impatient(snapshot.job.context), daily=has_dates)).data
 
 
-def status(has_dates: bool, client: Client) -> StatusResult:
-    try:
-        return client.status(daily=has_dates, retry_for=_RETRY_FOR)
-    except Error as error:
-        if not isinstance(error.result, StatusResult):
-            raise
-        return error.result  # in which each log has its own error
+def _impatient(context: Context) -> Context:
+    """Someone is waiting, so a log that fails is soon given up."""
+    return context.with_settings({"retry-for": 1.0})

@@ -1,32 +1,38 @@
 """The processes that run queries, and the limits on them."""
 
 import os
-import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
 from typing import Self, TypeVar, cast
 
 import trio
 
-from ctingest import Client, Context, Error, disk
+from ctingest import Context, Error, disk
+from ctingest.jobs import TimeRange
+from ctingest_search.conditions import SearchQuery
 from ctingest_serve.errors import TimedOut, TooManyQueries
-from ctingest_serve.queries.inspection import import_modules
-from ctingest_serve.queries.worker import LENGTH_BYTES, framed
+from ctingest_serve.queries.paging import find_page
+from ctingest_serve.queries.worker import Query
 
 T = TypeVar("T")
 
 _WAITING_PER_QUERY = 4
+_STDERR = 2
 _PROGRAM = """
-import sys
-sys.path[:] = sys.argv[1:]
+import os, sys
+sys.path[:] = sys.argv[2:]
 from ctingest_serve.queries.worker import work
-work()
+os.nice(10)  # the feed comes first
+work(int(sys.argv[1]))
 """
-# Any other setting, such as a `limit` in the config file, could cut an answer short.
+# Any other setting, such as a staging table in the config file, is for other commands.
 _CORE_SETTINGS = ("table", "sink", "plugin", "no-plugin", "log-list")
 _PLUGIN_TOPICS = ("", "storage", "fetching")
 
@@ -40,8 +46,8 @@ class Pool:
         self.admitted = 0
         """The queries that run or wait."""
 
-    async def run(self, query: Callable[[Client], T]) -> T:
-        """It is pickled. If the caller is cancelled, its process is killed."""
+    async def run(self, query: Query[T]) -> T:
+        """Have a worker run the query. If the caller is cancelled, that worker is killed."""
         if self.admitted >= self._size * (1 + _WAITING_PER_QUERY):
             raise TooManyQueries("too many queries are running", remedy="try again in a moment")
         self.admitted += 1
@@ -60,20 +66,22 @@ class Pool:
         )
 
     async def warm_up(self) -> None:
-        """Start a process, so that the first query need not wait for one."""
+        """Start a worker and have it search no rows, so that the first query need not wait."""
+        future = TimeRange(since=datetime(8999, 1, 1, tzinfo=UTC))
+        query = SearchQuery(["example.invalid"], times=future)
         with suppress(Error):
-            await self.run(import_modules)
+            await self.run(partial(find_page, query, 1, None))
 
     async def aclose(self) -> None:
         while self._idle:
             await self._idle.pop().kill()
 
-    async def _ask(self, query: Callable[[Client], object]) -> object:
-        while self._idle and self._idle[-1].process.poll() is not None:
+    async def _ask(self, query: Query[object]) -> object:
+        while self._idle and not self._idle[-1].is_alive:
             await self._idle.pop().kill()
-        worker = self._idle.pop() if self._idle else await _Worker.start()
+        worker = self._idle.pop() if self._idle else await _Worker.start(self._settings)
         try:
-            outcome = await worker.ask((self._settings, query))
+            outcome = await worker.ask(query)
         except BaseException:
             await worker.kill()
             raise
@@ -84,55 +92,51 @@ class Pool:
 @dataclass(frozen=True)
 class _Worker:
     process: trio.Process
+    connection: Connection
     folder: tempfile.TemporaryDirectory[str]
     """For its temporary files, which a killed process leaves behind."""
 
     @classmethod
-    async def start(cls) -> Self:
+    async def start(cls, settings: Mapping[str, object]) -> Self:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
         try:
             folder = tempfile.TemporaryDirectory(prefix="ctingest-query-")
-            with trio.CancelScope(shield=True):
+            ours, theirs = Pipe()
+            ours.send(settings)
+            with theirs, trio.CancelScope(shield=True):
                 process = await trio.lowlevel.open_process(
-                    [sys.executable, "-Pc", _PROGRAM, *sys.path],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
+                    [sys.executable, "-Pc", _PROGRAM, str(theirs.fileno()), *sys.path],
+                    stdin=subprocess.DEVNULL,
+                    stdout=_STDERR,  # a plugin may print
+                    pass_fds=[theirs.fileno()],
                     env=inherited | {"TMPDIR": folder.name},
                     start_new_session=True,  # Ctrl-C is for the server
                 )
         except OSError as error:
             remedy = disk.remedy_for(error, "lower --max-queries")
             raise Error(f"cannot start a query: {error.strerror}", remedy=remedy) from None
-        return cls(process, folder)
+        return cls(process, ours, folder)
 
-    async def ask(self, request: object) -> object:
-        assert self.process.stdin
-        with suppress(trio.BrokenResourceError, EOFError):
-            await self.process.stdin.send_all(framed(request))
-            length = int.from_bytes(await self._receive(LENGTH_BYTES))
-            return pickle.loads(await self._receive(length))
+    @property
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+    async def ask(self, query: Query[object]) -> object:
+        with suppress(OSError, EOFError):
+            await trio.to_thread.run_sync(self.connection.send, query)
+            # Unlike a thread that waits in `recv`, this can be cancelled.
+            await trio.lowlevel.wait_readable(self.connection)
+            return await trio.to_thread.run_sync(self.connection.recv)
         raise Error(
             "the query's process has died", remedy="try again, or see the server's messages"
         )
 
     async def kill(self) -> None:
-        assert self.process.stdio
         with trio.CancelScope(shield=True):
             self.process.kill()
             await self.process.wait()
-            await self.process.stdio.aclose()
+            self.connection.close()
             await trio.to_thread.run_sync(self.folder.cleanup)
-
-    async def _receive(self, length: int) -> bytearray:
-        assert self.process.stdout
-        data = bytearray()
-        while len(data) < length:
-            if not (
-                more := await self.process.stdout.receive_some(min(length - len(data), 1 << 20))
-            ):
-                raise EOFError
-            data += more
-        return data
 
 
 def _settings_for_queries(context: Context) -> dict[str, object]:

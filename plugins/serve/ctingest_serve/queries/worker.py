@@ -1,37 +1,53 @@
-"""A process that runs one query at a time. Requests and results are pickled, over its pipes."""
+"""A process that runs one query at a time, on a table that it keeps open between them."""
 
 import gc
-import os
-import pickle
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import NoReturn, TypeVar
 
-from ctingest import Client, Error
+from ctingest import Client, Command, Context, Error, UsageError
+from ctingest.jobs import open_job
+from ctingest_search.snapshot import SearchSnapshot
+from ctingest_serve.errors import Refusal
 
-LENGTH_BYTES = 8
+T = TypeVar("T")
+
+Query = Callable[[SearchSnapshot], Awaitable[T]]
+"""It is pickled, and so is its result."""
 
 
-def framed(value: object) -> bytes:
-    data = pickle.dumps(value)
-    return len(data).to_bytes(LENGTH_BYTES) + data
-
-
-def work() -> None:
-    """Until the server closes the pipe."""
-    requests, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    # A plugin may read or print.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    os.nice(10)  # the feed comes first
-    client = None
-    with suppress(BrokenPipeError), results:
-        while header := requests.read(LENGTH_BYTES):
-            settings, query = pickle.loads(requests.read(int.from_bytes(header)))
-            client = client or Client(**settings)
+def work(descriptor: int) -> None:
+    """Receive the settings, and then answer queries until the server closes the connection."""
+    with suppress(EOFError, ConnectionError), Connection(descriptor) as server:
+        client = Client(**server.recv())
+        while True:
+            answer_queries = partial(_answer_queries, server, server.recv())
             try:
-                outcome = query(client)
+                client.call(Command("query", "", answer_queries))
             except Error as error:
-                outcome = error
-            results.write(framed(outcome))
-            results.flush()
-            if not gc.get_freeze_count():
-                gc.freeze()  # the imported modules, which each collection would visit
+                # The table or a log has failed. The next query opens everything again.
+                server.send(error)
+
+
+async def _answer_queries(server: Connection, query: Query[object], context: Context) -> NoReturn:
+    while True:
+        async with open_job(context) as job:
+            snapshot = await SearchSnapshot.load(job)
+            while True:
+                server.send(await _outcome(query, snapshot))
+                if not gc.get_freeze_count():
+                    gc.freeze()  # the imported modules, which each collection would visit
+                query = server.recv()
+                # This moves on to new commits, and to a table that was replaced or restored.
+                snapshot = await SearchSnapshot.load(job)
+                if snapshot.main.schema.names != job.main.columns.names:
+                    break  # a job learns its table's columns only when it is opened
+
+
+async def _outcome(query: Query[object], snapshot: SearchSnapshot) -> object:
+    try:
+        return await query(snapshot)
+    except (UsageError, Refusal) as mistake:
+        return mistake

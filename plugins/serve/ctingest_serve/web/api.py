@@ -8,31 +8,54 @@ from typing import IO
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ctingest import UsageError, canonical_url, values
+from ctingest_search.conditions import SearchQuery
+from ctingest_search.results import ShowResult
+from ctingest_search.search import Scope
+from ctingest_search.show.finding import show_at_position, show_by_hash
 from ctingest_serve.queries import downloads, inspection
-from ctingest_serve.queries.search import find_certificates, find_names
-from ctingest_serve.web.paging import ask_for_page
-from ctingest_serve.web.parameters import Parameters
+from ctingest_serve.queries.paging import find_page
+from ctingest_serve.web.filters import crtsh_query, search_query
+from ctingest_serve.web.parameters import (
+    LARGEST_PAGE,
+    CrtshParameters,
+    ExportParameters,
+    HashParameters,
+    PositionParameters,
+    QueryParameters,
+    read,
+    texts_of,
+)
 from ctingest_serve.web.replies import JSON, PEM, download_reply, json_reply
 from ctingest_serve.web.site import ask, site_of, while_connected
 
 
-async def certificates(request: Request) -> Response:
-    given = Parameters(request)
-    query = partial(find_certificates, given.search(), given.page_size())
-    return json_reply(await ask_for_page(request, query))
-
-
-async def names(request: Request) -> Response:
-    given = Parameters(request)
-    query = partial(find_names, given.search(), given.page_size())
-    return json_reply(await ask_for_page(request, query))
+async def page_of_results(request: Request) -> Response:
+    given = read(request, QueryParameters)
+    query = search_query(given, lists_names=request.scope["path"].endswith("/names"))
+    size = min(given.limit, LARGEST_PAGE)
+    return json_reply(await ask(request, partial(find_page, query, size, given.cursor)))
 
 
 async def certificate(request: Request) -> Response:
-    given = Parameters(request)
-    is_pem = given.text("d") or given.choice("format", "json", "pem") == "pem"
-    shown = await ask(request, partial(inspection.show, given.certificate()))
+    is_pem = read(request, HashParameters).format == "pem"
+    shown = await find_certificate(request, request.path_params.get("sha256"))
     return Response(shown.pem, media_type=PEM) if is_pem else json_reply(shown)
+
+
+async def find_certificate(request: Request, sha256: str | None) -> ShowResult:
+    """By its hash, or else by the position that the request's parameters give."""
+    if sha256:
+        try:
+            show = partial(show_by_hash, sha256=values.hexadecimal(sha256, 64))
+        except ValueError as expected:
+            raise UsageError("that is not a SHA-256", remedy=f"give {expected}") from None
+    else:
+        given = read(request, PositionParameters)
+        if given.log is None or given.index is None:
+            raise UsageError("no certificate is named", remedy="give its SHA-256, or log and index")
+        show = partial(show_at_position, log=canonical_url(given.log), index=given.index)
+    return await ask(request, partial(inspection.certificate, show))
 
 
 async def logs(request: Request) -> Response:
@@ -40,32 +63,31 @@ async def logs(request: Request) -> Response:
 
 
 async def export(request: Request) -> Response:
-    given, suffix = Parameters(request), request.scope["path"].rpartition(".")[2]
-    view = given.choice("view", "certificates", "names") or "certificates"
-    find = downloads.all_names if view == "names" else downloads.all_certificates
-    found, file = await _download(request, partial(find, given.search(), suffix == "csv"))
-    return download_reply(found, file, "text/csv" if suffix == "csv" else JSON, f"{view}.{suffix}")
+    given, suffix = read(request, ExportParameters), request.scope["path"].rpartition(".")[2]
+    query = search_query(given, lists_names=given.view == "names")
+    write, kind = (downloads.as_csv, "text/csv") if suffix == "csv" else (downloads.as_json, JSON)
+    scope, file = await _download(request, query, write)
+    return download_reply(scope, file, kind, f"{given.view}.{suffix}")
 
 
 def is_for_crtsh(request: Request) -> bool:
-    return bool(Parameters(request).text("output", "d"))
+    return any(map(texts_of(request).get, ("output", "d")))
 
 
 async def crtsh(request: Request) -> Response:
-    if (given := Parameters(request)).text("d"):
-        return await certificate(request)
-    given.choice("output", "json")
-    found, file = await _download(request, partial(downloads.as_crtsh, given.crtsh_search()))
-    return download_reply(found, file, JSON)
+    if (given := read(request, CrtshParameters)).d:
+        return Response((await find_certificate(request, given.d)).pem, media_type=PEM)
+    scope, file = await _download(request, crtsh_query(given), downloads.as_crtsh)
+    return download_reply(scope, file, JSON)
 
 
 async def _download(
-    request: Request, write: downloads.Writer
-) -> tuple[downloads.Download, IO[bytes]]:
+    request: Request, query: SearchQuery, write: downloads.Writer
+) -> tuple[Scope, IO[bytes]]:
     """The file has no name by then, so nothing is left of it once it is closed."""
     with (
         downloads.using_temporary_files(),
         tempfile.NamedTemporaryFile(prefix="ctingest-download-") as named,
     ):
-        found = await ask(request, partial(downloads.save, write, named.name))
-        return found, os.fdopen(os.dup(named.fileno()), "rb")
+        scope = await ask(request, partial(downloads.save, query, write, named.name))
+        return scope, os.fdopen(os.dup(named.fileno()), "rb")

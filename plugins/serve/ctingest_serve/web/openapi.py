@@ -1,4 +1,4 @@
-"""The OpenAPI document. Its schemas come from the types that the routes return."""
+"""The OpenAPI document. Its schemas come from the types that the routes read and return."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -12,8 +12,17 @@ from ctingest import __version__
 from ctingest.results import StatusResult
 from ctingest_search.results import ShowResult
 from ctingest_serve.queries.downloads import MOST_RESULTS, CrtshRow
-from ctingest_serve.queries.search import CertificatePage, NamePage
-from ctingest_serve.web.parameters import LARGEST_PAGE, MOST_PATTERNS, PAGE_SIZE
+from ctingest_serve.queries.paging import CertificatePage, NamePage
+from ctingest_serve.web.parameters import (
+    CrtshParameters,
+    EventParameters,
+    ExportParameters,
+    HashParameters,
+    PositionParameters,
+    QueryParameters,
+    StreamParameters,
+    schemas_of,
+)
 from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, PEM, json_reply
 
 Json = dict[str, Any]
@@ -33,44 +42,6 @@ class Health(msgspec.Struct):
 
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
-_DATE = {"type": "string", "format": "date"}
-_PATTERNS = f"Up to {MOST_PATTERNS:,} patterns as in `ctingest search`, between commas"
-_FILTERS = {
-    "q": (_TEXT, _PATTERNS),
-    "domain": (_TEXT, "In place of q: `*.x` is all below x; with a dot, exact; else a substring"),
-    "issuer": (_TEXT, "Text in the issuer's name"),
-    "from": (_DATE, "The first day of logging"),
-    "to": (_DATE, "The last day of logging"),
-    "log": (_TEXT, "The URL of one of the table's logs"),
-    "unique": (_FLAG, "Give a certificate once, without its copies and its precertificate"),
-    "unexpired": (_FLAG, "Leave out expired certificates"),
-}
-_PAGING = {
-    "limit": (
-        {"type": "integer", "default": PAGE_SIZE},
-        f"More than {LARGEST_PAGE} counts as that",
-    ),
-    "cursor": (_TEXT, "The `next_cursor` of the page before"),
-}
-_EXPORT = {**_FILTERS, "view": ({"enum": ["certificates", "names"]}, "What to list")}
-_POSITION = {"log": _FILTERS["log"], "index": ({"type": "integer"}, "The index in that log")}
-_FORMAT = {"format": ({"enum": ["json", "pem"]}, "The form of the reply")}
-_CRTSH = {
-    "q": (_TEXT, "As at crt.sh: `x.com` and `%.x.com` are x.com and all below it"),
-    "output": ({"enum": ["json"]}, "Without this or d, the reply is the search page"),
-    "exclude": ({"enum": ["expired"]}, "Leave out expired certificates"),
-    "deduplicate": ({"enum": ["Y", "N"]}, "Leave out a certificate's precertificate"),
-    "d": (_TEXT, "In place of the others: a SHA-256, for that certificate's PEM"),
-}
-_STREAM = {
-    "q": (_TEXT, _PATTERNS),
-    "domain": (_TEXT, "Domains between commas, each with its subdomains"),
-    "issuer": _FILTERS["issuer"],
-    "unique": (_FLAG, "Leave out a certificate that was sent in the last 15 minutes"),
-    "cursor": (_TEXT, "Resume after the message that had this `cursor`"),
-    "heartbeat": (_FLAG, "At the start and when idle, send a heartbeat that has a cursor"),
-}
-_EVENTS = {**_STREAM, "stream": ({"enum": ["lite", "full", "domains"]}, "The kind of message")}
 _FAILURES = {
     400: f"A bad parameter, or over {MOST_RESULTS:,} results for one reply",
     401: "No valid token",
@@ -105,28 +76,30 @@ def _document() -> Json:
     )
     certificates, names, shown, status, crtsh, health, failure = ({JSON: each} for each in found)
     message = {JSON: {"type": "object"}}
-    by_hash = _get("A certificate, as `show --json` gives it", _FORMAT, shown | {PEM: _TEXT})
+    by_hash = _get("A certificate, as `show --json` gives it", HashParameters, shown | {PEM: _TEXT})
     by_hash["parameters"] += [{"name": "sha256", "in": "path", "required": True, "schema": _TEXT}]
     root = "As crt.sh. As a websocket, the certstream feed, with the parameters of /full-stream"
     paths = {
-        "/": _get(root, _CRTSH, {**crtsh, PEM: _TEXT, "text/html": _TEXT}),
-        "/api/query/certs": _get("A page of log entries", _FILTERS | _PAGING, certificates),
-        "/api/query/names": _get("A page of distinct names", _FILTERS | _PAGING, names),
+        "/": _get(root, CrtshParameters, {**crtsh, PEM: _TEXT, "text/html": _TEXT}),
+        "/api/query/certs": _get("A page of log entries", QueryParameters, certificates),
+        "/api/query/names": _get("A page of distinct names", QueryParameters, names),
         "/api/cert/{sha256}": by_hash,
         "/api/cert": _get(
-            "The certificate at a position", _POSITION | _FORMAT, shown | {PEM: _TEXT}
+            "The certificate at a position", PositionParameters, shown | {PEM: _TEXT}
         ),
-        "/api/logs": _get("The logs, as `status --daily --json` gives them", {}, status),
-        "/export.csv": _get("Every result, as CSV", _EXPORT, {"text/csv": _TEXT}),
-        "/export.json": _get("Every result", _EXPORT, {JSON: {"anyOf": list(found[:2])}}),
-        "/full-stream": _get("A websocket: the feed, with DER and chains", _STREAM, None),
-        "/domains-only": _get("A websocket: the feed's names", _STREAM, None),
-        "/sse": _get("The feed, as server-sent events", _EVENTS, {"text/event-stream": _TEXT}),
-        "/example.json": _get("The feed's newest message", {}, message),
-        "/latest.json": _get("The feed's newest 25, oldest first, under `messages`", {}, message),
-        "/health": _get("Whether the table can be read", {}, health) | {"security": []},
-        "/metrics": _get("Metrics for Prometheus", {}, {"text/plain": _TEXT}),
-        "/openapi.json": _get("This document", {}, message),
+        "/api/logs": _get("The logs, as `status --daily --json` gives them", None, status),
+        "/export.csv": _get("Every result, as CSV", ExportParameters, {"text/csv": _TEXT}),
+        "/export.json": _get("Every result", ExportParameters, {JSON: {"anyOf": list(found[:2])}}),
+        "/full-stream": _get("A websocket: the feed, with DER and chains", StreamParameters, None),
+        "/domains-only": _get("A websocket: the feed's names", StreamParameters, None),
+        "/sse": _get(
+            "The feed, as server-sent events", EventParameters, {"text/event-stream": _TEXT}
+        ),
+        "/example.json": _get("The feed's newest message", None, message),
+        "/latest.json": _get("The feed's newest 25, oldest first, under `messages`", None, message),
+        "/health": _get("Whether the table can be read", None, health) | {"security": []},
+        "/metrics": _get("Metrics for Prometheus", None, {"text/plain": _TEXT}),
+        "/openapi.json": _get("This document", None, message),
     }
     for path in ("/", "/export.csv", "/export.json"):
         paths[path]["responses"]["200"]["headers"] = _COVERS
@@ -148,7 +121,7 @@ def _document() -> Json:
 
 
 def _get(
-    summary: str, parameters: Mapping[str, tuple[object, str]], content: Mapping[str, object] | None
+    summary: str, parameters: type[msgspec.Struct] | None, content: Mapping[str, object] | None
 ) -> Json:
     """With no content, it is a websocket."""
     success = {"200": _reply(summary, content)} if content else {"101": {"description": summary}}
@@ -160,9 +133,10 @@ def _get(
     }
 
 
-def _parameters(parameters: Mapping[str, tuple[object, str]]) -> Iterable[Json]:
-    for name, (schema, text) in parameters.items():
-        yield {"name": name, "in": "query", "description": text, "schema": schema}
+def _parameters(kind: type[msgspec.Struct] | None) -> Iterable[Json]:
+    for name, schema in schemas_of(kind).items() if kind else ():
+        rest = {key: value for key, value in schema.items() if key != "description"}
+        yield {"name": name, "in": "query", "description": schema["description"], "schema": rest}
 
 
 def _reply(text: str, content: Mapping[str, object]) -> Json:

@@ -1,180 +1,188 @@
-"""Reading a request's query string. An empty value counts as none."""
+"""The parameters of each route. These structs read requests, and /openapi.json shows them."""
 
 import re
-from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
+from msgspec import Meta, Struct
 from starlette.requests import HTTPConnection
 
-from ctingest import UsageError, canonical_url, values
-from ctingest_certificates.patterns.names import to_ascii
-from ctingest_certificates.patterns.pattern import Pattern, key_of
-from ctingest_certificates.patterns.terms import Term
-from ctingest_search.conditions import require, usable_terms
-from ctingest_search.query.query import Issuer
-from ctingest_serve.errors import NotFound
-from ctingest_serve.feed.messages import Form
-from ctingest_serve.feed.subscription import Selection
-from ctingest_serve.feed.tail import Tail
-from ctingest_serve.queries.search import Search
-from ctingest_serve.web.site import site_of
+from ctingest import UsageError, values
 
-T = TypeVar("T")
+P = TypeVar("P", bound=Struct)
 
 MOST_PATTERNS, PAGE_SIZE, LARGEST_PAGE = 1000, 50, 500
-MOST_STARS = 100
-_CRTSH_NAMES = ("q", "identity", "dnsname", "cn")
+# crt.sh has other names for `q`.
+_ALIASES = {"identity": "q", "dnsname": "q", "cn": "q"}
 _YES, _NO = ("1", "true", "yes", "y", "on"), ("0", "false", "no", "n", "off")
 
+Patterns = Annotated[
+    str | None,
+    Meta(description=f"Up to {MOST_PATTERNS:,} patterns as in `ctingest search`, between commas"),
+]
+Issuer = Annotated[str | None, Meta(description="Text in the issuer's name")]
+Log = Annotated[str | None, Meta(description="The URL of one of the table's logs")]
+Limit = Annotated[int, Meta(ge=1, description=f"More than {LARGEST_PAGE} counts as that")]
+NextCursor = Annotated[str | None, Meta(description="The `next_cursor` of the page before")]
+View = Annotated[Literal["certificates", "names"], Meta(description="What to list")]
+Format = Annotated[Literal["json", "pem"], Meta(description="The form of the reply")]
 
-class Parameters:
-    def __init__(self, connection: HTTPConnection) -> None:
-        self._connection = connection
-        self._items = [(k.lower(), v.strip()) for k, v in connection.query_params.multi_items()]
 
-    def text(self, *names: str) -> str | None:
-        """Repeated values are joined by commas."""
-        return ",".join(value for key, value in self._items if key in names and value) or None
+class Filters(Struct, rename={"from_": "from"}):
+    """What the API, the search page and the exports search by."""
 
-    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
-        if (text := self.text(name)) is None:
-            return None
-        try:
-            return parse(text)
-        except ValueError as expected:
-            raise UsageError(f"{name} is {text[:80]!r}", remedy=f"give it {expected}") from None
-
-    def choice(self, name: str, *choices: str) -> str | None:
-        def parse(text: str) -> str:
-            if text.lower() not in choices:
-                raise ValueError(" or ".join(choices))
-            return text.lower()
-
-        return self.parsed(name, parse)
-
-    def flag(self, name: str) -> bool:
-        """One with no value is set."""
-        return bool(self.parsed(name, _flag)) or (name, "") in self._items
-
-    def page_size(self, default: int = PAGE_SIZE) -> int:
-        return min(self.parsed("limit", values.count) or default, LARGEST_PAGE)
+    q: Patterns = None
+    domain: Annotated[
+        str | None,
+        Meta(description="In place of q: `*.x` is all below x, `a.x` is exact, `x` is a substring"),
+    ] = None
+    issuer: Issuer = None
+    from_: Annotated[date | None, Meta(description="The first day of logging")] = None
+    to: Annotated[date | None, Meta(description="The last day of logging")] = None
+    log: Log = None
+    unique: Annotated[
+        bool, Meta(description="Give a certificate once, without its copies and its precertificate")
+    ] = False
+    unexpired: Annotated[bool, Meta(description="Leave out expired certificates")] = False
 
     @property
-    def has_search(self) -> bool:
-        return bool(self.text(*_CRTSH_NAMES, "domain", "issuer", "from", "to"))
+    def is_search(self) -> bool:
+        """The other filters only narrow a search."""
+        return bool(self.q or self.domain or self.issuer or self.from_ or self.to)
 
-    def search(self) -> Search:
-        """For the API and the pages."""
-        if not self.has_search:
-            raise UsageError("there is no filter", remedy="give q, domain, issuer, from or to")
-        text, domain, exact_name = self.text(*_CRTSH_NAMES), self.text("domain"), None
-        if text and domain:
-            raise UsageError("q and domain cannot be used together", remedy="keep one of them")
-        if domain and "*" not in domain:
-            name, *others = _patterns(domain)
-            if others:
-                raise UsageError("domain takes one name", remedy="use q for several")
-            domain, exact_name = (name, to_ascii(name)) if "." in name else (f"*{name}*", None)
-        last = self.parsed("to", _midnight)
-        return Search(
-            _patterns(text or domain or "*"),
-            issuer=self.text("issuer"),
-            since=self.parsed("from", _midnight),
-            until=last and last + timedelta(days=1),
-            log=self._log(),
-            unique=self.flag("unique"),
-            unexpired=self.flag("unexpired"),
-            has_times=self._tail.has_times,
-            exact_name=None if (exact_name or "").startswith(".") else exact_name,
-        )
 
-    def crtsh_search(self) -> Search:
-        if not (text := self.text(*_CRTSH_NAMES)):
-            raise UsageError("there is nothing to search for", remedy="give q")
-        return Search(
-            [_with_subdomains(key.replace("%", "*")) for key in _patterns(text)],
-            unique=self.flag("deduplicate"),
-            unexpired=bool(self.choice("exclude", "expired")),
-        )
+class QueryParameters(Filters):
+    limit: Limit = PAGE_SIZE
+    cursor: NextCursor = None
 
-    def selection(self, form: Form) -> Selection:
-        """For a stream."""
-        job = self._tail.job
-        clauses: list[list[Term]] = []
-        # Matching them delays the other clients.
-        if len(re.findall(r"\*|%(?!\.)", self.text("q", "domain") or "")) > MOST_STARS:
-            raise UsageError(f"the filter has over {MOST_STARS} stars", remedy="use .example.com")
-        if text := self.text("q"):
-            clauses.append(usable_terms(job, Pattern(_patterns(text))))
-        if text := self.text("domain"):
-            names = (key.removeprefix("*.") for key in _patterns(text))
-            clauses.append(usable_terms(job, Pattern(map(_with_subdomains, names))))
-        if text := self.text("issuer"):
-            require(job, [Issuer.column], "issuer")
-            clauses.append([Issuer(text)])
-        if form is Form.DOMAINS:
-            require(job, ["all_domains"], "this stream")
-        return Selection(form, clauses, self.flag("unique"), self.flag("heartbeat"))
 
-    def certificate(self) -> dict[str, object]:
-        """The arguments of `show`."""
-        if text := self._connection.path_params.get("sha256") or self.text("d"):
+class SearchPageParameters(Filters):
+    limit: Limit | None = None
+    cursor: NextCursor = None
+    view: View = "certificates"
+
+
+class ExportParameters(Filters):
+    view: View = "certificates"
+
+
+class HashParameters(Struct):
+    """For a certificate whose SHA-256 is in the path."""
+
+    format: Format = "json"
+
+
+class PositionParameters(HashParameters):
+    log: Log = None
+    index: Annotated[int | None, Meta(description="The index in that log")] = None
+
+
+class CrtshParameters(Struct):
+    q: Annotated[
+        str | None,
+        Meta(description="As at crt.sh: `x.com` and `%.x.com` are x.com and all below it"),
+    ] = None
+    output: Annotated[
+        Literal["json"] | None, Meta(description="Without this or d, the reply is the search page")
+    ] = None
+    exclude: Annotated[
+        Literal["expired"] | None, Meta(description="Leave out expired certificates")
+    ] = None
+    deduplicate: Annotated[
+        bool, Meta(description="Leave out a certificate's precertificate. It also takes Y and N")
+    ] = False
+    d: Annotated[
+        str | None,
+        Meta(description="In place of the others: a SHA-256, for that certificate's PEM"),
+    ] = None
+
+
+class StreamParameters(Struct):
+    q: Patterns = None
+    domain: Annotated[
+        str | None, Meta(description="Domains between commas, each with its subdomains")
+    ] = None
+    issuer: Issuer = None
+    unique: Annotated[
+        bool, Meta(description="Leave out a certificate that was sent in the last 15 minutes")
+    ] = False
+    cursor: Annotated[
+        str | None, Meta(description="Resume after the message that had this `cursor`")
+    ] = None
+    heartbeat: Annotated[
+        bool, Meta(description="At the start and when idle, send a heartbeat that has a cursor")
+    ] = False
+
+
+class EventParameters(StreamParameters):
+    stream: Annotated[
+        Literal["lite", "full", "domains"], Meta(description="The kind of message")
+    ] = "lite"
+
+
+def read(connection: HTTPConnection, kind: type[P]) -> P:
+    """An empty value counts as none, except that it sets a switch."""
+    texts, parsed = texts_of(connection), {}
+    for name, schema in schemas_of(kind).items():
+        if text := texts.get(name):
             try:
-                return {"fingerprint": values.hexadecimal(text, 64)}
+                parsed[name] = _parse(text, schema)
             except ValueError as expected:
-                raise UsageError("that is not a SHA-256", remedy=f"give {expected}") from None
-        log, index = self._log(), self.parsed("index", values.index)
-        if log is None or index is None:
-            raise UsageError("no certificate is named", remedy="give its SHA-256, or log and index")
-        if not self._tail.stored[log].holds([index])[0]:
-            raise NotFound(f"the table has no entry {index} of that log", remedy="see /logs")
-        return {"log": log, "index": index}
-
-    @property
-    def _tail(self) -> Tail:
-        return site_of(self._connection).feed.require_tail()
-
-    def _log(self) -> str | None:
-        """Only one of the table's, so that a request cannot choose a host or a file to read."""
-        if (text := self.text("log")) is None:
-            return None
-        if (log := canonical_url(text)) not in self._tail.stored:
-            raise NotFound("the table has no rows of that log", remedy="see /logs for its logs")
-        return log
+                raise UsageError(f"{name} is {text[:80]!r}", remedy=f"give it {expected}") from None
+        elif name in texts and schema.get("type") == "boolean":
+            parsed[name] = True
+    return msgspec.convert(parsed, kind)
 
 
-def _patterns(text: str) -> list[str]:
-    """Commas separate them, and so do spaces between names."""
-    parts = [part.strip() for part in text.split(",")]
-    words = [w for p in parts for w in (p.split() if all("." in w for w in p.split()) else [p])]
-    if len(words) > MOST_PATTERNS:
-        raise UsageError(f"there are over {MOST_PATTERNS:,} patterns", remedy="give fewer")
-    keys = [key_of(word).strip() for word in words or [text]]
-    # To `search`, these would name a file or standard input.
-    if odd := [key for key in keys if re.search(r"^@|^-$|[,\\]", key)]:
-        remedy = "write example.com, .example.com or *example*"
-        raise UsageError(f"{odd[0][:80]!r} is not a pattern", remedy=remedy)
-    return keys
+def texts_of(connection: HTTPConnection) -> dict[str, str]:
+    """The query string, with its names in lower case. Repeated values are joined by commas."""
+    found = defaultdict(list)
+    for name, text in connection.query_params.multi_items():
+        found[_ALIASES.get(name.lower(), name.lower())].append(text.strip())
+    return {name: ",".join(filter(None, texts)) for name, texts in found.items()}
 
 
-def _with_subdomains(key: str) -> str:
-    is_name = re.fullmatch(r"[^.*:/][^*:/]*", key) and not re.fullmatch(
-        r"[0-9.]+|[0-9a-f ]{16,}", key
-    )
-    return f".{key}" if is_name else key
+@cache
+def schemas_of(kind: type[Struct]) -> dict[str, dict[str, Any]]:
+    """The JSON schema of each parameter. A query string has no nulls, so they are left out."""
+    schemas = msgspec.json.schema(kind)["$defs"][kind.__name__]["properties"]
+    for schema in schemas.values():
+        if alternatives := schema.pop("anyOf", None):
+            schema |= next(each for each in alternatives if each.get("type") != "null")
+            del schema["default"]
+    return dict(schemas)
 
 
-def _flag(text: str) -> bool:
+def _parse(text: str, schema: Mapping[str, Any]) -> object:
+    match schema:
+        case {"enum": choices} if text.lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        case {"enum": _}:
+            return text.lower()
+        case {"type": "boolean"}:
+            return _switch(text)
+        case {"type": "integer", "minimum": 1}:
+            return values.count(text)
+        case {"type": "integer"}:
+            return values.index(text)
+        case {"format": "date"}:
+            return _date(text)
+    return text
+
+
+def _switch(text: str) -> bool:
     if text.lower() not in (*_YES, *_NO):
         raise ValueError("true or false")
     return text.lower() in _YES
 
 
-def _midnight(text: str) -> datetime:
-    try:
+def _date(text: str) -> date:
+    with suppress(ValueError):
         if re.fullmatch(r"[1-8][0-9]{3}-[0-9]{2}-[0-9]{2}", text):
-            return datetime.combine(date.fromisoformat(text), time(), UTC)
-    except ValueError:
-        pass
+            return date.fromisoformat(text)
     raise ValueError("a date such as 2026-05-01")

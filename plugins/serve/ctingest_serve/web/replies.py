@@ -7,7 +7,7 @@ from typing import IO
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from ctingest_serve.queries.downloads import Download
+from ctingest_search.search import Scope
 
 JSON, PEM = "application/json", "application/x-pem-file"
 COMPLETE, COVERS_SINCE = "X-Ctingest-Complete", "X-Ctingest-Covers-Since"
@@ -19,13 +19,13 @@ def json_reply(value: object, status: int = 200) -> Response:
 
 
 def download_reply(
-    download: Download, file: IO[bytes], kind: str, filename: str | None = None
+    scope: Scope, file: IO[bytes], kind: str, filename: str | None = None
 ) -> Response:
     """It closes the file. By the length, a client can tell if the reply is cut off."""
     length = str(file.seek(0, os.SEEK_END))
-    headers = {"Content-Length": length, COMPLETE: str(download.complete).lower()}
-    if download.covers_since:
-        headers[COVERS_SINCE] = download.covers_since
+    headers = {"Content-Length": length, COMPLETE: str(scope.complete).lower()}
+    if scope.covers_since:
+        headers[COVERS_SINCE] = scope.covers_since
     if filename:
         headers["Content-Disposition"] = f'attachment; filename="{filename}"'
     return StreamingResponse(_blocks(file), 200, headers, kind)

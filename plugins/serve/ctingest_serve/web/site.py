@@ -10,12 +10,13 @@ from typing import TypeVar
 import trio
 from starlette.requests import HTTPConnection, Request
 
-from ctingest import Client, Error, redact
+from ctingest import Error, redact
 from ctingest.jobs import Job
 from ctingest.results import StatusResult
 from ctingest_serve.feed.feed import Feed
 from ctingest_serve.queries import inspection
 from ctingest_serve.queries.pool import Pool
+from ctingest_serve.queries.worker import Query
 
 T = TypeVar("T")
 
@@ -35,11 +36,11 @@ class Site:
     _status_lock: trio.Lock = field(default_factory=trio.Lock)
 
     async def status(self) -> StatusResult:
-        has_dates = "seen_date" in self.feed.require_tail().job.sink.columns.names
+        self.feed.require_tail()
         async with self._status_lock:
             if not self._status or trio.current_time() - self._status_at > _STATUS_SECONDS:
                 try:
-                    self._status = await self.pool.run(partial(inspection.status, has_dates))
+                    self._status = await self.pool.run(inspection.logs)
                 except Error as error:  # which those who wait share
                     self._status = error
                 self._status_at = trio.current_time()
@@ -56,7 +57,8 @@ def site_of(connection: HTTPConnection) -> Site:
     return site
 
 
-async def ask(request: Request, query: Callable[[Client], T]) -> T:
+async def ask(request: Request, query: Query[T]) -> T:
+    """Have a worker run the query, for as long as the client waits."""
     (site := site_of(request)).feed.require_tail()
     return await while_connected(request, partial(site.pool.run, query))
 

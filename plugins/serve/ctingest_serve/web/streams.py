@@ -21,7 +21,8 @@ from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
 from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.connection import STATE_KEY
-from ctingest_serve.web.parameters import Parameters
+from ctingest_serve.web.filters import selection
+from ctingest_serve.web.parameters import EventParameters, StreamParameters, read
 from ctingest_serve.web.replies import JSON, json_reply
 from ctingest_serve.web.site import site_of, while_connected
 
@@ -45,7 +46,8 @@ async def websocket(socket: WebSocket) -> None:
                     await socket.send_text(message.text)
 
     with site.feed.counting_client():
-        subscription = await _subscribe(socket, FORMS[socket.scope["path"]])
+        given = read(socket, StreamParameters)
+        subscription = await _subscribe(socket, given, FORMS[socket.scope["path"]])
         await socket.accept()
         try:
             error = await _stream(socket, subscription, deliver)
@@ -68,13 +70,12 @@ async def _close(socket: WebSocket, code: int, reason: str) -> None:
 
 
 async def events(request: Request) -> Response:
-    form = Form(Parameters(request).choice("stream", "lite", "full", "domains") or "lite")
-    return _EventStream(request, form)
+    return _EventStream(request, read(request, EventParameters))
 
 
 class _EventStream(Response):
-    def __init__(self, request: Request, form: Form) -> None:
-        self._request, self._form = request, form
+    def __init__(self, request: Request, given: EventParameters) -> None:
+        self._request, self._given = request, given
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         site = site_of(self._request)
@@ -89,7 +90,7 @@ class _EventStream(Response):
             await write(text or f"id: {subscription.cursor}\n\n")
 
         with site.feed.counting_client():
-            subscription = await _subscribe(self._request, self._form)
+            subscription = await _subscribe(self._request, self._given, Form(self._given.stream))
             headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             if self._request.method == "HEAD":
@@ -101,12 +102,14 @@ class _EventStream(Response):
             return await write(f"id: {subscription.cursor}\n{event}", is_last=True)
 
 
-async def _subscribe(connection: HTTPConnection, form: Form) -> Subscription:
-    given, tail = Parameters(connection), await site_of(connection).feed.refreshed_tail()
+async def _subscribe(
+    connection: HTTPConnection, given: StreamParameters, form: Form
+) -> Subscription:
+    tail = await site_of(connection).feed.refreshed_tail()
     # A browser reconnects to the same URL, so the header is the newer of the two.
-    text = connection.headers.get("last-event-id") or given.text("cursor")
+    text = connection.headers.get("last-event-id") or given.cursor
     cursor = Cursor.parse(text) if text else tail.latest
-    return await Subscription.start(tail, given.selection(form), cursor)
+    return await Subscription.start(tail, selection(given, form, tail.job), cursor)
 
 
 async def _stream(

@@ -1,0 +1,144 @@
+"""`search`, which the command line, `Client` and the server all call."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ctingest import Error, Span
+from ctingest.coverage import IndexSet, subtract
+from ctingest.jobs import Job, TableView
+from ctingest_certificates.formatting import Row, records
+from ctingest_search import formats
+from ctingest_search.conditions import SearchQuery, conditions_of, require
+from ctingest_search.matches import Matches, MatchingNames
+from ctingest_search.query.query import Query, RowKey
+from ctingest_search.results import SearchedRange
+from ctingest_search.searcher import Request, Searcher
+from ctingest_search.snapshot import SearchSnapshot
+from ctingest_search.sorter import Sorter
+from ctingest_search.subdomains import SubdomainHint
+
+logger = logging.getLogger("ctingest.search")
+
+_UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What an answer covers. `SearchResult` describes these fields."""
+
+    complete: bool
+    covers_since: str | None
+    covers: str
+    shortfalls: list[str]
+    logs: list[SearchedRange]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Its results can be read once. Reading all of them, or `close`, frees any temporary files."""
+
+    results: Sorter
+    scope: Scope
+    version: int | None
+    """As `added_by`, it makes a later search see the same rows."""
+    snapshot: SearchSnapshot
+    """The one that was searched. It is a later one if the index was rewritten meanwhile."""
+
+    def rows(self) -> Iterator[Row]:
+        """Newest first."""
+        return records(self.results.batches())
+
+    def names(self) -> Iterator[str]:
+        """In order, for a query that lists names."""
+        return (name for batch in self.results.batches() for name in batch["name"].to_pylist())
+
+    def close(self) -> None:
+        self.results.close()
+
+
+async def search(
+    snapshot: SearchSnapshot, query: SearchQuery, after: RowKey | str | None = None
+) -> Answer:
+    """Find the results that follow `after`, which is the last row or name of the page before."""
+    job, searcher, hint = snapshot.job, Searcher(snapshot), SubdomainHint(query.pattern)
+    conditions = conditions_of(query, job)
+    if query.added_by is not None:
+        later = await snapshot.added_after(query.added_by)
+        conditions = replace(conditions, keys=subtract(snapshot.stored, later))
+    results: Sorter
+    if query.lists_names:
+        assert not isinstance(after, RowKey)
+        results, request = _request_names(job, query, conditions, after)
+    else:
+        assert not isinstance(after, str)
+        results, request = _request_rows(snapshot, query, conditions, after)
+    floors = dict.fromkeys(snapshot.main.policy.floors, IndexSet.empty())
+    if not conditions.within({**floors, **snapshot.stored}):
+        raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
+    try:
+        await searcher.search(replace(request, on_scanned=hint.on_scanned))
+        scope = await _report_scope(searcher.snapshot, conditions)
+        searcher.advise(conditions)
+        if results.is_empty and query.limit != 0:
+            await hint.give(searcher, conditions)
+    except BaseException:
+        results.close()
+        raise
+    version = searcher.snapshot.version if query.added_by is None else query.added_by
+    return Answer(results, scope, version, searcher.snapshot)
+
+
+def _request_rows(
+    snapshot: SearchSnapshot, query: SearchQuery, conditions: Query, after: RowKey | None
+) -> tuple[Matches, Request]:
+    columns = _row_columns(snapshot.job, query)
+    matches = Matches(query.unique, query.limit, query.with_details, after)
+    if query.unique:
+        # Any row may be the one that stands for its certificate, so all have to be read.
+        return matches, Request(conditions, columns, matches.add_rows)
+    conditions = replace(conditions, after=after)
+    if snapshot.requires_times:
+        # Rows with no time come last, and could be in any of the days that this skips.
+        conditions = replace(conditions, times=conditions.times_left)
+    return matches, Request(conditions, columns, matches.add_rows, newest=query.limit)
+
+
+def _request_names(
+    job: Job, query: SearchQuery, conditions: Query, after: str | None
+) -> tuple[MatchingNames, Request]:
+    require(job, ["all_domains"], "--format names")
+    names = MatchingNames(query.pattern, query.limit, query.exact_name, after)
+    columns = [term.column for clause in conditions.clauses for term in clause]
+    needs_rows = columns != ["all_domains"] or conditions.times
+    on_names = None if needs_rows else names.add_names
+    return names, Request(conditions, ["all_domains"], names.add_rows, on_names=on_names)
+
+
+def _row_columns(job: Job, query: SearchQuery) -> list[str]:
+    stored = job.sink.columns.names
+    # The addresses are not worth reading every match's certificate for.
+    columns = [name for name in formats.schema_of(query.with_details).names if name in stored]
+    if lacking := [name for name in formats.COLUMNS if name not in stored]:
+        logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))
+    if query.with_der:
+        require(job, ["as_der"], "--format pem")
+        columns.append("as_der")
+    if query.unique:
+        if job.recipe_for("tbs_sha256"):
+            return [*columns, "tbs_sha256"]
+        require(job, _UNIQUE_WITHOUT_TBS, "--unique")
+    return columns
+
+
+async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> Scope:
+    """Find what the answer covers, and tell the user."""
+    stored, sinks = conditions.within(snapshot.stored), snapshot.job.sinks
+    covers = await TableView.covers_of(sinks, stored, conditions.logs, [conditions.times])
+    for log in covers.logs:
+        kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
+        logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)
+    covers.mention()
+    covers.warn()
+    logs = [SearchedRange(**vars(log)) for log in covers.logs]
+    return Scope(covers.complete, covers.covers_since, covers.summary, [*covers.shortfalls], logs)
