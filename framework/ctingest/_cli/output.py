@@ -134,7 +134,8 @@ def _error_member(failure: Error | str) -> str:
 def _to_builtins(value: object) -> object:
     import msgspec  # here, since it is slow to import and most output is text
 
-    return msgspec.to_builtins(value)
+    # The hook is for subclasses that only `json` accepts, such as NumPy's float.
+    return msgspec.to_builtins(value, enc_hook=lambda other: json.loads(json.dumps(other)))
 
 
 # Unlike msgspec's encoder, this one escapes all that is not ASCII, so any terminal can show it.

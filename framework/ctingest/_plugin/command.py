@@ -85,7 +85,7 @@ class Report(Generic[Data]):
         lists = {name: list(value) for name, value in values.items() if isinstance(value, Iterator)}
         if isinstance(self.data, Mapping):
             return SimpleNamespace(**{str(name): item for name, item in (values | lists).items()})
-        return replace(cast(Any, self.data), **lists)
+        return replace(cast(Any, self.data), **lists) if lists else self.data
 
 
 def streamed(items: Iterable[T]) -> list[T]:

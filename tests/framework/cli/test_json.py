@@ -55,6 +55,21 @@ def test_any_command_that_fails_prints_one_object_that_is_not_complete(cli, inst
     assert cli("after", "--json", code=1).json == {"a": 1}
 
 
+def test_a_nested_dataclass_is_printed_as_ascii(cli, install):
+    source = """
+        import dataclasses, numpy
+
+        Share = dataclasses.make_dataclass("Share", ["name", "share"])
+
+        @ctingest.hookimpl
+        def ctingest_commands():
+            report = ctingest.Report({"top": Share(chr(0x202E), numpy.float64(0.5))})
+            return [ctingest.Command("top", "", lambda context: report)]
+    """
+    install("mine", source)
+    assert cli("top", "--json").out == '{"top": {"name": "\\u202e", "share": 0.5}}\n'
+
+
 @pytest.mark.parametrize(("command", "code"), [("fine", 0), ("midway", 1)])
 def test_a_report_is_closed_after_its_output(cli, install, command, code):
     install("failing", FAILING)
