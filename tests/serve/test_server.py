@@ -4,8 +4,13 @@ import select
 import shutil
 import socket
 import struct
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+import trio
+from hypercorn.protocol.ws_stream import WSStream
+from starlette.websockets import WebSocket
 from websocket import ABNF
 
 from ctingest_demo.certificates import make_entries
@@ -103,11 +108,35 @@ def test_clients_that_leave_while_behind_cause_no_traceback(start, add, caplog):
     assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
 
 
-def test_a_client_that_speaks_before_the_handshake_keeps_no_place(start, add, monkeypatch):
+@pytest.mark.parametrize("is_still_refusing", [False, True])
+def test_a_client_that_speaks_before_the_handshake_keeps_no_place(
+    start, add, monkeypatch, caplog, is_still_refusing
+):
+    """Hypercorn refuses it, while the route goes on to accept it."""
+    refused, answered = threading.Event(), threading.Event()
+    refuse, accept = WSStream._send_error_response, WebSocket.accept
+
+    async def refuse_and_wait(stream, status):
+        await refuse(stream, status)
+        if is_still_refusing:
+            await trio.to_thread.run_sync(answered.wait, 60)
+
+    async def wait_and_accept(socket):
+        await trio.to_thread.run_sync(refused.wait, 60)
+        try:
+            await accept(socket)
+        finally:
+            answered.set()
+
+    monkeypatch.setattr(WSStream, "_send_error_response", refuse_and_wait)
+    monkeypatch.setattr(WebSocket, "accept", wait_and_accept)
     monkeypatch.setattr(server_module, "_SECONDS_AFTER_HANG_UP", 0.1)
     add("a.test")
     server = start()
     with request(server, "GET /", f"{UPGRADE}\r\nearly") as client:
         assert client.recv(12) == b"HTTP/1.1 400"
         wait_until(lambda: server.metric("clients") == 1)
+        refused.set()
+        assert answered.wait(60)
     wait_until(lambda: server.metric("clients") == 0)
+    assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []

@@ -2,20 +2,26 @@
 
 import logging
 import socket
+from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
 
 import trio
 
-from ctingest import Context, Error, Report, Settings, UsageError, mask_secret
+from ctingest import Context, Error, Report, UsageError, mask_secret
 from ctingest.jobs import open_job, stoppable
-from ctingest_serve.app import create_app
-from ctingest_serve.feed.feed import Feed
-from ctingest_serve.queries.pool import Pool
-from ctingest_serve.server import serve_connections
-from ctingest_serve.web.access.policy import Policy, host_of
-from ctingest_serve.web.site import Site
+
+try:
+    from ctingest_serve.app import create_app
+    from ctingest_serve.feed.feed import Feed
+    from ctingest_serve.queries.pool import Pool
+    from ctingest_serve.server import serve_connections
+    from ctingest_serve.web.access.policy import Policy, host_of
+    from ctingest_serve.web.site import Site
+except ModuleNotFoundError as error:
+    raise UsageError(f"serve needs {error.name}", remedy="install the `serve` extra") from None
 
 logger = logging.getLogger("ctingest.serve")
 
@@ -24,33 +30,43 @@ _SHORTEST_EXPOSED_TOKEN = 16
 _MAKE_TOKEN = "make one with `openssl rand -hex 16`"
 
 
-def run(context: Context) -> Report:
-    settings = context.settings
-    host, port = settings["listen"] or _DEFAULT_ADDRESS
-    for token in settings["token"]:
-        mask_secret(token)
-    _check_exposure(host, settings)
-    policy = Policy(settings["token"], [host, *settings["allow-host"]])
+@dataclass(frozen=True)
+class ServeResult:
+    url: str
+
+
+async def run(
+    context: Context,
+    *,
+    listen: tuple[str, int] | None,
+    token: Sequence[str],
+    public: bool,
+    allow_host: Sequence[str],
+) -> Report[ServeResult]:
+    host, port = listen or _DEFAULT_ADDRESS
+    for each in token:
+        mask_secret(each)
+    # A name for the server means that a proxy exposes it.
+    _check_exposure([host, *(host_of(each) or each for each in allow_host)], token, public)
+    policy = Policy(token, [host, *allow_host])
     policy.sessions.delete_expired()
     with _listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        trio.run(_serve, context, policy, listener, url)
-    return Report({"url": url})
+        await _serve(context, policy, listener, url)
+    return Report(ServeResult(url))
 
 
-def _check_exposure(host: str, settings: Settings) -> None:
-    if settings["token"] and settings["public"]:
+def _check_exposure(names: Sequence[str], tokens: Sequence[str], is_public: bool) -> None:
+    if tokens and is_public:
         raise UsageError("--token and --public cannot be used together", remedy="keep one of them")
-    # A name for the server means that a proxy exposes it.
-    names = [host, *(host_of(each) or each for each in settings["allow-host"])]
     exposed = [name for name in names if not _is_loopback(name)]
-    if exposed and not (settings["token"] or settings["public"]):
+    if exposed and not (tokens or is_public):
         raise UsageError(
             f"other machines could read the table at {exposed[0]}",
             remedy="add --token TEXT, or --public if that is intended",
         )
     # Spaces around a token are ignored.
-    lengths = [len(token.strip()) for token in settings["token"]]
+    lengths = [len(token.strip()) for token in tokens]
     if 0 in lengths:
         raise UsageError("a token is blank", remedy=_MAKE_TOKEN)
     if exposed and any(length < _SHORTEST_EXPOSED_TOKEN for length in lengths):

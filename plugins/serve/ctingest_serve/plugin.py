@@ -5,10 +5,7 @@ from functools import partial
 import ctingest
 from ctingest import Option, values
 
-_serving = partial(
-    Option,
-    topic="serving",
-)
+_serving = partial(Option, topic="serving")
 
 
 @ctingest.hookimpl
@@ -63,17 +60,8 @@ def ctingest_commands() -> list[ctingest.Command]:
         ctingest.Command(
             "serve",
             "Serve search pages, an API and a certstream feed from the table",
-            _run,
+            "ctingest_serve.command",
             ("serving", "storage", "--log-list", "--contact"),
             ("--ledger", "fetching"),
         )
     ]
-
-
-def _run(context: ctingest.Context) -> ctingest.Report:
-    try:
-        from ctingest_serve.command import run
-    except ModuleNotFoundError as error:
-        cause = f"serve needs {error.name}"
-        raise ctingest.UsageError(cause, remedy="install the `serve` extra") from None
-    return run(context)

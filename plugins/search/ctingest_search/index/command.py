@@ -17,11 +17,6 @@ from ctingest_search.results import IndexResult
 logger = logging.getLogger("ctingest.search")
 
 
-def run(context: Context) -> Report:
-    result = trio.run(_run, context)
-    return Report(vars(result), make_result=lambda: result)
-
-
 class IndexMaintainer:
     async def update(
         self, job: Job, check_cancelled: Callable[[], None], incremental: bool
@@ -42,7 +37,7 @@ class IndexMaintainer:
                 )
 
 
-async def _run(context: Context) -> IndexResult:
+async def run(context: Context, *, drop: bool) -> Report[IndexResult]:
     async with open_job(context) as job:
         folder = job.sink.require_table("the index").folder(FOLDER)
         if not await job.sink.exists():
@@ -51,11 +46,11 @@ async def _run(context: Context) -> IndexResult:
         async def work(check_cancelled: Callable[[], None]) -> IndexResult:
             with ExitStack() as stack:
                 await trio.to_thread.run_sync(stack.enter_context, locked(folder, check_cancelled))
-                if context.settings["drop"]:
+                if drop:
                     return await job.sink.call("delete its index", lambda: _drop(folder))
                 return await _build(job, folder, check_cancelled)
 
-        return await interruptible(work)
+        return Report(await interruptible(work))
 
 
 async def _build(job: Job, folder: Folder, check_cancelled: Callable[[], None]) -> IndexResult:

@@ -53,9 +53,9 @@ async def show_at_position(snapshot: SearchSnapshot, log: str, index: int) -> Sh
     for sink, table in snapshot.tables.items():
         if log in table.coverage and table.coverage[log].holds([index])[0]:
             keys, columns = {log: IndexSet.of([index])}, _stored(snapshot, _WHOLE)
-            async for rows in sink.batches(partial(table.scan, keys=keys, columns=columns)):
-                for row in records(rows.to_batches()):
-                    return await _show(Searcher(snapshot), [{**row, "source_url": log}])
+            batches = sink.batches(partial(table.scan, keys=keys, columns=columns))
+            if rows := [row async for each in batches for row in records(each.to_batches())]:
+                return await _show(Searcher(snapshot), [{**rows[0], "source_url": log}])
     remedy = f"fetch it with `ctingest run --log {log} --from {index} --to {index + 1}`"
     raise NotStored(f"{snapshot.job.sink.url} has no entry {index} of {log}", remedy=remedy)
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
+import h11
 import msgspec
 import trio
 from starlette import status
@@ -48,7 +49,10 @@ async def websocket(socket: WebSocket) -> None:
     with site.feed.counting_client():
         given = read(socket, StreamParameters)
         subscription = await _subscribe(socket, given, FORMS[socket.scope["path"]])
-        await socket.accept()
+        try:
+            await socket.accept()
+        except h11.LocalProtocolError:
+            return  # the client has sent data too early, and Hypercorn is just refusing it
         try:
             error = await _stream(socket, subscription, deliver)
         except Exception:
