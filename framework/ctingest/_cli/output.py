@@ -4,9 +4,10 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import TextIO
 
 from ctingest._base.console import logger
@@ -15,6 +16,9 @@ from ctingest._base.redaction import redact
 from ctingest._base.text import printable
 from ctingest._cli.interrupts import Interrupts
 from ctingest._plugin.command import Report
+
+# Encoding and writing items one by one takes twice as long.
+_BATCH_SIZE = 32
 
 
 class Output:
@@ -70,7 +74,7 @@ class Output:
         self._write("", flush=True)
 
     def _print_object(self, data: Mapping[str, object], failure: Error | str | None) -> None:
-        """An iterator is written item by item, so that memory stays bounded."""
+        """An iterator is written a few items at a time, so that memory stays bounded."""
         # These come last, since a failure on the way decides them.
         last = {key: data[key] for key in ("complete", "error") if key in data}
         not_complete = '"complete": false, ' if "complete" in last else ""
@@ -91,11 +95,11 @@ class Output:
             separator = ", "
         self._write(f"{separator if ending else ''}{ending}}}\n")
 
-    def _print_array(self, key: str, items: Iterable[object], rest: str) -> None:
+    def _print_array(self, key: str, items: Iterator[object], rest: str) -> None:
         self._write(f"{key}[", rest=(in_array := f"]{rest}"))
         separator = ""
-        for item in items:
-            self._write(separator + _encode(item), rest=in_array)
+        for batch in _batches(items):
+            self._write(separator + _encode(_to_builtins(batch))[1:-1], rest=in_array)
             separator = ", "
         self._write("]", rest=rest)
 
@@ -125,6 +129,18 @@ def discard_stdout() -> None:
     """Keep Python's flush at exit from failing again."""
     with suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _batches(items: Iterator[object]) -> Iterator[list[object]]:
+    while True:
+        batch: list[object] = []
+        try:
+            batch.extend(islice(items, _BATCH_SIZE))
+        finally:  # the items that came before a failure are printed too
+            if batch:
+                yield batch
+        if len(batch) < _BATCH_SIZE:
+            return
 
 
 def _error_member(failure: Error | str) -> str:
