@@ -1,17 +1,24 @@
 """Keep a complete copy of append-only logs, through plugins.
 
 The public API is these names, and those of the modules `commands`, `coverage`, `disk`, `jobs`,
-`monitoring`, `results`, `testing`, `values` and `worker`. Importing this module loads no large
-library.
+`monitoring`, `notes`, `results`, `testing`, `values` and `worker`. Importing this module loads no
+large library.
 """
 
 from ctingest._base.backoff import Backoff, Retries
 from ctingest._base.console import first_error
-from ctingest._base.errors import Error, FatalError, Retryable, UsageError
+from ctingest._base.errors import (
+    Error,
+    FatalError,
+    Interrupted,
+    Retryable,
+    StdoutClosed,
+    UsageError,
+)
 from ctingest._base.progress import Progress
-from ctingest._base.redaction import mask_secret, redact
-from ctingest._base.spans import Span, canonical_url
-from ctingest._base.text import byte_size, columns, counted, csv_line, wrap
+from ctingest._base.redaction import mask_secret, redact, remember_password
+from ctingest._base.spans import MAX_INDEX, Span, canonical_url
+from ctingest._base.text import byte_size, columns, counted, csv_line, period_text, wrap
 from ctingest._base.threads import run_ahead
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
@@ -19,7 +26,7 @@ from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._config.textfile import read_text
 from ctingest._contracts.columns import DERIVED_BY, DerivedColumn, is_added_column
-from ctingest._contracts.consumer import Metric, Replica
+from ctingest._contracts.consumer import Consumer, Metric
 from ctingest._contracts.executor import Driver, Executor, Link
 from ctingest._contracts.hints import ConnectionHints, SinkHints, SourceHints
 from ctingest._contracts.hooks import hookimpl
@@ -64,6 +71,7 @@ from ctingest.client import Client
 
 __all__ = [
     "DERIVED_BY",
+    "MAX_INDEX",
     "PARTITION_BY",
     "Backoff",
     "Batch",
@@ -73,6 +81,7 @@ __all__ = [
     "Command",
     "Connection",
     "ConnectionHints",
+    "Consumer",
     "Context",
     "Deliver",
     "DerivedColumn",
@@ -84,6 +93,7 @@ __all__ = [
     "Floor",
     "Folder",
     "HeadTime",
+    "Interrupted",
     "KeepPolicy",
     "Link",
     "Merged",
@@ -96,7 +106,6 @@ __all__ = [
     "Planner",
     "Plugins",
     "Progress",
-    "Replica",
     "Report",
     "Retries",
     "Retryable",
@@ -108,6 +117,7 @@ __all__ = [
     "Source",
     "SourceHints",
     "Span",
+    "StdoutClosed",
     "SupportsClose",
     "SupportsColumnChoice",
     "SupportsCoverage",
@@ -134,8 +144,10 @@ __all__ = [
     "is_added_column",
     "main",
     "mask_secret",
+    "period_text",
     "read_text",
     "redact",
+    "remember_password",
     "run_ahead",
     "state_filters",
     "streamed",

@@ -14,6 +14,7 @@ from ctingest._base.spans import Span, canonical_url
 __all__ = [
     "SCHEMA",
     "IndexSet",
+    "Keys",
     "count_keys",
     "first_rows",
     "from_arrow",
@@ -171,6 +172,10 @@ class IndexSet:
         values = np.asarray(indexes, np.int64)
         begun = np.searchsorted(self.starts, values, side="right")
         return np.asarray(begun > np.searchsorted(self.stops, values, side="right"))
+
+
+Keys = Mapping[str, IndexSet]
+"""Some entries: for the URL of each log, their indexes."""
 
 
 def subtract(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> dict[str, IndexSet]:

@@ -1,8 +1,10 @@
 """What the methods of `Client` return. The attributes are the keys of the commands' JSON."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ctingest._base.spans import Span
+from ctingest._base.text import wrap
 from ctingest._plugin.manager import Plugin
 
 __all__ = [
@@ -154,6 +156,12 @@ class ReplicaStatus:
     """Rows of the table that it lacks."""
     error: str | None
     """Why the last attempt to feed it failed."""
+
+    def describe(self) -> Iterator[str]:
+        """Its lines for people."""
+        yield from wrap(["replica", f"{self.url}:", f"lag {self.lag:,}"])
+        if self.error:
+            yield from wrap(self.error.split(), indent="  ")
 
 
 @dataclass(frozen=True)

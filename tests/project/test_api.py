@@ -22,7 +22,8 @@ PUBLIC = {
         TwoPhaseSink UsageError Writer __version__ canonical_url columns counted
         SupportsHeads
         state_filters streamed first_error hookimpl main
-        DERIVED_BY DerivedColumn Floor KeepPolicy Replica
+        DERIVED_BY DerivedColumn Floor KeepPolicy Consumer
+        Interrupted MAX_INDEX StdoutClosed period_text remember_password
         SupportsColumnChoice
         csv_line
         Folder byte_size columns_read_by Retries run_ahead
@@ -33,7 +34,7 @@ PUBLIC = {
     "ctingest.client": "Client",
     "ctingest.commands": "gaps merge run status status_of",
     "ctingest.coverage": """
-        SCHEMA IndexSet count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
+        SCHEMA IndexSet Keys count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
         to_lists unite intersect
     """,
     "ctingest.disk": """
@@ -42,15 +43,19 @@ PUBLIC = {
     """,
     "ctingest.jobs": """
         Covers Job Recipe Reducer RunStats Scanner SinkHandle TableView cut
-        flush_interval open_job run_interruptible Maintainer TimeRange interruptible
-        LogState ReplicaRecord Service stoppable
+        flush_interval open_job run_interruptible TimeRange interruptible
+        LogState stoppable ConsumerHost Consumers Copier Destination Following Loop open_table
+        summarize
     """,
     "ctingest.monitoring": "renderer serve",
     "ctingest.results": """
         ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
     """,
-    "ctingest.notes": "Record",
+    "ctingest.notes": """
+        FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry Scope
+        Start read_ends read_starts replica_id set_lineages
+    """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract TableContract",
     "ctingest.values": "address count duration hexadecimal index interval moment period seconds",

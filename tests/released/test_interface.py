@@ -65,6 +65,7 @@ _SHOWN = """
     UsageError hookimpl mask_secret open_job rebuild
 """
 CHANGED = names_in_the_changelog() - set(_SHOWN.split())
+REPLACED = dict.fromkeys(["maintainers", "replicas", "services"], "consumers")
 
 
 @pytest.mark.parametrize("path", RELEASED["names"])
@@ -109,7 +110,9 @@ def test_a_commands_context_keeps_its_access_to_plugins(cli, install):
 
 
 def test_each_hook_keeps_its_arguments(cli, install):
-    hooks = RELEASED["hooks"]
+    """Unless the changelog names it."""
+    hooks = {name: each for name, each in RELEASED["hooks"].items() if name not in CHANGED}
+    assert RELEASED["hooks"].keys() - hooks.keys() == {f"ctingest_{role}" for role in REPLACED}
     functions = (f"def {name}({', '.join(arguments)}): pass" for name, arguments in hooks.items())
     install("mine", "".join(f"@ctingest.hookimpl\n{function}\n" for function in functions))
     (mine,) = (p for p in cli("plugins", "--json").json["plugins"] if p["name"] == "mine")
@@ -125,7 +128,9 @@ def test_each_plugin_keeps_its_roles(cli):
     found = {plugin["name"]: plugin for plugin in cli("plugins", "--json").json["plugins"]}
     for old in RELEASED["plugins"]:
         assert found[old["name"]].keys() >= old.keys()
-        assert set(found[old["name"]]["roles"]) >= set(old["roles"])
+        assert set(found[old["name"]]["roles"]) >= {
+            REPLACED.get(role, role) for role in old["roles"]
+        }
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

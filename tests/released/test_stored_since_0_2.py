@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ctingest._replicas.registry import replica_id
+from ctingest.notes import replica_id
 from tests.released import scenario
 from tests.released.scenario import EXPIRED, PAGED, SIZE
 from tests.support.commands import contents

@@ -236,14 +236,16 @@ def test_a_plugin_adds_a_service(install, cli, log):
     source = """
         from contextlib import asynccontextmanager
 
-        class Refusing:
+        class Refusing(ctingest.Consumer):
+            name = "refusing"
+
             @asynccontextmanager
-            async def running(self, job, logs):
-                raise ctingest.Error(f"not for {job.sink.url}", remedy="go away")
+            async def running(self):
+                raise ctingest.Error(f"not for {self.host.table.url}", remedy="go away")
                 yield
 
         @ctingest.hookimpl
-        def ctingest_services():
+        def ctingest_consumers():
             return [Refusing()]
     """
     install("refusing", source)

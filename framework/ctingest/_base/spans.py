@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 MAX_INDEX = 2**63 - 1
+"""The upper limit of an index, which a 64-bit integer can hold."""
 
 _ORIGIN = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://[^/]*")
 

@@ -52,25 +52,6 @@ CORE = (
         "ctingest._commands.status:status",
         ("logs", "lists", "storage", "staging", "fetching", "counting"),
     ),
-    _command(
-        "optimize",
-        "Compact small files, and delete the rows that are older than --keep",
-        *("storage", "staging", "optimizing", "upkeep", "writing", "--retry-for"),
-        *("keeping", "--dry-run"),
-        hidden=("--ledger",),
-    ),
-    _command(
-        "export",
-        "Copy the table's rows to a sink, skipping those already there",
-        *("storage", "thinning", "logs", "--from", "--to", "--retry-for", "writing"),
-        *("exporting", "--poll", "--metrics"),
-    ),
-    _command(
-        "replicas",
-        "List the table's replicas, or remove one",
-        *("storage", "removing", "--retry-for"),
-        hidden=("--ledger",),
-    ),
     _command("plugins", "List the plugins and their roles"),
     Command(
         "completion",

@@ -3,29 +3,23 @@
 from contextlib import ExitStack
 from functools import partial
 
-import trio
-
 from ctingest._base.console import logger
 from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
-from ctingest._commands.filters import state_sink_filters
+from ctingest._config.filters import state_filters
+from ctingest._consume.consumers import Consumers
 from ctingest._ingest.follow.follower import Follower
 from ctingest._ingest.follow.metrics import collect, health
 from ctingest._plugin.command import Context, Report
-from ctingest._replicas.replicator import replicas_of
 from ctingest.jobs import open_job
 from ctingest.monitoring import serve
 from ctingest.results import FollowResult
 
 
-def run(context: Context) -> Report:
-    return trio.run(_follow, context)
-
-
-async def _follow(context: Context) -> Report:
-    async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
-        state_sink_filters(context)
-        follower = Follower(job, replicator)
+async def run(context: Context) -> Report[FollowResult]:
+    async with open_job(context) as job:
+        state_filters(context.settings, context.plugins.options_of("thinning"))
+        follower = Follower(job, Consumers.of_command(context, "follow"))
         with ExitStack() as stack:
             if address := context.settings["metrics"]:
                 reports = partial(collect, job, follower), partial(health, follower)

@@ -9,7 +9,7 @@ from ctingest._base.console import first_error
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._commands.filters import state_sink_filters
+from ctingest._config.filters import state_filters
 from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
@@ -35,7 +35,9 @@ async def gaps(context: Context, *, check: bool) -> Report[GapsResult]:
         entries=sum(len(plan.gaps) for plan in reachable),
         gaps=streamed(Span(p.source_url, *span) for p in reachable for span in p.gaps.spans()),
         logs=[plan.as_result() for plan in plans],
-        filters=state_sink_filters(context, implicit),
+        filters=state_filters(
+            context.settings, [*implicit, *context.plugins.options_of("thinning")]
+        ),
         incomplete=count_keys(incomplete),
     )
     failure = first_error(plan.error for plan in plans)

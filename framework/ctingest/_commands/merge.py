@@ -1,6 +1,7 @@
 """`merge`: move staged rows into the main table."""
 
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from functools import partial
 
@@ -13,15 +14,14 @@ from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
+from ctingest._consume.consumers import Consumers
 from ctingest._contracts.merger import Merged
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.manager import NoOffer
 from ctingest._plugin.resolve import find_merger, find_route, find_source
-from ctingest._replicas.replicator import replicating
-from ctingest._replicas.targets import find_replicas
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet, count_keys, subtract
-from ctingest.jobs import Job, open_job
+from ctingest.jobs import Job, open_job, open_table
 
 
 async def merge(context: Context, *, dry_run: bool) -> Report[Merged]:
@@ -45,15 +45,18 @@ async def merge(context: Context, *, dry_run: bool) -> Report[Merged]:
     except NoOffer:  # only the merger knows these places, so neither has heads
         if dry_run:
             raise
-    async with replicating(context, find_replicas(context), route.main, schema) as replicator:
-        await replicator.start()
+    async with AsyncExitStack() as stack:
+        if consumers := Consumers.of_command(context, "merge"):
+            main = await stack.enter_async_context(open_table(context, route.main, schema))
+            await stack.enter_async_context(consumers.running(main))
+            await consumers.start()
         with Progress("Merging", 0) as progress:
             merge = partial(merger.merge, progress)
             result = await interruptible(lambda check: trio.to_thread.run_sync(merge, check))
         merged = guard.expect(result, Merged, "merge()")
         if merged.inserted or merged.skipped:
             logger.info("Merged into %s: %s", route.main, _describe(merged))
-        return _report(merged, [], await replicator.finish())
+        return _report(merged, [], await consumers.finish())
 
 
 async def _require_one_history(job: Job, staged: Mapping[str, IndexSet]) -> None:

@@ -1,44 +1,38 @@
 """`run`: fetch the missing entries."""
 
-import heapq
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import islice
-from operator import attrgetter
 
 import trio
 
 from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error, Interrupted
-from ctingest._base.redaction import redact
 from ctingest._base.signals import stoppable
-from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._commands.filters import state_sink_filters
+from ctingest._config.filters import state_filters
+from ctingest._consume.consumers import Consumers
 from ctingest._contracts.optional import SupportsReplace
 from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.disk_space import report_disk_space
 from ctingest._ingest.plan.floors import record_floors
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
-from ctingest._plugin.command import Context, Report, streamed
-from ctingest._replicas.replicator import replicas_of
-from ctingest._sink.committer import MissingGroup, missing_groups
+from ctingest._ingest.summary import summarize
+from ctingest._plugin.command import Context, Report
 from ctingest._sink.covers.notes import record_cutoff
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.jobs import Job, RunStats, open_job
-from ctingest.results import ExportResult, MissingSpan, RunResult
-
-_SPANS_SHOWN = 10
+from ctingest.results import RunResult
 
 
 async def run(context: Context) -> Report[RunResult]:
     """Fetch the missing entries."""
-    async with open_job(context) as job, replicas_of(context, job.sinks) as replicator:
-        filters = state_sink_filters(context)
+    consumers = Consumers.of_command(context, "run")
+    async with open_job(context) as job, consumers.running(job):
+        filters = state_filters(context.settings, context.plugins.options_of("thinning"))
         plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
         gaps = {plan.source_url: plan.gaps for plan in reachable}
@@ -51,7 +45,7 @@ async def run(context: Context) -> Report[RunResult]:
             await _record_cutoffs(job, reachable)
         if (job.choices or context.settings["give-up"]) and (writer or await job.sink.coverage()):
             await _record_selection(job, history, plans)
-        await replicator.start(job.sink)
+        await consumers.start()
         for plan in reachable:
             logger.info("%s", plan.describe())
         await report_disk_space(job, sum(map(len, gaps.values())))
@@ -59,7 +53,7 @@ async def run(context: Context) -> Report[RunResult]:
         if earlier and not stats.error:
             stats.error = await _complete(job, earlier)
         incomplete = unite(await job.incomplete({p.source_url for p in plans}), stats.to_refetch)
-        lagging = None if isinstance(stats.error, Interrupted) else await replicator.finish()
+        lagging = None if isinstance(stats.error, Interrupted) else await consumers.finish()
     unreachable = [plan for plan in plans if plan.error]
     sent, failure = summarize(stats, sum(len(plan.gaps) for plan in plans), filters, unreachable)
     incomplete_rows = stats.incomplete | Counter({k: len(v) for k, v in incomplete.items()})
@@ -130,54 +124,3 @@ def _as_error(incomplete: Mapping[str, IndexSet]) -> Error | None:
         f"{rows} stored without details that the log did not serve",
         remedy="run the same command again to complete them",
     )
-
-
-def summarize(
-    stats: RunStats, planned: int, filters: dict[str, object], unreachable: Sequence[LogPlan] = ()
-) -> tuple[ExportResult, Error | None]:
-    """What `run` and `export` both report, and the failure, if any."""
-    groups = missing_groups(stats)
-    spans = [*map(_spans_of, groups), *map(_spans_of_unreachable, unreachable)]
-    result = ExportResult(
-        planned=planned,
-        written=stats.written,
-        unparsed=stats.unparsed,
-        verified=stats.verified.total(),
-        missing=streamed(_in_order(spans)),
-        filters=filters,
-    )
-    return result, stats.error or _missing_error(groups)
-
-
-def _spans_of(group: MissingGroup) -> Iterator[MissingSpan]:
-    reason = redact(group.reason)
-    return (MissingSpan(group.log, start, stop, reason) for start, stop in group.indexes.spans())
-
-
-def _spans_of_unreachable(plan: LogPlan) -> Iterator[MissingSpan]:
-    if plan.gaps:
-        return _spans_of(MissingGroup(plan.source_url, plan.gaps, str(plan.error)))
-    wanted = plan.wanted
-    return iter([MissingSpan(plan.source_url, wanted.start, wanted.stop, redact(str(plan.error)))])
-
-
-def _in_order(spans: Iterable[Iterator[MissingSpan]]) -> Iterator[MissingSpan]:
-    return heapq.merge(*spans, key=attrgetter("source_url", "start"))
-
-
-def _missing_error(groups: list[MissingGroup]) -> Error | None:
-    if not groups:
-        return None
-    count = sum(len(group.indexes.starts) for group in groups)
-    if count == 1:
-        where = f"{Span(groups[0].log, *groups[0].indexes.bounds)}: {groups[0].reason}"
-    else:
-        where = f"{count:,} spans, which --json lists"
-        for item in islice(_in_order(map(_spans_of, groups)), _SPANS_SHOWN):
-            span = Span(item.source_url, item.start, item.stop)
-            logger.warning("%s is missing: %s", span, item.reason)
-    total = counted(sum(len(group.indexes) for group in groups))
-    remedies = dict.fromkeys(
-        group.remedy or "run the same command again to retry" for group in groups
-    )
-    return Error(f"{total} missing in {where}", remedy="; for others, ".join(remedies))

@@ -12,13 +12,13 @@ from ctingest._base.console import first_error, logger
 from ctingest._base.errors import Error, FatalError, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.text import counted, period_text, terminal_width, wrap
-from ctingest._commands.replicas import describe, inspect_replicas
 from ctingest._ingest.plan.departures import Departures
 from ctingest._plugin.command import Context, Report
 from ctingest._plugin.resolve import find_source
 from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, open_job
 from ctingest.notes.following import Start, first_due
+from ctingest.notes.replicas import ReplicaRegistry
 from ctingest.results import LogStatus, StatusResult
 
 _LEGEND = "  █ stored   ▒ has gaps   blank: missing   · lag"
@@ -116,11 +116,12 @@ async def status_of(job: Job, *, daily: bool) -> Report[StatusResult]:
     if not logs:
         logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
     in_main = stored if job.sink is table else await table.coverage()
+    registry = ReplicaRegistry(await table.notes())
     result = StatusResult(
         logs=[log.status() for log in logs],
         columns=table.columns.names,
         keep=table.policy.period,
-        replicas=await inspect_replicas(table, in_main),
+        replicas=await trio.to_thread.run_sync(registry.statuses, in_main),
     )
     lines: Iterable[str] = _lines(result, logs, find_source(job.context)[0].schema.names)
     if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
@@ -137,7 +138,8 @@ def _lines(result: StatusResult, logs: list[_Log], default_columns: list[str]) -
         yield from wrap(["columns:", *", ".join(result.columns).split()])
     if result.keep is not None:
         yield f"keeps the last {period_text(result.keep)}"
-    yield from describe(result.replicas)
+    for replica in result.replicas:
+        yield from replica.describe()
 
 
 async def _ask_size(job: Job, log: _Log) -> None:

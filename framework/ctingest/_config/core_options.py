@@ -1,9 +1,7 @@
 """The framework's own options."""
 
-from ctingest._config.settings import Option, Settings
-from ctingest.values import address, duration, index, interval, moment, period, seconds
-
-_DEFAULT_RETENTION = 24 * 3600.0
+from ctingest._config.settings import Option
+from ctingest.values import address, index, interval, moment, seconds
 
 # These decide which other options exist, so they are read before any plugin is loaded.
 LOADING = (
@@ -83,47 +81,6 @@ CORE = (
         topic="thinning",
     ),
     Option("dry-run", "print the counts, and change nothing", topic="merging"),
-    Option("vacuum", "also delete files that the table no longer uses", topic="optimizing"),
-    Option(
-        "retention",
-        "how long unused files stay on disk, for readers of older versions; unlike --keep, it "
-        "deletes no row (default: 24h, or the table's own retention if that is longer)",
-        "TIME",
-        duration,
-        topic="upkeep",
-    ),
-    Option(
-        "keep",
-        "DELETE the rows that were logged longer ago than this, and never fetch them again; the "
-        "table remembers it, and only this flag sets it (for unused files, see --retention)",
-        "90d|forever",
-        period,
-        topic="keeping",
-        is_flag_only=True,
-    ),
-    Option(
-        "also",
-        "keep this sink up to date from the table; repeatable",
-        "URL",
-        repeatable=True,
-        topic="replicas",
-        is_secret=True,
-    ),
-    Option(
-        "replica",
-        "replicas with their own columns and rows",
-        topic="replicas",
-        is_table=True,
-    ),
-    Option(
-        "remove",
-        "forget this replica, so that --keep spares no rows for it; repeatable",
-        "URL",
-        repeatable=True,
-        topic="removing",
-        is_secret=True,
-        is_flag_only=True,
-    ),
     Option(
         "at-version",
         "read the table as it was at this version",
@@ -131,11 +88,6 @@ CORE = (
         index,
         topic="versions",
         is_flag_only=True,
-    ),
-    Option(
-        "follow",
-        "keep sending new rows until stopped, as a replica of the table",
-        topic="exporting",
     ),
     Option(
         "poll",
@@ -185,9 +137,3 @@ CORE = (
         is_argument=True,
     ),
 )
-
-
-def retention_of(settings: Settings) -> float:
-    """The option itself has no default, since plugins can rely on None for "not set"."""
-    seconds: float | None = settings["retention"]
-    return _DEFAULT_RETENTION if seconds is None else seconds

@@ -1,13 +1,77 @@
-"""A consumer: something that is kept up to date from a table."""
+"""A consumer: something that is kept up to date from a table, such as a replica or the index."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ctingest._base.backoff import Backoff
+
 if TYPE_CHECKING:
-    pass
+    from ctingest._consume.host import ConsumerHost
+    from ctingest._contracts.table import Snapshot
+
+
+class Consumer:
+    """Subclass it, and define `name` and `catch_up`. The other members have defaults.
+
+    Each consumer has its own trio task and its own handle of the table, so it delays neither a
+    commit nor another consumer. If `catch_up` raises, the failure is logged once, listed by
+    `/health`, and retried.
+    """
+
+    name: str
+    """What `/health` and the metrics call it. Of several with one name, the last is used."""
+    host: ConsumerHost
+    """Its table and the command that runs it. It is set before `running` is called."""
+    backoff = Backoff(0.25, 30)
+    """The delays between attempts after a failure."""
+    remedy = "the table has its rows, so run the same command again once it works"
+    """The advice in the error of a command that had to end while it was behind."""
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.name
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Entered before the command writes anything, and left after the last `catch_up`.
+
+        Check the settings here, since an error ends the command.
+        """
+        return nullcontext()
+
+    async def start(self) -> None:
+        """Called before the first commit, and before any consumer's first `catch_up`."""
+
+    async def wait_until_due(self) -> None:
+        """Return when `catch_up` should be called. By default, that is after each commit."""
+        await self.host.wait_for_commit()
+
+    async def catch_up(self, snapshot: Snapshot) -> None:
+        """Bring itself up to date with the table's latest version.
+
+        The snapshot's methods block, so call them through `self.host.table.call`. It is never
+        called for a sink that is no table.
+        """
+        raise NotImplementedError
+
+    def lag(self) -> int | None:
+        """How many of `host.stored` it lacks, or None if it does not need every row.
+
+        A follower that is stopped waits a moment for each consumer that has a number.
+        """
+        return None
+
+    def metrics(self) -> Iterable[Metric]:
+        """Its own metrics. Called on another thread."""
+        return ()
+
+    def problems(self) -> Mapping[str, str]:
+        """What does not work besides `catch_up`, and why. Called on another thread."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -22,13 +86,3 @@ class Metric:
     """The current value."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """The same label names in every sample of one metric."""
-
-
-@dataclass(frozen=True)
-class Replica:
-    """A sink that is kept up to date from the table."""
-
-    url: str
-    """Its URL, for which a plugin must offer a sink."""
-    choices: Mapping[str, object] = field(default_factory=dict)
-    """Its own `columns` and `match`, as in the config file. By default, it is sent everything."""

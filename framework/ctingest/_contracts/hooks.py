@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from ctingest._config.settings import Option, Settings
     from ctingest._contracts.columns import DerivedColumn
-    from ctingest._contracts.consumer import Replica
+    from ctingest._contracts.consumer import Consumer
     from ctingest._contracts.executor import Executor
     from ctingest._contracts.merger import Merger, Route
     from ctingest._contracts.planner import Planner
@@ -80,18 +80,12 @@ def ctingest_columns() -> Sequence[DerivedColumn] | None:
 
 
 @hookspec
-def ctingest_replicas(settings: Settings) -> Sequence[Replica] | None:
-    """Add replicas, as `--also` does. Called by `run`, `merge` and `follow`, before any work."""
+def ctingest_consumers(settings: Settings, command: str) -> Sequence[Consumer] | None:
+    """Add consumers of the table. Called by `follow`, `run`, `merge` and `optimize`.
 
-
-@hookspec
-def ctingest_maintainers(settings: Settings) -> Sequence[object] | None:
-    """Add objects of the type `ctingest.jobs.Maintainer`. Called by `follow` and `optimize`."""
-
-
-@hookspec
-def ctingest_services(settings: Settings) -> Sequence[object] | None:
-    """Add objects of the type `ctingest.jobs.Service`. Called by `follow`, before any work."""
+    `command` is the name of the caller. `follow` runs them until it is stopped. `run` and `merge`
+    also wait for them at the end. `optimize` has them catch up before and after its work.
+    """
 
 
 @hookspec

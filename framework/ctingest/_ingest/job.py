@@ -1,6 +1,6 @@
 """A command's open source and sinks."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -10,9 +10,9 @@ from contextlib import (
 )
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
+import pyarrow as pa
 import trio
 
 from ctingest._base.errors import Error, Interrupted, UsageError
@@ -21,7 +21,6 @@ from ctingest._base.signals import (
     cancel_on_stop_request,
     stoppable,
 )
-from ctingest._contracts.consumer import Metric
 from ctingest._contracts.executor import Executor
 from ctingest._contracts.hints import SourceHints, hints_of
 from ctingest._contracts.metadata import MetadataStore
@@ -31,16 +30,14 @@ from ctingest._contracts.optional import (
 from ctingest._contracts.sink import TwoPhaseSink
 from ctingest._contracts.source import Connection, Source
 from ctingest._ingest.pipeline import Pipeline
+from ctingest._ingest.refetch import Completer, replace_rows
 from ctingest._ingest.workers.pool import Pools, in_process_pool, warn_of_one_process
 from ctingest._ingest.workers.scanner import Scanner
 from ctingest._ingest.workers.scheduler import WorkerScheduler
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
-from ctingest._plugin.resolve import find_merger, find_route, find_source
+from ctingest._plugin.resolve import find_merger, find_route, find_source, table_url
 from ctingest._plugin.source_handle import SourceHandle, connect
-from ctingest._replicas.record import ReplicaRecord
-from ctingest._replicas.refetch import Completer, replace_rows
-from ctingest._replicas.registry import Registry
 from ctingest._sink.columns.known import KnownColumns
 from ctingest._sink.columns.projection import Projection, find_projection
 from ctingest._sink.columns.recipe import Recipe
@@ -49,11 +46,9 @@ from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.view import TableView
 from ctingest._sink.writer import BatchWriter
-from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
 from ctingest.notes.following import first_due, read_ends, read_starts
 from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
-
-Keys = Mapping[str, IndexSet]
 
 
 @dataclass(frozen=True)
@@ -93,6 +88,16 @@ class Job:
         """The same job, with this sink as its only one."""
         return replace(self, main=sink, staging=None)
 
+    @asynccontextmanager
+    async def reopened(self) -> AsyncIterator["Job"]:
+        """The same job with another handle of `sink`, whose calls do not delay commits."""
+        async with self.sink.reopened() as sink:
+            yield replace(self, staging=sink) if self.staging else replace(self, main=sink)
+
+    def connect(self, notes: MetadataStore) -> AbstractAsyncContextManager[SourceHandle]:
+        """Another connection to the source, which keeps heads and evidence in this store."""
+        return connect(self.source, notes, self.source_guard)
+
     @property
     def logs(self) -> SourceHandle:
         """The connection, with its results checked and its plugin named in errors."""
@@ -129,19 +134,11 @@ class Job:
             raise Error(f"there is no table at {table.url}", remedy="check --table")
         if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
             raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
-        return TableView(table, self._known_columns, stored, logs)
+        return TableView(table, self.main.known, stored, logs)
 
     def recipe_for(self, *names: str) -> Recipe | None:
         """How to get stored or derived columns from the sink's rows. None if there is no way."""
-        return self._known_columns.recipe_for(names, self.sink.columns)
-
-    @cached_property
-    def _known_columns(self) -> KnownColumns:
-        return KnownColumns(self.context.plugins, *find_source(self.context))
-
-    async def replica_record(self, url: str) -> ReplicaRecord:
-        """For a plugin that reads the main sink's rows as they come, and is known by that URL."""
-        return ReplicaRecord(Registry(await self.main.notes()), url)
+        return self.main.known.recipe_for(names, self.sink.columns)
 
     async def live_from(self) -> dict[str, int]:
         """For each followed log, the index of the first entry that came after following began."""
@@ -257,54 +254,6 @@ class Job:
         return await stoppable(pipeline.run, lambda: pipeline.stop(Interrupted()))
 
 
-class Maintainer(Protocol):
-    """Keeps something up to date that is derived from a table, such as an index."""
-
-    async def update(
-        self, job: Job, check_cancelled: Callable[[], None], incremental: bool, /
-    ) -> None:
-        """Catch up with `job.sink`, which is a main table.
-
-        `optimize` calls it before and after its work. `follow` calls it every ten seconds,
-        and sets `incremental` to ask for only the cheap work.
-        """
-
-
-@dataclass(frozen=True)
-class LogState:
-    """How following one log is going."""
-
-    url: str
-    """The log."""
-    size: int
-    """Its entries, as of its last head."""
-    complete_to: int
-    """The first index that is not stored, from where following began."""
-    answered_at: float
-    """The Unix time at which it last served a head to this follower, or 0."""
-    error: str | None
-    """Why the last request for its head, or for its new entries, failed."""
-    is_stale: bool
-    """Whether it is overdue to sign a new head."""
-    is_stopped: bool
-    """Whether it has failed in a way that retrying cannot fix."""
-
-
-class Service(Protocol):
-    """Runs beside a follower."""
-
-    def running(
-        self, job: Job, logs: Callable[[], Sequence[LogState]], /
-    ) -> AbstractAsyncContextManager[None]:
-        """Entered before the sink is written, and left after the last commit."""
-
-    def metrics(self) -> Iterable[Metric]:
-        """The current values. Called on another thread."""
-
-    def problems(self) -> Mapping[str, str]:
-        """What does not work, and why. `/health` lists it with the replicas, on another thread."""
-
-
 @asynccontextmanager
 async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[Job]:
     """Open the source and the sinks. With `to_sink`, `--sink` wins over any `--table`."""
@@ -333,3 +282,22 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
         handle = await stack.enter_async_context(connect(source, metadata, guard))
         with cancel_on_stop_request():
             yield Job(context, source, handle.connection, metadata, main, staging, guard)
+
+
+@asynccontextmanager
+async def open_table(
+    context: Context, url: str | None = None, schema: pa.Schema | None = None
+) -> AsyncIterator[Job]:
+    """Open the source and `--table`, or another sink, with no staging and with all its columns.
+
+    If the table is yet to be created, it counts as having `schema`.
+    """
+    ours = context.with_core_settings()
+    source, guard = find_source(ours)
+    known = KnownColumns(ours.plugins, source, guard)
+    projection = Projection(schema or known.standard)
+    async with open_sink(url or table_url(ours), ours, projection, known) as table:
+        notes = await table.notes()
+        async with connect(source, notes, guard) as handle:
+            with cancel_on_stop_request():
+                yield Job(context, source, handle.connection, notes, table, None, guard)

@@ -66,10 +66,11 @@ class SinkHandle:
         """The sink itself, if it is a table. Use it through `call`."""
         self._latest: Snapshot | None = None
         self._is_pinned = False
-        self.commit_listeners: list[Callable[[], None]] = []
-        """Each is called after each commit through this handle."""
-        self._known = known or KnownColumns(context.plugins, *find_source(context))
-        self._origin = self._known.standard, "the source"
+        self.commit_listeners: list[Callable[[Mapping[str, IndexSet]], None]] = []
+        """Each is called with the keys of each commit through this handle."""
+        self.known = known or KnownColumns(context.plugins, *find_source(context))
+        """The source's columns, and those that plugins derive."""
+        self._origin = self.known.standard, "the source"
         self._is_replica, self._has_existed = is_replica, False
         self.ledger: Ledger | None = None
         self.batch_rows: int | None = None
@@ -81,6 +82,7 @@ class SinkHandle:
         self._thread = SinkThread(can_abandon=is_replica)
         self._on_thread = self._thread.run
         self._plugin = ""
+        self._staging_for: str | None = None
         self._sink: object = None
         self._hints = SinkHints()
         self._two_phase: TwoPhaseSink
@@ -88,10 +90,11 @@ class SinkHandle:
     async def open(self, staging_for: str | None) -> None:
         """Ask the plugins for the sink, and check it."""
         schema, settings = self.projection.schema, self._settings
+        self._staging_for = staging_for
         require = partial(self._context.plugins.require, "sink", f" for {self.url}")
         require = partial(require, url=self.url, staging_for=staging_for, settings=settings)
         offer = await self._on_thread(
-            partial(require, schema=schema, source_schema=self._known.standard)
+            partial(require, schema=schema, source_schema=self.known.standard)
         )
         self._plugin, self._sink = offer.plugin, offer.value
         self.table = offer.value if supports(offer.value, Table) else None
@@ -99,8 +102,8 @@ class SinkHandle:
         if name := await self.call("name itself", self._hints.display_name):
             remember_display_name(self.url, str(name))
         if stored := await self._stored_schema():
-            self.projection = self.projection.into(stored, self._known, self.url)
-            self.columns = self._known.of_table(stored)
+            self.projection = self.projection.into(stored, self.known, self.url)
+            self.columns = self.known.of_table(stored)
         self._two_phase = as_two_phase(self._sink, self.projection.schema, self._plugin)
         if isinstance(self._two_phase, PlainSinkAdapter):
             # Its write is its commit, so small batches bound what a crash repeats.
@@ -157,11 +160,11 @@ class SinkHandle:
 
     def check_columns(self) -> Projection:
         """Raise unless those batches can give each of its columns."""
-        return self.projection.fed_from(self._origin[0], self._known, self._origin[1])
+        return self.projection.fed_from(self._origin[0], self.known, self._origin[1])
 
     def reopened(self) -> AbstractAsyncContextManager["SinkHandle"]:
-        """Another handle for a main sink, with a thread of its own."""
-        return open_sink(self.url, self._context, self.projection, self._known)
+        """Another handle for the sink, with a thread of its own."""
+        return open_sink(self.url, self._context, self.projection, self.known, self._staging_for)
 
     async def snapshot(self) -> Snapshot:
         """Load a table's latest version, unless `use_version` chose one. Use it through `call`."""
@@ -231,7 +234,7 @@ class SinkHandle:
         """From now on, read the sink as it was at a version."""
         load = partial(self.require_table("--at-version").snapshot, version)
         self._latest, self._is_pinned = await self.call("read an earlier version", load), True
-        self.columns = self._known.of_table(self._latest.schema)
+        self.columns = self.known.of_table(self._latest.schema)
 
     async def has_lost_rows(self) -> bool:
         """Whether the sink has been deleted or emptied since it was opened for writing."""
@@ -319,7 +322,7 @@ class SinkHandle:
             await self._on_thread(self._tracker.prepare)
         writer = await self.call("prepare for writing", self._two_phase.writer)
         if stored := await self._stored_schema():
-            own = Projection(projection.schema).into(stored, self._known, self.url)
+            own = Projection(projection.schema).into(stored, self.known, self.url)
             if own.schema.names != projection.schema.names:
                 cause = f"{self.url} has just been created with other columns"
                 raise FatalError(cause, remedy="run the command again")
@@ -340,7 +343,7 @@ class SinkHandle:
         if self._tracker:
             await self._on_thread(partial(self._tracker.record, keys, has_rows=bool(receipts)))
         for listener in self.commit_listeners:
-            listener()
+            listener(keys)
         return added
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:

@@ -10,7 +10,7 @@ from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.notes.records import VERSION, Record
 
-STARTS = "following"
+CUTOFFS, STARTS = "cutoffs", "following"
 FOLLOWERS = "follower"
 """The metadata folder in which each `ctingest follow` keeps a state file."""
 
@@ -34,6 +34,7 @@ class Start:
     """The entries from here on were logged after following began. Those below are a backfill."""
 
     def write(self, store: MetadataStore, log: str) -> None:
+        """Record it for a log."""
         record = {"version": VERSION, "source_url": log, **vars(self)}
         name = f"{STARTS}/{short_hash(log)}-{self.first_index}.json"
         store.write(name, json.dumps(record).encode())
@@ -92,6 +93,7 @@ class End(Record, frozen=True):
 
 
 def read_ends(store: MetadataStore) -> dict[str, End]:
+    """For each log that has left a follower's selection."""
     ends = sorted(End.read(store).values(), key=lambda end: (end.is_given_up, end.size))
     return {end.source_url: end for end in ends}
 

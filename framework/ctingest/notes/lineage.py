@@ -24,7 +24,7 @@ def read_lineages(store: MetadataStore) -> dict[str, frozenset[str]]:
 
 
 def set_lineages(store: MetadataStore, changed: Lineages) -> None:
-    """The other logs keep theirs."""
+    """Record which tables share the sink's history of some logs. The other logs keep theirs."""
     old = Lineage.read(store)
     tables = _joined(old.values()) | dict(changed)
     Lineage({log: sorted(ids) for log, ids in sorted(tables.items())}).replace(store, old)

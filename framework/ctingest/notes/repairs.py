@@ -4,21 +4,23 @@ import uuid
 from collections.abc import Iterable, Mapping
 
 from ctingest._contracts.metadata import MetadataStore
-from ctingest.coverage import IndexSet, from_lists, to_lists, unite
+from ctingest.coverage import IndexSet, Keys, from_lists, to_lists, unite
 from ctingest.notes.records import Record
-
-Keys = Mapping[str, IndexSet]
 
 
 class Replaced(Record, frozen=True):
     """One repair. It is kept for good, since a copy of the old rows may be updated at any time."""
 
     FOLDER = "replaced"
+    """Where these records are."""
     id: str
+    """Unique to this repair."""
     keys: dict[str, tuple[list[int], list[int]]]
+    """For each log, the starts and the stops of the replaced spans."""
 
     @classmethod
     def of(cls, keys: Keys) -> "Replaced":
+        """A new repair of these rows."""
         return cls(uuid.uuid4().hex, to_lists(keys))
 
 

@@ -32,4 +32,4 @@ def ctingest_sink(
         OpenTable(locate(staging_for, retry_for), source_schema, catalog) if staging_for else None
     )
     table = OpenTable(locate(url, retry_for), source_schema, catalog)
-    return DeltaSink(table, main, schema, is_retention_given=settings["retention"] is not None)
+    return DeltaSink(table, main, schema, is_retention_given=settings.get("retention") is not None)

@@ -164,10 +164,12 @@ def ctingest_commands() -> list[ctingest.Command]:
 
 
 @ctingest.hookimpl
-def ctingest_maintainers() -> list[object]:
-    from ctingest_search.index.command import IndexMaintainer
+def ctingest_consumers(command: str) -> list[ctingest.Consumer]:
+    if command not in ("follow", "optimize"):
+        return []
+    from ctingest_search.index.command import IndexConsumer
 
-    return [IndexMaintainer()]
+    return [IndexConsumer(incremental=command == "follow")]
 
 
 @ctingest.hookimpl

@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from trio import to_thread
 
-from ctingest import Error, Progress, counted
+from ctingest import Error, Progress, counted, redact
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
-from ctingest.jobs import Job, ReplicaRecord, TimeRange
+from ctingest.jobs import Job, TimeRange
+from ctingest.notes import ReplicaRecord, ReplicaRegistry, Scope, replica_id
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.query import Query
 from ctingest_search.searcher import Request, Searcher
@@ -51,7 +52,9 @@ class Checker:
         self.problem: str | None = None
         """Why the table's record of this progress is behind."""
         self._lineages: Lineages = {}
-        self._replica: ReplicaRecord
+        self._registry: ReplicaRegistry
+        self._url = ""
+        """The name under which the table lists it as a replica."""
         self._recorded: Keys | None = None
 
     @property
@@ -62,7 +65,8 @@ class Checker:
         progress = self._watcher.progress
         self.checked = self._saved = await to_thread.run_sync(progress.checked)
         self._known = Matcher(await to_thread.run_sync(progress.items))
-        self._replica = await self.job.replica_record(await replica_url(self.job))
+        self._registry = ReplicaRegistry(await self.job.main.notes())
+        self._url = await replica_url(self.job)
         self.stored = await self.job.coverage()
         self._lineages = await to_thread.run_sync(lineages, self._watcher.file)
         if (unknown := self.checked.keys() - self._lineages.keys()) and await self._was_used_here():
@@ -124,7 +128,8 @@ class Checker:
         done = subtract(self.checked, await to_thread.run_sync(progress.in_lookbacks))
         if done != self._recorded:
             try:
-                await self._replica.save(done)
+                record = ReplicaRecord.of(redact(self._url), Scope(), "", done, None)
+                await to_thread.run_sync(self._registry.save, replica_id(self._url), record)
                 self._recorded, self.problem = done, None
             except Error as error:
                 if not self.problem:
@@ -134,7 +139,7 @@ class Checker:
     async def _was_used_here(self) -> bool:
         """For progress that does not say which table it is of, as in version 1 of the file."""
         records = await to_thread.run_sync(self.job.notes.read, "replicas/")
-        name = json.dumps(await replica_url(self.job), ensure_ascii=False).encode()
+        name = json.dumps(self._url, ensure_ascii=False).encode()
         return await is_in_table(self.job) or any(name in record for record in records.values())
 
     async def _forget_other_tables(self) -> None:
@@ -157,13 +162,11 @@ class Checker:
         self._lineages = {**self._lineages, **changed}
 
     async def _forget_replaced_rows(self) -> None:
-        async with self._replica.replaced_rows() as keys:
-            if keys:
-                self.checked = {
-                    log: indexes - keys.get(log, IndexSet.empty())
-                    for log, indexes in self.checked.items()
-                }
-                await self.save()
+        notes, keys = await to_thread.run_sync(self._registry.to_resend, replica_id(self._url))
+        if notes and not await to_thread.run_sync(self._registry.is_replacing):
+            self.checked = subtract(self.checked, keys)
+            await self.save()
+            await to_thread.run_sync(self._registry.forget, notes)
 
 
 async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) -> None:

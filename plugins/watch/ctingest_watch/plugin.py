@@ -101,11 +101,13 @@ def ctingest_commands() -> list[ctingest.Command]:
 
 
 @ctingest.hookimpl
-def ctingest_services(settings: Settings) -> list[object]:
+def ctingest_consumers(settings: Settings, command: str) -> list[ctingest.Consumer]:
+    if command != "follow":
+        return []
     if settings["watchlist"]:
-        from ctingest_watch.service import WatchService
+        from ctingest_watch.consumer import WatchConsumer
 
-        return [WatchService()]
+        return [WatchConsumer()]
     # The config file may have them for `watch`.
     if given := [name for name in _NEEDING_A_LIST if settings.is_flag(name)]:
         raise UsageError(f"--{given[0]} needs a watch list", remedy="give it --watchlist FILE")

@@ -27,8 +27,8 @@ CLEANUP = "delta.enableExpiredLogCleanup"
 FIRST_COMMIT = Path(TABLE, f"_delta_log/{0:020}.json")
 
 FREQUENT_VACUUMS = """
-    from ctingest._ingest.follow import maintenance
-    maintenance._SECONDS_BETWEEN_VACUUMS = 0.1
+    from ctingest_retention import compaction
+    compaction._SECONDS_BETWEEN_VACUUMS = 0.1
 """
 
 

@@ -132,15 +132,19 @@ def test_a_catalog_from_outside_sees_every_commit(cli, log, install):
 
 def test_optimize_calls_a_plugins_maintainer_before_and_after_its_work(cli, install, log, fill):
     source = """
-        class Counter:
-            async def update(self, job, check_cancelled, incremental):
-                rows = sum(map(len, (await job.coverage()).values()))
-                print(rows, incremental)
+        class Counter(ctingest.Consumer):
+            name = "counter"
+
+            def __init__(self, command):
+                self.command = command
+
+            async def catch_up(self, snapshot):
+                print(sum(map(len, snapshot.coverage.values())), self.command)
 
         @ctingest.hookimpl
-        def ctingest_maintainers():
-            return [Counter()]
+        def ctingest_consumers(command):
+            return [Counter(command)]
     """
-    install("mine", source)
     fill(log, "ct-table", (0, 40))
-    assert cli("optimize").out == "40 False\n" * 2
+    install("mine", source)
+    assert cli("optimize").out == "40 optimize\n" * 2

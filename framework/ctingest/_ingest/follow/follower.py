@@ -1,7 +1,7 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
 import time
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -13,26 +13,21 @@ from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.spans import Span
 from ctingest._base.text import counted
-from ctingest._config.core_options import retention_of
+from ctingest._consume.consumers import Consumers
+from ctingest._consume.host import Following
 from ctingest._contracts.optional import (
     SupportsIndexAt,
     supports,
 )
 from ctingest._ingest.buffer import Buffer
-from ctingest._ingest.follow.expiry import remember_period, run_expiry
-from ctingest._ingest.follow.incomplete import run_completion
-from ctingest._ingest.follow.maintainers import run_maintainers
-from ctingest._ingest.follow.maintenance import run_maintenance
+from ctingest._ingest.follow.completion import run_completion
 from ctingest._ingest.follow.selection import Selection
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.follow.storage import Storage
 from ctingest._ingest.follow.tail import Position, Tail, TailServices
-from ctingest._ingest.job import Job, Service
+from ctingest._ingest.job import Job
 from ctingest._ingest.plan.advice import fill_command
 from ctingest._ingest.plan.floors import floor_for, record_floors
-from ctingest._keep.expiry import check_keep
-from ctingest._plugin.guard import Guard
-from ctingest._replicas.replicator import Replicator
 from ctingest._sink.covers.notes import record_cutoff
 from ctingest.coverage import IndexSet
 from ctingest.notes.following import Start, follower_lock
@@ -46,11 +41,9 @@ _LOCK_TIMEOUT = 1.0
 
 
 class Follower:
-    def __init__(self, job: Job, replicator: Replicator) -> None:
-        self.replicator = replicator
+    def __init__(self, job: Job, consumers: Consumers) -> None:
+        self.consumers = consumers
         self._job, self._settings = job, job.context.settings
-        self.services: list[Service] = []
-        """Those that are running."""
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
         self._begins_at_head: set[str] = set()
@@ -83,19 +76,14 @@ class Follower:
 
     async def run(self) -> None:
         """Follow until stopped, or until every log has been stopped."""
-        check_keep(self._job)
-        async with AsyncExitStack() as stack:
-            await self._start_services(stack)
+        following = Following(
+            logs=lambda: [position.state for position in self.followed],
+            is_failing_to_commit=lambda: self.storage.commit_error is not None,
+            reload=self._reload_coverage,
+        )
+        async with self.consumers.running(self._job, following=following):
             await self._run()
-            await self.replicator.stop()
-
-    async def _start_services(self, stack: AsyncExitStack) -> None:
-        plugins = self._job.context.plugins
-        for offer in plugins.collect("services", settings=self._settings):
-            with Guard(plugins.owner(offer.plugin)).calling("its service"):
-                running = offer.value.running(self._job, lambda: [p.state for p in self.followed])
-                await stack.enter_async_context(running)
-            self.services.append(offer.value)
+            await self.consumers.stop()
 
     async def _run(self) -> None:
         with ExitStack() as stack, self._scope:
@@ -111,8 +99,8 @@ class Follower:
             await self._selection.history.give_up(logs, self._logs_in_sink)
             await self._selection.record()
             self._begins_at_head = set(filter(self._selection.is_new, logs))
-            await remember_period(self._job)
-            await self.replicator.start(self._job.sink)
+            await self.consumers.start()
+            held = await self._job.coverage()  # with any period that --keep has just recorded
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
             if not (self._job.sink.keeps_progress or self._settings["state-file"]):
                 logger.warning(
@@ -123,18 +111,12 @@ class Follower:
             await self._buffer.fill(partial(self._follow, held))
 
     async def _follow(self, held: dict[str, IndexSet]) -> None:
-        sink, retention = self._job.sink, retention_of(self._settings)
         async with trio.open_nursery() as nursery:
             self._update_tails(nursery, held)
             nursery.start_soon(self._report_periodically)
             nursery.start_soon(self._reload_periodically)
             nursery.start_soon(self.storage.retry_failed_saves)
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
-            if sink.table is not None:
-                nursery.start_soon(run_maintenance, sink, self.storage, retention, self._stopping)
-            if sink.table is not None and not self._job.staging:
-                nursery.start_soon(run_maintainers, self._job, self._stopping)
-                nursery.start_soon(run_expiry, self._job, self._reload_coverage)
             while True:
                 await trio.sleep(self._settings["list-every"])
                 try:
@@ -180,7 +162,7 @@ class Follower:
         if not position.floor and (
             floor := await floor_for(self._job, url, first, position.loaded)
         ):
-            if self.services or self.replicator.feeders:  # what was logged since is due to them
+            if self.consumers.need_every_row:  # what was logged since is due to them
                 floor = replace(floor, index=min(floor.index, starts[url].live_index))
             await record_floors(self._job, {url: floor})
             position.floor = floor.index

@@ -6,8 +6,7 @@ from ctingest._base.redaction import redact
 from ctingest._contracts.consumer import Metric
 from ctingest._ingest.follow.follower import Follower
 from ctingest._ingest.follow.tail import STALE_HEAD, Position
-from ctingest._ingest.job import Job, Service
-from ctingest._replicas.replicator import Replicator
+from ctingest._ingest.job import Job
 
 _LOG_GAUGES: dict[str, tuple[str, Callable[[Position], float]]] = {
     "tree_size": ("Entries in the log", lambda p: p.size),
@@ -47,24 +46,19 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
     yield Metric("storage_errors_total", "Failed writes", storage.failures)
     yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
-    for reader in _readers(follower):
-        yield from reader.metrics()
+    yield from follower.consumers.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:
-    """Healthy while the storage and at least one log work. A replica cannot change that."""
+    """Healthy while the storage and at least one log work. A consumer cannot change that."""
     followed, storage_error = follower.followed, follower.storage.last_error
     errors = {p.url: redact(text) for p in followed if (text := _problem(p))}
     return {
         "healthy": storage_error is None and len(errors) < max(len(followed), 1),
         "storage": storage_error and redact(storage_error),
         "logs": errors,
-        "replicas": {name: text for r in _readers(follower) for name, text in r.problems().items()},
+        "replicas": follower.consumers.problems(),
     }
-
-
-def _readers(follower: Follower) -> list[Replicator | Service]:
-    return [follower.replicator, *follower.services]
 
 
 def _problem(position: Position) -> str | None:

@@ -40,7 +40,7 @@ class Storage:
         self._stopping, self._reload_coverage = stopping, reload_coverage
         self._committer = Committer(sink.commit, self.stats, sink.notes)
         self._writer: BatchWriter | None = None
-        self._attempted, self._state_failed = trio.Event(), trio.Event()
+        self._state_failed = trio.Event()
         self._saving = trio.Lock()
 
     @property
@@ -70,7 +70,6 @@ class Storage:
                     raise
                 self._record_failure(error)
                 self.commit_error = str(error)
-                self._attempted.set()
                 # The table may have been replaced, so the writer is opened again.
                 self._writer, failures = None, failures + 1
                 with trio.move_on_after(_BACKOFF.delay(failures)):
@@ -117,11 +116,6 @@ class Storage:
                 await self.save_state()
             self._state_failed = trio.Event()
 
-    async def wait_for_attempt(self) -> None:
-        """Until a commit has succeeded or failed."""
-        await self._attempted.wait()
-        self._attempted = trio.Event()
-
     async def _write_and_commit(self, parts: list[Batch]) -> None:
         began, writer = trio.current_time(), await self.open_writer()
         keys = await self._committer.commit([await writer.write(part) for part in parts])
@@ -130,7 +124,6 @@ class Storage:
             self._positions[url].in_flight -= indexes
         self.last_commit = time.time()
         self.commit_seconds += trio.current_time() - began
-        self._attempted.set()
         logger.debug("Committed %d entries of %d logs", sum(map(len, keys.values())), len(keys))
 
     def _record_failure(self, error: Error) -> None:

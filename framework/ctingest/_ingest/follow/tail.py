@@ -11,8 +11,8 @@ from ctingest._base.backoff import Backoff
 from ctingest._base.console import logger
 from ctingest._base.errors import Error, FatalError
 from ctingest._base.spans import Span
+from ctingest._consume.host import LogState
 from ctingest._contracts.source import Batch, HeadTime
-from ctingest._ingest.job import LogState
 from ctingest._ingest.task import Task
 from ctingest._plugin.source_handle import SourceHandle
 from ctingest.coverage import IndexSet

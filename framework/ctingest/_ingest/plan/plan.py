@@ -23,10 +23,8 @@ from ctingest._ingest.plan.live_service import LiveService
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys
 from ctingest.notes.following import first_due
-
-Keys = Mapping[str, IndexSet]
 
 
 async def make_plan(

@@ -13,11 +13,11 @@ from ctingest import disk
 from ctingest._base.console import logger
 from ctingest._base.text import counted
 from ctingest._contracts.table import Bookmark, Snapshot
-from ctingest._sink.covers.edges import Keys, first_times, has_row_since
+from ctingest._sink.covers.edges import first_times, has_row_since
 from ctingest._sink.covers.notes import Cutoff, read_cutoffs, read_head_sizes
 from ctingest._sink.covers.time_range import TimeRange
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys
 from ctingest.notes.following import is_followed
 
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 """The times of the rows at either end of a log's stored range. Times are in Unix seconds."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 from ctingest import disk
 from ctingest._base.spans import MAX_INDEX, Span, canonical_url
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys
 
-Keys = Mapping[str, IndexSet]
 Cached = dict[str, tuple[int, int, float | None]]
 """For each log, its first index, how many rows were read from there, and the time they gave."""
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from ctingest import disk
 from ctingest._sink.handle import SinkHandle
+from ctingest.notes.following import CUTOFFS
 
-CUTOFFS = "cutoffs"
 _VERSION = 1
 _CUTOFF = re.compile(r"([0-9a-f]{16})-([0-9]{1,19})-([0-9]{1,13})\.json")
 _HEAD = re.compile(r"([0-9a-f]{16})-([0-9]{1,19})-.*")

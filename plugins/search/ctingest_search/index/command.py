@@ -1,12 +1,24 @@
-"""`ctingest index`, and the maintainer through which `follow` and `optimize` keep the index."""
+"""`ctingest index`, and the consumer through which `follow` and `optimize` keep the index."""
 
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import trio
 
-from ctingest import Context, Error, Folder, Report, UsageError, byte_size, counted
+from ctingest import (
+    Backoff,
+    Consumer,
+    Context,
+    Error,
+    Folder,
+    Report,
+    Snapshot,
+    UsageError,
+    byte_size,
+    counted,
+)
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, interruptible, open_job
 from ctingest_search.index.columns import IndexedColumns
@@ -16,25 +28,45 @@ from ctingest_search.results import IndexResult
 
 logger = logging.getLogger("ctingest.search")
 
+_SECONDS_BETWEEN_UPDATES = 10.0
 
-class IndexMaintainer:
-    async def update(
-        self, job: Job, check_cancelled: Callable[[], None], incremental: bool
-    ) -> None:
-        """Update the index, if there is one. A follower does not wait for another command."""
-        folder = job.sink.require_table("the index").folder(FOLDER)
-        if not await job.sink.call("read its index", lambda: _exists(folder)):
+
+class IndexConsumer(Consumer):
+    """Updates the index, if there is one. A follower does only the cheap work."""
+
+    name = "the index"
+    backoff = Backoff(_SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_UPDATES)
+
+    def __init__(self, *, incremental: bool) -> None:
+        self._incremental, self._is_first = incremental, True
+
+    async def wait_until_due(self) -> None:
+        while True:
+            await trio.sleep(0 if self._is_first else _SECONDS_BETWEEN_UPDATES)
+            self._is_first = False
+            if await self._exists():
+                return
+
+    async def catch_up(self, snapshot: Snapshot) -> None:
+        if not await self._exists():
             return
+        host, check_cancelled = self.host, self.host.check_cancelled
+        folder = host.table.require_table("the index").folder(FOLDER)
         with ExitStack() as stack:
-            lock = folder.lock() if incremental else locked(folder, check_cancelled)
-            is_locked = await trio.to_thread.run_sync(stack.enter_context, lock)
-            # It may have been dropped meanwhile.
-            if is_locked and await job.sink.call("read its index", lambda: _exists(folder)):
-                table, columns = await job.sink.snapshot(), IndexedColumns.of(job)
-                await job.sink.call(
-                    "update its index",
-                    lambda: Update(table, folder, columns, check_cancelled, incremental).run(),
-                )
+            # A follower does not wait for another command.
+            lock = folder.lock() if self._incremental else locked(folder, check_cancelled)
+            if await trio.to_thread.run_sync(stack.enter_context, lock) and await self._exists():
+                # That command may have indexed a later version.
+                latest, columns = await host.load_snapshot(), IndexedColumns.of(host.job)
+                make = partial(Update, latest, folder, columns, check_cancelled, self._incremental)
+                await host.table.call("update its index", lambda: make().run())
+
+    async def _exists(self) -> bool:
+        table = self.host.table
+        folder = table.require_table("the index").folder(FOLDER)
+        if self.host.job.staging:
+            return False
+        return await table.call("read its index", partial(_exists, folder))
 
 
 async def run(context: Context, *, drop: bool) -> Report[IndexResult]:

@@ -1,1 +1,0 @@
-"""`--keep`: giving up the entries that are older than a period."""

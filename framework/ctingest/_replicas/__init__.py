@@ -1,1 +1,0 @@
-"""Replicas: sinks that are kept up to date from the table."""

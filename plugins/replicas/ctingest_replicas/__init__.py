@@ -1,0 +1,1 @@
+"""Sinks that are fed from the table: `--also`, `export` and `replicas`."""

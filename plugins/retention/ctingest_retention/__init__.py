@@ -1,0 +1,1 @@
+"""What a table keeps: `--keep` deletes old rows, and compaction and vacuum tidy its files."""

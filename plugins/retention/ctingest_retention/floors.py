@@ -1,0 +1,81 @@
+"""How far a log's floor can rise, by the times of its stored rows.
+
+Timestamps are not in order, but an entry is in the tree within the merge delay. So if a row is
+older than the period by more than that delay, every entry below it is older than the period,
+whether or not it is stored.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from ctingest import Progress, Span
+from ctingest.coverage import IndexSet
+from ctingest.jobs import SinkHandle, cut
+
+TIME_COLUMN = "seen"
+
+_WINDOW = 1 << 16
+# Two, since a single row may look old only because its timestamp is wrong.
+_WITNESSES = 2
+
+
+@dataclass
+class FloorSearch:
+    """Finds a log's floor from its rows, given in windows and in order. Times are Unix seconds."""
+
+    now: float
+    cutoff: float
+    merge_delay: float
+    passable: IndexSet
+    """What may be given up. At first, that is what already has been."""
+    has_ended: bool = False
+    _witnesses: list[int] = field(default_factory=list)
+
+    @property
+    def floor(self) -> int:
+        starts_at_zero = bool(self.passable) and self.passable.starts[0] == 0
+        return int(self.passable.stops[0]) if starts_at_zero else 0
+
+    def add(self, rows: pa.Table) -> None:
+        """A row with no time, or with one in the future, is treated like a hole."""
+        indexes = np.asarray(rows["cert_index"])
+        microseconds = rows[TIME_COLUMN].cast(pa.timestamp("us", "UTC"), safe=False)
+        times = np.asarray(microseconds.cast(pa.int64()).fill_null(2**63 - 1)) / 1e6
+        if len(recent := indexes[(times >= self.cutoff) & (times <= self.now)]):
+            self.has_ended, first = True, recent.min()
+            self.passable &= IndexSet.spanning(0, first)
+            indexes, times = indexes[indexes < first], times[indexes < first]
+        self.passable |= IndexSet.of(indexes[times < self.cutoff])
+        self.add_witnesses(IndexSet.of(indexes[times < self.cutoff - self.merge_delay]))
+
+    def add_witnesses(self, indexes: IndexSet) -> None:
+        """Rows that are older than the period by more than the merge delay."""
+        self.passable |= indexes
+        for start, stop in list(indexes.spans())[-_WITNESSES:]:
+            self._witnesses = [*self._witnesses, *range(start, stop)[-_WITNESSES:]][-_WITNESSES:]
+        if len(self._witnesses) == _WITNESSES:
+            self.passable |= IndexSet.spanning(0, self._witnesses[0])
+
+
+async def find_floor(
+    table: SinkHandle, log: str, stored: IndexSet, search: FloorSearch, progress: Progress
+) -> int:
+    """It looks at the rows up to the first one that is in the period."""
+    date = str(datetime.fromtimestamp(max(search.cutoff - search.merge_delay, 0), UTC).date())
+    for spans in cut(log, stored, _WINDOW):
+        window = Span(log, spans[0].start, spans[-1].stop)
+        if max((each or date for each in await table.dates_in(window)), default=date) < date:
+            search.add_witnesses(IndexSet.covering(spans))
+        elif parts := [_times_of(rows) async for rows in table.read(window, [TIME_COLUMN])]:
+            search.add(pa.concat_tables(parts))
+        progress.done += sum(map(len, spans))
+        if search.has_ended:
+            break
+    return search.floor
+
+
+def _times_of(rows: pa.Table) -> pa.Table:
+    return pa.table(rows).select(["cert_index", TIME_COLUMN])
