@@ -7,6 +7,6 @@ command is the report's `failure`, and is not raised.
 from ctingest._commands.gaps import gaps
 from ctingest._commands.merge import merge
 from ctingest._commands.run import run
-from ctingest._commands.status import status, status_of
+from ctingest._commands.status import status
 
-__all__ = ["gaps", "merge", "run", "status", "status_of"]
+__all__ = ["gaps", "merge", "run", "status"]

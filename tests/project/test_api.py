@@ -32,7 +32,7 @@ PUBLIC = {
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
-    "ctingest.commands": "gaps merge run status status_of",
+    "ctingest.commands": "gaps merge run status",
     "ctingest.coverage": """
         SCHEMA IndexSet Keys count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
         to_lists unite intersect

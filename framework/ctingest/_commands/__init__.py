@@ -2,21 +2,7 @@
 
 from ctingest._plugin.command import Command
 
-_PLANNING = (
-    "logs",
-    "lists",
-    "range",
-    "ceiling",
-    "storage",
-    "staging",
-    "thinning",
-    "fetching",
-)
-
-
-def _command(name: str, text: str, *topics: str, hidden: tuple[str, ...] = ()) -> Command:
-    return Command(name, text, f"{__name__}.{name}", topics, hidden)
-
+_PLANNING = ("logs", "lists", "range", "ceiling", "storage", "staging", "thinning", "fetching")
 
 CORE = (
     Command(
@@ -39,12 +25,14 @@ CORE = (
         ("storage", "staging", "merging", "writing", "--retry-for", "replicas"),
         hidden=("--ledger",),
     ),
-    _command(
+    Command(
         "follow",
         "Fetch new entries continuously",
-        *("logs", "lists", "range", "following", "upkeep", "storage", "staging"),
-        *("thinning", "fetching", "writing", "keeping", "replicas"),
-        "watching",
+        "ctingest._commands.follow",
+        (
+            *("logs", "lists", "range", "following", "upkeep", "storage", "staging"),
+            *("thinning", "fetching", "writing", "keeping", "replicas", "watching"),
+        ),
     ),
     Command(
         "status",
@@ -52,7 +40,7 @@ CORE = (
         "ctingest._commands.status:status",
         ("logs", "lists", "storage", "staging", "fetching", "counting"),
     ),
-    _command("plugins", "List the plugins and their roles"),
+    Command("plugins", "List the plugins and their roles", "ctingest._commands.plugins"),
     Command(
         "completion",
         "Print a completion script for bash or zsh",

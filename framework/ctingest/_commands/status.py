@@ -100,30 +100,25 @@ def bar(stored: IndexSet, size: int, width: int, start: int | None = None) -> st
 async def status(context: Context, *, daily: bool) -> Report[StatusResult]:
     """Report each log's size, stored rows, gaps and lag. `daily` also counts rows by day."""
     async with open_job(context) as job:
-        return await status_of(job, daily=daily)
-
-
-async def status_of(job: Job, *, daily: bool) -> Report[StatusResult]:
-    """`status`, for a job that is already open."""
-    table = job.main
-    with Progress("Asking the logs"):
-        named = await job.logs.select(job.context.settings["log"])
-        logs = await _inspect_logs(job, named, stored := await job.coverage())
-    if daily:
-        counts = await _count_daily(job)
-        for log in logs:
-            log.daily = dict(sorted(counts[log.url].items()))
-    if not logs:
-        logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
-    in_main = stored if job.sink is table else await table.coverage()
-    registry = ReplicaRegistry(await table.notes())
-    result = StatusResult(
-        logs=[log.status() for log in logs],
-        columns=table.columns.names,
-        keep=table.policy.period,
-        replicas=await trio.to_thread.run_sync(registry.statuses, in_main),
-    )
-    lines: Iterable[str] = _lines(result, logs, find_source(job.context)[0].schema.names)
+        table = job.main
+        with Progress("Asking the logs"):
+            named = await job.logs.select(context.settings["log"])
+            logs = await _inspect_logs(job, named, stored := await job.coverage())
+        if daily:
+            counts = await _count_daily(job)
+            for log in logs:
+                log.daily = dict(sorted(counts[log.url].items()))
+        if not logs:
+            logger.warning("%s has no rows; start a log with --log URL --last 10000", job.sink.url)
+        in_main = stored if job.sink is table else await table.coverage()
+        registry = ReplicaRegistry(await table.notes())
+        result = StatusResult(
+            logs=[log.status() for log in logs],
+            columns=table.columns.names,
+            keep=table.policy.period,
+            replicas=await trio.to_thread.run_sync(registry.statuses, in_main),
+        )
+    lines: Iterable[str] = _lines(result, logs, find_source(context)[0].schema.names)
     if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
         lines = (line.translate(str.maketrans("█▒·", "#+.")) for line in lines)
     return Report(result, lines, first_error(log.error for log in logs))

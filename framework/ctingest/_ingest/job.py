@@ -9,7 +9,6 @@ from contextlib import (
     closing,
 )
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -144,10 +143,6 @@ class Job:
         """For each followed log, the index of the first entry that came after following began."""
         starts = await trio.to_thread.run_sync(read_starts, self.notes)
         return {log: start.live_index for log, start in starts.items()}
-
-    async def index_at(self, log: str, time: datetime) -> int:
-        """An index below which every entry of the log is older than `time`."""
-        return await self.logs.index_at(log, time)
 
     async def fetch(
         self, gaps: Keys, writer: BatchWriter, executor: Executor | None = None

@@ -28,6 +28,7 @@ from ctingest._ingest.follow.tail import Position, Tail, TailServices
 from ctingest._ingest.job import Job
 from ctingest._ingest.plan.advice import fill_command
 from ctingest._ingest.plan.floors import floor_for, record_floors
+from ctingest._ingest.plan.start import requested_start
 from ctingest._sink.covers.notes import record_cutoff
 from ctingest.coverage import IndexSet
 from ctingest.notes.following import Start, follower_lock
@@ -188,11 +189,13 @@ class Follower:
         if url not in self._begins_at_head or self._has_failed(url):
             due = await self._first_index_due(url)
         live = min(self._state.resume_at.get(url, due), size)
-        asked = await self._index_asked_for(url, size)
+        asked = await requested_start(self._job, url, size)
         if asked is None:
             # Under --keep, the floor then moves the start to the period's edge.
             is_new_and_kept = self._job.main.policy.period and not self._positions[url].loaded
             return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
+        if since := self._settings["since"]:
+            await record_cutoff(self._job.sink, url, asked, since.timestamp())
         return Start(min(asked, due) if due < size else asked, live)
 
     def _has_failed(self, url: str) -> bool:
@@ -204,19 +207,8 @@ class Follower:
         since = self._selection.due_since(url)
         if since is None or not supports(self._job.connection, SupportsIndexAt):
             return 0
-        return await self._index_at(url, datetime.fromtimestamp(since, UTC))
-
-    async def _index_asked_for(self, url: str, size: int) -> int | None:
-        settings = self._settings
-        if settings["since"]:
-            return await self._index_at(url, settings["since"])
-        if settings["last"] is not None:
-            return max(0, size - int(settings["last"]))
-        return None if settings["from"] is None else int(settings["from"])
-
-    async def _index_at(self, url: str, since: datetime) -> int:
-        index = await self._job.index_at(url, since)
-        await record_cutoff(self._job.sink, url, index, since.timestamp())
+        index = await self._job.logs.index_at(url, datetime.fromtimestamp(since, UTC))
+        await record_cutoff(self._job.sink, url, index, since)
         return index
 
     async def _reload_coverage(self) -> None:

@@ -48,4 +48,4 @@ async def _edge(job: Job, log: str) -> int:
     period = job.main.policy.period
     if period is None or not supports(job.connection, SupportsIndexAt):
         return 0
-    return await job.index_at(log, datetime.fromtimestamp(max(time.time() - period, 0), UTC))
+    return await job.logs.index_at(log, datetime.fromtimestamp(max(time.time() - period, 0), UTC))

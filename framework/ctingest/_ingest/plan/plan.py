@@ -21,6 +21,7 @@ from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.floors import floor_for
 from ctingest._ingest.plan.live_service import LiveService
 from ctingest._ingest.plan.log_plan import LogPlan
+from ctingest._ingest.plan.start import requested_start
 from ctingest._ingest.plan.state_file import find_state, live_indexes
 from ctingest._plugin.command import Context
 from ctingest.coverage import IndexSet, Keys
@@ -141,12 +142,10 @@ async def _start_if_new(
 
 async def _find_start(job: Job, held: Sequence[Keys], plan: LogPlan) -> LogPlan:
     """Apply the tree size, `--since` or `--last`, and the floor."""
-    settings, url = job.context.settings, plan.source_url
-    plan = await _within_tree(job, plan)
-    if settings["since"]:
-        plan = replace(plan, start=await job.index_at(url, settings["since"]))
-    if settings["last"] is not None and plan.ceiling:
-        plan = replace(plan, start=max(0, plan.ceiling.index - settings["last"]))
+    url, plan = plan.source_url, await _within_tree(job, plan)
+    assert plan.ceiling is not None
+    if (start := await requested_start(job, url, plan.ceiling.index)) is not None:
+        plan = replace(plan, start=start)
     if not plan.wanted:
         return plan.over(job.main.policy.floors.get(url))
     stored = IndexSet.union(each[url] for each in held if url in each)
