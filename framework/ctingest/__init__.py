@@ -18,7 +18,7 @@ from ctingest._base.errors import (
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import mask_secret, redact, remember_password
 from ctingest._base.spans import MAX_INDEX, Span, canonical_url
-from ctingest._base.text import byte_size, columns, counted, csv_line, period_text, wrap
+from ctingest._base.text import byte_size, columns, counted, csv_line, period_text, suggest, wrap
 from ctingest._base.threads import run_ahead
 from ctingest._base.version import __version__
 from ctingest._cli.main import main
@@ -151,6 +151,7 @@ __all__ = [
     "run_ahead",
     "state_filters",
     "streamed",
+    "suggest",
     "supports",
     "wrap",
 ]

@@ -12,17 +12,14 @@ from ctingest._ingest.task import cut
 from ctingest._ingest.workers.scanner import Scanner
 from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.committer import RunStats
-from ctingest._sink.covers.answer import Covers
 from ctingest._sink.destination import Destination
 from ctingest._sink.handle import SinkHandle
 from ctingest._sink.reader import Reducer
-from ctingest._sink.view import TableView, TimeRange
 
 __all__ = [
     "ConsumerHost",
     "Consumers",
     "Copier",
-    "Covers",
     "Destination",
     "Following",
     "Job",
@@ -33,8 +30,6 @@ __all__ = [
     "RunStats",
     "Scanner",
     "SinkHandle",
-    "TableView",
-    "TimeRange",
     "cut",
     "flush_interval",
     "interruptible",

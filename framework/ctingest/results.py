@@ -139,7 +139,7 @@ class LogStatus:
     head_time: float | None = None
     """The Unix time at which the log signed its head, if that is known."""
     daily: dict[str, int] | None = None
-    """With `daily`, the stored entries for each `seen_date`, in order."""
+    """With `daily`, the stored entries for each date of logging, in order."""
     incomplete: int = 0
     """Rows that lack details such as an issuer's, and are yet to be fetched again."""
     is_closed: bool = False

@@ -23,7 +23,7 @@ PUBLIC = {
         SupportsHeads
         state_filters streamed first_error hookimpl main
         DERIVED_BY DerivedColumn Floor KeepPolicy Consumer
-        Interrupted MAX_INDEX StdoutClosed period_text remember_password
+        Interrupted MAX_INDEX StdoutClosed period_text suggest remember_password
         SupportsColumnChoice
         csv_line
         Folder byte_size columns_read_by Retries run_ahead
@@ -42,8 +42,8 @@ PUBLIC = {
         partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
-        Covers Job Recipe Reducer RunStats Scanner SinkHandle TableView cut
-        flush_interval open_job run_interruptible TimeRange interruptible
+        Job Recipe Reducer RunStats Scanner SinkHandle cut
+        flush_interval open_job run_interruptible interruptible
         LogState stoppable ConsumerHost Consumers Copier Destination Following Loop open_table
         summarize
     """,
@@ -54,7 +54,7 @@ PUBLIC = {
     """,
     "ctingest.notes": """
         FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry Scope
-        Start read_ends read_starts replica_id set_lineages
+        Cutoff is_followed Start read_ends read_starts replica_id set_lineages
     """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract TableContract",

@@ -19,7 +19,7 @@ def floor_of(times, window, given_up=0):
     for at in range(0, len(items), window):
         indexes, seconds = zip(*reversed(items[at : at + window]), strict=True)
         seen = pa.array(seconds, pa.timestamp("s", "UTC"))
-        search.add(pa.table({"cert_index": indexes, "seen": seen}))
+        search.add(pa.table({"cert_index": indexes, "time": seen}))
         if search.has_ended:
             break
     return search.floor

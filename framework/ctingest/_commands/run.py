@@ -19,9 +19,9 @@ from ctingest._ingest.plan.disk_space import report_disk_space
 from ctingest._ingest.plan.floors import record_floors
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
+from ctingest._ingest.plan.start import record_cutoff
 from ctingest._ingest.summary import summarize
 from ctingest._plugin.command import Context, Report
-from ctingest._sink.covers.notes import record_cutoff
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, count_keys, unite
 from ctingest.jobs import Job, RunStats, open_job
@@ -82,7 +82,7 @@ async def _record_cutoffs(job: Job, plans: Sequence[LogPlan]) -> None:
     if since := job.context.settings["since"]:
         for plan in plans:
             if plan.start and not (plan.floor and plan.start <= plan.floor.index):
-                await record_cutoff(job.sink, plan.source_url, plan.start, since.timestamp())
+                await record_cutoff(job, plan.source_url, plan.start, since.timestamp())
 
 
 async def _fetch(job: Job, gaps: Mapping[str, IndexSet], writer: BatchWriter) -> RunStats:

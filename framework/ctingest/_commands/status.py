@@ -188,12 +188,13 @@ async def _count_daily(job: Job) -> dict[str, Counter[str]]:
     """Of the main sink, since a row that is being merged would count twice."""
     table = job.main
     table.require_table("--daily")
-    table.require_columns(["seen_date"], "--daily")
+    date_column = table.known.time_column("--daily") + "_date"
+    table.require_columns([date_column], "--daily")
 
     def count() -> dict[str, Counter[str]]:
         found: dict[str, Counter[str]] = defaultdict(Counter)
         for log, partition, entries in table.latest.partitions():
-            if date := partition.get("seen_date"):
+            if date := partition.get(date_column):
                 found[log][date] += entries
         return found
 

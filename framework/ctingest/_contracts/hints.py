@@ -54,6 +54,12 @@ class SinkHints:
 class SourceHints:
     """The hints of a source."""
 
+    time_column: str | None = None
+    """The timestamp column that says when an entry was logged. `--keep` needs it.
+
+    A string column with that name and the suffix `_date` has its date in UTC, as 2027-03-01.
+    """
+
     def selection(self) -> Sequence[str]:
         """The values of its own options for selecting logs. `all` includes any other value.
 

@@ -43,7 +43,6 @@ from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.committer import Publish, RunStats
 from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
-from ctingest._sink.view import TableView
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
 from ctingest.notes.following import first_due, read_ends, read_starts
@@ -123,17 +122,6 @@ class Job:
             if self.staging:
                 raise UsageError("--at-version applies to a main table", remedy="leave staging out")
             await self.sink.use_version(settings["at-version"])
-
-    async def view(self, logs: Sequence[str] = ()) -> TableView:
-        """The main sink, with its derived columns, at any `--at-version`. It has to exist."""
-        await self.apply_version()
-        (table := self.main).require_table("a query")
-        stored = await table.coverage()
-        if not (stored or await table.exists()):
-            raise Error(f"there is no table at {table.url}", remedy="check --table")
-        if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
-            raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
-        return TableView(table, self.main.known, stored, logs)
 
     def recipe_for(self, *names: str) -> Recipe | None:
         """How to get stored or derived columns from the sink's rows. None if there is no way."""

@@ -298,11 +298,11 @@ class SinkHandle:
         """The rows of a span in `latest`, with their keys, in batches of any order."""
         return self.batches(self._scan_of(span, columns))
 
-    async def dates_in(self, span: Span) -> list[str | None]:
-        """The `seen_date` of each partition that has rows of a span in `latest`."""
+    async def dates_in(self, span: Span, time_column: str) -> list[str | None]:
+        """The date of each partition that has rows of a span in `latest`."""
         snapshot, keys = self.latest, {span.source_url: IndexSet.spanning(span.start, span.stop)}
         found = await self.call("list its partitions", lambda: list(snapshot.partitions(keys)))
-        return [partition.get("seen_date") for _, partition, _ in found]
+        return [partition.get(f"{time_column}_date") for _, partition, _ in found]
 
     async def defer_read(self, span: Span, columns: Sequence[str] | None) -> DeferredRead:
         """Like `read`, but the result can be pickled, and its `batches()` reads the rows."""

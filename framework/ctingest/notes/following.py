@@ -10,7 +10,7 @@ from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.notes.records import VERSION, Record
 
-CUTOFFS, STARTS = "cutoffs", "following"
+STARTS = "following"
 FOLLOWERS = "follower"
 """The metadata folder in which each `ctingest follow` keeps a state file."""
 

@@ -15,8 +15,6 @@ from ctingest import Progress, Span
 from ctingest.coverage import IndexSet
 from ctingest.jobs import SinkHandle, cut
 
-TIME_COLUMN = "seen"
-
 _WINDOW = 1 << 16
 # Two, since a single row may look old only because its timestamp is wrong.
 _WITNESSES = 2
@@ -40,9 +38,11 @@ class FloorSearch:
         return int(self.passable.stops[0]) if starts_at_zero else 0
 
     def add(self, rows: pa.Table) -> None:
-        """A row with no time, or with one in the future, is treated like a hole."""
+        """The columns are `cert_index` and `time`. A row with no time, or with one in the
+        future, is treated like a hole.
+        """
         indexes = np.asarray(rows["cert_index"])
-        microseconds = rows[TIME_COLUMN].cast(pa.timestamp("us", "UTC"), safe=False)
+        microseconds = rows["time"].cast(pa.timestamp("us", "UTC"), safe=False)
         times = np.asarray(microseconds.cast(pa.int64()).fill_null(2**63 - 1)) / 1e6
         if len(recent := indexes[(times >= self.cutoff) & (times <= self.now)]):
             self.has_ended, first = True, recent.min()
@@ -64,12 +64,14 @@ async def find_floor(
     table: SinkHandle, log: str, stored: IndexSet, search: FloorSearch, progress: Progress
 ) -> int:
     """It looks at the rows up to the first one that is in the period."""
+    column = table.known.time_column("--keep")
     date = str(datetime.fromtimestamp(max(search.cutoff - search.merge_delay, 0), UTC).date())
     for spans in cut(log, stored, _WINDOW):
         window = Span(log, spans[0].start, spans[-1].stop)
-        if max((each or date for each in await table.dates_in(window)), default=date) < date:
+        dates = await table.dates_in(window, column)
+        if max((each or date for each in dates), default=date) < date:
             search.add_witnesses(IndexSet.covering(spans))
-        elif parts := [_times_of(rows) async for rows in table.read(window, [TIME_COLUMN])]:
+        elif parts := [_times_of(rows, column) async for rows in table.read(window, [column])]:
             search.add(pa.concat_tables(parts))
         progress.done += sum(map(len, spans))
         if search.has_ended:
@@ -77,5 +79,5 @@ async def find_floor(
     return search.floor
 
 
-def _times_of(rows: pa.Table) -> pa.Table:
-    return pa.table(rows).select(["cert_index", TIME_COLUMN])
+def _times_of(rows: pa.Table, column: str) -> pa.Table:
+    return pa.table({"cert_index": rows["cert_index"], "time": rows[column]})

@@ -13,7 +13,7 @@ from ctingest import Floor, KeepPolicy, Progress, Span, UsageError, counted
 from ctingest.coverage import IndexSet, Keys, count_keys
 from ctingest.jobs import Job, SinkHandle
 from ctingest.notes import ReplicaRegistry, read_ends
-from ctingest_retention.floors import TIME_COLUMN, FloorSearch, find_floor
+from ctingest_retention.floors import FloorSearch, find_floor
 
 logger = logging.getLogger("ctingest.retention")
 
@@ -28,7 +28,7 @@ def check_keep(job: Job) -> None:
     if sink.table is None:
         raise UsageError(f"{sink.url} does not support --keep", remedy="use --table")
     if job.context.settings["keep"] != math.inf:
-        sink.require_columns([TIME_COLUMN], "--keep")
+        sink.require_columns([sink.known.time_column("--keep")], "--keep")
 
 
 def period_of(keep: float | None, policy: KeepPolicy) -> float | None:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from datetime import datetime
 
 from ctingest import Context, Report, UsageError, state_filters
-from ctingest.jobs import TimeRange, open_job
+from ctingest.jobs import open_job
 from ctingest_certificates.patterns.pattern import read_patterns
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.results import NamesResult, SearchResult
 from ctingest_search.search import search
 from ctingest_search.snapshot import SearchSnapshot
+from ctingest_shared.covers.time_range import TimeRange
 
 _FILTERS = (
     *("log", "sha256", "sha1", "serial", "spki", "issuer", "since", "until", "unexpired"),

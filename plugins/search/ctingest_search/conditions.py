@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ctingest import UsageError
-from ctingest.jobs import Job, TimeRange
+from ctingest.jobs import Job
 from ctingest_certificates.patterns.pattern import Pattern, hex_digits, network_of
 from ctingest_certificates.patterns.terms import HexValues, Term
 from ctingest_search.query.query import ExactName, Issuer, Query, ValidAt
+from ctingest_shared.covers.time_range import TimeRange
 
 logger = logging.getLogger("ctingest.search")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ctingest import Error, Span
 from ctingest.coverage import IndexSet, subtract
-from ctingest.jobs import Job, TableView
+from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery, conditions_of, require
@@ -17,6 +17,7 @@ from ctingest_search.searcher import Request, Searcher
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_search.sorter import Sorter
 from ctingest_search.subdomains import SubdomainHint
+from ctingest_shared.covers.answer import find_covers
 
 logger = logging.getLogger("ctingest.search")
 
@@ -134,7 +135,7 @@ def _row_columns(job: Job, query: SearchQuery) -> list[str]:
 async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> Scope:
     """Find what the answer covers, and tell the user."""
     stored, sinks = conditions.within(snapshot.stored), snapshot.job.sinks
-    covers = await TableView.covers_of(sinks, stored, conditions.logs, [conditions.times])
+    covers = await find_covers(sinks, stored, conditions.logs, [conditions.times])
     for log in covers.logs:
         kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
         logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)

@@ -10,7 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from ctingest.jobs import TimeRange
+from ctingest_shared.covers.time_range import TimeRange
 from ctingest_shared.duckdb import Connection
 from ctingest_sql.question import logs_named, times_named
 

@@ -15,11 +15,13 @@ import pyarrow as pa
 import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError
-from ctingest.jobs import Covers, TableView, open_job, run_interruptible
+from ctingest.jobs import open_job, run_interruptible
+from ctingest_shared.covers.answer import Covers
 from ctingest_shared.duckdb import out_of_space, scratch_database
 from ctingest_sql import formats
 from ctingest_sql.planning import Needs, find_needs
 from ctingest_sql.stream import Stream
+from ctingest_sql.view import TableView, open_view
 
 T = TypeVar("T")
 
@@ -73,7 +75,7 @@ def run(context: Context, *, query: str, format: str) -> Report[SqlResult]:
 
 async def _prepare(context: Context, execution: "_Execution", progress: Progress) -> Covers:
     async with open_job(context) as job:
-        view = await job.view()
+        view = await open_view(job)
         needs = await execution.bind(view, progress)
         (covers := await view.covers(needs.times, needs.logs)).warn()
         return covers

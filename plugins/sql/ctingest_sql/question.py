@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from sqlglot import exp
 
 from ctingest import canonical_url
-from ctingest.jobs import TimeRange
+from ctingest_shared.covers.time_range import TimeRange
 
 _TIME_COLUMN = re.compile(r"\bseen(_date)?\b")
 _ANY_TIME = TimeRange(datetime.min.replace(tzinfo=UTC))

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ctingest import Context, Progress, Report, state_filters
-from ctingest.jobs import TimeRange, open_job
+from ctingest.jobs import open_job
+from ctingest_shared.covers.time_range import TimeRange
 from ctingest_sql import formats
+from ctingest_sql.view import open_view
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ async def run(context: Context) -> Report[ReadResult]:
     filters = state_filters(settings, ["log", "columns", "since", "until"])
     times = TimeRange(settings["since"], settings.get("until"))
     async with open_job(context) as job:
-        view = await job.view([job.log_url(text) for text in settings["log"]])
+        view = await open_view(job, [job.log_url(text) for text in settings["log"]])
         names = view.choose(settings["columns"])
         if times:
             view.require(["seen"], "--since" if times.since else "--until")

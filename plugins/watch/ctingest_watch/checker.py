@@ -17,12 +17,13 @@ from trio import to_thread
 
 from ctingest import Error, Progress, counted, redact
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
-from ctingest.jobs import Job, TimeRange
+from ctingest.jobs import Job
 from ctingest.notes import ReplicaRecord, ReplicaRegistry, Scope, replica_id
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.query import Query
 from ctingest_search.searcher import Request, Searcher
 from ctingest_search.snapshot import SearchSnapshot
+from ctingest_shared.covers.time_range import TimeRange
 from ctingest_watch.location import is_in_table, replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
 from ctingest_watch.rules.rules import Rules

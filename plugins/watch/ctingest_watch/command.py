@@ -12,7 +12,9 @@ import trio
 
 from ctingest import Context, Error, Progress, Report, UsageError, counted, first_error, streamed
 from ctingest.coverage import count_keys
-from ctingest.jobs import Job, TableView, TimeRange, open_job
+from ctingest.jobs import Job, open_job
+from ctingest_shared.covers.answer import find_covers
+from ctingest_shared.covers.time_range import TimeRange
 from ctingest_watch.alert import Body, notice
 from ctingest_watch.checker import Checker, look_back
 from ctingest_watch.delivery.channel import Channel, NotSent
@@ -96,7 +98,7 @@ async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     await checker.save()
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted
     times = [TimeRange(job.context.settings["watch-since"])]
-    covers = await TableView.covers_of(job.sinks, checker.stored, times=times)
+    covers = await find_covers(job.sinks, checker.stored, (), times)
     covers.mention()
     if missing := sum(log.missing for log in covers.logs):
         logger.warning("%s missing, and so not checked; see `ctingest gaps`", counted(missing))

@@ -1,9 +1,7 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 
 import trio
@@ -15,12 +13,9 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._consume.consumers import Consumers
 from ctingest._consume.host import Following
-from ctingest._contracts.optional import (
-    SupportsIndexAt,
-    supports,
-)
 from ctingest._ingest.buffer import Buffer
 from ctingest._ingest.follow.completion import run_completion
+from ctingest._ingest.follow.first_start import StartChooser
 from ctingest._ingest.follow.selection import Selection
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.follow.storage import Storage
@@ -28,10 +23,8 @@ from ctingest._ingest.follow.tail import Position, Tail, TailServices
 from ctingest._ingest.job import Job
 from ctingest._ingest.plan.advice import fill_command
 from ctingest._ingest.plan.floors import floor_for, record_floors
-from ctingest._ingest.plan.start import requested_start
-from ctingest._sink.covers.notes import record_cutoff
 from ctingest.coverage import IndexSet
-from ctingest.notes.following import Start, follower_lock
+from ctingest.notes.following import follower_lock
 
 _BUFFER_BYTES = 128 << 20
 _HEAD_ENTRIES = 1 << 16
@@ -47,12 +40,11 @@ class Follower:
         self._job, self._settings = job, job.context.settings
         self._positions: dict[str, Position] = {}
         self._tails: dict[str, Tail] = {}
-        self._begins_at_head: set[str] = set()
-        """The logs of which nothing was due before this follower started."""
         self._logs_in_sink: set[str] = set()
         self._scope, self._stopping = trio.CancelScope(), trio.Event()
         self._state = FollowerState(job)
         self._selection = Selection(job, self._state)
+        self._start_chooser = StartChooser(job, self._selection, self._state)
         self.storage = Storage(
             job.sink, self._state, self._positions, self._stopping, self._reload_coverage
         )
@@ -99,7 +91,7 @@ class Follower:
             logs = self._selection.selected
             await self._selection.history.give_up(logs, self._logs_in_sink)
             await self._selection.record()
-            self._begins_at_head = set(filter(self._selection.is_new, logs))
+            self._start_chooser.begins_at_head = set(filter(self._selection.is_new, logs))
             await self.consumers.start()
             held = await self._job.coverage()  # with any period that --keep has just recorded
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
@@ -120,13 +112,17 @@ class Follower:
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
             while True:
                 await trio.sleep(self._settings["list-every"])
-                try:
-                    await self._selection.choose(self._logs_in_sink)
-                    await self._selection.record()
-                    is_new = self._selection.selected - self._positions.keys()
-                    self._update_tails(nursery, await self._job.coverage() if is_new else {})
-                except Error as error:
-                    logger.warning("%s (continuing with the same logs)", error)
+                await self._reload_log_list(nursery)
+
+    async def _reload_log_list(self, nursery: trio.Nursery) -> None:
+        """Pick up the logs that have joined the list, and notice those that have left."""
+        try:
+            await self._selection.choose(self._logs_in_sink)
+            await self._selection.record()
+            has_new_logs = self._selection.selected - self._positions.keys()
+            self._update_tails(nursery, await self._job.coverage() if has_new_logs else {})
+        except Error as error:
+            logger.warning("%s (continuing with the same logs)", error)
 
     def _update_tails(self, nursery: trio.Nursery, held: dict[str, IndexSet]) -> None:
         """Start a tail for each new log. That of a log which has left ends by itself."""
@@ -154,9 +150,7 @@ class Follower:
     async def _first_index(self, url: str, size: int) -> int:
         if url not in (starts := self._selection.history.starts):
             await self._selection.history.save()
-            chosen = await self._choose_start(url, size)
-            if chosen.first_index == size:
-                await record_cutoff(self._job.sink, url, size, time.time())
+            chosen = await self._start_chooser.choose(self._positions[url], size)
             await trio.to_thread.run_sync(chosen.write, self._job.notes, url)
             starts[url] = chosen
         first, position = starts[url].first_index, self._positions[url]
@@ -182,34 +176,6 @@ class Follower:
             # So that a backfill has its ceiling even before our first commit.
             await self.storage.save_state()
         return first
-
-    async def _choose_start(self, url: str, size: int) -> Start:
-        """A log that joins the list later, or answers late, has entries that are due already."""
-        due = size
-        if url not in self._begins_at_head or self._has_failed(url):
-            due = await self._first_index_due(url)
-        live = min(self._state.resume_at.get(url, due), size)
-        asked = await requested_start(self._job, url, size)
-        if asked is None:
-            # Under --keep, the floor then moves the start to the period's edge.
-            is_new_and_kept = self._job.main.policy.period and not self._positions[url].loaded
-            return Start(self._state.resume_at.get(url, 0 if is_new_and_kept else due), live)
-        if since := self._settings["since"]:
-            await record_cutoff(self._job.sink, url, asked, since.timestamp())
-        return Start(min(asked, due) if due < size else asked, live)
-
-    def _has_failed(self, url: str) -> bool:
-        """Also in an attempt that the source has repeated by itself. Detection meets `absent`."""
-        outcomes = {what for log, what in self._job.logs.request_counts() if log == url}
-        return bool(self._positions[url].error_counts["head"] or outcomes - {"ok", "absent"})
-
-    async def _first_index_due(self, url: str) -> int:
-        since = self._selection.due_since(url)
-        if since is None or not supports(self._job.connection, SupportsIndexAt):
-            return 0
-        index = await self._job.logs.index_at(url, datetime.fromtimestamp(since, UTC))
-        await record_cutoff(self._job.sink, url, index, since)
-        return index
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""

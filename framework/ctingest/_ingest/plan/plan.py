@@ -141,7 +141,7 @@ async def _start_if_new(
 
 
 async def _find_start(job: Job, held: Sequence[Keys], plan: LogPlan) -> LogPlan:
-    """Apply the tree size, `--since` or `--last`, and the floor."""
+    """Apply the tree size, the requested start, and the floor."""
     url, plan = plan.source_url, await _within_tree(job, plan)
     assert plan.ceiling is not None
     if (start := await requested_start(job, url, plan.ceiling.index)) is not None:

@@ -25,6 +25,13 @@ class KnownColumns:
         self.standard: pa.Schema = source.schema
         self._plugins, self._source, self._guard = plugins, source, guard
 
+    def time_column(self, feature: str) -> str:
+        """The source's column of times, or a `UsageError` that names what needs one."""
+        if name := hints_of(self._source, SourceHints).time_column:
+            return name
+        cause = f"{feature} needs the time of each entry, and the source names no column for it"
+        raise UsageError(cause, remedy="give the source a time_column")
+
     @cached_property
     def derived(self) -> Mapping[str, Derivation]:
         """Only a command that meets a derived column asks the plugins."""

@@ -67,6 +67,10 @@ class CTSource:
     def with_columns(self, names: Sequence[str]) -> "CTSource":
         return replace(self, schema=schema_of(names))
 
+    @property
+    def time_column(self) -> str:
+        return "seen"
+
     def column_sets(self) -> Mapping[str, Sequence[str]]:
         return COLUMN_SETS
 

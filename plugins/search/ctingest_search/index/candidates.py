@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ctingest.coverage import IndexSet
-from ctingest.jobs import TimeRange
 from ctingest_search.index.manifest import Keys
+from ctingest_shared.covers.time_range import TimeRange
 
 # An entry whose time is not known may be the newest.
 _UNKNOWN = np.iinfo(np.int64).max

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, intersect
-from ctingest.jobs import TimeRange
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term, rows_with
+from ctingest_shared.covers.time_range import TimeRange
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_9000 = 7030 * 365 * 86_400 * 10**6

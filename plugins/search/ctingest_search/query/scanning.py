@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import Partition
-from ctingest.jobs import Recipe, TimeRange
+from ctingest.jobs import Recipe
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.batches import pieces
+from ctingest_shared.covers.time_range import TimeRange
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from ctingest import Bookmark, Partition, Snapshot, canonical_url
 from ctingest.coverage import IndexSet, intersect, unite
-from ctingest.jobs import Job, SinkHandle, TimeRange
+from ctingest.jobs import Job, SinkHandle
 from ctingest_serve.cursors import Cursor
 from ctingest_serve.feed.commit import Commit
+from ctingest_shared.covers.time_range import TimeRange
 
 Keys = Mapping[str, IndexSet]
 

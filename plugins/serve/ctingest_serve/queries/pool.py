@@ -15,11 +15,11 @@ from typing import Self, TypeVar, cast
 import trio
 
 from ctingest import Context, Error, disk
-from ctingest.jobs import TimeRange
 from ctingest_search.conditions import SearchQuery
 from ctingest_serve.errors import TimedOut, TooManyQueries
 from ctingest_serve.queries.paging import find_page
 from ctingest_serve.queries.worker import Query
+from ctingest_shared.covers.time_range import TimeRange
 
 T = TypeVar("T")
 

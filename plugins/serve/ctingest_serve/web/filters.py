@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 
 from ctingest import UsageError, canonical_url
-from ctingest.jobs import Job, TimeRange
+from ctingest.jobs import Job
 from ctingest_certificates.patterns.names import to_ascii
 from ctingest_certificates.patterns.pattern import Pattern, key_of
 from ctingest_certificates.patterns.terms import Term
@@ -13,6 +13,7 @@ from ctingest_search.query.query import Issuer
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Selection
 from ctingest_serve.web.parameters import MOST_PATTERNS, CrtshParameters, Filters, StreamParameters
+from ctingest_shared.covers.time_range import TimeRange
 
 _MOST_STARS = 100
 

@@ -1,35 +1,23 @@
 """Reading a whole table, with its derived columns."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import pyarrow as pa
 
-from ctingest._base.errors import UsageError
-from ctingest._base.progress import Progress
-from ctingest._base.text import suggest
-from ctingest._sink.columns.known import KnownColumns
-from ctingest._sink.columns.recipe import Recipe
-from ctingest._sink.covers.answer import Covers, find_covers
-from ctingest._sink.covers.time_range import TimeRange, may_have_date
-from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import IndexSet
-
-__all__ = ["TableView", "TimeRange"]
+from ctingest import Error, Progress, UsageError, suggest
+from ctingest.coverage import Keys
+from ctingest.jobs import Job, Recipe, SinkHandle
+from ctingest_shared.covers.answer import Covers, find_covers
+from ctingest_shared.covers.time_range import TimeRange, may_have_date
 
 
 class TableView:
-    """One version of some logs of a table. `Job.view` creates it."""
+    """One version of some logs of a table. `open_view` creates it."""
 
-    def __init__(
-        self,
-        table: SinkHandle,
-        known: KnownColumns,
-        stored: Mapping[str, IndexSet],
-        logs: Collection[str],
-    ) -> None:
-        self._table, self._known, self._logs = table, known, logs
+    def __init__(self, table: SinkHandle, stored: Keys, logs: Collection[str]) -> None:
+        self._table, self._known, self._logs = table, table.known, logs
         self._snapshot = table.latest
         self._stored = {log: keys for log, keys in stored.items() if log in (logs or stored)}
 
@@ -85,18 +73,20 @@ class TableView:
         named = {*(self._logs or {*self._stored, *self._table.policy.floors}), *logs}
         return await find_covers([self._table], self._stored, named if logs else self._logs, times)
 
-    @staticmethod
-    async def covers_of(
-        sinks: Sequence[SinkHandle],
-        stored: Mapping[str, IndexSet],
-        logs: Collection[str] = (),
-        times: Sequence[TimeRange] = (),
-    ) -> Covers:
-        """Like `covers`, for a job's sinks and their last `coverage`. No `logs` means all."""
-        return await find_covers(sinks, stored, logs, times)
-
     def _recipe(self, wanted: pa.Schema) -> Recipe:
         return self._known.recipe(wanted, self._table.columns, self._table.url)
+
+
+async def open_view(job: Job, logs: Sequence[str] = ()) -> TableView:
+    """The main table, at any `--at-version`. It has to exist."""
+    await job.apply_version()
+    (table := job.main).require_table("a query")
+    stored = await table.coverage()
+    if not (stored or await table.exists()):
+        raise Error(f"there is no table at {table.url}", remedy="check --table")
+    if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
+        raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
+    return TableView(table, stored, logs)
 
 
 @dataclass(frozen=True)

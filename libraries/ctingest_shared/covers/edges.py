@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctingest import disk
-from ctingest._base.spans import MAX_INDEX, Span, canonical_url
-from ctingest._sink.handle import SinkHandle
+from ctingest import MAX_INDEX, Span, canonical_url, disk
 from ctingest.coverage import IndexSet, Keys
+from ctingest.jobs import SinkHandle
 
 Cached = dict[str, tuple[int, int, float | None]]
 """For each log, its first index, how many rows were read from there, and the time they gave."""
@@ -90,7 +89,7 @@ async def _read_times(sinks: Sequence[SinkHandle], keys: Keys) -> dict[str, list
 
 
 async def _dates(sinks: Sequence[SinkHandle], span: Span) -> list[str]:
-    return [date or "" for sink in sinks for date in await sink.dates_in(span)]
+    return [date or "" for sink in sinks for date in await sink.dates_in(span, "seen")]
 
 
 def _has_times(sinks: Sequence[SinkHandle]) -> bool:

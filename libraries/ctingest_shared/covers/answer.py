@@ -1,5 +1,6 @@
 """Comparing what a question asks for with what a table holds. Times are in Unix seconds."""
 
+import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,16 +10,15 @@ from typing import TypeVar
 
 from trio import to_thread
 
-from ctingest import disk
-from ctingest._base.console import logger
-from ctingest._base.text import counted
-from ctingest._contracts.table import Bookmark, Snapshot
-from ctingest._sink.covers.edges import first_times, has_row_since
-from ctingest._sink.covers.notes import Cutoff, read_cutoffs, read_head_sizes
-from ctingest._sink.covers.time_range import TimeRange
-from ctingest._sink.handle import SinkHandle
+from ctingest import Bookmark, Snapshot, counted, disk
 from ctingest.coverage import IndexSet, Keys
-from ctingest.notes.following import is_followed
+from ctingest.jobs import SinkHandle
+from ctingest.notes import Cutoff, is_followed
+from ctingest_shared.covers.edges import first_times, has_row_since
+from ctingest_shared.covers.notes import read_cutoffs, read_head_sizes
+from ctingest_shared.covers.time_range import TimeRange
+
+logger = logging.getLogger("ctingest")
 
 T = TypeVar("T")
 
