@@ -108,14 +108,21 @@ def test_the_readme_links_to_every_page():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in text] == []
 
 
-def test_the_map_of_the_modules_names_only_modules_that_exist():
+def test_the_architecture_names_only_files_that_exist_and_every_folder():
     text = (ROOT / "docs/architecture.md").read_text()
-    sections = re.findall(r"^### `(\S+)`.*?\n(.*?)(?=^#)", text, re.M | re.S)
-    assert len(sections) == 7
-    for folder, table in sections:
-        modules = {path.stem for path in (ROOT / folder).rglob("*")}
-        first_cells = "".join(re.findall(r"^\|(.*?)\|", table, re.M))
-        assert set(re.findall(r"`(\w+)/?`", first_cells)) <= modules
+    patterns = ("framework/ctingest", "plugins/*/ctingest_*", "libraries/ctingest_*")
+    packages = {path.name: path for pattern in patterns for path in ROOT.glob(pattern)}
+    sections = re.findall(r"^## [^\n]*\(`(\w+)`\)\n(.*?)(?=^## |\Z)", text, re.M | re.S)
+    assert len(sections) == 9
+    for package, section in sections:
+        for name in re.findall(r"`([\w/]+\.py)`", section):
+            first, _, rest = name.partition("/")
+            assert (
+                packages[first] / rest if first in packages else packages[package] / name
+            ).exists()
+    inits = [*packages["ctingest"].glob("_*/__init__.py"), *ROOT.glob("libraries/*/__init__.py")]
+    folders = [init.parent for init in inits] + list(ROOT.glob("plugins/*"))
+    assert [folder.name for folder in folders if f" {folder.name}/" not in text] == []
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -140,9 +147,7 @@ def test_every_hook_and_column_is_documented():
     assert sorted(described) == sorted([*SCHEMA.names, *DERIVED])
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.stem != "architecture"], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_fits_a_terminal(page):
     # A crontab cannot continue a line, and a state file is shown as it is written.
     text = re.sub(r"^```(crontab|json).*?^```", "", page.read_text(), flags=re.M | re.S)

@@ -43,6 +43,11 @@ class SearchSnapshot:
         stored = unite(*(table.coverage for table in tables.values()))
         return cls(job, tables, {log: k for log, k in stored.items() if k}, manifest, problem)
 
+    @classmethod
+    def without_index(cls, job: Job, main: Snapshot) -> Self:
+        """For a job with no staging, whose table has been loaded already."""
+        return cls(job, {job.main: main}, {log: k for log, k in main.coverage.items() if k}, None)
+
     @property
     def main(self) -> Snapshot:
         return self.tables[self.job.main]

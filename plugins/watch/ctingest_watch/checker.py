@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from trio import to_thread
 
-from ctingest import Error, Progress, counted, redact
+from ctingest import Error, Progress, Snapshot, counted, redact
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job
 from ctingest.notes import ReplicaRecord, ReplicaRegistry, Scope, replica_id
@@ -76,10 +76,11 @@ class Checker:
         await self.adopt_items()
         await self.save()
 
-    async def step(self, among: Keys | None = None) -> None:
+    async def step(self, latest: Snapshot, among: Keys | None = None) -> None:
         """Check the newest of the unchecked rows. With `among`, any other rows are left aside."""
-        await self._forget_replaced_rows()
-        snapshot = await SearchSnapshot.load(self.job, uses_index=False)
+        if await self._forget_replaced_rows():
+            latest = await self.job.main.snapshot()  # the repair may have ended just now
+        snapshot = SearchSnapshot.without_index(self.job, latest)
         self.stored = snapshot.stored if among is None else intersect(snapshot.stored, among)
         await self._forget_other_tables()
         if keys := _newest(self.unchecked, _STEP_ROWS):
@@ -162,12 +163,15 @@ class Checker:
         await to_thread.run_sync(save_lineages, self._watcher.file, changed)
         self._lineages = {**self._lineages, **changed}
 
-    async def _forget_replaced_rows(self) -> None:
+    async def _forget_replaced_rows(self) -> bool:
+        """Returns whether there were any."""
         notes, keys = await to_thread.run_sync(self._registry.to_resend, replica_id(self._url))
-        if notes and not await to_thread.run_sync(self._registry.is_replacing):
-            self.checked = subtract(self.checked, keys)
-            await self.save()
-            await to_thread.run_sync(self._registry.forget, notes)
+        if not notes or await to_thread.run_sync(self._registry.is_replacing):
+            return False
+        self.checked = subtract(self.checked, keys)
+        await self.save()
+        await to_thread.run_sync(self._registry.forget, notes)
+        return True
 
 
 async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) -> None:

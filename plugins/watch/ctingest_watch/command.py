@@ -88,7 +88,7 @@ async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     due = checker.stored
     with Progress("Checking new rows", count_keys(checker.unchecked)) as progress:
         while True:
-            await checker.step(due)
+            await checker.step(await job.main.snapshot(), due)
             progress.done = watcher.checked_rows
             if not checker.unchecked:
                 break

@@ -78,7 +78,7 @@ class WatchConsumer(Consumer):
 
     async def catch_up(self, snapshot: Snapshot) -> None:
         assert self._checker is not None
-        await self._checker.step()
+        await self._checker.step(snapshot)
         if await self._checker.adopt_items():
             self._has_new_items.set()
 
