@@ -1,7 +1,10 @@
 import pytest
 
+from ctingest import Client
+from ctingest_delta_sink.files import writing
 from ctingest_search import searcher
 from ctingest_search.index import parts, update
+from tests.support.named import entry, precertificate
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +26,20 @@ def scanned(monkeypatch):
         lambda f, rows: counts.append(len(rows)) or original(f, rows),
     )
     return lambda: sum(counts.pop() for _ in list(counts))
+
+
+@pytest.fixture
+def large_certificates(shared, monkeypatch):
+    """A table in which two in three certificates are large, and each has a precertificate."""
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 60_000)
+
+    def build(serve):
+        entries = [
+            kind(*(f"{n}-{i}.test" for i in range(600 if n % 3 else 1)), serial=n + 1)
+            for n in range(9)
+            for kind in (precertificate, entry)
+        ]
+        Client().run(log=(log := serve(entries)).url, from_=0)
+        return log
+
+    shared(build)

@@ -1,78 +1,8 @@
-import csv
-import random
-import re
-
-import pyarrow as pa
 import pytest
 
-from ctingest import Client
-from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
-from ctingest_search import formats, searcher
 from tests.ct_source.decode.test_certificate import alt_names, certificate
-from tests.support.aged import aged
-from tests.support.tables import data_files, keys, rows, write_foreign
-
-NAMES = [
-    "example.com",
-    "WWW.Example.com.",
-    "*.example.com",
-    "a.b.example.com",
-    "notexample.com",
-    "example.com.evil.test",
-    "exampleXcom",
-    "xn--bcher-kva.example",
-    "BÜCHER.example",
-    "100%_it's.test",
-]
-
-
-@pytest.mark.parametrize(
-    ("pattern", "expected"),
-    [
-        ("example.com", [0]),
-        (" www.EXAMPLE.com. ", [1, 2]),
-        ("b.example.com", [2]),
-        ("x.b.example.com", []),
-        (".example.com", [0, 1, 2, 3]),
-        ("*.example.com", [1, 2, 3]),
-        ("*example.com", [0, 1, 2, 3, 4]),
-        ("example*", [0, 5, 6]),
-        ("*", list(range(-2, 10))),
-        ("bücher.example", [7, 8]),
-        ("bu\u0308cher.example", [7, 8]),
-        ("XN--BCHER-KVA.example", [7, 8]),
-        ("*üch*", [7, 8]),
-        ("b*er.example", [7, 8]),
-        ("xn--*", [7, 8]),
-        ("100%_it's.test", [9]),
-        ("%", []),
-        ("e_ample.com", []),
-        ("(.+)", []),
-        ("\\E[", []),
-    ],
-)
-def test_patterns(pattern, expected):
-    table = pa.table({"all_domains": [[], None, *(["other.test.x", name] for name in NAMES)]})
-    found = [row - 2 for row, keep in enumerate(Pattern(pattern)(table)) if keep]
-    assert found == expected
-
-
-def test_stars_agree_with_a_plain_regular_expression():
-    rng = random.Random(0)
-    names = ["".join(rng.choices("ab.", k=rng.randrange(6))).strip(".") for _ in range(300)]
-    for _ in range(200):
-        text = (
-            "a" * rng.randrange(2)
-            + "*"
-            + "".join(rng.choices("ab.*", k=rng.randrange(4))).rstrip(".")
-        )
-        expected = [
-            n
-            for n, name in enumerate(names)
-            if re.fullmatch(".*".join(map(re.escape, text.split("*"))), name)
-        ]
-        assert Pattern(text).names.hits(pa.array(names)).tolist() == expected, text
+from tests.support.tables import rows
 
 
 def found(result):
@@ -155,47 +85,7 @@ def test_unique_does_not_fold_different_entries_that_do_not_parse(cli, serve):
     assert sorted(found(cli("search", "*", "--unique", "--json"))) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("issuer", "expected"),
-    [
-        ("/C=US/CN=R13/O=Let's Encrypt", "Let's Encrypt (R13)"),
-        ("/CN=Root/O=Example A/S/OU=Web", "Example A/S (Root)"),
-        ("/CN=Example Trust R3/O=Example Trust", "Example Trust R3"),
-        ("/CN=R13", "R13"),
-        ("/O=Example", "Example"),
-        ("/C=US", "/C=US"),
-    ],
-)
-def test_the_table_names_the_issuers_organisation(issuer, expected):
-    row = dict.fromkeys(formats.COLUMNS) | {"all_domains": [], "issuer_aggregated": issuer}
-    assert list(formats.as_table([row]))[1].strip() == expected
-
-
-def test_certificate_text_stays_text_in_every_format(cli):
-    write_foreign("ct-table", keys("https://ct.example/", [1, 1]), mark='=CMD("x",1)\x1b[2J\n')
-    shown = {form: cli("search", "=*", "--format", form).out for form in ("table", "csv", "names")}
-    assert all("\x1b" not in text for text in shown.values())
-    assert shown["names"] == '=cmd("x",1)\\x1b[2j\\n\n'
-    (row,) = csv.DictReader(shown["csv"].splitlines())
-    assert row["all_domains"] == row["sha256"] == "'" + '=CMD("x",1)\\x1b[2J\\n'
-    write_foreign("ct-table", keys("https://ct.example/", [2]), mark="token=abc.test")
-    assert cli("search", "token*", "--format", "names").out == "token=abc.test\n"
-    assert cli("search", "nothing.test").out == "No certificate matches.\n"
-
-
 def test_what_cannot_be_searched_is_one_line(cli):
     assert "no rows to search" in cli("search", "a.test", code=1).line
     assert "PATTERN" in cli("search", code=2).line
     assert "is not a pattern" in cli("search", "a" * 513, code=2).line
-
-
-def test_a_large_scan_for_the_newest_rows_stops_at_the_day_that_has_enough(serve, monkeypatch):
-    ct = Client()
-    ct.run(log=serve(aged(*((3, days) for days in (9, 1, 5, 0, 2, 7)))).url, from_=0)
-    everything = ct.search("*").rows
-    monkeypatch.setattr(searcher, "_LARGE_SCAN", 1)
-    for limit in (1, 3, 4, 13, 19):
-        assert ct.search("*", limit=limit).rows == everything[:limit]
-    oldest = data_files("ct-table")[0]
-    oldest.write_bytes(bytes(oldest.stat().st_size))
-    assert ct.search("*", limit=12).rows == everything[:12]

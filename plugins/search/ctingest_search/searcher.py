@@ -17,10 +17,10 @@ from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
 from ctingest_search.index.manifest import Keys
-from ctingest_search.query.batches import Batcher
 from ctingest_search.query.query import Query
-from ctingest_search.query.scanning import NewestDays, ScanFilter
+from ctingest_search.query.scanning import BATCH_BYTES, NewestDays, ScanFilter, pieces
 from ctingest_search.snapshot import SearchSnapshot, index_folder
+from ctingest_shared.batches import Joiner
 
 logger = logging.getLogger("ctingest.search")
 
@@ -210,9 +210,11 @@ def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
 
 async def _coalesced(batches: AsyncIterator[pa.Table]) -> AsyncIterator[pa.Table]:
     """Matches come a few at a time, or a row group at a time."""
-    batcher = Batcher(_BATCH_ROWS)
+    joiner = Joiner(BATCH_BYTES, _BATCH_ROWS)
     async for rows in batches:
-        for batch in batcher.add(rows):
-            yield batch
-    for batch in batcher.flush():
-        yield batch
+        for batch in joiner.add(pa.table(rows)):
+            for piece in pieces(batch):
+                yield piece
+    for batch in joiner.flush():
+        for piece in pieces(batch):
+            yield piece

@@ -63,7 +63,7 @@ _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 class _Place(msgspec.Struct, array_like=True):
     skip: int
-    """Only earlier releases read it. For them, any number is right."""
+    """It is part of the format, but is not used."""
 
 
 class _AfterRow(_Place, tag="r1"):

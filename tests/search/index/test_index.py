@@ -16,11 +16,15 @@ FOLDER = Path("ct-table/_ctingest/index")
 
 
 @pytest.fixture
-def indexed(cli, serve, fill):
-    log = serve([entry(f"{n}.a.test", serial=n + 1, time=1000 * n) for n in range(100)])
-    fill(log, "ct-table", (0, 30), (30, 60))
-    assert cli("index", "--json").json["added"] == 60
-    return log
+def indexed(shared):
+    def build(serve):
+        log = serve([entry(f"{n}.a.test", serial=n + 1, time=1000 * n) for n in range(100)])
+        for stop in (30, 60):
+            Client().run(log=log.url, from_=0, to=stop)
+        assert Client().index().added == 60
+        return log
+
+    return shared(build)
 
 
 def count(*patterns, **flags):

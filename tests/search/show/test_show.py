@@ -17,12 +17,13 @@ CERTIFICATE = made("a.test", addresses=["192.0.2.1"])
 SHA256 = hashlib.sha256(CERTIFICATE).hexdigest()
 
 
-@pytest.fixture
-def logs(serve):
+def build_table(serve, columns):
     """The certificate twice, its precertificate, and another with its serial number."""
     details = {"addresses": ["192.0.2.1"]}
     final = entry("a.test", time=MIDNIGHT + 1, **details)
-    return serve([entry("b.test"), precertificate("a.test", **details), final]), serve([final])
+    logs = serve([entry("b.test"), precertificate("a.test", **details), final]), serve([final])
+    fetch(logs, columns)
+    return logs
 
 
 def fetch(logs, columns):
@@ -36,9 +37,9 @@ def positions(shown):
 @pytest.mark.parametrize("columns", ["all", "metadata", "names"])
 @pytest.mark.parametrize("has_index", [False, True])
 def test_it_lists_each_entry_of_the_certificate_and_its_precertificate(
-    cli, logs, columns, has_index
+    cli, shared, columns, has_index
 ):
-    fetch(logs, columns)
+    logs = shared(build_table, columns)
     if has_index:
         cli("index")
     shown = cli("show", "--log", logs[0].url, "--index", 2, "--json").json
@@ -76,41 +77,42 @@ def test_it_agrees_with_cryptography(cli, log):
     assert with_scts
 
 
-def test_pem_and_der_are_the_certificate(cli, logs):
-    fetch(logs, "all")
+def test_pem_and_der_are_the_certificate(cli, shared):
+    shared(build_table, "all")
     assert ssl.PEM_cert_to_DER_cert(cli("show", SHA256, "--format", "pem").out) == CERTIFICATE
     assert cli("search", SHA256, "--format", "pem").out == ssl.DER_cert_to_PEM_cert(CERTIFICATE) * 2
     command = [sys.executable, "-m", "ctingest", "show", SHA256, "--format", "der"]
     assert subprocess.check_output(command) == CERTIFICATE
 
 
-def test_another_log_is_asked_if_one_is_down(cli, logs):
-    fetch(logs, "metadata")
+def test_another_log_is_asked_if_one_is_down(cli, shared):
+    logs = shared(build_table, "metadata")
     min(logs, key=lambda log: log.url).fault = lambda request, reply: Reply(b"", 404)
     result = cli("show", SHA256, "--json", "--retry-for", 0)
     assert result.json["proved"]
     assert "another log has it too" in result.err
 
 
-def test_an_entry_that_contradicts_the_head_is_not_shown(cli, logs):
-    fetch(logs, "names")
+def test_an_entry_that_contradicts_the_head_is_not_shown(cli, serve):
+    logs = build_table(serve, "names")
     logs[0].entries[2] = entry("forged.test")
     result = cli("show", "--log", logs[0].url, "--index", 2, "--retry-for", 0, code=1)
     assert "contradict its signed head" in result.err
     assert result.out == ""
 
 
-def test_an_entry_that_differs_from_the_row_is_not_shown(cli, logs):
-    fetch(logs, "names")
+def test_an_entry_that_differs_from_the_row_is_not_shown(cli, shared):
+    logs = shared(build_table, "names")
     DeltaTable("ct-table").update({"not_after": "7"})
     assert "differs" in cli("show", "--log", logs[0].url, "--index", 2, code=1).err
 
 
-def test_what_is_unknown_exits_with_1_and_bad_usage_with_2(cli, logs):
-    fetch(logs, "all")
+def test_what_is_unknown_exits_with_1_and_bad_usage_with_2(cli, shared):
+    logs = shared(build_table, "all")
     assert "has no certificate" in cli("show", "0" * 64, code=1).line
     assert "has no entry 9" in cli("show", "--log", logs[0].url, "--index", 9, code=1).line
     assert "64 hex digits" in cli("show", "abcd", code=2).line
+    assert "has no entry" in cli("show", "--log", logs[0].url, "--index", 2**63 - 1, code=1).line
     for words in ([], ["--index", 1], [SHA256, "--index", 1]):
         assert "needs one certificate" in cli("show", *words, code=2).line
 

@@ -86,13 +86,14 @@ async def run(context: Context, *, drop: bool) -> Report[IndexResult]:
 
 
 async def _build(job: Job, folder: Folder, check_cancelled: Callable[[], None]) -> IndexResult:
-    stored, columns = count_keys(await job.sink.coverage()), IndexedColumns.of(job)
+    snapshot, columns = await job.sink.snapshot(), IndexedColumns.of(job)
+    stored = count_keys(snapshot.coverage)
     if not columns.origins:
         cause = f"{job.sink.url} has no column that can be indexed"
         raise UsageError(cause, remedy="use a table that was created with more --columns")
 
     def build() -> IndexResult:
-        update = Update(job.sink.latest, folder, columns, check_cancelled)
+        update = Update(snapshot, folder, columns, check_cancelled)
         update.run(checks_bytes=True)
         rows, size = count_keys(update.keys), sum(folder.sizes().values())
         return IndexResult(

@@ -13,8 +13,20 @@ from ctingest import Partition
 from ctingest.jobs import Recipe
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term
-from ctingest_search.query.batches import pieces
+from ctingest_shared.batches import split
 from ctingest_shared.covers.time_range import TimeRange
+
+BATCH_BYTES = 4 << 20
+"""Matching a batch takes several times its size, and a certificate can have thousands of names."""
+
+
+def pieces(rows: pa.Table) -> Iterator[pa.Table]:
+    """The rows in slices that can be matched in bounded memory.
+
+    A derived column has a fixed cost for each slice, so bytes that hold no more names do not count.
+    """
+    ignored = ["chain", "as_der"] if "all_domains" in rows.column_names else ["chain"]
+    return split(rows, BATCH_BYTES, ignoring=ignored)
 
 
 @dataclass(frozen=True)
