@@ -20,7 +20,7 @@ import httpx
 import websocket
 
 from benchmarks.follow import FIRST, following
-from benchmarks.support.large_tables import Names, write_names_table
+from benchmarks.support.large_tables import LARGE_DOMAIN, Names, write_names_table
 from benchmarks.support.measure import ctingest, machine, report
 from benchmarks.using.index import first_names
 from ctingest_demo.certificates import LogEntry, make_entry, prefixed
@@ -135,6 +135,15 @@ def feed(rate: int, seconds: int) -> None:
     report("  peak memory, the last fifth against the third", growth, most=1.1)
 
 
+def seconds_of_pages(http: httpx.Client) -> Iterator[float]:
+    page = {"next_cursor": ""}
+    while "next_cursor" in page:
+        began = time.monotonic()
+        parameters = {"q": f".{LARGE_DOMAIN}", "limit": 500, "cursor": page["next_cursor"]}
+        page = http.get("/api/query/certs", params=parameters).raise_for_status().json()
+        yield time.monotonic() - began
+
+
 def searches(folder: Path, names: Names, rows: int) -> None:
     if not (table := folder / f"names-{rows}").exists():
         write_names_table(table, rows, names)
@@ -151,7 +160,9 @@ def searches(folder: Path, names: Names, rows: int) -> None:
 
         list(threads.map(search, domains[:200]))  # which starts the processes
         alone, times = list(map(search, domains[200:300])), list(threads.map(search, domains[300:]))
-        memory = memory_of(pid)
+        pages, memory = list(seconds_of_pages(http)), memory_of(pid)
+    first, last = (statistics.median(part) * 1000 for part in (pages[:10], pages[-10:]))
+    print(f"{len(pages)} pages of one domain: {first:.0f} ms at the start, {last:.0f} at the end")
     print(f"one client: median {statistics.median(alone) * 1000:.0f} ms; {memory / 1e9:.2f} GB")
     slow, median = statistics.quantiles(times, n=20)[18], statistics.median(times)
     report(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from ctingest import Context, Report, UsageError, state_filters
+from ctingest import Context, Report, UsageError, state_filters, streamed
 from ctingest.jobs import open_job
 from ctingest_certificates.patterns.pattern import read_patterns
 from ctingest_search import formats
@@ -67,7 +67,7 @@ async def run(
     about = {**vars(answer.scope), "version": answer.version, "filters": filters}
     if query.lists_names:
         names = answer.names()
-        return Report({}, names, make_result=lambda: NamesResult(list(names), **about))
+        return Report(NamesResult(streamed(names), **about), names, close=answer.close)
 
     def make_result() -> SearchResult:
         rows = formats.as_arrow(answer.results.batches(), formats.schema_of(details))
@@ -79,4 +79,5 @@ async def run(
         _LINES.get(form, formats.as_table)(answer.rows()),
         as_json=form == "json",
         make_result=make_result,
+        close=answer.close,
     )
