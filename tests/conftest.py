@@ -21,7 +21,7 @@ import pytest
 import ctingest
 from tests.guard import sitecustomize
 from tests.support.commands import ROOT, Result, free_port, program, status_of, wait_until
-from tests.support.shared import SharedTables, made_up
+from tests.support.shared import SharedTables, made_up, store_spans
 
 
 def pytest_collection_modifyitems(items):
@@ -141,15 +141,16 @@ def shared(shared_tables, capfd):
 
 @pytest.fixture
 def filled(shared):
-    """Return a log of some size, and put those spans of it, or else all of it, in the table ct."""
+    """Return a log of some size, and put those spans of it, or else all of it, in a table."""
 
-    def build(serve, size, spans, tiled):
-        log = serve(made_up(size, tiled=tiled), tiled=tiled)
-        for start, stop in spans:
-            ctingest.Client().run(log=log.url, from_=start, to=stop, table="ct")
+    def build(serve, size, spans, table, tiled):
+        store_spans(log := serve(made_up(size, tiled=tiled), tiled=tiled), table, *spans)
         return log
 
-    return lambda size, *spans, tiled=False: shared(build, size, spans or ((0, size),), tiled)
+    def copy(size, *spans, table="ct", tiled=False):
+        return shared(build, size, spans or [(0, size)], table, tiled)
+
+    return copy
 
 
 @pytest.fixture

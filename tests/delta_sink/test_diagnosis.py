@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from ctingest import Client
 from tests.support.commands import Result
+from tests.support.shared import store_spans
 from tests.support.tables import assert_equals_log, indexes, keys, write_foreign
 
 
@@ -25,17 +27,26 @@ def limited(limit, value, *words):
     return Result(result.returncode, result.stdout, result.stderr)
 
 
+def build_with_checkpoint(serve):
+    store_spans(log := serve(40), "ct-table", (0, 10), (10, 20))
+    Client().optimize()
+    store_spans(log, "ct-table", (20, 40))
+    return log
+
+
 @pytest.fixture
-def checkpoint(cli, log, fill):
-    fill(log, "ct-table", (0, 10), (10, 20))
-    cli("optimize")
-    fill(log, "ct-table", (20, 40))
+def checkpointed(shared):
+    return shared(build_with_checkpoint)
+
+
+@pytest.fixture
+def checkpoint(checkpointed):
     (path,) = Path("ct-table/_delta_log").glob("*.checkpoint.parquet")
     return path
 
 
 @pytest.mark.parametrize("damage", ["cut", "empty", "lost", "cut, with no pointer"])
-def test_deleting_the_named_files_repairs_a_torn_checkpoint(cli, log, checkpoint, damage):
+def test_deleting_the_named_files_repairs_a_torn_checkpoint(cli, checkpointed, checkpoint, damage):
     os.truncate(checkpoint, 0 if damage == "empty" else 100)
     if damage == "lost":
         checkpoint.unlink()
@@ -47,18 +58,20 @@ def test_deleting_the_named_files_repairs_a_torn_checkpoint(cli, log, checkpoint
     for name in set(re.findall(r"_delta_log/[\w.]+", line)):
         Path("ct-table", name).unlink()
     cli("gaps", "--check")
-    assert_equals_log("ct-table", log)
+    assert_equals_log("ct-table", checkpointed)
 
 
 @pytest.mark.parametrize("back", [0, 2])
-def test_an_empty_commit_that_a_checkpoint_covers_can_be_deleted(cli, log, checkpoint, back):
+def test_an_empty_commit_that_a_checkpoint_covers_can_be_deleted(
+    cli, checkpointed, checkpoint, back
+):
     commit = checkpoint.with_name(f"{int(checkpoint.name[:20]) - back:020}.json")
     os.truncate(commit, 0)
     line = cli("gaps", "--check", code=1).line
     assert f"{commit.name} is empty (plugin delta); delete that file" in line
     commit.unlink()
     cli("gaps", "--check")
-    assert_equals_log("ct-table", log)
+    assert_equals_log("ct-table", checkpointed)
 
 
 def test_a_checkpoint_that_is_needed_is_not_to_be_deleted(cli, checkpoint):
@@ -78,8 +91,8 @@ def test_a_torn_earlier_commit_is_named_and_is_not_to_be_deleted(cli, log, fill)
 
 
 @pytest.mark.parametrize("files", range(8, 34, 3))
-def test_too_few_file_descriptors_is_not_damage(log, fill, files):
-    fill(log, "ct-table", (0, 10), (20, 30))
+def test_too_few_file_descriptors_is_not_damage(filled, files):
+    filled(40, (0, 10), (20, 30), table="ct-table")
     result = limited(resource.RLIMIT_NOFILE, files, "run")
     assert result.code or files > 8
     if result.code:

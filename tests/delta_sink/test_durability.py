@@ -15,26 +15,38 @@ from deltalake.table import TableMerger
 from ctingest import Error, disk
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.storage.local import LocalStore
-from tests.support.commands import Result, wait_until
+from tests.support.commands import Result, contents, wait_until
+from tests.support.shared import store_spans
 from tests.support.tables import assert_equals_log, data_files, indexes, stored
 
 COMMANDS = ["run", "merge", "merge-into", "optimize"]
 
 
-class Scene:
-    """A table, and a command that leaves it equal to the log."""
+def tables_before(serve, name, size):
+    """Build the tables that a command starts from."""
+    log, half = serve(size, page_size=50), size // 2
+    if name == "optimize":
+        store_spans(log, "before/ct", (0, half // 2), (half // 2, half), (half, size))
+    elif name.startswith("merge"):
+        store_spans(log, "before/ct", (0, 3))
+        store_spans(log, "before/stg", (0, half), (half, size))
+    return log
 
-    def __init__(self, cli, fill, log, place, name):
+
+class Scene:
+    """A copy of `tables_before`, and a command that leaves the table equal to the log."""
+
+    def __init__(self, cli, log, place, name):
         self.cli, self.log, self.table, staging = cli, log, f"{place}/ct", f"{place}/stg"
-        half, table = log.size // 2, ("--table", self.table)
+        store, table = locate(place), ("--table", self.table)
+        for path, data in contents("before").items():
+            if "locks" not in path.parts:
+                store.put(str(path.relative_to("before")), data)
         if name in ("run", "follow"):
             self.command = (name, "--log", log.url, "--from", 0, *table)
         elif name == "optimize":
-            fill(log, self.table, (0, half // 2), (half // 2, half), (half, log.size))
             self.command = ("optimize", "--vacuum", "--retention", 0, *table)
         else:
-            fill(log, self.table, (0, 3))
-            fill(log, staging, (0, half), (half, log.size))
             strategy = name if name == "merge-into" else "auto"
             self.command = ("merge", "--staging-path", staging, "--strategy", strategy, *table)
 
@@ -54,8 +66,8 @@ class Scene:
 
 
 class FollowerScene(Scene):
-    def __init__(self, cli, fill, log, place, spawn):
-        super().__init__(cli, fill, log, place, "follow")
+    def __init__(self, cli, log, place, spawn):
+        super().__init__(cli, log, place, "follow")
         self.command += ("--poll", 0.01, "--commit-every", 0.01)
         self.spawn = spawn
 
@@ -95,20 +107,18 @@ KILLER = """
 
 
 @pytest.mark.parametrize("name", [*COMMANDS, "follow"])
-def test_a_kill_during_the_work_loses_nothing(
-    cli, fill, spawn, serve, install, place, name, round_
-):
+def test_a_kill_during_the_work_loses_nothing(cli, shared, spawn, install, place, name, round_):
     rng = random.Random(f"{name} {place == '.'} {round_}")
     longest = (0.1 if name in ("merge", "optimize") else 0.3) * (1 if place == "." else 3)
-    log = serve(600, page_size=50)
+    log = shared(tables_before, name, 600)
     install("killer", KILLER.format(place=place, tests=os.getpid()))
     # If the work ends before the kill, that shows nothing, so start again with an earlier kill.
     for attempt in range(8):
         folder = f"{place}/{attempt}"
         if name == "follow":
-            scene = FollowerScene(cli, fill, log, folder, spawn)
+            scene = FollowerScene(cli, log, folder, spawn)
         else:
-            scene = Scene(cli, fill, log, folder, name)
+            scene = Scene(cli, log, folder, name)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("KILL_AFTER", str(delay := rng.uniform(0, longest)))
             result = Result.of(spawn(*scene.command, "--json"))
@@ -123,15 +133,13 @@ def test_a_kill_during_the_work_loses_nothing(
 
 @pytest.mark.parametrize("landed", [False, True], ids=["nothing stored", "it landed"])
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_failure_of_each_storage_step_loses_nothing(
-    cli, fill, serve, place, name, landed, request
-):
-    log, store, failed = serve(8), type(locate(place)), set()
+def test_a_failure_of_each_storage_step_loses_nothing(cli, shared, place, name, landed, request):
+    log, store, failed = shared(tables_before, name, 8), type(locate(place)), set()
     writes = ("put", "put_draft", "publish", "create", "adopt", "sync", "delete")
     steps = [*((store, step) for step in writes), (DeltaTable, "create"), (TableMerger, "execute")]
     every_call = request.config.getoption("crashes") > 1
     for round_ in count():
-        scene, calls, before = Scene(cli, fill, log, f"{place}/{round_}", name), [], len(failed)
+        scene, calls, before = Scene(cli, log, f"{place}/{round_}", name), [], len(failed)
 
         def failing(owner, step, calls=calls, before=before):
             real = getattr(owner, step)

@@ -221,8 +221,8 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_table_is_one_line_and_is_left_as_it_is(cli, log, fill, damage):
-    fill(log, "ct", (0, 10), (20, 30))
+def test_a_damaged_table_is_one_line_and_is_left_as_it_is(cli, filled, damage):
+    log = filled(40, (0, 10), (20, 30))
     DAMAGE[damage]()
     before = contents()
     for command in ("run", "gaps"):
@@ -232,8 +232,8 @@ def test_a_damaged_table_is_one_line_and_is_left_as_it_is(cli, log, fill, damage
     assert contents() == before
 
 
-def test_the_remedy_for_a_torn_commit_works(cli, log, fill):
-    fill(log, "ct", (0, 10), (20, 30))
+def test_the_remedy_for_a_torn_commit_works(cli, filled):
+    log = filled(40, (0, 10), (20, 30))
     DAMAGE["torn commit"]()
     assert f"_delta_log/{2:020}.json, is torn" in cli("gaps", "--table", "ct", code=1).line
     Path(f"ct/_delta_log/{2:020}.json").unlink()

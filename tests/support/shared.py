@@ -6,6 +6,7 @@ import tempfile
 from contextlib import ExitStack, chdir
 from functools import cache
 
+from ctingest import Client
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog
 
@@ -15,6 +16,12 @@ _entries = cache(make_entries)
 def made_up(count, *, tiled=False, first=0, seed=0):
     """The result of `make_entries`, as a list that the caller may change."""
     return list(_entries(count, tiled=tiled, first=first, seed=seed))
+
+
+def store_spans(log, table, *spans):
+    """As the fixture `fill`, for a function that builds shared tables."""
+    for start, stop in spans:
+        Client().run(log=log.url, from_=start, to=stop, table=table)
 
 
 class SharedTables:

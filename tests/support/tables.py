@@ -25,12 +25,18 @@ def open_table(table):
     return found
 
 
+def _read(table, columns=None):
+    return pa.RecordBatchReader.from_stream(delta(table).scan(columns)).read_all()
+
+
+def _in_order(found):
+    return sorted(found.to_pylist(), key=lambda row: (row["source_url"], row["cert_index"]))
+
+
 def rows(table, *columns):
     """The table's rows as dicts, in the order of their keys."""
     wanted = list({"source_url", "cert_index", *columns}) if columns else None
-    scan = delta(table).scan(wanted)
-    found = pa.RecordBatchReader.from_stream(scan).read_all().to_pylist()
-    return sorted(found, key=lambda row: (row["source_url"], row["cert_index"]))
+    return _in_order(_read(table, wanted))
 
 
 def indexes(table, url=None):
@@ -39,12 +45,15 @@ def indexes(table, url=None):
 
 def stored(table):
     """How many rows a table has, if it exists yet."""
-    return len(indexes(table)) if locate(table).sizes([f"_delta_log/{0:020}.json"]) else 0
+    exists = locate(table).sizes([f"_delta_log/{0:020}.json"])
+    return len(_read(table, ["cert_index"])) if exists else 0
 
 
 def assert_equals_log(table, log):
     """The table has each entry of the log once, and each row gives the log's leaf back."""
-    found = [row for row in rows(table) if row["source_url"] == log.url]
+    # Every column is read, so that a damaged one is noticed, but only these become objects.
+    needed = ["source_url", "cert_index", "update_type", "seen", "cert_link", "as_der", "chain"]
+    found = [row for row in _in_order(_read(table).select(needed)) if row["source_url"] == log.url]
     assert [row["cert_index"] for row in found] == list(range(log.first, log.size))
     assert [rebuild(row) for row in found] == [e.leaf for e in log.entries[: log.size - log.first]]
 

@@ -322,7 +322,9 @@ def test_a_tile_past_the_limits_is_stored_once_they_are_raised(cli, serve, monke
     assert_equals_log("ct", log)
 
 
-def test_a_log_that_claims_a_huge_tree_and_serves_nothing_is_given_up(cli, serve):
+def test_a_log_that_claims_a_huge_tree_and_serves_nothing_is_given_up(cli, serve, monkeypatch):
+    # A log is given up after some tasks fail, and each tile of those is tried a few times.
+    monkeypatch.setattr("ctingest._ingest.runner._LARGEST_TASK", 1024)
     log = serve(serve(1).entries, first=2**62 - 1, tiled=True)
     log.fault = lambda request, _: Reply(status=404) if request.kind == "entries" else None
     result = cli("run", "--log", log.url, "--from", 0, "--retry-for", 0, "--json", code=1)

@@ -26,9 +26,8 @@ OPTIMIZE = ("optimize", "--table", "ct", "--json")
 
 
 @pytest.fixture
-def scattered(log, fill):
-    fill(log, "ct", *((start, start + 10) for start in range(0, 40, 10)))
-    return log
+def scattered(filled):
+    return filled(40, *((start, start + 10) for start in range(0, 40, 10)))
 
 
 def test_small_files_become_one_for_each_log_and_date(cli, serve, fill, place):

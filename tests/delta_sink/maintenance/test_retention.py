@@ -59,9 +59,9 @@ def set_properties(properties):
     ],
 )
 def test_the_longer_retention_applies(
-    cli, log, fill, monkeypatch, how, properties, days, keeps_data, keeps_log
+    cli, filled, monkeypatch, how, properties, days, keeps_data, keeps_log
 ):
-    fill(log, TABLE, (0, 5), (5, 10))
+    filled(40, (0, 5), (5, 10), table=TABLE)
     old = data_files(TABLE)
     set_properties(properties)
     if how == "catalog":

@@ -9,6 +9,7 @@ import pytest
 from ctingest_delta_sink.storage.local import LocalStore
 from ctingest_delta_sink.summary.tracker import FileTracker
 from tests.support.commands import contents
+from tests.support.shared import store_spans
 from tests.support.tables import assert_equals_log, data_files, delta, indexes, keys, write_foreign
 
 GAPS = ("gaps", "--table", "ct", "--json")
@@ -23,10 +24,16 @@ def kind(request, monkeypatch):
     return request.param
 
 
+def build_paged(serve):
+    store_spans(log := serve(40), "ct", *SPANS)
+    return log
+
+
 @pytest.fixture
-def paged(small_pages, log, fill):
+def paged(small_pages, serve, shared):
     """A table whose first files are in the pages of its summary."""
-    fill(log, "ct", *SPANS)
+    # A catalog records the table's path, so its tables cannot be copied.
+    log = build_paged(serve) if "CTINGEST_CATALOG" in os.environ else shared(build_paged)
     assert len(list(SUMMARY.glob("*.page"))) >= 2
     return log
 

@@ -98,8 +98,8 @@ def test_a_removal_spells_the_path_as_its_addition_did(cli):
 @pytest.mark.parametrize(
     "line", ["[]", '{"add": 5}', '{"add": {"path": 5}}', '{"remove": {"a": 1}}']
 )
-def test_a_commit_that_makes_no_sense_is_one_line(cli, log, fill, line):
-    fill(log, "ct", (0, 5))
+def test_a_commit_that_makes_no_sense_is_one_line(cli, filled, line):
+    filled(40, (0, 5))
     (LOG / f"{2:020}.json").write_text(line)
     assert "_delta_log" in cli("gaps", "--table", "ct", code=1).line
 
