@@ -111,7 +111,7 @@ class _Fetcher:
         match message:
             case protocol.Share(url, fraction) if url in self._drivers:
                 self._source.share(url, fraction)
-            case protocol.Response(url, request_id, answer):
+            case protocol.Answer(url, request_id, answer):
                 self._drivers[url].resolve(request_id, answer)
 
 
@@ -205,7 +205,7 @@ class _DriverProxy:
     async def ask(self, question: object) -> Any:
         request_id = next(self._request_ids)
         self._pending[request_id], answers = trio.open_memory_channel[object](1)
-        self._channel.send(protocol.Request(self._url, request_id, question))
+        self._channel.send(protocol.Question(self._url, request_id, question))
         return await answers.receive()
 
     def resolve(self, request_id: int, answer: object) -> None:

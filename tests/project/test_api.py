@@ -53,8 +53,8 @@ PUBLIC = {
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
     """,
     "ctingest.notes": """
-        FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry Scope
-        Cutoff is_followed Start read_ends read_starts replica_id set_lineages
+        FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry
+        ReplicaScope Cutoff is_followed Start read_ends read_starts replica_id set_lineages
     """,
     "ctingest.worker": "serve",
     "ctingest.testing": "SinkContract TableContract",

@@ -110,9 +110,10 @@ def test_a_commands_context_keeps_its_access_to_plugins(cli, install):
 
 
 def test_each_hook_keeps_its_arguments(cli, install):
-    """Unless the changelog names it."""
-    hooks = {name: each for name, each in RELEASED["hooks"].items() if name not in CHANGED}
-    assert RELEASED["hooks"].keys() - hooks.keys() == {f"ctingest_{role}" for role in REPLACED}
+    """But for those that consumers have replaced, which the changelog has to name."""
+    replaced = {f"ctingest_{role}" for role in REPLACED}
+    assert replaced <= CHANGED
+    hooks = {name: each for name, each in RELEASED["hooks"].items() if name not in replaced}
     functions = (f"def {name}({', '.join(arguments)}): pass" for name, arguments in hooks.items())
     install("mine", "".join(f"@ctingest.hookimpl\n{function}\n" for function in functions))
     (mine,) = (p for p in cli("plugins", "--json").json["plugins"] if p["name"] == "mine")

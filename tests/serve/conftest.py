@@ -77,7 +77,7 @@ class Server:
         self.resources.close()
 
 
-class ThreadWorker(pool._Worker):
+class ThreadWorker(pool._WorkerProcess):
     """A query worker on a thread, since a process takes longer to start than most tests do."""
 
     is_alive = True
@@ -106,7 +106,7 @@ def processes():
 def start(monkeypatch, request):
     """Run `serve` on a thread of this process."""
     if "processes" not in request.fixturenames:
-        monkeypatch.setattr(pool, "_Worker", ThreadWorker)
+        monkeypatch.setattr(pool, "_WorkerProcess", ThreadWorker)
     # Half of the tests make no query.
     monkeypatch.setattr(pool.Pool, "warm_up", partial(trio.sleep, 0))
     servers = []

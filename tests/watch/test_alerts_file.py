@@ -11,7 +11,7 @@ import pytest
 
 from ctingest import Client
 from ctingest_demo.tree import Tree
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 from tests.support.named import entry
 
 ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
@@ -121,13 +121,13 @@ def test_only_its_owner_can_read_it(store, watch, script, is_old):
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_alerts_are_printed_as_they_are_read(store, watch, cli, monkeypatch, flags):
     store(*(f"{number}.corp.test" for number in range(200)))
-    query, sizes = Database.query, []
+    query, sizes = AlertsFile.query, []
 
     def counting(*arguments):
         sizes.append(len(rows := query(*arguments)))
         return rows
 
-    monkeypatch.setattr(Database, "query", counting)
+    monkeypatch.setattr(AlertsFile, "query", counting)
     for result in (watch(*flags), cli("watch", "--list", *flags)):
         assert result.out.count("Certificate for") == 200
     assert max(sizes) < 100

@@ -15,7 +15,7 @@ import pytest
 from ctingest import Client, Error
 from ctingest_watch.alert import notice
 from ctingest_watch.store.alerts import Alerts
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 from tests.support.commands import free_port, wait_until
 from tests.support.receiver import SECRET_PATH
 
@@ -44,7 +44,8 @@ def test_a_post_is_signed(watch, hook):
 
 def test_a_failing_channel_holds_up_no_other_and_loses_nothing(watch, receive):
     good, bad = receive(), receive()
-    bad.answer = lambda alert: (503, {})
+    # Without Retry-After, an alert that fails twice goes to the back of the queue.
+    bad.answer = lambda alert: (503, {"Retry-After": "1"})
     flags = ("--notify", bad.url, "--notify", good.url, "--retry-for", 0)
     assert "2 alerts did not reach channel 1 (http): HTTP 503" in watch(*flags, code=1).err
     bad.answer = good.answer
@@ -95,7 +96,7 @@ def test_digests_grow_again_after_an_outage(watch, store, hook):
 
 
 def test_a_logs_notices_stay_in_order_after_a_failure():
-    alerts, notices = Alerts(Database(Path("file"))), []
+    alerts, notices = Alerts(AlertsFile(Path("file"))), []
     for reason in ("log_trouble", "log_recovered"):
         notices.append(notice(reason, "", "https://log.test"))
         alerts.record_trouble(notices[-1], ["channel"])

@@ -5,7 +5,7 @@ from ctingest.notes.following import End, Selected, Start, is_followed, read_end
 from ctingest.notes.lineage import set_lineages
 from ctingest.notes.records import Record
 from ctingest.notes.repairs import Incomplete, Replaced
-from ctingest.notes.replicas import ReplicaRecord, ReplicaRegistry, Scope, replica_id
+from ctingest.notes.replicas import ReplicaRecord, ReplicaRegistry, ReplicaScope, replica_id
 
 __all__ = [
     "FOLDERS_OF_EACH_LOG",
@@ -15,7 +15,7 @@ __all__ = [
     "Replaced",
     "ReplicaRecord",
     "ReplicaRegistry",
-    "Scope",
+    "ReplicaScope",
     "Start",
     "is_followed",
     "read_ends",

@@ -30,7 +30,7 @@ _REPAIR_LOCK = "repair"
 _Spans = dict[str, tuple[list[int], list[int]]]
 
 
-class Scope(msgspec.Struct, frozen=True):
+class ReplicaScope(msgspec.Struct, frozen=True):
     """The part of a table that a replica wants."""
 
     logs: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class ReplicaRecord(msgspec.Struct):
     """The version of the format."""
     name: str
     """Its URL, without secrets."""
-    scope: Scope = Scope()
+    scope: ReplicaScope = ReplicaScope()
     """What it wants."""
     filter: str = ""
     """A hash of the key of its filter."""
@@ -63,7 +63,7 @@ class ReplicaRecord(msgspec.Struct):
     """Why the last attempt to feed it failed."""
 
     @classmethod
-    def of(cls, name: str, scope: Scope, filter: str, sent: Keys, error: str | None) -> Self:
+    def of(cls, name: str, scope: ReplicaScope, filter: str, sent: Keys, error: str | None) -> Self:
         """A record in the current format."""
         return cls(VERSION, name, scope, filter, to_lists(sent), error)
 

@@ -58,7 +58,7 @@ class DeltaSink:
     def change_keep_policy(
         self, old: KeepPolicy, new: KeepPolicy, below: Mapping[str, int]
     ) -> int | None:
-        return old_rows.change_policy(self._table, self._policy_names, old, new, below)
+        return old_rows.delete_and_set_policy(self._table, self._policy_names, old, new, below)
 
     def round_floor(self, log: str, index: int) -> int:
         return old_rows.round_floor(self._table, log, index)

@@ -32,7 +32,7 @@ from ctingest.jobs import (
     summarize,
 )
 from ctingest.monitoring import serve
-from ctingest.notes import ReplicaRecord, ReplicaRegistry, Scope
+from ctingest.notes import ReplicaRecord, ReplicaRegistry, ReplicaScope
 from ctingest.results import ExportResult
 from ctingest_replicas.histories import HistoryCheck
 from ctingest_replicas.metadata_copy import copy_notes, copy_settings
@@ -57,7 +57,9 @@ async def run(context: Context, *, sink: str | None, follow: bool) -> Report[Exp
         require_readable(job.main)
         logs = tuple(sorted(set(map(job.log_url, settings["log"]))))
         stop = MAX_INDEX if settings["to"] is None else settings["to"]
-        target = Target(Destination(context, job.main), Scope(logs, settings["from"] or 0, stop))
+        target = Target(
+            Destination(context, job.main), ReplicaScope(logs, settings["from"] or 0, stop)
+        )
         narrowing = ["log", "from", "to", *context.plugins.options_of("thinning")]
         filters = state_filters(settings, narrowing)
         stats, planned = await (_follow if follow else _copy_once)(job, target)
@@ -126,7 +128,7 @@ async def _prepare(
     return repairs, replaced, gaps, copier
 
 
-async def _stored(table: SinkHandle, scope: Scope) -> Keys:
+async def _stored(table: SinkHandle, scope: ReplicaScope) -> Keys:
     stored = await table.coverage()
     stored = {log: keys for log, keys in stored.items() if log in (scope.logs or stored)}
     if not stored:

@@ -21,7 +21,7 @@ from ctingest import (
 )
 from ctingest.coverage import Keys, count_keys, intersect, subtract
 from ctingest.jobs import Copier, Destination, RunStats, SinkHandle
-from ctingest.notes import ReplicaRegistry, Scope, replica_id
+from ctingest.notes import ReplicaRegistry, ReplicaScope, replica_id
 from ctingest_replicas.feeder import Feeder, ReplicaProgress
 from ctingest_replicas.target import Target
 
@@ -185,7 +185,7 @@ class Replica(Consumer):
         progress, ours = self._progress, self._target.record({}, None)
         record = await to_thread.run_sync(self._registry.record, self.id) or ours
         _, progress.to_resend = await to_thread.run_sync(self._registry.to_resend, self.id)
-        if record.filter != ours.filter or record.scope not in (ours.scope, Scope()):
+        if record.filter != ours.filter or record.scope not in (ours.scope, ReplicaScope()):
             raise FatalError("another command is feeding it a different choice of rows")
         before, progress.sent = progress.sent, record.keys
         if record.error:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from ctingest import redact
 from ctingest.coverage import Keys
 from ctingest.jobs import Destination
-from ctingest.notes import ReplicaRecord, Scope, replica_id
+from ctingest.notes import ReplicaRecord, ReplicaScope, replica_id
 
 
 @dataclass(frozen=True)
 class Target:
     destination: Destination
-    scope: Scope = field(default_factory=Scope)
+    scope: ReplicaScope = field(default_factory=ReplicaScope)
 
     @property
     def id(self) -> str:

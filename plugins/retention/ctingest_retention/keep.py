@@ -38,18 +38,18 @@ def period_of(keep: float | None, policy: KeepPolicy) -> float | None:
 
 
 @dataclass(frozen=True)
-class Expired:
+class GivenUp:
     spans: list[Span] = field(default_factory=list)
     """From each log's earlier floor to its new one."""
     rows: int = 0
 
-    def then(self, later: "Expired") -> "Expired":
+    def then(self, later: "GivenUp") -> "GivenUp":
         """What this round and a later one gave up together."""
         spans = {span.source_url: span for span in self.spans}
         for span in later.spans:
             start = spans.get(span.source_url, span).start
             spans[span.source_url] = Span(span.source_url, start, span.stop)
-        return Expired(list(spans.values()), self.rows + later.rows)
+        return GivenUp(list(spans.values()), self.rows + later.rows)
 
 
 @dataclass
@@ -61,12 +61,12 @@ class Expiry:
     """The rows that the last round kept, for each replica that lacked them."""
     _has_warned_of: set[str] = field(default_factory=set)
 
-    async def plan(self, table: SinkHandle, period: float | None) -> tuple[KeepPolicy, Expired]:
+    async def plan(self, table: SinkHandle, period: float | None) -> tuple[KeepPolicy, GivenUp]:
         """The policy that the table should have now, and what that gives up."""
         stored = await table.coverage()
         floors = dict(table.policy.floors)
         if period is None:
-            return KeepPolicy(None, floors), Expired()
+            return KeepPolicy(None, floors), GivenUp()
         with Progress("Finding old rows") as progress:
             found = {
                 log: await self._floor_of(table, log, keys, period, progress)
@@ -80,9 +80,9 @@ class Expiry:
                 floors[log] = Floor(index, period)
                 spans.append(Span(log, before, index))
                 rows += len(stored[log] & IndexSet.spanning(0, index))
-        return KeepPolicy(period, floors), Expired(spans, rows)
+        return KeepPolicy(period, floors), GivenUp(spans, rows)
 
-    async def apply(self, table: SinkHandle, keep: float | None = None) -> Expired:
+    async def apply(self, table: SinkHandle, keep: float | None = None) -> GivenUp:
         """`keep` is the flag's value."""
         while True:
             await table.coverage()

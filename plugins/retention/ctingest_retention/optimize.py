@@ -11,7 +11,7 @@ from ctingest import Context, Error, Progress, Report, counted, period_text
 from ctingest.jobs import Consumers, Job, interruptible, open_job
 from ctingest.results import OptimizeResult
 from ctingest_retention.compaction import retention_of
-from ctingest_retention.keep import Expired, Expiry, check_keep, period_of
+from ctingest_retention.keep import Expiry, GivenUp, check_keep, period_of
 
 logger = logging.getLogger("ctingest.retention")
 
@@ -78,11 +78,11 @@ async def _is_dry_run(job: Job) -> bool:
 
 async def _expire(
     job: Job, retention: float | None, counts: Counter[str], *, is_dry_run: bool
-) -> tuple[Expired, list[str]]:
+) -> tuple[GivenUp, list[str]]:
     """Returns what went, or would go, and the lines that say so. It may add to `counts`."""
     table, flag, expiry = job.sink, job.context.settings["keep"], Expiry(job)
     if job.staging or table.table is None:
-        return Expired(), [_NOTHING] if is_dry_run else []
+        return GivenUp(), [_NOTHING] if is_dry_run else []
     await table.coverage()
     if not await table.exists():
         raise Error(f"there is no table at {table.url.partition(':')[2]}", remedy="check --table")
@@ -104,9 +104,9 @@ async def _expire(
     return expired, lines + [f"  {span} {give} given up" for span in expired.spans]
 
 
-async def _expire_in_steps(expiry: Expiry, retention: float, counts: Counter[str]) -> Expired:
+async def _expire_in_steps(expiry: Expiry, retention: float, counts: Counter[str]) -> GivenUp:
     """The disk may be full. Give up whole files and vacuum, to make room for rewriting the rest."""
-    job, first = expiry.job, Expired()
+    job, first = expiry.job, GivenUp()
     flag = job.context.settings["keep"]
     with suppress(Error):
         first = await replace(expiry, incremental=True).apply(job.sink, flag)

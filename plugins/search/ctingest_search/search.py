@@ -13,7 +13,7 @@ from ctingest_search.conditions import SearchQuery, conditions_of, require
 from ctingest_search.matches import Matches, MatchingNames
 from ctingest_search.query.query import Query, RowKey
 from ctingest_search.results import SearchedRange
-from ctingest_search.searcher import Request, Searcher
+from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_search.sorter import Sorter
 from ctingest_search.subdomains import SubdomainHint
@@ -25,7 +25,7 @@ _UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha2
 
 
 @dataclass(frozen=True)
-class Scope:
+class SearchScope:
     """What an answer covers. `SearchResult` describes these fields."""
 
     complete: bool
@@ -40,7 +40,7 @@ class Answer:
     """Its results can be read once. Reading all of them, or `close`, frees any temporary files."""
 
     results: Sorter
-    scope: Scope
+    scope: SearchScope
     version: int | None
     """As `added_by`, it makes a later search see the same rows."""
     snapshot: SearchSnapshot
@@ -92,28 +92,28 @@ async def search(
 
 def _request_rows(
     snapshot: SearchSnapshot, query: SearchQuery, conditions: Query, after: RowKey | None
-) -> tuple[Matches, Request]:
+) -> tuple[Matches, SearchRequest]:
     columns = _row_columns(snapshot.job, query)
     matches = Matches(query.unique, query.limit, query.with_details, after)
     if query.unique:
         # Any row may be the one that stands for its certificate, so all have to be read.
-        return matches, Request(conditions, columns, matches.add_rows)
+        return matches, SearchRequest(conditions, columns, matches.add_rows)
     conditions = replace(conditions, after=after)
     if snapshot.requires_times:
         # Rows with no time come last, and could be in any of the days that this skips.
         conditions = replace(conditions, times=conditions.times_left)
-    return matches, Request(conditions, columns, matches.add_rows, newest=query.limit)
+    return matches, SearchRequest(conditions, columns, matches.add_rows, newest=query.limit)
 
 
 def _request_names(
     job: Job, query: SearchQuery, conditions: Query, after: str | None
-) -> tuple[MatchingNames, Request]:
+) -> tuple[MatchingNames, SearchRequest]:
     require(job, ["all_domains"], "--format names")
     names = MatchingNames(query.pattern, query.limit, query.exact_name, after)
     columns = [term.column for clause in conditions.clauses for term in clause]
     needs_rows = columns != ["all_domains"] or conditions.times
     on_names = None if needs_rows else names.add_names
-    return names, Request(conditions, ["all_domains"], names.add_rows, on_names=on_names)
+    return names, SearchRequest(conditions, ["all_domains"], names.add_rows, on_names=on_names)
 
 
 def _row_columns(job: Job, query: SearchQuery) -> list[str]:
@@ -132,7 +132,7 @@ def _row_columns(job: Job, query: SearchQuery) -> list[str]:
     return columns
 
 
-async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> Scope:
+async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> SearchScope:
     """Find what the answer covers, and tell the user."""
     stored, sinks = conditions.within(snapshot.stored), snapshot.job.sinks
     covers = await find_covers(sinks, stored, conditions.logs, [conditions.times])
@@ -142,4 +142,6 @@ async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> Scope:
     covers.mention()
     covers.warn()
     logs = [SearchedRange(**vars(log)) for log in covers.logs]
-    return Scope(covers.complete, covers.covers_since, covers.summary, [*covers.shortfalls], logs)
+    return SearchScope(
+        covers.complete, covers.covers_since, covers.summary, [*covers.shortfalls], logs
+    )

@@ -31,7 +31,7 @@ _BATCH_ROWS, _FEW_ENTRIES = 2048, 1000
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchRequest:
     query: Query
     columns: Sequence[str]
     """Stored or derived. The rows also have those of the query."""
@@ -55,7 +55,7 @@ class Searcher:
         """It moves to the latest version if the index's files are replaced during a lookup."""
         self._job, self._problem, self._unindexed = snapshot.job, snapshot.index_problem, 0
 
-    async def search(self, request: Request) -> None:
+    async def search(self, request: SearchRequest) -> None:
         wanted = list(dict.fromkeys([*request.query.columns, *request.columns]))
         recipe = self._job.recipe_for(*wanted)
         assert recipe is not None, "the caller checks the columns"
@@ -134,7 +134,7 @@ class Searcher:
     async def _take(
         self,
         found: Found,
-        request: Request,
+        request: SearchRequest,
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
     ) -> None:
@@ -158,7 +158,7 @@ class Searcher:
         self,
         sink: SinkHandle,
         keys: Keys,
-        request: Request,
+        request: SearchRequest,
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
     ) -> None:
@@ -182,7 +182,7 @@ class Searcher:
                         days.confirm(matches)
 
     async def _newest_days(
-        self, sink: SinkHandle, keys: Keys, request: Request
+        self, sink: SinkHandle, keys: Keys, request: SearchRequest
     ) -> NewestDays | None:
         """For a large scan that can stop once it has the newest matches."""
         is_worth_it = count_keys(keys) >= _LARGE_SCAN and "seen" in request.columns

@@ -12,9 +12,9 @@ RESTORED = "the cursor is of a commit that the table lacks, as after a restore"
 VACUUMED = "the cursor has expired, as after a vacuum"
 """The cursor's commit is gone, or the table no longer knows what a later commit added."""
 REPLACED = "the table has been deleted, replaced or restored"
-"""For a connected client of the feed, once `has_commit` is false."""
+"""For a connected client of the feed, once `is_same_history` is false."""
 ROWS_DELETED = "rows after the cursor have been deleted, as by --keep"
-"""For a client of the feed. `feed/subscription.py` knows which rows it is due."""
+"""For a client of the feed. `feed/subscription.py` checks the rows that it should still get."""
 
 
 def expired(cause: str) -> Expired:
@@ -38,7 +38,7 @@ async def check_commit(
     return replace(cursor, time=time)
 
 
-def has_commit(snapshot: Snapshot, seen: Bookmark) -> bool:
+def is_same_history(snapshot: Snapshot, seen: Bookmark) -> bool:
     """False if the table was replaced or restored since that commit, however it has grown."""
     if snapshot.changes_since(seen) is not None:
         return True

@@ -61,19 +61,19 @@ class Cursor:
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
-class _Place(msgspec.Struct, array_like=True):
+class _PagePlace(msgspec.Struct, array_like=True):
     skip: int
     """It is part of the format, but is not used."""
 
 
-class _AfterRow(_Place, tag="r1"):
+class _AfterRow(_PagePlace, tag="r1"):
     seen: _Int64 | None
     source_url: str
     cert_index: _Int64
     version: Annotated[int, msgspec.Meta(ge=0)] | None
 
 
-class _AfterName(_Place, tag="n1"):
+class _AfterName(_PagePlace, tag="n1"):
     name: str
 
 

@@ -15,7 +15,7 @@ from hypercorn.typing import ConnectionState, Framework
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
-from ctingest_serve.web.connection import STATE_KEY, Connection
+from ctingest_serve.web.connection import STATE_KEY, ClientConnection
 
 logger = logging.getLogger("ctingest.serve")
 
@@ -37,7 +37,7 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_close_when_cancelled, stream)
-            state = ConnectionState({STATE_KEY: (connection := Connection(stream, end_soon))})
+            state = ConnectionState({STATE_KEY: (connection := ClientConnection(stream, end_soon))})
             try:
                 await TCPServer(wrapped, config, context, state, cast(Any, connection)).run()
             except Exception as error:

@@ -71,7 +71,10 @@ class Certificate(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Equal for two rows only if they are one certificate, as far as the table shows."""
+        """Equal for two rows only if they are one certificate, as far as the table shows.
+
+        A precertificate and its final form have the same `tbs_sha256`, and so alert once.
+        """
         # An entry that cannot be parsed may differ from another in the part that was not read.
         if known := ("" if self.is_unparsed else self.tbs_sha256) or self.fingerprint:
             return known

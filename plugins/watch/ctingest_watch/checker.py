@@ -18,10 +18,10 @@ from trio import to_thread
 from ctingest import Error, Progress, Snapshot, counted, redact
 from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job
-from ctingest.notes import ReplicaRecord, ReplicaRegistry, Scope, replica_id
+from ctingest.notes import ReplicaRecord, ReplicaRegistry, ReplicaScope, replica_id
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.query.query import Query
-from ctingest_search.searcher import Request, Searcher
+from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_shared.covers.time_range import TimeRange
 from ctingest_watch.location import is_in_table, replica_url
@@ -130,7 +130,7 @@ class Checker:
         done = subtract(self.checked, await to_thread.run_sync(progress.in_lookbacks))
         if done != self._recorded:
             try:
-                record = ReplicaRecord.of(redact(self._url), Scope(), "", done, None)
+                record = ReplicaRecord.of(redact(self._url), ReplicaScope(), "", done, None)
                 await to_thread.run_sync(self._registry.save, replica_id(self._url), record)
                 self._recorded, self.problem = done, None
             except Error as error:
@@ -222,7 +222,7 @@ def _query_for(lookback: Lookback, rules: Rules) -> Query:
 
 
 async def _search(searcher: Searcher, query: Query, watcher: Watcher) -> None:
-    await searcher.search(Request(query, watcher.rules.columns, watcher.check, is_quiet=True))
+    await searcher.search(SearchRequest(query, watcher.rules.columns, watcher.check, is_quiet=True))
 
 
 def _newest(keys: Keys, count: int) -> Keys:

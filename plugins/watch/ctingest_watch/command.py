@@ -24,7 +24,7 @@ from ctingest_watch.delivery.stdout import STDOUT
 from ctingest_watch.location import SCHEME, alerts_path
 from ctingest_watch.results import WatchResult
 from ctingest_watch.store.alerts import Alerts
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.watcher import Watcher, open_watcher
 
 logger = logging.getLogger("ctingest.watch")
@@ -131,11 +131,11 @@ def _print_outbox(path: Path, last: int, result: WatchResult) -> Report:
     """The alerts up to that number. They count as sent only once they have been written."""
 
     def bodies() -> Iterator[Body]:
-        with closing(Database(path)) as file:
+        with closing(AlertsFile(path)) as file:
             yield from Alerts(file).all_queued(STDOUT, last)
 
     def mark_sent() -> None:
-        with closing(Database(path)) as file:
+        with closing(AlertsFile(path)) as file:
             Alerts(file).mark_all_sent(STDOUT, last)
 
     lines = (body["text"] for body in bodies())
@@ -165,7 +165,7 @@ def _list(path: Path, *, silenced: bool) -> Report:
 
 
 def _listed(path: Path, *, silenced: bool, after: int = 0) -> Iterator[tuple[float, str, Body]]:
-    with closing(Database(path)) as file:
+    with closing(AlertsFile(path)) as file:
         yield from Alerts(file).listed(silenced=silenced, after=after)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ctingest import Settings, UsageError
 from ctingest.coverage import keys_of, to_arrow, unite
 from ctingest_watch.rules.watchlist import read_watchlist
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.identity import take_over_from_moved_list
 from ctingest_watch.store.notes import Notes
 from ctingest_watch.store.progress import CheckProgress
@@ -25,7 +25,7 @@ class WatchSink:
         if not (settings["alerts"] or os.path.exists(path)):
             items = read_watchlist(Path(os.path.expanduser(settings["watchlist"])))
             take_over_from_moved_list(path, items)
-        self._file = Database(path)
+        self._file = AlertsFile(path)
         self._progress = CheckProgress(self._file)
         self._checked = self._progress.checked()
         self._check: Callable[[pa.Table], None] | None = None

@@ -25,7 +25,7 @@ from ctingest_watch.location import SCHEME, alerts_path, note_path, noted_path
 from ctingest_watch.rules.matcher import UNPARSED
 from ctingest_watch.rules.rules import Rules
 from ctingest_watch.store.alerts import Alerts
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.identity import ListInUse, last_list, save_list
 from ctingest_watch.store.progress import CheckProgress
 
@@ -37,7 +37,7 @@ _ALERTS_AT_ONCE = 256
 @dataclass
 class Watcher:
     rules: Rules
-    file: Database
+    file: AlertsFile
     senders: list[Sender]
     has_table: bool
     found: Counter[str] = field(default_factory=Counter)
@@ -122,7 +122,7 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
     if is_default:
         await to_thread.run_sync(_bring_along, job.notes, path)
     with ExitStack() as stack:
-        file = stack.enter_context(closing(await to_thread.run_sync(Database, path)))
+        file = stack.enter_context(closing(await to_thread.run_sync(AlertsFile, path)))
         if not await to_thread.run_sync(stack.enter_context, file.locked()):
             remedy = "stop it, or give this one its own --alerts FILE"
             raise Error(f"another command is watching with {path}", remedy=remedy)
@@ -141,7 +141,7 @@ def _bring_along(notes: MetadataStore, path: Path) -> None:
     if os.path.exists(path):
         return
     if (earlier := noted_path(notes)) and os.path.isfile(earlier):
-        with closing(Database(earlier)) as file:
+        with closing(AlertsFile(earlier)) as file:
             file.copy_to(path)
         logger.info("Continuing from a copy of the alerts file %s", earlier)
     elif earlier:

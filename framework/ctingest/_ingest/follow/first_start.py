@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ctingest._contracts.optional import SupportsIndexAt, supports
-from ctingest._ingest.follow.selection import Selection
+from ctingest._ingest.follow.selection import LogSelection
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.follow.tail import Position
 from ctingest._ingest.job import Job
@@ -16,7 +16,7 @@ from ctingest.notes.following import Start
 @dataclass
 class StartChooser:
     job: Job
-    selection: Selection
+    selection: LogSelection
     state: FollowerState
     begins_at_head: set[str] = field(default_factory=set)
     """The logs of which nothing was due before this follower started."""

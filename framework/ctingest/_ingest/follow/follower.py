@@ -16,10 +16,10 @@ from ctingest._consume.host import Following
 from ctingest._ingest.buffer import Buffer
 from ctingest._ingest.follow.completion import run_completion
 from ctingest._ingest.follow.first_start import StartChooser
-from ctingest._ingest.follow.selection import Selection
+from ctingest._ingest.follow.selection import LogSelection
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.follow.storage import Storage
-from ctingest._ingest.follow.tail import Position, Tail, TailServices
+from ctingest._ingest.follow.tail import LogTail, Position, TailServices
 from ctingest._ingest.job import Job
 from ctingest._ingest.plan.advice import fill_command
 from ctingest._ingest.plan.floors import floor_for, record_floors
@@ -39,11 +39,11 @@ class Follower:
         self.consumers = consumers
         self._job, self._settings = job, job.context.settings
         self._positions: dict[str, Position] = {}
-        self._tails: dict[str, Tail] = {}
+        self._tails: dict[str, LogTail] = {}
         self._logs_in_sink: set[str] = set()
         self._scope, self._stopping = trio.CancelScope(), trio.Event()
         self._state = FollowerState(job)
-        self._selection = Selection(job, self._state)
+        self._selection = LogSelection(job, self._state)
         self._start_chooser = StartChooser(job, self._selection, self._state)
         self.storage = Storage(
             job.sink, self._state, self._positions, self._stopping, self._reload_coverage
@@ -107,7 +107,7 @@ class Follower:
         async with trio.open_nursery() as nursery:
             self._update_tails(nursery, held)
             nursery.start_soon(self._report_periodically)
-            nursery.start_soon(self._reload_periodically)
+            nursery.start_soon(self._reload_coverage_periodically)
             nursery.start_soon(self.storage.retry_failed_saves)
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
             while True:
@@ -125,7 +125,7 @@ class Follower:
             logger.warning("%s (continuing with the same logs)", error)
 
     def _update_tails(self, nursery: trio.Nursery, held: dict[str, IndexSet]) -> None:
-        """Start a tail for each new log. That of a log which has left ends by itself."""
+        """Start a tail for each new log. A removed log's tail stops by itself."""
         selected = self._selection.selected
         logs = selected | (self._tails.keys() or self._selection.history.unfinished(selected, held))
         for url in sorted(logs):
@@ -136,7 +136,7 @@ class Follower:
                 if position.is_leaving:
                     logger.info("%s is no longer selected, and is read to its end", url)
             if url not in self._tails:
-                self._tails[url] = Tail(position, self._for_tails)
+                self._tails[url] = LogTail(position, self._for_tails)
                 nursery.start_soon(self._run_tail, position)
 
     async def _run_tail(self, position: Position) -> None:
@@ -157,7 +157,7 @@ class Follower:
         if not position.floor and (
             floor := await floor_for(self._job, url, first, position.loaded)
         ):
-            if self.consumers.need_every_row:  # what was logged since is due to them
+            if self.consumers.need_every_row:  # that is, all since following began
                 floor = replace(floor, index=min(floor.index, starts[url].live_index))
             await record_floors(self._job, {url: floor})
             position.floor = floor.index
@@ -192,7 +192,7 @@ class Follower:
     def _floor_of(self, url: str) -> int:
         return self._job.main.policy.floor_of(url)
 
-    async def _reload_periodically(self) -> None:
+    async def _reload_coverage_periodically(self) -> None:
         interval = min([await sink.coverage_interval() for sink in self._job.sinks])
         while True:
             await trio.sleep(interval)

@@ -10,7 +10,7 @@ from ctingest._ingest.job import Job
 from ctingest._ingest.plan.departures import Departures, includes
 
 
-class Selection:
+class LogSelection:
     def __init__(self, job: Job, state: FollowerState) -> None:
         self._job, self._state = job, state
         self._started_at = time.time()

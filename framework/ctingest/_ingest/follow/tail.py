@@ -140,7 +140,7 @@ class TailServices:
     gap_task_slots: trio.CapacityLimiter
 
 
-class Tail:
+class LogTail:
     def __init__(self, position: Position, services: TailServices) -> None:
         self._position, self._services = position, services
         self._size_at_last_poll = 0

@@ -86,7 +86,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Response:
+class Answer:
     log: str
     request_id: int
     answer: object
@@ -134,7 +134,7 @@ class Notify:
 
 
 @dataclass(frozen=True)
-class Request:
+class Question:
     """A call of `Driver.ask`."""
 
     log: str

@@ -1,4 +1,4 @@
-"""One process's state for one log: its client, its verified head, and its suspect entries."""
+"""One process's state for one log: its client, its verified head, and finding a time's index."""
 
 import logging
 from collections.abc import Sequence
@@ -117,7 +117,7 @@ class Session:
             self._no_proofs_until = self.client.pause_proofs(_NO_PROOFS_PAUSE)
 
     async def index_at(self, milliseconds: int) -> int:
-        """An index below which no entry is that recent.
+        """Bisect the log for an index such that all earlier entries are older than the time.
 
         Timestamps are not in order, but each entry is in the tree within the merge delay. So if one
         is older than the time by more than that delay, all before it are older than the time.

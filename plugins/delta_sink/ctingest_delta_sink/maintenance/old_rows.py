@@ -16,7 +16,7 @@ _SMALL_BYTES = 8 << 20
 _ROOM_FOR_A_COMMIT = 256 << 10
 
 
-def change_policy(
+def delete_and_set_policy(
     table: OpenTable,
     names: PolicyProperties,
     old: KeepPolicy,
@@ -41,7 +41,7 @@ def change_policy(
 
 
 def round_floor(table: OpenTable, log: str, index: int) -> int:
-    """Lower a floor until each large file that has rows on both sides loses at least half.
+    """Lower the floor so that no large file is rewritten to delete under half of its rows.
 
     A floor that rises every hour then causes fewer bytes to be written than it deletes.
     If the disk has no room to rewrite a file, the floor stops below it.

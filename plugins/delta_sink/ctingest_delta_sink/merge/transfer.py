@@ -58,7 +58,7 @@ class MergeOperation:
     def _lower_floors(self) -> None:
         main, staged = self.main, self.staging.coverage
         while (policy := pairing.merged_policy(self.staging, main)) != main.policy:
-            old_rows.change_policy(main, keep_policy.OWN, main.policy, policy, {})
+            old_rows.delete_and_set_policy(main, keep_policy.OWN, main.policy, policy, {})
             main.refresh()
         if count := count_keys(intersect(staged, main.given_up)):
             logger.info("Skipping %s that --keep has given up", counted(count, "staged row"))

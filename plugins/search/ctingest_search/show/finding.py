@@ -14,7 +14,7 @@ from ctingest_certificates.patterns.terms import HexValues, Term
 from ctingest_search.conditions import require
 from ctingest_search.query.query import Query
 from ctingest_search.results import LogPosition, ShowResult
-from ctingest_search.searcher import Request, Searcher
+from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.show.details import describe
 from ctingest_search.show.fetching import fetch_any
 from ctingest_search.snapshot import SearchSnapshot
@@ -110,7 +110,9 @@ def _indexable_clauses(row: Row) -> list[list[Term]]:
 async def _find(searcher: Searcher, query: Query, columns: Sequence[str]) -> list[Row]:
     found: list[Row] = []
     stored = _stored(searcher.snapshot, columns)
-    await searcher.search(Request(query, stored, lambda t: found.extend(records(t.to_batches()))))
+    await searcher.search(
+        SearchRequest(query, stored, lambda t: found.extend(records(t.to_batches())))
+    )
     return _oldest_first(found)
 
 

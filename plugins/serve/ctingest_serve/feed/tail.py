@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from ctingest import Bookmark, Error, Snapshot
 from ctingest.coverage import IndexSet, count_keys, subtract
 from ctingest.jobs import Job, SinkHandle
-from ctingest_serve.cursor_expiry import REPLACED, VACUUMED, check_commit, expired, has_commit
+from ctingest_serve.cursor_expiry import REPLACED, VACUUMED, check_commit, expired, is_same_history
 from ctingest_serve.cursors import Cursor, commit_time
 from ctingest_serve.feed.chunk import Chunk, keys_at
 from ctingest_serve.feed.commit import Commit
@@ -55,7 +55,9 @@ class _End:
         return await sink.call("read its history", read)
 
     async def is_in(self, sink: SinkHandle, snapshot: Snapshot) -> bool:
-        return await sink.call("read its history", partial(has_commit, snapshot, self.bookmark))
+        return await sink.call(
+            "read its history", partial(is_same_history, snapshot, self.bookmark)
+        )
 
 
 class Tail:

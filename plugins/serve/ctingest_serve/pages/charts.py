@@ -15,7 +15,7 @@ _FEWEST_DAYS, _MOST_DAYS, _GAPS_LISTED = 14, 60, 10
 
 
 @dataclass(frozen=True)
-class Run:
+class Stretch:
     """Neighbouring cells of one kind: stored, partial, missing or lag."""
 
     kind: str
@@ -27,7 +27,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Coverage:
-    runs: Sequence[Run]
+    runs: Sequence[Stretch]
     start: int
     stop: int
     gaps: Sequence[tuple[int, int]]
@@ -51,7 +51,7 @@ def coverage_of(log: LogStatus, stored: IndexSet) -> Coverage:
     runs, x = [], 0
     for name, group in groupby(cells if start < stop else (), kind):
         alike = list(group)
-        runs.append(Run(name, x, len(alike), alike[0][0], alike[-1][1] - 1))
+        runs.append(Stretch(name, x, len(alike), alike[0][0], alike[-1][1] - 1))
         x += len(alike)
     listed = zip(
         gaps.starts[:_GAPS_LISTED].tolist(), gaps.stops.tolist()[:_GAPS_LISTED], strict=True

@@ -19,7 +19,7 @@ from ctingest import Error, UsageError, csv_line, disk
 from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
-from ctingest_search.search import Answer, Scope
+from ctingest_search.search import Answer, SearchScope
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_serve.queries.paging import certificate_of, page_of, page_of_names, search_stored_logs
 
@@ -47,7 +47,9 @@ class CrtshRow(msgspec.Struct):
     serial_number: str | None
 
 
-async def save(query: SearchQuery, write: Writer, path: str, snapshot: SearchSnapshot) -> Scope:
+async def save(
+    query: SearchQuery, write: Writer, path: str, snapshot: SearchSnapshot
+) -> SearchScope:
     """Write the whole answer to a file that the server has created."""
     answer = await search_stored_logs(snapshot, replace(query, limit=MOST_RESULTS + 1))
     with closing(answer), using_temporary_files(), open(path, "r+b") as file:  # noqa: ASYNC230

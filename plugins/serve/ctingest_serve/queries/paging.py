@@ -42,7 +42,7 @@ class Certificate(msgspec.Struct):
     is_ca: bool | None
 
 
-class Page(msgspec.Struct, omit_defaults=True, kw_only=True):
+class BasePage(msgspec.Struct, omit_defaults=True, kw_only=True):
     has_more: bool
     complete: bool
     covers_since: str | None
@@ -52,14 +52,14 @@ class Page(msgspec.Struct, omit_defaults=True, kw_only=True):
     next_cursor: str | None = None
 
 
-class CertificatePage(Page, kw_only=True):
+class CertificatePage(BasePage, kw_only=True):
     """Newest first. `shortfalls` says why `complete` is false."""
 
     version: int | None
     results: list[Certificate]
 
 
-class NamePage(Page, kw_only=True):
+class NamePage(BasePage, kw_only=True):
     """Distinct names, in order. `shortfalls` says why `complete` is false."""
 
     results: list[str]

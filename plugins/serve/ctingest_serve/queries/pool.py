@@ -42,7 +42,7 @@ class Pool:
         self._size, self._timeout = (context.settings[n] for n in ("max-queries", "query-timeout"))
         self._settings = _settings_for_queries(context)
         self._slots = trio.Semaphore(self._size)
-        self._idle: list[_Worker] = []
+        self._idle: list[_WorkerProcess] = []
         self.admitted = 0
         """The queries that run or wait."""
 
@@ -79,7 +79,7 @@ class Pool:
     async def _ask(self, query: Query[object]) -> object:
         while self._idle and not self._idle[-1].is_alive:
             await self._idle.pop().kill()
-        worker = self._idle.pop() if self._idle else await _Worker.start(self._settings)
+        worker = self._idle.pop() if self._idle else await _WorkerProcess.start(self._settings)
         try:
             outcome = await worker.ask(query)
         except BaseException:
@@ -90,7 +90,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class _Worker:
+class _WorkerProcess:
     process: trio.Process
     connection: Connection
     folder: tempfile.TemporaryDirectory[str]

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from ctingest import UsageError, canonical_url, values
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.results import ShowResult
-from ctingest_search.search import Scope
+from ctingest_search.search import SearchScope
 from ctingest_search.show.finding import show_at_position, show_by_hash
 from ctingest_serve.queries import downloads, inspection
 from ctingest_serve.queries.paging import find_page
@@ -83,7 +83,7 @@ async def crtsh(request: Request) -> Response:
 
 async def _download(
     request: Request, query: SearchQuery, write: downloads.Writer
-) -> tuple[Scope, IO[bytes]]:
+) -> tuple[SearchScope, IO[bytes]]:
     """The file has no name by then, so nothing is left of it once it is closed."""
     with (
         downloads.using_temporary_files(),

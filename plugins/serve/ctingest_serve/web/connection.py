@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 STATE_KEY = "ctingest.connection"
-"""Where a request's `state` has its `Connection`."""
+"""Where a request's `state` has its `ClientConnection`."""
 
 
-class Connection:
+class ClientConnection:
     def __init__(self, stream: trio.SocketStream, on_hang_up: Callable[[], None]) -> None:
         self.socket, self.aclose = stream.socket, stream.aclose
         self._stream, self._on_hang_up, self._lock = stream, on_hang_up, trio.Lock()

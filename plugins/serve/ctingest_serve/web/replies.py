@@ -7,7 +7,7 @@ from typing import IO
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from ctingest_search.search import Scope
+from ctingest_search.search import SearchScope
 
 JSON, PEM = "application/json", "application/x-pem-file"
 COMPLETE, COVERS_SINCE = "X-Ctingest-Complete", "X-Ctingest-Covers-Since"
@@ -19,7 +19,7 @@ def json_reply(value: object, status: int = 200) -> Response:
 
 
 def download_reply(
-    scope: Scope, file: IO[bytes], kind: str, filename: str | None = None
+    scope: SearchScope, file: IO[bytes], kind: str, filename: str | None = None
 ) -> Response:
     """It closes the file. By the length, a client can tell if the reply is cut off."""
     length = str(file.seek(0, os.SEEK_END))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from ctingest_watch.alert import Alert, Body
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 
 # An alert can have tens of thousands of names.
 _PAGE = 64
@@ -16,7 +16,7 @@ _WHERE_QUEUED = "WHERE channel = ? AND number = (SELECT number FROM alerts WHERE
 
 
 class Alerts:
-    def __init__(self, file: Database) -> None:
+    def __init__(self, file: AlertsFile) -> None:
         self._file = file
 
     def record(self, alerts: Iterable[Alert], channels: Sequence[str]) -> list[Alert]:
@@ -38,7 +38,7 @@ class Alerts:
     def use_channels(self, channels: Sequence[str]) -> None:
         """A new channel may be the correction of one that is gone, so it inherits that outbox.
 
-        So do all of them for an alert that was never sent, and that none of them is due.
+        An unsent alert that was queued only for removed channels goes to every current one.
         """
         with self._file.transaction() as db:
             db.execute(

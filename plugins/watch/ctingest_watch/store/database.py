@@ -53,7 +53,7 @@ _FROM_VERSION_1 = """
 """
 
 
-class Database:
+class AlertsFile:
     def __init__(self, path: Path) -> None:
         self.path, self._lock, self.version = path, threading.Lock(), VERSION
         with self._explaining_errors():

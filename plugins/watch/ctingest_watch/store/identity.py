@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctingest import Error
-from ctingest_watch.store.database import VERSION, Database
+from ctingest_watch.store.database import VERSION, AlertsFile
 
 logger = logging.getLogger("ctingest.watch")
 
@@ -50,14 +50,14 @@ class ListInUse:
             return False
 
 
-def last_list(file: Database) -> ListInUse | None:
+def last_list(file: AlertsFile) -> ListInUse | None:
     query = "SELECT path, items, channels, has_table FROM watchlist"
     for path, items, channels, has_table in file.query(query) if file.version == VERSION else ():
         return ListInUse(os.fsdecode(path), _set_of(items), _set_of(channels), bool(has_table))
     return None
 
 
-def save_list(file: Database, used: ListInUse) -> None:
+def save_list(file: AlertsFile, used: ListInUse) -> None:
     values = os.fsencode(used.path), _json(used.items), _json(used.channels), used.has_table
     with file.transaction() as db:
         db.execute("DELETE FROM watchlist")
@@ -70,7 +70,7 @@ def take_over_from_moved_list(path: Path, items: frozenset[str]) -> None:
     if not any(shared.values()):
         return
     other = max(shared, key=shared.__getitem__)
-    with closing(Database(other)) as file, file.locked() as is_unused:
+    with closing(AlertsFile(other)) as file, file.locked() as is_unused:
         if is_unused:
             file.copy_to(path)
             file.close()  # which removes its -wal and -shm
@@ -79,18 +79,18 @@ def take_over_from_moved_list(path: Path, items: frozenset[str]) -> None:
 
 
 def _shared_items(path: Path, items: frozenset[str]) -> int:
-    with suppress(Error), closing(Database(path)) as file:  # it may be another list's, and damaged
+    with suppress(Error), closing(AlertsFile(path)) as file:  # it may be damaged
         if (used := last_list(file)) and not (used.has_table or os.path.exists(used.path)):
             return len(used.items & items)
     return 0
 
 
-def lineages(file: Database) -> Lineages:
+def lineages(file: AlertsFile) -> Lineages:
     """Those of the table whose rows were checked."""
     return {log: _set_of(ids) for log, ids in file.query("SELECT * FROM lineages")}
 
 
-def save_lineages(file: Database, changed: Lineages) -> None:
+def save_lineages(file: AlertsFile, changed: Lineages) -> None:
     with file.transaction() as db:
         rows = ((log, _json(ids)) for log, ids in changed.items())
         db.executemany("REPLACE INTO lineages VALUES (?, ?)", rows)

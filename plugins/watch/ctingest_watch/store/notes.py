@@ -4,13 +4,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctingest import disk
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 
 
 class Notes:
     """A `MetadataStore`."""
 
-    def __init__(self, file: Database) -> None:
+    def __init__(self, file: AlertsFile) -> None:
         self._file = file
 
     def read(self, prefix: str) -> dict[str, bytes]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from ctingest.coverage import IndexSet, from_lists, to_lists, unite
-from ctingest_watch.store.database import Database
+from ctingest_watch.store.database import AlertsFile
 
 Keys = Mapping[str, IndexSet]
 
@@ -25,7 +25,7 @@ class Lookback:
 
 
 class CheckProgress:
-    def __init__(self, file: Database) -> None:
+    def __init__(self, file: AlertsFile) -> None:
         self._file = file
 
     def checked(self) -> dict[str, IndexSet]:
