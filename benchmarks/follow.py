@@ -100,6 +100,7 @@ def following(
     entries: int,
     *flags: object,
     make: Callable[..., list[LogEntry]] = make_entries,
+    python: str = sys.executable,
 ) -> Iterator[Follower]:
     """Logs that can grow by `entries` in all, and a follower that is at their heads."""
     each = entries // len(page_sizes)
@@ -124,7 +125,7 @@ def following(
         (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
         words = ["follow", "-q", "--table", "ct", "--log-list", "logs.json", "--logs", "all"]
         words += ["--verify", "strict", "--from", str(FIRST), *map(str, flags)]
-        process = subprocess.Popen([sys.executable, "-m", "ctingest", *words], cwd=folder)
+        process = subprocess.Popen([python, "-m", "ctingest", *words], cwd=folder)
         stack.enter_context(process)
         stack.callback(process.terminate)
         while not all(log.was_polled for log in logs):
