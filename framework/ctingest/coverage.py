@@ -15,6 +15,7 @@ __all__ = [
     "SCHEMA",
     "IndexSet",
     "Keys",
+    "are_among",
     "count_keys",
     "first_rows",
     "from_arrow",
@@ -175,33 +176,33 @@ class IndexSet:
 
 
 Keys = Mapping[str, IndexSet]
-"""Some entries: for the URL of each log, their indexes."""
+"""The keys of some rows: their indexes, by the canonical URL of their log."""
 
 
-def subtract(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+def subtract(keys: Keys, others: Keys) -> dict[str, IndexSet]:
     """For each log, its indexes that are not among `others`. A log that has none is left out."""
     rest = {log: each - others[log] if log in others else each for log, each in keys.items()}
     return {log: indexes for log, indexes in rest.items() if indexes}
 
 
-def intersect(keys: Mapping[str, IndexSet], others: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+def intersect(keys: Keys, others: Keys) -> dict[str, IndexSet]:
     """For each log, the indexes that both have. A log with none is left out."""
     common = {log: indexes & others[log] for log, indexes in keys.items() if log in others}
     return {log: indexes for log, indexes in common.items() if indexes}
 
 
-def unite(*parts: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
+def unite(*parts: Keys) -> dict[str, IndexSet]:
     """For each log, its indexes in any of the parts."""
     logs = dict.fromkeys(log for keys in parts for log in keys)
     return {log: IndexSet.union(keys[log] for keys in parts if log in keys) for log in logs}
 
 
-def count_keys(keys: Mapping[str, IndexSet]) -> int:
+def count_keys(keys: Keys) -> int:
     """How many indexes all the logs have together."""
     return sum(map(len, keys.values()))
 
 
-def to_lists(keys: Mapping[str, IndexSet]) -> dict[str, tuple[list[int], list[int]]]:
+def to_lists(keys: Keys) -> dict[str, tuple[list[int], list[int]]]:
     """For each log that has indexes, the starts and the stops of its spans, for storing."""
     return {log: (each.starts.tolist(), each.stops.tolist()) for log, each in keys.items() if each}
 
@@ -216,12 +217,23 @@ def keys_of(rows: pa.Table) -> dict[str, IndexSet]:
     return {url: IndexSet.of(part["cert_index"]) for url, part in _by_url(rows, "cert_index")}
 
 
+def are_among(rows: pa.Table, keys: Keys) -> NDArray[np.bool_]:
+    """For each row, whether its key is one of these, however it spells its log's URL."""
+    found = np.zeros(len(rows), bool)
+    indexes = np.asarray(rows["cert_index"].fill_null(-1))
+    for url in rows["source_url"].unique().drop_null().to_pylist():
+        if (wanted := keys.get(canonical_url(url))) is not None:
+            same_log = np.asarray(pc.equal(rows["source_url"], url).fill_null(False))
+            found |= same_log & wanted.holds(indexes)
+    return found
+
+
 def first_rows(rows: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
     """The distinct indexes in rows of one log, sorted, and where each first occurs."""
     return np.unique(np.asarray(rows["cert_index"], np.int64), return_index=True)
 
 
-def to_arrow(sets: Mapping[str, IndexSet]) -> pa.Table:
+def to_arrow(sets: Keys) -> pa.Table:
     """Coverage as a sink reports it: rows of `(source_url, start, stop)`."""
     return pa.Table.from_batches(
         [

@@ -54,7 +54,7 @@ async def _serve(link: Link, owns_process: bool) -> None:
             with (console := _ForwardingConsole(channel)).attached():
                 console.show(init.logging_level)
                 async with _fetcher(channel, init) as fetcher:
-                    await _Worker(channel, fetcher).run()
+                    await _TaskServer(channel, fetcher).run()
         except* EOFError:
             pass
         except* Exception as errors:
@@ -111,8 +111,8 @@ class _Fetcher:
         match message:
             case protocol.Share(url, fraction) if url in self._drivers:
                 self._source.share(url, fraction)
-            case protocol.Answer(url, request_id, answer):
-                self._drivers[url].resolve(request_id, answer)
+            case protocol.Answer(url, question_id, answer):
+                self._drivers[url].resolve(question_id, answer)
 
 
 @asynccontextmanager
@@ -124,7 +124,7 @@ async def _fetcher(channel: MessageChannel, init: WorkerInit) -> AsyncIterator[_
         yield None
 
 
-class _Worker:
+class _TaskServer:
     def __init__(self, channel: MessageChannel, fetcher: _Fetcher | None) -> None:
         self._channel, self._fetcher = channel, fetcher
         self._scopes: dict[int, trio.CancelScope] = {}
@@ -196,20 +196,20 @@ class _DriverProxy:
     """The `Driver` that a source receives for one log."""
 
     def __init__(self, channel: MessageChannel, url: str) -> None:
-        self._channel, self._url, self._request_ids = channel, url, count()
+        self._channel, self._url, self._question_ids = channel, url, count()
         self._pending: dict[int, trio.MemorySendChannel[object]] = {}
 
     def tell(self, news: object) -> None:
         self._channel.send(protocol.Notify(self._url, news))
 
     async def ask(self, question: object) -> Any:
-        request_id = next(self._request_ids)
-        self._pending[request_id], answers = trio.open_memory_channel[object](1)
-        self._channel.send(protocol.Question(self._url, request_id, question))
+        question_id = next(self._question_ids)
+        self._pending[question_id], answers = trio.open_memory_channel[object](1)
+        self._channel.send(protocol.Question(self._url, question_id, question))
         return await answers.receive()
 
-    def resolve(self, request_id: int, answer: object) -> None:
-        self._pending.pop(request_id).send_nowait(answer)
+    def resolve(self, question_id: int, answer: object) -> None:
+        self._pending.pop(question_id).send_nowait(answer)
 
 
 class _ForwardingConsole(Console):

@@ -34,7 +34,8 @@ PUBLIC = {
     "ctingest.client": "Client",
     "ctingest.commands": "gaps merge run status",
     "ctingest.coverage": """
-        SCHEMA IndexSet Keys count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
+        SCHEMA IndexSet Keys are_among
+        count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
         to_lists unite intersect
     """,
     "ctingest.disk": """

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from ctingest import KeepPolicy, Metric, Progress
-from ctingest_delta_sink.files.data_file import DataFile, Keys, count_bytes, count_rows
+from ctingest.coverage import Keys
+from ctingest_delta_sink.files.data_file import DataFile, count_bytes, count_rows
 from ctingest_delta_sink.files.writing import FileWriter
 from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.maintenance.optimizer import Optimizer

@@ -10,13 +10,12 @@ import pyarrow as pa
 import trio
 
 from ctingest import Progress, counted
-from ctingest.coverage import count_keys, from_lists, intersect, subtract
+from ctingest.coverage import Keys, count_keys, from_lists, intersect, subtract
 from ctingest.jobs import Recipe, SinkHandle
 from ctingest_search.index.candidates import Candidates
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
-from ctingest_search.index.manifest import Keys
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import BATCH_BYTES, NewestDays, ScanFilter, pieces
 from ctingest_search.snapshot import SearchSnapshot, index_folder

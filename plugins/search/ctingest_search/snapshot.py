@@ -7,10 +7,10 @@ from typing import Self
 import trio
 
 from ctingest import Bookmark, Error, FatalError, Folder, Snapshot, UsageError
-from ctingest.coverage import unite
+from ctingest.coverage import Keys, unite
 from ctingest.jobs import Job, SinkHandle
 from ctingest_search.index.columns import IndexedColumns
-from ctingest_search.index.manifest import FOLDER, Keys, Manifest, read_manifest
+from ctingest_search.index.manifest import FOLDER, Manifest, read_manifest
 from ctingest_search.index.parts import Damaged
 
 

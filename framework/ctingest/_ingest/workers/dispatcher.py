@@ -29,6 +29,6 @@ class MessageDispatcher:
                 if self._first_sender.setdefault(message, sender) is sender:
                     logging.getLogger(logger).log(level, "%s", text)
 
-    async def _respond(self, sender: RemoteWorker, request: Question) -> None:
-        answer = await self._source.answer(request.log, request.question)
-        sender.channel.send(Answer(request.log, request.request_id, answer))
+    async def _respond(self, sender: RemoteWorker, asked: Question) -> None:
+        answer = await self._source.answer(asked.log, asked.question)
+        sender.channel.send(Answer(asked.log, asked.question_id, answer))

@@ -88,7 +88,7 @@ class Share:
 @dataclass(frozen=True)
 class Answer:
     log: str
-    request_id: int
+    question_id: int
     answer: object
 
 
@@ -138,7 +138,7 @@ class Question:
     """A call of `Driver.ask`."""
 
     log: str
-    request_id: int
+    question_id: int
     question: object
 
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from urllib.parse import quote
 
-from ctingest import canonical_url, disk
+from ctingest import Partition, canonical_url, disk
 from ctingest.coverage import IndexSet
 
 NAME = re.compile(r"ct1-([0-9a-f]{16})-([0-9]+)-([0-9]+)-([0-9a-f]{8})-[0-9a-f]{16}\.parquet")
@@ -26,10 +26,6 @@ COVERAGE_KEY = b"ctingest.coverage"
 """The footer key that lists a file's spans."""
 BOUNDED_KEY = b"ctingest.row_group_bytes"
 """The footer key that gives the limit on the decoded size of a row group with several rows."""
-
-Keys = Mapping[str, IndexSet]
-"""Indexes by the canonical URL of their log."""
-Partition = Mapping[str, str | None]
 
 
 class DamagedFile(ValueError):

@@ -12,15 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
+from ctingest import Partition
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink.files.columns import conform, with_source_url
-from ctingest_delta_sink.files.data_file import (
-    BOUNDED_KEY,
-    COVERAGE_KEY,
-    DataFile,
-    Partition,
-    path_of,
-)
+from ctingest_delta_sink.files.data_file import BOUNDED_KEY, COVERAGE_KEY, DataFile, path_of
 from ctingest_delta_sink.files.inspection import checksum_of
 from ctingest_delta_sink.storage.base import Store
 

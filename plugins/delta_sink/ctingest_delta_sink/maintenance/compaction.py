@@ -8,12 +8,11 @@ from itertools import chain
 import pyarrow as pa
 
 from ctingest import Progress, canonical_url
-from ctingest.coverage import IndexSet, intersect, subtract, unite
+from ctingest.coverage import IndexSet, Keys, intersect, subtract, unite
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.data_file import (
     DamagedFile,
     DataFile,
-    Keys,
     count_bytes,
     count_rows,
     keys_in,
@@ -22,8 +21,13 @@ from ctingest_delta_sink.files.interleaving import interleave
 from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
 from ctingest_delta_sink.table import commits
 from ctingest_delta_sink.table.open_table import OpenTable
-from ctingest_delta_sink.table.rewriting import all_or_none, has_other_rows, split
-from ctingest_delta_sink.table.rows import rewrite_without, write_new_keys
+from ctingest_delta_sink.table.rewriting import (
+    all_or_none,
+    has_other_rows,
+    rewrite_without,
+    split,
+    write_new_keys,
+)
 
 _BYTES_PER_COMMIT, _FILES_PER_COMMIT = 256 << 20, 1024
 _FOREIGN_FILES_FOR_A_FOLLOWER = 8

@@ -15,7 +15,7 @@ from ctingest_delta_sink.files.columns import by_url, with_source_url
 from ctingest_delta_sink.files.data_file import DataFile, count_rows
 from ctingest_delta_sink.table.commits import append, attempts
 from ctingest_delta_sink.table.open_table import OpenTable
-from ctingest_delta_sink.table.rows import write_new_keys
+from ctingest_delta_sink.table.rewriting import write_new_keys
 from ctingest_delta_sink.txlog.base import FAILURES, short_message
 from ctingest_delta_sink.txlog.delta_log import is_contended
 from ctingest_delta_sink.txlog.native import catching_panics, hiding_panic_messages

@@ -13,8 +13,9 @@ from ctingest_delta_sink.files import inspection, reading
 from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in
 from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.merge.merge_into import MergeInto
-from ctingest_delta_sink.table import commits, keep_policy, pairing, rows
+from ctingest_delta_sink.table import commits, keep_policy, pairing
 from ctingest_delta_sink.table.open_table import MAINTENANCE, WRITERS, OpenTable
+from ctingest_delta_sink.table.rewriting import write_new_keys
 
 logger = logging.getLogger("ctingest.delta")
 
@@ -91,7 +92,7 @@ class MergeOperation:
             adoptable, to_read, _ = self._classify(group)
             linked = [self._link(file) for file in adoptable]
             known = unite(main.accounted_for, keys_in(linked))
-            new = [*linked, *rows.write_new_keys(main, self._read(to_read), known, main.spellings)]
+            new = [*linked, *write_new_keys(main, self._read(to_read), known, main.spellings)]
             self._count_files(group, linked, commits.move(main, new, self.staging, group))
 
     def _copy_to_main(self, staged: Sequence[DataFile], *, adopts_files: bool) -> None:

@@ -12,8 +12,8 @@ from itertools import chain
 from cachetools import LRUCache
 
 from ctingest import canonical_url
-from ctingest.coverage import IndexSet, subtract
-from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
+from ctingest.coverage import IndexSet, Keys, subtract
+from ctingest_delta_sink.files.data_file import DataFile, keys_in
 from ctingest_delta_sink.summary.encoding import Files, decode
 from ctingest_delta_sink.summary.pages import PageIndex, SummaryPage, make_page, range_of_name
 

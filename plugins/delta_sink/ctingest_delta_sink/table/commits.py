@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from deltalake.transaction import AddAction, RemoveAction
 
 from ctingest import Backoff, Error, Retries, canonical_url
-from ctingest.coverage import IndexSet, subtract
+from ctingest.coverage import IndexSet, Keys, subtract
 from ctingest_delta_sink import KEY
-from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
-from ctingest_delta_sink.table import rows
+from ctingest_delta_sink.files.data_file import DataFile, keys_in
 from ctingest_delta_sink.table.open_table import OpenTable
-from ctingest_delta_sink.table.rewriting import Replacements, has_other_rows
+from ctingest_delta_sink.table.rewriting import Replacements, has_other_rows, rewrite_without
 from ctingest_delta_sink.txlog.actions import Action, SetProperties
 from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
 
@@ -168,6 +167,6 @@ def _without(table: OpenTable, new: Sequence[DataFile], keys: Keys) -> Iterator[
             yield file
             continue
         if overlap != indexes:
-            yield from rows.rewrite_without(table, file, {log: overlap})
+            yield from rewrite_without(table, file, {log: overlap})
         if not table.live([file.path]):
             table.store.delete([file.path])

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ctingest import Bookmark, any_partition, canonical_url, supports
-from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, keys_in
+from ctingest import Bookmark, Partition, any_partition, canonical_url, supports
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
+from ctingest_delta_sink.files.data_file import DataFile, keys_in
 from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
 from ctingest_delta_sink.table.state import TableState
 from ctingest_delta_sink.txlog.actions import Added, changes_of

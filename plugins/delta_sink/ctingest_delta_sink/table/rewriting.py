@@ -5,13 +5,45 @@ file that it adds as inserted. So in a table that has one, the rows that are to 
 to files of their own, by a commit that is marked as changing no row.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ctingest.coverage import count_keys, subtract
-from ctingest_delta_sink.files.data_file import DataFile, Keys, keys_in
+import numpy as np
+import pyarrow as pa
+
+from ctingest import canonical_url
+from ctingest.coverage import IndexSet, Keys, are_among, count_keys, first_rows, subtract
+from ctingest_delta_sink.files import reading, writing
+from ctingest_delta_sink.files.columns import by_url, with_source_url
+from ctingest_delta_sink.files.data_file import DataFile, keys_in
 from ctingest_delta_sink.table.open_table import OpenTable
-from ctingest_delta_sink.table.rows import rewrite_without
+from ctingest_shared.batches import joined
+
+_PIECE_BYTES = 32 << 20
+
+
+def rewrite_without(table: OpenTable, file: DataFile, keys: Keys) -> Iterator[DataFile]:
+    """Write a file's rows, without some keys, to new files. They are not committed."""
+    with table.reading(file.path):
+        batches = reading.read(table.store, file, table.schema)
+        for piece in _pieces(rows.filter(~are_among(rows, keys)) for rows in batches):
+            yield from _write_any(table, piece)
+
+
+def write_new_keys(
+    table: OpenTable, batches: Iterable[pa.Table], known: Keys, spellings: Mapping[str, str]
+) -> Iterator[DataFile]:
+    """Write the first row of each key that is not `known` to new files."""
+    known = dict(known)
+    for rows in _pieces(batches):
+        for url, part in by_url(rows):
+            log = canonical_url(url)
+            before = known.get(log, IndexSet.empty())
+            indexes, firsts = first_rows(part)
+            if len(fresh := firsts[~before.holds(indexes)]):
+                kept = with_source_url(part.take(fresh), spellings.get(log, log))
+                yield from writing.write(table.store, kept, table.partition_by)
+            known[log] = before | IndexSet.of(indexes)
 
 
 def all_or_none(table: OpenTable, written: Iterable[DataFile]) -> list[DataFile]:
@@ -60,3 +92,20 @@ class Replacements:
 
         all_or_none(self.table, new_files())
         return [new for file in files for new in self._written[file.path, is_split]]
+
+
+def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for piece in joined(batches, _PIECE_BYTES):
+        yield piece
+        # A piece is copied several times, and Arrow would keep all that memory for seconds.
+        pa.default_memory_pool().release_unused()
+
+
+def _write_any(table: OpenTable, rows: pa.Table) -> Iterator[DataFile]:
+    """Rows of any logs. Duplicate keys are kept, each in a different file."""
+    for _, rest in by_url(rows):
+        while len(rest):
+            is_first = np.zeros(len(rest), bool)
+            is_first[first_rows(rest)[1]] = True
+            yield from writing.write(table.store, rest.filter(is_first), table.partition_by)
+            rest = rest.filter(~is_first)

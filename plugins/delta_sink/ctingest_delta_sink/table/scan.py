@@ -10,15 +10,14 @@ from functools import partial
 
 import pyarrow as pa
 
-from ctingest import Filter, Progress, canonical_url, columns_read_by, run_ahead
-from ctingest.coverage import IndexSet
+from ctingest import Filter, Partition, Progress, canonical_url, columns_read_by, run_ahead
+from ctingest.coverage import IndexSet, Keys, are_among
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.columns import decode_base64
-from ctingest_delta_sink.files.data_file import DataFile, Keys, Partition, count_rows
+from ctingest_delta_sink.files.data_file import DataFile, count_rows
 from ctingest_delta_sink.files.searching import Footer
 from ctingest_delta_sink.summary.inspector import Inspector
-from ctingest_delta_sink.table.rows import among
 
 # So that the threads share a large file, and its progress shows.
 _GROUPS_PER_TASK = 64
@@ -67,7 +66,7 @@ class Scan:
             with self.inspector.reading(file.path):
                 for rows in reading.read(self.inspector.store, file, schema, near):
                     progress.done += len(rows)
-                    if keys is not None and (is_wanted := among(rows, keys)).false_count:
+                    if keys is not None and not (is_wanted := are_among(rows, keys)).all():
                         rows = rows.filter(is_wanted)
                     if len(rows):
                         yield decode_base64(rows, self.source_schema)
@@ -106,7 +105,7 @@ class Scan:
                 numbers = searching.by_rank(file, keys[canonical_url(file.url)])
             else:
                 groups, inputs = self._groups_with_keys(file, footer), self._nullable(KEY)
-                keeps = partial(among, keys=keys)
+                keeps = partial(are_among, keys=keys)
                 numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
         return _FoundRows(file, footer, numbers)
 

@@ -4,8 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from ctingest import Bookmark, Error, Filter, KeepPolicy, Progress, any_partition, canonical_url
-from ctingest_delta_sink.files.data_file import Keys, Partition
+from ctingest import (
+    Bookmark,
+    Error,
+    Filter,
+    KeepPolicy,
+    Partition,
+    Progress,
+    any_partition,
+    canonical_url,
+)
+from ctingest.coverage import Keys
 from ctingest_delta_sink.summary.file_set import FileSet
 from ctingest_delta_sink.summary.pages import PageLost
 from ctingest_delta_sink.table import history

@@ -9,9 +9,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ctingest import Error, KeepPolicy, canonical_url
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys
 from ctingest_delta_sink import KIND
-from ctingest_delta_sink.files.data_file import DataFile, Keys
+from ctingest_delta_sink.files.data_file import DataFile
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
 from ctingest_delta_sink.summary.file_set import FileSet

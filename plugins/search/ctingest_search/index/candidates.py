@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ctingest.coverage import IndexSet
-from ctingest_search.index.manifest import Keys
+from ctingest.coverage import IndexSet, Keys
 from ctingest_shared.covers.time_range import TimeRange
 
 # An entry whose time is not known may be the newest.

@@ -10,11 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctingest import Folder, Progress, run_ahead
-from ctingest.coverage import from_lists, subtract
+from ctingest.coverage import Keys, from_lists, subtract
 from ctingest_search.index.keys import Probe, Range, names_in
-from ctingest_search.index.manifest import Keys, Manifest, Segment
+from ctingest_search.index.manifest import Manifest, Segment
 from ctingest_search.index.parts import Block, Damaged, Part, PartReader, cached_footer, overlapping
-from ctingest_search.index.segments import are_among
+from ctingest_search.index.segments import are_of_rows
 
 SCHEMA = pa.schema(
     {"log": pa.int32(), "index": pa.int64(), "time": pa.int64(), "name": pa.string()}
@@ -83,7 +83,7 @@ class Lookup:
 
     def _valid(self, entries: pa.Table, segment: Segment, logs: list[str]) -> pa.Table:
         for keys in (from_lists(segment.spans), self.keys):
-            entries = entries.filter(are_among(entries, segment.logs, keys))
+            entries = entries.filter(are_of_rows(entries, segment.logs, keys))
         numbers = pa.array(
             [logs.index(s) if s in self.keys else -1 for s in segment.logs], pa.int32()
         )

@@ -3,13 +3,11 @@
 It is a format version, in one line of text, and then MessagePack in gzip.
 """
 
-from collections.abc import Mapping
-
 import msgspec
 from isal import isal_zlib
 
 from ctingest import Bookmark, FatalError, Folder, Snapshot
-from ctingest.coverage import IndexSet
+from ctingest.coverage import Keys
 from ctingest_search.index.parts import Damaged, Part
 
 FOLDER, NAME = "index", "manifest"
@@ -17,7 +15,6 @@ FOLDER, NAME = "index", "manifest"
 VERSION = 1
 _GZIP = 31
 
-Keys = Mapping[str, IndexSet]
 Spans = dict[str, tuple[list[int], list[int]]]
 
 

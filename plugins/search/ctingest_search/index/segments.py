@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import Folder, canonical_url
-from ctingest.coverage import IndexSet, count_keys, from_lists, to_lists, unite
+from ctingest.coverage import IndexSet, Keys, count_keys, from_lists, to_lists, unite
 from ctingest_certificates.patterns.terms import HEX_DIGITS
 from ctingest_search.index.keys import keys_in
-from ctingest_search.index.manifest import Keys, Segment
+from ctingest_search.index.manifest import Segment
 from ctingest_search.index.parts import Part, PartReader, with_repeats, write_parts
 
 _GROUPS_PER_READ = 4
@@ -91,7 +91,7 @@ def merge_segments(
         for part in segment.parts.get(kind, ()):
             for entries, share in _read_part(folder, part):
                 valid = (
-                    entries.filter(are_among(entries, segment.logs, own)) if has_void else entries
+                    entries.filter(are_of_rows(entries, segment.logs, own)) if has_void else entries
                 )
                 on_entries(share * part.footer.start / total)
                 if len(valid):
@@ -104,7 +104,7 @@ def merge_segments(
     return Segment(logs, count_keys(keys), to_lists(keys), parts)
 
 
-def are_among(entries: pa.Table, logs: Sequence[str], keys: Keys) -> NDArray[np.bool_]:
+def are_of_rows(entries: pa.Table, logs: Sequence[str], keys: Keys) -> NDArray[np.bool_]:
     """For each entry, whether it is of a row with one of the keys."""
     numbers, indexes = entries["log"].to_numpy(), entries["index"].to_numpy()
     found = np.zeros(len(entries), bool)

@@ -10,16 +10,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ctingest import Error, Folder, Progress, Snapshot, disk
-from ctingest.coverage import count_keys, from_lists, subtract, to_lists, unite
+from ctingest.coverage import Keys, count_keys, from_lists, subtract, to_lists, unite
 from ctingest_search.index.columns import IndexedColumns
-from ctingest_search.index.manifest import (
-    NAME,
-    Keys,
-    Manifest,
-    Segment,
-    read_manifest,
-    write_manifest,
-)
+from ctingest_search.index.manifest import NAME, Manifest, Segment, read_manifest, write_manifest
 from ctingest_search.index.parts import Damaged, PartReader
 from ctingest_search.index.segments import SegmentBuilder, merge_segments
 from ctingest_shared.batches import joined, split

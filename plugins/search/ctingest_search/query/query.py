@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import canonical_url
-from ctingest.coverage import IndexSet, intersect
+from ctingest.coverage import IndexSet, are_among, intersect
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term, rows_with
 from ctingest_shared.covers.time_range import TimeRange
@@ -84,19 +84,12 @@ class Query:
         is_wanted = pc.and_(pc.is_in(rows["source_url"], logs), rows["cert_index"].is_valid())
         rows = self.times.filter(rows.filter(is_wanted))
         if self.keys is not None:
-            rows = rows.filter(_are_among(rows, self.keys))
+            rows = rows.filter(are_among(rows, self.keys))
         if self.after:
             rows = rows.filter(self.after.precedes(rows))
         for clause in self.clauses:
             rows = rows.filter(match_any(clause, rows)) if len(rows) else rows
         return rows
-
-
-def _are_among(rows: pa.Table, keys: Mapping[str, IndexSet]) -> NDArray[np.bool_]:
-    found, indexes = np.zeros(len(rows), bool), rows["cert_index"].to_numpy()
-    for log in keys.keys() & set(rows["source_url"].unique().to_pylist()):
-        found |= pc.equal(rows["source_url"], log).to_numpy() & keys[log].holds(indexes)
-    return found
 
 
 @dataclass

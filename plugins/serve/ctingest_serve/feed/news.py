@@ -1,7 +1,6 @@
 """Which rows of a commit are news: those that were logged lately, or while a follower was on."""
 
 import math
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 
@@ -9,13 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import Bookmark, Partition, Snapshot, canonical_url
-from ctingest.coverage import IndexSet, intersect, unite
+from ctingest.coverage import IndexSet, Keys, intersect, unite
 from ctingest.jobs import Job, SinkHandle
 from ctingest_serve.cursors import Cursor
 from ctingest_serve.feed.commit import Commit
 from ctingest_shared.covers.time_range import TimeRange
-
-Keys = Mapping[str, IndexSet]
 
 _DEFAULT_WINDOW = 7 * 86_400.0
 _NO_END = 2**62

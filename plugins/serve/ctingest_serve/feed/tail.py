@@ -11,13 +11,13 @@ import trio
 from cachetools import LRUCache
 
 from ctingest import Bookmark, Error, Snapshot
-from ctingest.coverage import IndexSet, count_keys, subtract
+from ctingest.coverage import IndexSet, Keys, count_keys, subtract
 from ctingest.jobs import Job, SinkHandle
 from ctingest_serve.cursor_expiry import REPLACED, VACUUMED, check_commit, expired, is_same_history
 from ctingest_serve.cursors import Cursor, commit_time
 from ctingest_serve.feed.chunk import Chunk, keys_at
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.news import Keys, News
+from ctingest_serve.feed.news import News
 
 logger = logging.getLogger("ctingest.serve")
 
