@@ -6,6 +6,7 @@ is slow, so a connection is kept until another process is waiting, or it has bee
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -34,6 +35,9 @@ class DuckDb:
         self._resources = ExitStack()
         self._busy = threading.RLock()
         self._used = 0.0
+        # A daemon thread that is inside DuckDB when Python shuts down aborts the process. So at
+        # exit, the main thread waits for any transaction, and lets no other begin.
+        weakref.finalize(self, self._busy.acquire)
 
     def exists(self) -> bool:
         return self._url.path.exists()
@@ -89,7 +93,9 @@ class DuckDb:
         self._check_kind()
         hold(self._try_connect, self._resources)
         assert self._db is not None
-        threading.Thread(target=self._release_when_idle, args=[self._db], daemon=True).start()
+        # The thread must not hold the connection, or it would be the one to destroy it.
+        self._resources.callback((closed := threading.Event()).set)
+        threading.Thread(target=self._release_when_idle, args=[closed], daemon=True).start()
         return self._db
 
     def _check_kind(self) -> None:
@@ -109,10 +115,9 @@ class DuckDb:
         with self._db or nullcontext():
             yield self._db is not None
 
-    def _release_when_idle(self, db: duckdb.DuckDBPyConnection) -> None:
-        while self._db is db:
-            time.sleep(_POLL_INTERVAL)
+    def _release_when_idle(self, closed: threading.Event) -> None:
+        while not closed.wait(_POLL_INTERVAL):
             with self._busy, suppress(OSError):
                 idle = time.monotonic() - self._used > _IDLE_TIMEOUT
-                if self._db is db and (idle or disk.is_locked(self._next)):
+                if not closed.is_set() and (idle or disk.is_locked(self._next)):
                     self.close()
