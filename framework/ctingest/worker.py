@@ -111,7 +111,7 @@ class _Fetcher:
         match message:
             case protocol.Share(url, fraction) if url in self._drivers:
                 self._source.share(url, fraction)
-            case protocol.Answer(url, question_id, answer):
+            case protocol.DriverAnswer(url, question_id, answer):
                 self._drivers[url].resolve(question_id, answer)
 
 
@@ -205,7 +205,7 @@ class _DriverProxy:
     async def ask(self, question: object) -> Any:
         question_id = next(self._question_ids)
         self._pending[question_id], answers = trio.open_memory_channel[object](1)
-        self._channel.send(protocol.Question(self._url, question_id, question))
+        self._channel.send(protocol.DriverQuestion(self._url, question_id, question))
         return await answers.receive()
 
     def resolve(self, question_id: int, answer: object) -> None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from trio import to_thread
 
 from ctingest import Error, Progress, Snapshot, counted, redact
-from ctingest.coverage import IndexSet, count_keys, intersect, subtract, unite
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job
 from ctingest.notes import ReplicaRecord, ReplicaRegistry, ReplicaScope, replica_id
 from ctingest_certificates.patterns.terms import Term
@@ -28,7 +28,7 @@ from ctingest_watch.location import is_in_table, replica_url
 from ctingest_watch.rules.matcher import UNPARSED, Matcher
 from ctingest_watch.rules.rules import Rules
 from ctingest_watch.store.identity import Lineages, lineages, save_lineages
-from ctingest_watch.store.progress import Keys, Lookback
+from ctingest_watch.store.progress import Lookback
 from ctingest_watch.watcher import Watcher
 
 logger = logging.getLogger("ctingest.watch")

@@ -4,7 +4,7 @@ import logging
 
 import trio
 
-from ctingest._ingest.workers.protocol import Answer, LogRecord, Notify, Question
+from ctingest._ingest.workers.protocol import DriverAnswer, DriverQuestion, LogRecord, Notify
 from ctingest._ingest.workers.remote import RemoteWorker
 from ctingest._plugin.source_handle import SourceHandle
 
@@ -20,7 +20,7 @@ class MessageDispatcher:
         match message:
             case Notify(log, content):
                 self._source.receive(log, content)
-            case Question():
+            case DriverQuestion():
                 self._nursery.start_soon(self._respond, sender, message)
             case LogRecord(logger, level, text):
                 # A warning that a source gives once would otherwise appear once for each worker.
@@ -29,6 +29,6 @@ class MessageDispatcher:
                 if self._first_sender.setdefault(message, sender) is sender:
                     logging.getLogger(logger).log(level, "%s", text)
 
-    async def _respond(self, sender: RemoteWorker, asked: Question) -> None:
+    async def _respond(self, sender: RemoteWorker, asked: DriverQuestion) -> None:
         answer = await self._source.answer(asked.log, asked.question)
-        sender.channel.send(Answer(asked.log, asked.question_id, answer))
+        sender.channel.send(DriverAnswer(asked.log, asked.question_id, answer))

@@ -86,7 +86,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Answer:
+class DriverAnswer:
     log: str
     question_id: int
     answer: object
@@ -134,7 +134,7 @@ class Notify:
 
 
 @dataclass(frozen=True)
-class Question:
+class DriverQuestion:
     """A call of `Driver.ask`."""
 
     log: str

@@ -2,15 +2,13 @@
 
 import json
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from ctingest.coverage import IndexSet, from_lists, to_lists, unite
+from ctingest.coverage import IndexSet, Keys, from_lists, to_lists, unite
 from ctingest_watch.store.database import AlertsFile
-
-Keys = Mapping[str, IndexSet]
 
 
 @dataclass(frozen=True)
