@@ -1,11 +1,17 @@
 """`--also` in commands that end by themselves."""
 
 import time
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from ctingest.coverage import IndexSet
+from ctingest.notes import ReplicaRegistry
+from ctingest_delta_sink.storage.factory import locate
+from ctingest_delta_sink.table.metadata import TableMetadataStore
 from ctingest_replicas import replica
 from tests.support.commands import asked, contents
 from tests.support.replicas import FLAKY, received, received_indexes
@@ -189,3 +195,20 @@ def test_a_damaged_record_counts_as_nothing_sent(cli, run):
     assert (received_indexes("out"), replicas(cli)["jsonl:out"]["lag"]) == (ALL, 0)
     record.write_text('{"version": 2}')
     assert "newer release" in cli("replicas", code=1).line
+
+
+def test_a_run_waits_for_a_repair_that_has_rows_for_its_replica(run, log, monkeypatch):
+    run("--also", "jsonl:out")
+    registry, repair = ReplicaRegistry(TableMetadataStore(locate("ct-table"))), ExitStack()
+    repair.enter_context(registry.replacing({log.url: IndexSet.spanning(0, 10)}))
+    checks, is_replacing = count(), ReplicaRegistry.is_replacing
+
+    def end_the_repair_at_the_fourth_check(self):
+        if next(checks) == 3:
+            repair.close()
+        return is_replacing(self)
+
+    monkeypatch.setattr(ReplicaRegistry, "is_replacing", end_the_repair_at_the_fourth_check)
+    with repair:
+        run("--also", "jsonl:out")
+    assert sorted(received_indexes("out")) == sorted([*ALL, *range(10)])

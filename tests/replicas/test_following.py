@@ -13,7 +13,7 @@ from ctingest.notes import ReplicaRegistry
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.metadata import TableMetadataStore
 from ctingest_replicas import replica
-from tests.support.commands import Result, free_port, status_of, wait_until
+from tests.support.commands import Result, free_port, get, status_of, wait_until
 from tests.support.replicas import FLAKY, received_indexes
 from tests.support.tables import stored
 
@@ -177,3 +177,11 @@ def test_kills_while_sending_lose_nothing(cli, spawn, serve):
         follower.wait()
     cli("run", *flags)
     assert set(received_indexes("out")) == set(range(3000))
+
+
+def test_one_that_staging_does_not_feed_is_not_reported_as_current(follow):
+    port = free_port()
+    follower = follow("--also", "jsonl:out", "--staging-path", "staging", "--metrics", port)
+    wait_until(lambda: stored("staging") == 10)
+    assert "jsonl:out" not in get(f"http://127.0.0.1:{port}/metrics").text
+    assert "`merge` sends the staged rows to the replica jsonl:out" in stop(follower).err

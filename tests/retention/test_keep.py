@@ -1,6 +1,7 @@
 """`--keep`."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -295,6 +296,16 @@ def test_a_follower_deletes_soon_after_its_replica_has_caught_up(spawn, lagging)
     wait_until(lambda: stored(TABLE) == 20)
     follower.terminate()
     assert received_indexes("out") == list(range(50))
+
+
+def test_a_follower_deletes_from_a_filtered_table_that_was_made_again(cli, serve, spawn):
+    flags = ("--log", serve(aged((20, 0))).url, "--from", 0, "--sink", "delta:f", "--match", "*")
+    cli("run", *flags)
+    shutil.rmtree("f")
+    spawn("follow", *flags, "--keep", "2s", "--commit-every", 0)
+    wait_until(lambda: Path("f/_delta_log").exists() and data_files("f"))
+    wait_until(lambda: any(log.floor == 20 for log in ctingest.Client(table="f").status().logs))
+    assert stored("f") == 0
 
 
 KILLER = """

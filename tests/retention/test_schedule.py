@@ -41,7 +41,7 @@ def delay_after(cli, install, monkeypatch):
                 has_deleted.set()
                 await trio.sleep_forever()
 
-            consumers, has_deleted = Consumers({KeepConsumer(): None}), trio.Event()
+            consumers, has_deleted = Consumers([(KeepConsumer(), None)]), trio.Event()
             async with (
                 open_job(context) as job,
                 consumers.running(job, following=Following(reload=stop)),

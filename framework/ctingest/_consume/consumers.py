@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -66,9 +66,9 @@ class _Runner:
 class Consumers:
     """The consumers of one command. Enter `running`, `start` them, and then `finish` or `stop`."""
 
-    def __init__(self, consumers: Mapping[Consumer, str | None]) -> None:
+    def __init__(self, consumers: Iterable[tuple[Consumer, str | None]]) -> None:
         """Each is given with the plugin that its errors name, or None if that is built in."""
-        self._runners = [_Runner(each, Guard(plugin)) for each, plugin in consumers.items()]
+        self._runners = [_Runner(each, Guard(plugin)) for each, plugin in consumers]
         self._is_started, self._is_stopping = trio.Event(), False
 
     @classmethod
@@ -81,7 +81,7 @@ class Consumers:
             consumer = guard.expect(offer.value, Consumer, what)
             name = guard.expect(getattr(consumer, "name", None), str, f"`name` in {what}")
             found[name] = consumer, plugins.owner(offer.plugin)
-        return cls(dict(found.values()))
+        return cls(found.values())
 
     def __bool__(self) -> bool:
         return bool(self._runners)
@@ -113,6 +113,10 @@ class Consumers:
             job.sink.commit_listeners.append(host.record_commit)
             return host
 
+        for runner in list(self._runners):
+            if job.staging and runner.consumer.waits_for_merge:
+                logger.info("`merge` sends the staged rows to %s", runner.consumer.title)
+                self._runners.remove(runner)
         try:
             async with trio.open_nursery() as nursery:
                 for runner in self._runners:
@@ -127,7 +131,9 @@ class Consumers:
                 for runner in self._runners:
                     runner.scope.cancel()
         except BaseExceptionGroup as errors:
-            raise expected_error(errors) or errors from None
+            if error := expected_error(errors):
+                raise error from error.__cause__
+            raise
 
     async def start(self) -> None:
         """From now on, each catches up whenever it is due."""

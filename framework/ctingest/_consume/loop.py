@@ -26,7 +26,8 @@ class Loop:
         """Whether failures go unlogged, as when the command is stopping."""
         self.stall_timeout = math.inf
         """The seconds without progress after which unfinished work counts as failing."""
-        self._backoff = backoff
+        self.backoff = backoff
+        """The delays between attempts after a failure."""
         self._failures_in_a_row = 0
         self._waiting, self._is_hurried = trio.CancelScope(), False
         self._failed_at = self._last_success_began = -math.inf
@@ -79,11 +80,14 @@ class Loop:
         began = time.monotonic()
         self.hurry()
         while self._last_success_began < began:
-            is_hopeless = isinstance(self.error, FatalError) or self._seconds_stalled >= retry_for
-            has_failed = self.error and self._failed_at >= began
-            has_stalled = min(self._seconds_stalled, time.monotonic() - began) > self.stall_timeout
-            if has_stalled or (has_failed and is_hopeless):
+            if self._has_stalled_since(max(began, self._failed_at)):
                 return self.problem
+            if self.error and self._failed_at >= began:
+                deadline = self._progressed_at + retry_for
+                if isinstance(self.error, FatalError) or self._failed_at >= deadline:
+                    return self.problem
+                if time.monotonic() >= deadline:  # one last attempt, whatever the backoff says
+                    self._waiting.cancel()
             await trio.sleep(0.02)
         return None
 
@@ -92,18 +96,21 @@ class Loop:
             if self._is_hurried:
                 await trio.lowlevel.checkpoint()
             elif self.error:
-                await trio.sleep(self._backoff.delay(self._failures_in_a_row))
+                await trio.sleep(self.backoff.delay(self._failures_in_a_row))
             else:
                 await wait()
         self._is_hurried = False
 
     def _record_failure(self, error: Error) -> None:
-        if not (self.error or self.is_quiet):
+        if not self.is_quiet and (self.error is None or self.error.cause != error.cause):
             logger.warning("%s is behind: %s (it is retried)", self.title, error)
         self.error, self._failed_at = error, time.monotonic()
         self._progressed_at = min(self._progressed_at, self._failed_at)
         self.failures += 1
         self._failures_in_a_row += 1
+
+    def _has_stalled_since(self, began: float) -> bool:
+        return min(self._seconds_stalled, time.monotonic() - began) > self.stall_timeout
 
     @property
     def _seconds_stalled(self) -> float:

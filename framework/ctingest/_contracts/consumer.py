@@ -18,8 +18,8 @@ class Consumer:
     """Subclass it, and define `name` and `catch_up`. The other members have defaults.
 
     Each consumer has its own trio task and its own handle of the table, so it delays neither a
-    commit nor another consumer. If `catch_up` raises, the failure is logged once, listed by
-    `/health`, and retried.
+    commit nor another consumer. If `catch_up` raises, the failure is logged once for each cause,
+    listed by `/health`, and retried.
     """
 
     name: str
@@ -28,6 +28,8 @@ class Consumer:
     """Its table and the command that runs it. It is set before `running` is called."""
     backoff = Backoff(0.25, 30)
     """The delays between attempts after a failure."""
+    waits_for_merge = False
+    """If true, a command that writes a staging table leaves it out."""
     remedy = "the table has its rows, so run the same command again once it works"
     """The advice in the error of a command that had to end while it was behind."""
 

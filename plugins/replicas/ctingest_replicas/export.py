@@ -169,7 +169,7 @@ async def _follow(job: Job, target: Target) -> tuple[RunStats, int]:
         raise Error(f"there is no table at {table.url}", remedy="check --table")
     poll = settings["poll"] if "poll" in settings.given else _POLL_INTERVAL
     replica, stopping = _ExportedReplica(target), trio.Event()
-    consumers = Consumers({replica: None})
+    consumers = Consumers([(replica, None)])
 
     async def feed() -> None:
         await consumers.start()

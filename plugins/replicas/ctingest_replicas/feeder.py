@@ -43,6 +43,8 @@ class Feeder:
     ) -> None:
         """`fed_before` has the logs in the table's record of this replica."""
         self.copier = copier
+        self.is_waiting_for_repair = False
+        """Whether a running repair has rows for it, which the table may not have yet."""
         self._host, self._target, self._registry = host, target, registry
         self._progress, self._fed_before = progress, fed_before
         self._histories = HistoryCheck(host.job, copier.sink, fed_before)
@@ -83,9 +85,11 @@ class Feeder:
         """Returns whether rows were sent. Only repairs from before its registration lack a note."""
         progress, registry = self._progress, self._registry
         notes, progress.to_resend = await to_thread.run_sync(registry.to_resend, self._target.id)
+        self.is_waiting_for_repair = False
         if self._has_looked_for_repairs and not notes:
             return False
         if (repairs := await Repairs.read(registry, self.copier.sink, self._target)) is None:
+            self.is_waiting_for_repair = True
             return False
         self._has_looked_for_repairs = True
         if not (notes or repairs.keys):

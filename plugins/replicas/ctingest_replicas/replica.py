@@ -43,6 +43,7 @@ def require_readable(table: SinkHandle) -> None:
 class Replica(Consumer):
     """`choices` has its own `columns` and `match`, as in the config file."""
 
+    waits_for_merge = True
     remedy = f"{Consumer.remedy}, or forget it with `ctingest replicas --remove URL`"
 
     def __init__(self, url: str, choices: Mapping[str, object] | None = None) -> None:
@@ -57,8 +58,8 @@ class Replica(Consumer):
         self._locks, self._open_sink = ExitStack(), AsyncExitStack()
         # A replica on standard output is not registered, since it ends with the command.
         self._is_registered, self._has_lock = True, False
-        self._is_idle = False
-        """Whether it is sent nothing: the sink is staging, or the reader of its output has gone."""
+        self._is_closed = False
+        """Whether the reader of its standard output has gone."""
         self._saved: tuple[Keys, str | None] | None = None
         self._fed_before: Collection[str] = ()
 
@@ -73,16 +74,11 @@ class Replica(Consumer):
         return Target(Destination.of_replica(context, table, self.name, self._choices))
 
     def on_stdout_closed(self, error: StdoutClosed) -> None:
-        self._is_idle = True
+        self._is_closed = True
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         job, table = self.host.job, self.host.table
-        if job.staging:
-            logger.info("`merge` sends the staged rows to %s", self.title)
-            self._is_idle, self._is_registered = True, False
-            yield
-            return
         require_readable(table)
         self._target, self._registry = self.find_target(), ReplicaRegistry(await table.notes())
         self.host.loop.stall_timeout = max(job.context.settings["retry-for"], _SHORTEST_STALL)
@@ -111,11 +107,14 @@ class Replica(Consumer):
         self._fed_before = record.sent if record else ()
 
     async def catch_up(self, snapshot: Snapshot) -> None:
-        if self._is_idle or await self._is_fed_by_another_command(snapshot.coverage):
+        if self._is_closed or await self._is_fed_by_another_command(snapshot.coverage):
             return
         try:
             feeder = await self._open_feeder()
             await feeder.send_missing_rows(snapshot)
+            while feeder.is_waiting_for_repair:
+                await trio.sleep(_SECONDS_BETWEEN_READS)
+                await feeder.send_missing_rows(await self.host.load_snapshot())
         except Error as error:
             await self._close_feeder()
             if not isinstance(error, StdoutClosed):
@@ -123,7 +122,7 @@ class Replica(Consumer):
             self.on_stdout_closed(error)
 
     def lag(self) -> int:
-        return 0 if self._is_idle else count_keys(self._lacking(self.host.stored))
+        return 0 if self._is_closed else count_keys(self._lacking(self.host.stored))
 
     def metrics(self) -> Iterator[Metric]:
         loop, labels = self.host.loop, {"replica": redact(self.name)}

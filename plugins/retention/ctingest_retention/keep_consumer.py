@@ -16,12 +16,13 @@ logger = logging.getLogger("ctingest.retention")
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL, _ROUNDS_PER_PERIOD = 1.0, 3600.0, 24
 # Another command may give the table a period at any time.
 _INTERVAL_WITHOUT_PERIOD = 60.0
+_LONGEST_RETRY_DELAY = 300.0
 _BETWEEN_REPLICA_CHECKS = Backoff(0.5, 10)
 
 
 class KeepConsumer(Consumer):
     name = "--keep"
-    backoff = Backoff(1, 300)
+    backoff = Backoff(1, _LONGEST_RETRY_DELAY)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -45,15 +46,17 @@ class KeepConsumer(Consumer):
         if (period := self.host.table.policy.period) is None:
             await trio.sleep(_INTERVAL_WITHOUT_PERIOD)
             return
-        interval = min(max(period / _ROUNDS_PER_PERIOD, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
-        with trio.move_on_after(interval):
+        with trio.move_on_after(_interval_for(period)):
             await self._wait_for_replica()
 
     async def catch_up(self, snapshot: Snapshot) -> None:
         self._has_run = True
-        if snapshot.policy.period is None:
+        if (period := snapshot.policy.period) is None:
             return
-        expired = await self._expiry.apply(self.host.table)
+        self.host.loop.backoff = Backoff(1, min(_interval_for(period), _LONGEST_RETRY_DELAY))
+        # Opened again, since the follower may have reset the ledger of a filtered table.
+        async with self.host.table.reopened() as table:
+            expired = await self._expiry.apply(table)
         if expired.spans:
             logger.info("Deleted %s older than --keep", counted(expired.rows, "row"))
             await self.host.following.reload()
@@ -67,3 +70,7 @@ class KeepConsumer(Consumer):
             with suppress(Error):  # The next round reports it.
                 if await self._expiry.has_replica_caught_up(self.host.table):
                     return
+
+
+def _interval_for(period: float) -> float:
+    return min(max(period / _ROUNDS_PER_PERIOD, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pytest
 
+import ctingest
 from tests.support.commands import free_port, get, wait_until
 from tests.support.following import stop
 
 COUNTER = """
+    from dataclasses import dataclass
     from pathlib import Path
 
+    @dataclass
     class Counter(ctingest.Consumer):
         name, backoff, rows = "counter", ctingest.Backoff(0.01, 0.01), 0
 
@@ -90,3 +93,15 @@ def test_a_follower_that_is_stopped_gives_it_the_last_commit(spawn, log):
 def test_an_object_of_another_type_is_refused(cli, log, install):
     install("other", "@ctingest.hookimpl\ndef ctingest_consumers(): return [object()]")
     assert "type Consumer" in cli("run", "--log", log.url, "--from", 0, code=1).line
+
+
+def test_an_error_of_the_command_keeps_its_cause(log, install):
+    source = """
+        @ctingest.hookimpl
+        def ctingest_planner():
+            return type("Planner", (), {"plan": lambda *arguments: {}["boom"]})()
+    """
+    install("mine", source)
+    with pytest.raises(ctingest.Error) as caught:
+        ctingest.Client(plugin="mine").run(log=log.url, last=5)
+    assert isinstance(caught.value.__cause__, KeyError)
