@@ -135,19 +135,31 @@ def ages_count_from_now(monkeypatch):
     monkeypatch.setattr("tests.support.named._STARTED", time.time())
 
 
-@pytest.fixture
-def growing(serve):
-    return serve([])
+def store(log, entries, **settings):
+    for each in entries:
+        log.append(issued(each) if isinstance(each, str) else each)
+    Client(**settings).run(log=log.url, from_=0)
+    return log
 
 
 @pytest.fixture
-def add(growing):
-    """Log some entries, each of which may be given by its name, and store them."""
+def add(serve, shared):
+    """Log some entries, each of which may be given by its name, store them, and return the log.
 
-    def run(*entries, log=growing, **settings):
-        for each in entries:
-            log.append(issued(each) if isinstance(each, str) else each)
-        Client(**settings).run(log=log.url, from_=0)
+    Most tests begin with a table of one name, which is built once and copied.
+    """
+    growing = None
+
+    def run(*entries, log=None, **settings):
+        nonlocal growing
+        if log:
+            return store(log, entries, **settings)
+        is_first = not (growing or settings or Path("ct-table").exists())
+        if is_first and entries in (("a.test",), ("first.test",)):
+            growing = shared(lambda serve, names: store(serve([]), names), entries)
+        else:
+            growing = store(growing or serve([]), entries, **settings)
+        return growing
 
     return run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import wait_until
+from tests.support.commands import Result, free_port, status_of, wait_until
 
 CERTS = "/api/query/certs"
 
@@ -73,3 +73,12 @@ def test_a_table_that_cannot_be_read_shows_in_health_until_it_can(start, add):
     add("b.test")
     assert stream.names(1) == ["b.test"]
     wait_until(lambda: server.http.get("/health").is_success)
+
+
+def test_a_worker_ends_quietly_when_its_server_is_killed(spawn, add):
+    add("a.test")
+    server = spawn("serve", "-q", "--listen", port := free_port(), "--max-queries", 1)
+    wait_until(lambda: status_of(f"http://127.0.0.1:{port}{CERTS}?q=a.test") == 200)
+    server.kill()
+    # The worker shares the pipe, so this also waits for its end.
+    assert Result.of(server).err == ""

@@ -23,9 +23,9 @@ def test_a_log_that_never_answers_does_not_hide_the_others(start, add, serve):
     assert [log["source_url"] for log in logs if log["error"]] == [silent.url]
 
 
-def test_the_parameters_of_a_query(start, add, growing):
+def test_the_parameters_of_a_query(start, add):
     add(issued("old.corp.test", age=200 * DAY), "corp.test", "*.corp.test", "www.corp.test")
-    add("notcorp.test", entry("a.b.test"))
+    growing = add("notcorp.test", entry("a.b.test"))
     server, today = start(), datetime.now(UTC).date()
     old = str(datetime.fromisoformat(Client().search("old.corp.test").results[-1]["seen"]).date())
 
@@ -51,8 +51,8 @@ def test_the_parameters_of_a_query(start, add, growing):
     assert (rest["version"], rest["complete"]) == (2, True)
 
 
-def test_bad_requests_get_one_line(start, add, growing):
-    add("a.test")
+def test_bad_requests_get_one_line(start, add):
+    growing = add("a.test")
     Path("secret").write_text("a.test")
     server = start()
     for parameters in (
@@ -111,8 +111,8 @@ def test_replies_fit_the_openapi_document_and_equal_the_commands(start, add, cli
     )
 
 
-def test_nothing_is_written_even_when_an_entry_is_fetched(start, add, growing):
-    add("a.test", columns="names")
+def test_nothing_is_written_even_when_an_entry_is_fetched(start, add):
+    growing = add("a.test", columns="names")
     growing.append(issued("b.test"))
     before, server = contents(), start()
     assert server.json("/api/cert", log=growing.url, index=0)["proved"]
