@@ -24,7 +24,7 @@ def records(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
         yield from batch.to_pylist()
 
 
-def time_text(since_epoch: int | None, unit: str) -> str | None:
+def time_text(since_epoch: float | None, unit: str) -> str | None:
     with suppress(OverflowError):
         if since_epoch is not None:
             return (_EPOCH + timedelta(**{unit: since_epoch})).isoformat(timespec="milliseconds")

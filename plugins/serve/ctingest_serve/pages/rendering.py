@@ -3,8 +3,6 @@
 import base64
 import hashlib
 import time
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from urllib.parse import urlencode
 
@@ -14,7 +12,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse
 
 from ctingest_certificates.columns import PRECERT
-from ctingest_certificates.formatting import distinguished_name, name_parts, short_name
+from ctingest_certificates.formatting import distinguished_name, name_parts, short_name, time_text
 from ctingest_certificates.patterns.names import to_unicode
 from ctingest_certificates.x509.certificate import UNPARSED
 from ctingest_serve.web.access.policy import policy_of
@@ -24,7 +22,6 @@ _STYLE, _SCRIPT = (
     files(__package__).joinpath(name).read_text(encoding="utf-8")
     for name in ("site.css", "site.js")
 )
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -77,10 +74,7 @@ def _visible(value: object) -> object:
 
 
 def _utc(seconds: float | None) -> str:
-    with suppress(OverflowError):
-        if seconds:
-            return (_EPOCH + timedelta(seconds=seconds)).isoformat(" ")[:19]
-    return ""
+    return (time_text(seconds or None, "seconds") or "")[:19].replace("T", " ")
 
 
 def _duration(seconds: float) -> str:

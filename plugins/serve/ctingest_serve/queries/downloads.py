@@ -9,14 +9,13 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import BinaryIO, TypeVar
 
 import msgspec
 import pyarrow as pa
 
 from ctingest import Error, UsageError, csv_line, disk
-from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records
+from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records, time_text
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.search import Answer, SearchScope
@@ -28,7 +27,6 @@ T = TypeVar("T")
 MOST_RESULTS = 100_000
 # JavaScript reads an integer of up to 53 bits exactly.
 _ID_DIGITS = 13
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Writer = Callable[[SearchQuery, Answer, BinaryIO], None]
 
@@ -149,7 +147,4 @@ def _integer_id(text: str) -> int:
 
 
 def _time(seconds: int | None) -> str | None:
-    try:
-        return None if seconds is None else (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
-    except OverflowError:
-        return None
+    return text[:19] if (text := time_text(seconds, "seconds")) else None
