@@ -18,10 +18,10 @@ import pyarrow as pa
 
 from benchmarks.follow import FIRST, PAGE_SIZES, RATE, entries_a_cpu_second, following, under_load
 from benchmarks.support.measure import machine, report
+from ctingest_certificates.patterns.lookalikes import split_suffix
 from ctingest_certificates.patterns.names import to_ascii
 from ctingest_demo.certificates import LogEntry, make_entry, prefixed
 from ctingest_watch.alert import Certificate
-from ctingest_watch.rules.lookalikes import split_suffix
 from ctingest_watch.rules.matcher import Matcher
 from tests.support.receiver import Receiver
 

@@ -43,7 +43,7 @@ def test_addresses_and_ranges_are_patterns(search):
     assert search("192.0.2.7") == [1]
     assert search("192.0.2.9") == [3]
     assert search("2001:DB8:0::1") == search("2001:db8::/32") == [2]
-    assert search("192.0.2.1/24", "198.51.0.0/16") == search("0.0.0.0/0") == [1, 2]
+    assert search("192.0.2.1/24", "198.51.0.0/16") == search("0.0.0.0/0") == [1, 2, 3]
     assert search("::/96") == []
 
 

@@ -21,6 +21,9 @@ def read(text, encoding="utf-8"):
         ("https://www.example.com/login", "www.example.com"),
         ("Bücher.example  # ours", "xn--bcher-kva.example"),
         ("~ Example.com", "~example.com"),
+        ("*Pay*", "*pay*"),
+        ("api-*.shop.example", "api-*.shop.example"),
+        ("~nhs.uk", "~nhs.uk"),
         ("192.0.2.7/32", "192.0.2.7"),
         ("2001:DB8::1/32", "2001:db8::/32"),
     ],
@@ -36,7 +39,19 @@ def test_a_list_as_people_save_it_reads_like_a_clean_one(encoding):
 
 @pytest.mark.parametrize(
     "line",
-    ["a.test b.test", "a..test", "*pay*", "~com", "~", "~.", "~192.0.2.1", "192.0.2.300", "a,b"],
+    [
+        "fabrikam",
+        "a..test",
+        "-a.test",
+        "me@a.test",
+        "ab" * 20,
+        "~com",
+        "~",
+        "~.",
+        "~192.0.2.1",
+        "192.0.2.300",
+        "a,b",
+    ],
 )
 def test_a_bad_line_is_named_by_its_number(line):
     with pytest.raises(UsageError, match=r"^line 3 of list: .*; write"):

@@ -66,10 +66,14 @@ class NamePatterns(NameFilter):
     def __init__(self, patterns: Iterable[str]) -> None:
         self.exact: set[str] = set()
         self.domains: set[str] = set()
+        self.parents: set[str] = set()
+        """The domains of patterns such as `*.example.com`, which match only the names below."""
         self.globs: list[str] = []
         for pattern in patterns:
-            if "*" in pattern:
+            if is_glob(pattern):
                 self.globs.append(pattern)
+            elif pattern.startswith("*."):
+                self.parents.add(to_ascii(pattern[2:]))
             elif pattern.startswith("."):
                 self.domains.add(to_ascii(pattern[1:]))
             else:
@@ -79,8 +83,10 @@ class NamePatterns(NameFilter):
         """The readings that match by being equal: those names, and their wildcards."""
         self._whole_names = _TextSet(self.whole_names)
         self._lengths = np.unique([len(name.encode()) for name in self.whole_names])
-        self._suffixes = _TextSet({f".{domain}" for domain in self.domains})
-        self._depths = {domain.count(".") + 1 for domain in self.domains}
+        self.suffixes = {f".{domain}" for domain in self.domains | self.parents}
+        """The readings that end with one of these match."""
+        self._suffixes = _TextSet(self.suffixes)
+        self._depths = {suffix.count(".") for suffix in self.suffixes}
         self._globs = _Globs(self.globs)
 
     def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
@@ -91,11 +97,12 @@ class NamePatterns(NameFilter):
         return self(lists) if "*" in self.globs else super().of_readings(lists, readings)
 
     def matching(self, reading: str) -> set[str]:
-        """The patterns without a star that one reading matches, in punycode."""
+        """The exact names, domains (in punycode) and globs that one reading matches."""
         labels = reading.split(".")
         parents = (".".join(labels[at:]) for at in range(len(labels)))
         found = {f".{domain}" for domain in self.domains.intersection(parents)}
         found |= self.exact & {reading}
+        found.update(self._globs.matching(reading))
         if "*" in reading or "?" in labels:
             found.update(self._covered_by(reading))
         return found
@@ -122,8 +129,8 @@ class NamePatterns(NameFilter):
             yield np.compress(self._whole_names.has(readings.take(candidates)), candidates)
 
     def _below(self, readings: pa.Array) -> Iterator[Positions]:
-        if len(self.domains) <= _FEW:
-            yield from (np.flatnonzero(pc.ends_with(readings, f".{each}")) for each in self.domains)
+        if len(self.suffixes) <= _FEW:
+            yield from (np.flatnonzero(pc.ends_with(readings, each)) for each in self.suffixes)
             return
         edges, data = contents(readings)
         (dots,) = (data == ord(".")).nonzero()
@@ -156,10 +163,20 @@ class NamePatterns(NameFilter):
         return found
 
 
+def is_glob(pattern: str) -> bool:
+    """Whether it has a star other than a leading `*.`."""
+    return "*" in pattern.removeprefix("*.")
+
+
 def _label_covers(label: str, wanted: str) -> bool:
     if "*" not in label:
         return label in ("?", wanted)
-    first, *middle, last = label.split("*")
+    return _fits(label, wanted)
+
+
+def _fits(glob: str, wanted: str) -> bool:
+    """Unlike a regular expression of Python's, it takes linear time."""
+    first, *middle, last = glob.split("*")
     if len(first + last) > len(wanted) or not (wanted.startswith(first) and wanted.endswith(last)):
         return False
     rest = wanted[len(first) : len(wanted) - len(last)]
@@ -185,12 +202,20 @@ class _Globs:
     """Patterns with a star. Part of a label has no punycode, so Unicode is matched too."""
 
     def __init__(self, globs: Sequence[str]) -> None:
-        forms = list(dict.fromkeys([*globs, *map(to_ascii, globs)]))
+        self._forms = {form: glob for glob in globs for form in (glob, to_ascii(glob))}
+        forms = list(self._forms)
         # Punycode keeps a label's ASCII characters in order, so every match has one of these.
         self._needles = {max(re.split("[^a-z0-9-]", form), key=len) for form in forms}
         starts = range(0, len(forms), _GLOBS_PER_EXPRESSION)
         groups = (map(_regex_of, forms[at : at + _GLOBS_PER_EXPRESSION]) for at in starts)
         self._expressions = [f"(?s)^(?:{'|'.join(group)})$" for group in groups]
+
+    def matching(self, reading: str) -> Iterator[str]:
+        texts = {reading, to_unicode(reading)} if self._forms else ()
+        for form, glob in self._forms.items():
+            shapes = (form[1:], f"*{form}") if form.startswith(".") else (form,)
+            if any(_fits(shape, text) for shape in shapes for text in texts):
+                yield glob
 
     def hits(self, readings: pa.Array) -> Iterator[Positions]:
         if not self._expressions:

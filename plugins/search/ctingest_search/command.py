@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ctingest import Context, Report, UsageError, state_filters, streamed
 from ctingest.jobs import open_job
-from ctingest_certificates.patterns.pattern import read_patterns
+from ctingest_certificates.patterns.reader import read_patterns
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.results import NamesResult, SearchResult

@@ -1,15 +1,13 @@
 """What a search asks for, and the conditions on rows that follow from it."""
 
 import logging
-import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ctingest import UsageError
 from ctingest.jobs import Job
-from ctingest_certificates.patterns.pattern import Pattern, hex_digits, network_of
+from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import HexValues, Term
 from ctingest_search.query.query import ExactName, Issuer, Query, ValidAt
 from ctingest_shared.covers.time_range import TimeRange
@@ -29,7 +27,7 @@ class SearchQuery:
     """A row has to meet every condition that is set."""
 
     patterns: Sequence[str] = ()
-    """Any may match. Each is spelled as `key_of` gives it."""
+    """Any may match. Each is a key, as the reader of patterns gives it."""
     exact_name: str | None = None
     """A name in lower case that the certificate has to have. A wildcard does not stand for it."""
     hex_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -53,13 +51,6 @@ class SearchQuery:
 
     @cached_property
     def pattern(self) -> Pattern | None:
-        """Raises `UsageError` for a mistyped hash, which as a name would just find nothing."""
-        for key in self.patterns:
-            if (digits := len(hex_digits(key))) > 40 and digits != 64:
-                remedy = "give all 64 of a SHA-256, or use --serial"
-                raise UsageError(f"{key[:20]}... has {digits} hex digits", remedy=remedy)
-            if re.fullmatch(r"[0-9]+(\.[0-9]+){3}", key) and not network_of(key):
-                logger.warning("%s is not an IP address, so it is searched for as a name", key)
         return Pattern(self.patterns) if self.patterns else None
 
 

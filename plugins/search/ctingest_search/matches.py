@@ -65,7 +65,7 @@ class MatchingNames(Sorter):
     def add_rows(self, rows: pa.Table) -> None:
         """The names that the pattern matches. All count in a row that was found by other means."""
         lists = rows["all_domains"].combine_chunks()
-        hits = self._pattern.names.hits(lists.flatten()) if self._pattern else np.arange(0)
+        hits = self._pattern.hits(lists.flatten()) if self._pattern else np.arange(0)
         is_wanted = ~rows_with(lists, hits)[rows_of(lists)]
         is_wanted[hits] = True
         self.add_names(pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string()).unique())

@@ -111,7 +111,7 @@ def _request_names(
     require(job, ["all_domains"], "--format names")
     names = MatchingNames(query.pattern, query.limit, query.exact_name, after)
     columns = [term.column for clause in conditions.clauses for term in clause]
-    needs_rows = columns != ["all_domains"] or conditions.times
+    needs_rows = len(conditions.clauses) > 1 or set(columns) != {"all_domains"} or conditions.times
     on_names = None if needs_rows else names.add_names
     return names, SearchRequest(conditions, ["all_domains"], names.add_rows, on_names=on_names)
 

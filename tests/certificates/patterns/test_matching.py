@@ -43,16 +43,19 @@ NAMES = [
         ("b*er.example", [7, 8]),
         ("xn--*", [7, 8]),
         ("100%_it's.test", [9]),
-        ("%", []),
+        ("%", list(range(-2, 10))),
         ("e_ample.com", []),
-        ("(.+)", []),
-        ("\\E[", []),
     ],
 )
 def test_patterns(pattern, expected):
     table = pa.table({"all_domains": [[], None, *(["other.test.x", name] for name in NAMES)]})
     found = [row - 2 for row, keep in enumerate(Pattern(pattern)(table)) if keep]
     assert found == expected
+
+
+@pytest.mark.parametrize("key", ["(.+)", "\\E[", "*(.+)", "*\\E["])
+def test_a_key_is_never_a_regular_expression(key):
+    assert not Pattern([key]).hits(pa.array(NAMES)).tolist()
 
 
 def test_stars_agree_with_a_plain_regular_expression():

@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ctingest_certificates.patterns.address_names import AddressNames
 from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns
 from ctingest_certificates.patterns.names import Positions, Readings, fixed_suffix
 from ctingest_certificates.patterns.terms import (
@@ -86,8 +87,9 @@ def probes_for(term: Term) -> list[Probe] | None:
         return None if "*" in term.globs else _name_probes(term)
     if isinstance(term, NameFilter):
         everything = [_ending_with("")]
+        ranges = _address_ranges(term.has_ipv6) if isinstance(term, AddressNames) else everything
         return [
-            Probe(NAMES, everything, lambda keys: term.regular_hits(names_in(keys))),
+            Probe(NAMES, ranges, lambda keys: term.regular_hits(names_in(keys))),
             Probe(WILDCARDS, everything, partial(_wildcard_hits, term)),
         ]
     if isinstance(term, Addresses):
@@ -114,15 +116,28 @@ def _wildcard_hits(term: NameFilter, keys: pa.Array) -> Positions:
 
 
 def _name_probes(patterns: NamePatterns) -> list[Probe]:
-    below = [_ending_with(f".{domain}") for domain in patterns.domains]
+    below = list(map(_ending_with, patterns.suffixes))
     equal = [(key, key) for key in (name.encode()[::-1] for name in patterns.whole_names)]
     globs = [_ending_with(_suffix_of(glob)) for glob in patterns.globs]
-    parents = [*patterns.by_parent, *patterns.domains]
+    parents = [*patterns.by_parent, *patterns.domains, *patterns.parents]
     marked = [_ending_with("")] if globs else [_ending_with(f"\0{each}") for each in parents]
     names = Probe(NAMES, _joined(below + equal + globs))
     if globs:  # the other ranges have nothing but matches
         names = replace(names, hits=lambda keys: patterns.regular_hits(names_in(keys)))
     return [names, Probe(WILDCARDS, _joined(below + marked), partial(_wildcard_hits, patterns))]
+
+
+def _address_ranges(has_ipv6: bool) -> list[tuple[bytes, bytes]]:
+    """Where the names that could be addresses are. They leave out top-level domains such as .de."""
+    ranges = [(b"0", b":\xff")]
+    for last in "abcdef" if has_ipv6 else "":
+        ranges.append((f"{last}0".encode(), f"{last}:".encode() + b"\xff"))
+        for end in (last + before for before in "abcdef"):
+            ranges += [
+                (f"{end}{low}".encode(), f"{end}{high}".encode() + b"\xff")
+                for low, high in ("0:", "af")
+            ]
+    return ranges
 
 
 def _suffix_of(glob: str) -> str:

@@ -52,7 +52,7 @@ def _names_of(results: Sequence[Certificate], pattern: Pattern) -> list[list[str
     """For each result, its names and addresses. The names that match come first."""
     lists = [list(dict.fromkeys(filter(None, each.all_domains or ()))) for each in results]
     names = pa.array([name for names in lists for name in names], pa.string())
-    matching = set(names.take(pattern.names.hits(names)).to_pylist())
+    matching = set(names.take(pattern.hits(names)).to_pylist())
     return [
         [*sorted(names, key=lambda name: name not in matching), *(each.ip_addresses or ())]
         for names, each in zip(lists, results, strict=True)

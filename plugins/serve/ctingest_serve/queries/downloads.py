@@ -103,7 +103,7 @@ def _with_matching_names(query: SearchQuery, answer: Answer) -> Iterator[tuple[R
     assert query.pattern is not None
     for batch in answer.results.batches():
         names = batch["all_domains"].flatten().drop_null().unique()
-        matching = set(names.take(pa.array(query.pattern.names.hits(names))).to_pylist())
+        matching = set(names.take(pa.array(query.pattern.hits(names))).to_pylist())
         yield from ((row, matching) for row in records([batch]))
 
 

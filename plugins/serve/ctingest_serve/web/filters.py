@@ -5,8 +5,10 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from ctingest import UsageError, canonical_url
 from ctingest.jobs import Job
+from ctingest_certificates.patterns.keys import LOOKALIKE, is_bare_word, is_host
 from ctingest_certificates.patterns.names import to_ascii
-from ctingest_certificates.patterns.pattern import Pattern, key_of
+from ctingest_certificates.patterns.pattern import Pattern
+from ctingest_certificates.patterns.reader import read_typed
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.conditions import SearchQuery, require, usable_terms
 from ctingest_search.query.query import Issuer
@@ -15,7 +17,7 @@ from ctingest_serve.feed.subscription import Selection
 from ctingest_serve.web.parameters import MOST_PATTERNS, CrtshParameters, Filters, StreamParameters
 from ctingest_shared.covers.time_range import TimeRange
 
-_MOST_STARS = 100
+_MOST_STARS, _MOST_LOOKALIKES = 100, 20
 
 
 def search_query(given: Filters, *, lists_names: bool) -> SearchQuery:
@@ -49,7 +51,7 @@ def crtsh_query(given: CrtshParameters) -> SearchQuery:
     if not given.q:
         raise UsageError("there is nothing to search for", remedy="give q")
     return SearchQuery(
-        [key_of(_with_subdomains(key.replace("%", "*"))) for key in _patterns(given.q)],
+        list(map(_with_subdomains, _patterns(given.q))),
         unexpired=given.exclude == "expired",
         unique=given.deduplicate,
         with_details=True,
@@ -79,21 +81,13 @@ def _midnight(day: date | None) -> datetime | None:
 
 
 def _patterns(text: str) -> list[str]:
-    """Commas separate them, and so do spaces between names."""
-    parts = [part.strip() for part in text.split(",")]
-    words = [w for p in parts for w in (p.split() if all("." in w for w in p.split()) else [p])]
-    if len(words) > MOST_PATTERNS:
+    keys = read_typed(text).keys
+    if len(keys) > MOST_PATTERNS:
         raise UsageError(f"there are over {MOST_PATTERNS:,} patterns", remedy="give fewer")
-    keys = [key_of(word).strip() for word in words or [text]]
-    # On the command line these name lists, or escape a comma. As names they would find nothing.
-    if odd := [key for key in keys if re.search(r"^@|^-$|[,\\]", key)]:
-        remedy = "write example.com, .example.com or *example*"
-        raise UsageError(f"{odd[0][:80]!r} is not a pattern", remedy=remedy)
+    if sum(key.startswith(LOOKALIKE) for key in keys) > _MOST_LOOKALIKES:
+        raise UsageError(f"there are over {_MOST_LOOKALIKES} lookalikes", remedy="give fewer")
     return keys
 
 
 def _with_subdomains(key: str) -> str:
-    is_name = re.fullmatch(r"[^.*:/][^*:/]*", key) and not re.fullmatch(
-        r"[0-9.]+|[0-9a-f ]{16,}", key
-    )
-    return f".{key}" if is_name else key
+    return f".{key}" if is_host(key) or is_bare_word(key) else key

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from ipaddress import ip_network
 
+from ctingest_certificates.patterns.address_names import AddressNames
+from ctingest_certificates.patterns.keys import LOOKALIKE, network_of
+from ctingest_certificates.patterns.lookalikes import Lookalikes
 from ctingest_certificates.patterns.name_patterns import NamePatterns
-from ctingest_certificates.patterns.names import readings_of, to_unicode
-from ctingest_certificates.patterns.pattern import network_of
+from ctingest_certificates.patterns.names import readings_of, to_ascii, to_unicode
 from ctingest_certificates.patterns.terms import Addresses, Term
 from ctingest_watch.alert import Certificate, Match
-from ctingest_watch.rules.lookalikes import Lookalikes
-from ctingest_watch.rules.watchlist import EVERYTHING, LOOKALIKE
+from ctingest_watch.rules.watchlist import EVERYTHING
 
 UNPARSED = "(unparsed)"
 """An item of every list, which stands for the rows that `UnparsedRows` finds."""
@@ -35,7 +36,7 @@ class Matcher:
         if self._domains:
             terms.append(self._lookalikes)
         if self._networks:
-            terms.append(Addresses(self._networks))
+            terms += [Addresses(self._networks), *AddressNames.needed_for([*self._networks])]
         return terms
 
     @property
@@ -58,14 +59,17 @@ class Matcher:
 
     def _of_name(self, name: str) -> Iterator[Match]:
         for reading in readings_of(name):
-            items = sorted(self._patterns.matching(reading))
-            yield from (Match(item, name) for item in items)
-            if self._domains and not (items or self._owned.matching(reading)):
+            found = self._patterns.matching(reading)
+            items = sorted(
+                found & self._names | {g for n in found for g in self._examples.get(n, ())}
+            )
+            yield from (Match(item, name) for item in [*items, *self._ranges_with(reading)])
+            if self._domains and not items:
                 for domain, rule in self._lookalikes.matches(reading):
                     yield Match(LOOKALIKE + domain, name, rule)
 
     def _ranges_with(self, text: str) -> Iterator[str]:
-        if address := network_of(text):
+        if (address := network_of(text)) and "/" not in text:
             for length in self._prefix_lengths[address.version]:
                 network = ip_network((address.network_address, length), strict=False)
                 if network in self._networks:
@@ -80,11 +84,20 @@ class Matcher:
 
     @cached_property
     def _patterns(self) -> NamePatterns:
-        return NamePatterns(map(to_unicode, self._names))
+        return NamePatterns(map(to_unicode, {*self._names, *self._examples}))
 
     @cached_property
-    def _owned(self) -> NamePatterns:
-        return NamePatterns(f".{domain}" for domain in self._domains)
+    def _examples(self) -> dict[str, list[str]]:
+        """A name that each glob such as `api-*.example.com` matches, and the globs that it is for.
+
+        A certificate whose wildcard covers that name is valid for the others too.
+        """
+        examples = defaultdict(list)
+        for item in self._names:
+            first, _, rest = item.partition(".")
+            if "*" in first and rest and "*" not in rest:
+                examples[to_ascii(item.replace("*", "x"))].append(item)
+        return examples
 
     @cached_property
     def _lookalikes(self) -> Lookalikes:

@@ -14,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from publicsuffixlist import PublicSuffixList
 
-from ctingest_certificates.patterns.name_patterns import NameFilter
+from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns
 from ctingest_certificates.patterns.names import Positions, containing, to_unicode
-from ctingest_watch.rules.skeleton import skeleton
+from ctingest_certificates.patterns.skeleton import skeleton
 
 # The fewest letters with which a brand gets every rule, typos under its own suffix, and `contains`
 # for whole words.
@@ -49,6 +49,9 @@ class Brand:
     @classmethod
     def of(cls, domain: str) -> Self:
         labels, suffix = split_suffix(to_unicode(domain))
+        if not labels:  # a public suffix, such as nhs.uk, can be someone's brand
+            first, _, suffix = suffix.partition(".")
+            labels = [first]
         return cls(domain, labels[-1], skeleton(labels[-1]), suffix)
 
     def typos(self) -> set[str]:
@@ -80,9 +83,11 @@ class Brand:
 
 
 class Lookalikes(NameFilter):
-    """It also finds the owner's own names, which the caller knows."""
+    """The names that look like any of some domains, and are not under one of them."""
 
     def __init__(self, domains: Iterable[str]) -> None:
+        domains = list(domains)
+        self._owned = NamePatterns(f".{domain}" for domain in domains)
         self._by_label: dict[str, tuple[Brand, ...]] = defaultdict(tuple)
         self._by_gram: dict[str, list[Brand]] = defaultdict(list)
         for brand in map(Brand.of, domains):
@@ -110,7 +115,7 @@ class Lookalikes(NameFilter):
         if not (inside or any(map(self._near, text.split(".")))):
             return
         labels, suffix = split_suffix(name)
-        if labels:
+        if labels and not self._owned.matching(reading):
             near = self._near(skeleton(labels[-1]))
             for brand in dict.fromkeys([*near, *inside]):
                 if rule := brand.rule_for(labels, suffix, brand in near):

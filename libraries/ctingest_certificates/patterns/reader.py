@@ -1,0 +1,185 @@
+"""The one reader of patterns, for `search`, `--match`, watch lists, the search box and the API.
+
+Text has rows, a row has cells, and a cell has words. In a row that has a name, an address or a
+hash, the other words are taken for a spreadsheet's other columns, and are skipped with a note.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from ctingest import UsageError, counted, read_text
+from ctingest_certificates.patterns.keys import (
+    FORMS,
+    LABELLED_HASH,
+    hash_key,
+    is_hash,
+    keys_of,
+    network_of,
+)
+
+logger = logging.getLogger("ctingest")
+
+MAX_PATTERNS = 100_000
+_EXAMPLES_SHOWN, _ERRORS_SHOWN = 5, 10
+
+_COMMA = re.compile(r"(?<!\\),")
+_SEPARATOR = re.compile(r"(?<!\\)[,;\uff0c\uff1b]|\t|\s\|\s")
+_SPACE = re.compile(r"(?<!\\)\s+")
+_COMMENT = re.compile(r"(^|(?<!\\)\s)#.*")
+_BULLET = re.compile(r"^(?:[-*+•]|\d{1,4}[.)])\s+(?=\S)")
+_DEFANGED_DOT = re.compile(r"\s?[\[({](?:\.|dot)[\])}]\s?", re.I)
+_LABEL = re.compile(r"^(?:subject\s*=\s*)?/?(?:dns|ip(?: address)?|cn)\s*[:=]\s*", re.I)
+_QUOTES = "\"'`“”‘’"  # noqa: RUF001
+# A dot before a letter or a star, or else four numbers. A date or an amount has neither.
+_HAS_NAME = re.compile(r"[.。．](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~")  # noqa: RUF001
+_HEADING = re.compile(
+    r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
+    r"|site|pattern|item)s?",
+    re.I,
+)
+
+
+@dataclass
+class Reading:
+    keys: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """The words beside them that were not taken for patterns."""
+
+    @property
+    def note(self) -> str | None:
+        """What to tell the writer about those."""
+        if not (words := list(dict.fromkeys(self.skipped))):
+            return None
+        shown = ", ".join(repr(word[:40]) for word in words[:_EXAMPLES_SHOWN])
+        more = f" and {len(words) - _EXAMPLES_SHOWN:,} more" if words[_EXAMPLES_SHOWN:] else ""
+        return f"skipped what is no name, address or hash: {shown}{more}"
+
+    def add(self, other: "Reading") -> None:
+        self.keys += other.keys
+        self.skipped += other.skipped
+        if len(self.keys) > MAX_PATTERNS:
+            cause = f"there are over {MAX_PATTERNS:,} patterns"
+            raise UsageError(cause, remedy="split them between several lists")
+
+
+def read_patterns(text: str) -> list[str]:
+    """As on the command line: `@FILE` and `-` name lists, and what is skipped is a warning."""
+    found = Reading()
+    for part in _parts(text):
+        if part == "-" or part.startswith("@"):
+            path = None if part == "-" else Path(part[1:])
+            found.add(read_list(read_text(path, "pattern list"), str(path or "standard input")))
+        else:
+            found.add(read_typed(part))
+    if found.note:
+        logger.warning("%s", found.note)
+    return found.keys
+
+
+def read_typed(text: str) -> Reading:
+    """Patterns between commas or on lines of their own. It never opens a file."""
+    found = Reading()
+    for part in _parts(text):
+        for line in filter(str.strip, part.splitlines()):
+            found.add(_read_row(line))
+    if not found.keys:
+        raise UsageError(f"{text[:80]!r} is not a pattern", remedy=FORMS)
+    return found
+
+
+def read_list(text: str, name: str, convert: Callable[[str], str] = str) -> Reading:
+    """A file's text. `convert` may change or refuse each key. One error names all the bad lines."""
+    found, errors = Reading(), dict[int, UsageError]()
+    lines = [(n, _COMMENT.sub("", line).strip()) for n, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if _cells(line) and line != "sep=;"]
+    if lines[1:] and _is_header(lines[0][1]):
+        found.skipped += _cells(lines.pop(0)[1])
+    for number, line in lines:
+        try:
+            row = _read_row(line)
+            row.keys = list(map(convert, row.keys))
+        except UsageError as error:
+            errors[number] = error
+        else:
+            found.add(row)
+    if errors:
+        raise _one_error(name, errors)
+    if not found.keys:
+        raise EmptyList(f"{name} has no pattern", remedy="write one on each line")
+    return found
+
+
+class EmptyList(UsageError):
+    pass
+
+
+def _parts(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, _COMMA.split(text)))) or [text]
+
+
+def _cells(line: str) -> list[str]:
+    line = _DEFANGED_DOT.sub(".", _BULLET.sub("", line.strip())).replace("[:]", ":")
+    cells = (cell.strip().strip(_QUOTES).strip() for cell in _SEPARATOR.split(line))
+    return [_LABEL.sub("", cell) for cell in cells if cell.strip("[]")]
+
+
+def _is_header(line: str) -> bool:
+    cells = _cells(line)
+    return any(map(_HEADING.fullmatch, cells)) and not any(map(_is_item, cells))
+
+
+def _read_row(line: str) -> Reading:
+    cells = _cells(line)
+    words = [word for cell in cells for word in _words(cell)]
+    if items := [word for word in words if _is_item(word)]:
+        # certspotter's lists may say when an item applies. Here each always does.
+        others = [w for w in words if w not in items and not w.lower().startswith("valid_at:")]
+        return Reading([key for item in items for key in keys_of(_meant(item))], others)
+    return Reading([key for word in words for key in keys_of(word)])
+
+
+def _words(cell: str) -> Iterator[str]:
+    """A cell with no name in it stays whole, since a common name or a hash can have spaces."""
+    words = [_unwrapped(word) for word in _SPACE.split(re.sub(r"^~\s+", "~", cell))]
+    is_phrase = len(words) > 1 and (LABELLED_HASH.fullmatch(cell) or not any(map(_is_item, words)))
+    yield from [cell] if is_phrase else filter(None, words)
+
+
+def _unwrapped(word: str) -> str:
+    """Without the quotes and brackets of prose, of Markdown or of a JSON array."""
+    if re.search(r"\[[0-9A-Fa-f:.]+\]", word):
+        return word
+    return word.lstrip(f"{_QUOTES}[<(").rstrip(f"{_QUOTES}]>)")
+
+
+def _is_item(word: str) -> bool:
+    """Whether it is meant as a pattern, even among other words. It may still be a bad one."""
+    if word == "." or re.fullmatch(r"[*%][^ ]*[*%]", word) or network_of(word):
+        return True
+    if re.fullmatch(r"[^\\/]+[^\\]@[^/]+|\d\d:\d\d(:\d\d)?", word):  # an e-mail address or a time
+        return False
+    return bool(_HAS_NAME.search(word)) or is_hash(hash_key(word) or "")
+
+
+def _meant(word: str) -> str:
+    """certspotter writes a dot for everything."""
+    return "*" if word == "." else word
+
+
+def _one_error(name: str, errors: dict[int, UsageError]) -> UsageError:
+    (number, first), *others = errors.items()
+    if not others:
+        return UsageError(f"line {number} of {name}: {first.cause}", remedy=first.remedy)
+    numbers = list(errors)
+    parts = [f"line {n}: {errors[n].cause} ({errors[n].remedy})" for n in numbers[:_ERRORS_SHOWN]]
+    runs = groupby(enumerate(numbers[_ERRORS_SHOWN:]), lambda each: each[1] - each[0])
+    spans = [[n for _, n in run] for _, run in runs]
+    if spans:
+        ranges = (f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+        parts.append(f"and lines {', '.join(ranges)}")
+    cause = f"{name} has {counted(len(errors), 'bad line')}: {'; '.join(parts)}"
+    return UsageError(cause, remedy="correct or remove them")
