@@ -11,7 +11,7 @@ import tempfile
 import textwrap
 import threading
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import certifi
@@ -21,7 +21,7 @@ import pytest
 import ctingest
 from tests.guard import sitecustomize
 from tests.support.commands import ROOT, Result, free_port, program, status_of, wait_until
-from tests.support.shared import SharedTables, made_up, store_spans
+from tests.support.shared import SharedTables, new_log, store_spans
 
 
 def pytest_collection_modifyitems(items):
@@ -107,15 +107,10 @@ def spawn():
 
 
 @pytest.fixture
-def serve(loopback_log):
-    """Start a loopback log of some entries, or of that many made-up ones."""
-
-    def start(entries, *, tiled=False, first=0, seed=0, **options):
-        if isinstance(entries, int):
-            entries = made_up(entries, tiled=tiled, first=first, seed=seed)
-        return loopback_log(entries, tiled=tiled, first=first, **options)
-
-    return start
+def serve():
+    """Start a `new_log`, for the length of the test."""
+    with ExitStack() as stack:
+        yield lambda entries, **options: stack.enter_context(new_log(entries, **options))
 
 
 @pytest.fixture(scope="session")
@@ -144,7 +139,7 @@ def filled(shared):
     """Return a log of some size, and put those spans of it, or else all of it, in a table."""
 
     def build(serve, size, spans, table, tiled):
-        store_spans(log := serve(made_up(size, tiled=tiled), tiled=tiled), table, *spans)
+        store_spans(log := serve(size, tiled=tiled), table, *spans)
         return log
 
     def copy(size, *spans, table="ct", tiled=False):

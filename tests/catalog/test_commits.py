@@ -5,7 +5,6 @@ import shutil
 import signal
 from pathlib import Path
 
-import httpx
 import pytest
 
 from ctingest import Error
@@ -13,7 +12,7 @@ from ctingest_catalog.db import versions
 from ctingest_catalog.db.actions import ActionRecord
 from ctingest_catalog.db.database import OPEN
 from ctingest_catalog.db.versions import CatalogCommit
-from tests.support.commands import Result, asked, free_port, wait_until
+from tests.support.commands import Result, asked, free_port, get, wait_until
 from tests.support.tables import (
     assert_equals_log,
     data_files,
@@ -150,7 +149,7 @@ def test_repair_replaces_rows_through_it(cli, sqlite, fill, log):
 
 def test_follow_mirrors_by_itself_through_an_outage_and_shows_the_lag(catalog, spawn, log, outage):
     def metric(name):
-        lines = httpx.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
+        lines = get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
         return next(
             float(line.split()[-1]) for line in lines if line.startswith(f"ctingest_{name}")
         )

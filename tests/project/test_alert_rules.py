@@ -5,16 +5,14 @@ import re
 import subprocess
 from pathlib import Path
 
-import httpx
-
-from tests.support.commands import ROOT, free_port, program, status_of, wait_until
+from tests.support.commands import ROOT, free_port, get, program, status_of, wait_until
 from tests.support.named import entry
 
 RULES = (ROOT / "examples/prometheus-rules.yml").read_text()
 
 
 def samples_at(url):
-    lines = httpx.get(url, trust_env=False).text.splitlines()
+    lines = get(url).text.splitlines()
     return dict(line.rsplit(" ", 1) for line in lines if line.startswith("ctingest_"))
 
 

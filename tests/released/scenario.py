@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ctingest_demo.certificates import LogEntry, make_entries, make_entry, prefixed
 from ctingest_demo.log import PATH, LoopbackLog
 from ctingest_demo.server import Server
-from tests.support.commands import free_port, status_of, wait_until
+from tests.support.commands import free_port, get, status_of, wait_until
 
 # Nothing listens on these ports. Requests reach the logs through a proxy on loopback.
 PAGED, TILED = (f"http://127.0.0.1:{port}{PATH}" for port in (7, 9))
@@ -150,7 +150,7 @@ def follow_until(words, variables, entries):
     command = [sys.executable, "-m", "ctingest", *words.split(), *flags]
 
     def samples():
-        text = httpx.get(f"{origin}/metrics", trust_env=False).text
+        text = get(f"{origin}/metrics").text
         return [s for family in text_string_to_metric_families(text) for s in family.samples]
 
     def committed():
@@ -160,7 +160,7 @@ def follow_until(words, variables, entries):
         try:
             wait_until(lambda: status_of(f"{origin}/health") == 200 and committed() == entries)
             metrics = {s.name: sorted(s.labels) for s in samples() if s.name.startswith("ctingest")}
-            health = httpx.get(f"{origin}/health", trust_env=False).json()
+            health = get(f"{origin}/health").json()
         finally:
             process.send_signal(signal.SIGTERM)
         report = json.loads(process.stdout.read())

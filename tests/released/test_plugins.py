@@ -51,7 +51,8 @@ def test_a_sink_can_replace_the_delta_plugin(cli, install, log):
             notes = read = "attributes that are no methods"
 
             def write(self, batch):
-                print(len(batch), file=open("rows", "a"), flush=True)
+                with open("rows", "a") as file:
+                    print(len(batch), file=file)
 
         @ctingest.hookimpl
         def ctingest_sink(url, settings=None):

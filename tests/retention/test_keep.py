@@ -11,25 +11,34 @@ import ctingest
 from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.txlog.delta_log import DeltaLog
 from ctingest_retention import floors
+from tests.delta_sink.forking import forking
 from tests.support.aged import aged
 from tests.support.commands import Result, asked, contents, wait_until
 from tests.support.replicas import FLAKY, received_indexes
+from tests.support.shared import store_spans
 from tests.support.tables import data_files, delta, indexes, keys, open_table, stored, write_foreign
 
 TABLE = "ct-table"
 
 
-@pytest.fixture
-def log(serve):
+def start_log(serve):
     """With `--keep 30d`, entries 30 on are kept."""
     return serve(aged((10, 100), (10, 60), (10, 30.1), (10, 29.9), (10, 1)), page_size=16)
 
 
 @pytest.fixture
-def kept(cli, log, fill):
-    fill(log, TABLE, (0, 50))
-    cli("optimize", "--keep", "30d")
-    return log
+def log(serve):
+    return start_log(serve)
+
+
+@pytest.fixture
+def kept(shared):
+    def build(serve):
+        store_spans(log := start_log(serve), TABLE, (0, 50))
+        ctingest.Client().optimize(keep="30d")
+        return log
+
+    return shared(build)
 
 
 def floor(cli, *flags):
@@ -309,37 +318,34 @@ def test_a_follower_deletes_from_a_filtered_table_that_was_made_again(cli, serve
 
 
 KILLER = """
-    import itertools, os
-    from ctingest_delta_sink.storage.local import LocalStore
+import itertools, os
+from ctingest_delta_sink.storage.local import LocalStore
 
+def kill_at(step):
     calls = itertools.count()
 
     def killing(real):
         def call(*args):
-            if next(calls) == int(os.environ["KILL_AT"]):
+            if next(calls) == step:
                 os.kill(os.getpid(), 9)
             return real(*args)
         return call
 
-    if "KILL_AT" in os.environ and os.getpid() != {tests}:
-        for step in ("put", "create", "publish", "delete"):
-            setattr(LocalStore, step, killing(getattr(LocalStore, step)))
+    for name in ("put", "create", "publish", "delete"):
+        setattr(LocalStore, name, killing(getattr(LocalStore, name)))
 """
 
 
-def test_a_kill_at_any_step_leaves_the_rows_and_the_floor_in_agreement(
-    cli, spawn, log, install, monkeypatch
-):
-    install("killer", KILLER.format(tests=os.getpid()))
+def test_a_kill_at_any_step_leaves_the_rows_and_the_floor_in_agreement(cli, log):
+    cli("run", "--log", log.url, "--from", 0, "--columns", "seen", "--table", "before")
     outcomes = set()
-    for step in range(99):
-        table = ("--table", f"ct{step}")
-        cli("run", "--log", log.url, "--from", 0, "--columns", "seen", *table)
-        monkeypatch.setenv("KILL_AT", str(step))
-        optimize = ("optimize", "--keep", "30d", "--vacuum", "--retention", 0, *table)
-        code = Result.of(spawn(*optimize)).code
-        outcomes.add(start := floor(cli, "--check", *table))
-        assert indexes(table[1]) == list(range(start, 50))
-        if code != -signal.SIGKILL:
-            break
+    with forking(KILLER) as run_killed:
+        for step in range(99):
+            table = ("--table", shutil.copytree("before", f"ct{step}"))
+            optimize = ("optimize", "--keep", "30d", "--vacuum", "--retention", 0, *table)
+            code = run_killed(step, *optimize)
+            outcomes.add(start := floor(cli, "--check", *table))
+            assert indexes(table[1]) == list(range(start, 50))
+            if code != -signal.SIGKILL:
+                break
     assert (code, outcomes) == (0, {0, 30})

@@ -10,12 +10,22 @@ from ctingest import Client
 from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import LoopbackLog
 
+AUTHORITIES = 6
+"""Each command fetches and parses each issuer. These few CAs have every kind of key and chain."""
+
 _entries = cache(make_entries)
 
 
 def made_up(count, *, tiled=False, first=0, seed=0):
-    """The result of `make_entries`, as a list that the caller may change."""
-    return list(_entries(count, tiled=tiled, first=first, seed=seed))
+    """Made-up entries, as a list that the caller may change."""
+    return list(_entries(count, tiled=tiled, first=first, seed=seed, authorities=AUTHORITIES))
+
+
+def new_log(entries, *, tiled=False, first=0, seed=0, **options):
+    """A log of some entries, or of that many made-up ones."""
+    if isinstance(entries, int):
+        entries = made_up(entries, tiled=tiled, first=first, seed=seed)
+    return LoopbackLog(entries, tiled=tiled, first=first, **options)
 
 
 def store_spans(log, table, *spans):
@@ -49,8 +59,8 @@ class SharedTables:
     def close(self):
         self._servers.close()
 
-    def _serve(self, *arguments, **options):
-        return self._servers.enter_context(LoopbackLog(*arguments, **options))
+    def _serve(self, entries, **options):
+        return self._servers.enter_context(new_log(entries, **options))
 
 
 def _each(logs):

@@ -17,14 +17,21 @@ from ctingest_watch.alert import notice
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import AlertsFile
 from tests.support.commands import free_port, wait_until
+from tests.support.named import entry
 from tests.support.receiver import SECRET_PATH
+from tests.support.shared import store_spans
 
 HOSTILE = "<!channel> `$(touch pwned)` @all\r\nBcc: x\x1b[2J\u202e.corp.test"
 
 
+def build_table(serve):
+    store_spans(log := serve([entry("a.corp.test"), entry("b.corp.test")]), "ct-table", (0, 2))
+    return log
+
+
 @pytest.fixture(autouse=True)
-def table(store):
-    store("a.corp.test", "b.corp.test")
+def table(shared):
+    shared(build_table)
 
 
 def test_a_webhook_gets_each_alert_once(watch, hook):

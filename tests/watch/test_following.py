@@ -2,7 +2,6 @@ import signal
 import ssl
 from pathlib import Path
 
-import httpx
 import pytest
 
 from ctingest import Client
@@ -10,6 +9,7 @@ from ctingest.disk import state_folder
 from ctingest.jobs import LogState
 from ctingest_demo.server import Reply
 from ctingest_watch import trouble
+from tests.support import commands
 from tests.support.commands import Result, free_port, wait_until
 from tests.support.named import entry, made
 from tests.support.tables import stored
@@ -38,7 +38,7 @@ def stop(process, code=0):
 
 
 def get(port, path):
-    return httpx.get(f"http://127.0.0.1:{port}/{path}", trust_env=False)
+    return commands.get(f"http://127.0.0.1:{port}/{path}")
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-table"]])

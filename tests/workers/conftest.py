@@ -1,20 +1,12 @@
 import threading
-from functools import cache
 
 import pytest
-
-from ctingest_demo.certificates import make_entries
-
-
-@cache
-def _entries(tiled):
-    return make_entries(8192, tiled=tiled)
 
 
 @pytest.fixture
 def big(serve):
     """The smallest log that is worth two workers."""
-    return lambda tiled=False, **options: serve(_entries(tiled), tiled=tiled, **options)
+    return lambda **options: serve(8192, **options)
 
 
 @pytest.fixture

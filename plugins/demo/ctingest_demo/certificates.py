@@ -14,6 +14,7 @@ from functools import cache
 MIDNIGHT = 1_777_593_600_000  # 2026-05-01, in milliseconds
 
 _DAY = 86_400
+_AUTHORITIES = 30
 _WORDS = ("alder", "birch", "cedar", "ember", "fjord", "grove", "harbor", "iris", "kelp", "maple")
 _HOSTS = ("www", "api", "mail", "shop", "vpn", "login", "*")
 
@@ -180,10 +181,15 @@ def _sct_extension(rng: random.Random, timestamp: int) -> bytes:
 
 
 def make_entry(
-    rng: random.Random, timestamp: int, leaf_extensions: bytes = b"", names: Sequence[str] = ()
+    rng: random.Random,
+    timestamp: int,
+    leaf_extensions: bytes = b"",
+    names: Sequence[str] = (),
+    authorities: int = _AUTHORITIES,
 ) -> LogEntry:
     """Four in ten are precertificates, and one of those four is under a signing certificate."""
-    ca, precertificate_signer = _issuers(min(int(rng.expovariate(0.25)), 29))
+    rank = min(int(rng.expovariate(0.25)), _AUTHORITIES - 1)
+    ca, precertificate_signer = _issuers(rank % authorities)
     domain = f"{rng.choice(_WORDS)}-{rng.getrandbits(32):x}.example"
     names = names or [
         domain,
@@ -212,7 +218,12 @@ def make_entry(
 
 
 def make_entries(
-    count: int, *, tiled: bool = False, first: int = 0, seed: int = 0
+    count: int,
+    *,
+    tiled: bool = False,
+    first: int = 0,
+    seed: int = 0,
+    authorities: int = _AUTHORITIES,
 ) -> list[LogEntry]:
     """Entries 20 ms apart, each up to 2 s out of order, with a midnight halfway through."""
     rng = random.Random(seed)
@@ -221,6 +232,7 @@ def make_entries(
             rng,
             MIDNIGHT + (number - count // 2) * 20 + rng.randrange(-2000, 2000),
             b"\0" + prefixed(2, (first + number).to_bytes(5)) if tiled else b"",
+            authorities=authorities,
         )
         for number in range(count)
     ]

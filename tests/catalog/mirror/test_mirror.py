@@ -20,6 +20,7 @@ from ctingest_catalog.mirror.mirror import Mirror
 from ctingest_delta_sink.seam import POINTER, checkpoint_path
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.storage.local import LocalStore
+from tests.delta_sink.forking import forking
 from tests.support.commands import Result, contents, free_port, status_of, wait_until
 from tests.support.tables import assert_equals_log, stored
 
@@ -261,7 +262,7 @@ from ctingest_catalog.db import versions
 from ctingest_catalog.mirror import queue
 from ctingest_delta_sink.storage.local import LocalStore
 
-def steps(limit):
+def kill_at(limit):
     taken = []
 
     def watch(owner, name):
@@ -282,31 +283,16 @@ def steps(limit):
         watch(LocalStore, name)
     watch(queue, "succeeded")
 """
-FORKS = """
-import os, sys
-import ctingest, ctingest_ct_source.source.connection, ctingest_delta_sink.sink
-import ctingest_staging.planner, ctingest.jobs, httpcore, psycopg
-import ctingest_catalog.transaction_log, ctingest_delta_sink.merge.merger
-
-ctingest._base.tuning.block_pandas_import()
-
-# Started once, with the libraries loaded but not yet used, since start-up is most of each run.
-for line in sys.stdin:
-    if not (child := os.fork()):
-        limit, *words = line.split()
-        steps(int(limit))
-        os._exit(ctingest.main(words))
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-"""
+MODULES = ("psycopg", "ctingest_catalog.transaction_log", "ctingest_delta_sink.merge.merger")
 
 
 @pytest.mark.parametrize("name", ["run", "merge"])
 def test_a_kill_after_any_step_loses_and_doubles_nothing(cli, catalog, fill, serve, name, request):
-    log, pipes = serve(6), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    log = serve(6)
     # A quick round gives each engine a third of the steps.
     stride = 1 if request.config.getoption("crashes") > 1 else 3
     first = 1 + "sdp".index(catalog.url[0]) % stride
-    with subprocess.Popen([sys.executable, "-c", KILLER + FORKS], **pipes) as forks:
+    with forking(KILLER, *MODULES) as run_killed:
         for limit in range(first, 99, stride):
             table, staging = f"ct{limit}", f"stg{limit}"
             words = [name, "--table", table, "--checkpoint-every", 1]
@@ -316,8 +302,7 @@ def test_a_kill_after_any_step_loses_and_doubles_nothing(cli, catalog, fill, ser
             words += (
                 ["--staging-path", staging] if name == "merge" else ["--log", log.url, "--from", 0]
             )
-            print(limit, *words, file=forks.stdin, flush=True)
-            code = int(forks.stdout.readline())
+            code = run_killed(limit, *words)
             cli(*words)
             assert_equals_log(table, log)
             assert catalog.table(staging) is None

@@ -10,11 +10,11 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ctingest_ct_source.model.tree_head import parse_head
-from ctingest_demo.certificates import make_entries
 from ctingest_demo.faults import flip_a_bit
 from ctingest_demo.server import Reply
 from ctingest_demo.tree import Tree
 from tests.support.commands import asked
+from tests.support.shared import made_up
 from tests.support.tables import assert_equals_log, indexes, rows
 
 
@@ -58,7 +58,7 @@ def test_any_span_is_proved_without_reading_the_log_from_the_start(cli, serve, l
 
 
 def test_proofs_add_few_requests_to_a_long_run(cli, serve, tiled):
-    log = serve(make_entries(256) * 100 if tiled else 6400, tiled=tiled, page_size=32)
+    log = serve(made_up(256) * 100 if tiled else 6400, tiled=tiled, page_size=32)
     assert cli(*run(log)).json["verified"] == log.size
     kinds = [request.kind for request in log.requests]
     assert kinds.count("proof") < 0.05 * kinds.count("entries")
@@ -106,7 +106,7 @@ def test_verify_off_stores_what_is_served_and_asks_for_no_proof(cli, log):
 
 
 def test_a_leaf_that_the_log_holds_twice_is_still_proved(cli, serve):
-    entries = make_entries(20)
+    entries = made_up(20)
     log = serve([*entries, *entries])
     assert cli(*run(log, "--to", 37), "--from", 23).json["verified"] == 14
 

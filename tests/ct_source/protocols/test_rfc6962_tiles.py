@@ -8,13 +8,13 @@ import pytest
 
 from ctingest_ct_source.source import fetch
 from ctingest_demo import faults
-from ctingest_demo.certificates import make_entries
 from ctingest_demo.log import page_of, tile_of
 from ctingest_demo.server import Reply
 from tests.support.commands import Result, wait_until
+from tests.support.shared import made_up
 from tests.support.tables import assert_equals_log, rows, stored
 
-ENTRIES = make_entries(1100)
+ENTRIES = made_up(1100)
 
 
 @pytest.fixture(autouse=True)

@@ -5,24 +5,28 @@ import threading
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from ctingest_demo.server import Reply
-from tests.support.commands import ROOT, Result, asked, free_port, status_of, wait_until
+from tests.support.commands import ROOT, Result, asked, free_port, get, status_of, wait_until
 from tests.support.following import polled, stop
+from tests.support.shared import store_spans
 from tests.support.tables import assert_equals_log, delta, indexes, stored
 
 
 @pytest.fixture
-def growing(serve, fill, tiled):
+def growing(shared, tiled):
     """A log of 100 entries that can grow to 3,000, and a table with a gap among old entries."""
-    log = serve(3000, tiled=tiled)
-    log.size = 100
-    fill(log, "ct", (0, 10), (20, 30))
-    return log
+
+    def build(serve, tiled):
+        log = serve(3000, tiled=tiled)
+        log.size = 100
+        store_spans(log, "ct", (0, 10), (20, 30))
+        return log
+
+    return shared(build, tiled)
 
 
 def follow_to_150(follow, log):
@@ -147,11 +151,11 @@ def test_it_rides_out_outages_of_a_log_and_of_the_storage_and_shows_them(follow,
 
     Path("ct/_delta_log").rename("away")
     log.size = 40
-    wait_until(lambda: httpx.get(health).json()["storage"])
+    wait_until(lambda: get(health).json()["storage"])
     Path("away").rename("ct/_delta_log")
     wait_until(lambda: stored("ct") == 40 and status_of(health) == 200)
 
-    families = text_string_to_metric_families(httpx.get(health.replace("health", "metrics")).text)
+    families = text_string_to_metric_families(get(health.replace("health", "metrics")).text)
     figures = {(s.name, s.labels.get("outcome")): s.value for f in families for s in f.samples}
     assert figures["ctingest_entries_total", None] == figures["ctingest_tree_size", None] == 40
     assert figures["ctingest_lag_entries", None] == figures["ctingest_missing_entries", None] == 0

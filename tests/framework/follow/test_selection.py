@@ -4,12 +4,11 @@ import shutil
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 
 from ctingest_demo.server import Reply
 from tests.support.aged import aged
-from tests.support.commands import free_port, status_of, wait_until
+from tests.support.commands import free_port, get, status_of, wait_until
 from tests.support.following import polled, stop, write_list
 from tests.support.named import entry
 from tests.support.receiver import Receiver
@@ -162,7 +161,7 @@ def test_one_that_cannot_be_finished_is_trouble_until_it_is_given_up(cli, follow
         watching = ("--watchlist", "watched", "--notify", hook.url, "--trouble-after", "1s")
         follower = follow(*ALL, *watching, "--metrics", port)
         wait_until(lambda: "log_trouble" in hook.reasons())
-        assert "--give-up" in httpx.get(health, trust_env=False).json()["logs"][retired.url]
+        assert "--give-up" in get(health).json()["logs"][retired.url]
         stop(follower)
     for command in ("status", "verify"):
         cli(command, "--table", "ct", *ALL[:2], "--retry-for", 0, code=1)
@@ -173,7 +172,7 @@ def test_one_that_cannot_be_finished_is_trouble_until_it_is_given_up(cli, follow
     follower = follow(*ALL, "--give-up", retired.url, "--metrics", port)
     polled(steady)
     assert status_of(health) == 200
-    assert httpx.get(health, trust_env=False).json()["logs"] == {}
+    assert get(health).json()["logs"] == {}
     stop(follower)
     cli("status", "--table", "ct", "--retry-for", 0)
 

@@ -1,10 +1,9 @@
 import time
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.commands import free_port, status_of, wait_until
+from tests.support.commands import free_port, get, status_of, wait_until
 from tests.support.tables import stored
 
 MONTH = 30 * 86_400
@@ -22,7 +21,7 @@ def follow(spawn, listed):
 
 
 def metrics(server):
-    families = text_string_to_metric_families(httpx.get(f"{server}/metrics").text)
+    families = text_string_to_metric_families(get(f"{server}/metrics").text)
     return {sample.name: sample.value for family in families for sample in family.samples}
 
 
