@@ -43,10 +43,10 @@ def cluster(s3, tmp_path_factory):
 
 
 def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_is_killed(
-    cli, spawn, cluster, stalled, s3, install, monkeypatch
+    cli, spawn, cluster, half_served, s3, install, monkeypatch
 ):
     address, workers = cluster
-    run = ("run", "--log", stalled.url, "--from", 0, "--scheduler", address)
+    run = ("run", "--log", half_served.url, "--from", 0, "--scheduler", address)
 
     # The same path, which for each process is in its own working folder.
     with monkeypatch.context() as patch:
@@ -54,18 +54,18 @@ def test_a_cluster_refuses_what_it_cannot_do_and_does_the_rest_though_a_worker_i
         assert "does not see" in cli(*run, "-q", "--table", "/proc/self/cwd/ct", code=1).line
     install("mine", SINK.format(write="", writer="Writer()"))
     assert "cannot load a plugin" in cli(*run, "-q", "--sink", "mine:", code=1).line
-    assert not any(request.kind == "entries" for request in stalled.requests)
+    assert not any(request.kind == "entries" for request in half_served.requests)
     assert not Path("commits").exists()
 
     driver = spawn(*run, "--table", s3, "--json")
     wait_until(lambda: driver.poll() is not None or stored(s3) == 4096)
     workers[0].kill()
-    stalled.release()
+    half_served.release()
     result = Result.of(driver)
     assert (result.code, result.json["written"], result.json["verified"]) == (0, 8192, 8192)
     assert "Working with 2 workers" in result.err
     assert "was lost" in result.err
-    assert_equals_log(s3, stalled)
+    assert_equals_log(s3, half_served)
     result = cli("verify", "--table", s3, "--scheduler", address, "--json")
     assert (result.json["verified"], "Working with 1 worker" in result.err) == (8192, True)
 

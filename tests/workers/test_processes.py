@@ -60,18 +60,18 @@ def test_a_small_job_starts_none(cli, log, monkeypatch):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_killed_or_frozen_workers_spans_are_done_again_and_stored_once(spawn, stalled, how):
-    run = spawn(*RUN, "--log", stalled.url, "--retry-for", 10)
+def test_a_killed_or_frozen_workers_spans_are_done_again_and_stored_once(spawn, half_served, how):
+    run = spawn(*RUN, "--log", half_served.url, "--retry-for", 10)
     wait_until(lambda: stored("ct") == 4096)
     victim, _ = children(run)
-    stalled.requests.clear()
+    half_served.requests.clear()
     os.kill(victim, how)
-    stalled.release()
+    half_served.release()
     result = Result.of(run)
     assert (result.code, result.json["written"], result.json["missing"]) == (0, 8192, [])
     assert f"process {victim} was lost" in result.err
     assert not is_running(victim)
-    assert all(index % 2048 >= 1024 for index in asked(stalled))
+    assert all(index % 2048 >= 1024 for index in asked(half_served))
     assert indexes("ct") == list(range(8192))
 
 
