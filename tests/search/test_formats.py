@@ -17,6 +17,8 @@ from tests.support.tables import keys, write_foreign
         ("/CN=R13", "R13"),
         ("/O=Example", "Example"),
         ("/C=US", "/C=US"),
+        ("/CN=Evil CA/O=Evil/CN=R11", 'O="Evil/CN=R11", CN=Evil CA'),
+        ("/CN=R11/O=Good/OU=/O=Evil", 'O=Good, OU="/O=Evil", CN=R11'),
     ],
 )
 def test_the_table_names_the_issuers_organisation(issuer, expected):

@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from ctingest import redact
-from ctingest_certificates.formatting import distinguished_name
+from ctingest_certificates.formatting import attribute_text, name_parts, usual_order
 from ctingest_watch.alert import Alert, Body
 from ctingest_watch.delivery.channel import NotSent
 
@@ -112,8 +112,8 @@ def _certificate_variables(body: Body) -> dict[str, str]:
         "CERT_SHA256": body["cert_sha256"],
         "PUBKEY_SHA256": body["pubkey_sha256"],
         "SERIAL": body["serial_number"].lower().lstrip("0") or body["serial_number"][:1],
-        "SUBJECT_DN": distinguished_name(body["subject"]),
-        "ISSUER_DN": distinguished_name(body["issuer"]),
+        "SUBJECT_DN": _distinguished_name(body["subject"]),
+        "ISSUER_DN": _distinguished_name(body["issuer"]),
     }
     if item:  # it becomes a mail's subject, so it has none of the certificate's text
         variables["SUMMARY"] = f"Certificate Discovered for {item}"
@@ -128,3 +128,11 @@ def _certificate_variables(body: Body) -> dict[str, str]:
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _distinguished_name(aggregated: str) -> str:
+    """As certspotter writes it, with no quotes, unless a value could pass for an attribute."""
+    return ", ".join(
+        attribute_text(key, value) if "=" in value else f"{key}={value}"
+        for key, value in usual_order(name_parts(aggregated))
+    )
