@@ -240,3 +240,41 @@ def test_a_newer_alerts_file_is_refused(store, watch):
         db.execute(f"PRAGMA user_version = {VERSION + 1}")
     db.close()
     assert "from a newer release" in watch(code=1).line
+
+
+def test_a_bug_bounty_scope_is_watched(store, watchlist, alerts):
+    names = "api-1.shop.test www.shop.test *.shop.test a.mall.co.uk myfabrikam.test x.d1500.test"
+    store(*names.split())
+    watchlist("api-*.shop.test", "*.mall.*", "*fabrikam*", *(f"*.d{n}.test" for n in range(2000)))
+    assert {alert["matched"][0]: alert["watch_items"] for alert in alerts()} == {
+        "api-1.shop.test": ["api-*.shop.test"],
+        "*.shop.test": ["api-*.shop.test"],
+        "a.mall.co.uk": ["*.mall.*"],
+        "myfabrikam.test": ["*fabrikam*"],
+        "x.d1500.test": [".d1500.test"],
+    }
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_range_matches_an_address_that_is_a_name(cli, store, watchlist, matched, is_indexed):
+    store("192.0.2.7", "192.0.3.7", "2001:DB8::BEEF", "a.de")
+    if is_indexed:
+        cli("index")
+    watchlist("192.0.2.0/24 2001:db8::/32")
+    assert [name.lower() for name in matched()] == ["192.0.2.7", "2001:db8::beef"]
+
+
+def test_a_spreadsheet_is_watched_and_its_other_words_are_mentioned(store, watchlist, watch):
+    store("vpn.corp.test", "xn--i-7iq.test")
+    watchlist("Domain;Owner", "vpn.corp[.]test;Springfield", "i\u2764\ufe0f.test;")
+    result = watch("--json")
+    assert len(result.json["alerts"]) == 2
+    assert "list: skipped what is no name, address or hash: 'Domain', 'Owner', 'Spr" in result.err
+
+
+def test_a_bare_word_is_refused_with_what_to_write(store, watchlist, watch):
+    store("fabrikam.test")
+    watchlist("fabrikam", "a.test", "192.0.2.999")
+    line = watch(code=2).line
+    assert "line 1: 'fabrikam' is not a domain (write *fabrikam* " in line
+    assert "line 3: '192.0.2.999' is not an IP address" in line

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ctingest import UsageError, counted, read_text
 from ctingest_certificates.patterns.keys import (
+    MAX_LENGTH,
     FORMS,
     LABELLED_HASH,
     hash_key,
@@ -23,19 +24,25 @@ from ctingest_certificates.patterns.keys import (
 
 logger = logging.getLogger("ctingest")
 
-MAX_PATTERNS = 100_000
-_EXAMPLES_SHOWN, _ERRORS_SHOWN = 5, 10
+MAX_PATTERNS, MAX_WORDS = 100_000, 1_000_000
+_MOST_BAD_LINES = 10_000
+_EXAMPLES_SHOWN, _ERRORS_SHOWN, _LONGEST_HEADER = 5, 10, 10
 
 _COMMA = re.compile(r"(?<!\\),")
 _SEPARATOR = re.compile(r"(?<!\\)[,;\uff0c\uff1b]|\t|\s\|\s")
+_BETWEEN_WORDS = re.compile(r"[\s,;]+")
 _SPACE = re.compile(r"(?<!\\)\s+")
 _COMMENT = re.compile(r"(^|(?<!\\)\s)#.*")
+# The fence of a block of Markdown, and the line with which Excel names its separator.
+_MARKUP = re.compile(r"```\w*|sep=.?")
 _BULLET = re.compile(r"^(?:[-*+•]|\d{1,4}[.)])\s+(?=\S)")
 _DEFANGED_DOT = re.compile(r"\s?[\[({](?:\.|dot)[\])}]\s?", re.I)
 _LABEL = re.compile(r"^(?:subject\s*=\s*)?/?(?:dns|ip(?: address)?|cn)\s*[:=]\s*", re.I)
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
-# A dot before a letter or a star, or else four numbers. A date or an amount has neither.
-_HAS_NAME = re.compile(r"[.。．](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~")  # noqa: RUF001
+# A dot before a letter or a star, four numbers, a lookalike, a lone dot, or a glob such as *word*.
+# A date or an amount has none of these.
+_HAS_NAME = re.compile(r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~|^\.$|^[*%]\S*[*%]$")
+_EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
 _HEADING = re.compile(
     r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
     r"|site|pattern|item)s?",
@@ -93,17 +100,22 @@ def read_typed(text: str) -> Reading:
 
 def read_list(text: str, name: str, convert: Callable[[str], str] = str) -> Reading:
     """A file's text. `convert` may change or refuse each key. One error names all the bad lines."""
+    if len(_BETWEEN_WORDS.split(text, MAX_WORDS)) > MAX_WORDS:
+        raise UsageError(f"{name} has over {MAX_WORDS:,} words", remedy="check that it is a list")
     found, errors = Reading(), dict[int, UsageError]()
     lines = [(n, _COMMENT.sub("", line).strip()) for n, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if _cells(line) and line != "sep=;"]
-    if lines[1:] and _is_header(lines[0][1]):
-        found.skipped += _cells(lines.pop(0)[1])
-    for number, line in lines:
+    lines = [(n, line) for n, line in lines if _cells(line) and not _MARKUP.fullmatch(line)]
+    header = _count_header_lines([line for _, line in lines[:_LONGEST_HEADER]])
+    found.skipped += [cell for _, line in lines[:header] for cell in _cells(line)]
+    for number, line in lines[header:]:
         try:
             row = _read_row(line)
             row.keys = list(map(convert, row.keys))
         except UsageError as error:
-            errors[number] = error
+            errors[number] = error.with_traceback(None)
+            if len(errors) > _MOST_BAD_LINES:
+                cause = f"{name} has over {_MOST_BAD_LINES:,} bad lines, from line {min(errors)} on"
+                raise UsageError(cause, remedy="check that it is a list") from None
         else:
             found.add(row)
     if errors:
@@ -127,19 +139,28 @@ def _cells(line: str) -> list[str]:
     return [_LABEL.sub("", cell) for cell in cells if cell.strip("[]")]
 
 
-def _is_header(line: str) -> bool:
-    cells = _cells(line)
-    return any(map(_HEADING.fullmatch, cells)) and not any(map(_is_item, cells))
+def _count_header_lines(lines: list[str]) -> int:
+    """A header names a column such as "Domain", and may have a title above it."""
+    for count, cells in enumerate(map(_cells, lines), 1):
+        if any(_is_item(word) for cell in cells for word in _words(cell)):
+            break
+        if any(map(_HEADING.fullmatch, cells)):
+            return count
+    return 0
 
 
 def _read_row(line: str) -> Reading:
-    cells = _cells(line)
-    words = [word for cell in cells for word in _words(cell)]
-    if items := [word for word in words if _is_item(word)]:
-        # certspotter's lists may say when an item applies. Here each always does.
-        others = [w for w in words if w not in items and not w.lower().startswith("valid_at:")]
-        return Reading([key for item in items for key in keys_of(_meant(item))], others)
-    return Reading([key for word in words for key in keys_of(word)])
+    words = [word for cell in _cells(line) for word in _words(cell)]
+    if not (items := set(filter(_is_item, words))):
+        return Reading([key for word in words for key in keys_of(word)])
+    found = Reading()
+    for word in words:
+        if word in items:
+            # certspotter writes a dot for everything.
+            found.add(Reading(keys_of("*" if word == "." else word)))
+        elif not word.lower().startswith("valid_at:"):  # certspotter's too; an item always applies
+            found.skipped.append(word)
+    return found
 
 
 def _words(cell: str) -> Iterator[str]:
@@ -150,24 +171,22 @@ def _words(cell: str) -> Iterator[str]:
 
 
 def _unwrapped(word: str) -> str:
-    """Without the quotes and brackets of prose, of Markdown or of a JSON array."""
+    """Without the quotes, brackets and bold of prose, of Markdown or of a JSON array."""
     if re.search(r"\[[0-9A-Fa-f:.]+\]", word):
         return word
+    word = re.sub(r"^\*\*(.+)\*\*$", r"\1", word)
     return word.lstrip(f"{_QUOTES}[<(").rstrip(f"{_QUOTES}]>)")
 
 
 def _is_item(word: str) -> bool:
     """Whether it is meant as a pattern, even among other words. It may still be a bad one."""
-    if word == "." or re.fullmatch(r"[*%][^ ]*[*%]", word) or network_of(word):
-        return True
-    if re.fullmatch(r"[^\\/]+[^\\]@[^/]+|\d\d:\d\d(:\d\d)?", word):  # an e-mail address or a time
+    if word.isalpha() or len(word) > MAX_LENGTH:
+        return len(word) > MAX_LENGTH or is_hash(word)
+    if _EMAIL_OR_TIME.fullmatch(word):
         return False
-    return bool(_HAS_NAME.search(word)) or is_hash(hash_key(word) or "")
+    return bool(_HAS_NAME.search(word) or network_of(word)) or is_hash(hash_key(word) or "")
 
 
-def _meant(word: str) -> str:
-    """certspotter writes a dot for everything."""
-    return "*" if word == "." else word
 
 
 def _one_error(name: str, errors: dict[int, UsageError]) -> UsageError:

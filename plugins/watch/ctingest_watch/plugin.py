@@ -21,7 +21,7 @@ def ctingest_options() -> list[Option]:
         _watching(
             "watchlist",
             "alert on these, one on each line: example.com, .example.com with its subdomains, "
-            "~example.com for its lookalikes, or an IP address or range",
+            "~example.com for its lookalikes, *example*, or an IP address or range",
             "FILE",
         ),
         _watching(

@@ -34,6 +34,7 @@ PAIRS = ":".join(SHA256[at : at + 2] for at in range(0, 64, 2)).upper()
         ("a.example; b.example", ["a.example", "b.example"]),
         ("a.example\nb.example\tc.example", ["a.example", "b.example", "c.example"]),
         ('["a.example", "b.example"]', ["a.example", "b.example"]),
+        ("**a.example**", ["a.example"]),
         ("* a.example", ["a.example"]),
         ("DNS:a.example, IP Address:192.0.2.7", ["a.example", "192.0.2.7"]),
         ("subject=CN = a.example", ["a.example"]),
@@ -101,6 +102,11 @@ def test_a_spreadsheet_gives_its_names_and_says_what_was_skipped(separator):
     assert "'Owner', 'Checked', 'Corp'" in found.note
 
 
+def test_a_title_and_markup_are_no_patterns():
+    found = read_list("```csv\nsep=,\nQuarterly report\nHost,City\na.example,Oslo\n```", "list")
+    assert (found.keys, found.skipped) == (["a.example"], ["Quarterly report", "Host", "City", "Oslo"])
+
+
 def test_one_error_names_every_bad_line():
     lines = [
         "a.example",
@@ -138,3 +144,12 @@ def test_addresses_and_lookalikes_are_found_among_names(text, expected):
     names = ["192.0.2.7", "https://192.0.2.8/", "192.0.3.1", "2001:db8::1", "2001:DB8:0::CAFE"]
     names += ["paypa1.com", "www.paypal.com", "app.herokuapp.com", "herokuapp.net", ""]
     assert Pattern(text).hits(pa.array(names)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("unit", "count", "says"),
+    [("a ", 1_000_001, "over 1,000,000 words"), ("-a.b\n", 10_001, "over 10,000 bad lines")],
+)
+def test_a_file_that_is_no_list_is_refused(unit, count, says):
+    with pytest.raises(UsageError, match=says):
+        read_list(unit * count, "list")

@@ -24,8 +24,9 @@ class Matcher:
         self._networks = {network: item for item in items if (network := network_of(item))}
         self._domains = sorted(item[1:] for item in items if item.startswith(LOOKALIKE))
         # A common name can be an address.
-        self._names = {item for item in items if item[0] not in "(~" and "/" not in item}
-        self._names.discard(EVERYTHING)
+        ranges = {item for item in self._networks.values() if "/" in item}
+        others = {UNPARSED, EVERYTHING, *ranges}
+        self._names = {item for item in self.items - others if not item.startswith(LOOKALIKE)}
 
     @cached_property
     def terms(self) -> list[Term]:
