@@ -29,6 +29,9 @@ groups:
       - alert: ReplicaDown
         expr: ctingest_replica_up == 0
         for: 10m
+      - alert: ConsumerFailing
+        expr: ctingest_consumer_up == 0
+        for: 1h
       # Send these by another route than ctingest's own channels.
       - alert: WatcherFailing
         expr: ctingest_watch_up == 0

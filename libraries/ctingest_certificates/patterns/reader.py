@@ -13,9 +13,9 @@ from pathlib import Path
 
 from ctingest import UsageError, counted, read_text
 from ctingest_certificates.patterns.keys import (
-    MAX_LENGTH,
     FORMS,
     LABELLED_HASH,
+    MAX_LENGTH,
     hash_key,
     is_hash,
     keys_of,
@@ -185,8 +185,6 @@ def _is_item(word: str) -> bool:
     if _EMAIL_OR_TIME.fullmatch(word):
         return False
     return bool(_HAS_NAME.search(word) or network_of(word)) or is_hash(hash_key(word) or "")
-
-
 
 
 def _one_error(name: str, errors: dict[int, UsageError]) -> UsageError:

@@ -104,7 +104,10 @@ def test_a_spreadsheet_gives_its_names_and_says_what_was_skipped(separator):
 
 def test_a_title_and_markup_are_no_patterns():
     found = read_list("```csv\nsep=,\nQuarterly report\nHost,City\na.example,Oslo\n```", "list")
-    assert (found.keys, found.skipped) == (["a.example"], ["Quarterly report", "Host", "City", "Oslo"])
+    assert (found.keys, found.skipped) == (
+        ["a.example"],
+        ["Quarterly report", "Host", "City", "Oslo"],
+    )
 
 
 def test_one_error_names_every_bad_line():
