@@ -148,7 +148,8 @@ async def _ask_size(job: Job, log: _Log) -> None:
             log.size = await job.logs.size(log.url)
         log.head_time = head.signed_at if (head := job.logs.head_time(log.url)) else None
     except trio.TooSlowError:
-        log.error = Error(f"{log.url} has not answered", remedy="try again later")
+        cause = f"{log.url} has not answered within {time_limit:.0f} seconds"
+        log.error = Error(cause, remedy="try again later")
     except UsageError:
         raise
     except Error as error:

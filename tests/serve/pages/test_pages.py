@@ -2,15 +2,19 @@
 
 import csv
 import re
+import signal
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ctingest import Client
+from ctingest_demo.server import Reply
 from tests.support.aged import DAY
-from tests.support.commands import program, wait_until
-from tests.support.named import entry, issued
+from tests.support.commands import free_port, program, status_of, wait_until
+from tests.support.named import entry, issued, precertificate
 
 HOSTILE = "<img src=x onerror=alert(1)>\u202e\"'.corp.test"
 OFFLINE = [
@@ -19,6 +23,17 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+CADDYFILE = """
+{
+    admin off
+    auto_https off
+}
+http://127.0.0.1:%d {
+    bind 127.0.0.1
+    reverse_proxy 127.0.0.1:%d
+}
+"""
+PHONE = {"width": 320, "height": 700}
 expect.set_options(timeout=60_000)
 
 
@@ -31,15 +46,31 @@ def browser():
 @pytest.fixture
 def page(browser):
     """It fails on a script's error, a breach of the security policy, or a request elsewhere."""
-    faults, page = [], browser.new_page()
-    page.set_default_timeout(60_000)
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
-    yield page
-    page.close()
+    faults, tabs = [], browser.new_context(has_touch=True)
+    tabs.set_default_timeout(60_000)
+    tabs.on("weberror", lambda each: faults.append(each.error))
+    tabs.on("dialog", faults.append)
+    tabs.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    tabs.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
+    yield tabs.new_page()
+    tabs.close()
     assert faults == []
+
+
+@contextmanager
+def caddy(server):
+    """Gives the proxy's URL and its process."""
+    Path("Caddyfile").write_text(CADDYFILE % (port := free_port(), server.http.base_url.port))
+    with subprocess.Popen([program("caddy"), "run"], env={"HOME": str(Path.cwd())}) as process:
+        try:
+            wait_until(lambda: status_of(f"http://127.0.0.1:{port}/health") == 200)
+            yield f"http://127.0.0.1:{port}", process
+        finally:
+            process.kill()
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
 
 
 def results(page):
@@ -114,15 +145,48 @@ def test_the_logs_show_holes_lag_days_and_a_log_that_is_down(page, start, serve,
     gone.fault = lambda request, reply: type(reply)(b"", 404)
     server = start()
     page.goto(f"{server.url}/logs")
-    card = page.locator(".log", has=page.get_by_role("link", name=log.url))
-    kinds = card.locator(".coverage rect").evaluate_all("all => all.map(r => r.classList[0])")
+    down, row = page.locator(".logs tbody tr").all()
+    kinds = row.locator(".coverage rect").evaluate_all("all => all.map(r => r.classList[0])")
     assert kinds == ["stored", "partial", "stored", "missing", "stored", "lag"]
-    assert card.locator("dd").all_inner_texts()[:4] == ["799", "101", "100", "2 h"]
-    bars = page.locator(".chart title").all_text_contents()
+    assert row.locator("td").all_inner_texts()[3:] == ["799", "101", "100", "2 h"]
+    bars = page.locator(".daily desc").all_text_contents()
     assert sum(int(bar.split()[1]) for bar in bars) == 809
-    expect(page.locator(".log .notice")).to_contain_text("404")
+    expect(down).to_contain_text("404")
+    page.locator(".daily .chart").focus()
+    for key, bar in (("End", -1), ("ArrowLeft", -2), ("Home", 0), ("ArrowRight", 1)):
+        page.keyboard.press(key)
+        expect(page.locator(".daily output")).to_have_text(bars[bar])
+    page.set_viewport_size(PHONE)
+    chart = row.locator(".covered .chart")
+    chart.tap(position={"x": 0.65 * chart.bounding_box()["width"], "y": 5})
+    expect(chart.locator("output")).to_have_text("600 to 699: missing")
+    expect(chart.locator("output")).to_have_css("opacity", "1")
+    row.locator("summary").tap()
+    expect(row.get_by_text("2 gaps: 301 to 301; 600 to 699")).to_be_visible()
+    assert fits(page)
     page.goto(f"{server.url}/?q=*")
     expect(page.get_by_text("the table lacks 101 entries")).to_be_visible()
+
+
+def test_of_forty_logs_the_top_counts_those_that_are_down_and_they_come_first(page, start, serve):
+    logs = [serve([entry("a.test")]) for _ in range(40)]
+    Client().run(log=[log.url for log in logs], from_=0, columns="names")
+    down, slow = logs[3::8], logs[20]
+    for log, status in zip(down, (404, 429, 500, 502, 503), strict=True):
+        log.fault = lambda request, reply, status=status: Reply(status=status)
+    # It takes longer than the page waits at first.
+    slow.fault = lambda request, reply: Reply(reply.body, delay=7) if reply.status == 200 else None
+    slow.append(entry("b.test"))
+    page.goto(f"{start().url}/logs")
+    rows = page.locator(".logs tbody tr")
+    expect(rows.nth(5).locator("td").nth(5)).to_have_text("1")
+    assert rows.locator(".tag").all_inner_texts() == ["down"] * 5 + ["slow"] + ["up"] * 34
+    urls = [f"http://{text}" for text in results(page).all_inner_texts()]
+    assert (set(urls[:5]), urls[5]) == ({log.url for log in down}, slow.url)
+    expect(page.get_by_text("5 of 40 logs are down")).to_be_in_viewport()
+    expect(page.get_by_text("1 of 40 logs is slow")).to_be_in_viewport()
+    assert not re.search("--|not answered", page.locator("main").inner_text())
+    assert page.locator(".logs").bounding_box()["height"] < 40 * 40
 
 
 def test_the_live_page_filters_and_loses_nothing_in_a_pause(page, start, add):
@@ -144,24 +208,77 @@ def test_the_live_page_filters_and_loses_nothing_in_a_pause(page, start, add):
     expect(results(page)).to_have_text(["b.corp.test", "a.corp.test"])
     results(page).first.click()
     expect(page.get_by_role("heading", level=1)).to_have_text("b.corp.test")
+    add("c.corp.test")
+    page.go_back()
+    expect(results(page)).to_have_text(["c.corp.test", "b.corp.test", "a.corp.test"])
 
 
-def test_the_live_page_keeps_its_place_through_a_restart_behind_a_proxy(page, start, add):
+def test_back_keeps_the_pause_and_each_certificate_still_comes_once(page, start, add):
     add("first.test")
-    server = start(token="correct-horse")
-    page.goto(f"{server.url}/live?q=.test&token=correct-horse")
+    page.goto(f"{start(feed_window='9999d').url}/live")
+    page.get_by_label("Each certificate once").click()
+    page.wait_for_url("**/live?unique=*")
     expect(page.locator("#state")).to_have_text("Live")
-    page.route("**/sse?*", lambda route: route.fulfill(status=502))
-    with page.expect_response(lambda reply: reply.status == 502):
+    add(precertificate("a.test"))
+    expect(results(page)).to_have_text(["a.test"])
+    page.get_by_role("button", name="Pause").click()
+    results(page).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("a.test")
+    add(entry("a.test"), entry("b.test"))
+    page.go_back()
+    expect(page.locator("#state")).to_contain_text("Paused")
+    expect(results(page)).to_have_text(["a.test"])
+    page.get_by_role("button", name="Resume").click()
+    expect(results(page)).to_have_text(["b.test", "a.test"])
+    expect(page.locator("#received")).to_have_text("2 received")
+
+
+def test_seven_live_tabs_leave_the_site_usable(page, start, add):
+    add("first.test")
+    url, tabs = start().url, [page.context.new_page() for _ in range(7)]
+    for tab in tabs:
+        tab.goto(f"{url}/live?q=new.test")
+        expect(tab.locator("#state")).to_have_text("Live")
+    page.goto(f"{url}/?q=first.test")
+    expect(results(page)).to_have_text(["first.test"])
+    add("new.test")
+    for tab in tabs:
+        expect(results(tab)).to_have_text(["new.test"])
+
+
+def test_behind_caddy_the_live_page_keeps_its_place_through_every_outage(page, start, add):
+    add("first.test")
+    server, state = start(token="correct-horse"), page.locator("#state")
+    page.clock.install()
+    with caddy(server) as (url, proxy):
+        page.goto(f"{url}/live?q=.test&token=correct-horse")
+        expect(state).to_have_text("Live")
+        with page.expect_response(lambda reply: reply.status == 502):
+            server.stop()
+        add(*(f"{n}.test" for n in range(149)))
+        expect(state).to_contain_text("being retried")
+        server = start(server.http.base_url.port, token="correct-horse")
+        expect(page.locator("#received")).to_have_text("149 received")
+        expect(results(page)).to_have_text([f"{n}.test" for n in range(148, 48, -1)])
+        expect(page.get_by_text("and not the 49 before")).to_be_visible()
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+        proxy.send_signal(signal.SIGSTOP)
+        add("hung.test")
+        page.clock.fast_forward(30_000)
+        expect(state).to_contain_text("the server is silent")
+        proxy.send_signal(signal.SIGCONT)
+        expect(results(page).first).to_have_text("hung.test")
+        expect(state).to_have_text("Live")
+
         server.stop()
-    add(*(f"{n}.test" for n in range(149)))
-    expect(page.locator("#state")).to_contain_text("being retried")
-    start(server.http.base_url.port, token="correct-horse")
-    page.unroute("**/sse?*")
-    expect(page.locator("#received")).to_have_text("149 received")
-    expect(results(page)).to_have_text([f"{n}.test" for n in range(148, 48, -1)])
-    expect(page.get_by_text("and not the 49 before")).to_be_visible()
-    expect(page.get_by_role("alert")).to_have_count(0)
+        add("signed-out.test")
+        start(server.http.base_url.port, token="another-horse")
+        page.get_by_role("link", name="Sign in again").click()
+        page.get_by_label("Token").fill("another-horse")
+        page.keyboard.press("Enter")
+        expect(page.locator("#received")).to_have_text("151 received")
+        assert results(page).all_inner_texts()[:3] == ["signed-out.test", "hung.test", "148.test"]
 
 
 def test_the_live_page_says_that_its_cursor_has_expired(page, start, add):
@@ -172,7 +289,7 @@ def test_the_live_page_says_that_its_cursor_has_expired(page, start, add):
     add(issued("deleted.test", age=3 * DAY), "kept.test")
     Client().optimize(keep="1d")
     page.keyboard.press("p")
-    expect(page.get_by_role("alert")).to_contain_text("deleted, as by --keep")
+    expect(page.get_by_role("alert")).to_contain_text("the table has deleted them")
     expect(page.locator("#state")).to_have_text("Live")
     add("new.test")
     expect(results(page)).to_have_text(["new.test", "first.test"])
@@ -228,6 +345,20 @@ def test_signing_in_leads_to_the_page_that_was_asked_for(page, start, add):
     expect(page.locator("#state")).to_have_text("Live")
     assert page.url.endswith("/live?q=.test")
     page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_the_addresses_of_signing_in_and_out_can_be_opened_on_a_phone(page, start, add):
+    add("a.test")
+    page.set_viewport_size(PHONE)
+    page.goto(f"{(url := start(token='correct-horse').url)}/sign-in")
+    page.get_by_label("Token").fill("correct-horse")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("searchbox")).to_be_visible()
+    expect(page.get_by_role("button", name="Sign out")).to_be_in_viewport(ratio=1)
+    assert fits(page)
+    page.goto(f"{url}/sign-out")
+    page.locator("main").get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 

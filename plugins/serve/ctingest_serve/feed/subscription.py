@@ -1,5 +1,6 @@
 """One client's place in the feed, and what it has asked for."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -76,7 +77,11 @@ class Subscription:
             raise expired(ROWS_DELETED)
         if messages := chunk.messages(self._selection.form, slots):
             self.cursor = Cursor.parse(messages[-1].cursor)
-        return messages
+        return (
+            _with_identities(chunk, self._identity, self._selection.form, slots)
+            if self._identity
+            else messages
+        )
 
     def heartbeats(self) -> list[Message]:
         """One with the current cursor, if the client has asked for them."""
@@ -146,6 +151,16 @@ async def newest_messages(tail: Tail, count: int) -> list[Message]:
                 break
         version, steps = version - 1, steps - 1
     return found[-count:]
+
+
+def _with_identities(chunk: Chunk, column: str, form: Form, slots: Sequence[int]) -> list[Message]:
+    """A connection remembers only what it has sent, so a client that resumes drops the repeats."""
+    identities = chunk.column(column).take(chunk.slots.searchsorted(slots)).to_pylist()
+    return [
+        Message(cursor, f'{text[:-1]},"identity":{json.dumps(identity or None)}}}')
+        for slot, identity in zip(slots, identities, strict=True)
+        for cursor, text in chunk.messages(form, [slot])
+    ]
 
 
 def _identity_column(tail: Tail) -> str:

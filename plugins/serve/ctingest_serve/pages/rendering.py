@@ -15,12 +15,13 @@ from ctingest_certificates.columns import PRECERT
 from ctingest_certificates.formatting import distinguished_name, name_parts, short_name, time_text
 from ctingest_certificates.patterns.names import to_unicode
 from ctingest_certificates.x509.certificate import UNPARSED
+from ctingest_serve.pages import wording
 from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.site import site_of
 
 _STYLE, _SCRIPT = (
-    files(__package__).joinpath(name).read_text(encoding="utf-8")
-    for name in ("site.css", "site.js")
+    "".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)
+    for names in (["site.css"], ["site.js", "live.js", "logs.js"])
 )
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
@@ -103,7 +104,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "link": _link}
-_TEMPLATES.globals |= {"PRECERT": PRECERT, "UNPARSED": UNPARSED}
+_TEMPLATES.globals |= {"PRECERT": PRECERT, "UNPARSED": UNPARSED, "wording": wording}
 _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "utc": _utc,

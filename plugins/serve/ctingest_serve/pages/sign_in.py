@@ -19,6 +19,9 @@ def form(connection: HTTPConnection) -> Response:
 
 
 async def sign_in(request: Request) -> Response:
+    if request.method != "POST":
+        # Whoever is not signed in was given the form in place of this.
+        return RedirectResponse("/", 303)
     fields, policy = await _read_form(request), policy_of(request)
     reply = RedirectResponse(target := own_address(fields.get("next", "")), 303)
     if policy.sign_in(request, fields.get("token", ""), reply):
@@ -28,7 +31,12 @@ async def sign_in(request: Request) -> Response:
 
 
 async def sign_out(request: Request) -> Response:
-    policy_of(request).sign_out(request, reply := RedirectResponse("/", 303))
+    """Opening its address only offers the button, since any other site could link to it."""
+    policy, reply = policy_of(request), RedirectResponse("/", 303)
+    if request.method == "POST":
+        policy.sign_out(request, reply)
+    elif policy.needs_token:
+        return page(request, "sign_out")
     return reply
 
 

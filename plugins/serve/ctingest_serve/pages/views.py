@@ -9,11 +9,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ctingest import Error
-from ctingest.coverage import IndexSet, count_keys
+from ctingest.coverage import count_keys
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_serve.errors import status_of
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.pages import charts
+from ctingest_serve.pages.log_rows import is_slow, rows_of
 from ctingest_serve.pages.rendering import page
 from ctingest_serve.queries.paging import Certificate, NamePage, find_page
 from ctingest_serve.web.api import find_certificate
@@ -67,13 +68,15 @@ async def certificate(request: Request) -> Response:
 
 
 async def logs(request: Request) -> Response:
+    """It does not wait for slow logs. Its script then asks for it again, with `wait`."""
     status = await while_connected(request, (site := site_of(request)).status)
-    stored, totals = site.feed.require_tail().stored, charts.total_by_day(status.logs)
-    coverages = [
-        charts.coverage_of(log, stored.get(log.source_url, IndexSet.empty())) for log in status.logs
-    ]
-    values = {"coverages": coverages, "totals": totals, "days": charts.days_shown(totals)}
-    return page(request, "logs", 200, result=status, cells=charts.CELLS, **values)
+    slow, late = [log.source_url for log in status.logs if is_slow(log)], []
+    if slow and "wait" in request.query_params:
+        late = (await while_connected(request, partial(site.status_of_slow, slow))).logs
+    rows = rows_of(status.logs, late, site.feed.require_tail().stored)
+    totals = charts.total_by_day(status.logs)
+    days = charts.days_shown(totals)
+    return page(request, "logs", rows=rows, totals=totals, days=days, cells=charts.CELLS)
 
 
 async def live(request: Request) -> Response:

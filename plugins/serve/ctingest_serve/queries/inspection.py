@@ -1,6 +1,6 @@
 """One certificate, and the state of the logs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from ctingest import Context
@@ -30,6 +30,12 @@ async def logs(snapshot: SearchSnapshot) -> StatusResult:
     has_dates = "seen_date" in snapshot.job.main.columns.names
     # The report's failure is not raised, since each log has its own error in the result.
     return (await status(_impatient(snapshot.job.context), daily=has_dates)).data
+
+
+async def slow_logs(urls: Sequence[str], seconds: float, snapshot: SearchSnapshot) -> StatusResult:
+    """Ask some logs again, and give each that long to answer."""
+    context = snapshot.job.context.with_settings({"log": urls, "retry-for": seconds})
+    return (await status(context, daily=False)).data
 
 
 def _impatient(context: Context) -> Context:

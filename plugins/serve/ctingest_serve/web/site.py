@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -22,6 +22,28 @@ T = TypeVar("T")
 
 # However many people look at the logs' page, a log is asked for its head at most this often.
 _STATUS_SECONDS = 5.0
+_LONGEST_WAIT_FOR_LOG = 30.0
+
+
+@dataclass
+class _SharedStatus:
+    """The last outcome of asking the logs, which all who wait for it share."""
+
+    _outcome: StatusResult | Error | None = None
+    _at: float = -math.inf
+    _lock: trio.Lock = field(default_factory=trio.Lock)
+
+    async def get(self, pool: Pool, query: Query[StatusResult]) -> StatusResult:
+        async with self._lock:
+            if not self._outcome or trio.current_time() - self._at > _STATUS_SECONDS:
+                try:
+                    self._outcome = await pool.run(query)
+                except Error as error:
+                    self._outcome = error
+                self._at = trio.current_time()
+            if isinstance(self._outcome, Error):
+                raise self._outcome
+            return self._outcome
 
 
 @dataclass
@@ -31,22 +53,18 @@ class Site:
     pool: Pool
     replies: Counter[int] = field(default_factory=Counter)
     """By HTTP status."""
-    _status: StatusResult | Error | None = None
-    _status_at: float = -math.inf
-    _status_lock: trio.Lock = field(default_factory=trio.Lock)
+    _status: _SharedStatus = field(default_factory=_SharedStatus)
+    _slow_status: _SharedStatus = field(default_factory=_SharedStatus)
 
     async def status(self) -> StatusResult:
+        """Of all logs. It gives up on a slow one after a few seconds."""
         self.feed.require_tail()
-        async with self._status_lock:
-            if not self._status or trio.current_time() - self._status_at > _STATUS_SECONDS:
-                try:
-                    self._status = await self.pool.run(inspection.logs)
-                except Error as error:  # which those who wait share
-                    self._status = error
-                self._status_at = trio.current_time()
-            if isinstance(self._status, Error):
-                raise self._status
-            return self._status
+        return await self._status.get(self.pool, inspection.logs)
+
+    async def status_of_slow(self, urls: Sequence[str]) -> StatusResult:
+        """It waits for these logs for most of the time that a query may take."""
+        seconds = min(self.job.context.settings["query-timeout"] * 2 / 3, _LONGEST_WAIT_FOR_LOG)
+        return await self._slow_status.get(self.pool, partial(inspection.slow_logs, urls, seconds))
 
     def public_text(self, message: str) -> str:
         return redact(message.replace(self.job.main.url, "the table"))
