@@ -181,7 +181,7 @@ def test_of_forty_logs_the_top_counts_those_that_are_down_and_they_come_first(pa
     rows = page.locator(".logs tbody tr")
     expect(rows.nth(5).locator("td").nth(5)).to_have_text("1")
     assert rows.locator(".tag").all_inner_texts() == ["down"] * 5 + ["slow"] + ["up"] * 34
-    urls = [f"http://{text}" for text in results(page).all_inner_texts()]
+    urls = rows.locator(".whole").all_text_contents()
     assert (set(urls[:5]), urls[5]) == ({log.url for log in down}, slow.url)
     expect(page.get_by_text("5 of 40 logs are down")).to_be_in_viewport()
     expect(page.get_by_text("1 of 40 logs is slow")).to_be_in_viewport()
