@@ -12,7 +12,20 @@ from tests.released import api, scenario
 from tests.support.commands import ROOT
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "interface.json").read_text())
+# Each value whose form has changed, with the words of the changelog that give the upgrade step.
+NEW_FORMS = {
+    "`authorityInfoAccess`": (r'(?<="value": ")(?=URI:[^"]*/ca\.der")', "CA Issuers - "),
+}
+
+
+def with_new_forms(text):
+    for words, (old, new) in NEW_FORMS.items():
+        assert words in (ROOT / "CHANGELOG.md").read_text()
+        text = re.sub(old, new, text)
+    return text
+
+
+RELEASED = json.loads(with_new_forms((HERE / "interface.json").read_text()))
 
 
 @pytest.fixture

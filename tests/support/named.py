@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from ctingest_certificates.x509 import der
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_entry, tlv
-from tests.ct_source.decode.test_certificate import certificate, extension
+from tests.ct_source.decode.test_certificate import attribute, certificate, extension
 
 _STARTED = time.time()
 POISON = tlv(0x30, tlv(0x06, der.oid("1.3.6.1.4.1.11129.2.4.3")), b"\1\1\xff", tlv(0x04, b"\5\0"))
@@ -19,6 +19,16 @@ def made(*names, serial=1, addresses=(), extra=b""):
     extensions = extension(17, tlv(0x30, *listed)) + extra
     found = certificate(serial=serial.to_bytes(9), subject=b"", extensions=extensions)
     return found.replace(tlv(0x17, b"700101000002Z"), tlv(0x17, b"490101000000Z"))
+
+
+def misleading():
+    """Its issuer imitates another, its serial number is -1, and its expiry is in month 13."""
+    parts = der.elements(der.first(made("a.test")))
+    fields = der.elements(parts[0][1])
+    fields[1] = der.INTEGER, b"\xff"
+    fields[3] = der.SEQUENCE, attribute(10, b"Evil/CN=R11") + attribute(3, b"Evil CA")
+    parts[0] = der.SEQUENCE, der.join(fields).replace(b"490101", b"491301")
+    return der.encode(der.SEQUENCE, der.join(parts))
 
 
 def entry(*names, time=MIDNIGHT, **details):

@@ -152,7 +152,9 @@ def add_flags(
             arguments.append(word if option.is_required else f"[{word}]")
     parser.usage = " ".join(["%(prog)s", *arguments, "[flags]"])
     parser.description = command.help
-    flag_only = [f"--{option.name}" for option in listed if option.is_flag_only]
+    flag_only = [
+        f"--{option.name}" for option in listed if option.is_flag_only and _is_flag(option)
+    ]
     exceptions = f" but {', '.join(flag_only)}" if flag_only else ""
     parser.epilog = (
         f"Each flag{exceptions} is also a variable, such as CTINGEST_TABLE, and a key of "

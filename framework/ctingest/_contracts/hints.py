@@ -5,7 +5,7 @@ Define any of a class's methods on your own. Inheriting from it only adds type c
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -82,6 +82,10 @@ class ConnectionHints:
     async def merge_delay_of(self, log: str, /) -> float:
         """By how many seconds a log's timestamps can be out of order. By default, a day."""
         return 86_400.0
+
+    async def names_of(self, logs: Collection[str], /) -> Mapping[str, str]:
+        """The names that it knows of some logs, each given by its URL or by the source's own id."""
+        return {}
 
     def head_time(self, log: str, /) -> HeadTime | None:
         """As of the last `size`. With it, `follow` notices a log that has stopped signing heads."""

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -50,6 +50,10 @@ class SourceHandle:
     async def merge_delay(self, log: str) -> float:
         with self.guard.calling("merge_delay_of()"):
             return float(await self._hints.merge_delay_of(log))
+
+    async def names_of(self, logs: Collection[str]) -> Mapping[str, str]:
+        with self.guard.calling("names_of()"):
+            return await self._hints.names_of(logs)
 
     def head_time(self, log: str) -> HeadTime | None:
         with self.guard.calling("head_time()"):

@@ -99,23 +99,30 @@ def read_tbs(data: bytes) -> Certificate:
     return _read(der.first(data), None, der.tags_in(data) == [der.SEQUENCE])
 
 
-def _read(tbs: bytes, outer_algorithm: der.Element | None, is_sound: bool) -> Certificate:
+def split_tbs(tbs: bytes) -> list[der.Element]:
+    """The fields from the serial number on. Any of the first six that is missing is empty."""
     parts = der.elements(tbs)
     if parts and parts[0][0] == VERSION:
         del parts[0]
-    serial, algorithm, issuer, validity, subject, key = (parts + _NOTHING)[:6]
-    before, after = (der.elements(validity[1]) + _NOTHING)[:2]
-    extensions = [
-        e for tag, content in parts[6:] if tag == EXTENSIONS for e in _extensions(content)
-    ]
+    return parts + _NOTHING[len(parts) :]
+
+
+def validity_of(content: bytes) -> list[der.Element]:
+    return (der.elements(content) + _NOTHING)[:2]
+
+
+def _read(tbs: bytes, outer_algorithm: der.Element | None, is_sound: bool) -> Certificate:
+    serial, algorithm, issuer, validity, subject, key, *rest = split_tbs(tbs)
+    before, after = validity_of(validity[1])
+    extensions = [e for tag, content in rest if tag == EXTENSIONS for e in _extensions(content)]
     constraints = (der.first(value) for oid, value in extensions if oid == BASIC_CONSTRAINTS)
     alt_names = read_alt_names(value for oid, value in extensions if oid == SUBJECT_ALT_NAME)
     found = Certificate(
         _serial_number(*serial),
         algorithm_name((outer_algorithm or algorithm)[1]),
         read_issuer(issuer[1]),
-        _time(before[1], before[0]),
-        _time(after[1], after[0]),
+        read_time(before[1], before[0]) or 0,
+        read_time(after[1], after[0]) or 0,
         read_name(subject[1]),
         key[1],
         extensions,
@@ -162,20 +169,21 @@ def algorithm_name(content: bytes) -> str:
 
 
 @cached_if_short
-def _time(content: bytes, tag: int) -> int:
+def read_time(content: bytes, tag: int) -> int | None:
+    """In Unix seconds, or None if it cannot be read."""
     if tag == der.UTC_TIME:
         content = (b"20" if content < b"50" else b"19") + content
     elif tag != der.GENERALIZED_TIME:
-        return 0
+        return None
     match = _TIME.fullmatch(content)
     if match is None:
-        return 0
+        return None
     year, month, day, hour, minute, second, sign, hours, minutes = match.groups(b"0")
     try:
         local = datetime(
             int(year), int(month), int(day), int(hour), int(minute), int(second), 0, UTC
         )
     except ValueError:
-        return 0
+        return None
     offset = 0 if sign == b"0" else int(sign + hours) * 3600 + int(sign + minutes) * 60
     return int(local.timestamp()) - offset

@@ -4,8 +4,8 @@ from typing import Any
 
 from ctingest_certificates.x509 import der
 from ctingest_certificates.x509.certificate import POISON, read_certificate
-from ctingest_certificates.x509.extensions import general_names
 from ctingest_certificates.x509.framing import SUBJECT_ALT_NAME
+from ctingest_certificates.x509.full_names import general_names
 from ctingest_certificates.x509.issuers import fields_of
 
 _POISON = der.first(POISON, der.OID)

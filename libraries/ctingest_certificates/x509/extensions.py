@@ -3,17 +3,20 @@
 import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from ctingest_certificates.x509 import der
-from ctingest_certificates.x509.alt_names import DNS_NAME, IP_ADDRESS, IP_ADDRESS_SIZES
-from ctingest_certificates.x509.certificate import Certificate
+from ctingest_certificates.x509.certificate import BASIC_CONSTRAINTS, Certificate
 from ctingest_certificates.x509.framing import EXTENSIONS, SUBJECT_ALT_NAME
-from ctingest_certificates.x509.issuers import RENDERERS, URI
-from ctingest_certificates.x509.names import text
+from ctingest_certificates.x509.full_names import general_name, general_names, subtree
+from ctingest_certificates.x509.issuers import RENDERERS
 
 _SCT_LIST = der.oid("1.3.6.1.4.1.11129.2.4.2")
-_NAME_KINDS = {0x81: "email", DNS_NAME: "DNS", URI: "URI"}
+_ACCESS_METHODS = {
+    "1.3.6.1.5.5.7.48.1": "OCSP",
+    "1.3.6.1.5.5.7.48.2": "CA Issuers",
+    "1.3.6.1.5.5.7.48.5": "CA Repository",
+}
+_SUBTREES = {0xA0: "Permitted", 0xA1: "Excluded"}
 # Its version, the log's id and the timestamp.
 _SCT_HEADER = 41
 
@@ -40,6 +43,8 @@ class Sct:
     """In base64, as log lists have it."""
     timestamp: int
     """In milliseconds."""
+    log_name: str | None = None
+    """The log's name, if the table or a log list at hand has its key."""
 
 
 def extensions_of(found: Certificate) -> Iterator[Extension]:
@@ -66,17 +71,33 @@ def _scts(value: bytes) -> Iterator[Sct]:
             yield Sct(base64.b64encode(sct[1:33]).decode(), int.from_bytes(sct[33:_SCT_HEADER]))
 
 
-def general_names(names: bytes, address_label: str = "IP") -> str:
-    def shown(tag: int, content: bytes) -> str:
-        if tag == IP_ADDRESS and len(content) in IP_ADDRESS_SIZES:
-            return f"{address_label}:{ip_address(content)}"
-        return (
-            f"{_NAME_KINDS[tag]}:{text(content)}"
-            if tag in _NAME_KINDS
-            else f"other:{content.hex()}"
-        )
+def _access(value: bytes) -> str:
+    def shown(method: der.Element, place: der.Element) -> str:
+        oid = der.dotted(method[1])
+        return f"{_ACCESS_METHODS.get(oid, oid)} - {general_name(*place)}"
 
-    return ", ".join(shown(*name) for name in der.elements(names))
+    pairs = (der.elements(item) for _, item in der.elements(der.first(value)))
+    return ", ".join(shown(*pair) for pair in pairs if len(pair) == 2)
+
+
+def _basic_constraints(value: bytes) -> str:
+    _, render_flag = RENDERERS[BASIC_CONSTRAINTS]
+    lengths = (content for tag, content in der.elements(der.first(value)) if tag == der.INTEGER)
+    return render_flag(value) + "".join(f", pathlen:{_integer(each)}" for each in lengths)
+
+
+def _integer(content: bytes) -> str:
+    """Python refuses to write a very long one in decimal."""
+    return str(int.from_bytes(content, signed=True)) if len(content) <= 8 else f"0x{content.hex()}"
+
+
+def _name_constraints(value: bytes) -> str:
+    def shown(subtrees: bytes) -> str:
+        bases = (base for _, each in der.elements(subtrees) for base in der.elements(each)[:1])
+        return ", ".join(subtree(*base) for base in bases)
+
+    lists = der.elements(der.first(value))
+    return "; ".join(f"{_SUBTREES[tag]}: {shown(each)}" for tag, each in lists if tag in _SUBTREES)
 
 
 def _distribution_points(value: bytes) -> str:
@@ -86,8 +107,14 @@ def _distribution_points(value: bytes) -> str:
     return ", ".join(filter(None, map(general_names, points)))
 
 
+# The column `chain` stores what `RENDERERS` gives, so those cannot gain details.
 _RENDERERS: dict[bytes, tuple[str | None, Callable[[bytes], str]]] = {
     **RENDERERS,
+    BASIC_CONSTRAINTS: ("basicConstraints", _basic_constraints),
+    der.oid("1.3.6.1.5.5.7.1.1"): ("authorityInfoAccess", _access),
+    der.oid("1.3.6.1.5.5.7.1.11"): ("subjectInfoAccess", _access),
+    der.oid("2.5.29.30"): ("nameConstraints", _name_constraints),
+    der.oid("2.5.29.18"): ("issuerAltName", lambda value: general_names(der.first(value))),
     SUBJECT_ALT_NAME: ("subjectAltName", lambda value: general_names(der.first(value))),
     der.oid("2.5.29.31"): ("crlDistributionPoints", _distribution_points),
     der.oid("1.3.6.1.4.1.11129.2.4.3"): ("ctPrecertificatePoison", lambda value: "present"),

@@ -21,17 +21,17 @@ _ALGORITHMS = {
     "2.16.840.1.101.3.4.3.18": ("ml-dsa-65", 0),
     "2.16.840.1.101.3.4.3.19": ("ml-dsa-87", 0),
 }
-_CURVE_BITS = {
-    "1.2.840.10045.3.1.1": 192,
-    "1.3.132.0.33": 224,
-    "1.2.840.10045.3.1.7": 256,
-    "1.3.132.0.34": 384,
-    "1.3.132.0.35": 521,
-    "1.3.132.0.10": 256,  # secp256k1
-    "1.3.36.3.3.2.8.1.1.7": 256,  # the Brainpool curves
-    "1.3.36.3.3.2.8.1.1.11": 384,
-    "1.3.36.3.3.2.8.1.1.13": 512,
-    "1.2.156.10197.1.301": 256,  # SM2
+_CURVES = {
+    "1.2.840.10045.3.1.1": ("P-192", 192),
+    "1.3.132.0.33": ("P-224", 224),
+    "1.2.840.10045.3.1.7": ("P-256", 256),
+    "1.3.132.0.34": ("P-384", 384),
+    "1.3.132.0.35": ("P-521", 521),
+    "1.3.132.0.10": ("secp256k1", 256),
+    "1.3.36.3.3.2.8.1.1.7": ("brainpoolP256r1", 256),
+    "1.3.36.3.3.2.8.1.1.11": ("brainpoolP384r1", 384),
+    "1.3.36.3.3.2.8.1.1.13": ("brainpoolP512r1", 512),
+    "1.2.156.10197.1.301": ("SM2", 256),
 }
 
 
@@ -51,10 +51,22 @@ def read_algorithm(content: bytes) -> tuple[str, int]:
         bits = _bit_length(der.first(parameters, der.INTEGER))
     elif name == "ecdsa":
         # A curve is named, or else is spelled out: SEQUENCE { version, SEQUENCE { OID, prime } }.
-        bits = _CURVE_BITS.get(der.dotted(parameters), 0)
+        _, bits = _CURVES.get(der.dotted(parameters), ("", 0))
         if der.first(parameters, der.INTEGER) == b"\1":
             bits = _bit_length(_part(_part(parameters, 1), 1))
     return name, bits
+
+
+def curve_name(content: bytes) -> str | None:
+    """Of an ECDSA key: its usual name, or else its OID, or "explicit" if it is spelled out."""
+    parts = der.elements(algorithm := der.first(content))
+    if read_algorithm(algorithm)[0] != "ecdsa" or len(parts) < 2:
+        return None
+    tag, parameters = parts[1]
+    if tag != der.OID:
+        return "explicit" if tag == der.SEQUENCE else None
+    oid = der.dotted(parameters)
+    return _CURVES[oid][0] if oid in _CURVES else oid
 
 
 def _part(content: bytes, number: int) -> bytes:

@@ -114,6 +114,8 @@ class ChainCertificate:
     """None if it could not be fetched or parsed."""
     sha256: str
     """Its fingerprint."""
+    subject: str | None = None
+    """As in `ShowResult`. It has every attribute only if the table was filled with `chain_der`."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ class LogPosition:
     """When it was logged, in ISO form."""
     sha256: str | None
     """As the column. A precertificate has another than its certificate."""
+    source_name: str | None = None
+    """The log's name, if the table or a log list at hand has one."""
 
 
 @dataclass(frozen=True)
@@ -147,15 +151,15 @@ class ShowResult:
     is_precertificate: bool
     """Whether it was logged as one."""
     subject_aggregated: str
-    """Its subject."""
+    """Six attributes of its subject, with no escapes. Show `subject` to people."""
     issuer_aggregated: str
-    """Its issuer."""
+    """The same for its issuer."""
     all_domains: list[str]
     """Its common names and DNS names."""
     ip_addresses: list[str]
     """Its IP addresses."""
     serial_number: str
-    """In hex."""
+    """Its bytes in hex, with no sign."""
     not_before: int
     """The Unix time at which it becomes valid."""
     not_after: int
@@ -175,7 +179,7 @@ class ShowResult:
     chain: list[ChainCertificate]
     """Nearest first. It is empty if the table has `as_der` but not `chain`."""
     pem: str
-    """The certificate."""
+    """The certificate. It is empty if there is a `fetch_error`."""
     proved: bool | None
     """Whether the fetched entry was proved against its log's head. None if it is the table's."""
     entries: list[LogPosition] = field(default_factory=list)
@@ -183,4 +187,18 @@ class ShowResult:
     matched_by: list[str] = field(default_factory=list)
     """The columns by which those were found. Only `tbs_sha256` is certain."""
     complete: bool = True
-    """False if the table has gaps, in which there may be more entries."""
+    """False if the table has gaps, in which there may be more entries, or on a `fetch_error`."""
+    subject: str = ""
+    """Every attribute, in the certificate's order, as in `C=US, O="Example, Inc.", CN=R1`."""
+    issuer: str = ""
+    """The same for its issuer."""
+    negative_serial_number: str | None = None
+    """If the serial number is negative, its value in hex, such as "-5909C72D"."""
+    unreadable_dates: list[str] = field(default_factory=list)
+    """Those of "not_before" and "not_after" that are not known, and so are 0."""
+    key_curve: str | None = None
+    """For an ECDSA key, such as "P-256"."""
+    substitute_log: str | None = None
+    """The log that served it in place of the one asked for, if no hash shows it to be the same."""
+    fetch_error: str | None = None
+    """Why no log served it. The rest is then from the table's columns, or is empty."""

@@ -3,15 +3,17 @@ import hashlib
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from cryptography import x509
 from deltalake import DeltaTable
 
 from ctingest import Client
-from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
+from ctingest_certificates.x509.certificate import SCT_LIST
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, prefixed, tlv
 from ctingest_demo.server import Reply
-from tests.support.named import entry, made, precertificate
+from tests.support.named import entry, made, misleading, precertificate
 
 CERTIFICATE = made("a.test", addresses=["192.0.2.1"])
 SHA256 = hashlib.sha256(CERTIFICATE).hexdigest()
@@ -93,12 +95,82 @@ def test_another_log_is_asked_if_one_is_down(cli, shared):
     assert "another log has it too" in result.err
 
 
+@pytest.mark.parametrize("columns", ["metadata", "names"])
+def test_the_stored_columns_are_shown_if_no_log_answers(cli, shared, columns):
+    logs = shared(build_table, columns)
+    words = "show", "--log", logs[0].url, "--index", 2, "--retry-for", 0
+    logs[0].fault = lambda request, reply: Reply(b"", 404)
+    shown = cli(*words, "--json").json
+    assert ssl.PEM_cert_to_DER_cert(shown["pem"]) == CERTIFICATE
+    assert shown["substitute_log"] == (logs[1].url if columns == "names" else None)
+    logs[1].fault = logs[0].fault
+    result = cli(*words, code=1)
+    assert all(each in result.out for each in ("a.test", "192.0.2.1", "CN=CA", "2049-01-01"))
+    assert "only the table's columns" in result.out
+    assert "no log served this one" in result.err
+    shown = cli(*words, "--json", code=1).json
+    assert (len(shown["entries"]), shown["pem"], shown["complete"]) == (3, "", False)
+    assert "404" in shown["fetch_error"]
+    assert cli(*words, "--format", "pem", code=1).out == ""
+
+
+@pytest.mark.parametrize("columns", ["all", "metadata"])
+def test_it_takes_a_hash_in_each_form(cli, shared, columns):
+    shared(build_table, columns)
+    shown = cli("show", SHA256, "--json").json
+    labelled = f"sha256 Fingerprint={shown['sha256']}"
+    forms = [labelled], labelled.split(), [f"sha256:{SHA256}"], [shown["sha1"]]
+    for words in (*forms, [shown["tbs_sha256"]]):
+        assert cli("show", *words, "--json").json == shown
+    assert "`ctingest search` takes" in cli("show", "serial=01", code=2).line
+
+
+def test_it_takes_the_id_of_an_alert(cli, shared):
+    shared(build_table, "all")
+    Path("list.txt").write_text("b.test\n")
+    (alert,) = Client().watch(watchlist="list.txt").alerts
+    assert Client().show(alert["id"]).all_domains == ["b.test"]
+
+
+def test_its_help_does_not_call_the_hash_a_flag(cli):
+    assert "--fingerprint" not in cli("show", "--help").out
+
+
+def test_an_issuer_cannot_pass_for_another_and_a_bad_date_is_not_expired(cli, serve):
+    fetch([log := serve([LogEntry(leaf_of(MIDNIGHT, misleading()), None, ())])], "all")
+    text = cli("show", "--log", log.url, "--index", 0).out
+    assert 'Issuer         O="Evil/CN=R11", CN=Evil CA\n' in text
+    assert "UTC to an unknown date\n" in text
+    assert "Serial number  -01 (negative; its bytes are FF)\n" in text
+    assert "expired" not in text
+
+
+def test_logs_are_named_from_what_is_at_hand(cli, serve, listed):
+    own, other, unknown = serve([]), serve([]), bytes(32)
+    ids = [hashlib.sha256(log.public_key).digest() for log in (own, other)]
+    scts = b"".join(prefixed(2, b"\0" + each + bytes(14)) for each in (*ids, unknown))
+    extension = tlv(0x30, SCT_LIST, tlv(0x04, tlv(0x04, prefixed(2, scts))))
+    own.append(entry("a.test", extra=extension))
+    cli("run", "--log", own.url, "--from", 0, "--columns", "names", *listed(own, description="Own"))
+    words = "show", "--log", own.url, "--index", 0
+    shown = cli(*words, "--json").json
+    assert [sct["log_name"] for sct in shown["scts"]] == ["Own", None, None]
+    assert shown["entries"][0]["source_name"] == "Own"
+    text = cli(*words, *listed(other, description="Other")).out
+    assert all(each in text for each in ("00 Own", "00 Other", "an unknown log", "entry 0 of Own"))
+    assert other.requests == []
+
+
 def test_an_entry_that_contradicts_the_head_is_not_shown(cli, serve):
     logs = build_table(serve, "names")
     logs[0].entries[2] = entry("forged.test")
-    result = cli("show", "--log", logs[0].url, "--index", 2, "--retry-for", 0, code=1)
+    words = "show", "--log", logs[0].url, "--index", 2, "--retry-for", 0
+    result = cli(*words, "--json")
     assert "contradict its signed head" in result.err
-    assert result.out == ""
+    assert (result.json["all_domains"], result.json["substitute_log"]) == (["a.test"], logs[1].url)
+    logs[1].entries[0] = entry("forged.test")
+    assert "forged" not in cli(*words, code=1).out
+    assert cli(*words, "--format", "pem", code=1).out == ""
 
 
 def test_an_entry_that_differs_from_the_row_is_not_shown(cli, shared):

@@ -28,14 +28,8 @@ Get = Callable[[str], Awaitable[bytes]]
 
 async def load_list(named: str | None, get: Get, *, refresh: bool = False) -> list[LogListEntry]:
     """The list that `--log-list` names, by default Chrome's."""
-    url = _KNOWN.get((named or "chrome").lower(), named or "")
-    if not url.lower().startswith(("http://", "https://")):
-        try:
-            return parse_list(read_text(Path(url.removeprefix("file://")), "log list"))
-        except ValueError as error:
-            raise UsageError(
-                f"{url} is not a v3 log list ({error})", remedy="correct it, or name another"
-            ) from None
+    if not (url := _url_of(named)):
+        return list_at_hand(named)
     cache = _Cache(url)
     cached, age = cache.read()
     if cached is not None and 0 <= age < _FRESH_FOR and not refresh:
@@ -53,6 +47,24 @@ async def load_list(named: str | None, get: Get, *, refresh: bool = False) -> li
             raise Error(cause, remedy=remedy) from None
         logger.warning("%s; using the cached copy from %.0f hours ago", cause, age / 3600)
         return cached
+
+
+def list_at_hand(named: str | None) -> list[LogListEntry]:
+    """The same with no request: from its file, or from a cached copy of any age, or else empty."""
+    if url := _url_of(named):
+        return _Cache(url).read()[0] or []
+    try:
+        return parse_list(read_text(Path((named or "").removeprefix("file://")), "log list"))
+    except ValueError as error:
+        raise UsageError(
+            f"{named} is not a v3 log list ({error})", remedy="correct it, or name another"
+        ) from None
+
+
+def _url_of(named: str | None) -> str | None:
+    """None if the list is a file."""
+    url = _KNOWN.get((named or "chrome").lower(), named or "")
+    return url if url.lower().startswith(("http://", "https://")) else None
 
 
 async def _download(url: str, get: Get) -> bytes:

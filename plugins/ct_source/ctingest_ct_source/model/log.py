@@ -1,7 +1,10 @@
 """A log's identity, its canonical URL, and the paths of its tiles."""
 
+import base64
+import hashlib
 import ipaddress
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -48,6 +51,17 @@ class Log:
         return pa.array([f"{self.url}/{tile_path('data', n)}" for n in tiles.tolist()]).take(
             positions
         )
+
+
+def names_by_url_and_id(logs: Iterable[Log]) -> dict[str, str]:
+    """An id is the hash of the log's key in base64, by which an SCT refers to it."""
+    names = {}
+    for log in logs:
+        if log.name != log.url.partition("://")[2]:
+            names[log.url] = log.name
+        if log.key:
+            names[base64.b64encode(hashlib.sha256(log.key).digest()).decode()] = log.name
+    return names
 
 
 def tile_path(level: int | str, number: int, width: int = TILE_WIDTH) -> str:

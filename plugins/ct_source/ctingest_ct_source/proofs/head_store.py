@@ -7,6 +7,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import trio
@@ -34,6 +35,15 @@ class StoredHead:
     def known(self) -> frozenset[tuple[int, bytes]]:
         """The size and the root of each tree that its own is known to begin with."""
         return self.extends | {(self.head.size, self.head.root)}
+
+
+async def stored_logs(metadata: MetadataStore) -> list[Log]:
+    """The log of each stored head. A damaged head is left to the commands that rely on it."""
+    logs = []
+    for data in (await trio.to_thread.run_sync(metadata.read, "heads/")).values():
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            logs.append(parse_element(json.loads(data)["log"]).log)
+    return logs
 
 
 class HeadStore:

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -28,8 +28,9 @@ from ctingest import (
 )
 from ctingest.coverage import IndexSet
 from ctingest_ct_source.decode.shared import SharedDecoder
+from ctingest_ct_source.loglists.load import list_at_hand
 from ctingest_ct_source.model.chains import Chains
-from ctingest_ct_source.model.log import Log, log_url
+from ctingest_ct_source.model.log import Log, log_url, names_by_url_and_id
 from ctingest_ct_source.model.tree_head import SignedTreeHead
 from ctingest_ct_source.net.client import LogClient
 from ctingest_ct_source.net.concurrency import ConcurrencyLimiter
@@ -37,7 +38,7 @@ from ctingest_ct_source.net.http import Http
 from ctingest_ct_source.net.memory import LogMemory
 from ctingest_ct_source.net.permits import Host, Outcomes, Permits, RemotePermits
 from ctingest_ct_source.net.rate_limiter import AdaptiveRateLimiter
-from ctingest_ct_source.proofs.head_store import HeadStore, StoredHead
+from ctingest_ct_source.proofs.head_store import HeadStore, StoredHead, stored_logs
 from ctingest_ct_source.proofs.head_verifier import HeadVerifier
 from ctingest_ct_source.proofs.histories import compare_stored, compare_with_log
 from ctingest_ct_source.proofs.proof import indexes
@@ -199,6 +200,13 @@ class CTConnection:
     async def merge_delay_of(self, log: str) -> float:
         stored = await self.stored_head(log)
         return (stored.log if stored else Log(log, log, tiled=False)).assumed_merge_delay
+
+    async def names_of(self, logs: Collection[str]) -> dict[str, str]:
+        listed = list_at_hand(self._settings["log-list"]) if logs else []
+        names = names_by_url_and_id(each.log for each in listed)
+        if not names.keys() >= set(logs):
+            names = names_by_url_and_id(await stored_logs(self._metadata)) | names
+        return {log: names[log] for log in logs if log in names}
 
     async def stored_head_size(self, log: str, store: MetadataStore) -> int | None:
         stored = await HeadStore(store, log).read()

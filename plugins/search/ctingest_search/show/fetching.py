@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ctingest import Batch, Error, MetadataStore, Missing, Span, SupportsColumnChoice, supports
+from ctingest import (
+    Batch,
+    Error,
+    MetadataStore,
+    Missing,
+    Span,
+    SupportsColumnChoice,
+    UsageError,
+    supports,
+)
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_certificates.x509.certificate import read_certificate
@@ -21,12 +30,18 @@ _FETCHED = ("source_url", "cert_index", "update_type", "as_der", "chain", *_COMP
 
 async def fetch_any(job: Job, stored: Sequence[Row]) -> tuple[Row, bool]:
     """From the first of the rows' logs that serves it, since a log may have shut down."""
-    for row in stored[:-1]:
+    first_of_each: dict[str, Row] = {}
+    for row in stored:
+        first_of_each.setdefault(row["source_url"], row)
+    *others, last = first_of_each.values()
+    for row in others:
         try:
             return await _fetch(job, row)
+        except UsageError:
+            raise
         except Error as error:
             logger.warning("%s (another log has it too)", error.cause)
-    return await _fetch(job, stored[-1])
+    return await _fetch(job, last)
 
 
 async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:

@@ -12,7 +12,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse
 
 from ctingest_certificates.columns import PRECERT
-from ctingest_certificates.formatting import distinguished_name, name_parts, short_name, time_text
+from ctingest_certificates.formatting import name_parts, short_name, time_text
 from ctingest_certificates.patterns.names import to_unicode
 from ctingest_certificates.x509.certificate import UNPARSED
 from ctingest_serve.pages import wording
@@ -115,6 +115,5 @@ _TEMPLATES.filters |= {
     "in_unicode": _in_unicode,
     "short_log": _short_log,
     "short_name": lambda name: short_name(name or ""),
-    "full_name": lambda name: distinguished_name(name or ""),
     "common_name": lambda name: name_parts(name or "").get("CN", ""),
 }

@@ -8,11 +8,11 @@ from typing import IO
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ctingest import UsageError, canonical_url, values
+from ctingest import UsageError, canonical_url
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.results import ShowResult
 from ctingest_search.search import SearchScope
-from ctingest_search.show.finding import show_at_position, show_by_hash
+from ctingest_search.show.finding import read_hash, require_pem, show_at_position, show_by_hash
 from ctingest_serve.queries import downloads, inspection
 from ctingest_serve.queries.paging import find_page
 from ctingest_serve.web.filters import crtsh_query, search_query
@@ -40,16 +40,13 @@ async def page_of_results(request: Request) -> Response:
 async def certificate(request: Request) -> Response:
     is_pem = read(request, HashParameters).format == "pem"
     shown = await find_certificate(request, request.path_params.get("sha256"))
-    return Response(shown.pem, media_type=PEM) if is_pem else json_reply(shown)
+    return Response(require_pem(shown), media_type=PEM) if is_pem else json_reply(shown)
 
 
 async def find_certificate(request: Request, sha256: str | None) -> ShowResult:
     """By its hash, or else by the position that the request's parameters give."""
     if sha256:
-        try:
-            show = partial(show_by_hash, sha256=values.hexadecimal(sha256, 64))
-        except ValueError as expected:
-            raise UsageError("that is not a SHA-256", remedy=f"give {expected}") from None
+        show = partial(show_by_hash, sha256=read_hash(sha256))
     else:
         given = read(request, PositionParameters)
         if given.log is None or given.index is None:
@@ -76,7 +73,7 @@ def is_for_crtsh(request: Request) -> bool:
 
 async def crtsh(request: Request) -> Response:
     if (given := read(request, CrtshParameters)).d:
-        return Response((await find_certificate(request, given.d)).pem, media_type=PEM)
+        return Response(require_pem(await find_certificate(request, given.d)), media_type=PEM)
     scope, file = await _download(request, crtsh_query(given), downloads.as_crtsh)
     return download_reply(scope, file, JSON)
 
