@@ -169,6 +169,8 @@ def test_each_command_and_each_route_keeps_its_json_and_its_status(cli, logs):
         result = cli(*words.split(), "--json", code=code)
         if words.startswith("search"):  # the number of a run's commits depends on its timing
             report = report | {"version": result.json["version"]}
+        if words.startswith("index"):  # it lists what the index has, which has grown
+            report = report | {"columns": [*report["columns"], "tbs_sha256"]}
         assert_contains(scenario.comparable(result.out), report, words)
     assert_contains(scenario.ask_server({}), RELEASED["serve"], "serve")
 

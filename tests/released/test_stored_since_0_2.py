@@ -35,6 +35,11 @@ def test_a_summary_stands_for_the_commits_before_it(cli):
 
 
 def test_an_index_is_used_and_continued(cli, logs):
+    """It has no TBS hashes, so its rows are indexed once more."""
+    search = ("search", rows("indexed")[5]["sha256"], "--table", "indexed", "--json")
+    assert "index was not used" not in (found := cli(*search)).err
+    assert found.json["results"] == cli(*search, "--no-index").json["results"] != []
+    assert cli("index", "--table", "indexed", "--json").json["added"] == 2 * 20
     before = contents("indexed/_ctingest/index")
     assert cli("index", "--table", "indexed", "--json").json["added"] == 0
     assert contents("indexed/_ctingest/index") == before

@@ -3,7 +3,7 @@ import pytest
 from ctingest import Client
 from ctingest_delta_sink.files import writing
 from ctingest_search import searcher
-from ctingest_search.index import parts, update
+from ctingest_search.index import columns, parts, update
 from tests.support.named import entry, precertificate
 
 
@@ -26,6 +26,19 @@ def scanned(monkeypatch):
         lambda f, rows: counts.append(len(rows)) or original(f, rows),
     )
     return lambda: sum(counts.pop() for _ in list(counts))
+
+
+@pytest.fixture
+def index_without_tbs(monkeypatch):
+    """Builds the index anew as release 0.2 did."""
+
+    def build():
+        Client().index(drop=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(columns, "COLUMNS", [c for c in columns.COLUMNS if c != "tbs_sha256"])
+            Client().index()
+
+    return build
 
 
 @pytest.fixture

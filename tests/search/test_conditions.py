@@ -82,7 +82,7 @@ def test_patterns_come_from_words_files_and_standard_input(cli, search):
         assert cli("search", "-", "--format", "names").out == "a.test\nwww.b.test\n"
 
 
-def test_an_exact_name_that_finds_nothing_points_to_its_subdomains(cli, search):
+def test_an_exact_name_points_to_its_subdomains(cli, search):
     assert "search for .b.test" in cli("search", "b.test").err
     assert "subdomains" not in cli("search", "c.test").err
     assert "subdomains" not in cli("search", "a.test").err

@@ -15,9 +15,9 @@ KEY, OTHER_KEY = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
 NAME = x509.Name.from_rfc4514_string("O=Good CA")
 
 
-def signed(*names, key=KEY):
+def signed(*names, key=KEY, issuer=NAME):
     now = datetime.now(UTC)
-    builder = x509.CertificateBuilder(NAME, NAME, key.public_key(), 1, now, now + timedelta(9))
+    builder = x509.CertificateBuilder(issuer, NAME, key.public_key(), 1, now, now + timedelta(9))
     listed = x509.SubjectAlternativeName(map(x509.DNSName, names))
     found = builder.add_extension(listed, critical=False).sign(OTHER_KEY, hashes.SHA256())
     return LogEntry(leaf_of(MIDNIGHT, found.public_bytes(serialization.Encoding.DER)), None, ())
@@ -94,3 +94,15 @@ def test_a_comma_in_a_variable_is_part_of_the_issuer_or_the_url(store, watch, ho
     watch()
     assert hook.names() == ["a.corp.test"] * 2
     assert len(watch("--json", "--list").json["alerts"]) == 1
+
+
+def test_the_issuer_that_a_search_prints_finds_and_silences_it_alone(store, matched, cli):
+    def by(common_name):
+        issuer = x509.Name.from_rfc4514_string(f"CN={common_name},O=Let's Encrypt,C=US")
+        return signed(f"{common_name.lower()}.corp.test", issuer=issuer)
+
+    store(by("R1"), by("R11"))
+    assert "Let's Encrypt (R1)" in cli("search", "r1.corp.test").out
+    for text in ("Let's Encrypt (R1)", "C=US, O=Let's Encrypt, CN=R1"):
+        assert cli("search", "--issuer", text, "--format", "names").out == "r1.corp.test\n"
+    assert matched("--expect-issuer", "Let's Encrypt (R1)") == ["r11.corp.test"]

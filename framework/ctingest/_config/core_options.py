@@ -3,6 +3,9 @@
 from ctingest._config.settings import Option
 from ctingest.values import address, index, interval, moment, seconds
 
+# Before a URL, a host or a path, or after an archive.
+_COMMA_BETWEEN_LOGS = r",(?=\s*(?:\w+://|[\w.-]+\.\w+(?::\d+)?(?:/|,|$)|[~.]*/|$))|(?<=\.zip),"
+
 # These decide which other options exist, so they are read before any plugin is loaded.
 LOADING = (
     Option("config", "read settings from this file (default: ctingest.toml)", "FILE", topic=""),
@@ -11,9 +14,17 @@ LOADING = (
         "prefer this installed plugin, or load a module or a .py file as one",
         "NAME",
         repeatable=True,
+        variable_separator=",",
         topic="",
     ),
-    Option("no-plugin", "turn this plugin off", "NAME", repeatable=True, topic=""),
+    Option(
+        "no-plugin",
+        "turn this plugin off",
+        "NAME",
+        repeatable=True,
+        variable_separator=",",
+        topic="",
+    ),
 )
 
 MESSAGES = (
@@ -33,7 +44,14 @@ CORE = (
     *LOADING,
     Option("json", "print the result as one JSON object", topic=""),
     *MESSAGES,
-    Option("log", "a log's URL, or its archive; repeatable", "URL", repeatable=True, topic="logs"),
+    Option(
+        "log",
+        "a log's URL, or its archive; repeatable",
+        "URL",
+        repeatable=True,
+        variable_separator=_COMMA_BETWEEN_LOGS,
+        topic="logs",
+    ),
     Option("from", "start at index N", "N", index, topic="range", group="from"),
     Option("last", "start N entries before the end", "N", index, topic="range", group="from"),
     Option(
@@ -70,7 +88,8 @@ CORE = (
     Option("sink", "use this sink instead of the table", "URL", is_secret=True),
     Option(
         "ledger",
-        "the file that records what a sink was sent (default: one under ./.ctingest/)",
+        "the file that records what a sink was sent (default: in .ctingest/ beside a jsonl: file; "
+        "under $XDG_STATE_HOME/ctingest/ledgers for Kafka and PostgreSQL)",
         "FILE",
     ),
     Option(
@@ -78,6 +97,7 @@ CORE = (
         "the columns to store, send or read: their names, or the sets all, metadata and names",
         "A,B",
         repeatable=True,
+        variable_separator=",",
         topic="thinning",
     ),
     Option("dry-run", "print the counts, and change nothing", topic="merging"),
@@ -91,7 +111,7 @@ CORE = (
     ),
     Option(
         "poll",
-        "how often to check each log, or for export the table, for new entries",
+        "how often to check for new entries (default: 10 for each log; 0.5 for export's table)",
         "SECONDS",
         interval,
         default=10.0,
@@ -113,6 +133,7 @@ CORE = (
         "stop trying to finish this log, which has left the list and gone offline; repeatable",
         "URL",
         repeatable=True,
+        variable_separator=_COMMA_BETWEEN_LOGS,
         topic="following",
     ),
     Option(

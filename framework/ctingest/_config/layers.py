@@ -3,7 +3,7 @@
 import keyword
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from ctingest._config.settings import FLAG_RANK, VARIABLE_RANK, Layer, Option
@@ -28,10 +28,16 @@ def environment_layer() -> Layer:
         text = "" if option.is_table else os.environ.get(option.variable, "").strip()
         if not text:
             return None
-        values = filter(str.strip, re.split(option.variable_separator, text))
-        return list(map(str.lstrip, values)) if option.repeatable else text
+        return list(_values_in(text, option.variable_separator)) if option.repeatable else text
 
     return Layer(VARIABLE_RANK, value_of, lambda option: option.variable)
+
+
+def _values_in(text: str, separator: str | None) -> Iterator[str]:
+    for line in map(str.strip, text.split("\n")):
+        is_whole = separator is None or os.path.exists(os.path.expanduser(line))
+        values = [line] if is_whole else re.split(str(separator), line)
+        yield from filter(None, map(str.strip, values))
 
 
 @cache

@@ -60,8 +60,12 @@ class Option:
     """Whether only a flag or an argument of `Client` can set it, as when it deletes data."""
     is_required: bool = True
     """For an argument: whether it has to be given."""
-    variable_separator: str = ","
-    """If it is repeatable: a regular expression for what separates the values in its variable."""
+    variable_separator: str | None = None
+    """A regular expression for the commas that cannot be part of a value, such as ",".
+
+    The variable of a repeatable option has a value on each line. With this, a line can have
+    several, unless it is the path of a file that exists.
+    """
     owner: str | None = field(default=None, kw_only=True)
     """The outside plugin that adds it. ctingest sets this."""
 

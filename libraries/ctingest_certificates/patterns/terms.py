@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-HEX_DIGITS = {"sha256": 64, "sha1": 40, "spki_sha256": 64, "serial_number": None}
+HEX_DIGITS = {"sha256": 64, "sha1": 40, "spki_sha256": 64, "serial_number": None, "tbs_sha256": 64}
 """The columns that hold hex, and its length if that is fixed."""
 
 _UPPER_CASE = bytes.maketrans(string.ascii_lowercase.encode(), string.ascii_uppercase.encode())

@@ -30,6 +30,7 @@ def ctingest_options() -> list[Option]:
             "the active logs whose name, operator or URL contains TEXT, or `all`; repeatable",
             "TEXT",
             repeatable=True,
+            variable_separator=r",(?!\s)",  # an operator may be "Example, Inc."
             topic="lists",
         ),
         Option(

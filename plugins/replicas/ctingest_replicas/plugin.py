@@ -12,6 +12,8 @@ def ctingest_options() -> list[Option]:
             "keep this sink up to date from the table; repeatable",
             "URL",
             repeatable=True,
+            # Before a path, or a scheme that is not a host with its port.
+            variable_separator=r",(?=\s*(?:[a-zA-Z][\w+.-]*:(?!\d+(?:[,/?]|$))|[~.]*/|$))",
             topic="replicas",
             is_secret=True,
         ),

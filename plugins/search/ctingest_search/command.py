@@ -1,5 +1,6 @@
 """`ctingest search`: find certificates by name, address or hash."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -13,6 +14,8 @@ from ctingest_search.results import NamesResult, SearchResult
 from ctingest_search.search import search
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_shared.covers.time_range import TimeRange
+
+logger = logging.getLogger("ctingest.search")
 
 _FILTERS = (
     *("log", "sha256", "sha1", "serial", "spki", "issuer", "since", "until", "unexpired"),
@@ -58,12 +61,15 @@ async def run(
         lists_names=form == "names",
         with_details=details,
         with_der=form == "pem",
+        with_hints=True,
     )
     filters = state_filters(context.settings, _FILTERS)
     async with open_job(context) as job:
         await job.apply_version()
         snapshot = await SearchSnapshot.load(job, uses_index=not no_index)
         answer = await search(snapshot, replace(query, logs=set(map(job.log_url, log))))
+    for hint in answer.hints:
+        logger.info("%s", hint)
     about = {**vars(answer.scope), "version": answer.version, "filters": filters}
     if query.lists_names:
         names = answer.names()

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ctingest import UsageError
 from ctingest.jobs import Job
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import HexValues, Term
@@ -48,6 +49,8 @@ class SearchQuery:
     """Adds the columns of `formats.DETAILS`."""
     with_der: bool = False
     """Adds the column `as_der`."""
+    with_hints: bool = False
+    """Also finds `Answer.hints`, which may take a lookup for each exact name."""
 
     @cached_property
     def pattern(self) -> Pattern | None:
@@ -72,7 +75,10 @@ def conditions_of(query: SearchQuery, job: Job) -> Query:
     if pattern := query.pattern:
         # A hash is more selective than any pattern, and `*` is less so than any flag.
         place = len(clauses) if "*" in pattern.names.globs else hashes
-        clauses.insert(place, usable_terms(job, pattern))
+        # One hash that is found as a TBS hash has its whole answer. `search` checks that it is.
+        is_one_hash = len(pattern.keys) == 1 and "sha256" in pattern.required
+        choose = _stored_terms if is_one_hash and job.recipe_for("tbs_sha256") else usable_terms
+        clauses.insert(place, choose(job, pattern))
     # A list of names leaves out the other names itself, and so can do without the rows.
     if query.exact_name and not query.lists_names:
         clauses.append([ExactName(query.exact_name)])
@@ -86,8 +92,23 @@ def require(job: Job, columns: Sequence[str], feature: str) -> None:
     job.sink.require_columns([name for name in columns if not job.recipe_for(name)], feature)
 
 
+def require_fingerprints(job: Job, pattern: Pattern | None) -> None:
+    """Raise `UsageError` if a pattern may be a SHA-256 fingerprint, and the table has none."""
+    if pattern and "sha256" in pattern.required:
+        try:
+            require(job, ["sha256"], "search")
+        except UsageError as error:
+            by_position = "for an alert's certificate, use `ctingest show --log URL --index N`"
+            raise UsageError(error.cause, remedy=f"{error.remedy}; {by_position}") from None
+
+
 def usable_terms(job: Job, pattern: Pattern) -> list[Term]:
+    require_fingerprints(job, pattern)
     require(job, sorted(pattern.required), "search")
+    return _stored_terms(job, pattern)
+
+
+def _stored_terms(job: Job, pattern: Pattern) -> list[Term]:
     usable = [term for term in pattern.terms if job.recipe_for(term.column)]
     if lacking := [term.column for term in pattern.terms if term not in usable]:
         logger.warning("the table lacks %s, so hex is not looked up as that", ", ".join(lacking))

@@ -6,19 +6,38 @@ import ctingest
 from ctingest import Option, values
 
 _SHOW_FORMATS = ("text", "json", "pem", "der")
+# For each flag: how many digits its value has, and the labels that can stand before them.
+_HASHES = {
+    "sha256": (64, ("sha256", "fingerprint")),
+    "sha1": (40, ("sha1", "fingerprint")),
+    "serial": (None, ("serial",)),
+    "spki": (64, ("spki", "sha256")),
+}
 
 
-def _hex_option(name: str, what: str, digits: int | None) -> Option:
-    text, parse = (
-        f"only certificates with {what}; repeatable",
-        partial(values.hexadecimal, digits=digits),
-    )
+def _hash(kind: str, text: str) -> str:
+    """Hex, which may have a label, as in a pattern, if the label is for this kind of value."""
+    from ctingest_certificates.patterns.keys import LABELLED_HASH, SERIAL, hash_key, hex_digits
+
+    digits, labels = _HASHES[kind]
+    if not hex_digits(text) and (key := hash_key(text)):
+        labelled = LABELLED_HASH.fullmatch(text)
+        # The only other form is a key's pin.
+        label = (labelled["kind"] or labelled["serial"] or "fingerprint") if labelled else "spki"
+        if label.lower().replace("-", "") not in labels:
+            raise ValueError("a value of its own kind, or give this one as a pattern")
+        text = key.removeprefix(SERIAL)
+    return values.hexadecimal(text, digits)
+
+
+def _hex_option(name: str, what: str) -> Option:
     return Option(
         name,
-        text,
+        f"only certificates with {what}; repeatable",
         "HEX",
-        parse,
+        partial(_hash, name),
         repeatable=True,
+        variable_separator=",",
         topic="finding",
     )
 
@@ -47,10 +66,10 @@ def ctingest_options() -> list[Option]:
             separator=",",
             is_required=False,
         ),
-        _hex_option("sha256", "this SHA-256 fingerprint", 64),
-        _hex_option("sha1", "this SHA-1 fingerprint", 40),
-        _hex_option("serial", "this serial number", None),
-        _hex_option("spki", "a public key of this SHA-256", 64),
+        _hex_option("sha256", "this SHA-256 fingerprint"),
+        _hex_option("sha1", "this SHA-1 fingerprint"),
+        _hex_option("serial", "this serial number"),
+        _hex_option("spki", "a public key of this SHA-256"),
         Option(
             "no-index",
             "scan the table, even if it has an index",
@@ -77,7 +96,7 @@ def ctingest_options() -> list[Option]:
         ),
         Option(
             "issuer",
-            "only certificates whose issuer's name contains TEXT",
+            "only certificates whose issuer's name contains TEXT, or is printed as TEXT",
             "TEXT",
             topic="searching",
         ),

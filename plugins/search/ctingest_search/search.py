@@ -9,14 +9,14 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_search import formats
-from ctingest_search.conditions import SearchQuery, conditions_of, require
+from ctingest_search.conditions import SearchQuery, conditions_of, require, require_fingerprints
+from ctingest_search.hints import Hint, HintFinder
 from ctingest_search.matches import Matches, MatchingNames
 from ctingest_search.query.query import Query, RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_search.sorter import Sorter
-from ctingest_search.subdomains import SubdomainHint
 from ctingest_shared.covers.answer import find_covers
 
 logger = logging.getLogger("ctingest.search")
@@ -45,6 +45,8 @@ class Answer:
     """As `added_by`, it makes a later search see the same rows."""
     snapshot: SearchSnapshot
     """The one that was searched. It is a later one if the index was rewritten meanwhile."""
+    hints: list[Hint]
+    """Wider searches that may have been meant, if the query asked for them."""
 
     def rows(self) -> Iterator[Row]:
         """Newest first."""
@@ -62,7 +64,8 @@ async def search(
     snapshot: SearchSnapshot, query: SearchQuery, after: RowKey | str | None = None
 ) -> Answer:
     """Find the results that follow `after`, which is the last row or name of the page before."""
-    job, searcher, hint = snapshot.job, Searcher(snapshot), SubdomainHint(query.pattern)
+    job, searcher = snapshot.job, Searcher(snapshot)
+    hint_finder = HintFinder(query.pattern if query.with_hints else None)
     conditions = conditions_of(query, job)
     if query.added_by is not None:
         later = await snapshot.added_after(query.added_by)
@@ -78,16 +81,17 @@ async def search(
     if not conditions.within({**floors, **snapshot.stored}):
         raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
     try:
-        await searcher.search(replace(request, on_scanned=hint.on_scanned))
+        await searcher.search(replace(request, on_scanned=hint_finder.on_scanned))
+        if results.is_empty and query.limit != 0 and not after:
+            require_fingerprints(job, query.pattern)
         scope = await _report_scope(searcher.snapshot, conditions)
         searcher.advise(conditions)
-        if results.is_empty and query.limit != 0:
-            await hint.give(searcher, conditions)
+        hints = await hint_finder.find(searcher, conditions)
     except BaseException:
         results.close()
         raise
     version = searcher.snapshot.version if query.added_by is None else query.added_by
-    return Answer(results, scope, version, searcher.snapshot)
+    return Answer(results, scope, version, searcher.snapshot, hints)
 
 
 def _request_rows(

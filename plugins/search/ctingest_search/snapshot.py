@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import trio
+from msgspec.structs import replace
 
 from ctingest import Bookmark, Error, FatalError, Folder, Snapshot, UsageError
 from ctingest.coverage import Keys, unite
@@ -89,6 +90,8 @@ async def _usable_manifest(job: Job) -> tuple[Manifest | None, str]:
         manifest = await trio.to_thread.run_sync(read_manifest, index_folder(job))
     except (Damaged, FatalError) as error:
         return None, error.cause if isinstance(error, FatalError) else str(error)
-    if manifest and manifest.columns != IndexedColumns.of(job).origins:
+    if manifest is None:
+        return None, ""
+    if not manifest.suits(columns := IndexedColumns.of(job).origins):
         return None, "it has other columns than the table"
-    return manifest, ""
+    return replace(manifest, columns=columns), ""

@@ -24,6 +24,7 @@ def ctingest_options() -> list[Option]:
             "other users can see a flag, so prefer $CTINGEST_TOKEN or the config file",
             "TEXT",
             repeatable=True,
+            variable_separator=",",
             is_secret=True,
         ),
         _serving("public", "serve anyone who can connect, with no token"),
@@ -32,6 +33,7 @@ def ctingest_options() -> list[Option]:
             "a name by which browsers reach this server, as through a proxy; repeatable",
             "NAME",
             repeatable=True,
+            variable_separator=",",
         ),
         _serving(
             "feed-window",

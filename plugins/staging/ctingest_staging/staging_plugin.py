@@ -16,7 +16,8 @@ def ctingest_options() -> list[ctingest.Option]:
         ),
         ctingest.Option(
             "force",
-            "go ahead even if staging is another table's, or a replica lacks rows to be deleted",
+            "go ahead even if staging is another table's, two histories of a log cannot be "
+            "compared, or a replica lacks rows to be deleted",
             help_topic="staging",
         ),
     ]

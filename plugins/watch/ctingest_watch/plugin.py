@@ -32,7 +32,7 @@ def ctingest_options() -> list[Option]:
             "URL",
             repeatable=True,
             is_secret=True,
-            variable_separator=r"[,\n](?=\s*[a-zA-Z][\w+.-]*:)",
+            variable_separator=r"(?i),(?=\s*(?:[a-z][\w+.-]*://|exec:|$))",
         ),
         _watching(
             "notify-secret",
@@ -53,13 +53,13 @@ def ctingest_options() -> list[Option]:
             "silence these certificates or public keys: PEM, or a folder of it; repeatable",
             "FILE",
             repeatable=True,
+            variable_separator=",",
         ),
         _watching(
             "expect-issuer",
-            "silence issuers whose name contains TEXT, which a CA can forge; repeatable",
+            "silence issuers by name, as in search --issuer; a CA can forge it; repeatable",
             "TEXT",
             repeatable=True,
-            variable_separator="\n",
         ),
         _watching(
             "watch-since",

@@ -1,10 +1,15 @@
 """Settings and the state file, as seen through what `gaps` plans."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from ctingest import Option
+from ctingest._config.core_options import CORE
+from ctingest._config.layers import environment_layer
+from ctingest._config.settings import resolve
 from tests.support.commands import write_state
 
 SAVED_AS = ["utf-8", "utf-8-sig", "utf-16"]
@@ -102,3 +107,33 @@ def test_a_damaged_state_file_is_one_line(cli, log, command, text):
     Path("certstream_state.json").write_text(text)
     assert "certstream_state.json" in cli(command, "--log", log.url, "--from", 0, code=2).line
     assert not Path("ct-table").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("greeting", ["Hello, world,again"]),
+        ("expect-issuer", ["Example Trust, Inc."]),
+        ("expect", ["ours, old,new.pem"]),
+        ("expect", ["a.pem", "b"]),
+        ("logs", ["Example, Inc.", "argon"]),
+        ("log", ["https://a.example/x,y/", "https://b.example", "c.example/z", "/a,b/c.zip"]),
+        ("give-up", ["https://a.example/x,y/", "https://b.example"]),
+        ("notify", ["https://a.example/?tags=env:a,team:b", "exec:./a,b", "json://b.example"]),
+        ("also", ["kafka://a:9092,b:9092,c:9092/ct", "jsonl:a,b.jsonl", "delta:c", "./d"]),
+        ("token", ["first-token", "second-token"]),
+        ("allow-host", ["a.example", "b.example"]),
+        ("columns", ["names", "sha256"]),
+        ("serial", ["0a", "0b"]),
+    ],
+)
+@pytest.mark.parametrize("separator", [",", "\r\n"])
+def test_a_comma_inside_a_variables_value_is_part_of_it(monkeypatch, name, expected, separator):
+    Path("ours, old,new.pem").touch()
+    packages = ("ct_source", "replicas", "search", "serve", "watch")
+    plugins = (import_module(f"ctingest_{package}.plugin") for package in packages)
+    options = [*CORE, Option("greeting", "a plugin's own", "TEXT", repeatable=True)]
+    options += [each for plugin in plugins for each in plugin.ctingest_options()]
+    (option,) = (each for each in options if each.name == name)
+    monkeypatch.setenv(option.variable, separator.join(expected))
+    assert resolve([option], [environment_layer()])[name] == tuple(expected)

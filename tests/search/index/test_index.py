@@ -6,8 +6,9 @@ import pytest
 from deltalake import DeltaTable
 
 from ctingest import Client
+from ctingest.coverage import count_keys, from_lists
 from ctingest_search import searcher
-from ctingest_search.index import lookup
+from ctingest_search.index import lookup, update
 from tests.support.commands import Result, wait_until
 from tests.support.named import entry
 from tests.support.tables import stored
@@ -132,6 +133,56 @@ def test_a_newer_format_is_left_alone(cli, indexed):
     assert "newer release" in cli("index", code=1).line
     cli("index", "--drop")
     assert not FOLDER.exists()
+
+
+def hashes_of(index):
+    query = f"SELECT sha256, spki_sha256, tbs_sha256 FROM ct WHERE cert_index = {index}"
+    return Client().sql(query).to_pylist()[0].values()
+
+
+def test_an_index_without_tbs_hashes_serves_all_other_lookups(
+    cli, indexed, index_without_tbs, scanned
+):
+    index_without_tbs()
+    (sha256, key, tbs), other = hashes_of(7), next(iter(hashes_of(8)))
+    scanned()
+    for patterns, expected in (([".a.test"], 60), ([sha256, other], 2), ([key], 60)):
+        assert (count(*patterns), scanned()) == (expected, 0)
+    assert (count(sha256, issuer="another"), scanned()) == (0, 0)
+    assert (count(tbs), scanned()) == (1, 60)
+    assert (count(tbs, other), scanned()) == (2, 60)
+    assert "warning" not in cli("search", tbs).err.lower()
+
+
+@pytest.mark.parametrize("command", ["index", "optimize"])
+def test_an_index_gains_tbs_hashes_and_serves_meanwhile(
+    cli, indexed, fill, index_without_tbs, scanned, monkeypatch, command
+):
+    fill(indexed, "ct-table", (60, 100))
+    index_without_tbs()
+    monkeypatch.setattr(update, "_BATCH_ROWS", 20)
+    covered, write = [], update.write_manifest
+
+    def write_and_count(folder, manifest):
+        write(folder, manifest)
+        covered.append(sum(count_keys(from_lists(each.spans)) for each in manifest.segments))
+
+    monkeypatch.setattr(update, "write_manifest", write_and_count)
+    cli(command)
+    assert (set(covered), len(covered) > 1) == ({100}, True)
+    *_, tbs = hashes_of(7)
+    scanned()
+    assert (count(tbs), count("0" * 64), count(".a.test"), scanned()) == (1, 0, 100, 0)
+
+
+def test_follow_gives_an_index_tbs_hashes(indexed, fill, index_without_tbs, spawn, scanned):
+    fill(indexed, "ct-table", (60, 100))
+    index_without_tbs()
+    *_, tbs = hashes_of(7)
+    follower = spawn("follow", "--log", indexed.url, "--from", 0, "--commit-every", 0)
+    wait_until(lambda: (count(tbs), scanned()) == (1, 0))
+    follower.send_signal(signal.SIGTERM)
+    assert Result.of(follower).code == 0
 
 
 def test_too_many_matches_for_memory_are_scanned(indexed, monkeypatch, scanned):

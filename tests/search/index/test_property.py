@@ -18,6 +18,15 @@ from tests.support.tables import keys, rows, write_foreign
 
 FOLDER = Path("ct-table/_ctingest/index")
 SIZE = 120
+ODD_NAMES = [
+    "192.0.2.1",
+    "192.0.2.200",
+    "2001:db8::ab",
+    "2001:DB8::1",
+    "2001:db9::f",
+    "exarnple.com",
+    "example.net",
+]
 
 
 def random_entries(rng):
@@ -26,6 +35,7 @@ def random_entries(rng):
     return [
         entry(
             *(random_name(rng) for _ in range(rng.randrange(4))),
+            *rng.sample(ODD_NAMES, rng.random() < 0.3),
             time=(start + (n // 10) * DAY + rng.randrange(3)) * 1000 + rng.randrange(3) * 400,
             serial=rng.randrange(40),
             addresses=[f"192.0.2.{rng.randrange(9)}"] * (rng.random() < 0.2),
@@ -52,6 +62,14 @@ def random_search(rng, logs):
     )
 
 
+def rarer_searches():
+    """One of each kind of pattern that has its own way through the index."""
+    hashes = Client().sql("SELECT min(tbs_sha256) FROM ct WHERE tbs_sha256 != ''")[0].to_pylist()
+    many = [f"*.{n}.test" for n in range(1500)] + ["*.ab.test"]
+    patterns = (hashes, ["~example.com"], ["192.0.2.0/25", "2001:db8::/32"], many)
+    return [{"pattern": each} for each in patterns]
+
+
 class Killed(BaseException):
     pass
 
@@ -59,7 +77,8 @@ class Killed(BaseException):
 class Events:
     """Each public method is something that can happen."""
 
-    def __init__(self, rng, logs, monkeypatch):
+    def __init__(self, rng, logs, monkeypatch, index_without_tbs):
+        self.go_back_to_the_earlier_index = index_without_tbs
         self._rng, self._logs, self._monkeypatch, self._ct = rng, logs, monkeypatch, Client()
 
     def fetch(self, **flags):
@@ -144,17 +163,25 @@ class Events:
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_index_never_changes_the_answer(serve, monkeypatch, scanned, seed):
+def test_the_index_never_changes_the_answer(serve, monkeypatch, scanned, index_without_tbs, seed):
     rng, ct = random.Random(seed), Client()
     logs = [serve(random_entries(rng)) for _ in range(2)]
-    events, names = Events(rng, logs, monkeypatch), [n for n in dir(Events) if n[0] != "_"]
+    events = Events(rng, logs, monkeypatch, index_without_tbs)
+    names = [name for name in dir(events) if name[0] != "_"]
     ct.run(log=[log.url for log in logs], from_=20, to=100)
     ct.index()
     work = {True: 0, False: 0}
+    rarer = rarer_searches()
+    assert all(ct.search(**flags).rows for flags in rarer)
     for name in rng.sample(names, len(names)):
         getattr(events, name)()
         everything = {"pattern": ".test,foreign", "format": "names"}
-        for flags in (everything, random_search(rng, logs), random_search(rng, logs)):
+        for flags in (
+            everything,
+            random_search(rng, logs),
+            random_search(rng, logs),
+            rng.choice(rarer),
+        ):
             answers = []
             for no_index in (True, False):
                 answers.append(ct.search(**flags, no_index=no_index))

@@ -36,6 +36,8 @@ from ctingest_certificates.patterns.terms import (
 COLUMNS = (NamePatterns.column, Addresses.column, *HEX_DIGITS)
 """The columns that are indexed, as far as a table gives them."""
 NAMES, WILDCARDS, ADDRESSES = "names", "wildcards", "addresses"
+TBS = "tbs_sha256"
+"""A column and a kind of key, which the segments that release 0.2 wrote do not have."""
 
 Key = bytes | int
 Range = tuple[Key, Key]

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctingest import Folder, Progress, run_ahead
-from ctingest.coverage import Keys, from_lists, subtract
-from ctingest_search.index.keys import Probe, Range, names_in
+from ctingest.coverage import Keys, from_lists, intersect, subtract, unite
+from ctingest_search.index.keys import TBS, Probe, Range, names_in
 from ctingest_search.index.manifest import Manifest, Segment
 from ctingest_search.index.parts import Block, Damaged, Part, PartReader, cached_footer, overlapping
 from ctingest_search.index.segments import are_of_rows
@@ -39,6 +39,8 @@ class Found:
     """The rows that were looked up. Any other has to be scanned."""
     damage: str | None = None
     """Why a segment was left out."""
+    without_tbs: Keys = field(default_factory=dict)
+    """Those of `keys` in which a TBS hash was wanted, and could not be looked up."""
 
 
 @dataclass
@@ -65,7 +67,10 @@ class Lookup:
                 keys, damage = subtract(keys, from_lists(segment.spans)), str(found)
             elif found:
                 tables.append(self._valid(pa.concat_tables(found), segment, logs))
-        return Found(pa.concat_tables(tables), logs, keys, damage)
+        wants_tbs = any(probe.kind == TBS for probe in probes)
+        lacking = (s.spans for s in self.manifest.segments if wants_tbs and TBS not in s.parts)
+        without_tbs = intersect(keys, unite(*map(from_lists, lacking)))
+        return Found(pa.concat_tables(tables), logs, keys, damage, without_tbs)
 
     def _search(self, part: Part, probe: Probe) -> list[pa.Table] | Damaged:
         found = []

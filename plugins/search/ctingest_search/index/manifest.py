@@ -3,11 +3,14 @@
 It is a format version, in one line of text, and then MessagePack in gzip.
 """
 
+from collections.abc import Mapping
+
 import msgspec
 from isal import isal_zlib
 
 from ctingest import Bookmark, FatalError, Folder, Snapshot
 from ctingest.coverage import Keys
+from ctingest_search.index.keys import TBS
 from ctingest_search.index.parts import Damaged, Part
 
 FOLDER, NAME = "index", "manifest"
@@ -39,10 +42,17 @@ class Manifest(msgspec.Struct):
     bookmark: str
     """The version of the table that the segments describe."""
     columns: dict[str, str]
-    """Each indexed column, and the plugin that computes it, or "" if it is stored."""
+    """Each indexed column, and the plugin that computes it, or "" if it is stored.
+
+    A segment may still lack `TBS`. Release 0.2 does not use an index that lists that column.
+    """
     spans: Spans
     """The rows of all the segments."""
     segments: list[Segment]
+
+    def suits(self, columns: Mapping[str, str]) -> bool:
+        """Whether its keys are those of a table's columns, although it may lack `TBS`."""
+        return self.columns in (columns, {k: v for k, v in columns.items() if k != TBS})
 
     def unchanged_in(self, snapshot: Snapshot, keys: Keys) -> Keys:
         """Those of the keys whose rows are still as they were when they were indexed."""

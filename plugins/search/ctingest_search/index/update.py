@@ -5,13 +5,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from ctingest import Error, Folder, Progress, Snapshot, disk
-from ctingest.coverage import Keys, count_keys, from_lists, subtract, to_lists, unite
+from ctingest.coverage import Keys, count_keys, from_lists, intersect, subtract, to_lists, unite
 from ctingest_search.index.columns import IndexedColumns
+from ctingest_search.index.keys import TBS
 from ctingest_search.index.manifest import NAME, Manifest, Segment, read_manifest, write_manifest
 from ctingest_search.index.parts import Damaged, PartReader
 from ctingest_search.index.segments import SegmentBuilder, merge_segments
@@ -40,7 +42,8 @@ def locked(folder: Folder, check_cancelled: Callable[[], None]) -> AbstractConte
 class Update:
     """One update, to one version of the table. The caller holds the folder's lock.
 
-    The manifest is saved after each step, so an update that is killed loses little.
+    The manifest is saved after each step, so an update that is killed loses little. A segment
+    that lacks TBS hashes is outdated, and serves each of its rows until a new one has that row.
     """
 
     table: Snapshot
@@ -67,6 +70,7 @@ class Update:
             self._drop_damaged(self.segments)
         self._save()
         self._add_rows()
+        self._replace_outdated()
         ratio = _MERGE_RATIO_FOR_A_FOLLOWER if self.incremental else _MERGE_RATIO_AT_THE_END
         if not self._merge(ratio):
             self._add_rows()
@@ -76,16 +80,14 @@ class Update:
         return unite(*(from_lists(segment.spans) for segment in self.segments))
 
     def _keep_unchanged(self) -> None:
-        if not (saved := self._saved) or saved.columns != self.columns.origins:
+        if not (saved := self._saved) or not saved.suits(self.columns.origins):
             return
         covered, sizes = from_lists(saved.spans), self.folder.sizes()
         changed = subtract(covered, saved.unchanged_in(self.table, covered))
         for segment in saved.segments:
-            spans = (
-                to_lists(subtract(from_lists(segment.spans), changed)) if changed else segment.spans
-            )
-            if spans and all(sizes.get(part.name) == part.footer.stop for part in segment.files):
-                self.segments.append(replace(segment, spans=spans))
+            kept = _without(segment, changed) if changed else segment
+            if kept.spans and all(sizes.get(part.name) == part.footer.stop for part in kept.files):
+                self.segments.append(kept)
 
     def _drop_damaged(self, segments: Sequence[Segment]) -> None:
         with self._progress("Checking the index", sum(len(s.files) for s in segments)) as progress:
@@ -100,7 +102,20 @@ class Update:
                     self.segments.remove(segment)
 
     def _add_rows(self) -> None:
-        if not (wanted := subtract(self.table.distinct_keys(), self.keys)):
+        self._index(subtract(self.table.distinct_keys(), self.keys))
+
+    def _replace_outdated(self) -> None:
+        """A follower writes one segment each time, so that new rows do not wait for long."""
+        outdated = [from_lists(s.spans) for s in self.segments if self._is_outdated(s)]
+        if outdated:
+            wanted = intersect(unite(*outdated), self.table.distinct_keys())
+            self._index(wanted, stops_early=self.incremental)
+
+    def _is_outdated(self, segment: Segment) -> bool:
+        return TBS in self.columns.origins and TBS not in segment.parts
+
+    def _index(self, wanted: Keys, *, stops_early: bool = False) -> None:
+        if not wanted:
             return
         recipe, names = self.columns.recipe, list(self.columns.origins)
         builder = SegmentBuilder(names)
@@ -112,13 +127,18 @@ class Update:
                 progress.done += len(rows)
                 if builder.size >= _SEGMENT_BYTES:
                     self._add(builder)
+                    if stops_early:
+                        return
                     self._merge(_MERGE_RATIO_WHILE_BUILDING, shows_progress=False)
                     builder = SegmentBuilder(names)
             if not builder.is_empty:
                 self._add(builder)
 
     def _add(self, builder: SegmentBuilder) -> None:
-        self.segments.append(segment := builder.write(self.folder))
+        segment = builder.write(self.folder)
+        keys = from_lists(segment.spans)
+        kept = (_without(s, keys) if self._is_outdated(s) else s for s in self.segments)
+        self.segments = [*(each for each in kept if each.spans), segment]
         self.added += segment.rows
         self._save()
         pa.default_memory_pool().release_unused()
@@ -143,7 +163,7 @@ class Update:
     def _to_merge(self, ratio: float) -> list[Segment]:
         """Some segments of like size, or else one of which most rows have gone."""
         limit = _MOST_ROWS_FOR_A_FOLLOWER if self.incremental else math.inf
-        ordered = sorted(self.segments, key=lambda segment: segment.rows)
+        ordered = sorted(filterfalse(self._is_outdated, self.segments), key=lambda each: each.rows)
         for stop in range(len(ordered), 1, -1):
             *smaller, largest = sizes = [
                 s.rows for s in ordered[max(stop - _MOST_MERGED, 0) : stop]
@@ -176,6 +196,10 @@ class Update:
             progress.done += round(share * rows)
 
         return report
+
+
+def _without(segment: Segment, keys: Keys) -> Segment:
+    return replace(segment, spans=to_lists(subtract(from_lists(segment.spans), keys)))
 
 
 def _batches(scan: Iterable[pa.Table]) -> Iterator[pa.Table]:

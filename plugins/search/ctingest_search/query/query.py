@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, are_among, intersect
+from ctingest_certificates.patterns.issuer_names import IssuerName
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term, rows_with
 from ctingest_shared.covers.time_range import TimeRange
@@ -92,17 +93,14 @@ class Query:
         return rows
 
 
-@dataclass
-class Issuer:
-    """A `Term`: issuers whose name contains some text, in any case."""
+class Issuer(IssuerName):
+    """A `Term`."""
 
-    text: str
     column = "issuer_aggregated"
 
     def __call__(self, issuers: pa.Array) -> NDArray[np.bool_]:
         distinct = issuers.dictionary_encode()
-        text = self.text.encode(errors="replace").decode()
-        found = pc.match_substring(distinct.dictionary, text, ignore_case=True)
+        found = pa.array(map(self.matches, distinct.dictionary.to_pylist()), pa.bool_())
         return np.asarray(found.take(distinct.indices).fill_null(False))
 
 

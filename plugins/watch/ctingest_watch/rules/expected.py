@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 from pybase64 import b64decode
 
 from ctingest import Plugins, UsageError, read_text
+from ctingest_certificates.patterns.issuer_names import IssuerName
 from ctingest_watch.alert import Certificate
 
 _SUFFIXES = (".pem", ".crt", ".cer", ".pub", ".csr")
@@ -30,7 +31,7 @@ _REMEDY = "give it a certificate, a public key or a signing request, in PEM and 
 class Expected:
     tbs_hashes: frozenset[str]
     key_hashes: frozenset[str]
-    issuers: Sequence[str]
+    issuers: Sequence[IssuerName]
 
     @classmethod
     def read(cls, paths: Sequence[Path], issuers: Sequence[str], plugins: Plugins) -> Self:
@@ -50,7 +51,7 @@ class Expected:
                 if "" in tbs_hashes:
                     raise UsageError(f"{file} has a damaged certificate", remedy=_REMEDY)
                 key_hashes.update(hashlib.sha256(key).hexdigest() for key in keys)
-        return cls(frozenset(tbs_hashes), frozenset(key_hashes), [t.casefold() for t in issuers])
+        return cls(frozenset(tbs_hashes), frozenset(key_hashes), list(map(IssuerName, issuers)))
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -67,8 +68,8 @@ class Expected:
         return "key" if certificate.spki_sha256 in self.key_hashes else None
 
     def by_issuer(self, certificate: Certificate) -> str | None:
-        issuer = certificate.issuer_aggregated.casefold()
-        return "issuer" if any(text in issuer for text in self.issuers) else None
+        issuer = certificate.issuer_aggregated
+        return "issuer" if any(each.matches(issuer) for each in self.issuers) else None
 
 
 def files_in(path: Path) -> Iterator[Path]:

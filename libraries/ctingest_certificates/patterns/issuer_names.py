@@ -1,0 +1,117 @@
+"""Matching an issuer, as ctingest or another tool prints it, against `issuer_aggregated`."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ctingest import UsageError
+
+# The attributes that the column has, under each name that tools give them.
+_STORED = {
+    "c": "c",
+    "countryname": "c",
+    "l": "l",
+    "localityname": "l",
+    "st": "st",
+    "s": "st",
+    "stateorprovincename": "st",
+    "cn": "cn",
+    "commonname": "cn",
+    "o": "o",
+    "organizationname": "o",
+    "ou": "ou",
+    "organizationalunitname": "ou",
+}
+_NOT_STORED = {"dc", "serialnumber", "organizationidentifier", "street", "postalcode"}
+
+_LABEL = re.compile(r"^(?:issuer|subject)\s*[:=]\s*", re.I)
+_KEY = r"[A-Za-z][\w.]*|\d+(?:\.\d+)+"
+# A separator ends a value only before another key, since not every tool quotes `Example, Inc.`.
+_ATTRIBUTE = re.compile(
+    rf'\s*/?(?P<key>{_KEY})\s*=\s*(?:"(?P<quoted>(?:\\.|""|[^"\\])*)"|(?P<plain>(?:\\.|[^\\])*?))'
+    rf"(?:[,;/+\n](?=\s*(?:{_KEY})\s*=)| (?=\+)\+|,?\Z)",
+    re.S,
+)
+_ESCAPES = re.compile(r"((?:\\x?[0-9A-Fa-f]{2})+)|\\(.)")
+_QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")  # noqa: RUF001
+_MAX_LENGTH = 2048
+
+
+@dataclass
+class IssuerName:
+    """Matches, in any case, the issuers that contain some text or that it names.
+
+    In `Organisation (Common name)` and in a distinguished name, each value has to be whole, so
+    that `Let's Encrypt (R1)` does not stand for R10 too.
+    """
+
+    text: str
+
+    def __post_init__(self) -> None:
+        if len(text := self.text) > _MAX_LENGTH:
+            cause = f"the issuer {text[:40]!r}... has over {_MAX_LENGTH:,} characters"
+            raise UsageError(cause, remedy="give one issuer's name, or a part of it")
+        # An alert's text puts a name between backticks, and brackets around its dots.
+        bare = _LABEL.sub("", text.strip().translate(_QUOTES)).replace("[.]", ".")
+        bare = re.sub(r'^([`"])(.+)\1$', r"\2", bare).strip() or text
+        self._attributes = _attributes_in(bare)
+        self._texts = {_folded(each) for each in (text, bare, _unescaped(bare))}
+
+    def matches(self, aggregated: str) -> bool:
+        issuer = _folded(aggregated)
+        if any(text in issuer for text in self._texts):
+            return True
+        if self._attributes:
+            # Of an attribute that is repeated, the column has one value.
+            return all(_has(issuer, *each) for each in self._attributes.items())
+        return any(
+            _has(issuer, "o", {text[: bracket.start()]})
+            and _has(issuer, "cn", {text[bracket.end() : -1]})
+            for text in self._texts
+            if text.endswith(")")
+            for bracket in re.finditer(r" ?\(", text)
+        )
+
+
+def _attributes_in(text: str) -> dict[str, set[str]]:
+    """The stored attributes of a distinguished name. It is empty for any other text."""
+    given: dict[str, set[str]] = defaultdict(set)
+    at = 0
+    while at < len(text):
+        if not (found := _ATTRIBUTE.match(text, at)):
+            return {}
+        value = found["plain"] if found["quoted"] is None else found["quoted"].replace('""', '"')
+        key, at = found["key"].lower(), found.end()
+        given[_STORED.get(key, key)].add(_folded(_unescaped(value)).strip())
+    if given and given.keys() <= _NOT_STORED:
+        cause = f"the issuer {text[:80]!r} has no attribute that is stored"
+        raise UsageError(cause, remedy="give its CN, O, OU, C, ST or L")
+    return {key: values for key, values in given.items() if key in _STORED}
+
+
+def _has(issuer: str, key: str, values: set[str]) -> bool:
+    """Only the first `/key=` counts, as a later one is text within another attribute's value."""
+    _, found, rest = issuer.partition(f"/{key}=")
+    rest = rest.lstrip()
+    ends = (rest[len(value) :] for value in values if found and rest.startswith(value))
+    return any(re.match(r" ?(?:/\w+=|$)", end) for end in ends)
+
+
+def _unescaped(text: str) -> str:
+    r"""OpenSSL writes a comma as `\,`, and UTF-8 as `\C3\A9` or `\xC3\xA9`."""
+
+    def character(escape: re.Match[str]) -> str:
+        if escape[2]:
+            return escape[2]
+        data = bytes.fromhex(re.sub(r"\\x?", "", escape[1]))
+        text = data.decode(errors="backslashreplace")
+        return text if text.isprintable() else escape[0]  # the column escapes controls too
+
+    return _ESCAPES.sub(character, text)
+
+
+def _folded(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.translate(_QUOTES))
+    return re.sub(r"\s+", " ", text).casefold()
