@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from datetime import UTC, datetime
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -12,9 +13,19 @@ from tests.released import api, scenario
 from tests.support.commands import ROOT
 
 HERE = Path(__file__).parent
+
+
+def with_iso_dates(cells):
+    """The end of a line of CSV, which also has gained a cell."""
+    start, end = (datetime.fromtimestamp(int(cells[n]), UTC).isoformat() for n in (1, 2))
+    return f",{start},{end}{cells[3]},"
+
+
 # Each value whose form has changed, with the words of the changelog that give the upgrade step.
 NEW_FORMS = {
     "`authorityInfoAccess`": (r'(?<="value": ")(?=URI:[^"]*/ca\.der")', "CA Issuers - "),
+    "a last column, `ip_addresses`": (r"(?<=not_after,sha256)(?=\\n)", ",ip_addresses"),
+    "dates in ISO 8601": (r",(\d{9,10}),(\d{9,10})(,[0-9A-F:]{95})", with_iso_dates),
 }
 
 

@@ -98,7 +98,7 @@ def test_match_takes_the_same_patterns(cli, table):
 
 def test_a_match_by_address_shows_the_address(cli, table):
     assert "2001:db8::1 198.51.100.1" in cli("search", "198.51.100.1").out
-    assert cli("search", "192.0.2.7", "--format", "names").out == "www.b.test\n"
+    assert cli("search", "192.0.2.7", "--format", "names").out == "192.0.2.7\nwww.b.test\n"
 
 
 @pytest.mark.parametrize(

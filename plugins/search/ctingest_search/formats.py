@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ctingest import csv_line, wrap
-from ctingest_certificates.formatting import Row, pem_lines, short_name, time_text
+from ctingest_certificates.formatting import Row, pem_lines, short_name, time_text, validity_text
 
 SCHEMA = pa.schema(
     {
@@ -25,7 +25,7 @@ SCHEMA = pa.schema(
     }
 )
 COLUMNS: list[str] = SCHEMA.names[:-1]
-"""Those that a default table stores, and that CSV has."""
+"""Those that a default table stores."""
 DETAILS = pa.schema(
     {
         "subject_aggregated": pa.string(),
@@ -59,10 +59,14 @@ def as_json(row: Row) -> dict[str, Any]:
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:
-    yield ",".join(COLUMNS)
+    yield ",".join(SCHEMA.names)
     for row in rows:
-        cells = as_json(row) | {"all_domains": " ".join(filter(None, row["all_domains"] or ()))}
-        yield csv_line(cells[name] for name in COLUMNS)
+        cells = as_json(row)
+        for name in ("all_domains", "ip_addresses"):
+            cells[name] = " ".join(filter(None, cells[name] or ()))
+        for name in ("not_before", "not_after"):
+            cells[name] = validity_text(cells[name])
+        yield csv_line(cells[name] for name in SCHEMA.names)
 
 
 def as_json_lines(rows: Iterable[Row]) -> Iterator[str]:
@@ -87,17 +91,22 @@ def as_table(rows: Iterable[Row]) -> Iterator[str]:
             yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND") + "ISSUER"
         cells = layout.format(
             (time_text(row["seen"], "microseconds") or "")[:19].replace("T", " "),
-            (time_text(row["not_after"], "seconds") or "")[:10],
+            (validity_text(row["not_after"]) or "")[:10],
             _KINDS.get(row["update_type"], "cert"),
         )
         first, *rest = wrap([cells[:-1], short_name(row["issuer_aggregated"] or "")])
         yield first.rstrip()
-        listed = [*(row["all_domains"] or ()), *(row.get("ip_addresses") or ())]
-        names = list(filter(None, dict.fromkeys(listed)))
-        if len(names) > _NAMES_SHOWN:
-            names[_NAMES_SHOWN:] = [f"+{len(names) - _NAMES_SHOWN} more"]
+        listed = [*_first_few(row["all_domains"] or ()), *_first_few(row.get("ip_addresses") or ())]
+        names = dict.fromkeys(listed)
         entry = f"(entry {row['cert_index']} of", f"{row['source_url']})"
         yield from wrap(rest, indent="  ")
         yield from wrap([*names, *entry], indent="  ")
     if is_empty:
         yield "No certificate matches."
+
+
+def _first_few(names: Iterable[str | None]) -> list[str]:
+    distinct = list(filter(None, dict.fromkeys(names)))
+    if len(distinct) > _NAMES_SHOWN:
+        distinct[_NAMES_SHOWN:] = [f"+{len(distinct) - _NAMES_SHOWN} more"]
+    return distinct

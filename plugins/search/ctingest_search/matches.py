@@ -3,17 +3,17 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ctingest_certificates.patterns.pattern import Pattern
-from ctingest_certificates.patterns.terms import rows_of, rows_with
+from ctingest_certificates.patterns.terms import Addresses, rows_of, rows_with
 from ctingest_search import formats
-from ctingest_search.query.query import RowKey
+from ctingest_search.query.query import NEWEST_FIRST, RowKey
 from ctingest_search.sorter import ASCENDING, DESCENDING, Sorter
 
 _SCHEMA = pa.schema([*formats.SCHEMA, ("as_der", pa.binary()), ("tbs_sha256", pa.string())])
 # Another program's time need not fit DuckDB's type.
 _SCHEMA = _SCHEMA.set(_SCHEMA.get_field_index("seen"), pa.field("seen", pa.int64()))
-_NEWEST_FIRST = {"seen": DESCENDING, "source_url": ASCENDING, "cert_index": DESCENDING}
 _NEWEST_COPY_FIRST = {"seen": DESCENDING, "sha256": ASCENDING}
 _ORIGINAL_FIRST = ("is_precertificate", "seen", "source_url", "cert_index", "sha256")
 
@@ -31,7 +31,9 @@ class Matches(Sorter):
         else:
             identity, preference = ["cert_index", "source_url"], _NEWEST_COPY_FIRST
         condition = "is_after" if after else None
-        super().__init__(identity, preference, _NEWEST_FIRST, limit, not unique, condition)
+        # A row with no name may be added again, with its addresses.
+        preference = {**preference, "lacks_addresses": ASCENDING}
+        super().__init__(identity, preference, NEWEST_FIRST, limit, not unique, condition)
 
     def add_rows(self, rows: pa.Table) -> None:
         """A column that the rows lack is null."""
@@ -41,6 +43,7 @@ class Matches(Sorter):
             for f in schema
         ]
         rows = pa.Table.from_arrays(columns, schema=schema)
+        rows = rows.append_column("lacks_addresses", rows["ip_addresses"].is_null())
         if self._is_unique:
             rows = rows.append_column(
                 "is_precertificate", pc.equal(rows["update_type"], "PrecertLogEntry")
@@ -69,6 +72,20 @@ class MatchingNames(Sorter):
         is_wanted = ~rows_with(lists, hits)[rows_of(lists)]
         is_wanted[hits] = True
         self.add_names(pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string()).unique())
+        if Addresses.column in rows.column_names:
+            addresses = rows[Addresses.column].combine_chunks()
+            self.add_names(self._matching(addresses, rows_with(lists, hits)))
+
+    def _matching(self, addresses: pa.Array, is_found_by_name: NDArray[np.bool_]) -> pa.Array:
+        """The addresses that the pattern matches, and all of a row in which nothing does."""
+        listed, hits = addresses.flatten().cast(pa.string()), np.arange(0)
+        for term in self._pattern.terms if self._pattern else ():
+            if isinstance(term, Addresses):
+                hits = term.hits(listed)
+        is_wanted = ~(is_found_by_name | rows_with(addresses, hits))[rows_of(addresses)]
+        is_wanted[hits] = True
+        is_everything = self._pattern and "*" in self._pattern.names.globs
+        return (listed if is_everything else listed.filter(is_wanted)).unique()
 
     def add_names(self, names: pa.Array) -> None:
         names = names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))

@@ -9,6 +9,7 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_search import formats
+from ctingest_search.addresses import AddressReader
 from ctingest_search.conditions import SearchQuery, conditions_of, require, require_fingerprints
 from ctingest_search.hints import Hint, HintFinder
 from ctingest_search.matches import Matches, MatchingNames
@@ -80,8 +81,10 @@ async def search(
     floors = dict.fromkeys(snapshot.main.policy.floors, IndexSet.empty())
     if not conditions.within({**floors, **snapshot.stored}):
         raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
+    addresses = AddressReader(job, request)
     try:
-        await searcher.search(replace(request, on_scanned=hint_finder.on_scanned))
+        await searcher.search(replace(addresses.request, on_scanned=hint_finder.on_scanned))
+        await addresses.finish(searcher)
         if results.is_empty and query.limit != 0 and not after:
             require_fingerprints(job, query.pattern)
         scope = await _report_scope(searcher.snapshot, conditions)
@@ -122,7 +125,6 @@ def _request_names(
 
 def _row_columns(job: Job, query: SearchQuery) -> list[str]:
     stored = job.sink.columns.names
-    # The addresses are not worth reading every match's certificate for.
     columns = [name for name in formats.schema_of(query.with_details).names if name in stored]
     if lacking := [name for name in formats.COLUMNS if name not in stored]:
         logger.info("The table lacks %s, so results have no value for them", ", ".join(lacking))

@@ -20,6 +20,9 @@ from ctingest_shared.covers.time_range import TimeRange
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_9000 = 7030 * 365 * 86_400 * 10**6
 
+NEWEST_FIRST = {"seen": "descending", "source_url": "ascending", "cert_index": "descending"}
+"""The order of results."""
+
 
 class RowKey(NamedTuple):
     """A row's place among the results: newest first, then by log, then the highest index first."""
@@ -118,10 +121,11 @@ class ExactName:
 
 @dataclass
 class ValidAt:
-    """A `Term`: certificates that have not expired at a Unix time."""
+    """A `Term`: certificates that are not known to have expired at a Unix time."""
 
     time: int
     column = "not_after"
 
     def __call__(self, expiries: pa.Array) -> NDArray[np.bool_]:
-        return np.asarray(pc.greater_equal(expiries, self.time).fill_null(False))
+        is_valid = pc.or_(pc.greater_equal(expiries, self.time), pc.equal(expiries, 0))
+        return np.asarray(is_valid.fill_null(False))

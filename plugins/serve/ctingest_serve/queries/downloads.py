@@ -15,7 +15,13 @@ import msgspec
 import pyarrow as pa
 
 from ctingest import Error, UsageError, csv_line, disk
-from ctingest_certificates.formatting import Row, distinguished_name, name_parts, records, time_text
+from ctingest_certificates.formatting import (
+    Row,
+    distinguished_name,
+    name_parts,
+    records,
+    validity_text,
+)
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.search import Answer, SearchScope
@@ -147,4 +153,4 @@ def _integer_id(text: str) -> int:
 
 
 def _time(seconds: int | None) -> str | None:
-    return text[:19] if (text := time_text(seconds, "seconds")) else None
+    return text[:19] if (text := validity_text(seconds)) else None
