@@ -99,7 +99,7 @@ def feed(rate: int, seconds: int) -> None:
     ):
 
         def connect(query: str, due: Sequence[int]) -> Reader:
-            url = f"ws://{address}/{query}"
+            url = f"ws://{address}/{query}{'&' if '?' in query else '?'}heartbeat=false"
             return Reader(websocket.create_connection(url, skip_utf8_validation=True), due)
 
         stopped, readers = connect("", range(each)), [connect("", range(each))]

@@ -59,7 +59,10 @@ class Server:
     def error(self, path, status, **parameters):
         return self.get(path, status, **parameters).json()["error"]
 
-    def stream(self, path="/", **options):
+    def stream(self, path="/", *, as_is=False, **options):
+        """Unless it is `as_is`, no heartbeat comes between the messages of a slow test."""
+        if not (as_is or "heartbeat" in path):
+            path += f"{'&' if '?' in path else '?'}heartbeat=false"
         stream = Stream(self.url.replace("http", "ws") + path, **options)
         self.resources.callback(stream.socket.shutdown)
         return stream

@@ -32,6 +32,10 @@ def _suffix_list() -> PublicSuffixList:
     return PublicSuffixList()
 
 
+def is_top_level_domain(word: str) -> bool:
+    return "." not in word and bool(_suffix_list().publicsuffix(word, accept_unknown=False))
+
+
 def split_suffix(name: str) -> tuple[list[str], str]:
     """The labels before a name's public suffix, and that suffix."""
     labels = list(filter(None, name.split(".")))

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network, collapse_addresses, ip_address
 from typing import Protocol
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +54,8 @@ class HexValues:
     def __init__(self, column: str, texts: Iterable[str]) -> None:
         self.column = column
         self.values = set(plain_hex(column, pa.array(texts, pa.string())))
+        self.checksums = set(map(crc32, self.values))
+        """Their keys in the index."""
 
     def __call__(self, texts: pa.Array) -> NDArray[np.bool_]:
         found = map(self.values.__contains__, plain_hex(self.column, texts))

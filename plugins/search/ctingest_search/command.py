@@ -52,7 +52,7 @@ async def run(
     query = SearchQuery(
         patterns=read_patterns(pattern) if pattern else (),
         hex_values={"sha256": sha256, "sha1": sha1, "serial": serial, "spki": spki},
-        issuer=issuer,
+        issuers=[issuer] if issuer else (),
         times=TimeRange(since, until),
         unexpired=unexpired,
         added_by=added_by,

@@ -10,7 +10,7 @@ from ctingest import UsageError
 from ctingest.jobs import Job
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import HexValues, Term
-from ctingest_search.query.query import ExactName, Issuer, Query, ValidAt
+from ctingest_search.query.query import ExactNames, Issuer, Query, ValidAt
 from ctingest_shared.covers.time_range import TimeRange
 
 logger = logging.getLogger("ctingest.search")
@@ -29,11 +29,12 @@ class SearchQuery:
 
     patterns: Sequence[str] = ()
     """Any may match. Each is a key, as the reader of patterns gives it."""
-    exact_name: str | None = None
-    """A name in lower case that the certificate has to have. A wildcard does not stand for it."""
+    exact_names: Sequence[str] = ()
+    """Names in lower case, of which a certificate must have one. No wildcard stands for them."""
     hex_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The values of which any may match, under "sha256", "sha1", "serial" or "spki"."""
-    issuer: str | None = None
+    issuers: Sequence[str] = ()
+    """Any may match."""
     times: TimeRange = field(default_factory=TimeRange)
     logs: Collection[str] = ()
     """Canonical URLs. If there are none, all logs are searched."""
@@ -59,19 +60,19 @@ class SearchQuery:
 
 def conditions_of(query: SearchQuery, job: Job) -> Query:
     """Raises `UsageError` if the table lacks a column that the query needs."""
-    flagged: dict[str, Term] = {
-        flag: HexValues(_HEX_COLUMNS[flag], values)
+    flagged: dict[str, Sequence[Term]] = {
+        flag: [HexValues(_HEX_COLUMNS[flag], values)]
         for flag, values in query.hex_values.items()
         if values
     }
     hashes = len(flagged)
-    if query.issuer:
-        flagged["issuer"] = Issuer(query.issuer)
+    if query.issuers:
+        flagged["issuer"] = list(map(Issuer, query.issuers))
     if query.unexpired:
-        flagged["unexpired"] = ValidAt(int(time.time()))
-    for flag, term in flagged.items():
-        require(job, [term.column], f"--{flag}")
-    clauses: list[Sequence[Term]] = [[term] for term in flagged.values()]
+        flagged["unexpired"] = [ValidAt(int(time.time()))]
+    for flag, terms in flagged.items():
+        require(job, [terms[0].column], f"--{flag}")
+    clauses = list(flagged.values())
     if pattern := query.pattern:
         # A hash is more selective than any pattern, and `*` is less so than any flag.
         place = len(clauses) if "*" in pattern.names.globs else hashes
@@ -80,8 +81,8 @@ def conditions_of(query: SearchQuery, job: Job) -> Query:
         choose = _stored_terms if is_one_hash and job.recipe_for("tbs_sha256") else usable_terms
         clauses.insert(place, choose(job, pattern))
     # A list of names leaves out the other names itself, and so can do without the rows.
-    if query.exact_name and not query.lists_names:
-        clauses.append([ExactName(query.exact_name)])
+    if query.exact_names and not query.lists_names:
+        clauses.append([ExactNames(query.exact_names)])
     if query.times:
         require(job, ["seen"], "--since" if query.times.since else "--until")
     return Query(clauses, query.logs, query.times)

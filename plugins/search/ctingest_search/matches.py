@@ -1,5 +1,7 @@
 """The results of a search: its rows, newest first, or its names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,7 +62,7 @@ _NO_NAMES = pa.array(["", "(unparsed)", None])
 
 class MatchingNames(Sorter):
     def __init__(
-        self, pattern: Pattern | None, limit: int | None, exact: str | None, after: str | None
+        self, pattern: Pattern | None, limit: int | None, exact: Sequence[str], after: str | None
     ) -> None:
         super().__init__(["name"], {}, {"name": ASCENDING}, limit, is_prunable=True)
         self._pattern, self._exact, self._after = pattern, exact, after
@@ -90,7 +92,7 @@ class MatchingNames(Sorter):
     def add_names(self, names: pa.Array) -> None:
         names = names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))
         if self._exact:
-            names = names.filter(pc.equal(names, self._exact))
+            names = names.filter(pc.is_in(names, pa.array(self._exact)))
         if self._after:
             names = names.filter(pc.greater(names, self._after))
         self.add(pa.table({"name": names}))

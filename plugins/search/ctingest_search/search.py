@@ -17,7 +17,7 @@ from ctingest_search.query.query import Query, RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
-from ctingest_search.sorter import Sorter
+from ctingest_search.sorter import Sorter, Total
 from ctingest_shared.covers.answer import find_covers
 
 logger = logging.getLogger("ctingest.search")
@@ -48,6 +48,12 @@ class Answer:
     """The one that was searched. It is a later one if the index was rewritten meanwhile."""
     hints: list[Hint]
     """Wider searches that may have been meant, if the query asked for them."""
+    unread: Total
+    """The matches that were not read, because the limit was reached without them."""
+
+    def total(self) -> Total:
+        """How many results there would be with no limit. Call it before reading them."""
+        return self.results.total() + self.unread
 
     def rows(self) -> Iterator[Row]:
         """Newest first."""
@@ -94,7 +100,7 @@ async def search(
         results.close()
         raise
     version = searcher.snapshot.version if query.added_by is None else query.added_by
-    return Answer(results, scope, version, searcher.snapshot, hints)
+    return Answer(results, scope, version, searcher.snapshot, hints, searcher.unread)
 
 
 def _request_rows(
@@ -116,7 +122,7 @@ def _request_names(
     job: Job, query: SearchQuery, conditions: Query, after: str | None
 ) -> tuple[MatchingNames, SearchRequest]:
     require(job, ["all_domains"], "--format names")
-    names = MatchingNames(query.pattern, query.limit, query.exact_name, after)
+    names = MatchingNames(query.pattern, query.limit, query.exact_names, after)
     columns = [term.column for clause in conditions.clauses for term in clause]
     needs_rows = len(conditions.clauses) > 1 or set(columns) != {"all_domains"} or conditions.times
     on_names = None if needs_rows else names.add_names

@@ -20,6 +20,7 @@ from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, To
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import BATCH_BYTES, NewestDays, ScanFilter, pieces
 from ctingest_search.snapshot import SearchSnapshot, index_folder
+from ctingest_search.sorter import Total
 from ctingest_shared.batches import Joiner
 
 logger = logging.getLogger("ctingest.search")
@@ -53,6 +54,8 @@ class Searcher:
     def __init__(self, snapshot: SearchSnapshot) -> None:
         self.snapshot = snapshot
         """It moves to the latest version if the index's files are replaced during a lookup."""
+        self.unread = Total()
+        """The matches that were left out for being older than the newest."""
         self._job, self._problem, self._unindexed = snapshot.job, snapshot.index_problem, 0
 
     async def search(self, request: SearchRequest) -> None:
@@ -162,6 +165,7 @@ class Searcher:
                 async for rows in _coalesced(self._job.main.batches(take)):
                     candidates.confirm(await trio.to_thread.run_sync(deliver, rows))
                     progress.done += len(rows)
+        self.unread += candidates.unread(all_match=len(request.query.clauses) == 1 and not times)
 
     async def _scan(
         self,
@@ -189,6 +193,8 @@ class Searcher:
                     matches = await trio.to_thread.run_sync(deliver, rows)
                     if days:
                         days.confirm(matches)
+        if days and days.has_unread:
+            self.unread += Total(0, "at least")
 
     async def _newest_days(
         self, sink: SinkHandle, keys: Keys, request: SearchRequest

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,21 @@ _MEMORY_BYTES = 32 << 20
 _BATCH_ROWS = 2048
 # DuckDB holds thousands of rows at once, however large they are.
 _LARGE_ROW_BYTES = 8 << 10
+
+Precision = Literal["exact", "about", "at least"]
+_BEST_FIRST: tuple[Precision, ...] = ("exact", "about", "at least")
+
+
+@dataclass(frozen=True)
+class Total:
+    """How many results a search has. One that stops at its limit does not always know."""
+
+    count: int = 0
+    precision: Precision = "exact"
+
+    def __add__(self, other: "Total") -> "Total":
+        worse = max(self.precision, other.precision, key=_BEST_FIRST.index)
+        return Total(self.count + other.count, worse)
 
 
 @dataclass
@@ -42,6 +57,8 @@ class Sorter:
     is_empty: bool = True
     _pending: list[pa.Table] = field(default_factory=list)
     _pending_bytes: int = 0
+    _unpruned: int = 0
+    """The most rows that the result had before it was pruned."""
     _resources: ExitStack = field(default_factory=ExitStack)
     _spilled: "_Spilled | None" = None
 
@@ -52,28 +69,43 @@ class Sorter:
             self._pending_bytes += rows.nbytes
         if self._pending_bytes >= _MEMORY_BYTES:
             if self.limit is not None and self.is_prunable:
-                self._pending = [self._in_memory()]
+                rows, count = self._in_memory()
+                self._pending, self._unpruned = [rows], max(self._unpruned, count)
                 self._pending_bytes = self._pending[0].nbytes
             if self._pending_bytes >= _MEMORY_BYTES // 2:
                 self._spill()
 
+    def total(self) -> Total:
+        """How many rows the result would have with no limit. Call it before `batches`."""
+        if self._spilled:
+            self._spill()
+            count = self._spilled.count(self._kept_in_sql())
+        else:
+            count = len(self._kept(pa.concat_tables(self._pending))) if self._pending else 0
+        return Total(max(count, self._unpruned), "at least" if self._unpruned else "exact")
+
     def batches(self) -> Generator[pa.RecordBatch, None, None]:
         with self._resources:
             if self._spilled is None:
-                yield from self._in_memory().to_batches(_BATCH_ROWS) if self._pending else ()
+                yield from self._in_memory()[0].to_batches(_BATCH_ROWS) if self._pending else ()
                 return
             self._spill()
-            window = f"PARTITION BY {', '.join(self.identity)} {_order_by(self.preference)}"
-            is_wanted = f"1 = row_number() OVER ({window}) AND {self.condition or 'true'}"
-            query = f"FROM found QUALIFY {is_wanted} {_order_by(self.order)}"
+            query = f"{self._kept_in_sql()} {_order_by(self.order)}"
             limited = query if self.limit is None else f"{query} LIMIT {self.limit:d}"
             yield from self._spilled.read(limited)
 
     def close(self) -> None:
         self._resources.close()
 
-    def _in_memory(self) -> pa.Table:
+    def _in_memory(self) -> tuple[pa.Table, int]:
+        """The result, and its length with no limit."""
         rows = pa.concat_tables(self._pending).combine_chunks()
+        kept = self._kept(rows)
+        ordered = pc.sort_indices(rows.select([*self.order]).take(kept), [*self.order.items()])
+        return rows.take(kept.take(ordered[: self.limit])), len(kept)
+
+    def _kept(self, rows: pa.Table) -> pa.Array:
+        """The positions of the rows that are part of the result, but for the limit."""
         grouped = pc.sort_indices(
             rows, [*((n, ASCENDING) for n in self.identity), *self.preference.items()]
         )
@@ -82,9 +114,11 @@ class Sorter:
             is_first[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
         if self.condition:
             is_first &= rows[self.condition].take(grouped).to_numpy()
-        kept = grouped.filter(is_first)
-        ordered = pc.sort_indices(rows.select([*self.order]).take(kept), [*self.order.items()])
-        return rows.take(kept.take(ordered[: self.limit]))
+        return grouped.filter(is_first)
+
+    def _kept_in_sql(self) -> str:
+        window = f"PARTITION BY {', '.join(self.identity)} {_order_by(self.preference)}"
+        return f"FROM found QUALIFY 1 = row_number() OVER ({window}) AND {self.condition or 'true'}"
 
     def _spill(self) -> None:
         if self._pending:
@@ -124,6 +158,10 @@ class _Spilled:
                 self._insert(large.select(self._keys).append_column("file_offset", offsets))
                 rows = rows.filter(~is_large)
             self._insert(rows)
+
+    def count(self, query: str) -> int:
+        with self._guard():
+            return int(self._db.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
 
     def read(self, query: str) -> Iterator[pa.RecordBatch]:
         with self._guard():

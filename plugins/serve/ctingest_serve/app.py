@@ -6,13 +6,13 @@ from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from ctingest import Error
 from ctingest_serve.errors import Unauthorized, status_of
 from ctingest_serve.pages import rendering, sign_in, views
-from ctingest_serve.web import api, monitoring, openapi, streams
+from ctingest_serve.web import api, crtsh, monitoring, openapi, streams
 from ctingest_serve.web.access.control import AccessControl, wants_page
 from ctingest_serve.web.access.policy import Policy
 from ctingest_serve.web.headers import AddHeaders
@@ -39,22 +39,34 @@ def create_app(site: Site, policy: Policy) -> ASGIApp:
         Route("/export.csv", api.export),
         Route("/export.json", api.export),
         *(WebSocketRoute(path, streams.websocket) for path in streams.FORMS),
+        WebSocketRoute("/{path:path}", streams.no_such_websocket),
+        *(Route(path, streams.not_upgraded) for path in streams.FORMS if path != "/"),
         Route("/sse", streams.events),
-        Route("/example.json", streams.example),
+        *(Route(f"{path.rstrip('/')}/example.json", streams.example) for path in streams.FORMS),
         Route("/latest.json", streams.latest),
         Route("/health", monitoring.health),
         Route("/metrics", monitoring.metrics),
         Route("/openapi.json", openapi.document),
     ]
-    middleware = [Middleware(AccessControl, policy, _refusal)]
+    middleware = [Middleware(_without_extra_slashes), Middleware(AccessControl, policy, _refusal)]
     handlers = dict.fromkeys((Error, HTTPException), _handle_error)
     app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
     app.state.site, app.state.policy = site, policy
     return AddHeaders(app, rendering.CONTENT_SECURITY_POLICY, site.replies)
 
 
+def _without_extra_slashes(app: ASGIApp) -> ASGIApp:
+    """Other certstream servers ignore them, and few websocket clients follow a redirect."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        path = "/" + "/".join(filter(None, scope["path"].split("/")))
+        await app({**scope, "path": path}, receive, send)
+
+    return call
+
+
 async def _root(request: Request) -> Response:
-    return await (api.crtsh if api.is_for_crtsh(request) else views.search)(request)
+    return await crtsh.answer(request) or await views.search(request)
 
 
 async def _handle_error(connection: Request | WebSocket, error: Exception) -> Response:

@@ -59,22 +59,27 @@ class Cursor:
 
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Version = Annotated[int, msgspec.Meta(ge=0)] | None
 
 
 class _PagePlace(msgspec.Struct, array_like=True):
-    skip: int
-    """It is part of the format, but is not used."""
+    depth: Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class _AfterRow(_PagePlace, tag="r1"):
     seen: _Int64 | None
     source_url: str
     cert_index: _Int64
-    version: Annotated[int, msgspec.Meta(ge=0)] | None
+    version: _Version
 
 
 class _AfterName(_PagePlace, tag="n1"):
     name: str
+    version: _Version = None
+
+
+class _AtDepth(_PagePlace, tag="d1"):
+    version: _Version
 
 
 @dataclass(frozen=True)
@@ -83,9 +88,12 @@ class PageCursor:
 
     commit: Cursor | None
     """The version that was searched, which ties the cursor to its table. Format 1 has none."""
-    after: RowKey | str
+    after: RowKey | str | None
+    """A cursor that leads back has none, and goes by `depth`."""
     version: int | None = None
-    """For `unique`: the first page's, since a new row can change which stands for a certificate."""
+    """If set, the rows that were added after this version are left out."""
+    depth: int = 0
+    """How many results come before the place."""
 
     @classmethod
     def parse(cls, text: str, *, is_of_names: bool) -> Self:
@@ -93,20 +101,26 @@ class PageCursor:
         try:
             commit = Cursor.parse(start) if start else None
             data = base64.urlsafe_b64decode(f"{end}==")
-            if is_of_names:
-                return cls(commit, msgspec.json.decode(data, type=_AfterName).name)
-            row = msgspec.json.decode(data, type=_AfterRow)
+            place = msgspec.json.decode(
+                data, type=(_AfterName if is_of_names else _AfterRow) | _AtDepth
+            )
         except (UsageError, ValueError, msgspec.DecodeError):
             raise UsageError(
                 "that is not a cursor", remedy="pass a reply's `next_cursor`"
             ) from None
-        return cls(commit, RowKey(row.seen, row.source_url, row.cert_index), row.version)
+        after: RowKey | str | None = None
+        if isinstance(place, _AfterRow):
+            after = RowKey(place.seen, place.source_url, place.cert_index)
+        elif isinstance(place, _AfterName):
+            after = place.name
+        return cls(commit, after, place.version, place.depth)
 
     def __str__(self) -> str:
-        after = self.after
-        place = (
-            _AfterName(0, after) if isinstance(after, str) else _AfterRow(0, *after, self.version)
-        )
+        place: _PagePlace = _AtDepth(self.depth, self.version)
+        if isinstance(self.after, str):
+            place = _AfterName(self.depth, self.after, self.version)
+        elif self.after:
+            place = _AfterRow(self.depth, *self.after, self.version)
         encoded = base64.urlsafe_b64encode(msgspec.json.encode(place)).decode()
         return f"{self.commit}~{encoded.rstrip('=')}"
 

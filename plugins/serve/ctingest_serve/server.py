@@ -21,6 +21,8 @@ logger = logging.getLogger("ctingest.serve")
 
 # For the reply to a client that has closed only its own half of the connection.
 _SECONDS_AFTER_HANG_UP = 5.0
+# A request's line and headers have room for the most patterns, each of the longest name.
+_LARGEST_HEAD = 1 << 19
 
 
 async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
@@ -28,6 +30,7 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
     config, context = Config(), WorkerContext(max_requests=None)
     config.errorlog, config.include_server_header = logger, False
     config.websocket_ping_interval, config.websocket_max_message_size = 20, 4096
+    config.h11_max_incomplete_size = config.h2_max_header_list_size = _LARGEST_HEAD
     wrapped = wrap_app(cast(Framework, app), config.wsgi_max_body_size, "asgi")
 
     async def handle(stream: trio.SocketStream) -> None:

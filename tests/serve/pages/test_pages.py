@@ -98,7 +98,7 @@ def test_searching_paging_and_opening_a_result_by_keyboard(page, start, add):
 
 def test_filters_names_and_an_empty_answer(page, start, add):
     add("www.corp.test", issued("old.corp.test", age=200 * DAY), "xn--bcher-kva.corp.test")
-    page.goto(f"{start().url}/?q=corp.test")
+    page.goto(f"{start().url}/?q=corp.test&exact=on")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
     page.get_by_role("link", name=".corp.test").click()
     page.get_by_role("link", name="Names").click()

@@ -13,6 +13,7 @@ from ctingest_serve.queries import downloads
 from tests.support.named import entry, issued, precertificate
 
 CERTS = "/api/query/certs"
+DOWNLOADS = ("/export.csv?", "/export.json?", "/?output=json&")
 
 
 def test_crtsh_gives_each_certificate_once(start, add, serve):
@@ -39,11 +40,9 @@ def test_an_answer_that_is_too_long_is_refused_and_not_cut(start, add, monkeypat
     add("a.test", "b.test")
     monkeypatch.setattr(downloads, "MOST_RESULTS", 1)
     server = start()
-    for path in ("/", "/export.csv", "/export.json"):
-        for view in ("certificates", "names"):
-            assert "a.test" in server.get(path, q="a.test", view=view, output="json").text
-            error = server.error(path, 400, q=".test", view=view, output="json")
-            assert "too many for one reply" in error
+    for route in (*DOWNLOADS, "/export.csv?view=names&", "/export.json?view=names&"):
+        assert "a.test" in server.get(f"{route}q=a.test").text
+        assert "too many for one reply" in server.error(f"{route}q=.test", 400)
 
 
 def test_downloads_are_whole_and_say_if_the_table_is_not(start, serve, fill):
@@ -73,7 +72,7 @@ def test_an_export_that_fails_midway_is_an_error(start, add):
         "def ctingest_options(): return []\n"
     )
     server = start(plugin="full")
-    for path in ("/export.csv", "/export.json", "/"):
-        assert "cannot prepare the download" in server.error(path, 503, q=".test", output="json")
+    for route in DOWNLOADS:
+        assert "cannot prepare the download" in server.error(f"{route}q=.test", 503)
     reply = server.get("/export.csv", q=".test", view="names")
     assert (reply.text, reply.headers["content-length"]) == ("name\na.test\nb.test\n", "19")

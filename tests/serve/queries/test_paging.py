@@ -3,12 +3,16 @@
 import base64
 import json
 import shutil
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from ctingest import Client
+from ctingest import Client, Command, Report
+from ctingest.jobs import open_job
+from ctingest_search.conditions import SearchQuery
+from ctingest_search.snapshot import SearchSnapshot
 from ctingest_serve.queries import paging
 from tests.support.aged import aged
 from tests.support.named import entry, precertificate
@@ -138,3 +142,51 @@ def test_a_cursor_may_have_any_depth_and_any_time_but_no_number_beyond_64_bits(s
     assert ask(200, 0, -(2**63), 0)["results"] == []
     for numbers in ((2**63, 0), (0, 2**63)):
         assert "not a cursor" in ask(400, 0, *numbers)["error"]
+
+
+def listing(query, cursor=None):
+    async def find(context):
+        async with open_job(context) as job:
+            found.append(
+                await paging.find_listing(query, 2, cursor, await SearchSnapshot.load(job))
+            )
+        return Report({})
+
+    found = []
+    Client().call(Command("listing", "", find))
+    return found[0]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("options", [{}, {"unique": True}, {"lists_names": True}])
+def test_a_listing_has_a_total_and_leads_back_while_the_table_grows(add, indexed, options):
+    add(*(entry(f"m{n}.test", serial=n + 1, time=10**12 + 1000 * n) for n in range(7)))
+    if indexed:
+        Client().index()
+    query = SearchQuery([".test"], with_details=True, **options)
+    seen = [listing(query)]
+    add("a.test", entry("z.test", serial=99, time=10**12 + 2500))
+    while cursor := seen[-1].page.next_cursor:
+        seen.append(listing(query, cursor))
+    assert [(each.first, each.total, each.precision) for each in seen] == [
+        (first, 7, "exact") for first in (1, 3, 5, 7)
+    ]
+    for before, after in pairwise(seen):
+        back = listing(query, after.previous_cursor)
+        assert (back.page.results, back.first, back.total) == (before.page.results, before.first, 7)
+        assert (back.previous_cursor is None) == (before.first == 1)
+
+
+def test_a_total_is_an_estimate_if_the_index_cannot_judge_a_filter(add):
+    add(*(entry(f"m{n}.test", serial=n + 1, time=10**12 + 1000 * n) for n in range(7)))
+    Client().index()
+    found = listing(SearchQuery([".test"], issuers=["CA"], with_details=True))
+    assert (found.total, found.precision) == (7, "about")
+
+
+@pytest.mark.parametrize(("unique", "precision"), [(True, "exact"), (False, "at least")])
+def test_a_total_of_more_rows_than_memory_holds(add, monkeypatch, unique, precision):
+    add(*(f"m{n}.test" for n in range(7)))
+    monkeypatch.setattr("ctingest_search.sorter._MEMORY_BYTES", 1)
+    found = listing(SearchQuery([".test"], unique=unique, with_details=True))
+    assert (found.total, found.precision) == (7, precision)

@@ -91,9 +91,10 @@ def test_replies_fit_the_openapi_document_and_equal_the_commands(start, add, cli
     add("a.test")
     server = start()
     document, (row,) = server.json("/openapi.json"), server.json(CERTS, q="a.test")["results"]
+    queries = {"/": "output=json&q=a.test", CERTS: "q=a.test", "/api/query/names": "q=a.test"}
     replies = {
-        path: server.json(path.format(**row), q="a.test", output="json")
-        for path in ("/", CERTS, "/api/query/names", "/api/cert/{sha256}", "/api/logs", "/health")
+        path: server.json(f"{path.format(**row)}?{queries.get(path, '')}")
+        for path in (*queries, "/api/cert/{sha256}", "/api/logs", "/health")
     }
     for path, reply in replies.items():
         content = document["paths"][path]["get"]["responses"]["200"]["content"]
@@ -145,10 +146,13 @@ def test_each_route_reads_the_parameters_that_the_openapi_document_gives_it(star
         for path, item in server.json("/openapi.json")["paths"].items()
         for each in item["get"]["parameters"]
         if each["schema"] != {"type": "string"} and "200" in item["get"]["responses"]
+        if each["schema"].get("type") != "array"
     ]
     assert {("/sse", "heartbeat"), ("/export.csv", "from"), (CERTS, "limit")} < set(typed)
     for path, name in typed:
-        error = server.error(path, 400, **{"q": "a.test", "output": "json", name: "junk"})
+        error = server.error(
+            path, 400, **({"output": "json"} if path == "/" else {}) | {name: "junk"}
+        )
         assert error.startswith(f"{name} is 'junk'; give it ")
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,7 @@ def test_server_sent_events_resume_from_the_last_id(start, add):
     assert "stream is 'all'" in server.error("/sse", 400, stream="all")
 
 
-def test_heartbeats_come_only_on_request_and_move_the_cursor(start, add, monkeypatch):
+def test_heartbeats_that_are_asked_for_come_at_once_and_move_the_cursor(start, add, monkeypatch):
     monkeypatch.setattr(streams, "_HEARTBEAT_SECONDS", 0.1)
     add("first.test")
     server = start()
@@ -99,6 +100,36 @@ def test_heartbeats_come_only_on_request_and_move_the_cursor(start, add, monkeyp
     add("a.test")
     wait_until(lambda: asking.read(1)[0]["cursor"] != first["cursor"])
     assert (first["message_type"], plain.names(1)) == ("heartbeat", ["a.test"])
+
+
+def test_a_quiet_websocket_gets_heartbeats_and_server_sent_events_do_not(start, add, monkeypatch):
+    monkeypatch.setattr(streams, "_HEARTBEAT_SECONDS", 0.1)
+    add("first.test")
+    server = start()
+    with server.http.stream("GET", "/sse") as reply:
+        for client in [server.stream(route, as_is=True) for route in ROUTES]:
+            (message,) = client.read(1)
+            assert message.keys() == {"message_type", "timestamp", "data", "cursor"}
+            assert not (message["data"] and message["data"]["leaf_cert"]["all_domains"])
+            assert message["message_type"] == "heartbeat"
+        add("a.test")
+        assert events(reply.iter_lines(), 1)[0]["message_type"] == "certificate_update"
+
+
+def test_routes_are_as_tolerant_as_the_other_servers(start, add):
+    add("first.test")
+    server = start()
+    lite, full, domains = map(server.stream, ("//", "/full-stream/", "//domains-only/?q=.test"))
+    lite.socket.send("ping")
+    with server.http.stream("GET", "/sse/?stream=domains-only") as reply:
+        add("a.test", entry(addresses=["192.0.2.1"], time=round(time.time() * 1000)))
+        (named,) = events(reply.iter_lines(), 1)
+    assert lite.names(1) == named["data"] == ["a.test"]
+    assert server.json("/domains-only/example.json") == domains.read(1)[0] == named
+    assert server.json("/full-stream/example.json") == full.read(2)[1]
+    assert server.json("/api/query/names/", q="a.test")["results"] == ["a.test"]
+    assert "is a websocket" in server.error("/full-stream", 400)
+    assert server.refusal_of_stream("/full") == 404
 
 
 def test_the_newest_messages_span_commits(start, add):
@@ -124,13 +155,15 @@ def command(request):
     return lambda url: [node, "-e", NODE_CLIENT % json.dumps(url)]
 
 
-def test_a_certstream_client_works_unchanged(start, add, command):
+def test_a_certstream_client_works_unchanged(start, add, command, monkeypatch):
+    monkeypatch.setattr(streams, "_HEARTBEAT_SECONDS", 0.1)
     add("first.test")
     server = start(feed_window="9999d")
     url = server.url.replace("http", "ws")
     with open("out", "w") as out, subprocess.Popen(command(url), stdout=out, stderr=out) as client:
         try:
             wait_until(lambda: "stablished" in Path("out").read_text())
+            server.stream(as_is=True).read(2)  # by then the client has had a heartbeat too
             add(entry("no-common-name.test"), "a.test")
             wait_until(lambda: "a.test" in Path("out").read_text())
         finally:

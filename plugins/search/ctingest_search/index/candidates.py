@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctingest.coverage import IndexSet, Keys
+from ctingest_search.sorter import Total
 from ctingest_shared.covers.time_range import TimeRange
 
 # An entry whose time is not known may be the newest.
@@ -46,6 +47,13 @@ class Candidates:
             stop = int(self._ages.searchsorted(self._ages[last], "right"))
         log, index, self._given = self._log[start:stop], self._index[start:stop], stop
         return {self._logs[n]: IndexSet.of(index[log == n]) for n in np.unique(log).tolist()}
+
+    def unread(self, *, all_match: bool) -> Total:
+        """The matches among the keys that were not given, going by those that were."""
+        left = len(self._ages) - self._given
+        if all_match or not left:
+            return Total(left)
+        return Total(round(left * len(self._matched) / max(self._given, 1)), "about")
 
     def confirm(self, rows: pa.Table) -> None:
         """Note rows that matched."""

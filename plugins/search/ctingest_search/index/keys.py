@@ -97,7 +97,7 @@ def probes_for(term: Term) -> list[Probe] | None:
     if isinstance(term, Addresses):
         return [Probe(ADDRESSES, term.ranges)]
     if isinstance(term, HexValues) and term.column in COLUMNS:
-        return [Probe(term.column, [(key, key) for key in sorted(set(map(crc32, term.values)))])]
+        return [Probe(term.column, [(key, key) for key in sorted(term.checksums)])]
     return None
 
 

@@ -108,14 +108,14 @@ class Issuer(IssuerName):
 
 
 @dataclass
-class ExactName:
-    """A `Term`: certificates that have this very name, which is in lower case."""
+class ExactNames:
+    """A `Term`: certificates that have one of these very names, which are in lower case."""
 
-    name: str
+    names: Sequence[str]
     column = "all_domains"
 
     def __call__(self, lists: pa.Array) -> NDArray[np.bool_]:
-        is_equal = pc.equal(pc.utf8_lower(lists.flatten()), self.name).fill_null(False)
+        is_equal = pc.is_in(pc.utf8_lower(lists.flatten()), pa.array(self.names))
         return rows_with(lists, np.flatnonzero(is_equal))
 
 

@@ -59,6 +59,7 @@ class NewestDays:
         self._dates, self._wanted = sorted(filter(None, dates), reverse=True), wanted
         self._matched: set[tuple[str, int]] = set()
         self._oldest = ""
+        self.has_unread = False
 
     def __iter__(self) -> Iterator[Callable[[Partition], bool]]:
         # More days each time, as each pass lists the files. Rows with no date go with the first.
@@ -67,6 +68,7 @@ class NewestDays:
             self._oldest = dates[-1] or ""
             yield partial(_has_date, {*dates})
             dates, passed = [*self._dates[passed : 2 * passed]], 2 * passed
+        self.has_unread = bool(dates)
 
     def confirm(self, rows: pa.Table) -> None:
         """Note rows that matched. Only those count that are newer than every unread day."""

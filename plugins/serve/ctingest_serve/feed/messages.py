@@ -44,8 +44,11 @@ def render(form: Form, row: Row, committed_at: float, cursor: str) -> str | None
     return _encode("dns_entries", names, cursor) if (names := _names(row)) else None
 
 
-def heartbeat(cursor: str) -> str:
-    message = {"message_type": "heartbeat", "timestamp": time.time(), "cursor": cursor}
+def heartbeat(form: Form, cursor: str) -> str:
+    """Its `data` is an entry with no names, since npm's client hands it over like any message."""
+    now, blank = time.time(), {"source_url": "", "cert_index": -1}
+    data = [] if form is Form.DOMAINS else _data(blank, now, form)
+    message = {"message_type": "heartbeat", "timestamp": now, "data": data, "cursor": cursor}
     return msgspec.json.encode(message).decode()
 
 

@@ -1,14 +1,18 @@
 """One client's place in the feed, and what it has asked for."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import trio
+from numpy.typing import NDArray
 
+from ctingest import canonical_url
 from ctingest.coverage import count_keys, subtract
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.conditions import require
@@ -34,8 +38,18 @@ class Selection:
     clauses: Sequence[Sequence[Term]] = ()
     """A row has to match some term of each."""
     is_unique: bool = False
-    wants_heartbeats: bool = False
-    """Some clients take any message for a certificate."""
+
+
+@dataclass
+class FromLogs:
+    """A `Term`: entries of the logs with these canonical URLs."""
+
+    logs: Collection[str]
+    column = "source_url"
+
+    def __call__(self, urls: pa.Array) -> NDArray[np.bool_]:
+        wanted = [url for url in urls.unique().to_pylist() if canonical_url(url) in self.logs]
+        return np.asarray(pc.is_in(urls, pa.array(wanted, urls.type)))
 
 
 class Subscription:
@@ -83,10 +97,8 @@ class Subscription:
             else messages
         )
 
-    def heartbeats(self) -> list[Message]:
-        """One with the current cursor, if the client has asked for them."""
-        cursor = str(self.cursor)
-        return [Message(cursor, heartbeat(cursor))] if self._selection.wants_heartbeats else []
+    def heartbeat(self) -> Message:
+        return Message(cursor := str(self.cursor), heartbeat(self._selection.form, cursor))
 
     async def _select_more(self) -> None:
         if not (commit := self._commit):
@@ -132,7 +144,7 @@ class Subscription:
         return chunk.slots[is_kept]
 
 
-async def newest_messages(tail: Tail, count: int) -> list[Message]:
+async def newest_messages(tail: Tail, form: Form, count: int) -> list[Message]:
     """Oldest first. There are fewer if the last commits have added few rows that are news."""
     found: list[Message] = []
     version, steps = tail.latest.version, _LOOK_BACK
@@ -145,8 +157,10 @@ async def newest_messages(tail: Tail, count: int) -> list[Message]:
             stored, steps = slots_among(commit.keys_of(number), tail.stored), steps - 1
             if len(stored):
                 chunk = await tail.chunk(commit, number)
-                slots = np.intersect1d(chunk.slots, stored)[-count:]
-                found[:0] = chunk.messages(Form.LITE, slots.tolist())
+                slots = np.intersect1d(chunk.slots, stored).tolist()
+                # An entry with no names has no message of the form `DOMAINS`.
+                while slots and len(found) < count:
+                    found[:0], slots = chunk.messages(form, slots[-count:]), slots[:-count]
             if len(found) >= count:
                 break
         version, steps = version - 1, steps - 1

@@ -24,8 +24,8 @@ from ctingest_serve.web.parameters import (
     PAGE_SIZE,
     SearchPageParameters,
     StreamParameters,
-    read,
 )
+from ctingest_serve.web.query_string import read
 from ctingest_serve.web.site import ask, site_of, while_connected
 
 
@@ -82,8 +82,8 @@ async def logs(request: Request) -> Response:
 async def live(request: Request) -> Response:
     """The filter is checked here, because a browser does not say why a stream was refused."""
     try:
-        job = site_of(request).feed.require_tail().job
-        selection(read(request, StreamParameters), Form.LITE, job)
+        tail = site_of(request).feed.require_tail()
+        selection(read(request, StreamParameters), Form.LITE, tail)
     except Error as error:
         return page(request, "live", status_of(error), error=error)
     return page(request, "live")

@@ -4,7 +4,6 @@ Each is written to a file before any of it is sent, so that a failure is an erro
 shorter answer.
 """
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -22,17 +21,17 @@ from ctingest_certificates.formatting import (
     records,
     validity_text,
 )
+from ctingest_certificates.patterns.terms import Addresses
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.search import Answer, SearchScope
 from ctingest_search.snapshot import SearchSnapshot
+from ctingest_serve.queries.ids import certificate_id, issuer_id
 from ctingest_serve.queries.paging import certificate_of, page_of, page_of_names, search_stored_logs
 
 T = TypeVar("T")
 
 MOST_RESULTS = 100_000
-# JavaScript reads an integer of up to 53 bits exactly.
-_ID_DIGITS = 13
 
 Writer = Callable[[SearchQuery, Answer, BinaryIO], None]
 
@@ -49,6 +48,7 @@ class CrtshRow(msgspec.Struct):
     not_before: str | None
     not_after: str | None
     serial_number: str | None
+    result_count: int
 
 
 async def save(
@@ -79,12 +79,14 @@ def as_csv(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
     file.writelines(f"{line}\n".encode() for line in lines)
 
 
-def as_json(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
+def as_json(query: SearchQuery, answer: Answer, file: BinaryIO, *, note: str | None) -> None:
     if query.lists_names:
-        file.write(msgspec.json.encode(page_of_names(answer, list(_whole(answer.names())))))
+        names = page_of_names(answer, list(_whole(answer.names())))
+        file.write(msgspec.json.encode(msgspec.structs.replace(names, note=note)))
         return
+    empty = msgspec.json.encode(msgspec.structs.replace(page_of(answer, []), note=note))
     # A quotation mark inside a value is escaped, so this finds the key.
-    before, key, after = msgspec.json.encode(page_of(answer, [])).partition(b'"results":[')
+    before, key, after = empty.partition(b'"results":[')
     items = (msgspec.json.encode(certificate_of(row)) for row in _whole(answer.rows()))
     _write_items(file, before + key, items, after)
 
@@ -105,11 +107,17 @@ def as_crtsh(query: SearchQuery, answer: Answer, file: BinaryIO) -> None:
 
 
 def _with_matching_names(query: SearchQuery, answer: Answer) -> Iterator[tuple[Row, set[str]]]:
-    """Each row, with the names that match among those of its batch."""
+    """Each row, with the names and addresses that match among those of its batch."""
     assert query.pattern is not None
     for batch in answer.results.batches():
         names = batch["all_domains"].flatten().drop_null().unique()
         matching = set(names.take(pa.array(query.pattern.hits(names))).to_pylist())
+        if query.exact_names:
+            matching = {name for name in matching if name.lower() in query.exact_names}
+        addresses = batch["ip_addresses"].flatten().drop_null().unique()
+        for term in query.pattern.terms:
+            if isinstance(term, Addresses):
+                matching.update(addresses.take(term.hits(addresses)).to_pylist())
         yield from ((row, matching) for row in records([batch]))
 
 
@@ -134,22 +142,21 @@ def _identity(row: Row) -> str:
 
 
 def _crtsh_row(row: Row, matching: set[str]) -> CrtshRow:
-    issuer, names = row["issuer_aggregated"] or "", list(filter(None, row["all_domains"] or ()))
+    listed = filter(None, [*(row["all_domains"] or ()), *(row["ip_addresses"] or ())])
+    issuer, names = row["issuer_aggregated"] or "", list(dict.fromkeys(listed))
+    names = [name for name in names if name in matching] or names
     return CrtshRow(
-        issuer_ca_id=_integer_id(issuer),
+        issuer_ca_id=issuer_id(issuer),
         issuer_name=distinguished_name(issuer),
         common_name=name_parts(row["subject_aggregated"] or "").get("CN"),
-        name_value="\n".join([name for name in names if name in matching] or names),
-        id=_integer_id(_identity(row)),
+        name_value="\n".join(names),
+        id=certificate_id(row),
         entry_timestamp=(formats.as_json(row)["seen"] or "").removesuffix("+00:00") or None,
         not_before=_time(row["not_before"]),
         not_after=_time(row["not_after"]),
         serial_number=row["serial_number"] and row["serial_number"].lower(),
+        result_count=len(names),
     )
-
-
-def _integer_id(text: str) -> int:
-    return int(hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS], 16)
 
 
 def _time(seconds: int | None) -> str | None:

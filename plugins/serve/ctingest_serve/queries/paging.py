@@ -2,24 +2,30 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import msgspec
 
+from ctingest.coverage import Keys
+from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.formats import as_json
+from ctingest_search.hints import Hint
 from ctingest_search.query.query import RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.search import Answer, search
 from ctingest_search.snapshot import HistoryExpired, SearchSnapshot
+from ctingest_search.sorter import Precision, Total
 from ctingest_serve.cursor_expiry import VACUUMED, check_commit
 from ctingest_serve.cursors import Cursor, PageCursor, commit_time
 from ctingest_serve.errors import Expired, NotFound
 
 # A page ends early once it is this large, since a certificate can have thousands of names.
 _PAGE_BYTES = 8 << 20
+_START = PageCursor(commit=None, after=None)
 
 
 class Certificate(msgspec.Struct):
@@ -50,54 +56,75 @@ class BasePage(msgspec.Struct, omit_defaults=True, kw_only=True):
     shortfalls: list[str]
     logs: list[SearchedRange]
     next_cursor: str | None = None
+    note: str | None = None
 
 
 class CertificatePage(BasePage, kw_only=True):
-    """Newest first. `shortfalls` says why `complete` is false."""
+    """Newest first. `shortfalls` says why `complete` is false, and `note` what q had to skip."""
 
     version: int | None
     results: list[Certificate]
 
 
 class NamePage(BasePage, kw_only=True):
-    """Distinct names, in order. `shortfalls` says why `complete` is false."""
+    """Distinct names, in order. `shortfalls` and `note` are as for certificates."""
 
     results: list[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A page, and its place among all the results."""
+
+    page: CertificatePage | NamePage
+    first: int
+    """The number of its first result, from 1."""
+    total: int
+    precision: Precision
+    previous_cursor: str | None
+    hints: list[Hint]
 
 
 async def find_page(
     query: SearchQuery, size: int, cursor: str | None, snapshot: SearchSnapshot
 ) -> CertificatePage | NamePage:
     """The page after the cursor, or the first."""
-    query = replace(query, limit=size + 1)
-    if cursor:
-        answer = await _search_after(cursor, query, snapshot)
-    else:
-        answer = await search_stored_logs(snapshot, query)
-    page: CertificatePage | NamePage
-    after: RowKey | str | None
-    with closing(answer):
-        if query.lists_names:
-            names = list(answer.names())
-            page = page_of_names(answer, names[:size])
-            after = names[size - 1] if names[size:] else None
-        else:
-            results, after = _fill_page(answer.rows(), size)
-            page = page_of(answer, results)
-    if after is not None:
-        version = answer.version if query.unique else None
-        next_cursor = PageCursor(await _end_of(answer.snapshot), after, version)
-        page.has_more, page.next_cursor = True, str(next_cursor)
-    return page
+    place = _place_of(cursor, query)
+    with closing(await _search_at(place, query, size, snapshot)) as answer:
+        # A new row can change which one stands for a certificate.
+        return await _read_page(
+            answer, place, query, size, answer.version if query.unique else None
+        )
+
+
+async def find_listing(
+    query: SearchQuery, size: int, cursor: str | None, snapshot: SearchSnapshot
+) -> Listing:
+    """Its cursors keep to the first page's version, so that each result keeps its number."""
+    place = _place_of(cursor, query)
+    with closing(await _search_at(place, query, size, snapshot)) as answer:
+        total = answer.total() + Total(0 if place.after is None else place.depth)
+        page = await _read_page(answer, place, query, size, answer.version)
+    previous = None
+    if place.depth:
+        commit, depth = await _end_of(answer.snapshot), max(place.depth - size, 0)
+        previous = str(PageCursor(commit, None, answer.version, depth))
+    return Listing(page, place.depth + 1, total.count, total.precision, previous, answer.hints)
 
 
 async def search_stored_logs(
     snapshot: SearchSnapshot, query: SearchQuery, after: RowKey | str | None = None
 ) -> Answer:
-    """Like `search`, but a log that the table lacks is a 404."""
-    if any(log not in snapshot.stored for log in query.logs):
+    """Like `search`, but the query has its logs as the client wrote them."""
+    logs = {stored_log(text, snapshot.job, snapshot.stored) for text in query.logs}
+    return await search(snapshot, replace(query, logs=logs), after)
+
+
+def stored_log(text: str, job: Job, stored: Keys) -> str:
+    """The log's URL, from any form that `--log` takes. A log that the table lacks is a 404."""
+    if (log := text if text in stored else job.log_url(text)) not in stored:
         raise NotFound("the table has no rows of that log", remedy="see /logs for its logs")
-    return await search(snapshot, query, after)
+    return log
 
 
 def certificate_of(row: Row) -> Certificate:
@@ -115,10 +142,36 @@ def page_of_names(answer: Answer, names: list[str]) -> NamePage:
     return NamePage(has_more=False, results=names, **vars(answer.scope))
 
 
-async def _search_after(text: str, query: SearchQuery, snapshot: SearchSnapshot) -> Answer:
-    cursor = PageCursor.parse(text, is_of_names=query.lists_names)
-    if query.unique:
-        query = replace(query, added_by=cursor.version)
+def _place_of(cursor: str | None, query: SearchQuery) -> PageCursor:
+    return PageCursor.parse(cursor, is_of_names=query.lists_names) if cursor else _START
+
+
+def _to_skip(place: PageCursor) -> int:
+    return place.depth if place.after is None else 0
+
+
+async def _read_page(
+    answer: Answer, place: PageCursor, query: SearchQuery, size: int, version: int | None
+) -> CertificatePage | NamePage:
+    page: CertificatePage | NamePage
+    after: RowKey | str | None
+    if query.lists_names:
+        names = list(islice(answer.names(), _to_skip(place), None))
+        page = page_of_names(answer, names[:size])
+        after = names[size - 1] if names[size:] else None
+    else:
+        results, after = _fill_page(islice(answer.rows(), _to_skip(place), None), size)
+        page = page_of(answer, results)
+    if after is not None:
+        commit, depth = await _end_of(answer.snapshot), place.depth + len(page.results)
+        page.has_more, page.next_cursor = True, str(PageCursor(commit, after, version, depth))
+    return page
+
+
+async def _search_at(
+    cursor: PageCursor, query: SearchQuery, size: int, snapshot: SearchSnapshot
+) -> Answer:
+    query = replace(query, limit=_to_skip(cursor) + size + 1, added_by=cursor.version)
 
     async def time_of(version: int) -> int:
         read = partial(commit_time, snapshot.main, version)

@@ -1,45 +1,52 @@
 """Turning a request's parameters into a search, or into a selection from the feed."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime, timedelta
 
-from ctingest import UsageError, canonical_url
-from ctingest.jobs import Job
+from ctingest import UsageError, values
 from ctingest_certificates.patterns.keys import LOOKALIKE, is_bare_word, is_host
-from ctingest_certificates.patterns.names import to_ascii
-from ctingest_certificates.patterns.pattern import Pattern
-from ctingest_certificates.patterns.reader import read_typed
-from ctingest_certificates.patterns.terms import Term
-from ctingest_search.conditions import SearchQuery, require, usable_terms
-from ctingest_search.query.query import Issuer
+from ctingest_certificates.patterns.lookalikes import is_top_level_domain
+from ctingest_certificates.patterns.name_patterns import is_glob
+from ctingest_certificates.patterns.names import to_ascii, to_unicode
+from ctingest_certificates.patterns.reader import Reading, read_typed
+from ctingest_search.conditions import SearchQuery, conditions_of, require
 from ctingest_serve.feed.messages import Form
-from ctingest_serve.feed.subscription import Selection
-from ctingest_serve.web.parameters import MOST_PATTERNS, CrtshParameters, Filters, StreamParameters
+from ctingest_serve.feed.subscription import FromLogs, Selection
+from ctingest_serve.feed.tail import Tail
+from ctingest_serve.queries.paging import stored_log
+from ctingest_serve.web.parameters import MOST_PATTERNS, Filters, RootParameters, SearchFilters
+from ctingest_serve.web.query_string import conflict
 from ctingest_shared.covers.time_range import TimeRange
 
 _MOST_STARS, _MOST_LOOKALIKES = 100, 20
+_PLAIN_NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)+[a-z][a-z0-9-]*")
 
 
-def search_query(given: Filters, *, lists_names: bool) -> SearchQuery:
+def search_query(given: SearchFilters, *, lists_names: bool) -> SearchQuery:
     if not given.is_search:
-        raise UsageError("there is no filter", remedy="give q, domain, issuer, from or to")
-    if given.q and given.domain:
-        raise UsageError("q and domain cannot be used together", remedy="keep one of them")
-    patterns, exact_name = _patterns(given.q or given.domain or "*"), None
-    if given.domain and "*" not in given.domain:
-        name, *others = patterns
-        if others:
-            raise UsageError("domain takes one name", remedy="use q for several")
-        if "." not in name:
-            patterns = [f"*{name}*"]
-        elif not name.startswith("."):
-            exact_name = to_ascii(name)
-    return SearchQuery(
-        patterns,
-        exact_name,
-        issuer=given.issuer,
-        times=TimeRange(_midnight(given.from_), _midnight(given.to and given.to + timedelta(1))),
-        logs=[canonical_url(given.log)] if given.log else [],
+        remedy = "give q, domain, name, issuer, since or until"
+        raise UsageError("there is no filter", remedy=remedy)
+    if (named := [name for name in ("q", "domain", "name") if getattr(given, name)])[1:]:
+        raise conflict(*named[:2])
+    if given.match and given.exact is False:
+        raise conflict("match", "exact=false")
+    is_wide = isinstance(given, RootParameters) and not given.match
+    has_subdomains = is_wide if given.exact is None else not given.exact
+    if given.name:
+        query = _by_names(given.name)
+    elif given.domain:
+        query = _by_domains(given.domain, has_subdomains=given.exact is False)
+    elif given.q and given.match == "=":
+        query = _by_equality(given.q)
+    else:
+        query = _by_patterns(given.q or "*", has_subdomains=has_subdomains)
+    return replace(
+        query,
+        issuers=given.issuer,
+        times=_times(given),
+        logs=given.log,
         unexpired=given.unexpired,
         unique=given.unique,
         lists_names=lists_names,
@@ -47,40 +54,69 @@ def search_query(given: Filters, *, lists_names: bool) -> SearchQuery:
     )
 
 
-def crtsh_query(given: CrtshParameters) -> SearchQuery:
-    if not given.q:
-        raise UsageError("there is nothing to search for", remedy="give q")
-    return SearchQuery(
-        list(map(_with_subdomains, _patterns(given.q))),
-        unexpired=given.exclude == "expired",
-        unique=given.deduplicate,
-        with_details=True,
-    )
-
-
-def selection(given: StreamParameters, form: Form, job: Job) -> Selection:
-    clauses: list[list[Term]] = []
-    # Matching them delays the other clients.
-    if len(re.findall(r"\*|%(?!\.)", f"{given.q or ''},{given.domain or ''}")) > _MOST_STARS:
-        raise UsageError(f"the filter has over {_MOST_STARS} stars", remedy="use .example.com")
+def selection(given: Filters, form: Form, tail: Tail) -> Selection:
+    """A message has to meet every filter."""
+    queries = [SearchQuery(issuers=given.issuer, unexpired=given.unexpired)]
     if given.q:
-        clauses.append(usable_terms(job, Pattern(_patterns(given.q))))
+        queries.append(_by_patterns(given.q, has_subdomains=given.exact is False))
     if given.domain:
-        names = (key.removeprefix("*.") for key in _patterns(given.domain))
-        clauses.append(usable_terms(job, Pattern(map(_with_subdomains, names))))
-    if given.issuer:
-        require(job, [Issuer.column], "issuer")
-        clauses.append([Issuer(given.issuer)])
+        queries.append(_by_domains(given.domain, has_subdomains=not given.exact))
+    if given.name:
+        queries.append(_by_names(given.name))
+    # Matching them delays the other clients.
+    stars = sum(key.count("*") for each in queries for key in each.patterns if is_glob(key))
+    if stars > _MOST_STARS:
+        raise UsageError(f"the filter has over {_MOST_STARS} stars", remedy="use .example.com")
+    clauses = [clause for each in queries for clause in conditions_of(each, tail.job).clauses]
+    if given.log:
+        clauses.append([FromLogs({stored_log(log, tail.job, tail.stored) for log in given.log})])
     if form is Form.DOMAINS:
-        require(job, ["all_domains"], "this stream")
-    return Selection(form, clauses, given.unique, given.heartbeat)
+        require(tail.job, ["all_domains"], "this stream")
+    return Selection(form, clauses, given.unique)
 
 
-def _midnight(day: date | None) -> datetime | None:
-    return datetime.combine(day, time(), UTC) if day else None
+def note_of(given: Filters) -> str | None:
+    """What to tell the user about the words that were not taken for patterns."""
+    texts = filter(None, (given.q, given.domain))
+    return Reading(skipped=[word for text in texts for word in read_typed(text).skipped]).note
 
 
-def _patterns(text: str) -> list[str]:
+def _by_patterns(text: str, *, has_subdomains: bool) -> SearchQuery:
+    keys = _keys(text)
+    return SearchQuery([f".{key}" if has_subdomains and is_host(key) else key for key in keys])
+
+
+def _by_domains(text: str, *, has_subdomains: bool) -> SearchQuery:
+    """As certstream-server-rust reads `domain`: a wildcard does not stand for a name."""
+
+    def widened(key: str) -> str:
+        if has_subdomains and (is_host(key) or is_top_level_domain(key)):
+            return f".{key}"
+        return f"*{key}*" if is_bare_word(key) else key
+
+    keys = list(map(widened, _keys(text)))
+    names = [to_ascii(key) for key in keys if is_host(key)]
+    if 0 < len(names) < len(keys):
+        raise UsageError("domain has both exact names and other patterns", remedy="use q for that")
+    return SearchQuery(keys, names)
+
+
+def _by_equality(text: str) -> SearchQuery:
+    keys = _keys(text)
+    if not all(is_host(key.removeprefix("*.")) or is_bare_word(key) for key in keys):
+        raise UsageError("match== takes only whole names", remedy="leave it out")
+    return SearchQuery(keys, list(map(to_ascii, keys)))
+
+
+def _by_names(given: tuple[str, ...]) -> SearchQuery:
+    """A malformed name is no pattern, so it takes a scan."""
+    names = [name.lower() for name in given]
+    spelled = [to_ascii(name) for name in names if not name.isascii()]
+    keys = [to_unicode(name) if _PLAIN_NAME.fullmatch(name) else "*" for name in names]
+    return SearchQuery(keys, names + spelled)
+
+
+def _keys(text: str) -> list[str]:
     keys = read_typed(text).keys
     if len(keys) > MOST_PATTERNS:
         raise UsageError(f"there are over {MOST_PATTERNS:,} patterns", remedy="give fewer")
@@ -89,5 +125,18 @@ def _patterns(text: str) -> list[str]:
     return keys
 
 
-def _with_subdomains(key: str) -> str:
-    return f".{key}" if is_host(key) or is_bare_word(key) else key
+def _times(given: SearchFilters) -> TimeRange:
+    starts = [values.moment(text) for text in (given.since, given.from_) if text]
+    ends = [values.moment(given.until)] if given.until else []
+    ends += [_end_of(given.to)] if given.to else []
+    times = TimeRange(max(starts, default=None), min(ends, default=None))
+    if times.since and times.until and times.since >= times.until:
+        raise UsageError("the range of times ends before it begins", remedy="swap its two ends")
+    return times
+
+
+def _end_of(text: str) -> datetime:
+    """A date includes its whole day."""
+    with suppress(ValueError):
+        text = str(date.fromisoformat(text) + timedelta(days=1))
+    return values.moment(text)

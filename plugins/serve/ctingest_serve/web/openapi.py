@@ -18,12 +18,13 @@ from ctingest_serve.web.parameters import (
     EventParameters,
     ExportParameters,
     HashParameters,
+    PemParameters,
     PositionParameters,
     QueryParameters,
     StreamParameters,
-    schemas_of,
 )
-from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, PEM, json_reply
+from ctingest_serve.web.query_string import schemas_of, synonyms_of
+from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, NOTE, PEM, json_reply
 
 Json = dict[str, Any]
 
@@ -43,7 +44,7 @@ class Health(msgspec.Struct):
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _FAILURES = {
-    400: f"A bad parameter, or over {MOST_RESULTS:,} results for one reply",
+    400: f"A bad or unknown parameter, or over {MOST_RESULTS:,} results for one reply",
     401: "No valid token",
     403: "A foreign Host or Origin",
     404: "No such certificate, log or message",
@@ -61,6 +62,7 @@ _COVERS = {
         "description": "The time from which the table holds each log. Absent if it is their start",
         "schema": {"type": "string", "format": "date-time"},
     },
+    NOTE: {"description": "The words of q that were skipped, if any", "schema": _TEXT},
 }
 _TYPES = (CertificatePage, NamePage, ShowResult, StatusResult, list[CrtshRow], Health, Failure)
 
@@ -96,11 +98,14 @@ def _document() -> Json:
             "The feed, as server-sent events", EventParameters, {"text/event-stream": _TEXT}
         ),
         "/example.json": _get("The feed's newest message", None, message),
+        "/full-stream/example.json": _get("The same, with DER and its chain", None, message),
+        "/domains-only/example.json": _get("The newest message of names", None, message),
         "/latest.json": _get("The feed's newest 25, oldest first, under `messages`", None, message),
         "/health": _get("Whether the table can be read", None, health) | {"security": []},
         "/metrics": _get("Metrics for Prometheus", None, {"text/plain": _TEXT}),
         "/openapi.json": _get("This document", None, message),
     }
+    paths["/"]["parameters"] += _parameters(PemParameters)
     for path in ("/", "/export.csv", "/export.json"):
         paths[path]["responses"]["200"]["headers"] = _COVERS
     paths["/health"]["responses"]["503"] = _reply("The table cannot be read", health)
@@ -137,6 +142,10 @@ def _parameters(kind: type[msgspec.Struct] | None) -> Iterable[Json]:
     for name, schema in schemas_of(kind).items() if kind else ():
         rest = {key: value for key, value in schema.items() if key != "description"}
         yield {"name": name, "in": "query", "description": schema["description"], "schema": rest}
+    for name, synonym in synonyms_of(kind) if kind else ():
+        text = f"crt.sh's form of `{synonym.name}={synonym.prefix}...`"
+        schema = _TEXT | ({"enum": list(synonym.choices)} if synonym.choices else {})
+        yield {"name": name, "in": "query", "description": text, "schema": schema}
 
 
 def _reply(text: str, content: Mapping[str, object]) -> Json:

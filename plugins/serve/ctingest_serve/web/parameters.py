@@ -1,74 +1,115 @@
-"""The parameters of each route. These structs read requests, and /openapi.json shows them."""
+"""The parameters of each route. `query_string.py` reads them, and /openapi.json shows them."""
 
-import re
-from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import date
-from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
-from starlette.requests import HTTPConnection
-
-from ctingest import UsageError, values
-
-P = TypeVar("P", bound=Struct)
 
 MOST_PATTERNS, PAGE_SIZE, LARGEST_PAGE = 1000, 50, 500
-# crt.sh has other names for `q`.
-_ALIASES = {"identity": "q", "dnsname": "q", "cn": "q"}
-_YES, _NO = ("1", "true", "yes", "y", "on"), ("0", "false", "no", "n", "off")
 
-Patterns = Annotated[
-    str | None,
-    Meta(description=f"Up to {MOST_PATTERNS:,} patterns as in `ctingest search`, between commas"),
-]
-Issuer = Annotated[str | None, Meta(description="Text in the issuer's name")]
-Log = Annotated[str | None, Meta(description="The URL of one of the table's logs")]
+
+def _time(description: str) -> Meta:
+    forms = "A date such as 2026-05-01, a time in ISO 8601, or a time ago such as 7d"
+    return Meta(description=f"{description}. {forms}", extra_json_schema={"format": "moment"})
+
+
 Limit = Annotated[int, Meta(ge=1, description=f"More than {LARGEST_PAGE} counts as that")]
 NextCursor = Annotated[str | None, Meta(description="The `next_cursor` of the page before")]
 View = Annotated[Literal["certificates", "names"], Meta(description="What to list")]
 Format = Annotated[Literal["json", "pem"], Meta(description="The form of the reply")]
 
 
-class Filters(Struct, rename={"from_": "from"}):
-    """What the API, the search page and the exports search by."""
+class NoParameters(Struct):
+    """For a route that takes none."""
 
-    q: Patterns = None
+
+class Filters(Struct):
+    """What both searches and streams choose certificates by."""
+
+    q: Annotated[
+        str | None,
+        Meta(description=f"Up to {MOST_PATTERNS:,} patterns of `ctingest search`, between commas"),
+    ] = None
     domain: Annotated[
         str | None,
-        Meta(description="In place of q: `*.x` is all below x, `a.x` is exact, `x` is a substring"),
+        Meta(description="Names between commas: `a.x` is that, `*.x` all below x, `x` a substring"),
     ] = None
-    issuer: Issuer = None
-    from_: Annotated[date | None, Meta(description="The first day of logging")] = None
-    to: Annotated[date | None, Meta(description="The last day of logging")] = None
-    log: Log = None
+    name: Annotated[
+        tuple[str, ...],
+        Meta(description="A name just as a certificate has it. It is never read as a pattern"),
+    ] = ()
+    exact: Annotated[
+        bool | None,
+        Meta(
+            description="Whether a bare domain leaves out its subdomains. By default it does, "
+            "except in a search at `/`, and in a stream's `domain`"
+        ),
+    ] = None
+    issuer: Annotated[tuple[str, ...], Meta(description="Text in the issuer's name")] = ()
+    log: Annotated[tuple[str, ...], Meta(description="The URL of one of the table's logs")] = ()
     unique: Annotated[
-        bool, Meta(description="Give a certificate once, without its copies and its precertificate")
+        bool,
+        Meta(
+            description="Give a certificate once, without its copies and its precertificate. "
+            "A stream remembers it for 15 minutes"
+        ),
     ] = False
     unexpired: Annotated[bool, Meta(description="Leave out expired certificates")] = False
+
+
+class SearchFilters(Filters, rename={"from_": "from"}):
+    """What the API, the search page and the exports search by."""
+
+    since: Annotated[str | None, _time("The first time of logging")] = None
+    until: Annotated[str | None, _time("Only what was logged before this time")] = None
+    from_: Annotated[str | None, _time("The same as since")] = None
+    to: Annotated[str | None, _time("As until, but a date includes that day")] = None
+    match: Annotated[
+        Literal["=", "like", "ilike"] | None,
+        Meta(description="As at crt.sh: `=` is only the very names in q, and the others are exact"),
+    ] = None
 
     @property
     def is_search(self) -> bool:
         """The other filters only narrow a search."""
-        return bool(self.q or self.domain or self.issuer or self.from_ or self.to)
+        times = self.since or self.until or self.from_ or self.to
+        return bool(self.q or self.domain or self.name or self.issuer or times)
 
 
-class QueryParameters(Filters):
+class QueryParameters(SearchFilters):
     limit: Limit = PAGE_SIZE
     cursor: NextCursor = None
 
 
-class SearchPageParameters(Filters):
+class ExportParameters(SearchFilters):
+    view: View = "certificates"
+
+
+class RootParameters(SearchFilters):
+    """At `/`, a bare domain includes its subdomains, as it does at crt.sh."""
+
+    id: Annotated[
+        int | None, Meta(description="In place of q: the `id` of one of this server's results")
+    ] = None
+
+
+class SearchPageParameters(RootParameters):
     limit: Limit | None = None
     cursor: NextCursor = None
     view: View = "certificates"
 
 
-class ExportParameters(Filters):
-    view: View = "certificates"
+class CrtshParameters(RootParameters):
+    output: Annotated[
+        Literal["json"] | None, Meta(description="Without this or d, the reply is the search page")
+    ] = None
+
+
+class PemParameters(Struct):
+    d: Annotated[
+        str, Meta(description="By itself: a result's `id`, or a SHA-256, for the certificate's PEM")
+    ]
 
 
 class HashParameters(Struct):
@@ -78,111 +119,46 @@ class HashParameters(Struct):
 
 
 class PositionParameters(HashParameters):
-    log: Log = None
+    log: Annotated[str | None, Meta(description="The URL of one of the table's logs")] = None
     index: Annotated[int | None, Meta(description="The index in that log")] = None
 
 
-class CrtshParameters(Struct):
-    q: Annotated[
-        str | None,
-        Meta(description="As at crt.sh: `x.com` and `%.x.com` are x.com and all below it"),
-    ] = None
-    output: Annotated[
-        Literal["json"] | None, Meta(description="Without this or d, the reply is the search page")
-    ] = None
-    exclude: Annotated[
-        Literal["expired"] | None, Meta(description="Leave out expired certificates")
-    ] = None
-    deduplicate: Annotated[
-        bool, Meta(description="Leave out a certificate's precertificate. It also takes Y and N")
-    ] = False
-    d: Annotated[
-        str | None,
-        Meta(description="In place of the others: a SHA-256, for that certificate's PEM"),
-    ] = None
-
-
-class StreamParameters(Struct):
-    q: Patterns = None
-    domain: Annotated[
-        str | None, Meta(description="Domains between commas, each with its subdomains")
-    ] = None
-    issuer: Issuer = None
-    unique: Annotated[
-        bool, Meta(description="Leave out a certificate that was sent in the last 15 minutes")
-    ] = False
+class StreamParameters(Filters):
     cursor: Annotated[
         str | None, Meta(description="Resume after the message that had this `cursor`")
     ] = None
     heartbeat: Annotated[
-        bool, Meta(description="At the start and when idle, send a heartbeat that has a cursor")
-    ] = False
+        bool | None,
+        Meta(
+            description="True sends a heartbeat, which has a cursor, at the start and after 10 "
+            "quiet seconds. By default a websocket gets only the latter, and /sse gets none"
+        ),
+    ] = None
 
 
 class EventParameters(StreamParameters):
     stream: Annotated[
-        Literal["lite", "full", "domains"], Meta(description="The kind of message")
+        Literal["lite", "full", "domains", "domains-only"], Meta(description="The kind of message")
     ] = "lite"
 
 
-def read(connection: HTTPConnection, kind: type[P]) -> P:
-    """An empty value counts as none, except that it sets a switch."""
-    texts, parsed = texts_of(connection), {}
-    for name, schema in schemas_of(kind).items():
-        if text := texts.get(name):
-            try:
-                parsed[name] = _parse(text, schema)
-            except ValueError as expected:
-                raise UsageError(f"{name} is {text[:80]!r}", remedy=f"give it {expected}") from None
-        elif name in texts and schema.get("type") == "boolean":
-            parsed[name] = True
-    return msgspec.convert(parsed, kind)
+@dataclass(frozen=True)
+class Synonym:
+    """One of crt.sh's names for a parameter. It works wherever that parameter does."""
+
+    name: str
+    prefix: str = ""
+    """What makes a pattern of its value."""
+    choices: Mapping[str, str] = field(default_factory=dict)
+    """If its values are others than the parameter's, what each stands for."""
 
 
-def texts_of(connection: HTTPConnection) -> dict[str, str]:
-    """The query string, with its names in lower case. Repeated values are joined by commas."""
-    found = defaultdict(list)
-    for name, text in connection.query_params.multi_items():
-        found[_ALIASES.get(name.lower(), name.lower())].append(text.strip())
-    return {name: ",".join(filter(None, texts)) for name, texts in found.items()}
-
-
-@cache
-def schemas_of(kind: type[Struct]) -> dict[str, dict[str, Any]]:
-    """The JSON schema of each parameter. A query string has no nulls, so they are left out."""
-    schemas = msgspec.json.schema(kind)["$defs"][kind.__name__]["properties"]
-    for schema in schemas.values():
-        if alternatives := schema.pop("anyOf", None):
-            schema |= next(each for each in alternatives if each.get("type") != "null")
-            del schema["default"]
-    return dict(schemas)
-
-
-def _parse(text: str, schema: Mapping[str, Any]) -> object:
-    match schema:
-        case {"enum": choices} if text.lower() not in choices:
-            raise ValueError(" or ".join(choices))
-        case {"enum": _}:
-            return text.lower()
-        case {"type": "boolean"}:
-            return _switch(text)
-        case {"type": "integer", "minimum": 1}:
-            return values.count(text)
-        case {"type": "integer"}:
-            return values.index(text)
-        case {"format": "date"}:
-            return _date(text)
-    return text
-
-
-def _switch(text: str) -> bool:
-    if text.lower() not in (*_YES, *_NO):
-        raise ValueError("true or false")
-    return text.lower() in _YES
-
-
-def _date(text: str) -> date:
-    with suppress(ValueError):
-        if re.fullmatch(r"[1-8][0-9]{3}-[0-9]{2}-[0-9]{2}", text):
-            return date.fromisoformat(text)
-    raise ValueError("a date such as 2026-05-01")
+SYNONYMS = {
+    **dict.fromkeys(("identity", "dnsname", "cn", "ipaddress"), Synonym("q")),
+    "sha256": Synonym("q", "sha256:"),
+    "sha1": Synonym("q", "sha1:"),
+    "spkisha256": Synonym("q", "spki:"),
+    "serial": Synonym("q", "serial="),
+    "deduplicate": Synonym("unique"),
+    "exclude": Synonym("unexpired", choices={"expired": "true"}),
+}
