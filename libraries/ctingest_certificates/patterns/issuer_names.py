@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ctingest import UsageError
+from ctingest_certificates.formatting import short_name
 
 # The attributes that the column has, under each name that tools give them.
 _STORED = {
@@ -33,7 +34,9 @@ _ATTRIBUTE = re.compile(
     rf"(?:[,;/+\n](?=\s*(?:{_KEY})\s*=)| (?=\+)\+|,?\Z)",
     re.S,
 )
-_ESCAPES = re.compile(r"((?:\\x?[0-9A-Fa-f]{2})+)|\\(.)")
+_ESCAPES = re.compile(r"((?:\\x?[0-9A-Fa-f]{2})+)|\\U([0-9A-F]{4})|\\(.)")
+# An alert's text leaves out the middle of a long name, and may cut an escape in two.
+_SHORTENED = re.compile(r"(.{40,}?)(?:\\x?\w?)? \.\.\. (?:x?[0-9a-f]{1,2})?(.{40,})")
 _QUOTES = str.maketrans("‘’ʼ´“”", "''''\"\"")  # noqa: RUF001
 _MAX_LENGTH = 2048
 
@@ -57,11 +60,17 @@ class IssuerName:
         bare = re.sub(r'^([`"])(.+)\1$', r"\2", bare).strip() or text
         self._attributes = _attributes_in(bare)
         self._texts = {_folded(each) for each in (text, bare, _unescaped(bare))}
+        cut = _SHORTENED.fullmatch(bare)
+        self._ends = [_folded(_unescaped(each)) for each in cut.groups()] if cut else None
 
     def matches(self, aggregated: str) -> bool:
         issuer = _folded(aggregated)
         if any(text in issuer for text in self._texts):
             return True
+        if self._ends:
+            short, (start, end) = _folded(short_name(aggregated)), self._ends
+            if short.startswith(start) and short.endswith(end):
+                return True
         if self._attributes:
             # Of an attribute that is repeated, the column has one value.
             return all(_has(issuer, *each) for each in self._attributes.items())
@@ -99,13 +108,16 @@ def _has(issuer: str, key: str, values: set[str]) -> bool:
 
 
 def _unescaped(text: str) -> str:
-    r"""OpenSSL writes a comma as `\,`, and UTF-8 as `\C3\A9` or `\xC3\xA9`."""
+    r"""OpenSSL writes a comma as `\,`, and é as `\C3\A9`, `\xC3\xA9`, `\E9` or `\U00E9`."""
 
     def character(escape: re.Match[str]) -> str:
-        if escape[2]:
-            return escape[2]
+        if not escape[1]:
+            return escape[3] or chr(int(escape[2], 16))
         data = bytes.fromhex(re.sub(r"\\x?", "", escape[1]))
-        text = data.decode(errors="backslashreplace")
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            text = data.decode("latin-1")
         return text if text.isprintable() else escape[0]  # the column escapes controls too
 
     return _ESCAPES.sub(character, text)

@@ -12,11 +12,12 @@ import trio
 from ctingest import Progress, counted
 from ctingest.coverage import Keys, count_keys, from_lists, intersect, subtract
 from ctingest.jobs import Recipe, SinkHandle
-from ctingest_certificates.patterns.terms import HexValues, plain_hex
+from ctingest_certificates.patterns.terms import Term
 from ctingest_search.index.candidates import Candidates
 from ctingest_search.index.columns import IndexedColumns
-from ctingest_search.index.keys import TBS, Probe, probes_for
+from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
+from ctingest_search.query.hashes import UnknownHashes, fingerprints_first
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import BATCH_BYTES, NewestDays, ScanFilter, pieces
 from ctingest_search.snapshot import SearchSnapshot, index_folder
@@ -62,14 +63,10 @@ class Searcher:
         wanted = list(dict.fromkeys([*request.query.columns, *request.columns]))
         recipe = self._job.recipe_for(*wanted)
         assert recipe is not None, "the caller checks the columns"
-        maybe_tbs = _tbs_hashes(request.query)
+        hashes = UnknownHashes(request.query)
 
         def deliver(rows: pa.Table) -> pa.Table:
-            rows = recipe(rows)
-            # The hash of a certificate or of a key is not also the hash of a TBSCertificate.
-            for column in ("sha256", "spki_sha256"):
-                if maybe_tbs and column in rows.column_names:
-                    maybe_tbs.difference_update(plain_hex(column, rows[column].combine_chunks()))
+            hashes.learn_from(rows := recipe(rows))
             if len(rows := request.query.filter(rows)):
                 request.on_rows(rows.select(wanted))
             return rows
@@ -85,12 +82,19 @@ class Searcher:
         self._unindexed = 0 if has_too_many else count_keys(unindexed)
         if found:
             await self._take(found, request, recipe, deliver)
-        for sink in self._job.sinks:
-            if keys := unindexed if sink is self._job.main else self.snapshot.stored:
-                await self._scan(sink, keys, request, recipe, deliver)
-        if found and found.without_tbs and maybe_tbs:
-            self._unindexed += count_keys(found.without_tbs)
-            await self._scan(self._job.main, found.without_tbs, request, recipe, deliver)
+
+        async def scan_unindexed(terms: Sequence[Term]) -> None:
+            for sink in self._job.sinks:
+                if keys := unindexed if sink is self._job.main else self.snapshot.stored:
+                    await self._scan(sink, keys, terms, request, recipe, deliver)
+
+        first, later = fingerprints_first(leading := request.query.clauses[0])
+        await scan_unindexed(first)
+        if later and not hashes.are_fingerprints:
+            await scan_unindexed(later)
+        if found and (keys := found.without_tbs) and hashes.may_be_tbs:
+            self._unindexed += count_keys(keys)
+            await self._scan(self._job.main, keys, later or leading, request, recipe, deliver)
 
     async def index_has(self, query: Query) -> bool:
         """Whether the index alone shows that some row is likely to match."""
@@ -171,11 +175,11 @@ class Searcher:
         self,
         sink: SinkHandle,
         keys: Keys,
+        terms: Sequence[Term],
         request: SearchRequest,
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
     ) -> None:
-        terms = request.query.clauses[0]
         inputs = self._job.recipe_for(*dict.fromkeys(term.column for term in terms))
         assert inputs is not None
         row_filter = ScanFilter(terms, inputs, request.on_scanned)
@@ -221,11 +225,6 @@ def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
         if all(probes):
             return [probe for each in probes for probe in each or ()]
     return None
-
-
-def _tbs_hashes(query: Query) -> set[bytes]:
-    terms = (term for clause in query.clauses for term in clause if isinstance(term, HexValues))
-    return {value for term in terms if term.column == TBS for value in term.values}
 
 
 async def _coalesced(batches: AsyncIterator[pa.Table]) -> AsyncIterator[pa.Table]:

@@ -48,6 +48,8 @@ def test_each_form_that_is_printed_finds_its_issuer_alone(issuer):
         ("O=Example Trust, Inc., OU=One, OU=Two, emailAddress=ca@trust.example", [INC]),
         (r"CN=Ra\C3\ADz,O=Autoridad", [ACCENTED]),
         (r"/O=Autoridad/CN=Ra\xC3\xADz", [ACCENTED]),
+        (r"CN=Ra\EDz, O=\U0041utoridad", [ACCENTED]),
+        ("Let ... (R1)", []),
         ('O="Evil/CN=R11", CN="Evil CA"', [FORGED]),
         ("O=Evil, CN=R11", []),
         ("C=GB, O=Let's Encrypt, CN=R11", []),
@@ -59,6 +61,14 @@ def test_each_form_that_is_printed_finds_its_issuer_alone(issuer):
 )
 def test_other_tools_forms_find_what_they_name_and_no_more(text, expected):
     assert found(text) == expected
+
+
+@pytest.mark.parametrize("shift", range(6))
+def test_a_long_name_is_found_as_an_alert_shortens_it(shift):
+    issuer = f"/CN=A&{'n' * (53 + shift)}/O={'o' * (55 + shift)}& Company"
+    name = IssuerName(quoted(short_name(issuer)))
+    assert " ... " in name.text
+    assert (name.matches(issuer), name.matches(issuer.replace("nn/", "n2/"))) == (True, False)
 
 
 @pytest.mark.parametrize("text", ["DC=example, DC=corp", "x" * 3000], ids=["not stored", "long"])

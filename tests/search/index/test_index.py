@@ -154,6 +154,13 @@ def test_an_index_without_tbs_hashes_serves_all_other_lookups(
     assert "warning" not in cli("search", tbs).err.lower()
 
 
+def test_a_scan_computes_other_hashes_only_for_one_that_is_no_fingerprint(indexed, scanned):
+    sha256, key, tbs = hashes_of(7)
+    assert (count(sha256, no_index=True), scanned()) == (1, 60)
+    assert (count(tbs, no_index=True), scanned()) == (1, 2 * 60)
+    assert (count(sha256, key, no_index=True), scanned()) == (60, 2 * 60)
+
+
 @pytest.mark.parametrize("command", ["index", "optimize"])
 def test_an_index_gains_tbs_hashes_and_serves_meanwhile(
     cli, indexed, fill, index_without_tbs, scanned, monkeypatch, command
