@@ -121,10 +121,10 @@ def test_a_client_that_speaks_before_the_handshake_keeps_no_place(
         if is_still_refusing:
             await trio.to_thread.run_sync(answered.wait, 60)
 
-    async def wait_and_accept(socket):
+    async def wait_and_accept(socket, **options):
         await trio.to_thread.run_sync(refused.wait, 60)
         try:
-            await accept(socket)
+            await accept(socket, **options)
         finally:
             answered.set()
 

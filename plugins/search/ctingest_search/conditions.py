@@ -9,7 +9,7 @@ from functools import cached_property
 from ctingest import UsageError
 from ctingest.jobs import Job
 from ctingest_certificates.patterns.pattern import Pattern
-from ctingest_certificates.patterns.terms import HexValues, Term
+from ctingest_certificates.patterns.terms import Addresses, HexValues, Term
 from ctingest_search.query.query import ExactNames, Issuer, Query, ValidAt
 from ctingest_shared.covers.time_range import TimeRange
 
@@ -30,7 +30,7 @@ class SearchQuery:
     patterns: Sequence[str] = ()
     """Any may match. Each is a key, as the reader of patterns gives it."""
     exact_names: Sequence[str] = ()
-    """Names in lower case, of which a certificate must have one. No wildcard stands for them."""
+    """In lower case. A certificate must have one of them, or an address of the patterns."""
     hex_values: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The values of which any may match, under "sha256", "sha1", "serial" or "spki"."""
     issuers: Sequence[str] = ()
@@ -70,8 +70,8 @@ def conditions_of(query: SearchQuery, job: Job) -> Query:
         flagged["issuer"] = list(map(Issuer, query.issuers))
     if query.unexpired:
         flagged["unexpired"] = [ValidAt(int(time.time()))]
-    for flag, terms in flagged.items():
-        require(job, [terms[0].column], f"--{flag}")
+    for flag, (term, *_) in flagged.items():
+        require(job, [term.column], f"--{flag}")
     clauses = list(flagged.values())
     if pattern := query.pattern:
         # A hash is more selective than any pattern, and `*` is less so than any flag.
@@ -82,7 +82,8 @@ def conditions_of(query: SearchQuery, job: Job) -> Query:
         clauses.insert(place, choose(job, pattern))
     # A list of names leaves out the other names itself, and so can do without the rows.
     if query.exact_names and not query.lists_names:
-        clauses.append([ExactNames(query.exact_names)])
+        addresses = [term for clause in clauses for term in clause if isinstance(term, Addresses)]
+        clauses.append([ExactNames(query.exact_names), *addresses])
     if query.times:
         require(job, ["seen"], "--since" if query.times.since else "--until")
     return Query(clauses, query.logs, query.times)

@@ -8,8 +8,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ctingest import Client
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
 from ctingest_search.searcher import Searcher
-from tests.support.named import entry, issued, precertificate
+from tests.support.named import entry, issued, made, precertificate
 
 
 def listed(server, query):
@@ -92,12 +93,22 @@ def test_links_by_hash_and_by_serial_number(start, add):
 
 def test_an_address_is_listed_as_the_name_that_matched(start, add):
     add(entry("a.test", addresses=["192.0.2.1", "198.51.100.1"]))
-    assert listed(start(), "iPAddress=192.0.2.0/24") == ["192.0.2.1"]
+    server = start()
+    for query in ("iPAddress=192.0.2.0/24", "q=192.0.2.1&match=="):
+        assert listed(server, query) == ["192.0.2.1"]
+
+
+def test_an_issuer_with_a_comma_is_quoted(start, add):
+    add(LogEntry(leaf_of(MIDNIGHT, made("a.test").replace(b"\x0c\x02CA", b"\x0c\x02C,")), None, ()))
+    server = start()
+    (row,) = server.json("/", q="a.test", output="json")
+    assert row["issuer_name"] == 'CN="C,"'
+    assert server.json("/", issuer=row["issuer_name"], output="json") == [row]
 
 
 def test_a_search_by_organisation_is_refused(start, add):
     add("a.test")
     server = start()
-    for query in ("q=Example+Trust", "q=Example,+Inc.", "Identity=Example", "O=Example"):
+    for query in ("q=Example+Trust", "q=Example,+Inc.", "CN=Acme+S.A.", "q=Acme", "O=Example"):
         assert "by organisation is not supported" in server.error(f"/?output=json&{query}", 400)
     assert "by organisation is not supported" in server.get("/", 400, O="Example").text

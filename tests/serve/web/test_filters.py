@@ -39,7 +39,7 @@ def test_an_unknown_parameter_is_refused_on_every_route(start, add):
     assert "no parameter" in server.get("/", 400, q="a.test", colour="red").text
     for route, remedy in {
         f"{CERTS}?q=a.test&sinse=7d": "did you mean since?",
-        "/?output=json&q=a.test&dedupe=Y&exclud=expired": "'dedupe'",
+        f"{CERTS}?q=a.test&unexpierd": "did you mean unexpired?",
         "/?output=json&q=a.test&exclud=expired": "did you mean exclude?",
         "/export.csv?q=a.test&limit=1": "'limit'",
         "/sse?since=7d": "only a search takes times",
@@ -78,6 +78,19 @@ def test_filters_choose_the_same_from_a_search_and_from_the_feed(start, add, ser
     assert server.refusal_of_stream("/?log=https://absent.test") == 404
 
 
+def test_each_listed_name_finds_its_own_certificates(start, add):
+    names = ["*.a.test", "www.a.test", " b.test", "~c.test", "intranet", "xn--bcher-kva.test"]
+    add(*map(entry, names), entry(addresses=["192.0.2.1"]), entry(addresses=["2001:db8::1"]))
+    server = start()
+    listed = server.json("/api/query/names", q="*.test,intranet,192.0.2.0/24,2001:db8::/32")
+    assert sorted(listed["results"]) == sorted([*names, "192.0.2.1", "2001:db8::1"])
+    for name in listed["results"]:
+        (row,) = server.json(CERTS, name=name)["results"]
+        assert (row["all_domains"] or row["ip_addresses"]) == [name]
+        assert name in server.get("/export.csv", name=name).text
+    assert len(server.json(CERTS, name=["intranet", "192.0.2.1"])["results"]) == 2
+
+
 def test_a_top_level_domain_filters_the_feed_by_whole_labels(start, add):
     add("first.test")
     client = start().stream("/?domain=com")
@@ -112,7 +125,7 @@ def test_times_take_the_forms_of_the_command_line(start, add):
         assert first_names(server, query) == expected, query
 
 
-def test_parameters_that_contradict_each_other_are_refused(start, add):
+def test_parameters_that_conflict_or_are_too_many_are_refused(start, add):
     add("a.test")
     server = start()
     for query, cause in {
@@ -122,6 +135,8 @@ def test_parameters_that_contradict_each_other_are_refused(start, add):
         "q=a.test&name=a.test": "q and name cannot be used together",
         "q=a.test&match==&exact=false": "cannot be used together",
         "domain=a.test,*.b.test": "both exact names and other patterns",
+        f"q={'a,' * 10_001}": "over 10,000 words",
+        "&".join(f"issuer={n}" for n in range(101)): "issuer has over 100 values",
         "since=1d&until=7d": "ends before it begins",
         "q=a.test&exclude=revoked": "exclude is 'revoked'; give it expired",
     }.items():

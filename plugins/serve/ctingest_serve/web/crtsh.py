@@ -1,6 +1,7 @@
 """crt.sh's routes, which are all at `/`."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from urllib.parse import urlencode
 
@@ -46,16 +47,22 @@ async def _results(request: Request, given: CrtshParameters) -> Response:
     if isinstance(found := await _find(request, number), tuple):
         remedy = f"get the certificate with ?d={number}"
         raise UsageError("this table has no hashes to search by", remedy=remedy)
-    given.q = f"sha256:{found}" if found else given.q
+    if found:
+        given.q, given.match = f"sha256:{found}", None
     query = search_query(given, lists_names=False)
-    if given.q and not given.match and (words := list(filter(is_bare_word, query.patterns))):
-        word = words[0][:80]
+    if given.q and not given.match and _is_organisation(given.q, query.patterns, note_of(given)):
         raise UsageError(
-            f"{word!r} is no domain, and a search by organisation is not supported",
+            f"{given.q[:80]!r} is no domain, and a search by organisation is not supported",
             remedy="give a domain, %word% for part of a name, or match== for a whole common name",
         )
     scope, file = await download(request, query, downloads.as_crtsh)
     return download_reply(scope, note_of(given), file, JSON)
+
+
+def _is_organisation(text: str, keys: Sequence[str], note: str | None) -> bool:
+    """In `Acme S.A.` one word looks like a domain. A spreadsheet's row has other separators."""
+    is_phrase = note is not None and not re.search("[;\t]", text)
+    return is_phrase or any(is_bare_word(key) or " " in key for key in keys)
 
 
 async def _find(request: Request, text: str) -> str | Position | None:

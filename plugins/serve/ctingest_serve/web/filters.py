@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 
 from ctingest import UsageError, values
 from ctingest_certificates.patterns.keys import LOOKALIKE, is_bare_word, is_host
@@ -11,6 +12,7 @@ from ctingest_certificates.patterns.lookalikes import is_top_level_domain
 from ctingest_certificates.patterns.name_patterns import is_glob
 from ctingest_certificates.patterns.names import to_ascii, to_unicode
 from ctingest_certificates.patterns.reader import Reading, read_typed
+from ctingest_certificates.patterns.terms import packed
 from ctingest_search.conditions import SearchQuery, conditions_of, require
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import FromLogs, Selection
@@ -21,6 +23,8 @@ from ctingest_serve.web.query_string import conflict
 from ctingest_shared.covers.time_range import TimeRange
 
 _MOST_STARS, _MOST_LOOKALIKES = 100, 20
+# Reading holds up the other clients, so far too long a text is refused unread.
+_MOST_WORDS = 10 * MOST_PATTERNS
 _PLAIN_NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)+[a-z][a-z0-9-]*")
 
 
@@ -78,7 +82,7 @@ def selection(given: Filters, form: Form, tail: Tail) -> Selection:
 def note_of(given: Filters) -> str | None:
     """What to tell the user about the words that were not taken for patterns."""
     texts = filter(None, (given.q, given.domain))
-    return Reading(skipped=[word for text in texts for word in read_typed(text).skipped]).note
+    return Reading(skipped=[word for text in texts for word in _read(text).skipped]).note
 
 
 def _by_patterns(text: str, *, has_subdomains: bool) -> SearchQuery:
@@ -103,7 +107,7 @@ def _by_domains(text: str, *, has_subdomains: bool) -> SearchQuery:
 
 def _by_equality(text: str) -> SearchQuery:
     keys = _keys(text)
-    if not all(is_host(key.removeprefix("*.")) or is_bare_word(key) for key in keys):
+    if not all(is_host(key.removeprefix("*.")) or is_bare_word(key) or packed(key) for key in keys):
         raise UsageError("match== takes only whole names", remedy="leave it out")
     return SearchQuery(keys, list(map(to_ascii, keys)))
 
@@ -112,12 +116,19 @@ def _by_names(given: tuple[str, ...]) -> SearchQuery:
     """A malformed name is no pattern, so it takes a scan."""
     names = [name.lower() for name in given]
     spelled = [to_ascii(name) for name in names if not name.isascii()]
-    keys = [to_unicode(name) if _PLAIN_NAME.fullmatch(name) else "*" for name in names]
+    keys = [to_unicode(n) if _PLAIN_NAME.fullmatch(n) or packed(n) else "*" for n in names]
     return SearchQuery(keys, names + spelled)
 
 
+@lru_cache(maxsize=2)
+def _read(text: str) -> Reading:
+    if len(re.findall(r"[^\s,;\uff0c\uff1b]+", text)) > _MOST_WORDS:
+        raise UsageError(f"the patterns have over {_MOST_WORDS:,} words", remedy="give fewer")
+    return read_typed(text)
+
+
 def _keys(text: str) -> list[str]:
-    keys = read_typed(text).keys
+    keys = list(_read(text).keys)
     if len(keys) > MOST_PATTERNS:
         raise UsageError(f"there are over {MOST_PATTERNS:,} patterns", remedy="give fewer")
     if sum(key.startswith(LOOKALIKE) for key in keys) > _MOST_LOOKALIKES:

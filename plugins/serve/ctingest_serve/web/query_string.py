@@ -17,6 +17,7 @@ P = TypeVar("P", bound=Struct)
 
 # Access control reads the token. jQuery adds `_` to defeat caches.
 _ON_EVERY_ROUTE = ("token", "_")
+_MOST_VALUES = 100
 _WITH_COMMAS = ("q", "domain")
 _SWITCH = dict.fromkeys(("", "1", "true", "yes", "y", "on"), "true") | dict.fromkeys(
     ("0", "false", "no", "n", "off"), "false"
@@ -37,14 +38,17 @@ class _Given(NamedTuple):
 def read(connection: HTTPConnection, kind: type[P]) -> P:
     """Raises `UsageError` for a parameter that the route lacks, and for a bad value."""
     schemas, parsed = schemas_of(kind), dict[str, object]()
+    known = {*schemas, *dict(synonyms_of(kind)), *_ON_EVERY_ROUTE}
+    if unknown := [name for name in connection.query_params if name.lower() not in known]:
+        raise _unknown(unknown[0].lower(), kind)
     for name, given in _by_name(connection).items():
         written, *others = dict.fromkeys(each.written for each in given)
-        if name not in schemas:
-            raise _unknown(written, kind)
         if others and name in _WITH_COMMAS:
             raise conflict(written, others[0])
         found = list(dict.fromkeys(_parse(each, schemas[name]) for each in given))
         if schemas[name].get("type") == "array":
+            if len(found) > _MOST_VALUES:
+                raise UsageError(f"{written} has over {_MOST_VALUES} values", remedy="give fewer")
             parsed[name] = found
         elif name in _WITH_COMMAS:
             parsed[name] = ",".join(map(str, found))
@@ -88,7 +92,8 @@ def _by_name(connection: HTTPConnection) -> dict[str, list[_Given]]:
     """An empty value counts as none, except that it sets a switch."""
     found, schemas = defaultdict(list), schemas_of(SearchFilters) | schemas_of(EventParameters)
     for key, value in connection.query_params.multi_items():
-        written, text = key.lower(), value.strip()
+        written = key.lower()
+        text = value if written == "name" else value.strip()
         synonym = SYNONYMS.get(written) or Synonym(written)
         if synonym.choices:
             text = synonym.choices.get(text.lower(), text)

@@ -118,7 +118,7 @@ def test_sessions_work_where_they_cannot_be_saved(start, monkeypatch, caplog):
 
 def test_only_a_browser_is_sent_to_the_address_without_the_token(start):
     server = start(token=TOKEN)
-    for path, target in {"/live?q=a&": "/live?q=a", "/%2Fevil.test?": "/"}.items():
+    for path, target in {"/live?q=a&": "/live?q=a", "/%2Fevil.test?": "/evil.test"}.items():
         assert server.get(f"{path}token={TOKEN}", 303, HTML).headers["location"] == target
     server.http.cookies.clear()
     assert "set-cookie" not in server.get("/live?token=wrong", 303, HTML).headers
