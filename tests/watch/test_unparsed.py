@@ -69,10 +69,11 @@ def test_a_hidden_name_is_matched_or_reported(store, alerts, columns):
     assert "(unparsed)" not in json.dumps(found)
 
 
-def test_the_same_holds_with_no_table(serve, spawn, watchlist, hook):
+@pytest.mark.parametrize("where", ["--no-table", "--table=ct"])
+def test_the_same_holds_in_a_follower(serve, spawn, watchlist, hook, where):
     log = serve([*ENTRIES, entry(), entry("www.corp.test")])
     words = "--log", log.url, "--from", 0, "--commit-every", 0, "--notify", hook.url
-    follower = spawn("follow", *words, "--watchlist", "list", "--no-table")
+    follower = spawn("follow", *words, "--watchlist", "list", where)
     wait_until(lambda: len(hook.alerts) > len(REASONS))
     follower.terminate()
     assert Result.of(follower).code == 0

@@ -11,7 +11,7 @@ import trio
 from ctingest._consume.loop import Loop
 from ctingest._contracts.table import Snapshot
 from ctingest._sink.handle import SinkHandle
-from ctingest.coverage import Keys, unite
+from ctingest.coverage import Keys, count_keys, unite
 
 if TYPE_CHECKING:
     from ctingest._ingest.job import Job
@@ -70,6 +70,8 @@ class ConsumerHost:
         """Raises once the command is stopping. Long blocking work should call it."""
         self.commits = 0
         """How many commits the command has made."""
+        self.own_rows: Keys = {}
+        """Rows that the command has stored itself, so that no other program wrote them."""
         self._poll, self._changed = poll, trio.Event()
         self._changed.set()
         self._loaded: Keys = {}
@@ -105,8 +107,10 @@ class ConsumerHost:
         """End the current `wait_for_commit`, or else the next."""
         self._changed.set()
 
-    def record_commit(self, keys: Keys) -> None:
+    def record_commit(self, keys: Keys, added: int) -> None:
         """The command calls this after each of its commits."""
         self.commits += 1
+        if added == count_keys(keys):
+            self.own_rows = unite(self.own_rows, keys)
         self._committed_since = unite(self._committed_since, keys)
         self.wake()

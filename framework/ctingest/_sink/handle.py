@@ -66,8 +66,8 @@ class SinkHandle:
         """The sink itself, if it is a table. Use it through `call`."""
         self._latest: Snapshot | None = None
         self._is_pinned = False
-        self.commit_listeners: list[Callable[[Mapping[str, IndexSet]], None]] = []
-        """Each is called with the keys of each commit through this handle."""
+        self.commit_listeners: list[Callable[[Mapping[str, IndexSet], int], None]] = []
+        """After each commit through this handle, each gets its keys and how many rows were new."""
         self.known = known or KnownColumns(context.plugins, *find_source(context))
         """The source's columns, and those that plugins derive."""
         self._origin = self.known.standard, "the source"
@@ -343,7 +343,7 @@ class SinkHandle:
         if self._tracker:
             await self._on_thread(partial(self._tracker.record, keys, has_rows=bool(receipts)))
         for listener in self.commit_listeners:
-            listener(keys)
+            listener(keys, added)
         return added
 
     async def replace(self, keys: Mapping[str, IndexSet], receipts: Sequence[Any]) -> None:

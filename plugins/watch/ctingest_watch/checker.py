@@ -76,16 +76,23 @@ class Checker:
         await self.adopt_items()
         await self.save()
 
-    async def step(self, latest: Snapshot, among: Keys | None = None) -> None:
-        """Check the newest of the unchecked rows. With `among`, any other rows are left aside."""
+    async def step(
+        self, latest: Snapshot, among: Keys | None = None, own_rows: Keys | None = None
+    ) -> None:
+        """Check the newest of the unchecked rows. With `among`, any other rows are left aside.
+
+        `own_rows` were decoded by this process, so their certificates need not be read again.
+        """
         if await self._forget_replaced_rows():
             latest = await self.job.main.snapshot()  # the repair may have ended just now
         snapshot = SearchSnapshot.without_index(self.job, latest)
         self.stored = snapshot.stored if among is None else intersect(snapshot.stored, among)
         await self._forget_other_tables()
         if keys := _newest(self.unchecked, _STEP_ROWS):
-            if terms := self._watcher.rules.terms_for(self._known):
-                await _search(Searcher(snapshot), Query([terms], keys=keys), self._watcher)
+            own = intersect(keys, own_rows or {})
+            for part, is_own in ((own, True), (subtract(keys, own), False)):
+                if part and (terms := self._watcher.rules.terms_for(self._known, is_own=is_own)):
+                    await _search(Searcher(snapshot), Query([terms], keys=part), self._watcher)
             self.checked = unite(self.checked, keys)
             self._watcher.checked_rows += count_keys(keys)
         if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:

@@ -78,7 +78,9 @@ class WatchConsumer(Consumer):
 
     async def catch_up(self, snapshot: Snapshot) -> None:
         assert self._checker is not None
-        await self._checker.step(snapshot)
+        # Only the built-in source is known to mark a row that lacks a name.
+        own_rows = None if self.host.job.source_guard.plugin else self.host.own_rows
+        await self._checker.step(snapshot, own_rows=own_rows)
         if await self._checker.adopt_items():
             self._has_new_items.set()
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -73,10 +74,14 @@ class Rules:
     def size(self) -> str:
         return counted(len(self.matcher.items - {UNPARSED}), "item")
 
-    def terms_for(self, matcher: Matcher) -> list[Term]:
-        """A row that deserves an alert for some of the items matches one of these."""
+    def terms_for(self, matcher: Matcher, *, is_own: bool = False) -> list[Term]:
+        """A row that deserves an alert for some of the items matches one of these.
+
+        With `is_own`, the rows come from our decoder, which marks any that lacks a name.
+        """
+        unparsed = replace(self._unparsed, are_stored=False) if is_own else self._unparsed
         is_needed = UNPARSED in matcher.items and EVERYTHING not in matcher.items
-        return matcher.terms + (self._unparsed.terms if is_needed else [])
+        return matcher.terms + (unparsed.terms if is_needed else [])
 
     def alerts_for(self, rows: pa.Table) -> Iterator[Alert]:
         """Those that are expected have `silenced_by`."""
