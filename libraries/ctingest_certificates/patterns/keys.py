@@ -9,8 +9,6 @@ import re
 from contextlib import suppress
 from ipaddress import ip_address, ip_network, summarize_address_range
 
-import idna
-
 from ctingest import UsageError, values
 from ctingest_certificates.patterns.names import to_ascii, to_unicode, without_port
 from ctingest_certificates.patterns.terms import Network
@@ -24,7 +22,7 @@ FORMS = "write example.com, .example.com, *example* or 192.0.2.0/24"
 _ESCAPE = re.compile(r"\\([,;@%#! -])")
 LABELLED_HASH = re.compile(
     r"(?:(?P<kind>sha-?256|sha-?1|md5|spki|tbs)[ _]?(?:fingerprint|sha256)?|fingerprint|thumbprint"
-    r"|(?P<serial>serial)(?:[ _]?number)?)\s*[:=]\s*(?:\d+ \((?=0x))?(?P<hex>.*?)\)?",
+    r"|id|(?P<serial>serial)(?:[ _]?number)?)\s*[:=]\s*(?:\d+ \((?=0x))?(?P<hex>.*?)\)?",
     re.I,
 )
 _KEY_PIN = re.compile(r'(?:pin-sha256="?|sha256//?)([A-Za-z0-9+/]{43}=)"?')
@@ -142,6 +140,8 @@ def _host_key(text: str) -> str:
     if (starred := _STARRED_ADDRESS.fullmatch(name)) and (known := starred[1].count(".")):
         name = f"{starred[1]}{'.'.join('0' * (4 - known))}/{8 * known}"
     if " " not in name and not name.isascii():
+        import idna  # Few patterns need it, and it is slow to import.
+
         try:
             name = idna.uts46_remap(name, std3_rules=False)
         except idna.IDNAError:

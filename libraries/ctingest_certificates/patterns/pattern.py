@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from ctingest import UsageError
 from ctingest_certificates.patterns.address_names import AddressNames
 from ctingest_certificates.patterns.keys import LOOKALIKE, SERIAL, hex_digits, is_hash, network_of
-from ctingest_certificates.patterns.lookalikes import Lookalikes
 from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns, is_glob
 from ctingest_certificates.patterns.names import Positions
 from ctingest_certificates.patterns.reader import read_patterns
@@ -38,6 +37,9 @@ class Pattern:
         self.names = NamePatterns(key for key in keys if not key.startswith((LOOKALIKE, SERIAL)))
         self.terms: list[Term] = [self.names, *self._hex_terms()]
         if domains := [key[1:] for key in keys if key.startswith(LOOKALIKE)]:
+            # Its tables of characters are slow to import.
+            from ctingest_certificates.patterns.lookalikes import Lookalikes
+
             self.terms.append(Lookalikes(domains))
         if networks := list(filter(None, map(network_of, keys))):
             self.required.add(Addresses.column)

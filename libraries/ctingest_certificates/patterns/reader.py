@@ -5,6 +5,7 @@ hash, the other words are taken for a spreadsheet's other columns, and are skipp
 """
 
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -37,6 +38,10 @@ _COMMENT = re.compile(r"(^|(?<!\\)\s)#.*")
 _MARKUP = re.compile(r"```\w*|sep=.?")
 _BULLET = re.compile(r"^(?:[-*+•]|\d{1,4}[.)])\s+(?=\S)")
 _DEFANGED_DOT = re.compile(r"\s?[\[({](?:\.|dot)[\])}]\s?", re.I)
+_IPV4 = r"\b(?:\d{1,3}\.){3}\d{1,3}"
+_SPACED_RANGE = re.compile(rf"({_IPV4}) ?(?:[-\u2013]|to) ?({_IPV4})")
+_NETMASK = re.compile(rf"({_IPV4})[ \t]+(255(?:\.\d{{1,3}}){{3}})")
+_SPACE_BESIDE_DOT = re.compile(r"[\w-]+(?: \.|\. | \. )[a-z]{2,}")
 _LABEL = re.compile(r"^(?:subject\s*=\s*)?/?(?:dns|ip(?: address)?|cn)\s*[:=]\s*", re.I)
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
 # A dot before a letter or a star, four numbers, a lookalike, a lone dot, or a glob such as *word*.
@@ -76,7 +81,8 @@ class Reading:
 def read_patterns(text: str) -> list[str]:
     """As on the command line: `@FILE` and `-` name lists, and what is skipped is a warning."""
     found = Reading()
-    for part in _parts(text):
+    is_one_file = text.startswith("@") and os.path.isfile(os.path.expanduser(text[1:]))
+    for part in [text] if is_one_file else _parts(text):
         if part == "-" or part.startswith("@"):
             path = None if part == "-" else Path(part[1:])
             found.add(read_list(read_text(path, "pattern list"), str(path or "standard input")))
@@ -135,6 +141,7 @@ def _parts(text: str) -> list[str]:
 
 def _cells(line: str) -> list[str]:
     line = _DEFANGED_DOT.sub(".", _BULLET.sub("", line.strip())).replace("[:]", ":")
+    line = _NETMASK.sub(r"\1/\2", _SPACED_RANGE.sub(r"\1-\2", line))
     cells = (cell.strip().strip(_QUOTES).strip() for cell in _SEPARATOR.split(line))
     return [_LABEL.sub("", cell) for cell in cells if cell.strip("[]")]
 
@@ -142,7 +149,7 @@ def _cells(line: str) -> list[str]:
 def _count_header_lines(lines: list[str]) -> int:
     """A header names a column such as "Domain", and may have a title above it."""
     for count, cells in enumerate(map(_cells, lines), 1):
-        if any(_is_item(word) for cell in cells for word in _words(cell)):
+        if any(_HAS_NAME.search(cell) or is_hash(cell) or network_of(cell) for cell in cells):
             break
         if any(map(_HEADING.fullmatch, cells)):
             return count
@@ -165,6 +172,8 @@ def _read_row(line: str) -> Reading:
 
 def _words(cell: str) -> Iterator[str]:
     """A cell with no name in it stays whole, since a common name or a hash can have spaces."""
+    if _SPACE_BESIDE_DOT.fullmatch(cell):  # `example .com` would be all of .com
+        raise UsageError(f"{cell[:80]!r} has a space beside its dot", remedy="write it without")
     words = [_unwrapped(word) for word in _SPACE.split(re.sub(r"^~\s+", "~", cell))]
     is_phrase = len(words) > 1 and (LABELLED_HASH.fullmatch(cell) or not any(map(_is_item, words)))
     yield from [cell] if is_phrase else filter(None, words)

@@ -1,13 +1,14 @@
 """Text is understood as its writer meant it, or refused with the cause."""
 
 import base64
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from ctingest import UsageError
 from ctingest_certificates.patterns.pattern import Pattern
-from ctingest_certificates.patterns.reader import read_list, read_typed
+from ctingest_certificates.patterns.reader import read_list, read_patterns, read_typed
 
 SHA256 = "bd9f" + "0a" * 30
 PAIRS = ":".join(SHA256[at : at + 2] for at in range(0, 64, 2)).upper()
@@ -39,6 +40,9 @@ PAIRS = ":".join(SHA256[at : at + 2] for at in range(0, 64, 2)).upper()
         ("DNS:a.example, IP Address:192.0.2.7", ["a.example", "192.0.2.7"]),
         ("subject=CN = a.example", ["a.example"]),
         ("192.0.2.7 2001:db8::53", ["192.0.2.7", "2001:db8::53"]),
+        ("192.0.2.4 - 192.0.2.7", ["192.0.2.4/30"]),
+        ("192.0.2.0 255.255.255.0", ["192.0.2.0/255.255.255.0"]),
+        (f"id={SHA256}", [SHA256]),
         ("192.0.2.*", ["192.0.2.0/24"]),
         ("192.0.2.4-192.0.2.8", ["192.0.2.4/30", "192.0.2.8/32"]),
         ("https://*.shop.example/*", ["*.shop.example"]),
@@ -68,6 +72,8 @@ def test_what_people_type(text, keys):
         ("2001:db8:::53", "not an IP address"),
         ("192.0.2.9-3", "not a range"),
         ("a.example; -b.example", "write b.example"),
+        ("example .com", "space beside its dot"),
+        ("example. com", "space beside its dot"),
         ("a..example", "not a name"),
         ("site:corp.example", "not a name"),
         (r"^.*\.corp\.example$", "no regular expression"),
@@ -108,6 +114,11 @@ def test_a_title_and_markup_are_no_patterns():
         ["a.example"],
         ["Quarterly report", "Host", "City", "Oslo"],
     )
+
+
+def test_a_file_may_have_a_comma_in_its_name():
+    Path("a,b.txt").write_text("a.example")
+    assert read_patterns("@a,b.txt") == ["a.example"]
 
 
 def test_one_error_names_every_bad_line():
