@@ -190,3 +190,10 @@ def test_a_total_of_more_rows_than_memory_holds(add, monkeypatch, unique, precis
     monkeypatch.setattr("ctingest_search.sorter._MEMORY_BYTES", 1)
     found = listing(SearchQuery([".test"], unique=unique, with_details=True))
     assert (found.total, found.precision) == (7, precision)
+
+
+def test_a_total_is_a_lower_bound_if_a_scan_stops_at_the_newest_days(add, monkeypatch):
+    add(*(entry(f"m{n}.test", serial=n + 1, time=10**12 + n * 10**8) for n in range(7)))
+    monkeypatch.setattr("ctingest_search.searcher._LARGE_SCAN", 1)
+    found = listing(SearchQuery([".test"], with_details=True))
+    assert (found.total, found.precision) == (4, "at least")
