@@ -13,6 +13,7 @@ from ctingest import Client
 from ctingest_certificates.x509.certificate import SCT_LIST
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, prefixed, tlv
 from ctingest_demo.server import Reply
+from tests.ct_source.decode.test_certificate import attribute, certificate
 from tests.support.named import entry, made, misleading, precertificate
 
 CERTIFICATE = made("a.test", addresses=["192.0.2.1"])
@@ -143,6 +144,21 @@ def test_an_issuer_cannot_pass_for_another_and_a_bad_date_is_not_expired(cli, se
     assert "UTC to an unknown date\n" in text
     assert "Serial number  -01 (negative; its bytes are FF)\n" in text
     assert "expired" not in text
+    Path("list.txt").write_text("a.test\n")
+    (alert,) = Client().watch(watchlist="list.txt").alerts
+    assert 'issued by `O="Evil/CN=R11", CN=Evil CA`' in alert["text"]
+
+
+@pytest.mark.parametrize("chain_der", [False, True])
+def test_a_chain_has_quoted_names_and_a_printed_issuer_can_be_searched_for(cli, serve, chain_der):
+    name = attribute(11, b"One") + attribute(11, b"Two") + attribute(10, b"Evil/CN=R11")
+    issuer = certificate(subject=name + attribute(5, b"7"))
+    log = serve([LogEntry(leaf_of(MIDNIGHT, misleading()), None, (issuer,))])
+    Client().run(log=log.url, from_=0, chain_der=chain_der)
+    shown = Client().show(log=log.url, index=0)
+    whole, stored = 'OU=One, OU=Two, O="Evil/CN=R11", serialNumber=7', 'O="Evil/CN=R11", OU=Two'
+    assert shown.chain[0].subject == (whole if chain_der else stored)
+    assert len(Client().search(issuer=shown.issuer).results) == 1
 
 
 def test_logs_are_named_from_what_is_at_hand(cli, serve, listed):
