@@ -3,6 +3,7 @@ import hashlib
 import ssl
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from ctingest import Client
 from ctingest_certificates.x509.certificate import SCT_LIST
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, prefixed, tlv
 from ctingest_demo.server import Reply
+from ctingest_search.show import fetching
 from tests.ct_source.decode.test_certificate import attribute, certificate
 from tests.support.named import entry, made, misleading, precertificate
 
@@ -113,6 +115,19 @@ def test_the_stored_columns_are_shown_if_no_log_answers(cli, shared, columns):
     assert (len(shown["entries"]), shown["pem"], shown["complete"]) == (3, "", False)
     assert "404" in shown["fetch_error"]
     assert cli(*words, "--format", "pem", code=1).out == ""
+
+
+def test_a_log_that_hangs_is_not_waited_for(cli, shared, monkeypatch):
+    logs, released = shared(build_table, "metadata"), threading.Event()
+    words = "show", "--log", logs[0].url, "--index", 2, "--json"
+    monkeypatch.setattr(fetching, "_REPLY_SECONDS", 0.1)
+    logs[0].fault = lambda request, reply: released.wait() and None
+    try:
+        assert cli(*words).json["proved"]
+        logs[1].fault = logs[0].fault
+        assert "in time" in cli(*words, "--retry-for", 0, code=1).json["fetch_error"]
+    finally:
+        released.set()
 
 
 @pytest.mark.parametrize("columns", ["all", "metadata"])

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import pyarrow as pa
+import trio
 
 from ctingest import (
     Batch,
@@ -26,22 +27,40 @@ logger = logging.getLogger("ctingest.search")
 # If the table has any of these, a fetched entry has to have the same value.
 _COMPARED = ("sha256", "serial_number", "not_before", "not_after", "all_domains")
 _FETCHED = ("source_url", "cert_index", "update_type", "as_der", "chain", *_COMPARED)
+# Every log is asked within this time, which is less than the server gives a query.
+_REPLY_SECONDS = 20.0
 
 
 async def fetch_any(job: Job, stored: Sequence[Row]) -> tuple[Row, bool]:
-    """From the first of the rows' logs that serves it, since a log may have shut down."""
-    first_of_each: dict[str, Row] = {}
+    """From the first of the rows' logs that serves it, since a log may have shut down or hang."""
+    rows: dict[str, Row] = {}
     for row in stored:
-        first_of_each.setdefault(row["source_url"], row)
-    *others, last = first_of_each.values()
-    for row in others:
+        rows.setdefault(row["source_url"], row)
+    found: list[tuple[Row, bool]] = []
+    errors: dict[str, Error] = {}
+
+    async def attempt(log: str, has_failed: trio.Event) -> None:
         try:
-            return await _fetch(job, row)
-        except UsageError:
-            raise
+            found.append(await _fetch(job, rows[log]))
+            nursery.cancel_scope.cancel()
         except Error as error:
-            logger.warning("%s (another log has it too)", error.cause)
-    return await _fetch(job, last)
+            errors[log] = error
+            has_failed.set()
+
+    with trio.move_on_after(job.context.settings["retry-for"] + _REPLY_SECONDS):
+        async with trio.open_nursery() as nursery:
+            for log in rows:
+                nursery.start_soon(attempt, log, has_failed := trio.Event())
+                with trio.move_on_after(_REPLY_SECONDS / (len(rows) + 1)):
+                    await has_failed.wait()
+    if usage_errors := [each for each in errors.values() if isinstance(each, UsageError)]:
+        raise usage_errors[0]
+    failures = [errors.get(log) or Error(f"{log} did not answer in time") for log in rows]
+    for failure in errors.values() if found else failures[:-1]:
+        logger.warning("%s (another log has it too)", failure.cause)
+    if not found:
+        raise failures[-1]
+    return found[0]
 
 
 async def _fetch(job: Job, stored: Row) -> tuple[Row, bool]:
