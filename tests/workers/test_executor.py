@@ -1,6 +1,9 @@
 """An executor of someone else's, whose workers are threads."""
 
+from pathlib import Path
+
 from ctingest_demo.server import Reply
+from tests.support.commands import wait_until
 from tests.support.tables import stored
 
 THREADS = """
@@ -44,3 +47,36 @@ def test_workers_that_keep_dying_end_the_run(cli, log, install):
     install("threads", THREADS.format(target="SocketLink.close"))
     result = cli("run", "--log", log.url, "--from", 0, "--plugin", "threads", "-q", code=1)
     assert "workers in a row have died" in result.line
+
+
+def test_a_worker_that_starts_after_the_run_has_ended_is_closed(cli, log, install):
+    source = """
+        import itertools, threading
+        from pathlib import Path
+
+        class Late:
+            is_local, calls = True, itertools.count()
+            is_starting, has_ended = threading.Event(), threading.Event()
+
+            def workers_for(self, entries):
+                return 2
+
+            def start(self):
+                if next(self.calls):
+                    self.is_starting.wait()
+                    raise ctingest.Error("there is no second worker")
+                self.is_starting.set()
+                self.has_ended.wait()
+                return type("Link", (), {"close": Path("closed").absolute().touch})()
+
+            def close(self):
+                self.has_ended.set()
+
+        @ctingest.hookimpl
+        def ctingest_executor():
+            return Late()
+    """
+    install("late", source)
+    result = cli("run", "--log", log.url, "--from", 0, "--plugin", "late", "-q", code=1)
+    assert "no second worker" in result.line
+    wait_until(Path("closed").exists)

@@ -36,6 +36,7 @@ _SPACE = re.compile(r"(?<!\\)\s+")
 _COMMENT = re.compile(r"(^|(?<!\\)\s)#.*")
 # The fence of a block of Markdown, and the line with which Excel names its separator.
 _MARKUP = re.compile(r"```\w*|sep=.?")
+_EVERYTHING = re.compile(r"\.(?:\s+valid_at:\S*)?", re.I)  # as certspotter writes it
 _BULLET = re.compile(r"^(?:[-*+•]|\d{1,4}[.)])\s+(?=\S)")
 _DEFANGED_DOT = re.compile(r"\s?[\[({](?:\.|dot)[\])}]\s?", re.I)
 _IPV4 = r"\b(?:\d{1,3}\.){3}\d{1,3}"
@@ -44,9 +45,9 @@ _NETMASK = re.compile(rf"({_IPV4})[ \t]+(255(?:\.\d{{1,3}}){{3}})")
 _SPACE_BESIDE_DOT = re.compile(r"[\w-]+(?: \.|\. | \. )[a-z]{2,}")
 _LABEL = re.compile(r"^(?:subject\s*=\s*)?/?(?:dns|ip(?: address)?|cn)\s*[:=]\s*", re.I)
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
-# A dot before a letter or a star, four numbers, a lookalike, a lone dot, or a glob such as *word*.
+# A dot before a letter or a star, four numbers, a lookalike, or a glob such as *word*.
 # A date or an amount has none of these.
-_HAS_NAME = re.compile(r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~|^\.$|^[*%]\S*[*%]$")
+_HAS_NAME = re.compile(r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~|^[*%]\S*[*%]$")
 _EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
 _HEADING = re.compile(
     r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
@@ -115,7 +116,7 @@ def read_list(text: str, name: str, convert: Callable[[str], str] = str) -> Read
     found.skipped += [cell for _, line in lines[:header] for cell in _cells(line)]
     for number, line in lines[header:]:
         try:
-            row = _read_row(line)
+            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line)
             row.keys = list(map(convert, row.keys))
         except UsageError as error:
             errors[number] = error.with_traceback(None)
@@ -163,9 +164,8 @@ def _read_row(line: str) -> Reading:
     found = Reading()
     for word in words:
         if word in items:
-            # certspotter writes a dot for everything.
-            found.add(Reading(keys_of("*" if word == "." else word)))
-        elif not word.lower().startswith("valid_at:"):  # certspotter's too; an item always applies
+            found.add(Reading(keys_of(word)))
+        elif not word.lower().startswith("valid_at:"):  # certspotter's; here an item always applies
             found.skipped.append(word)
     return found
 

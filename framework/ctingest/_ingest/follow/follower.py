@@ -93,7 +93,8 @@ class Follower:
             await self._selection.record()
             self._start_chooser.begins_at_head = set(filter(self._selection.is_new, logs))
             await self.consumers.start()
-            held = await self._job.coverage()  # with any period that --keep has just recorded
+            if self._job.sink.table is not None:
+                await self._job.sink.snapshot()  # for any period that --keep has just recorded
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
             if not (self._job.sink.keeps_progress or self._settings["state-file"]):
                 logger.warning(

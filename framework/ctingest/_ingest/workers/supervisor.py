@@ -1,5 +1,6 @@
 """Starting workers, and replacing each one that dies. `pipeline` or `scanner` requeues its work."""
 
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
@@ -8,7 +9,7 @@ import trio
 from ctingest._base.console import logger
 from ctingest._base.errors import Error
 from ctingest._base.text import counted
-from ctingest._contracts.executor import Executor
+from ctingest._contracts.executor import Executor, Link
 from ctingest._ingest.workers.dispatcher import MessageDispatcher
 from ctingest._ingest.workers.protocol import WorkerInit
 from ctingest._ingest.workers.remote import RemoteWorker
@@ -62,8 +63,7 @@ class Supervisor:
     async def _restart_until_it_keeps_dying(self, attempted: trio.Event) -> None:
         deaths = 0
         while deaths < _MAX_DEATHS_IN_A_ROW:
-            # Abandoned on cancellation, since a cluster can take minutes to answer.
-            if link := await trio.to_thread.run_sync(self._executor.start, abandon_on_cancel=True):
+            if link := await self._start_worker():
                 await self._serve_until_lost(worker := RemoteWorker(link), attempted)
                 deaths = 1 if worker.has_finished_a_task else deaths + 1
                 logger.warning(
@@ -76,6 +76,24 @@ class Supervisor:
             f"{_MAX_DEATHS_IN_A_ROW} workers in a row have died",
             remedy="read their own output, and check that they have enough memory",
         )
+
+    async def _start_worker(self) -> Link | None:
+        """A cluster can take minutes to answer, so a cancelled call is left to its thread."""
+        started = Future[Link | None]()
+
+        def start() -> Link | None:
+            started.set_result(self._executor.start())
+            return started.result()
+
+        def close(future: Future[Link | None]) -> None:
+            if link := future.result():
+                link.close()
+
+        try:
+            return await trio.to_thread.run_sync(start, abandon_on_cancel=True)
+        except trio.Cancelled:
+            started.add_done_callback(close)
+            raise
 
     async def _serve_until_lost(self, worker: RemoteWorker, attempted: trio.Event) -> None:
         dispatch = partial(self._dispatcher.dispatch, worker)
