@@ -64,7 +64,7 @@ def test_a_worker_that_starts_after_the_run_has_ended_is_closed(cli, log, instal
             def start(self):
                 if next(self.calls):
                     self.is_starting.wait()
-                    raise ctingest.Error("there is no second worker")
+                    raise ctingest.Error("there is no second worker", remedy="start one")
                 self.is_starting.set()
                 self.has_ended.wait()
                 return type("Link", (), {"close": Path("closed").absolute().touch})()
