@@ -107,6 +107,10 @@ def _labelled_hash_key(labelled: re.Match[str]) -> str:
     digits, kind = hex_digits(labelled["hex"]), (labelled["kind"] or "").lower().replace("-", "")
     if kind == "md5":
         raise UsageError("MD5 fingerprints are not stored", remedy="give the SHA-256 or the SHA-1")
+    if labelled["serial"] and (signed := re.fullmatch(r"-\s?([0-9A-Fa-f:]+)", labelled["hex"])):
+        # The table has a negative number as DER has it, in two's complement.
+        number = -int(hex_digits(signed[1]) or "0", 16)
+        return SERIAL + number.to_bytes((~number).bit_length() // 8 + 1, signed=True).hex()
     if digits and labelled["serial"]:
         return SERIAL + digits
     if len(digits) not in ([_DIGITS_OF[kind]] if kind else _DIGITS_OF.values()):

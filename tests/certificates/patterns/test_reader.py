@@ -22,6 +22,8 @@ PAIRS = ":".join(SHA256[at : at + 2] for at in range(0, 64, 2)).upper()
         (f"sha256:{SHA256}", [SHA256]),
         (f"sha256/{base64.b64encode(bytes.fromhex(SHA256)).decode()}", [SHA256]),
         (f"{SHA256} {SHA256[::-1]}", [SHA256, SHA256[::-1]]),
+        ("serial=-5909", ["serial=a6f7"]),
+        ("serial=-81", ["serial=ff7f"]),
         ("serial=1708E7", ["serial=1708e7"]),
         ("Serial Number: 4660 (0x1234)", ["serial=1234"]),
         ("04:A1:B2:C3:D4:E5", ["serial=04a1b2c3d4e5"]),
