@@ -22,7 +22,7 @@ from ctingest_shared.covers.answer import find_covers
 
 logger = logging.getLogger("ctingest.search")
 
-_UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
+UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _row_columns(job: Job, query: SearchQuery) -> list[str]:
     if query.unique:
         if job.recipe_for("tbs_sha256"):
             return [*columns, "tbs_sha256"]
-        require(job, _UNIQUE_WITHOUT_TBS, "--unique")
+        require(job, UNIQUE_WITHOUT_TBS, "--unique")
     return columns
 
 

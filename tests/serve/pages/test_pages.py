@@ -81,13 +81,18 @@ def test_searching_paging_and_opening_a_result_by_keyboard(page, start, add):
     add(*(issued(f"{n}.corp.test", age=100 - n) for n in range(52)), "other.test")
     page.goto(start().url)
     expect(page.get_by_text("This table has 53 entries")).to_be_visible()
-    page.keyboard.type(".corp.test\n")
+    page.keyboard.type("corp.test\n")
     expect(results(page)).to_have_count(50)
-    assert page.url.endswith("/?q=.corp.test")
+    assert page.url.endswith("/?q=corp.test")
+    expect(page.locator("#count")).to_have_text("1 to 50 of 52")
     expect(page.get_by_text("with no gaps")).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     assert len(list(csv.DictReader(Path(download.value.path()).read_text().splitlines()))) == 52
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator("#count")).to_have_text("51 to 52 of 52")
+    page.get_by_role("link", name="Previous").click()
+    expect(results(page)).to_have_text([f"{n}.corp.test" for n in range(51, 1, -1)])
     page.get_by_role("link", name="Next page").click()
     expect(results(page)).to_have_text(["1.corp.test", "0.corp.test"])
     page.wait_for_load_state()
@@ -98,9 +103,11 @@ def test_searching_paging_and_opening_a_result_by_keyboard(page, start, add):
 
 def test_filters_names_and_an_empty_answer(page, start, add):
     add("www.corp.test", issued("old.corp.test", age=200 * DAY), "xn--bcher-kva.corp.test")
-    page.goto(f"{start().url}/?q=corp.test&exact=on")
+    page.goto(f"{start().url}/?q=corp.test")
+    expect(results(page)).to_have_count(3)
+    page.get_by_label("No subdomains").click()
     expect(page.get_by_text("Nothing matches")).to_be_visible()
-    page.get_by_role("link", name=".corp.test").click()
+    page.get_by_role("link", name="Include them").click()
     page.get_by_role("link", name="Names").click()
     expect(results(page)).to_have_count(3)
     page.get_by_label("Unexpired only").click()
@@ -110,6 +117,76 @@ def test_filters_names_and_an_empty_answer(page, start, add):
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Search without the filters").click()
     expect(results(page)).to_have_count(3)
+
+
+def test_back_leaves_no_filter_that_is_not_applied(page, start, add):
+    add("www.corp.test", issued("old.corp.test", age=200 * DAY))
+    url = start().url
+    for query in ("q=corp.test", "issuer=Example", "since=900d&issuer=nobody&issuer=Example"):
+        page.goto(f"{url}/?{query}")
+        page.get_by_label("Unexpired only").click()
+        expect(results(page)).to_have_text(["www.corp.test"])
+        assert set(page.url.partition("?")[2].split("&")) == {*query.split("&"), "unexpired=1"}
+        page.go_back()
+        expect(results(page)).to_have_count(2)
+        expect(page.get_by_label("Unexpired only")).not_to_be_checked()
+
+
+def test_each_of_the_names_opens_its_own_certificates(page, start, add):
+    names = ["*.corp.test", "corp.test", "w*.corp.test", "www.corp.test", "a b,c.corp.test"]
+    add(*(entry(name) for name in names))
+    url = start().url
+    for name in names:
+        page.goto(f"{url}/?q=corp.test&view=names")
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(results(page)).to_have_text([name])
+    page.goto(f"{url}/?name=*.corp.test")
+    page.get_by_label("Each certificate once").click()
+    page.wait_for_url("**/*unique=1*")
+    expect(results(page)).to_have_text(["*.corp.test"])
+    page.get_by_role("searchbox").fill("corp.test")
+    page.keyboard.press("Enter")
+    expect(results(page)).to_have_text(["corp.test"])
+
+
+def test_a_bare_word_offers_its_glob_and_skipped_words_are_mentioned(page, start, add):
+    add("vpn.fabrikam.test")
+    page.goto(f"{(url := start().url)}/?q=fabrikam")
+    expect(page.get_by_text("Organisations are not searched")).to_be_visible()
+    page.get_by_role("link", name="*fabrikam*").click()
+    expect(results(page)).to_have_text(["vpn.fabrikam.test"])
+    for path in ("/", "/live"):
+        page.goto(url + path)
+        page.get_by_role("searchbox").fill("fabrikam.test;Fabrikam;Springfield")
+        page.keyboard.press("Enter")
+        expect(page.locator("#skipped")).to_contain_text("'Fabrikam', 'Springfield'")
+    expect(page.locator("#state")).to_have_text("Live")
+    add("new.fabrikam.test")
+    expect(results(page)).to_have_text(["new.fabrikam.test"])
+    page.goto(f"{url}/live?q=fabrikam")
+    expect(page.get_by_role("link", name="*fabrikam*")).to_be_visible()
+
+
+def test_a_thin_table_offers_only_what_it_can_serve_and_names_no_column(page, start, add):
+    add("a.test", columns="all_domains")
+    url = start().url
+    for path, fields in {"/": ["q", "exact", "log"], "/live": ["q", "exact"]}.items():
+        page.goto(url + path)
+        assert page.locator("form [name]").evaluate_all("all => all.map(e => e.name)") == fields
+        assert not re.search("address|hash|fingerprint", page.locator("main").inner_text())
+    for path, lacking in {
+        "/?q=a.test&issuer=x": "issuers",
+        "/?q=a.test&unexpired=1": "expiry dates",
+        "/?q=a.test&unique=1": "serial numbers",
+        "/?q=192.0.2.7": "IP addresses",
+        f"/?q={'ab' * 32}": "fingerprints",
+        f"/cert/{'ab' * 32}": "fingerprints",
+        "/live?unique=1": "fingerprints",
+    }.items():
+        page.goto(url + path)
+        text = page.get_by_role("alert").inner_text()
+        assert re.match(f"This table does not store .*{lacking}", text)
+        assert not re.search("--|_|sha256|ctingest", text)
 
 
 def test_a_certificate_links_to_its_key_its_names_and_its_pem(page, start, add, serve):

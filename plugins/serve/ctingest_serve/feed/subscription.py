@@ -58,7 +58,7 @@ class Subscription:
         """No message up to here is left to be returned."""
         self._tail, self._selection = tail, selection
         self._connected_at = tail.latest.version
-        self._identity = _identity_column(tail) if selection.is_unique else None
+        self._identity = identity_column(tail) if selection.is_unique else None
         self._recent = RecentCertificates()
         self._commit: Commit | None = None
         self._passed = 0
@@ -177,7 +177,8 @@ def _with_identities(chunk: Chunk, column: str, form: Form, slots: Sequence[int]
     ]
 
 
-def _identity_column(tail: Tail) -> str:
+def identity_column(tail: Tail) -> str:
+    """What tells certificates apart. Raises `UsageError` if the table has nothing that does."""
     if tail.job.recipe_for("tbs_sha256"):
         return "tbs_sha256"
     require(tail.job, ["sha256"], "unique")

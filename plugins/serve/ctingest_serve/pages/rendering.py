@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import time
 from importlib.resources import files
 from urllib.parse import urlencode
@@ -13,10 +14,12 @@ from starlette.responses import HTMLResponse
 
 from ctingest_certificates.columns import PRECERT
 from ctingest_certificates.formatting import name_parts, short_name, time_text
+from ctingest_certificates.patterns.keys import network_of
 from ctingest_certificates.patterns.names import to_unicode
 from ctingest_certificates.x509.certificate import UNPARSED
 from ctingest_serve.pages import wording
 from ctingest_serve.web.access.policy import policy_of
+from ctingest_serve.web.query_string import lists_of, texts_of
 from ctingest_serve.web.site import site_of
 
 _STYLE, _SCRIPT = (
@@ -39,15 +42,16 @@ CONTENT_SECURITY_POLICY = (
 def page(
     connection: HTTPConnection, name: str, status: int = 200, **values: object
 ) -> HTMLResponse:
-    given = {k: v for k, v in connection.query_params.items() if v and k != "token"}
+    lists = lists_of(connection)
 
     def changed(path: str, **changes: object) -> str:
         """A link with this page's parameters, from the first page on."""
-        return _link(path, **{**given, "cursor": None, **changes})
+        return _link(path, **{**lists, "cursor": None, **changes})
 
     policy = policy_of(connection)
     common = {
-        "given": given,
+        "given": texts_of(connection),
+        "lists": lists,
         "changed": changed,
         "status": status,
         "error": None,
@@ -63,7 +67,9 @@ def page(
 
 
 def _link(path: str, /, **parameters: object) -> str:
-    query = urlencode({k: v for k, v in parameters.items() if v is not None}, safe="*:/")
+    query = urlencode(
+        {k: v for k, v in parameters.items() if v is not None}, doseq=True, safe="*:/"
+    )
     return f"{path}?{query}" if query else path
 
 
@@ -105,6 +111,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "link": _link}
 _TEMPLATES.globals |= {"PRECERT": PRECERT, "UNPARSED": UNPARSED, "wording": wording}
+_TEMPLATES.tests |= {"address": network_of, "date": re.compile(r"\d{4}-\d\d-\d\d").fullmatch}
 _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "utc": _utc,

@@ -32,7 +32,15 @@ document.addEventListener("keydown", (event) => {
 for (const form of document.querySelectorAll("form[role=search]")) {
   // So that the address to share has only what was filled in.
   form.addEventListener("formdata", ({ formData }) => {
-    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+    const filled = [...formData].filter(([, value]) => value);
+    for (const [name] of [...formData]) formData.delete(name);
+    for (const [name, value] of filled) formData.append(name, value);
+    // A name such as *.example.com stays a name, and not a pattern, until the visitor edits it.
+    const { q, exact, dataset } = form;
+    if (dataset.literal && q.value === q.defaultValue && exact.checked === exact.defaultChecked) {
+      for (const name of ["q", "exact"]) formData.delete(name);
+      for (const [name, value] of new URLSearchParams(dataset.literal)) formData.append(name, value);
+    }
   });
   for (const box of form.querySelectorAll("[type=checkbox]")) {
     box.addEventListener("change", () => (form.q.value || !byId("examples")) && form.requestSubmit());

@@ -1,6 +1,7 @@
 """The pages: search, a certificate, the logs, and the live feed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
 
@@ -10,15 +11,20 @@ from starlette.responses import Response
 
 from ctingest import Error
 from ctingest.coverage import count_keys
+from ctingest_certificates.patterns.keys import is_bare_word
 from ctingest_certificates.patterns.pattern import Pattern
+from ctingest_certificates.patterns.reader import read_typed
+from ctingest_search.search import UNIQUE_WITHOUT_TBS
 from ctingest_serve.errors import status_of
 from ctingest_serve.feed.messages import Form
+from ctingest_serve.feed.subscription import identity_column
+from ctingest_serve.feed.tail import Tail
 from ctingest_serve.pages import charts
 from ctingest_serve.pages.log_rows import is_slow, rows_of
 from ctingest_serve.pages.rendering import page
-from ctingest_serve.queries.paging import Certificate, NamePage, find_page
+from ctingest_serve.queries.paging import Certificate, NamePage, find_listing
 from ctingest_serve.web.api import find_certificate
-from ctingest_serve.web.filters import search_query, selection
+from ctingest_serve.web.filters import note_of, search_query, selection
 from ctingest_serve.web.parameters import (
     LARGEST_PAGE,
     PAGE_SIZE,
@@ -28,25 +34,49 @@ from ctingest_serve.web.parameters import (
 from ctingest_serve.web.query_string import read
 from ctingest_serve.web.site import ask, site_of, while_connected
 
+# For each feature of the forms, the sets of columns of which any will do.
+_COLUMNS_NEEDED = {
+    "addresses": [["ip_addresses"]],
+    "hashes": [["sha256"]],
+    "issuer": [["issuer_aggregated"]],
+    "times": [["seen"]],
+    "unexpired": [["not_after"]],
+    "unique": [["tbs_sha256"], UNIQUE_WITHOUT_TBS],
+}
+
 
 async def search(request: Request) -> Response:
     """A failure is shown under the form, which keeps what was typed."""
     tail = site_of(request).feed.tail
     stored = tail.stored if tail else {}
-    render = partial(page, request, "search", logs=sorted(stored), entries=count_keys(stored))
+    logs, entries = sorted(stored), count_keys(stored)
+    render = partial(page, request, "search", logs=logs, entries=entries, offered=_offered(tail))
     try:
-        site_of(request).feed.require_tail()
+        job = site_of(request).feed.require_tail().job
         if not (given := read(request, SearchPageParameters)).is_search:
-            return render(found=None)
+            return render(listing=None)
         query = search_query(given, lists_names=given.view == "names")
+        query = replace(query, with_hints=bool(given.q))
         size = min(given.limit or (LARGEST_PAGE if query.lists_names else PAGE_SIZE), LARGEST_PAGE)
-        found = await ask(request, partial(find_page, query, size, given.cursor))
-        pattern = Pattern(query.patterns)
-        exact = sorted(pattern.names.exact) if len(pattern.terms) == 1 else []
-        names = None if isinstance(found, NamePage) else _names_of(found.results, pattern)
-        return render(found=found, exact=exact, is_names=query.lists_names, names=names)
+        listing = await ask(request, partial(find_listing, query, size, given.cursor))
     except Error as error:
-        return render(status=status_of(error), error=error, found=None)
+        return render(status=status_of(error), error=error, listing=None)
+    found, pattern = listing.page, Pattern(query.patterns)
+    return render(
+        listing=listing,
+        names=None if isinstance(found, NamePage) else _names_of(found.results, pattern),
+        note=note_of(given),
+        unsearched=[column for column in pattern.input_columns if not job.recipe_for(column)],
+    )
+
+
+def _offered(tail: Tail | None) -> set[str]:
+    """What the table has the columns to be searched by."""
+    return {
+        feature
+        for feature, choices in _COLUMNS_NEEDED.items()
+        if tail and any(tail.job.recipe_for(*columns) for columns in choices)
+    }
 
 
 def _names_of(results: Sequence[Certificate], pattern: Pattern) -> list[list[str]]:
@@ -81,9 +111,13 @@ async def logs(request: Request) -> Response:
 
 async def live(request: Request) -> Response:
     """The filter is checked here, because a browser does not say why a stream was refused."""
+    feed = site_of(request).feed
+    render = partial(page, request, "live", offered=_offered(feed.tail))
     try:
-        tail = site_of(request).feed.require_tail()
-        selection(read(request, StreamParameters), Form.LITE, tail)
+        selection(given := read(request, StreamParameters), Form.LITE, feed.require_tail())
+        if given.unique:
+            identity_column(feed.require_tail())
     except Error as error:
-        return page(request, "live", status_of(error), error=error)
-    return page(request, "live")
+        return render(status=status_of(error), error=error)
+    words = list(filter(is_bare_word, read_typed(given.q).keys)) if given.q else []
+    return render(note=note_of(given), words=words)
