@@ -118,3 +118,8 @@ def test_follow_thins_too(spawn, log):
 )
 def test_wrong_usage_is_one_line(cli, words, says):
     assert says in cli(*words, code=2).line
+
+
+def test_a_bare_word_as_a_filter_gets_a_warning(cli, log):
+    result = cli("run", "--log", log.url, "--from", 0, "--sink", "jsonl:x", "--match", "fabrikam")
+    assert "for a part of one, write *fabrikam*" in result.err

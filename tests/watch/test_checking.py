@@ -243,13 +243,14 @@ def test_a_newer_alerts_file_is_refused(store, watch):
 
 
 def test_a_bug_bounty_scope_is_watched(store, watchlist, alerts):
-    names = "api-1.shop.test www.shop.test *.shop.test a.mall.co.uk myfabrikam.test x.d1500.test"
-    store(*names.split())
+    names = "api-1.shop.test www.shop.test *.shop.test a.mall.co.uk mall.de myfabrikam.test"
+    store(*names.split(), "x.d1500.test")
     watchlist("api-*.shop.test", "*.mall.*", "*fabrikam*", *(f"*.d{n}.test" for n in range(2000)))
     assert {alert["matched"][0]: alert["watch_items"] for alert in alerts()} == {
         "api-1.shop.test": ["api-*.shop.test"],
         "*.shop.test": ["api-*.shop.test"],
-        "a.mall.co.uk": ["*.mall.*"],
+        "a.mall.co.uk": [".mall.*"],
+        "mall.de": [".mall.*"],
         "myfabrikam.test": ["*fabrikam*"],
         "x.d1500.test": [".d1500.test"],
     }

@@ -106,3 +106,4 @@ def test_the_issuer_that_a_search_prints_finds_and_silences_it_alone(store, matc
     for text in ("Let's Encrypt (R1)", "C=US, O=Let's Encrypt, CN=R1"):
         assert cli("search", "--issuer", text, "--format", "names").out == "r1.corp.test\n"
     assert matched("--expect-issuer", "Let's Encrypt (R1)") == ["r11.corp.test"]
+    assert matched("--expect-issuer", "CN=R1", "--alerts", "other") == ["r11.corp.test"]

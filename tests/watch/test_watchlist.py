@@ -66,3 +66,12 @@ def test_an_empty_list_is_an_error():
 def test_too_many_lookalikes_are_refused():
     with pytest.raises(UsageError, match="over 1,000 lookalikes"):
         read("\n".join(f"~brand{n}.com" for n in range(1001)))
+
+
+def test_a_column_of_serial_numbers_is_skipped():
+    assert read("a.test,04A1B2C3D4E5F60718") == {"a.test"}
+
+
+def test_an_unknown_heading_is_not_to_be_watched():
+    with pytest.raises(UsageError, match="or put # before a heading"):
+        read("Domäne;Ort\na.test;Köln")

@@ -50,6 +50,8 @@ class IssuerName:
     """
 
     text: str
+    is_strict: bool = False
+    """Whether a distinguished name, such as `CN=R1`, never counts as mere text."""
 
     def __post_init__(self) -> None:
         if len(text := self.text) > _MAX_LENGTH:
@@ -65,7 +67,8 @@ class IssuerName:
 
     def matches(self, aggregated: str) -> bool:
         issuer = _folded(aggregated)
-        if any(text in issuer for text in self._texts):
+        is_text = not (self.is_strict and self._attributes)
+        if issuer in self._texts or (is_text and any(text in issuer for text in self._texts)):
             return True
         if self._ends:
             short, (start, end) = _folded(short_name(aggregated)), self._ends

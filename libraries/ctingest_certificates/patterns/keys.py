@@ -6,6 +6,8 @@ or `serial=HEX`. Text with no dot is a name too, since a common name can be anyt
 
 import base64
 import re
+import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address, ip_network, summarize_address_range
 
@@ -26,12 +28,18 @@ LABELLED_HASH = re.compile(
     re.I,
 )
 _KEY_PIN = re.compile(r'(?:pin-sha256="?|sha256//?)([A-Za-z0-9+/]{43}=)"?')
-_HEX_PAIRS = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2})+|[0-9a-f]{2}(?: [0-9a-f]{2}){3,}", re.I)
+_HEX_PAIRS = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2})+|[0-9a-f]{2}(?:[ -][0-9a-f]{2}){3,}", re.I)
 _DIGITS_OF = {"sha256": 64, "spki": 64, "tbs": 64, "sha1": 40}
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/?#@]*@)?([^/?#]*).*|([\w.*%-]+\.[\w:*-]+)/.*", re.I)
+_NEGATIVE_SERIAL = re.compile(r"-((?:[0-9a-f]{2}:?){4,})", re.I)
+_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*|\*)://(?:[^/?#@]*@)?([^/?#]+).*", re.I)
+_HOST_AND_PATH = re.compile(r"([\w.*%-]+\.[\w:*-]+)/(.*)")
 _RANGE = re.compile(r"([0-9.]+|[0-9a-f]*:[0-9a-f:.]*)/[0-9.]+", re.I)
-_FROM_TO = re.compile(r"(\d+\.\d+\.\d+\.)(\d+)-(\d+\.\d+\.\d+\.)?(\d+)")
-_STARRED_ADDRESS = re.compile(r"((?:\d{1,3}\.){2,3})\*(?:\.\*)?")
+_FROM_TO = re.compile(r"((?:\d+\.){3}|[0-9a-f]*:[0-9a-f:]*:)([0-9a-f]+)-([0-9a-f.:]+)", re.I)
+_STARRED_ADDRESS = re.compile(
+    r"((?:\d{1,3}\.){2,3}|\d{1,3}\.(?=.\..\.))[*x](?:\.[*x]){,2}(/\d+)?", re.I
+)
+# The only punctuation that IDNA allows, besides the hyphen and the dot.
+_PUNCTUATION = "\u00b7\u0375\u05f3\u05f4\u30fb"
 _HOST = re.compile(r"\.?(?:(?:[a-z0-9_-]+|\?)\.)*[a-z0-9_-]+")
 _REGULAR_EXPRESSION = re.compile(r"\\[^x]|[\^$|(){}\[\]]|[^.]\?|\?[^.]")
 
@@ -39,21 +47,26 @@ _REGULAR_EXPRESSION = re.compile(r"\\[^x]|[\^$|(){}\[\]]|[^.]\?|\?[^.]")
 def keys_of(text: str) -> list[str]:
     """The key of a pattern, or several for a range such as 192.0.2.1-9. Raises `UsageError`."""
     text = text.strip()
-    if len(text) > MAX_LENGTH:
-        cause = f"{text[:80]!r}... is not a pattern, which has at most {MAX_LENGTH} characters"
-        raise UsageError(cause, remedy="put each on its own line, or commas between them")
+    check_length(text)
     if _ESCAPE.search(text):
         return [to_unicode(_ESCAPE.sub(r"\1", text))]
     if key := hash_key(text):
         return [key]
     if ends := _FROM_TO.fullmatch(text):
-        with suppress(ValueError):
-            first, last = ip_address(ends[1] + ends[2]), ip_address((ends[3] or ends[1]) + ends[4])
+        with suppress(ValueError, TypeError):
+            first = ip_address(ends[1] + ends[2])
+            last = ip_address(ends[3] if network_of(ends[3]) else ends[1] + ends[3])
             return list(map(str, summarize_address_range(first, last)))
         raise _refusal(text, "a range of addresses", "write one such as 192.0.2.0/24")
     if text.startswith(LOOKALIKE):
         return [_lookalike_key(text)]
     return [_host_key(text)]
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        cause = f"{text[:80]!r}... is not a pattern, which has at most {MAX_LENGTH} characters"
+        raise UsageError(cause, remedy="put each on its own line, or commas between them")
 
 
 def hash_key(text: str) -> str | None:
@@ -62,7 +75,11 @@ def hash_key(text: str) -> str | None:
         return base64.b64decode(pin[1]).hex()
     if labelled := LABELLED_HASH.fullmatch(text):
         return _labelled_hash_key(labelled)
-    digits, is_in_pairs = hex_digits(text), bool(_HEX_PAIRS.fullmatch(text))
+    if _NEGATIVE_SERIAL.fullmatch(text):
+        return hash_key(SERIAL + text)
+    is_in_pairs = bool(_HEX_PAIRS.fullmatch(text))
+    text = text.replace("-", ":") if is_in_pairs else text
+    digits = hex_digits(text)
     if not digits or (network_of(text) and not is_in_pairs):
         return None
     # Eight pairs are an IPv6 address too, but nobody writes one so.
@@ -98,6 +115,14 @@ def is_bare_word(key: str) -> bool:
     return not (re.search(r"[.*]", key) or is_hash(key) or network_of(key))
 
 
+def bare_word_hint(keys: Iterable[str]) -> str | None:
+    """For a filter whose writer sees no results, and so no sign that it matches nothing."""
+    word = next(filter(is_bare_word, keys), None)
+    return (
+        word and f"{word[:80]!r} is taken as a whole name; for a part of one, write *{word[:80]}*"
+    )
+
+
 def is_host(key: str) -> bool:
     """Whether it is one name with a dot, to which `.` can be added for its subdomains."""
     return bool(re.fullmatch(r"[^.*~][^*]*\.[^*]+", key)) and not network_of(key)
@@ -130,26 +155,35 @@ def _lookalike_key(text: str) -> str:
     return LOOKALIKE + domain
 
 
-def _host_key(text: str) -> str:
+def _host_in(text: str) -> str:
+    """The name, glob, address or range, without a scheme, a port or a path."""
     name = text
+    if starred := _STARRED_ADDRESS.fullmatch(name.replace("%", "*")):
+        known = starred[1].count(".")
+        name = starred[1] + ".".join("0" * (4 - known)) + (starred[2] or f"/{8 * known}")
     if _RANGE.fullmatch(name):
         if not network_of(name):
             remedy = "write one such as 192.0.2.0/24 or 2001:db8::/32"
             raise _refusal(text, "a range of addresses", remedy)
     elif url := _URL.fullmatch(name):
-        name = url[1] or url[2] or ""
+        name = url[1]
+    elif url := _HOST_AND_PATH.fullmatch(name):
+        _check_path(text, name := url[1], url[2])
     if bracketed := re.fullmatch(r"\[([0-9A-Fa-f:.]+)\](:[0-9]+)?", name):
         name = bracketed[1]
-    name = re.sub(r"^%(25)?\.", ".", without_port(name) if "." in name else name).replace("%", "*")
-    if (starred := _STARRED_ADDRESS.fullmatch(name)) and (known := starred[1].count(".")):
-        name = f"{starred[1]}{'.'.join('0' * (4 - known))}/{8 * known}"
+    name = without_port(name.removesuffix(":*")) if "." in name else name
+    return re.sub(r"^%(25)?\.", ".", name).replace("%", "*")
+
+
+def _host_key(text: str) -> str:
+    name = _host_in(text)
     if " " not in name and not name.isascii():
         import idna  # Few patterns need it, and it is slow to import.
 
         try:
             name = idna.uts46_remap(name, std3_rules=False)
         except idna.IDNAError:
-            remedy = "remove the character that no name can have, or give the xn-- form"
+            remedy = "remove the character that no name can have, and in a URL write * for %"
             raise _refusal(text, "a name", remedy) from None
     if not name.isprintable() or not name.strip(". "):
         raise _refusal(text, "a pattern", FORMS)
@@ -157,6 +191,16 @@ def _host_key(text: str) -> str:
     if not network_of(key):
         _check_name(text, key)
     return key
+
+
+def _check_path(text: str, host: str, path: str) -> None:
+    """`a.com/b.com` and `corp.com/.net` are several names, and no URL."""
+    from ctingest_certificates.patterns.lookalikes import is_top_level_domain
+
+    for _, dot, ending in (part.lower().rpartition(".") for part in path.split("/")):
+        if dot and (host.lower().endswith(f".{ending}") or is_top_level_domain(ending)):
+            remedy = "put commas between whole names, or https:// before a URL"
+            raise UsageError(f"{text[:80]!r} may be several names, or a URL", remedy=remedy)
 
 
 def _check_name(text: str, key: str) -> None:
@@ -167,8 +211,18 @@ def _check_name(text: str, key: str) -> None:
         )
     if "*" in key and _REGULAR_EXPRESSION.search(key):
         raise _refusal(text, "a glob", "write * for any characters, and no regular expression")
-    if "*" in key or " " in key:
+    if re.fullmatch(r"[0-9a-f]+:[0-9a-f:]*:[*:]+", key):
+        raise _refusal(text, "a range of addresses", "write one such as 2001:db8::/32")
+    if " " in key:
         return
+    odd = (c for c in key if not c.isascii() and c not in _PUNCTUATION)
+    if "." in key and (mark := next((c for c in odd if unicodedata.category(c)[0] == "P"), None)):
+        raise _refusal(text, "a name", f"write it without the {mark}")
+    if "*" not in key:
+        _check_exact_name(text, key)
+
+
+def _check_exact_name(text: str, key: str) -> None:
     if re.fullmatch(r"[0-9.]*\.[0-9./]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:./]*", key):
         raise _refusal(text, "an IP address", "write one such as 192.0.2.7 or 2001:db8::53")
     if email := re.fullmatch(r".+@([^@]+\.[^@]+)", key):

@@ -19,7 +19,7 @@ from ctingest_certificates.patterns.terms import HEX_DIGITS, Addresses, HexValue
 
 MAX_GLOBS = MAX_LOOKALIKES = 1000
 
-_MAYBE_SERIAL_NUMBER = re.compile(r"(?=.*\d)[0-9a-f]{8,15}")
+_MAYBE_SERIAL_NUMBER = re.compile(r"(?=.*\d)[0-9a-f]{4,15}")
 
 
 class Pattern:

@@ -17,37 +17,53 @@ from ctingest_certificates.patterns.keys import (
     FORMS,
     LABELLED_HASH,
     MAX_LENGTH,
+    check_length,
     hash_key,
     is_hash,
     keys_of,
     network_of,
 )
+from ctingest_certificates.patterns.names import to_unicode
 
 logger = logging.getLogger("ctingest")
 
 MAX_PATTERNS, MAX_WORDS = 100_000, 1_000_000
-_MOST_BAD_LINES = 10_000
+_MOST_BAD_LINES, _HEADER_LENGTH = 10_000, 1000
 _EXAMPLES_SHOWN, _ERRORS_SHOWN, _LONGEST_HEADER = 5, 10, 10
 
 _COMMA = re.compile(r"(?<!\\),")
-_SEPARATOR = re.compile(r"(?<!\\)[,;\uff0c\uff1b]|\t|\s\|\s")
+_SEPARATOR = re.compile(r"(?<!\\)[,;\uff0c\uff1b\u3001]|\t|\s\|\s")
 _BETWEEN_WORDS = re.compile(r"[\s,;]+")
+_LONG_WORD = re.compile(rf"(?<![^\s,;])[^\s,;]{{{MAX_LENGTH + 1}}}")
 _SPACE = re.compile(r"(?<!\\)\s+")
 _COMMENT = re.compile(r"(^|(?<!\\)\s)#.*")
-# The fence of a block of Markdown, and the line with which Excel names its separator.
-_MARKUP = re.compile(r"```\w*|sep=.?")
+# In a spreadsheet, # is text: as in `#1,a.example` and `a.example,Ticket #12,b.example`.
+_NUMBER_SIGN = re.compile(r"^#(?=\d+[,;\t])|(?<=[,;\t])([^#,;\t]*)#(?=[^\s#][^#]*[,;\t])")
+# Markdown's fences and rules, and the line with which Excel names its separator.
+_MARKUP = re.compile(r"```\w*|[-*=_]{3,}|sep=.?")
 _EVERYTHING = re.compile(r"\.(?:\s+valid_at:\S*)?", re.I)  # as certspotter writes it
 _BULLET = re.compile(r"^(?:[-*+•]|\d{1,4}[.)])\s+(?=\S)")
 _DEFANGED_DOT = re.compile(r"\s?[\[({](?:\.|dot)[\])}]\s?", re.I)
 _IPV4 = r"\b(?:\d{1,3}\.){3}\d{1,3}"
-_SPACED_RANGE = re.compile(rf"({_IPV4}) ?(?:[-\u2013]|to) ?({_IPV4})")
+_ADDRESS = rf"(?:{_IPV4}|\b[0-9a-f]{{1,4}}(?::[0-9a-f]{{0,4}}){{2,7}})"
+_SPACED_RANGE = re.compile(
+    rf"({_ADDRESS}) ?(?:[-\u2013]|to) ?({_ADDRESS}|\d{{1,3}}(?=$|[,;\t]))", re.I
+)
+_SPACED_PREFIX = re.compile(
+    rf"({_ADDRESS}) ?/ ?(\d{{1,3}})\b|({_IPV4}(?<=\.0))[,;\t]([12]\d|3[012]|[89])\b(?![.:/-])", re.I
+)
 _NETMASK = re.compile(rf"({_IPV4})[ \t]+(255(?:\.\d{{1,3}}){{3}})")
-_SPACE_BESIDE_DOT = re.compile(r"[\w-]+(?: \.|\. | \. )[a-z]{2,}")
+_SPACE_BESIDE_DOT = re.compile(
+    r"(?<![^\s,;])[\w*][\w.*-]* \. ?[a-z]{2,}(?=$|[\s,;])|^[\w.*-]*\w\. [a-z]{2,}$"
+)
 _LABEL = re.compile(r"^(?:subject\s*=\s*)?/?(?:dns|ip(?: address)?|cn)\s*[:=]\s*", re.I)
-_QUOTES = "\"'`“”‘’"  # noqa: RUF001
-# A dot before a letter or a star, four numbers, a lookalike, or a glob such as *word*.
+_QUOTES = "\"'`“”‘’„‚«»‹›"  # noqa: RUF001
+# A dot before a letter or a star, four numbers, a lookalike, an exclusion, or a glob.
 # A date or an amount has none of these.
-_HAS_NAME = re.compile(r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^~|^[*%]\S*[*%]$")
+_HAS_NAME = re.compile(
+    r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^[~!]|^[*%].*\w|[^\W\d][\w-]{,63}\*"
+)
+_PHRASE = re.compile(r"\w[\w .&'()-]{,511}")
 _EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
 _HEADING = re.compile(
     r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
@@ -99,24 +115,31 @@ def read_typed(text: str) -> Reading:
     found = Reading()
     for part in _parts(text):
         for line in filter(str.strip, part.splitlines()):
-            found.add(_read_row(line))
+            found.add(row := _read_row(line))
+            if row.skipped and _PHRASE.fullmatch(line.strip()):
+                found.keys.append(to_unicode(line.strip()))  # it may be a common name
     if not found.keys:
         raise UsageError(f"{text[:80]!r} is not a pattern", remedy=FORMS)
     return found
 
 
-def read_list(text: str, name: str, convert: Callable[[str], str] = str) -> Reading:
-    """A file's text. `convert` may change or refuse each key. One error names all the bad lines."""
+def read_list(
+    text: str, name: str, convert: Callable[[str], str] = str, *, takes_hashes: bool = True
+) -> Reading:
+    """A file's text. `convert` may change or refuse each key. One error names all the bad lines.
+
+    Without `takes_hashes`, a hash beside a name is one of the other columns.
+    """
     if len(_BETWEEN_WORDS.split(text, MAX_WORDS)) > MAX_WORDS:
         raise UsageError(f"{name} has over {MAX_WORDS:,} words", remedy="check that it is a list")
     found, errors = Reading(), dict[int, UsageError]()
-    lines = [(n, _COMMENT.sub("", line).strip()) for n, line in enumerate(text.split("\n"), 1)]
+    lines = [(n, _without_comment(line)) for n, line in enumerate(text.split("\n"), 1)]
     lines = [(n, line) for n, line in lines if _cells(line) and not _MARKUP.fullmatch(line)]
     header = _count_header_lines([line for _, line in lines[:_LONGEST_HEADER]])
     found.skipped += [cell for _, line in lines[:header] for cell in _cells(line)]
     for number, line in lines[header:]:
         try:
-            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line)
+            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line, takes_hashes)
             row.keys = list(map(convert, row.keys))
         except UsageError as error:
             errors[number] = error.with_traceback(None)
@@ -125,6 +148,8 @@ def read_list(text: str, name: str, convert: Callable[[str], str] = str) -> Read
                 raise UsageError(cause, remedy="check that it is a list") from None
         else:
             found.add(row)
+    if errors and lines[0][0] in errors and len(_cells(lines[0][1])) > 1:
+        errors[lines[0][0]].remedy += ", or put # before a heading"
     if errors:
         raise _one_error(name, errors)
     if not found.keys:
@@ -140,26 +165,39 @@ def _parts(text: str) -> list[str]:
     return list(filter(None, map(str.strip, _COMMA.split(text)))) or [text]
 
 
+def _without_comment(line: str) -> str:
+    is_commented_out = line.lstrip().startswith("#") and not _NUMBER_SIGN.match(line)
+    return "" if is_commented_out else _COMMENT.sub("", _NUMBER_SIGN.sub(r"\1", line)).strip()
+
+
 def _cells(line: str) -> list[str]:
     line = _DEFANGED_DOT.sub(".", _BULLET.sub("", line.strip())).replace("[:]", ":")
     line = _NETMASK.sub(r"\1/\2", _SPACED_RANGE.sub(r"\1-\2", line))
+    line = _SPACED_PREFIX.sub(r"\1\3/\2\4", line)
     cells = (cell.strip().strip(_QUOTES).strip() for cell in _SEPARATOR.split(line))
     return [_LABEL.sub("", cell) for cell in cells if cell.strip("[]")]
 
 
 def _count_header_lines(lines: list[str]) -> int:
     """A header names a column such as "Domain", and may have a title above it."""
-    for count, cells in enumerate(map(_cells, lines), 1):
+    for count, cells in enumerate((_cells(line[:_HEADER_LENGTH]) for line in lines), 1):
         if any(_HAS_NAME.search(cell) or is_hash(cell) or network_of(cell) for cell in cells):
             break
-        if any(map(_HEADING.fullmatch, cells)):
+        # Alone on its line, a word such as `namecheap` is more likely a brand.
+        if any(map(_HEADING.search if cells[1:] else _HEADING.fullmatch, cells)):
             return count
     return 0
 
 
-def _read_row(line: str) -> Reading:
+def _read_row(line: str, takes_hashes: bool = True) -> Reading:
+    if long := _LONG_WORD.search(line):
+        check_length(long[0])
+    if spaced := _SPACE_BESIDE_DOT.search(line.strip()):  # `example .com` would be all of .com
+        remedy = "write it without, or with a comma between two names"
+        raise UsageError(f"{spaced[0][:80]!r} has a space beside its dot", remedy=remedy)
     words = [word for cell in _cells(line) for word in _words(cell)]
-    if not (items := set(filter(_is_item, words))):
+    items = {word for word in set(words) if _is_item(word) and (takes_hashes or not hash_key(word))}
+    if not items:
         return Reading([key for word in words for key in keys_of(word)])
     found = Reading()
     for word in words:
@@ -172,10 +210,9 @@ def _read_row(line: str) -> Reading:
 
 def _words(cell: str) -> Iterator[str]:
     """A cell with no name in it stays whole, since a common name or a hash can have spaces."""
-    if _SPACE_BESIDE_DOT.fullmatch(cell):  # `example .com` would be all of .com
-        raise UsageError(f"{cell[:80]!r} has a space beside its dot", remedy="write it without")
-    words = [_unwrapped(word) for word in _SPACE.split(re.sub(r"^~\s+", "~", cell))]
-    is_phrase = len(words) > 1 and (LABELLED_HASH.fullmatch(cell) or not any(map(_is_item, words)))
+    words = [_unwrapped(word) for word in _SPACE.split(re.sub(r"^([~!]|\*\.)\s+", r"\1", cell))]
+    is_one = LABELLED_HASH.fullmatch(cell) or re.fullmatch(r"\*[^.*][^*]*\*", cell)
+    is_phrase = len(words) > 1 and (is_one or not any(map(_is_item, words)))
     yield from [cell] if is_phrase else filter(None, words)
 
 
@@ -184,13 +221,13 @@ def _unwrapped(word: str) -> str:
     if re.search(r"\[[0-9A-Fa-f:.]+\]", word):
         return word
     word = re.sub(r"^\*\*(.+)\*\*$", r"\1", word)
-    return word.lstrip(f"{_QUOTES}[<(").rstrip(f"{_QUOTES}]>)")
+    return word.lstrip(f"{_QUOTES}[<(•").rstrip(f"{_QUOTES}]>)")
 
 
 def _is_item(word: str) -> bool:
     """Whether it is meant as a pattern, even among other words. It may still be a bad one."""
-    if word.isalpha() or len(word) > MAX_LENGTH:
-        return len(word) > MAX_LENGTH or is_hash(word)
+    if word.isalpha():
+        return is_hash(word)
     if _EMAIL_OR_TIME.fullmatch(word):
         return False
     return bool(_HAS_NAME.search(word) or network_of(word)) or is_hash(hash_key(word) or "")

@@ -1,5 +1,6 @@
 """The `search` plugin."""
 
+import logging
 from functools import partial
 
 import ctingest
@@ -20,6 +21,8 @@ def _hash(kind: str, text: str) -> str:
     from ctingest_certificates.patterns.keys import LABELLED_HASH, SERIAL, hash_key, hex_digits
 
     digits, labels = _HASHES[kind]
+    if kind == "serial" and text.startswith("-"):
+        text = SERIAL + text
     if not hex_digits(text) and (key := hash_key(text)):
         labelled = LABELLED_HASH.fullmatch(text)
         # The only other form is a key's pin.
@@ -195,6 +198,10 @@ def ctingest_consumers(command: str) -> list[ctingest.Consumer]:
 def ctingest_filter(settings: ctingest.Settings) -> ctingest.Filter | None:
     if settings["match"] is None:
         return None
+    from ctingest_certificates.patterns.keys import bare_word_hint
     from ctingest_certificates.patterns.pattern import Pattern
 
-    return Pattern(settings["match"])
+    pattern = Pattern(settings["match"])
+    if settings["sink"] and (hint := bare_word_hint(pattern.keys)):
+        logging.getLogger("ctingest.search").warning("in --match, %s", hint)
+    return pattern

@@ -53,6 +53,19 @@ PAIRS = ":".join(SHA256[at : at + 2] for at in range(0, 64, 2)).upper()
         ("corp\u200b.example", ["corp.example"]),
         ("localhost,a.example", ["localhost", "a.example"]),
         ("Example Root CA (G2)", ["example root ca (g2)"]),
+        ("*Amazon.com Root*", ["*amazon.com root*"]),
+        ("«a.example» „b.example“ •c.example、d.example", [f"{c}.example" for c in "abcd"]),
+        ("192.0.2.4\u20137; 192.0.3.4 - 7", ["192.0.2.4/30", "192.0.3.4/30"]),
+        ("2001:db8::4 - 2001:db8::7", ["2001:db8::4/126"]),
+        ("192.0.2.X/24 192.*.*.* 163.*", ["192.0.2.0/24", "192.0.0.0/8", "163.*"]),
+        ("192.0.2.0 / 24; 192.0.3.0;24", ["192.0.2.0/24", "192.0.3.0/24"]),
+        ("*://*.corp.example/* *.shop.example:*", ["*.corp.example", "*.shop.example"]),
+        ("a.example/index.html a.example/.well-known/x", ["a.example", "a.example"]),
+        ("a.example; fabrikam*; *contoso", ["a.example", "fabrikam*", "*contoso"]),
+        ("*. corp.example", ["*.corp.example"]),
+        (".com .net", [".com", ".net"]),
+        ("-5909C72D", ["serial=a6f638d3"]),
+        ("04-A1-B2-C3", ["serial=04a1b2c3"]),
         ("*Root CA*", ["*root ca*"]),
         (r"Example\, Inc.", ["example, inc"]),
         (r"admin\@corp.example", ["admin@corp.example"]),
@@ -76,6 +89,12 @@ def test_what_people_type(text, keys):
         ("a.example; -b.example", "write b.example"),
         ("example .com", "space beside its dot"),
         ("example. com", "space beside its dot"),
+        ("www.example .com", "space beside its dot"),
+        ("\u2013a.example", "without the \u2013"),
+        ("2001:db8:*", "2001:db8::/32"),
+        ("a.example/b.example", "several names"),
+        ("corp.com/.net/.org", "several names"),
+        ("! vpn.corp.example", "exclusion"),
         ("a..example", "not a name"),
         ("site:corp.example", "not a name"),
         (r"^.*\.corp\.example$", "no regular expression"),
@@ -121,6 +140,17 @@ def test_a_title_and_markup_are_no_patterns():
 def test_a_file_may_have_a_comma_in_its_name():
     Path("a,b.txt").write_text("a.example")
     assert read_patterns("@a,b.txt") == ["a.example"]
+
+
+def test_a_common_name_with_a_dot_is_searched_for_whole_too():
+    assert read_typed("Amazon.com Root CA").keys == ["amazon.com", "amazon.com root ca"]
+
+
+def test_a_number_sign_in_a_cell_is_no_comment():
+    lines = ["Website,Owner", "#1,a.example", "b.example,Ticket #12,c.example", "***"]
+    lines += ["d.example, #1 shop, e.example", "f.example,incl. subdomains # not, x.example"]
+    lines += ["#y.example,Corp,z.example", "# old, #2, z.example", "g.example #old, z.example"]
+    assert read_list("\n".join(lines), "list").keys == [f"{c}.example" for c in "abcdefg"]
 
 
 def test_one_error_names_every_bad_line():

@@ -150,6 +150,7 @@ def test_every_route_says_which_words_it_skipped(start, add):
     for path in (CERTS, "/api/query/names", "/export.json"):
         assert server.json(f"{path}?q={row}")["note"] == note
         assert "note" not in server.json(path, q="a.test")
+        assert server.json(path, q="fabrikam")["note"].endswith("write *fabrikam*")
     escaped = note.replace("Łódź", r"\u0141\xf3d\u017a")
     for route in ("/export.csv?q=", "/?output=json&q=", "/sse?domain="):
         with server.http.stream("GET", route + row) as reply:

@@ -16,7 +16,7 @@ from ctingest_search.show.finding import read_hash, require_pem, show_at_positio
 from ctingest_serve.queries import downloads, inspection
 from ctingest_serve.queries.ids import Position
 from ctingest_serve.queries.paging import find_page
-from ctingest_serve.web.filters import note_of, search_query
+from ctingest_serve.web.filters import note_for_program, search_query
 from ctingest_serve.web.parameters import (
     LARGEST_PAGE,
     ExportParameters,
@@ -35,7 +35,7 @@ async def page_of_results(request: Request) -> Response:
     query = search_query(given, lists_names=request.scope["path"].endswith("/names"))
     size = min(given.limit, LARGEST_PAGE)
     page = await ask(request, partial(find_page, query, size, given.cursor))
-    page.note = note_of(given)
+    page.note = note_for_program(given)
     return json_reply(page)
 
 
@@ -78,7 +78,7 @@ async def logs(request: Request) -> Response:
 
 async def export(request: Request) -> Response:
     given, suffix = read(request, ExportParameters), request.scope["path"].rpartition(".")[2]
-    query, note = search_query(given, lists_names=given.view == "names"), note_of(given)
+    query, note = search_query(given, lists_names=given.view == "names"), note_for_program(given)
     write = downloads.as_csv if suffix == "csv" else partial(downloads.as_json, note=note)
     scope, file = await download(request, query, write)
     kind = "text/csv" if suffix == "csv" else JSON

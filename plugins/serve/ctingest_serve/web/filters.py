@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 from ctingest import UsageError, values
-from ctingest_certificates.patterns.keys import LOOKALIKE, is_bare_word, is_host
+from ctingest_certificates.patterns.keys import LOOKALIKE, bare_word_hint, is_bare_word, is_host
 from ctingest_certificates.patterns.lookalikes import is_top_level_domain
 from ctingest_certificates.patterns.name_patterns import is_glob
 from ctingest_certificates.patterns.names import to_ascii, to_unicode
@@ -85,6 +85,12 @@ def note_of(given: Filters) -> str | None:
     return Reading(skipped=[word for text in texts for word in _read(text).skipped]).note
 
 
+def note_for_program(given: Filters) -> str | None:
+    """The same, and the hint for a bare word, which a page shows as a link."""
+    notes = note_of(given), bare_word_hint(_read(given.q).keys if given.q else ())
+    return "; ".join(filter(None, notes)) or None
+
+
 def _by_patterns(text: str, *, has_subdomains: bool) -> SearchQuery:
     keys = _keys(text)
     return SearchQuery([f".{key}" if has_subdomains and is_host(key) else key for key in keys])
@@ -122,7 +128,7 @@ def _by_names(given: tuple[str, ...]) -> SearchQuery:
 
 @lru_cache(maxsize=2)
 def _read(text: str) -> Reading:
-    if len(re.findall(r"[^\s,;\uff0c\uff1b]+", text)) > _MOST_WORDS:
+    if len(re.findall(r"[^\s,;\uff0c\uff1b\u3001]+", text)) > _MOST_WORDS:
         raise UsageError(f"the patterns have over {_MOST_WORDS:,} words", remedy="give fewer")
     return read_typed(text)
 

@@ -24,7 +24,7 @@ from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
 from ctingest_serve.web.access.policy import policy_of
 from ctingest_serve.web.connection import STATE_KEY
-from ctingest_serve.web.filters import note_of, selection
+from ctingest_serve.web.filters import note_for_program, selection
 from ctingest_serve.web.parameters import EventParameters, NoParameters, StreamParameters
 from ctingest_serve.web.query_string import read
 from ctingest_serve.web.replies import JSON, json_reply, note_header
@@ -122,7 +122,7 @@ class _EventStream(Response):
 
 
 def _note_headers(given: StreamParameters) -> list[tuple[bytes, bytes]]:
-    return Headers(note_header(note_of(given))).raw
+    return Headers(note_header(note_for_program(given))).raw
 
 
 async def _subscribe(

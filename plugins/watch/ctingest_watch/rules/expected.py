@@ -51,7 +51,8 @@ class Expected:
                 if "" in tbs_hashes:
                     raise UsageError(f"{file} has a damaged certificate", remedy=_REMEDY)
                 key_hashes.update(hashlib.sha256(key).hexdigest() for key in keys)
-        return cls(frozenset(tbs_hashes), frozenset(key_hashes), list(map(IssuerName, issuers)))
+        names = [IssuerName(text, is_strict=True) for text in issuers]
+        return cls(frozenset(tbs_hashes), frozenset(key_hashes), names)
 
     @property
     def columns(self) -> dict[str, list[str]]:

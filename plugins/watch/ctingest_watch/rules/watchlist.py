@@ -19,7 +19,7 @@ _FORMS = "write one on each line: example.com, .example.com, ~example.com or 192
 
 def read_watchlist(path: Path) -> frozenset[str]:
     try:
-        found = read_list(read_text(path, "watch list"), str(path), _item_of)
+        found = read_list(read_text(path, "watch list"), str(path), _item_of, takes_hashes=False)
     except EmptyList:
         raise UsageError(f"{path} has nothing to watch", remedy=_FORMS) from None
     check_limits(items := frozenset(found.keys))
@@ -40,7 +40,7 @@ def _item_of(key: str) -> str:
     if not key.strip("*"):
         return EVERYTHING
     if is_glob(key):
-        return key
+        return key[1:] if key.startswith("*.") else key
     if key.startswith("~"):
         return f"~{to_ascii(key[1:])}"
     return to_ascii(key.removeprefix("*"))
