@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 
@@ -19,7 +20,7 @@ logger = logging.getLogger("ctingest.search")
 
 _FILTERS = (
     *("log", "sha256", "sha1", "serial", "spki", "issuer", "since", "until", "unexpired"),
-    *("unique", "limit", "at-version", "added-by"),
+    *("unique", "limit", "at-version", "added-by", "new-since"),
 )
 _LINES = {"csv": formats.as_csv, "jsonl": formats.as_json_lines, "pem": formats.as_pem}
 
@@ -35,6 +36,7 @@ async def run(
     issuer: str | None,
     since: datetime | None,
     until: datetime | None,
+    new_since: datetime | None,
     log: Sequence[str],
     unexpired: bool,
     added_by: int | None,
@@ -49,6 +51,10 @@ async def run(
         remedy = "give a PATTERN, or --sha256, --sha1, --serial, --spki or --issuer"
         raise UsageError("there is nothing to search for", remedy=remedy)
     form = "json" if json else format
+    if new_since and format not in ("table", "names", "json"):
+        raise UsageError(
+            f"--new-since lists names, which have no {format}", remedy="leave --format out"
+        )
     query = SearchQuery(
         patterns=read_patterns(pattern) if pattern else (),
         hex_values={"sha256": sha256, "sha1": sha1, "serial": serial, "spki": spki},
@@ -67,7 +73,11 @@ async def run(
     async with open_job(context) as job:
         await job.apply_version()
         snapshot = await SearchSnapshot.load(job, uses_index=not no_index)
-        answer = await search(snapshot, replace(query, logs=set(map(job.log_url, log))))
+        query = replace(query, logs=set(map(job.log_url, log)))
+        if new_since:
+            report = await _report_new_names(snapshot, query, new_since, filters)
+            return replace(report, as_json=form == "json")
+        answer = await search(snapshot, query)
     for hint in answer.hints:
         logger.info("%s", hint)
     about = {**vars(answer.scope), "version": answer.version, "filters": filters}
@@ -87,3 +97,20 @@ async def run(
         make_result=make_result,
         close=answer.close,
     )
+
+
+async def _report_new_names(
+    snapshot: SearchSnapshot, query: SearchQuery, since: datetime, filters: dict[str, object]
+) -> Report[NamesResult]:
+    # Imported late, as DuckDB takes longer than a whole lookup.
+    from ctingest_search.new_names import find_new_names
+
+    with ExitStack() as resources:
+        found = await find_new_names(snapshot, query, since, resources)
+        close = resources.pop_all().close
+    about = {**vars(found.scope), "version": found.version, "filters": filters}
+    if query.with_details:
+        lines = (f"{n.name} {n.first_seen or '-'} {n.last_seen or '-'}" for n in found.names)
+        return Report(NamesResult(streamed(found.names), **about), lines, close=close)
+    names = (each.name for each in found.names)
+    return Report(NamesResult(streamed(names), **about), names, close=close)

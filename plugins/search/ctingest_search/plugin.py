@@ -88,7 +88,15 @@ def ctingest_options() -> list[Option]:
         ),
         Option(
             "details",
-            "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name",
+            "in JSON, also give subject_aggregated, fingerprint, is_ca and source_name; with "
+            "--new-since, first_seen and last_seen",
+            topic="finding",
+        ),
+        Option(
+            "new-since",
+            "list only the names that the table has from no earlier time",
+            "DATE|30d",
+            values.moment,
             topic="finding",
         ),
         Option("drop", "delete the index", topic="indexing", is_flag_only=True),

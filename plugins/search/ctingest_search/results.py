@@ -19,6 +19,7 @@ __all__ = [
     "Sct",
     "SearchResult",
     "SearchedRange",
+    "SeenName",
     "ShowResult",
 ]
 
@@ -67,11 +68,26 @@ class SearchResult:
 
 
 @dataclass(frozen=True)
+class SeenName:
+    """A name or an address, and when the table's entries with it were logged, in ISO 8601."""
+
+    name: str
+    """In lower case."""
+    first_seen: str | None
+    """The time of the first entry, or None if none has a time."""
+    last_seen: str | None
+    """The time of the last."""
+
+
+@dataclass(frozen=True)
 class NamesResult:
     """The result of `search` with `format="names"`."""
 
-    names: list[str]
-    """The names that matched, in lower case, each once, sorted."""
+    names: list[str] | list[SeenName]
+    """The names that matched, in lower case, each once, sorted.
+
+    With `new_since` and `details`, each is a `SeenName`.
+    """
     complete: bool
     """As in `SearchResult`."""
     logs: list[SearchedRange]

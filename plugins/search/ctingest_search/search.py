@@ -9,16 +9,17 @@ from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_search import formats
-from ctingest_search.addresses import AddressReader
+from ctingest_search.collect.addresses import AddressReader
+from ctingest_search.collect.hints import Hint, HintFinder
+from ctingest_search.collect.matches import Matches, MatchingNames
 from ctingest_search.conditions import SearchQuery, conditions_of, require, require_fingerprints
-from ctingest_search.hints import Hint, HintFinder
-from ctingest_search.matches import Matches, MatchingNames
 from ctingest_search.query.query import Query, RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_search.sorter import Sorter, Total
 from ctingest_shared.covers.answer import find_covers
+from ctingest_shared.covers.time_range import TimeRange
 
 logger = logging.getLogger("ctingest.search")
 
@@ -73,10 +74,7 @@ async def search(
     """Find the results that follow `after`, which is the last row or name of the page before."""
     job, searcher = snapshot.job, Searcher(snapshot)
     hint_finder = HintFinder(query.pattern if query.with_hints else None)
-    conditions = conditions_of(query, job)
-    if query.added_by is not None:
-        later = await snapshot.added_after(query.added_by)
-        conditions = replace(conditions, keys=subtract(snapshot.stored, later))
+    conditions = await conditions_in(snapshot, query)
     results: Sorter
     if query.lists_names:
         assert not isinstance(after, RowKey)
@@ -84,16 +82,13 @@ async def search(
     else:
         assert not isinstance(after, str)
         results, request = _request_rows(snapshot, query, conditions, after)
-    floors = dict.fromkeys(snapshot.main.policy.floors, IndexSet.empty())
-    if not conditions.within({**floors, **snapshot.stored}):
-        raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
     addresses = AddressReader(job, request)
     try:
         await searcher.search(replace(addresses.request, on_scanned=hint_finder.on_scanned))
         await addresses.finish(searcher)
         if results.is_empty and query.limit != 0 and not after:
             require_fingerprints(job, query.pattern)
-        scope = await _report_scope(searcher.snapshot, conditions)
+        scope = await report_scope(searcher.snapshot, conditions)
         searcher.advise(conditions)
         hints = await hint_finder.find(searcher, conditions)
     except BaseException:
@@ -101,6 +96,18 @@ async def search(
         raise
     version = searcher.snapshot.version if query.added_by is None else query.added_by
     return Answer(results, scope, version, searcher.snapshot, hints, searcher.unread)
+
+
+async def conditions_in(snapshot: SearchSnapshot, query: SearchQuery) -> Query:
+    """Raises `Error` if the snapshot cannot answer the query."""
+    conditions = conditions_of(query, job := snapshot.job)
+    if query.added_by is not None:
+        later = await snapshot.added_after(query.added_by)
+        conditions = replace(conditions, keys=subtract(snapshot.stored, later))
+    floors = dict.fromkeys(snapshot.main.policy.floors, IndexSet.empty())
+    if not conditions.within({**floors, **snapshot.stored}):
+        raise Error(f"{job.sink.url} has no rows to search", remedy="check --table and --log")
+    return conditions
 
 
 def _request_rows(
@@ -144,10 +151,12 @@ def _row_columns(job: Job, query: SearchQuery) -> list[str]:
     return columns
 
 
-async def _report_scope(snapshot: SearchSnapshot, conditions: Query) -> SearchScope:
-    """Find what the answer covers, and tell the user."""
+async def report_scope(
+    snapshot: SearchSnapshot, conditions: Query, *times: TimeRange
+) -> SearchScope:
+    """Find what the answer covers, and tell the user. The question may name more `times`."""
     stored, sinks = conditions.within(snapshot.stored), snapshot.job.sinks
-    covers = await find_covers(sinks, stored, conditions.logs, [conditions.times])
+    covers = await find_covers(sinks, stored, conditions.logs, [conditions.times, *times])
     for log in covers.logs:
         kept = f"; kept from {log.floor} on, as older entries are given up" if log.floor else ""
         logger.info("Searched %s%s", Span(log.source_url, log.start, log.stop), kept)

@@ -11,9 +11,9 @@ import msgspec
 from ctingest.coverage import Keys
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row
+from ctingest_search.collect.hints import Hint
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.formats import as_json
-from ctingest_search.hints import Hint
 from ctingest_search.query.query import RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.search import Answer, search

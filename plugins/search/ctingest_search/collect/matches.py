@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ctingest_certificates.patterns.names import Positions
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import Addresses, rows_of, rows_with
 from ctingest_search import formats
@@ -60,6 +61,35 @@ class Matches(Sorter):
 _NO_NAMES = pa.array(["", "(unparsed)", None])
 
 
+def matching_names(rows: pa.Table, pattern: Pattern | None) -> pa.Table:
+    """The `name` and the `row` number of each name and address that a pattern matches.
+
+    All count in a row that was found by other means.
+    """
+    lists = rows["all_domains"].combine_chunks()
+    hits = pattern.hits(lists.flatten()) if pattern else np.arange(0)
+    is_found = rows_with(lists, hits)
+    parts = [_chosen(lists, hits, ~is_found)]
+    if Addresses.column in rows.column_names:
+        lists, hits = rows[Addresses.column].combine_chunks(), np.arange(0)
+        for term in pattern.terms if pattern else ():
+            if isinstance(term, Addresses):
+                hits = term.hits(lists.flatten())
+        is_everything = bool(pattern and "*" in pattern.names.globs)
+        parts.append(_chosen(lists, hits, ~(is_found | rows_with(lists, hits)) | is_everything))
+    names = pa.concat_tables(parts)
+    return names.filter(pc.invert(pc.is_in(names["name"], _NO_NAMES)))
+
+
+def _chosen(lists: pa.Array, hits: Positions, takes_all: NDArray[np.bool_]) -> pa.Table:
+    """The items at some positions, and all those of the rows that `takes_all` marks."""
+    numbers = rows_of(lists)
+    is_wanted = takes_all[numbers]
+    is_wanted[hits] = True
+    names = pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string())
+    return pa.table({"name": names, "row": numbers[is_wanted]})
+
+
 class MatchingNames(Sorter):
     def __init__(
         self, pattern: Pattern | None, limit: int | None, exact: Sequence[str], after: str | None
@@ -68,26 +98,7 @@ class MatchingNames(Sorter):
         self._pattern, self._exact, self._after = pattern, exact, after
 
     def add_rows(self, rows: pa.Table) -> None:
-        """The names that the pattern matches. All count in a row that was found by other means."""
-        lists = rows["all_domains"].combine_chunks()
-        hits = self._pattern.hits(lists.flatten()) if self._pattern else np.arange(0)
-        is_wanted = ~rows_with(lists, hits)[rows_of(lists)]
-        is_wanted[hits] = True
-        self.add_names(pc.utf8_lower(lists.flatten().filter(is_wanted)).cast(pa.string()).unique())
-        if Addresses.column in rows.column_names:
-            addresses = rows[Addresses.column].combine_chunks()
-            self.add_names(self._matching(addresses, rows_with(lists, hits)))
-
-    def _matching(self, addresses: pa.Array, is_found_by_name: NDArray[np.bool_]) -> pa.Array:
-        """The addresses that the pattern matches, and all of a row in which nothing does."""
-        listed, hits = addresses.flatten().cast(pa.string()), np.arange(0)
-        for term in self._pattern.terms if self._pattern else ():
-            if isinstance(term, Addresses):
-                hits = term.hits(listed)
-        is_wanted = ~(is_found_by_name | rows_with(addresses, hits))[rows_of(addresses)]
-        is_wanted[hits] = True
-        is_everything = self._pattern and "*" in self._pattern.names.globs
-        return (listed if is_everything else listed.filter(is_wanted)).unique()
+        self.add_names(matching_names(rows, self._pattern)["name"].unique())
 
     def add_names(self, names: pa.Array) -> None:
         names = names.filter(pc.invert(pc.is_in(names, _NO_NAMES)))

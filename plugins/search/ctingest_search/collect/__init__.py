@@ -1,0 +1,1 @@
+"""Collecting what a search finds: its rows or names, their addresses, and hints."""
