@@ -113,7 +113,7 @@ def test_the_architecture_names_only_files_that_exist_and_every_folder():
     patterns = ("framework/ctingest", "plugins/*/ctingest_*", "libraries/ctingest_*")
     packages = {path.name: path for pattern in patterns for path in ROOT.glob(pattern)}
     sections = re.findall(r"^## [^\n]*\(`(\w+)`\)\n(.*?)(?=^## |\Z)", text, re.M | re.S)
-    assert len(sections) == 9
+    assert len(sections) == 10
     for package, section in sections:
         for name in re.findall(r"`([\w/]+\.py)`", section):
             first, _, rest = name.partition("/")

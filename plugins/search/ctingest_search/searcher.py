@@ -10,7 +10,7 @@ import pyarrow as pa
 import trio
 
 from ctingest import Progress, counted
-from ctingest.coverage import Keys, count_keys, from_lists, intersect, subtract
+from ctingest.coverage import Keys, count_keys, from_lists, intersect, subtract, unite
 from ctingest.jobs import Recipe, SinkHandle
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.index.candidates import Candidates
@@ -95,6 +95,21 @@ class Searcher:
         if found and (keys := found.without_tbs) and hashes.may_be_tbs:
             self._unindexed += count_keys(keys)
             await self._scan(self._job.main, keys, later or leading, request, recipe, deliver)
+
+    async def candidate_keys(self, query: Query) -> Keys:
+        """The keys that the index does not rule out, for a caller that matches the rows itself."""
+        try:
+            found = await self._look_up(query, MOST_ENTRIES)
+        except TooMany:
+            return query.within(self.snapshot.stored)
+        unindexed = subtract(query.within(self.snapshot.stored), found.keys if found else {})
+        if found and UnknownHashes(query).may_be_tbs:
+            unindexed = unite(unindexed, found.without_tbs)
+        self._unindexed = count_keys(unindexed)
+        if not found:
+            return unindexed
+        candidates = Candidates(found.entries, found.logs, query.times, None)
+        return unite(unindexed, candidates.next_keys())
 
     async def index_has(self, query: Query) -> bool:
         """Whether the index alone shows that some row is likely to match."""

@@ -10,10 +10,18 @@ def ctingest_options() -> list[Option]:
     return [
         Option(
             "query",
-            "one SELECT statement in DuckDB's SQL, in which the table is called ct",
+            "one SELECT statement in DuckDB's SQL, on the table ct or the views certificates and "
+            "names",
             "QUERY",
             topic="querying",
             is_argument=True,
+        ),
+        Option(
+            "match",
+            "query only the entries that match, as in search; repeatable",
+            "PATTERN",
+            topic="querying",
+            separator=",",
         ),
         Option(
             "format",

@@ -1,5 +1,6 @@
 """`ctingest sql`: run a query on the table."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,14 +15,17 @@ import duckdb
 import pyarrow as pa
 import trio
 
-from ctingest import Context, Error, Progress, Report, UsageError
+from ctingest import Context, Error, Progress, Report, Settings, UsageError, state_filters
 from ctingest.jobs import open_job, run_interruptible
 from ctingest_shared.covers.answer import Covers
 from ctingest_shared.duckdb import out_of_space, scratch_database
 from ctingest_sql import formats
+from ctingest_sql.aggregates import AGGREGATES, quoted
 from ctingest_sql.planning import Needs, find_needs
 from ctingest_sql.stream import Stream
 from ctingest_sql.view import TableView, open_view
+
+logger = logging.getLogger("ctingest")
 
 T = TypeVar("T")
 
@@ -74,11 +78,28 @@ def run(context: Context, *, query: str, format: str) -> Report[SqlResult]:
 
 
 async def _prepare(context: Context, execution: "_Execution", progress: Progress) -> Covers:
+    patterns = _patterns(context.settings)
     async with open_job(context) as job:
-        view = await open_view(job)
-        needs = await execution.bind(view, progress)
+        needs = execution.plan(view := await open_view(job))
+        if patterns:
+            # Other queries need not wait for the search to be imported.
+            from ctingest_sql.matching import open_matching_view
+
+            view = await open_matching_view(job, patterns)
+        await execution.bind(view, needs, progress)
         (covers := await view.covers(needs.times, needs.logs)).warn()
         return covers
+
+
+def _patterns(settings: Settings) -> str | None:
+    """A `match` that was not given to this very command is meant for a `--sink`."""
+    if not settings["match"]:
+        return None
+    if settings.is_flag("match"):
+        state_filters(settings, ["match"])
+        return str(settings["match"])
+    logger.info("The setting match is for a --sink; only the flag --match narrows a query")
+    return None
 
 
 class _Execution:
@@ -96,17 +117,24 @@ class _Execution:
         # So that now() is the same when the query is planned and when it runs.
         self._db.begin()
 
-    async def bind(self, view: TableView, progress: Progress) -> Needs:
-        """Make `ct` a view that reads only what the query needs."""
+    def plan(self, view: TableView) -> Needs:
+        """Define `ct` and its aggregates with no rows, and check the query against them."""
         self._db.register("stored", Stream(view.schema))
         self._db.execute("CREATE TEMPORARY VIEW ct AS FROM stored")
-        types = self._db.table("ct").types
+        columns = view.schema.names
         with self._translating_errors(view):
+            for name, aggregate in AGGREGATES.items():
+                if set(aggregate.needs) <= set(columns):
+                    self._db.execute(f"CREATE TEMPORARY VIEW {name} AS {aggregate.query(columns)}")
             statements = self._db.extract_statements(self._text)
             if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
                 remedy = "give one SELECT statement, and list a PIVOT's values with IN"
                 raise UsageError("sql runs one query, which only reads", remedy=remedy)
-            needs = find_needs(self._db, self._text)
+            return find_needs(self._db, self._text)
+
+    async def bind(self, view: TableView, needs: Needs, progress: Progress) -> None:
+        """Make `ct` a view that reads only what the query needs."""
+        types = self._db.table("ct").types
         # A query that only counts rows names no column, but one must still be read.
         names = [name for name in view.schema.names if name in needs.columns] or ["cert_index"]
         self._stream = Stream(
@@ -115,15 +143,12 @@ class _Execution:
         self._db.register("stored", self._stream)
         # If the plan was misread, the query fails, and does not run on wrong values.
         columns = (
-            _quoted(name)
-            if name in names
-            else f"error('it was not read')::{kind} AS {_quoted(name)}"
+            quoted(name) if name in names else f"error('it was not read')::{kind} AS {quoted(name)}"
             for name, kind in zip(view.schema.names, types, strict=True)
         )
         self._db.execute(
             f"CREATE OR REPLACE TEMPORARY VIEW ct AS SELECT {', '.join(columns)} FROM stored"
         )
-        return needs
 
     def start(self) -> None:
         """Run the query up to its first rows, which for most queries is all the work."""
@@ -172,12 +197,11 @@ class _Execution:
             text = " ".join(str(error).partition("\n\nLINE ")[0].split())
             if view and (column := re.search(r'column "(\w+)" not found', text)):
                 view.require([column[1].lower()])
+            table = re.search(r"Table with name (\w+) does not exist", text)
+            if view and table and (name := table[1].lower()) in AGGREGATES:
+                view.require_all(AGGREGATES[name].needs, f"the view {name}")
             kind = UsageError if isinstance(error, _WRONG_QUERY) else Error
             raise kind(text, remedy="correct the query") from None
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from sqlglot import exp
 from ctingest import canonical_url
 from ctingest_shared.covers.time_range import TimeRange
 
-_TIME_COLUMN = re.compile(r"\bseen(_date)?\b")
+_TIME_COLUMN = re.compile(r"\b(seen|seen_date|first_seen|last_seen)\b")
 _ANY_TIME = TimeRange(datetime.min.replace(tzinfo=UTC))
 """For a condition on the time that is not understood."""
 

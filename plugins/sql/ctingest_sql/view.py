@@ -6,20 +6,34 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
-from ctingest import Error, Progress, UsageError, suggest
+from ctingest import Error, Filter, Progress, Snapshot, UsageError, suggest
 from ctingest.coverage import Keys
 from ctingest.jobs import Job, Recipe, SinkHandle
 from ctingest_shared.covers.answer import Covers, find_covers
 from ctingest_shared.covers.time_range import TimeRange, may_have_date
 
 
+@dataclass(frozen=True)
+class Selection:
+    """The rows to read, as `Snapshot.scan` takes them. None leaves out no row."""
+
+    keys: Keys | None = None
+    where: Filter | None = None
+
+
 class TableView:
     """One version of some logs of a table. `open_view` creates it."""
 
-    def __init__(self, table: SinkHandle, stored: Keys, logs: Collection[str]) -> None:
+    def __init__(
+        self,
+        table: SinkHandle,
+        snapshot: Snapshot,
+        stored: Keys,
+        logs: Collection[str],
+        selection: Selection,
+    ) -> None:
         self._table, self._known, self._logs = table, table.known, logs
-        self._snapshot = table.latest
-        self._stored = {log: keys for log, keys in stored.items() if log in (logs or stored)}
+        self._snapshot, self._stored, self._selection = snapshot, stored, selection
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -51,6 +65,10 @@ class TableView:
                 self._table.require_columns([name], feature or "the query")
             raise UsageError(f"there is no column {name}", remedy=suggest(name, self.schema.names))
 
+    def require_all(self, names: Iterable[str], feature: str) -> None:
+        """Raise a `UsageError` that names each of these columns that the view lacks."""
+        self._table.require_columns([n for n in names if n not in self.schema.names], feature)
+
     async def scan(
         self, names: Sequence[str], has_date: Callable[[str], bool], progress: Progress
     ) -> Iterable[pa.Table]:
@@ -61,7 +79,8 @@ class TableView:
         (recipe := self._recipe(schema := self.select(names))).check()
         scan = partial(
             self._snapshot.scan,
-            keys=self._stored if self._logs else None,
+            keys=self._selection.keys,
+            where=self._selection.where,
             columns=recipe.inputs,
             partitions=partial(may_have_date, has_date),
             progress=progress,
@@ -86,7 +105,8 @@ async def open_view(job: Job, logs: Sequence[str] = ()) -> TableView:
         raise Error(f"there is no table at {table.url}", remedy="check --table")
     if unknown := [log for log in logs if log not in {*stored, *table.policy.floors}]:
         raise Error(f"{table.url} has no rows of {unknown[0]}", remedy="check --log")
-    return TableView(table, stored, logs)
+    stored = {log: keys for log, keys in stored.items() if log in (logs or stored)}
+    return TableView(table, table.latest, stored, logs, Selection(stored if logs else None))
 
 
 @dataclass(frozen=True)
@@ -96,5 +116,5 @@ class _Computed:
     schema: pa.Schema
 
     def __iter__(self) -> Iterator[pa.Table]:
-        for stored in self.stored:
+        for stored in filter(len, self.stored):
             yield self.recipe(pa.table(stored)).select(self.schema.names).cast(self.schema)

@@ -1,0 +1,89 @@
+"""The SQL of the views `certificates` and `names`, which aggregate the rows of `ct`.
+
+DuckDB can move sorts and group keys to disk, but not the state of an aggregate that holds text or
+a list. So `certificates` picks a row with a window, and `names` aggregates only numbers and times.
+
+Derived columns are cast, because another program may store its own under the same names.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ctingest_certificates.columns import X509
+from ctingest_certificates.x509.columns import UNREAD_NAMES
+
+_OF_ENTRIES = ("cert_index", "source_url", "source_name", "cert_link", "seen", "seen_date")
+_VALIDITY = ("not_before", "not_after")
+_TOTALS = {
+    "first_seen": "min(seen)",
+    "last_seen": "max(seen)",
+    "entries": "count(*)",
+    # Another program may spell a log's URL in another way.
+    "logs": "count(DISTINCT lower(rtrim(source_url, '/')))",
+}
+# If part of a certificate was not read, another that differs only there may have the same hash.
+_IS_PARSED = {
+    "tbs_sha256": "tbs_sha256::VARCHAR <> ''",
+    "not_after": "not_after <> 0",
+    "all_domains": f"all_domains[-1] IS DISTINCT FROM '{UNREAD_NAMES}'",
+}
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    needs: Sequence[str]
+    """The stored or derived columns without which it cannot be given."""
+    query: Callable[[Sequence[str]], str]
+    """Receives the columns of `ct`."""
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _certificates(columns: Sequence[str]) -> str:
+    described = [name for name in columns if name.lower() not in (*_OF_ENTRIES, *_TOTALS)]
+    values = [f"{_time(n)} AS {n}" if n in _VALIDITY else quoted(n) for n in described]
+    values += (f"{total} OVER copies AS {name}" for name, total in _TOTALS.items())
+    preference = f"update_type IS DISTINCT FROM '{X509}', seen, source_url, cert_index"
+    # DuckDB would turn `row_number() = 1` into an aggregate, which it cannot move to disk.
+    return f"""
+        SELECT {", ".join(values)} FROM ({_identified(columns)})
+        WINDOW copies AS (
+            PARTITION BY _certificate ORDER BY {preference}
+            ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+        )
+        QUALIFY lag(false, 1, true) OVER copies
+    """
+
+
+def _names(columns: Sequence[str]) -> str:
+    return f"""
+        SELECT name, min(seen) AS first_seen, max(seen) AS last_seen,
+            count(DISTINCT _certificate) AS certificates, max(expiry) AS not_after
+        FROM (
+            SELECT lower(unnest(list_concat(all_domains, ip_addresses::VARCHAR[]))) AS name,
+                seen, _certificate, {_time("not_after")} AS expiry
+            FROM ({_identified(columns)})
+        )
+        WHERE name NOT IN ('', '{UNREAD_NAMES}')
+        GROUP BY name
+    """
+
+
+def _identified(columns: Sequence[str]) -> str:
+    """The rows with `_certificate`: the TBS hash, or for an unparsed row a value of its own."""
+    is_parsed = " AND ".join(test for name, test in _IS_PARSED.items() if name in columns)
+    identity = f"if({is_parsed}, tbs_sha256::VARCHAR, (row_number() OVER ())::VARCHAR)"
+    return f"SELECT {identity} AS _certificate, * FROM ct"
+
+
+def _time(column: str) -> str:
+    """A date that could not be read is stored as 0, and another program's may be out of range."""
+    return f"try(to_timestamp(nullif({column}, 0)))"
+
+
+AGGREGATES = {
+    "certificates": Aggregate(("tbs_sha256", "seen", "update_type"), _certificates),
+    "names": Aggregate(("all_domains", "ip_addresses", "tbs_sha256", "seen", "not_after"), _names),
+}
