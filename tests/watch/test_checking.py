@@ -242,6 +242,22 @@ def test_a_newer_alerts_file_is_refused(store, watch):
     assert "from a newer release" in watch(code=1).line
 
 
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_glob_matches_the_wildcards_that_cover_it(cli, store, watchlist, alerts, is_indexed):
+    store("*.corp.de", "*.eu.shop.test", "*.mall.co.uk", "*.xn--bcher-kva.de")
+    store("www.corp.de", "*.a.corp.de", "*.other.de", "*.other.co.uk", "www.eu.shop.test")
+    if is_indexed:
+        cli("index")
+    globs = "vpn.corp.*", "api-*.*.shop.test", ".eu.mall.*", "vpn.bücher.*"
+    watchlist(*globs, "brand.*", "brand.*.de", "brand.*.co.uk", "*brand*")
+    assert {alert["matched"][0]: alert["watch_items"] for alert in alerts()} == {
+        "*.corp.de": ["vpn.corp.*"],
+        "*.eu.shop.test": ["api-*.*.shop.test"],
+        "*.mall.co.uk": [".eu.mall.*"],
+        "*.xn--bcher-kva.de": ["vpn.bücher.*"],
+    }
+
+
 def test_a_bug_bounty_scope_is_watched(store, watchlist, alerts):
     names = "api-1.shop.test www.shop.test *.shop.test a.mall.co.uk mall.de myfabrikam.test"
     store(*names.split(), "x.d1500.test")

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from ctingest_certificates.patterns.address_names import AddressNames
 from ctingest_certificates.patterns.keys import LOOKALIKE, network_of
-from ctingest_certificates.patterns.lookalikes import Lookalikes
+from ctingest_certificates.patterns.lookalikes import Lookalikes, split_suffix
 from ctingest_certificates.patterns.name_patterns import NamePatterns
 from ctingest_certificates.patterns.names import readings_of, to_ascii, to_unicode
 from ctingest_certificates.patterns.terms import Addresses, Term
@@ -60,14 +60,22 @@ class Matcher:
 
     def _of_name(self, name: str) -> Iterator[Match]:
         for reading in readings_of(name):
-            found = self._patterns.matching(reading)
-            items = sorted(
-                found & self._names | {g for n in found for g in self._examples.get(n, ())}
-            )
+            items = sorted(self._items_matching(reading))
             yield from (Match(item, name) for item in [*items, *self._ranges_with(reading)])
             if self._domains and not items:
                 for domain, rule in self._lookalikes.matches(reading):
                     yield Match(LOOKALIKE + domain, name, rule)
+
+    def _items_matching(self, reading: str) -> set[str]:
+        patterns = self._patterns.matching(reading)
+        items = patterns & self._names
+        for pattern in patterns:
+            items.update(self._examples.get(pattern, ()))
+            for glob in self._wildcards.get(pattern, ()) if reading.startswith("*.") else ():
+                label = glob.removeprefix(".").partition(".")[0].replace("*", "x")
+                if glob in self._patterns.matching(to_ascii(label) + reading[1:]):
+                    items.add(glob)
+        return items
 
     def _ranges_with(self, text: str) -> Iterator[str]:
         if (address := network_of(text)) and "/" not in text:
@@ -85,7 +93,7 @@ class Matcher:
 
     @cached_property
     def _patterns(self) -> NamePatterns:
-        return NamePatterns(map(to_unicode, {*self._names, *self._examples}))
+        return NamePatterns(map(to_unicode, {*self._names, *self._examples, *self._wildcards}))
 
     @cached_property
     def _examples(self) -> dict[str, list[str]]:
@@ -99,6 +107,19 @@ class Matcher:
             if "*" in first and rest and "*" not in rest:
                 examples[to_ascii(item.replace("*", "x"))].append(item)
         return examples
+
+    @cached_property
+    def _wildcards(self) -> dict[str, list[str]]:
+        """For globs such as `vpn.corp.*`: the pattern `*.corp.*`, of wildcards that may cover them.
+
+        `vpn.*.com` has none, since it names no domain: every wildcard in .com would cover it.
+        """
+        wildcards = defaultdict(list)
+        for item in self._names:
+            rest = item.removeprefix(".").partition(".")[2]
+            if "*" in rest and any(label.strip("*") for label in split_suffix(rest)[0]):
+                wildcards[f"*.{rest}"].append(item)
+        return wildcards
 
     @cached_property
     def _lookalikes(self) -> Lookalikes:
