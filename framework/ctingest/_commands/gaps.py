@@ -1,9 +1,6 @@
 """`gaps`: list the entries that `run` would fetch."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-
-import trio
 
 from ctingest._base.console import first_error
 from ctingest._base.errors import Error
@@ -13,9 +10,10 @@ from ctingest._config.filters import state_filters
 from ctingest._ingest.plan.departures import Departures
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
+from ctingest._ingest.plan.unstarted import unstarted_logs
 from ctingest._plugin.command import Context, Report, streamed
 from ctingest.coverage import IndexSet, count_keys
-from ctingest.jobs import Job, open_job
+from ctingest.jobs import open_job
 from ctingest.results import GapsResult
 
 
@@ -26,7 +24,7 @@ async def gaps(context: Context, *, check: bool) -> Report[GapsResult]:
             await sink.check_storage()
         plans = await make_plan(job, history := Departures(job), to_fetch=False, needs_table=check)
         incomplete = await job.incomplete({plan.source_url for plan in plans})
-        unstarted = await _unstarted(job, history, plans) if check else []
+        unstarted = await unstarted_logs(job, history, plans) if check else []
     # A range from flags is not stated as a filter, since the user has just typed it.
     range_settings = ("from", "last", "since", "to")
     implicit = [name for name in range_settings if not context.settings.is_explicit(name)]
@@ -65,23 +63,6 @@ def _check(result: GapsResult, plans: list[LogPlan], unstarted: list[str]) -> Er
     return first_error(
         plan.above.as_error() for plan in plans if plan.above and plan.above.service_has_stopped
     )
-
-
-async def _unstarted(job: Job, history: Departures, plans: list[LogPlan]) -> list[str]:
-    """The logs that have no rows, unless they show that they have no entry that is due."""
-    starts = history.starts
-    logs = {plan.source_url for plan in plans if plan.start is None and not plan.floor}
-
-    async def ask(log: str) -> None:
-        with suppress(Error):
-            if await job.logs.size(log) <= (starts[log].first_index if log in starts else 0):
-                logs.remove(log)
-
-    # A list may have an empty log, and a follower an idle one. Any other may be mistyped.
-    async with trio.open_nursery() as nursery:
-        for log in history.listed_among(logs) | (logs & history.followed):
-            nursery.start_soon(ask, log)
-    return sorted(logs)
 
 
 def _lines(plans: list[LogPlan], incomplete: Mapping[str, IndexSet]) -> Iterator[str]:

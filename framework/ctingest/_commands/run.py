@@ -20,6 +20,7 @@ from ctingest._ingest.plan.floors import record_floors
 from ctingest._ingest.plan.log_plan import LogPlan
 from ctingest._ingest.plan.plan import make_plan
 from ctingest._ingest.plan.start import record_cutoff
+from ctingest._ingest.plan.unstarted import unstarted_logs
 from ctingest._ingest.summary import summarize
 from ctingest._plugin.command import Context, Report
 from ctingest._sink.writer import BatchWriter
@@ -35,6 +36,8 @@ async def run(context: Context) -> Report[RunResult]:
         filters = state_filters(context.settings, context.plugins.options_of("thinning"))
         plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
+        has_selection = job.context.settings["log"] or job.choices
+        unstarted = await unstarted_logs(job, history, reachable) if has_selection else []
         gaps = {plan.source_url: plan.gaps for plan in reachable}
         earlier = await job.incomplete(gaps.keys())
         writer = await job.sink.writer() if earlier or any(gaps.values()) else None
@@ -60,7 +63,17 @@ async def run(context: Context) -> Report[RunResult]:
     logs = [plan.as_result() for plan in plans]
     result = RunResult(**vars(sent), incomplete=incomplete_rows.total(), logs=logs)
     errors = [failure, *(plan.error for plan in plans), lagging, _as_error(incomplete)]
-    return Report(result, failure=first_error(errors))
+    return Report(result, failure=first_error([*errors, _error_for_unstarted(unstarted)]))
+
+
+def _error_for_unstarted(logs: Sequence[str]) -> Error | None:
+    if not logs:
+        return None
+    which = logs[0] if len(logs) == 1 else f"{len(logs):,} of the logs"
+    return Error(
+        f"nothing was fetched from {which}, as there are no rows to catch up from",
+        remedy="check --log and --table, or start with --from N or --last N",
+    )
 
 
 async def _record_selection(job: Job, history: Departures, plans: Sequence[LogPlan]) -> None:

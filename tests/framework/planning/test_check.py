@@ -11,6 +11,16 @@ from tests.support.tables import assert_equals_log, data_files
 ALL = ("--log-list", "list.json", "--logs", "all")
 
 
+def test_catching_up_fails_if_it_has_to_skip_a_selected_log(cli, serve, fill):
+    write_list(started := serve(5), new := serve(5), serve(0))
+    fill(started, "ct-table", (0, 1), (4, 5))
+    assert f"nothing was fetched from {new.url}" in cli("run", *ALL, code=1).err
+    assert_equals_log("ct-table", started)
+    cli("run")
+    cli("run", *ALL, "--from", 0)
+    cli("run", *ALL)
+
+
 def test_a_selected_log_with_no_rows_fails_the_check(cli, serve, fill):
     write_list(*(logs := [serve(5) for _ in range(3)]))
     fill(logs[0], "ct-table", (0, 5))
