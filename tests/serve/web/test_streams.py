@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
+import trio
 
 from ctingest import Client
 from ctingest_demo.certificates import LogEntry, leaf_of
@@ -114,6 +116,32 @@ def test_a_quiet_websocket_gets_heartbeats_and_server_sent_events_do_not(start, 
             assert message["message_type"] == "heartbeat"
         add("a.test")
         assert events(reply.iter_lines(), 1)[0]["message_type"] == "certificate_update"
+
+
+def test_there_is_no_heartbeat_while_reading_the_table_hangs(start, add, monkeypatch):
+    monkeypatch.setattr(streams, "_HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("ctingest_serve.feed.feed._LONGEST_POLL", 0.5)
+    add("first.test")
+    server = start()
+    client = server.stream("/?heartbeat=1")
+    client.read(1)
+    is_hanging, may_go_on = threading.Event(), threading.Event()
+
+    async def hang(tail):
+        is_hanging.set()
+        await trio.to_thread.run_sync(may_go_on.wait, 60)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("ctingest_serve.feed.tail.Tail.refresh", hang)
+        wait_until(is_hanging.is_set)
+        wait_until(lambda: server.http.get("/health").status_code == 503)
+        began = time.time()
+        time.sleep(0.5)
+        ended = time.time()
+    may_go_on.set()
+    while (sent_at := client.read(1)[0]["timestamp"]) <= began:
+        pass
+    assert sent_at >= ended
 
 
 def test_routes_are_as_tolerant_as_the_other_servers(start, add):

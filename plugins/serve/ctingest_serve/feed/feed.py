@@ -18,6 +18,8 @@ logger = logging.getLogger("ctingest.serve")
 _LOCAL_POLL, _REMOTE_POLL = 0.1, 1.0
 # A slow poll is followed by a pause this many times as long.
 _REST = 3
+# A poll that takes longer than this is taken to hang.
+_LONGEST_POLL = 120.0
 # A client that has stopped reading delays the server's exit by this long.
 _SECONDS_TO_LEAVE = 3.0
 
@@ -30,7 +32,7 @@ class Feed:
         self._tail: Tail | None = None
         self.problem: Error | None = None
         """Why the last poll failed."""
-        self.polled_at = time.monotonic()
+        self._polled_at = time.monotonic()
         self.clients = self.sent = 0
         self._is_stopping = False
         self._waiting = trio.lowlevel.ParkingLot()
@@ -40,6 +42,11 @@ class Feed:
     def tail(self) -> Tail | None:
         """None while there is no table."""
         return self._tail if self._tail and not self._tail.is_closed else None
+
+    @property
+    def is_up(self) -> bool:
+        """Whether new commits are being noticed."""
+        return not self.problem and time.monotonic() - self._polled_at < _LONGEST_POLL
 
     def require_tail(self) -> Tail:
         if self.tail:
@@ -114,4 +121,4 @@ class Feed:
             self.problem = error
             self._waiting.unpark_all()
         else:
-            self.problem, self.polled_at = None, time.monotonic()
+            self.problem, self._polled_at = None, time.monotonic()

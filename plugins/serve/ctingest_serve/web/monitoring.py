@@ -1,6 +1,5 @@
 """`/health` and `/metrics`. Neither reads the table."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,14 +11,12 @@ from ctingest.monitoring import renderer
 from ctingest_serve.web.replies import json_reply
 from ctingest_serve.web.site import Site, site_of
 
-_LONGEST_POLL = 120.0
-
 
 async def health(request: Request) -> Response:
     """It needs no token, so it gives no details."""
     site = site_of(request)
-    state = "unreadable" if not _is_up(site) else "readable" if site.feed.tail else "absent"
-    return json_reply({"healthy": _is_up(site), "table": state}, 200 if _is_up(site) else 503)
+    state = "unreadable" if not site.feed.is_up else "readable" if site.feed.tail else "absent"
+    return json_reply({"healthy": site.feed.is_up, "table": state}, 200 if site.feed.is_up else 503)
 
 
 async def metrics(request: Request) -> Response:
@@ -27,12 +24,8 @@ async def metrics(request: Request) -> Response:
     return Response(body, headers={"Content-Type": kind})
 
 
-def _is_up(site: Site) -> bool:
-    return not site.feed.problem and time.monotonic() - site.feed.polled_at < _LONGEST_POLL
-
-
 def _collect(site: Site) -> Iterator[Metric]:
-    yield Metric("serve_up", "1 if the table can be read", _is_up(site))
+    yield Metric("serve_up", "1 if the table can be read", site.feed.is_up)
     if tail := site.feed.tail:
         yield Metric("serve_table_version", "The latest version of the table", tail.latest.version)
     yield Metric("serve_clients", "Clients of the feed", site.feed.clients)

@@ -142,7 +142,7 @@ async def _stream(
     feed, policy = site_of(connection).feed, policy_of(connection)
 
     async def work() -> Error:
-        await deliver([subscription.heartbeat()] if heartbeat else [])
+        await deliver([subscription.heartbeat()] if heartbeat and feed.is_up else [])
         delivered_at = time.monotonic()
         while True:
             # Between deliveries, since cancelling one would leave half a message.
@@ -150,7 +150,8 @@ async def _stream(
             policy.check_still_signed_in(connection)
             messages = await subscription.next_messages()
             if messages or time.monotonic() - delivered_at >= _HEARTBEAT_SECONDS:
-                is_due = heartbeat is not False and not messages
+                # A heartbeat says that nothing is new, which only a working feed knows.
+                is_due = heartbeat is not False and not messages and feed.is_up
                 await deliver([subscription.heartbeat()] if is_due else messages)
                 feed.sent += len(messages)
                 delivered_at = time.monotonic()
