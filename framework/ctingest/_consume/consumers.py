@@ -38,7 +38,9 @@ class _Runner:
     is_open: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
-    async def run(self, make_host: Callable[[Job], ConsumerHost], job: Job, go: trio.Event) -> None:
+    async def run(
+        self, make_host: Callable[[Job], ConsumerHost], job: Job, is_started: trio.Event
+    ) -> None:
         consumer = self.consumer
         async with AsyncExitStack() as stack:
             if is_table := job.sink.table is not None:
@@ -48,7 +50,7 @@ class _Runner:
                 await stack.enter_async_context(consumer.running())
             self.is_open.set()
             with self.scope:
-                await go.wait()
+                await is_started.wait()
                 if is_table:
                     await host.loop.run(self._wait_until_due, self.catch_up)
                 await trio.sleep_forever()

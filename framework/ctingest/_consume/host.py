@@ -37,15 +37,19 @@ class LogState:
     """Whether it has failed in a way that retrying cannot fix."""
 
 
+async def _reload_nothing() -> None:
+    await trio.lowlevel.checkpoint()
+
+
 @dataclass(frozen=True)
 class Following:
     """What a follower offers its consumers. The defaults stand for any other command."""
 
-    logs: Callable[[], Sequence[LogState]] = tuple
+    logs: Callable[[], Sequence[LogState]] = lambda: ()
     """Returns how following each log is going."""
-    is_failing_to_commit: Callable[[], bool] = bool
+    is_failing_to_commit: Callable[[], bool] = lambda: False
     """Returns whether the last commit failed, as when the disk is full."""
-    reload: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+    reload: Callable[[], Awaitable[None]] = _reload_nothing
     """Has the follower read the table's coverage and floors again, after a consumer's change."""
 
 
@@ -98,7 +102,7 @@ class ConsumerHost:
         return snapshot
 
     async def wait_for_commit(self) -> None:
-        """Until the command commits, `wake` is called, or others' commits are to be looked for."""
+        """Wait until the command commits, `wake` is called, or the poll interval has passed."""
         with trio.move_on_after(self._poll):
             await self._changed.wait()
         self._changed = trio.Event()

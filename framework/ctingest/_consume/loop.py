@@ -1,4 +1,4 @@
-"""The loop of every background task: waiting, retrying, warning once, and knowing its health."""
+"""The loop that runs a consumer: waiting, retrying, warning once, and knowing its health."""
 
 import math
 import time

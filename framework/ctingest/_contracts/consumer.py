@@ -55,8 +55,8 @@ class Consumer:
     async def catch_up(self, snapshot: Snapshot) -> None:
         """Bring itself up to date with the table's latest version.
 
-        The snapshot's methods block, so call them through `self.host.table.call`. It is never
-        called for a sink that is no table.
+        The snapshot's methods block, so call them through `self.host.table.call`.
+        `catch_up` is called only if the sink is a table.
         """
         raise NotImplementedError
 

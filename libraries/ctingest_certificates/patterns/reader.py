@@ -28,8 +28,10 @@ from ctingest_certificates.patterns.names import to_unicode
 logger = logging.getLogger("ctingest")
 
 MAX_PATTERNS, MAX_WORDS = 100_000, 1_000_000
-_MOST_BAD_LINES, _HEADER_LENGTH = 10_000, 1000
-_EXAMPLES_SHOWN, _ERRORS_SHOWN, _LONGEST_HEADER = 5, 10, 10
+_MOST_BAD_LINES = 10_000
+_EXAMPLES_SHOWN, _ERRORS_SHOWN = 5, 10
+# How much of a list's start is searched for a header.
+_HEADER_LINES, _HEADER_LINE_LENGTH = 10, 1000
 
 _COMMA = re.compile(r"(?<!\\),")
 _SEPARATOR = re.compile(r"(?<!\\)[,;\uff0c\uff1b\u3001]|\t|\s\|\s")
@@ -49,6 +51,7 @@ _ADDRESS = rf"(?:{_IPV4}|\b[0-9a-f]{{1,4}}(?::[0-9a-f]{{0,4}}){{2,7}})"
 _SPACED_RANGE = re.compile(
     rf"({_ADDRESS}) ?(?:[-\u2013]|to) ?({_ADDRESS}|\d{{1,3}}(?=$|[,;\t]))", re.I
 )
+# `192.0.2.0 / 24`, or an address and its prefix length in two cells.
 _SPACED_PREFIX = re.compile(
     rf"({_ADDRESS}) ?/ ?(\d{{1,3}})\b|({_IPV4}(?<=\.0))[,;\t]([12]\d|3[012]|[89])\b(?![.:/-])", re.I
 )
@@ -63,6 +66,7 @@ _QUOTES = "\"'`“”‘’„‚«»‹›"  # noqa: RUF001
 _HAS_NAME = re.compile(
     r"[.\u3002\uff0e](?:[^\W\d]|[*%?])|(?:\d+\.){3}\d|^[~!]|^[*%].*\w|[^\W\d][\w-]{,63}\*"
 )
+# Words that may be a common name, such as `Example Inc. Root CA`.
 _PHRASE = re.compile(r"\w[\w .&'()-]{,511}")
 _EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
 _HEADING = re.compile(
@@ -135,7 +139,7 @@ def read_list(
     found, errors = Reading(), dict[int, UsageError]()
     lines = [(n, _without_comment(line)) for n, line in enumerate(text.split("\n"), 1)]
     lines = [(n, line) for n, line in lines if _cells(line) and not _MARKUP.fullmatch(line)]
-    header = _count_header_lines([line for _, line in lines[:_LONGEST_HEADER]])
+    header = _count_header_lines([line for _, line in lines[:_HEADER_LINES]])
     found.skipped += [cell for _, line in lines[:header] for cell in _cells(line)]
     for number, line in lines[header:]:
         try:
@@ -180,7 +184,7 @@ def _cells(line: str) -> list[str]:
 
 def _count_header_lines(lines: list[str]) -> int:
     """A header names a column such as "Domain", and may have a title above it."""
-    for count, cells in enumerate((_cells(line[:_HEADER_LENGTH]) for line in lines), 1):
+    for count, cells in enumerate((_cells(line[:_HEADER_LINE_LENGTH]) for line in lines), 1):
         if any(_HAS_NAME.search(cell) or is_hash(cell) or network_of(cell) for cell in cells):
             break
         # Alone on its line, a word such as `namecheap` is more likely a brand.
