@@ -121,6 +121,7 @@ def test_a_quiet_websocket_gets_heartbeats_and_server_sent_events_do_not(start, 
 def test_there_is_no_heartbeat_while_reading_the_table_hangs(start, add, monkeypatch):
     monkeypatch.setattr(streams, "_HEARTBEAT_SECONDS", 0.1)
     monkeypatch.setattr("ctingest_serve.feed.feed._LONGEST_POLL", 0.5)
+    monkeypatch.setattr("ctingest_serve.feed.subscription._LONGEST_WAIT", 0.05)
     add("first.test")
     server = start()
     client = server.stream("/?heartbeat=1")
