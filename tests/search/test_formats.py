@@ -69,6 +69,7 @@ def test_addresses_are_in_every_format(cli, shared, columns, has_index):
     assert addresses("192.0.2.0/24") == ["192.0.2.2", "192.0.2.1 198.51.100.1"]
     for words in (["*"], ["--issuer", "CA"], ["*", "--unique"]):
         assert addresses(*words)[:2] == ["2001:db8::1", "192.0.2.2"]
+    assert addresses("a.test") == ["192.0.2.1 198.51.100.1"]
     assert addresses("*", "--limit", 1) == ["2001:db8::1"]
     assert names("192.0.2.0/24") == ["192.0.2.1", "192.0.2.2", "a.test"]
     assert names("--serial", "01") == ["192.0.2.1", "198.51.100.1", "a.test"]

@@ -67,6 +67,7 @@ async def run(
         lists_names=form == "names",
         with_details=details,
         with_der=form == "pem",
+        with_addresses=form == "csv",  # an empty cell would read as no address
         with_hints=True,
     )
     filters = state_filters(context.settings, _FILTERS)

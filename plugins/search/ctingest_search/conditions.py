@@ -50,6 +50,8 @@ class SearchQuery:
     """Adds the columns of `formats.DETAILS`."""
     with_der: bool = False
     """Adds the column `as_der`."""
+    with_addresses: bool = False
+    """Gives every result its addresses, even if that means reading its certificate."""
     with_hints: bool = False
     """Also finds `Answer.hints`, which may take a lookup for each exact name."""
 

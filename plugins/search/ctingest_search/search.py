@@ -82,7 +82,7 @@ async def search(
     else:
         assert not isinstance(after, str)
         results, request = _request_rows(snapshot, query, conditions, after)
-    addresses = AddressReader(job, request)
+    addresses = AddressReader(job, request, for_all=query.with_addresses and not query.lists_names)
     try:
         await searcher.search(replace(addresses.request, on_scanned=hint_finder.on_scanned))
         await addresses.finish(searcher)

@@ -36,6 +36,14 @@ def test_crtsh_gives_each_certificate_once(start, add, serve):
     assert hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).digest().hex(":").upper() == row["sha256"]
 
 
+def test_a_csv_download_has_addresses_that_json_leaves_null(start, add):
+    add(entry("a.test", addresses=["192.0.2.1"]))
+    server = start()
+    (row,) = csv.DictReader(server.get("/export.csv", q="a.test").text.splitlines())
+    assert row["ip_addresses"] == "192.0.2.1"
+    assert server.json("/export.json", q="a.test")["results"][0]["ip_addresses"] is None
+
+
 def test_an_answer_that_is_too_long_is_refused_and_not_cut(start, add, monkeypatch):
     add("a.test", "b.test")
     monkeypatch.setattr(downloads, "MOST_RESULTS", 1)

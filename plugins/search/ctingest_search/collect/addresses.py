@@ -1,7 +1,7 @@
 """Giving results their IP addresses, which a default table has only inside its certificates.
 
-Reading every match's certificate would triple the time of a search by name. So it is done for a
-search by address or hash, and otherwise only for the few matches that have no name to show.
+Reading every match's certificate would triple the time of a search by name. So it is done on
+request and for a search by address or hash, and otherwise only for matches with no name to show.
 """
 
 from dataclasses import replace
@@ -21,7 +21,7 @@ _COLUMN, _NAMES = Addresses.column, "all_domains"
 class AddressReader:
     """Run `request` in place of the one given, and then call `finish`."""
 
-    def __init__(self, job: Job, request: SearchRequest) -> None:
+    def __init__(self, job: Job, request: SearchRequest, *, for_all: bool) -> None:
         self._given = self.request = request
         self._nameless: list[pa.Table] = []
         terms = (term for clause in request.query.clauses for term in clause)
@@ -29,7 +29,7 @@ class AddressReader:
         self._with_addresses = replace(request, columns=[*request.columns, _COLUMN])
         if not job.recipe_for(_COLUMN):
             return
-        if is_selective or _COLUMN in job.sink.columns.names:
+        if for_all or is_selective or _COLUMN in job.sink.columns.names:
             self.request = self._with_addresses
         elif _NAMES in request.columns:
             self.request = replace(request, on_rows=self._note_nameless)

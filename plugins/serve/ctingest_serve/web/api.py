@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from functools import partial
 from typing import IO
 
@@ -79,6 +80,7 @@ async def logs(request: Request) -> Response:
 async def export(request: Request) -> Response:
     given, suffix = read(request, ExportParameters), request.scope["path"].rpartition(".")[2]
     query, note = search_query(given, lists_names=given.view == "names"), note_for_program(given)
+    query = replace(query, with_addresses=suffix == "csv")
     write = downloads.as_csv if suffix == "csv" else partial(downloads.as_json, note=note)
     scope, file = await download(request, query, write)
     kind = "text/csv" if suffix == "csv" else JSON
