@@ -1,5 +1,6 @@
 """`--also` in commands that end by themselves."""
 
+import gc
 import time
 from contextlib import ExitStack
 from itertools import count
@@ -109,6 +110,16 @@ def test_one_that_is_down_fails_the_run_and_nothing_else(cli, run, log):
     run(*flags)
     assert received_indexes("a") == received_indexes("b") == ALL
     assert replicas(cli)["flaky:a"] == {"lag": 0, "error": None}
+
+
+def test_a_copy_that_fails_leaves_no_read_unfinished(cli, run, serve, fill, recwarn):
+    """The second log's rows are waiting to be written when the first log's are refused."""
+    run()
+    fill(serve(5, seed=2), "ct-table", (0, 5))
+    Path("a.down").touch()
+    cli("export", "--sink", "flaky:a", "--retry-for", 1, code=1)
+    gc.collect()
+    assert [str(warning.message) for warning in recwarn] == []
 
 
 def test_one_that_hangs_is_given_up(run, monkeypatch):

@@ -1,6 +1,6 @@
 """Copying rows from a table to a sink."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,8 +72,7 @@ class Copier:
             with send:
                 for log, indexes in wanted.items():
                     for spans in cut(log, indexes, _WINDOW):
-                        async for batch in self._read(log, IndexSet.covering(spans)):
-                            await send.send(batch)
+                        await self._read(log, IndexSet.covering(spans), send)
 
         try:
             async with trio.open_nursery() as nursery:
@@ -98,7 +97,9 @@ class Copier:
         if results:
             on_commit(await committer.commit(results))
 
-    async def _read(self, log: str, wanted: IndexSet) -> AsyncIterator[Batch]:
+    async def _read(
+        self, log: str, wanted: IndexSet, batches: trio.MemorySendChannel[Batch]
+    ) -> None:
         columns, limit = self.writer.projection.recipe.inputs, self.sink.batch_rows
         held: list[Batch] = []
         count = size = 0
@@ -109,10 +110,10 @@ class Copier:
             count, size = count + len(rows), size + rows.get_total_buffer_size()
             if count and (count >= (limit or _WINDOW) or size >= _BATCH_BYTES):
                 for batch in regroup(held, limit):
-                    yield batch
+                    await batches.send(batch)
                 held, count, size = [], 0, 0
         for batch in regroup(held, limit) if count else ():
-            yield batch
+            await batches.send(batch)
 
 
 def _first_of_each(rows: pa.Table, log: str, wanted: IndexSet) -> pa.Table:

@@ -32,7 +32,7 @@ from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
-from ctingest._sink.reader import DeferredRead, read_batches
+from ctingest._sink.reader import BatchReader, DeferredRead
 from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, from_arrow, unite
@@ -391,7 +391,7 @@ class SinkHandle:
 
     def batches(self, start: Callable[[], Iterable[pa.Table]]) -> AsyncIterator[pa.Table]:
         """Like `call`, for a method of the sink that reads rows."""
-        return read_batches(start, self._invoker, self._on_thread)
+        return BatchReader(start, self._invoker, self._on_thread)
 
     @cached_property
     def _temporary_folder(self) -> Path:

@@ -32,23 +32,31 @@ class DeferredRead:
     invoker: SinkInvoker
 
     def batches(self) -> AsyncIterator[pa.Table]:
-        return read_batches(lambda: self.rows, self.invoker, trio.to_thread.run_sync)
+        return BatchReader(lambda: self.rows, self.invoker, trio.to_thread.run_sync)
 
 
-async def read_batches(
-    start: Callable[[], Iterable[pa.Table]],
-    invoker: SinkInvoker,
-    on_thread: Callable[[Callable[[], Any]], Awaitable[Any]],
-) -> AsyncIterator[pa.Table]:
-    batches: Iterator[pa.Table] = await invoker.call(
-        "read", lambda: on_thread(lambda: iter(start()))
-    )
-    read_next = partial(on_thread, partial(next, batches, None))
-    while (rows := await invoker.call("read", read_next)) is not None:
+@dataclass
+class BatchReader(AsyncIterator[pa.Table]):
+    """Reads each batch on a thread. Unlike an async generator, it can be abandoned unclosed."""
+
+    start: Callable[[], Iterable[pa.Table]]
+    invoker: SinkInvoker
+    on_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
+    _batches: Iterator[pa.Table] | None = None
+
+    async def __anext__(self) -> pa.Table:
+        rows = await self.invoker.call("read", partial(self.on_thread, self._read_next))
+        if rows is None:
+            raise StopAsyncIteration
         await trio.lowlevel.checkpoint_if_cancelled()
         if not isinstance(rows, pa.Table | pa.RecordBatch):
-            raise Guard(invoker.plugin).wrong_result("reading", rows, "pyarrow tables")
-        yield rows
+            raise Guard(self.invoker.plugin).wrong_result("reading", rows, "pyarrow tables")
+        return rows
+
+    def _read_next(self) -> pa.Table | None:
+        if self._batches is None:
+            self._batches = iter(self.start())
+        return next(self._batches, None)
 
 
 async def reduce(batches: AsyncIterator[pa.Table], reducer: Reducer[T_co]) -> T_co:

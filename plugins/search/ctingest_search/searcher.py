@@ -177,13 +177,16 @@ class Searcher:
         scan = partial(
             self.snapshot.main.scan, columns=recipe.inputs, partitions=times.has_partition
         )
+
+        def confirm(rows: pa.Table) -> None:
+            candidates.confirm(deliver(rows))
+            progress.done += len(rows)
+
         with _progress("Reading the matches", request.is_quiet) as progress:
             while keys := candidates.next_keys():
                 progress.total = (progress.total or 0) + count_keys(keys)
                 take = partial(scan, keys=keys, read_ahead=True)
-                async for rows in _coalesced(self._job.main.batches(take)):
-                    candidates.confirm(await trio.to_thread.run_sync(deliver, rows))
-                    progress.done += len(rows)
+                await _process(self._job.main.batches(take), confirm)
         self.unread += candidates.unread(all_match=len(request.query.clauses) == 1 and not times)
 
     async def _scan(
@@ -205,13 +208,16 @@ class Searcher:
             where=row_filter,
         )
         days = await self._newest_days(sink, keys, request)
+
+        def confirm(rows: pa.Table) -> None:
+            matches = deliver(rows)
+            if days:
+                days.confirm(matches)
+
         with _progress("Searching", request.is_quiet) as progress:
             for has_partition in days or [request.query.times.has_partition]:
                 batches = sink.batches(partial(scan, partitions=has_partition, progress=progress))
-                async for rows in _coalesced(batches):
-                    matches = await trio.to_thread.run_sync(deliver, rows)
-                    if days:
-                        days.confirm(matches)
+                await _process(batches, confirm)
         if days and days.has_unread:
             self.unread += Total(0, "at least")
 
@@ -242,13 +248,15 @@ def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
     return None
 
 
-async def _coalesced(batches: AsyncIterator[pa.Table]) -> AsyncIterator[pa.Table]:
-    """Matches come a few at a time, or a row group at a time."""
+async def _process(batches: AsyncIterator[pa.Table], process: Callable[[pa.Table], None]) -> None:
+    """Call `process` on a thread, with batches that are neither tiny nor too large."""
+
+    async def process_pieces(joined: list[pa.Table]) -> None:
+        for batch in joined:
+            for piece in pieces(batch):
+                await trio.to_thread.run_sync(process, piece)
+
     joiner = Joiner(BATCH_BYTES, _BATCH_ROWS)
     async for rows in batches:
-        for batch in joiner.add(pa.table(rows)):
-            for piece in pieces(batch):
-                yield piece
-    for batch in joiner.flush():
-        for piece in pieces(batch):
-            yield piece
+        await process_pieces(joiner.add(pa.table(rows)))
+    await process_pieces(joiner.flush())

@@ -1,5 +1,6 @@
 """Signing in with a token, which a cookie then stands for."""
 
+from contextlib import aclosing
 from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
@@ -47,9 +48,10 @@ def _form(connection: HTTPConnection, target: str, *, has_failed: bool) -> Respo
 async def _read_form(request: Request) -> dict[str, str]:
     body = b""
     try:
-        async for data in request.stream():
-            if len(body := body + data) > _LARGEST_FORM:
-                raise UsageError("the form is too large", remedy="send only the token")
+        async with aclosing(request.stream()) as stream:
+            async for data in stream:
+                if len(body := body + data) > _LARGEST_FORM:
+                    raise UsageError("the form is too large", remedy="send only the token")
     except ClientDisconnect:
         raise UsageError("the form was cut short", remedy="send it again") from None
     return dict(parse_qsl(body.decode(errors="replace")))
