@@ -27,6 +27,16 @@ class LogEntry:
     precertificate: bytes | None
     chain: tuple[bytes, ...]
 
+    def logged_at(self, timestamp: int, index: int | None = None) -> "LogEntry":
+        """Copy an entry that has no leaf extensions. A static log's leaf has its `index`."""
+        extensions = b"" if index is None else index_extension(index)
+        leaf = b"\0\0" + timestamp.to_bytes(8) + self.leaf[10:-2] + prefixed(2, extensions)
+        return LogEntry(leaf, self.precertificate, self.chain)
+
+
+def index_extension(index: int) -> bytes:
+    return b"\0" + prefixed(2, index.to_bytes(5))
+
 
 def leaf_of(timestamp: int, logged: bytes, key_hash: bytes = b"", extensions: bytes = b"") -> bytes:
     """A MerkleTreeLeaf: of a precertificate if it has an issuer's key hash."""
@@ -85,9 +95,9 @@ def _integer(rng: random.Random, size: int) -> bytes:
     return tlv(0x02, bytes([rng.randrange(1, 128)]), rng.randbytes(size - 1))
 
 
-def _public_key(rng: random.Random, *, rsa: bool) -> bytes:
+def _public_key(rng: random.Random, *, rsa: bool, bits: int = 2048) -> bytes:
     if rsa:
-        modulus = tlv(0x02, b"\0\xc1", rng.randbytes(254), b"\1")
+        modulus = tlv(0x02, b"\0\xc1", rng.randbytes(bits // 8 - 2), b"\1")
         key = _sequence(modulus, b"\2\3\1\0\1")
         return _sequence(_sequence(_oid("1.2.840.113549.1.1.1"), b"\5\0"), tlv(0x03, b"\0", key))
     curve = _sequence(_oid("1.2.840.10045.2.1"), _oid("1.2.840.10045.3.1.7"))
@@ -170,14 +180,68 @@ def _issuers(number: int) -> tuple[_Authority, _Authority]:
     )
 
 
-def _sct_extension(rng: random.Random, timestamp: int) -> bytes:
-    """Two embedded SCTs, which a certificate has and its precertificate lacks."""
+def _sct_extension(rng: random.Random, timestamp: int, count: int = 2) -> bytes:
+    """The embedded SCTs, which a certificate has and its precertificate lacks."""
     scts = b""
-    for log in rng.sample(range(8), 2):
+    for log in rng.sample(range(8), count):
         signature = prefixed(2, _sequence(_integer(rng, 32), _integer(rng, 32)))
         log_id = hashlib.sha256(bytes([log])).digest()
         scts += prefixed(2, b"\0" + log_id + timestamp.to_bytes(8) + b"\0\0\4\3" + signature)
     return _extension("1.3.6.1.4.1.11129.2.4.2", tlv(0x04, prefixed(2, scts)))
+
+
+class _Unsigned:
+    """What a precertificate and its final form have in common."""
+
+    def __init__(
+        self, rng: random.Random, timestamp: int, ca: _Authority, names: Sequence[str], key: bytes
+    ) -> None:
+        self._rng, self._timestamp, self._ca = rng, timestamp, ca
+        self._serial = _integer(rng, 18)
+        self._body = _validity(timestamp // 1000 - 3600, 90) + _name(CN=names[0]) + key
+        self._extensions = [
+            *_USAGES,
+            _extension("2.5.29.14", tlv(0x04, hashlib.sha1(key).digest())),
+            _extension("2.5.29.17", _sequence(*(tlv(0x82, name.encode()) for name in names))),
+            *_url_extensions("issuing"),
+        ]
+
+    def precertificate(self, signer: _Authority, leaf_extensions: bytes = b"") -> LogEntry:
+        signed = signer.sign(self._rng, self._tbs(signer, _POISON))
+        key_hash = hashlib.sha256(self._ca.key).digest()
+        leaf = leaf_of(self._timestamp, self._tbs(self._ca), key_hash, leaf_extensions)
+        return LogEntry(leaf, signed, signer.chain)
+
+    def final(self, scts: int, leaf_extensions: bytes = b"") -> LogEntry:
+        tbs = self._tbs(self._ca, _sct_extension(self._rng, self._timestamp, scts))
+        leaf = leaf_of(self._timestamp, self._ca.sign(self._rng, tbs), b"", leaf_extensions)
+        return LogEntry(leaf, None, self._ca.chain)
+
+    def _tbs(self, signer: _Authority, *more: bytes) -> bytes:
+        return signer.tbs(self._serial, self._body, [*self._extensions, *more])
+
+
+def _any_issuers(rng: random.Random, authorities: int) -> tuple[_Authority, _Authority]:
+    return _issuers(min(int(rng.expovariate(0.25)), _AUTHORITIES - 1) % authorities)
+
+
+def _with_hosts(rng: random.Random, domain: str) -> list[str]:
+    hosts = rng.sample(_HOSTS, rng.choice((0, 0, 0, 1, 1)))
+    return [domain, *(f"{host}.{domain}" for host in hosts)]
+
+
+def make_certificate(
+    rng: random.Random, timestamp: int, names: Sequence[str] = ()
+) -> tuple[LogEntry, LogEntry]:
+    """A precertificate and its final form, which are as hard to compress as real ones."""
+    ca, precertificate_signer = _any_issuers(rng, _AUTHORITIES)
+    # Many real names have a long random label, which a hosting service made.
+    label = f"{rng.choice(_WORDS)}-{rng.randbytes(rng.choice((3, 4, 6, 12, 24))).hex()}"
+    names = names or _with_hosts(rng, f"{label}.example")
+    key = _public_key(rng, rsa=rng.random() < 0.85, bits=4096 if rng.random() < 0.3 else 2048)
+    unsigned = _Unsigned(rng, timestamp, ca, names, key)
+    signer = precertificate_signer if rng.random() < 0.02 else ca
+    return unsigned.precertificate(signer), unsigned.final(scts=rng.choice((2, 3, 3)))
 
 
 def make_entry(
@@ -188,33 +252,13 @@ def make_entry(
     authorities: int = _AUTHORITIES,
 ) -> LogEntry:
     """Four in ten are precertificates, and one of those four is under a signing certificate."""
-    rank = min(int(rng.expovariate(0.25)), _AUTHORITIES - 1)
-    ca, precertificate_signer = _issuers(rank % authorities)
+    ca, precertificate_signer = _any_issuers(rng, authorities)
     domain = f"{rng.choice(_WORDS)}-{rng.getrandbits(32):x}.example"
-    names = names or [
-        domain,
-        *(f"{host}.{domain}" for host in rng.sample(_HOSTS, rng.choice((0, 0, 0, 1, 1)))),
-    ]
-    key, serial = _public_key(rng, rsa=rng.random() < 0.65), _integer(rng, 18)
-    body = _validity(timestamp // 1000 - 3600, 90) + _name(CN=names[0]) + key
-    extensions = [
-        *_USAGES,
-        _extension("2.5.29.14", tlv(0x04, hashlib.sha1(key).digest())),
-        _extension("2.5.29.17", _sequence(*(tlv(0x82, name.encode()) for name in names))),
-        *_url_extensions("issuing"),
-    ]
-    kind = rng.random()
-    if kind >= 0.4:
-        certificate = ca.sign(
-            rng, ca.tbs(serial, body, [*extensions, _sct_extension(rng, timestamp)])
-        )
-        return LogEntry(leaf_of(timestamp, certificate, b"", leaf_extensions), None, ca.chain)
-    signer = precertificate_signer if kind < 0.1 else ca
-    precertificate = signer.sign(rng, signer.tbs(serial, body, [*extensions, _POISON]))
-    logged, key_hash = ca.tbs(serial, body, extensions), hashlib.sha256(ca.key).digest()
-    return LogEntry(
-        leaf_of(timestamp, logged, key_hash, leaf_extensions), precertificate, signer.chain
-    )
+    names = names or _with_hosts(rng, domain)
+    unsigned = _Unsigned(rng, timestamp, ca, names, _public_key(rng, rsa=rng.random() < 0.65))
+    if (kind := rng.random()) >= 0.4:
+        return unsigned.final(2, leaf_extensions)
+    return unsigned.precertificate(precertificate_signer if kind < 0.1 else ca, leaf_extensions)
 
 
 def make_entries(
@@ -231,7 +275,7 @@ def make_entries(
         make_entry(
             rng,
             MIDNIGHT + (number - count // 2) * 20 + rng.randrange(-2000, 2000),
-            b"\0" + prefixed(2, (first + number).to_bytes(5)) if tiled else b"",
+            index_extension(first + number) if tiled else b"",
             authorities=authorities,
         )
         for number in range(count)
