@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 import trio
 
+from ctingest._base.errors import Error, Retryable
 from ctingest._plugin.guard import Guard
 from ctingest._sink.invoker import SinkInvoker
 
@@ -54,9 +55,15 @@ class BatchReader(AsyncIterator[pa.Table]):
         return rows
 
     def _read_next(self) -> pa.Table | None:
+        """An iterator that has raised may seem to have ended, so only a new one is retried."""
         if self._batches is None:
-            self._batches = iter(self.start())
-        return next(self._batches, None)
+            batches = iter(self.start())
+            first, self._batches = next(batches, None), batches
+            return first
+        try:
+            return next(self._batches, None)
+        except Retryable as error:
+            raise Error(error.cause, remedy=error.remedy or "run the command again") from error
 
 
 async def reduce(batches: AsyncIterator[pa.Table], reducer: Reducer[T_co]) -> T_co:

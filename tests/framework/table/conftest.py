@@ -5,4 +5,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def memory_table(install):
-    install("memory", Path(__file__).with_name("memory_table.py").read_text())
+    return install("memory", Path(__file__).with_name("memory_table.py").read_text())

@@ -1,13 +1,14 @@
 """Every feature that reads a table needs only the `Table` contract."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import pytest
 
-from ctingest import Client
+from ctingest import Client, Retryable
 from tests.support.commands import free_port, status_of, wait_until
 from tests.support.named import issued
 from tests.support.tables import assert_equals_log
@@ -87,3 +88,25 @@ def test_the_feed(add):
 
 def test_a_sink_that_is_no_table_is_refused_in_one_line(cli):
     assert "needs a table" in cli("search", "x.test", "--sink", "jsonl:out", code=2).line
+
+
+@pytest.mark.parametrize(("fails_after", "code", "found"), [(0, 0, 3), (1, 1, 0)])
+def test_a_scan_that_asks_for_a_retry_is_not_taken_to_have_ended(
+    cli, add, memory_table, monkeypatch, fails_after, code, found
+):
+    snapshots, failures = sys.modules[memory_table].Snapshot, [Retryable("it is busy")]
+
+    class Scan:
+        def __init__(self, snapshot):
+            self.rows = snapshot.rows
+
+        def __iter__(self):
+            for number in range(len(self.rows)):
+                if number == fails_after and failures:
+                    raise failures.pop()
+                yield self.rows[number : number + 1]
+
+    monkeypatch.setattr(snapshots, "scan", lambda snapshot, **hints: Scan(snapshot))
+    result = cli("search", "*.test*", *MEMORY, "--format", "names", code=code)
+    assert len(result.out.split()) == found
+    assert ("it is busy" in result.err) == bool(code)
