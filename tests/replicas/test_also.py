@@ -3,6 +3,7 @@
 import gc
 import time
 from contextlib import ExitStack
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -10,11 +11,12 @@ import psycopg
 import pytest
 
 from ctingest.coverage import IndexSet
+from ctingest.jobs import SinkHandle
 from ctingest.notes import ReplicaRegistry
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.metadata import TableMetadataStore
 from ctingest_replicas import replica
-from tests.support.commands import asked, contents
+from tests.support.commands import asked, contents, wait_until
 from tests.support.replicas import FLAKY, received, received_indexes
 from tests.support.tables import assert_equals_log, delta, rows
 
@@ -132,6 +134,42 @@ def test_one_that_hangs_is_given_up(run, monkeypatch):
         time.sleep(0.1)  # the abandoned write ends in this test's folder
     assert "flaky:a lacks 40 rows: it has taken no rows for 1 s" in result.err
     assert received_indexes("b") == ALL
+
+
+def test_one_that_opens_too_late_for_the_first_check_is_still_closed(run, install, monkeypatch):
+    source = """
+        import threading
+
+        sinks, may_open = [], threading.Event()
+
+        class Sink:
+            is_closed = False
+
+            def write(self, batch):
+                pass
+
+            def close(self):
+                self.is_closed = True
+
+        @ctingest.hookimpl
+        def ctingest_sink(url):
+            if url == "slow:":
+                sinks.append(sink := Sink())
+                may_open.wait(60)
+                return sink
+    """
+    plugin, close = import_module(install("slow", source)), SinkHandle.close
+
+    async def open_once_given_up(handle):
+        await close(handle)
+        if handle.url == "slow:":
+            plugin.may_open.set()
+
+    monkeypatch.setattr(SinkHandle, "close", open_once_given_up)
+    monkeypatch.setattr(replica, "_CHECK_TIMEOUT", 0.1)
+    run("--also", "slow:")
+    assert len(plugin.sinks) == 2
+    wait_until(lambda: all(sink.is_closed for sink in plugin.sinks))
 
 
 def test_one_that_cannot_be_opened_is_registered_without_its_password(cli, run):

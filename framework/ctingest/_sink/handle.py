@@ -93,11 +93,14 @@ class SinkHandle:
         self._staging_for = staging_for
         require = partial(self._context.plugins.require, "sink", f" for {self.url}")
         require = partial(require, url=self.url, staging_for=staging_for, settings=settings)
-        offer = await self._on_thread(
-            partial(require, schema=schema, source_schema=self.known.standard)
-        )
-        self._plugin, self._sink = offer.plugin, offer.value
-        self.table = offer.value if supports(offer.value, Table) else None
+
+        def create() -> None:
+            # Stored on the sink's thread, so that `close` finds it even if this call is abandoned.
+            offer = require(schema=schema, source_schema=self.known.standard)
+            self._plugin, self._sink = offer.plugin, offer.value
+
+        await self._on_thread(create)
+        self.table = self._sink if supports(self._sink, Table) else None
         self._hints = hints_of(self._sink, SinkHints)
         if name := await self.call("name itself", self._hints.display_name):
             remember_display_name(self.url, str(name))
@@ -377,9 +380,16 @@ class SinkHandle:
 
     async def close(self) -> None:
         """Close the sink, and end its thread."""
-        try:
+
+        def close() -> None:
             if supports(self._sink, can.SupportsClose):
-                await self.call("close", self._sink.close)
+                self._sink.close()
+
+        try:
+            if self._sink is None:  # an abandoned `open` may yet create it, or may hang
+                self._thread.submit(close)
+            elif self.supports(can.SupportsClose):
+                await self.call("close", close)
         finally:
             self._thread.end()
             self._temporary_files.close()

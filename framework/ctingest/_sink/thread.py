@@ -24,17 +24,22 @@ class SinkThread:
         threading.Thread(target=self._serve, name="sink", daemon=True).start()
 
     async def run(self, function: Callable[[], T]) -> T:
-        future, is_done, token = Future[T](), trio.Event(), trio.lowlevel.current_trio_token()
+        future, is_done = self.submit(function), trio.Event()
+        token = trio.lowlevel.current_trio_token()
 
         def report(_: object) -> None:
             with suppress(trio.RunFinishedError):
                 token.run_sync_soon(is_done.set)
 
         future.add_done_callback(report)
-        self._calls.put((partial(copy_context().run, function), future))
         with trio.CancelScope(shield=not self._can_abandon):
             await is_done.wait()
         return future.result()
+
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        """Queue a call, without waiting for it."""
+        self._calls.put((partial(copy_context().run, function), future := Future[T]()))
+        return future
 
     def end(self) -> None:
         """It ends after the calls that it has been given."""
