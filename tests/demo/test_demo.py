@@ -1,14 +1,18 @@
 import base64
 import json
+import random
 import signal
 from pathlib import Path
 
 import httpx
+import numpy as np
+from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ctingest_ct_source.model.entries import read_entry
-from ctingest_demo.certificates import MIDNIGHT, make_entries
+from ctingest_demo.certificates import MIDNIGHT, make_certificate, make_entries
+from ctingest_demo.submissions import in_log, submit
 from ctingest_demo.tree import Tree
 from tests.support import captured, oracles
 from tests.support.commands import Result, free_port, status_of, wait_until
@@ -30,6 +34,10 @@ def test_the_demo_leaves_holes_fills_them_and_answers_from_the_table(cli, monkey
         assert answer["rows"] == answer["entries"] == len(names)
         assert answer["wildcards"] == sum(any(n.startswith("*.") for n in each) for each in names)
     assert len(stored) == sum(answer["rows"] for answer in report["answer"]) == 5000
+    (count,) = report["count"]["rows"]
+    serial_numbers = {row["serial_number"] for row in rows("kept/ct", "serial_number")}
+    assert count == {"certificates": len(serial_numbers), "entries": 5000}
+    assert 5.7 < 5000 / count["certificates"] < 6.3
 
 
 def test_the_serving_demo_grows_until_it_is_stopped(spawn):
@@ -60,6 +68,34 @@ def test_made_up_entries_are_like_real_ones():
     assert 2.1 < sum(len(entry.chain) for entry in made) / 1000 < 2.3
     after_midnight = [entry.timestamp >= MIDNIGHT for entry in entries]
     assert after_midnight != sorted(after_midnight)
+
+
+def test_a_precertificate_and_its_final_form_differ_only_in_poison_and_scts():
+    rng = random.Random(0)
+    for _ in range(100):
+        precertificate, final = (
+            read_entry(form.leaf, form.precertificate or b"")
+            for form in make_certificate(rng, MIDNIGHT)
+        )
+        parsed = x509.load_der_x509_certificate(final.as_der)
+        assert precertificate.logged == parsed.tbs_precertificate_bytes
+
+
+def test_certificates_have_six_entries_of_which_a_tenth_are_late():
+    made = submit(np.random.default_rng(0), np.zeros(5000, np.int64), logs=12)
+    assert 5.9 < len(made) / 5000 < 6.1
+    assert len(np.unique(made[["certificate", "is_final", "log"]])) == len(made)
+    hours = made["timestamp"][made["timestamp"] > 3000] / 3_600_000
+    assert 0.09 < len(hours) / len(made) < 0.11
+    assert (round(hours.min()), round(hours.max())) == (2, 96)
+
+
+def test_each_log_publishes_after_a_delay_of_its_own():
+    made = submit(np.random.default_rng(0), np.arange(1000), logs=12)
+    logs = [in_log(made, log) for log in range(12)]
+    delays = [(log["published"] - log["timestamp"]).min() // 1000 for log in logs]
+    assert (delays[0], delays[-1], len(set(delays))) == (2, 3600, 12)
+    assert all((np.diff(log["published"]) >= 0).all() for log in logs)
 
 
 def test_heads_are_signed(log):

@@ -1,6 +1,7 @@
 """Installing as a new user would, outside the checkout. pip may reach its package index."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -42,7 +43,7 @@ def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
         for line in commands_in(ROOT / "README.md")
         if line.endswith("ctingest demo") and "pip" in line
     )
-    assert "3,000 rows, 3,000 distinct entries" in shell(install, cwd="clone")
+    assert rows_of_demo(shell(install, cwd="clone")) == 5000
 
     pip, ctingest = (tmp_path / "clone/.venv/bin" / name for name in ("pip", "ctingest"))
     shell(f"{pip} uninstall -qy ctingest && {pip} install -q --no-deps git+file://{tmp_path}/clone")
@@ -53,4 +54,9 @@ def test_a_clone_a_wheel_and_a_git_url_each_install(tmp_path):
         shutil.rmtree(f"clone/{name}")
     shell(f"{pip} install -q dist/ctingest-*.whl")
     demo = subprocess.run([ctingest, "demo"], capture_output=True, text=True, check=True)
-    assert "2,000 rows, 2,000 distinct entries" in demo.stdout
+    assert rows_of_demo(demo.stdout) == 5000
+
+
+def rows_of_demo(output):
+    counts = re.findall(r": ([\d,]+) rows, \1 distinct entries", output)
+    return sum(int(count.replace(",", "")) for count in counts)

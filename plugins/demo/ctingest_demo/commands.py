@@ -15,7 +15,7 @@ from ctingest import Error, UsageError
 def start(folder: Path, words: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """Start a command without the user's own settings, which could point at real tables."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
-    environment |= {"no_proxy": "*", "NO_PROXY": "*", "CTINGEST_CONTACT": "demo"}
+    environment |= {"no_proxy": "*", "NO_PROXY": "*", "CTINGEST_CONTACT": "demo@ctingest.example"}
     command = [sys.executable, "-P", "-m", "ctingest", *words, "--config", os.devnull]
     return subprocess.Popen(command, cwd=folder, env=environment, **options)
 

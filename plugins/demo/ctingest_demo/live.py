@@ -1,12 +1,11 @@
-"""`ctingest demo --serve`: two growing logs, a follower and the web pages, until interrupted."""
+"""`ctingest demo --serve`: growing logs, a follower and the web pages, until interrupted."""
 
-import json
 import logging
 import random
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -14,14 +13,13 @@ from pathlib import Path
 
 from ctingest import Error, Report, Settings, UsageError
 from ctingest.jobs import run_interruptible
-from ctingest_demo.certificates import LogEntry, make_entry, prefixed
 from ctingest_demo.commands import demo_folder, start
-from ctingest_demo.log import LoopbackLog
+from ctingest_demo.sharing import SharingLogs, sharing_logs
 
 logger = logging.getLogger("ctingest.demo")
 
-_EARLIER_ENTRIES, _DAY = 2000, 86_400
-_SECONDS_BETWEEN_ENTRIES, _STOP_TIMEOUT = 0.4, 20
+_EARLIER_CERTIFICATES, _DAY = 1000, 86_400
+_SECONDS_BETWEEN_CERTIFICATES, _STOP_TIMEOUT = 0.5, 20
 _HOSTS = ("www", "api", "login", "mail", "shop", "vpn", "staging", "cdn", "*")
 
 
@@ -40,14 +38,11 @@ def run(settings: Settings) -> Report:
 
 def _run(folder: Path, settings: Settings, check_cancelled: Callable[[], None]) -> None:
     rng, now = random.Random(0), time.time()
-    logger.info("Two logs on this machine are getting two weeks of made-up entries.")
-    with LoopbackLog([]) as paged, LoopbackLog([], tiled=True) as tiled, ExitStack() as stack:
-        for age in sorted(
-            (rng.triangular(0, 14, 0) for _ in range(_EARLIER_ENTRIES)), reverse=True
-        ):
-            _grow((paged, tiled), rng, now - age * _DAY)
-        operator = {"name": "Demo", "logs": [paged.listing()], "tiled_logs": [tiled.listing()]}
-        (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
+    logger.info("Four logs on this machine are getting two weeks of made-up certificates.")
+    with sharing_logs(folder / "logs.json") as shared, ExitStack() as stack:
+        ages = (rng.triangular(0, 14, 0) for _ in range(_EARLIER_CERTIFICATES))
+        for age in sorted(ages, reverse=True):
+            _grow(shared, rng, now - age * _DAY)
         logs = ("--log-list", "logs.json", "--logs", "all", "--from", "0")
         listen = ("--listen", "{}:{}".format(*settings["listen"])) if settings.get("listen") else ()
         running = partial(_running, folder, settings)
@@ -65,23 +60,17 @@ def _run(folder: Path, settings: Settings, check_cancelled: Callable[[], None]) 
         while not _is_cancelled(check_cancelled):
             if ended := [child for child in children if child.poll() is not None]:
                 raise _failure(ended[0])
-            _grow((paged, tiled), rng, time.time())
-            time.sleep(_SECONDS_BETWEEN_ENTRIES)
+            _grow(shared, rng, time.time())
+            time.sleep(_SECONDS_BETWEEN_CERTIFICATES)
 
 
-def _grow(logs: Sequence[LoopbackLog], rng: random.Random, at: float) -> None:
-    """Add a certificate to one log, or to both. Some are for the domains of the pages' examples."""
-    domain, seed = rng.choice(("example.com", "example.org")), rng.random()
-    names = [f"{host}.{domain}" for host in rng.sample(_HOSTS, 2)] if seed < 0.1 else []
-    names += [domain] if seed < 0.03 else []
-    for log in rng.sample(logs, rng.choice((1, 2))):
-        log.append(_entry(log, random.Random(seed), at, names))
-        log.requests.clear()
-
-
-def _entry(log: LoopbackLog, rng: random.Random, at: float, names: Sequence[str]) -> LogEntry:
-    index = b"\0" + prefixed(2, log.size.to_bytes(5)) if log.tiled else b""
-    return make_entry(rng, round(at * 1000), index, names)
+def _grow(shared: SharingLogs, rng: random.Random, at: float) -> None:
+    """Issue a certificate, and publish what is due. Some are for the pages' example domains."""
+    domain, chance = rng.choice(("example.com", "example.org")), rng.random()
+    names = [f"{host}.{domain}" for host in rng.sample(_HOSTS, 2)] if chance < 0.1 else []
+    names += [domain] if chance < 0.03 else []
+    shared.issue(round(at * 1000), names)
+    shared.publish_until(round(at * 1000))
 
 
 @contextmanager
