@@ -36,7 +36,8 @@ async def run(context: Context) -> Report[RunResult]:
         filters = state_filters(context.settings, context.plugins.options_of("thinning"))
         plans = await make_plan(job, history := Departures(job), to_fetch=True, needs_table=True)
         reachable = [plan for plan in plans if not plan.error]
-        unstarted = await unstarted_logs(job, history, reachable) if job.choices else []
+        has_selection = job.context.settings["log"] or job.choices
+        unstarted = await unstarted_logs(job, history, reachable) if has_selection else []
         gaps = {plan.source_url: plan.gaps for plan in reachable}
         earlier = await job.incomplete(gaps.keys())
         writer = await job.sink.writer() if earlier or any(gaps.values()) else None
@@ -71,7 +72,7 @@ def _error_for_unstarted(logs: Sequence[str]) -> Error | None:
     which = logs[0] if len(logs) == 1 else f"{len(logs):,} of the logs"
     return Error(
         f"nothing was fetched from {which}, as there are no rows to catch up from",
-        remedy="check --table, or start with --from N or --last N",
+        remedy="check --log and --table, or start with --from N or --last N",
     )
 
 

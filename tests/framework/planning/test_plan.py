@@ -37,10 +37,12 @@ def test_last_counts_back_from_the_ceiling(cli, log, last, start):
     assert indexes("ct-table") == list(range(start, 40))
 
 
-def test_catch_up_skips_a_log_with_no_rows_and_says_how_to_start_it(cli, log):
+def test_catch_up_fails_for_a_log_with_no_rows_and_says_how_to_start_it(cli, log):
     assert "start a log with --log" in cli("run", code=1).line
     write_foreign("ct-table", keys("https://other.example", [1]))
-    assert "start it with --from N or --last N" in cli("run", "--log", log.url).err
+    result = cli("run", "--log", log.url, code=1)
+    assert "start it with --from N or --last N" in result.err
+    assert f"error: nothing was fetched from {log.url}" in result.err
     assert not log.requests
 
 
