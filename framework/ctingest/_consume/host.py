@@ -96,7 +96,7 @@ class ConsumerHost:
         """Load the table's latest version."""
         committed = self._committed_since
         snapshot = await self.table.snapshot()
-        self._loaded = {log: keys for log, keys in snapshot.coverage.items() if keys}
+        self._loaded = snapshot.coverage
         if committed is self._committed_since:
             self._committed_since = {}
         return snapshot

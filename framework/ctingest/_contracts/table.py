@@ -123,7 +123,7 @@ class Snapshot(Protocol):
 
     @property
     def coverage(self) -> Mapping[str, IndexSet]:
-        """The indexes that it has of each log, by the log's canonical URL."""
+        """The indexes that it has of each log, by canonical URL. A log with none is left out."""
 
     @property
     def policy(self) -> KeepPolicy:

@@ -199,7 +199,7 @@ class SinkHandle:
         if self.table is not None:
             snapshot = await self.snapshot()
             if not self._tracker:
-                return {log: keys for log, keys in snapshot.coverage.items() if keys}
+                return dict(snapshot.coverage)
         reporter = self._tracker or self._sink
         if not supports(reporter, can.SupportsCoverage):
             return {}

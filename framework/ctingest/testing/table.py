@@ -123,6 +123,15 @@ class TableContract(SinkContract):
 
         self._with_table(check)
 
+    def test_a_log_with_no_rows_left_has_no_coverage(self) -> None:
+        def check(table: Table) -> None:
+            self._add(table, range(3))
+            policy = KeepPolicy(60, {_LOG: Floor(3, 60)})
+            table.change_keep_policy(KeepPolicy(), policy, {_LOG: 3})
+            assert dict(table.snapshot().coverage) == {}
+
+        self._with_table(check)
+
     def test_a_folder_is_shared_with_the_notes(self) -> None:
         def check(table: Table) -> None:
             self._add(table, range(1))

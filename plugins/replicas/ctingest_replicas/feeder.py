@@ -54,7 +54,7 @@ class Feeder:
 
     async def send_missing_rows(self, snapshot: Snapshot) -> None:
         table, sink, progress = self.copier.table, self.copier.sink, self._progress
-        stored = self._target.scope.of({log: k for log, k in snapshot.coverage.items() if k})
+        stored = self._target.scope.of(snapshot.coverage)
         if await self._histories.check(stored) or stored.keys() - self._checked_logs:
             await self._histories.record()
             self._checked_logs |= stored.keys()

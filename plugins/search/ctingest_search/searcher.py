@@ -19,7 +19,13 @@ from ctingest_search.index.keys import Probe, probes_for
 from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
 from ctingest_search.query.hashes import UnknownHashes, fingerprints_first
 from ctingest_search.query.query import Query
-from ctingest_search.query.scanning import BATCH_BYTES, NewestDays, ScanFilter, pieces
+from ctingest_search.query.scanning import (
+    BATCH_BYTES,
+    NewestDays,
+    ScanFilter,
+    pieces,
+    recipe_for_terms,
+)
 from ctingest_search.snapshot import SearchSnapshot, index_folder
 from ctingest_search.sorter import Total
 from ctingest_shared.batches import Joiner
@@ -198,9 +204,7 @@ class Searcher:
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
     ) -> None:
-        inputs = self._job.recipe_for(*dict.fromkeys(term.column for term in terms))
-        assert inputs is not None
-        row_filter = ScanFilter(terms, inputs, request.on_scanned)
+        row_filter = ScanFilter(terms, recipe_for_terms(self._job, terms), request.on_scanned)
         scan = partial(
             self.snapshot.tables[sink].scan,
             keys=None if keys == self.snapshot.stored else keys,

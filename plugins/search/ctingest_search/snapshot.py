@@ -42,12 +42,12 @@ class SearchSnapshot:
         manifest, problem = await _usable_manifest(job) if uses_index else (None, "")
         tables = {sink: await sink.snapshot() for sink in job.sinks}
         stored = unite(*(table.coverage for table in tables.values()))
-        return cls(job, tables, {log: k for log, k in stored.items() if k}, manifest, problem)
+        return cls(job, tables, stored, manifest, problem)
 
     @classmethod
     def without_index(cls, job: Job, main: Snapshot) -> Self:
         """For a job with no staging, whose table has been loaded already."""
-        return cls(job, {job.main: main}, {log: k for log, k in main.coverage.items() if k}, None)
+        return cls(job, {job.main: main}, main.coverage, None)
 
     @property
     def main(self) -> Snapshot:

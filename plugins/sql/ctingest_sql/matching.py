@@ -7,7 +7,7 @@ from ctingest_certificates.patterns.keys import bare_word_hint
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_search.conditions import require, usable_terms
 from ctingest_search.query.query import Query
-from ctingest_search.query.scanning import ScanFilter
+from ctingest_search.query.scanning import ScanFilter, recipe_for_terms
 from ctingest_search.searcher import Searcher
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_sql.view import Selection, TableView
@@ -22,8 +22,7 @@ async def open_matching_view(job: Job, patterns: str) -> TableView:
         logger.warning("in --match, %s", hint)
     require(job, sorted(pattern.required), "--match")
     query = Query([terms := usable_terms(job, pattern)])
-    inputs = job.recipe_for(*dict.fromkeys(term.column for term in terms))
-    assert inputs is not None
+    inputs = recipe_for_terms(job, terms)
     searcher = Searcher(await SearchSnapshot.load(job))
     keys = await searcher.candidate_keys(query)
     searcher.advise(query)

@@ -14,6 +14,7 @@ from ctingest import Backoff, Consumer, Error, Metric, Snapshot, counted, redact
 from ctingest.coverage import count_keys, subtract
 from ctingest.jobs import Job, LogState, Loop
 from ctingest_certificates.patterns.pattern import match_any
+from ctingest_search.query.scanning import recipe_for_terms
 from ctingest_watch.checker import Checker, look_back
 from ctingest_watch.location import SCHEME
 from ctingest_watch.sink import WatchSink
@@ -174,9 +175,8 @@ class WatchConsumer(Consumer):
 
 def _check_batch(job: Job, watcher: Watcher, rows: pa.Table) -> None:
     terms = watcher.rules.terms_for(watcher.rules.matcher)
-    searched = job.recipe_for(*dict.fromkeys(term.column for term in terms))
+    searched = recipe_for_terms(job, terms)
     whole = job.recipe_for(*watcher.rules.columns)
-    assert searched is not None
     assert whole is not None
     if len(found := rows.filter(match_any(terms, searched(rows)))):
         watcher.check(whole(found))

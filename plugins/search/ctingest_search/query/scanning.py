@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest import Partition
-from ctingest.jobs import Recipe
+from ctingest.jobs import Job, Recipe
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_certificates.patterns.terms import Term
 from ctingest_shared.batches import split
@@ -27,6 +27,13 @@ def pieces(rows: pa.Table) -> Iterator[pa.Table]:
     """
     ignored = ["chain", "as_der"] if "all_domains" in rows.column_names else ["chain"]
     return split(rows, BATCH_BYTES, ignoring=ignored)
+
+
+def recipe_for_terms(job: Job, terms: Sequence[Term]) -> Recipe:
+    """How to get the columns of terms that the table is known to be able to answer."""
+    recipe = job.recipe_for(*dict.fromkeys(term.column for term in terms))
+    assert recipe is not None
+    return recipe
 
 
 @dataclass(frozen=True)

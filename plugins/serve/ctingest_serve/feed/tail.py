@@ -49,8 +49,7 @@ class _End:
     @classmethod
     async def of(cls, sink: SinkHandle, snapshot: Snapshot) -> "_End":
         def read() -> _End:
-            stored = {log: keys for log, keys in snapshot.coverage.items() if keys}
-            return cls(snapshot.bookmark(), Cursor.at_end_of(snapshot), stored)
+            return cls(snapshot.bookmark(), Cursor.at_end_of(snapshot), snapshot.coverage)
 
         return await sink.call("read its history", read)
 
