@@ -6,6 +6,7 @@ import pytest
 
 from ctingest_sinks.jsonl import FileSink
 from tests.support.commands import Result, free_port, status_of, wait_until
+from tests.support.following import polled, stop
 
 
 def run(log, sink, *flags):
@@ -41,13 +42,44 @@ def test_half_a_row_is_dropped_whichever_column_is_first():
     assert indexes_in(Path("out").read_text()) == [7]
 
 
-def test_stdout_has_no_ledger_unless_asked_and_no_json(cli, log):
+def test_a_run_to_stdout_has_no_ledger_unless_asked_and_no_json(cli, log):
     for _ in range(2):
         assert indexes_in(cli(*run(log, "jsonl:-")).out) == list(range(40))
     assert "--json" in cli(*run(log, "jsonl:-", "--json"), code=2).line
     assert not list(Path().iterdir())
     assert cli(*run(log, "jsonl:-", "--ledger", "mine")).out
     assert not cli(*run(log, "jsonl:-", "--ledger", "mine")).out
+
+
+def follow(log):
+    return "follow", "--log", log.url, "--sink", "jsonl:-", "--poll", 0.05, "--commit-every", 0
+
+
+def next_index(follower):
+    return json.loads(follower.stdout.readline())["cert_index"]
+
+
+def test_a_follower_prints_what_was_logged_while_it_was_stopped(cli, spawn, log):
+    log.size = 10
+    follower = spawn(*follow(log))
+    polled(log)
+    log.size = 11
+    assert next_index(follower) == 10
+    stop(follower)
+    log.size = 30
+    follower = spawn(*follow(log))
+    polled(log)
+    result = stop(follower)
+    assert indexes_in(result.out) == list(range(11, 30))
+    assert "Resuming from the ledger .ctingest/" in result.err
+    assert indexes_in(cli(*run(log, "jsonl:-")).out) == list(range(30))
+
+
+def test_two_followers_to_pipes_do_not_share_a_ledger(cli, spawn, serve, log):
+    next_index(spawn(*follow(log), "--from", 0))
+    both = (*follow(log), "--log", serve(0).url, "--from", 39)
+    assert "its own --ledger" in cli(*both, "-q", code=1).line
+    assert next_index(spawn(*both, "--ledger", "mine")) == 39
 
 
 @pytest.mark.parametrize("command", ["run", "follow"])

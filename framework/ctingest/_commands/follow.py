@@ -1,6 +1,7 @@
 """`follow`: fetch new entries continuously."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from ctingest._base.console import logger
@@ -17,7 +18,7 @@ from ctingest.results import FollowResult
 
 
 async def run(context: Context) -> Report[FollowResult]:
-    async with open_job(context) as job:
+    async with open_job(replace(context, is_follower=True)) as job:
         state_filters(context.settings, context.plugins.options_of("thinning"))
         follower = Follower(job, Consumers.of_command(context, "follow"))
         with ExitStack() as stack:

@@ -89,6 +89,7 @@ CORE = (
     Option(
         "ledger",
         "the file that records what a sink was sent (default: in .ctingest/ beside a jsonl: file; "
+        "in ./.ctingest/ for a follower's jsonl:-; "
         "under $XDG_STATE_HOME/ctingest/ledgers for Kafka and PostgreSQL)",
         "FILE",
     ),

@@ -29,7 +29,7 @@ class SinkHints:
     """The hints of a sink."""
 
     uses_stdout: bool = False
-    """If true, it has no ledger by default, `--json` is refused, and a closed pipe exits 0."""
+    """If true, only `follow` gives it a ledger, `--json` is refused, and a closed pipe exits 0."""
 
     def exists(self) -> bool:
         """Whether its destination is there, though it has no rows. Called after `coverage`."""

@@ -36,6 +36,8 @@ class Context:
     """For asking other plugins, as in `plugins.require("source", settings=settings).value`."""
     has_projection: bool = False
     """Whether the command lets the user choose the rows and columns that a sink receives."""
+    is_follower: bool = False
+    """Whether the command is `follow`, which resumes even when it writes to standard output."""
 
     def with_core_settings(self) -> "Context":
         """As the framework sees it, since a plugin's option may have the name of one of ours."""

@@ -117,7 +117,9 @@ class SinkHandle:
         # A sink's own coverage would report the rows that a filter dropped as gaps.
         needs_ledger = self.projection.filter or not self.reports_coverage
         needs_metadata = not self.supports(can.SupportsMetadata)
-        if self.uses_stdout and not settings["ledger"]:
+        # Other commands print all that they are asked for, but a follower would skip its downtime.
+        is_follower = self._context.is_follower and not self._is_replica
+        if self.uses_stdout and not (settings["ledger"] or is_follower):
             return
         identity = await self.call("identify itself", self._hints.identity)
         if needs_ledger or needs_metadata:

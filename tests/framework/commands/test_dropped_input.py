@@ -107,8 +107,3 @@ def test_a_table_that_exists_with_no_rows_passes(cli, names):
 def test_a_check_of_a_mistyped_log_fails(cli, names):
     result = cli("gaps", "--check", "--log", "https://typo.example", code=1)
     assert "none of the named logs" in result.line
-
-
-def test_follow_to_a_pipe_says_that_it_skips_its_downtime(spawn, log):
-    follower = spawn("follow", "--log", log.url, "--sink", "jsonl:-")
-    assert "pass --ledger" in next(line for line in follower.stderr if "warning" in line)

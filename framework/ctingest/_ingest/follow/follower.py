@@ -96,12 +96,7 @@ class Follower:
             if self._job.sink.table is not None:
                 await self._job.sink.snapshot()  # for any period that --keep has just recorded
             logger.info("Following %s into %s", counted(len(logs), "log"), self._job.sink.url)
-            if not (self._job.sink.keeps_progress or self._settings["state-file"]):
-                logger.warning(
-                    "%s keeps no progress, so entries that are logged while follow is stopped are "
-                    "skipped; pass --ledger FILE to keep it",
-                    self._job.sink.url,
-                )
+            self._job.sink.mention_ledger(held, logs)
             await self._buffer.fill(partial(self._follow, held))
 
     async def _follow(self, held: dict[str, IndexSet]) -> None:
@@ -180,8 +175,6 @@ class Follower:
 
     async def _reload_coverage(self) -> None:
         """Other processes fill gaps too, and rows can be deleted."""
-        if not self._job.sink.keeps_progress:
-            return
         before = {url: position.committed for url, position in self._positions.items()}
         with suppress(Error):
             found = await self._job.coverage()
@@ -213,8 +206,18 @@ class Follower:
             )
 
     async def _acquire_lock(self, stack: ExitStack) -> None:
-        try_lock = partial(self._job.notes.lock, follower_lock(self._state.name))
-        lock = disk.wait_for_lock(try_lock, timeout=_LOCK_TIMEOUT)
-        if not await trio.to_thread.run_sync(stack.enter_context, lock):
+        async def acquire(name: str) -> bool:
+            lock = disk.wait_for_lock(partial(self._job.notes.lock, name), timeout=_LOCK_TIMEOUT)
+            return await trio.to_thread.run_sync(stack.enter_context, lock)
+
+        # Two pipes that shared a ledger would each lack what the other was sent.
+        if (
+            self._job.sink.uses_stdout
+            and not self._settings["ledger"]
+            and not await acquire("stdout")
+        ):
+            cause = f"another follower in this folder is writing {self._job.sink.url}"
+            raise Error(cause, remedy="give this one its own --ledger FILE")
+        if not await acquire(follower_lock(self._state.name)):
             cause = f"a follower of these logs is already writing {self._job.sink.url}"
             raise Error(cause, remedy="stop it first")
