@@ -2,6 +2,7 @@
 
 Text has rows, a row has cells, and a cell has words. In a row that has a name, an address or a
 hash, the other words are taken for a spreadsheet's other columns, and are skipped with a note.
+In any other row of a list, so are symbols, and the cells that the header does not call names.
 """
 
 import logging
@@ -9,6 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -69,6 +71,9 @@ _HAS_NAME = re.compile(
 # Words that may be a common name, such as `Example Inc. Root CA`.
 _PHRASE = re.compile(r"\w[\w .&'()-]{,511}")
 _EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
+# A unit or a placeholder, such as `$`, `%` or `-`.
+_SYMBOLS = re.compile(r"[^\w*.\\]+")
+_QUOTED = re.compile(r'"[^"]*"')
 _HEADING = re.compile(
     r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
     r"|site|pattern|item)s?",
@@ -137,13 +142,16 @@ def read_list(
     if len(_BETWEEN_WORDS.split(text, MAX_WORDS)) > MAX_WORDS:
         raise UsageError(f"{name} has over {MAX_WORDS:,} words", remedy="check that it is a list")
     found, errors = Reading(), dict[int, UsageError]()
-    lines = [(n, _without_comment(line)) for n, line in enumerate(text.split("\n"), 1)]
+    written = dict(enumerate(text.split("\n"), 1))
+    lines = [(n, _without_comment(line)) for n, line in written.items()]
     lines = [(n, line) for n, line in lines if _cells(line) and not _MARKUP.fullmatch(line)]
     header = _count_header_lines([line for _, line in lines[:_HEADER_LINES]])
     found.skipped += [cell for _, line in lines[:header] for cell in _cells(line)]
+    headings = _columns(written[lines[header - 1][0]]) if header else []
     for number, line in lines[header:]:
         try:
-            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line, takes_hashes)
+            choose = partial(_bare_names, written[number], headings)
+            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line, takes_hashes, choose)
             row.keys = list(map(convert, row.keys))
         except UsageError as error:
             errors[number] = error.with_traceback(None)
@@ -193,7 +201,28 @@ def _count_header_lines(lines: list[str]) -> int:
     return 0
 
 
-def _read_row(line: str, takes_hashes: bool = True) -> Reading:
+def _columns(line: str) -> list[str]:
+    """Unlike `_cells`, it keeps each cell at its position."""
+    return _SEPARATOR.split(_QUOTED.sub(lambda cell: _SEPARATOR.sub(" ", cell[0]), line))
+
+
+def _bare_names(line: str, headings: list[str], words: list[str]) -> set[str]:
+    """The words that count in a list's row with no item, which may be a row of units or totals."""
+    columns = _columns(line)
+    if len(columns) == 1 and words == ["%"]:
+        return {"%"}
+    names = {word for word in words if not _SYMBOLS.fullmatch(word)}
+    if len(headings) > 1 and len(columns) > 1:
+        pairs = zip(headings, columns, strict=False)
+        named = ",".join(column for heading, column in pairs if _HEADING.search(heading))
+        names &= {word for cell in _cells(_without_comment(named)) for word in _words(cell)}
+    return names
+
+
+def _read_row(
+    line: str, takes_hashes: bool = True, choose_bare: Callable[[list[str]], set[str]] = set
+) -> Reading:
+    """If the row has no item, `choose_bare` says which of its words are names."""
     if long := _LONG_WORD.search(line):
         check_length(long[0])
     if spaced := _SPACE_BESIDE_DOT.search(line.strip()):  # `example .com` would be all of .com
@@ -201,8 +230,7 @@ def _read_row(line: str, takes_hashes: bool = True) -> Reading:
         raise UsageError(f"{spaced[0][:80]!r} has a space beside its dot", remedy=remedy)
     words = [word for cell in _cells(line) for word in _words(cell)]
     items = {word for word in set(words) if _is_item(word) and (takes_hashes or not hash_key(word))}
-    if not items:
-        return Reading([key for word in words for key in keys_of(word)])
+    items = items or choose_bare(words)
     found = Reading()
     for word in words:
         if word in items:

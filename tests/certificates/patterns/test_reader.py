@@ -129,6 +129,20 @@ def test_a_spreadsheet_gives_its_names_and_says_what_was_skipped(separator):
     assert "'Owner', 'Checked', 'Corp'" in found.note
 
 
+@pytest.mark.parametrize("separator", [";", ",", "\t"])
+@pytest.mark.parametrize("unit", ["$", "%", "€", "-", "*", "(USD)", '"1,200"'])
+def test_a_row_of_units_or_totals_has_no_name(separator, unit):
+    rows = [["Owner", "Host", "Cost"], ["", "", unit], ['"Doe, J"', "intranet", "5"]]
+    found = read_list("\n".join(map(separator.join, [*rows, ["", "a.example", ""]])), "list")
+    assert found.keys == ["intranet", "a.example"]
+
+
+def test_a_symbol_is_no_name_in_a_list_without_a_header():
+    found = read_list("$\n,$,%\na.example,5,10\nintranet", "list")
+    assert (found.keys, found.skipped) == (["a.example", "intranet"], ["$", "$", "%", "5", "10"])
+    assert read_list("%", "list").keys == read_list("*", "list").keys == ["*"]
+
+
 def test_a_title_and_markup_are_no_patterns():
     found = read_list("```csv\nsep=,\nQuarterly report\nHost,City\na.example,Oslo\n```", "list")
     assert (found.keys, found.skipped) == (
