@@ -6,6 +6,7 @@ from ctingest._consume.host import ConsumerHost, Following, LogState
 from ctingest._consume.loop import Loop
 from ctingest._ingest.buffer import flush_interval
 from ctingest._ingest.copy import Copier
+from ctingest._ingest.histories import compare_rows
 from ctingest._ingest.job import Job, open_job, open_table
 from ctingest._ingest.summary import summarize
 from ctingest._ingest.task import cut
@@ -30,6 +31,7 @@ __all__ = [
     "RunStats",
     "Scanner",
     "SinkHandle",
+    "compare_rows",
     "cut",
     "flush_interval",
     "interruptible",

@@ -46,7 +46,7 @@ PUBLIC = {
         Job Recipe Reducer RunStats Scanner SinkHandle cut
         flush_interval open_job run_interruptible interruptible
         LogState stoppable ConsumerHost Consumers Copier Destination Following Loop open_table
-        summarize
+        summarize compare_rows
     """,
     "ctingest.monitoring": "renderer serve",
     "ctingest.results": """

@@ -105,6 +105,16 @@ def test_tables_without_heads_need_force_only_where_they_overlap(cli, log):
     assert_equals_log("all", log)
 
 
+def test_a_table_refuses_a_new_history_that_has_no_heads_and_no_overlap(cli, log):
+    fetch = ("run", "--log", log.url, "--verify", "off")
+    cli(*fetch, "--from", 0, "--to", 20, "--table", "old")
+    rewrite_history(log)
+    cli(*fetch, "--from", 20, "--table", "new")
+    result = cli("export", "--table", "new", "--sink", "delta:old", code=1)
+    assert "another history" in result.err
+    assert stored("old") == 20
+
+
 def test_a_ledger_with_no_lineage_belongs_to_the_table_that_registered_it(cli, log):
     def forget_lineage():
         (notes,) = Path(".ctingest").glob("*.notes")

@@ -7,7 +7,7 @@ import pytest
 from ctingest_demo.server import Reply
 from tests.support.commands import contents
 from tests.support.forks import rewrite_history
-from tests.support.tables import assert_equals_log, indexes, stored
+from tests.support.tables import assert_equals_log, indexes, keys, stored, write_foreign
 
 MERGE = ("merge", "--staging-path", "stg", "--table", "ct", "--retry-for", 0)
 
@@ -63,17 +63,60 @@ def test_force_merges_what_can_no_longer_be_compared(cli, run, log):
     assert_equals_log("ct", log)
 
 
-@pytest.mark.parametrize("case", ["checked", "checked twice", "no heads"])
-def test_staging_that_was_checked_or_has_no_heads_needs_no_network(cli, run, log, case):
+@pytest.mark.parametrize("case", ["checked", "checked twice"])
+def test_staging_that_was_checked_needs_no_network(cli, run, log, case):
     run("--from", 150)
     for log.size in (250, 300)[case != "checked twice" :]:
         run("--from", 0, "--staging-path", "stg")
-    if case == "no heads":
-        shutil.rmtree("stg/_ctingest/heads")
     go_offline(log)
     cli(*MERGE)
     assert log.requests == []
     assert indexes("ct") == list(range(300))
+
+
+@pytest.mark.parametrize("columns", ["all", "names"])
+@pytest.mark.parametrize("main_from", [50, 150], ids=["overlapping", "apart"])
+@pytest.mark.parametrize("headless", [["stg"], ["ct"], ["stg", "ct"]], ids=" and ".join)
+def test_tables_without_heads_are_compared_by_their_rows(
+    cli, run, log, headless, main_from, columns
+):
+    run("--from", 0, "--to", 140, "--staging-path", "stg", "--columns", columns)
+    rewrite_history(log, start=100)
+    run("--from", main_from, "--columns", columns)
+    for table in headless:
+        shutil.rmtree(f"{table}/_ctingest/heads")
+    before = contents("ct"), contents("stg")
+    result = cli(*MERGE, "--contact", "ct@team.example", code=1)
+    assert "ct hold different histories" in result.err
+    assert (contents("ct"), contents("stg")) == before
+
+
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_rows_that_only_the_log_can_compare_wait_for_it(cli, run, log, is_forced):
+    run("--from", 150, "--verify", "off")
+    run("--from", 0, "--staging-path", "stg", "--verify", "off")
+    go_offline(log)
+    assert "may hold different histories" in cli(*MERGE, code=1).line
+    if not is_forced:
+        log.fault = lambda *_: None
+    cli(*MERGE, *["--force"] * is_forced)
+    assert_equals_log("ct", log)
+
+
+def test_tables_that_share_the_last_row_of_one_need_no_network(cli, run, log):
+    run("--from", 0, "--to", 160, "--staging-path", "stg", "--verify", "off")
+    run("--from", 150)
+    go_offline(log)
+    cli(*MERGE)
+    assert (log.requests, stored("ct")) == ([], 200)
+
+
+def test_the_table_of_another_program_needs_no_network(cli, run, log):
+    write_foreign("ct", keys(log.url, range(150, 200)))
+    run("--from", 0, "--staging-path", "stg")
+    go_offline(log)
+    cli(*MERGE)
+    assert (log.requests, stored("ct")) == ([], 200)
 
 
 EAGER = """

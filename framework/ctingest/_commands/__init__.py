@@ -23,7 +23,7 @@ CORE = (
         "Move staged rows into the main table",
         "ctingest._commands.merge:merge",
         ("storage", "staging", "merging", "writing", "--retry-for", "replicas"),
-        hidden=("--ledger",),
+        hidden=("--ledger", "lists", "fetching"),
     ),
     Command(
         "follow",

@@ -21,7 +21,7 @@ from ctingest._plugin.manager import NoOffer
 from ctingest._plugin.resolve import find_merger, find_route, find_source
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import IndexSet, count_keys, subtract
-from ctingest.jobs import Job, open_job, open_table
+from ctingest.jobs import Job, compare_rows, open_job, open_table
 
 
 async def merge(context: Context, *, dry_run: bool) -> Report[Merged]:
@@ -62,11 +62,15 @@ async def merge(context: Context, *, dry_run: bool) -> Report[Merged]:
 async def _require_one_history(job: Job, staged: Mapping[str, IndexSet]) -> None:
     staging, main = job.sinks
     stores = await staging.notes(), await main.notes()
+    is_forced = job.context.settings.get("force")
     for log, keys in staged.items():
         try:
             is_consistent = await job.logs.compare_heads(log, *stores, keys.bounds[1])
+            # Rows are not signed as heads are, so --force overrides what they show.
+            if is_consistent is None and not is_forced:
+                is_consistent = await compare_rows(job, staging, log)
         except Error as error:
-            if job.context.settings.get("force"):
+            if is_forced:
                 logger.warning("%s", error.cause)
                 continue
             raise Error(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from ctingest._contracts.source import HeadTime
@@ -74,6 +74,17 @@ class SourceHints:
     def bytes_per_row(self, columns: Sequence[str], /) -> float | None:
         """What a row with these columns usually takes in compressed Parquet."""
         return None
+
+    def identifying_columns(self) -> Sequence[str]:
+        """The columns that `identify` can use. With none, tables without heads are not compared."""
+        return ()
+
+    def identify(self, row: Mapping[str, Any], /) -> object:
+        """A value that differs between two entries, or None if another program wrote the row.
+
+        The row has those of the `identifying_columns` that are stored.
+        """
+        return row
 
 
 class ConnectionHints:

@@ -47,6 +47,9 @@ COLUMN_SETS = {
     ],
 }
 
+OWN_CHAIN = '"spki_sha256"|"leaf":'
+"""A regular expression for the keys in `chain` that no other program writes."""
+
 # Bytes a row in Parquet, from `python -m benchmarks.columns`. Any other column takes under 1.
 _SIZES = {"as_der": 601, "all_domains": 17, "subject_aggregated": 13, "serial_number": 19}
 _SIZES |= {"sha256": 46, "sha1": 29, "fingerprint": 29, "spki_sha256": 35, "tbs_sha256": 35}

@@ -12,7 +12,7 @@ from trio import to_thread
 from ctingest import Error, FatalError
 from ctingest.coverage import IndexSet, Keys
 from ctingest.disk import short_hash
-from ctingest.jobs import Job, SinkHandle
+from ctingest.jobs import Job, SinkHandle, compare_rows
 from ctingest.notes import set_lineages
 
 logger = logging.getLogger("ctingest.replicas")
@@ -80,15 +80,19 @@ class HistoryCheck:
     ) -> bool:
         """If not, a sink that takes a key twice is sent the log again, and any other is refused."""
         ours, theirs = await self.job.main.notes(), await self.sink.notes()
+        is_forced = self.job.context.settings.get("force")
         async with self.job.connect(theirs) as logs:
             size = await logs.stored_head_size(log, theirs)
-            if size is None and not has_lineage and log in self.may_have_fed:
-                return True
             try:
                 is_consistent = await logs.compare_heads(log, ours, theirs, sent.bounds[1])
+                if is_consistent is None and not is_forced:
+                    is_consistent = await compare_rows(self.job, self.sink, log)
             except Error as error:
                 logger.debug("%s", error)
                 is_consistent = None
+        has_no_record = size is None and not has_lineage
+        if has_no_record and log in self.may_have_fed and is_consistent is not False:
+            return True
         if is_consistent and size is not None and sent.bounds[1] <= size:
             return True
         where = f"{self.sink.url} has rows of {log} that did not come from {self.job.main.url}"
@@ -99,7 +103,7 @@ class HistoryCheck:
             raise FatalError(
                 f"{where}, and are from another history of that log", remedy="use a new sink"
             )
-        if sent.overlaps(stored) and not self.job.context.settings.get("force"):
+        if sent.overlaps(stored) and not is_forced:
             raise FatalError(
                 f"{where}, and cannot be shown to be the same entries",
                 remedy="use a new sink, or if they are, pass --force once",

@@ -51,6 +51,7 @@ def ctingest_commands() -> list[ctingest.Command]:
                 *("storage", "thinning", "logs", "--from", "--to", "--retry-for", "writing"),
                 *("exporting", "--poll", "--metrics"),
             ),
+            hidden=("lists", "fetching"),
         ),
         ctingest.Command(
             "replicas",

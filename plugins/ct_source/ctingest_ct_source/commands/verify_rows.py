@@ -19,7 +19,7 @@ from ctingest_ct_source.commands.verify_leaves import as_mask, rebuild_all
 from ctingest_ct_source.model.chains import UNFETCHED_ISSUER
 from ctingest_ct_source.model.log import TILE_WIDTH, Log, tile_path
 from ctingest_ct_source.proofs import merkle
-from ctingest_ct_source.schema import schema_of
+from ctingest_ct_source.schema import OWN_CHAIN, schema_of
 
 LEAF_COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "as_der", "chain"]
 """Those from which a leaf is rebuilt."""
@@ -149,7 +149,7 @@ class WindowCheck:
         for row in np.flatnonzero(~self._is_in_tree(indexes)).tolist():
             is_intact[row] &= _links_to(int(indexes[row]), rows["cert_link"][row].as_py() or "")
         self._has_issuer_certificates |= bool(chains.matching('"as_der":').any())
-        is_marked = chains.matching('"spki_sha256"|"leaf":') & ~chains.with_null()
+        is_marked = chains.matching(OWN_CHAIN) & ~chains.with_null()
         is_unknown = as_mask(pc.equal(rows["update_type"], UNKNOWN))
         checked = np.zeros(len(rows), _CHECKED_ROW)
         checked["index"], checked["is_intact"] = indexes, is_intact

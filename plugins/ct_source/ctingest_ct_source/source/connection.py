@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import trio
@@ -47,7 +48,7 @@ from ctingest_ct_source.protocols.detect import detect_api
 from ctingest_ct_source.protocols.downloader import LogApi
 from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
 from ctingest_ct_source.protocols.static import StaticApi
-from ctingest_ct_source.schema import COLUMN_SETS, SCHEMA, bytes_per_row, schema_of
+from ctingest_ct_source.schema import COLUMN_SETS, OWN_CHAIN, SCHEMA, bytes_per_row, schema_of
 from ctingest_ct_source.source.config import TransportSettings, read_transports
 from ctingest_ct_source.source.fetch import Fetch
 from ctingest_ct_source.source.log_resolver import LogResolver
@@ -77,6 +78,14 @@ class CTSource:
 
     def bytes_per_row(self, columns: Sequence[str]) -> float:
         return bytes_per_row(columns)
+
+    def identifying_columns(self) -> Sequence[str]:
+        return "seen", "sha256", "all_domains", "chain"
+
+    def identify(self, row: Mapping[str, Any]) -> object:
+        if "chain" in row and not re.search(OWN_CHAIN, "".join(filter(None, row["chain"] or ()))):
+            return None
+        return row.get("seen"), row.get("sha256") or row.get("all_domains")
 
     def log_url(self, text: str) -> str:
         return log_url(text)
