@@ -4,9 +4,11 @@ import http.client
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+DROP = "close the connection with no reply"
+
 
 class S3Proxy(ThreadingHTTPServer):
-    """`fault(request)` may return a status and an S3 error code."""
+    """`fault(request)` may return a status and an S3 error code, or `DROP`."""
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -19,7 +21,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.authorizations.append(self.headers["Authorization"])
-        if fault := self.server.fault(self):
+        if (fault := self.server.fault(self)) is DROP:
+            return
+        if fault:
             status, reply = fault[0], f"<Error><Code>{fault[1]}</Code></Error>".encode()
             headers = [("Content-Length", len(reply))]
         else:

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from ctingest import Error
+from ctingest_delta_sink.storage import s3_requests
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_demo.server import Reply, Server
+from tests.delta_sink.storage.s3_proxy import DROP
 from tests.support.commands import Result
 from tests.support.tables import assert_equals_log, indexes, keys, write_foreign
 
@@ -172,3 +174,22 @@ def test_a_commit_may_name_a_file_by_its_url(cli, s3, scheme):
     assert cli("gaps", "--table", s3, "--json").spans("gaps") == [(2, 3)]
     assert cli("optimize", "--table", s3, "--json").json["removed"] == 1
     assert indexes(s3) == [1, 3]
+
+
+@pytest.mark.parametrize("reply", [(404, "NoSuchKey"), (412, "PreconditionFailed")])
+def test_a_store_that_has_only_said_no_counts_as_having_answered(s3, proxy, monkeypatch, reply):
+    monkeypatch.setattr(s3_requests, "_has_answered", set())
+    store, faults = locate(s3), iter([reply, *[DROP] * 3])
+    proxy.fault = lambda request: next(faults, None)
+    with pytest.raises((FileNotFoundError, FileExistsError)):
+        store.get("file")
+    assert store.names() == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"), [(DROP, "it closes the connection"), ((200, "<"), "its reply is invalid")]
+)
+def test_a_failure_with_no_status_says_what_happened(s3, proxy, fault, says):
+    proxy.fault = lambda request: fault
+    with pytest.raises(Error, match=says):
+        locate(s3, retry_for=0).names()

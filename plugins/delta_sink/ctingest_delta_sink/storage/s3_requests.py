@@ -55,6 +55,12 @@ _TEMPORARY_ONCE_ANSWERED = {
     "RequestTimeTooSkewed",
     "400 Bad Request",
 }
+# For an error with no status, by the signs in the client's message.
+_CAUSES = {
+    "kind: Timeout": "it does not answer in time",
+    "IncompleteMessage|ConnectionReset|BrokenPipe": "it closes the connection",
+    r"Invalid\w+Response": "its reply is invalid",
+}
 _has_answered: set[str] = set()
 
 
@@ -76,8 +82,10 @@ def request(bucket: str, retry_for: float, send: Callable[[obstore.store.S3Store
         except (BaseError, FileNotFoundError) as error:
             status, cause = _status_and_cause(str(error))
             if isinstance(error, FileNotFoundError) and cause != "NoSuchBucket":
+                _has_answered.add(place)
                 raise FileNotFoundError(errno.ENOENT, "No such object") from None
             if status in ("304", "412"):
+                _has_answered.add(place)
                 raise FileExistsError(errno.EEXIST, "The object exists") from None
             is_temporary = _is_temporary(status, cause, has_answered=place in _has_answered)
             # A store that has never answered gets only the fewest attempts.
@@ -101,5 +109,6 @@ def _status_and_cause(message: str) -> tuple[str, str]:
     status = re.search(r"status code: ((\d{3})[A-Za-z ]*)", message)
     code = re.search(r"<Code>([\w.]+)</Code>", message)
     if not status:
-        return "", code[1] if code else "it does not answer"
+        causes = (cause for sign, cause in _CAUSES.items() if re.search(sign, message))
+        return "", code[1] if code else next(causes, "it does not answer")
     return status[2], code[1] if code else status[1].strip()
