@@ -51,7 +51,7 @@ class IssuerName:
 
     text: str
     is_strict: bool = False
-    """Whether a distinguished name, such as `CN=R1`, never counts as mere text."""
+    """Whether an attribute's value has to be whole. If not, `O=Example` finds Example Trust."""
 
     def __post_init__(self) -> None:
         if len(text := self.text) > _MAX_LENGTH:
@@ -67,8 +67,7 @@ class IssuerName:
 
     def matches(self, aggregated: str) -> bool:
         issuer = _folded(aggregated)
-        is_text = not (self.is_strict and self._attributes)
-        if issuer in self._texts or (is_text and any(text in issuer for text in self._texts)):
+        if issuer in self._texts or any(self._is_part(text, issuer) for text in self._texts):
             return True
         if self._ends:
             short, (start, end) = _folded(short_name(aggregated)), self._ends
@@ -84,6 +83,11 @@ class IssuerName:
             if text.endswith(")")
             for bracket in re.finditer(r" ?\(", text)
         )
+
+    def _is_part(self, text: str, issuer: str) -> bool:
+        if not self._attributes:
+            return text in issuer
+        return not self.is_strict and bool(re.search(rf"{re.escape(text)}(?!(?<=\w)\w)", issuer))
 
 
 def _attributes_in(text: str) -> dict[str, set[str]]:
