@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from benchmarks.support.corpus import corpus
 from benchmarks.support.measure import ctingest
-from ctingest_ct_source.schema import COLUMN_SETS, SCHEMA, schema_of
+from ctingest_ct_source.schema import SCHEMA, schema_of
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.open_table import OpenTable
@@ -56,7 +56,7 @@ class Names:
 
 def write_names_table(path: Path, rows: int, names: Names) -> None:
     """Eight logs over five days, written by the Delta sink, and then optimized."""
-    schema = schema_of(["source_url", "cert_index", *COLUMN_SETS["names"]])
+    schema = schema_of(next(_batches(0, 1, names)).column_names)
     sink = DeltaSink(OpenTable(locate(str(path)), SCHEMA), None, schema)
     writer = sink.writer()
     for log in range(_LOGS):

@@ -28,6 +28,12 @@ def test_a_thin_table_keeps_its_columns_its_period_and_its_floors(cli, logs):
     assert indexes("kept", PAGED) == list(range(EXPIRED, SIZE))
 
 
+def test_a_thin_table_takes_the_columns_that_it_was_created_with(cli, logs):
+    result = cli("run", "--table", "kept", "--from", 0, "--columns", "names,key_bits")
+    assert "created without tbs_sha256, key_algorithm, issuer_organization, which" in result.err
+    assert indexes("kept", PAGED) == list(range(EXPIRED, SIZE))
+
+
 def test_a_summary_stands_for_the_commits_before_it(cli):
     """The first of them is made unreadable, so nothing but the summary can give its files."""
     Path(f"kept/_delta_log/{1:020}.json").write_text("not a commit")

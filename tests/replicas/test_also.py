@@ -84,7 +84,7 @@ def test_the_config_file_gives_each_its_own_columns_and_rows(run):
     [
         ('also = "nothing:x"', "no plugin offers a sink for nothing:x"),
         ('[replica."jsonl:a"]\ncolumns = "sha3"', "there is no column sha3"),
-        ('[replica."jsonl:a"]\ncolumns = "key_bits"', "computed from as_der"),
+        ('[replica."jsonl:a"]\ncolumns = "spki_sha256"', "computed from as_der"),
         ('[replica."jsonl:a"]\ncolumn = "seen"', "did you mean columns?"),
         ('[replica]\nurl = "jsonl:a"', "make it a section"),
         ('also = "delta:ct-table"', "is the table itself"),

@@ -41,6 +41,16 @@ def test_a_table_can_be_named_and_thinned(cli, log, postgres):
     assert "lacks update_type" in cli(*run(log, url), code=1).line
 
 
+def test_a_table_that_lacks_derived_columns_of_a_set_still_takes_it(cli, log, postgres):
+    cli(*run(log, postgres, "--columns", "names", "--to", 5))
+    query(postgres, "ALTER TABLE ct_entries DROP tbs_sha256, DROP key_bits")
+    said = cli(*run(log, postgres, "--columns", "names")).err
+    assert said.count("was created without tbs_sha256, key_bits, which") == 1
+    assert query(postgres, "SELECT count(key_algorithm) FROM ct_entries") == [(40,)]
+    refused = cli(*run(log, postgres, "--columns", "names,key_bits", "-q"), code=1)
+    assert "lacks key_bits" in refused.line
+
+
 def test_a_lost_connection_is_made_again(cli, log, postgres):
     others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 

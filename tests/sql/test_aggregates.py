@@ -10,15 +10,22 @@ import pytest
 from deltalake import write_deltalake
 
 import ctingest
-from ctingest_ct_source.schema import COLUMN_SETS, schema_of
+from ctingest_ct_source.schema import schema_of
 from ctingest_delta_sink.files import searching
 from tests.support.aged import aged
-from tests.support.tables import delta, keys, rows, write_foreign
+from tests.support.tables import EARLIER_NAMES, delta, keys, rows, write_foreign
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 LOGS = ["https://a.example", "https://A.example/", "https://b.example", "https://c.example"]
 NAMES = ["a.test", "A.test", "*.a.test", "www.a.test", "b.test", "c.test", ""]
-STORED = [*COLUMN_SETS["names"], "source_url", "cert_index", "serial_number", "tbs_sha256", "sha1"]
+STORED = [
+    *EARLIER_NAMES.split(","),
+    "source_url",
+    "cert_index",
+    "serial_number",
+    "tbs_sha256",
+    "sha1",
+]
 
 
 def sql(query, **settings):

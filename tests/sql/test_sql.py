@@ -153,7 +153,9 @@ def test_a_wrong_query_is_one_line_and_changes_nothing(cli, table, query, says, 
     assert contents() == before
 
 
-@pytest.mark.parametrize(("column", "says"), [("key_bits", "from as_der"), ("sha1", "needs sha1")])
+@pytest.mark.parametrize(
+    ("column", "says"), [("spki_sha256", "from as_der"), ("sha1", "needs sha1")]
+)
 def test_a_column_that_the_table_lacks_is_named(cli, log, column, says):
     cli("run", "--log", log.url, "--from", 0, "--columns", "names")
     assert says in cli("sql", f"SELECT {column} FROM ct", code=2).line

@@ -13,6 +13,11 @@ from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.open_table import OpenTable
 
+EARLIER_NAMES = (
+    "seen,seen_date,update_type,all_domains,ip_addresses,issuer_aggregated,not_before,not_after"
+)
+"""The set `names` of release 0.2, with which nothing tells certificates apart."""
+
 
 def delta(table):
     store = locate(str(table))

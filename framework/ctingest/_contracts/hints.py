@@ -46,6 +46,14 @@ class SinkHints:
         """What messages show in place of its URL. They mask the long parts that it leaves out."""
         return None
 
+    def stored_columns(self) -> Collection[str]:
+        """The columns of its destination, if that exists and cannot take others.
+
+        If they lack derived columns of a set that `--columns` names, the sink is closed, and is
+        asked for again with a schema that leaves those out.
+        """
+        return ()
+
     def coverage_interval(self) -> float:
         """The seconds between the calls of `coverage` by which `follow` sees others' changes."""
         return 60.0
@@ -68,7 +76,10 @@ class SourceHints:
         return ()
 
     def column_sets(self) -> Mapping[str, Sequence[str]]:
-        """The columns of each set that `--columns` takes, besides `all`."""
+        """The columns of each set that `--columns` takes, besides `all`.
+
+        A set may gain derived columns. A table that lacks them still takes it, with a warning.
+        """
         return {}
 
     def bytes_per_row(self, columns: Sequence[str], /) -> float | None:

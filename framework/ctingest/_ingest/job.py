@@ -245,7 +245,9 @@ async def open_job(context: Context, *, to_sink: bool = False) -> AsyncIterator[
     known = KnownColumns(ours.plugins, source, guard)
     projection = Projection(known.standard)
     if ours.has_projection:
-        projection = find_projection(ours.plugins, ours.settings, known, known.standard)
+        projection = find_projection(
+            ours.plugins, ours.settings, known, known.standard, "the source"
+        )
     if projection.filter and (route.main != ours.settings["sink"] or route.staging):
         remedy = 'add one, without staging, or set it for a replica under [replica."URL"]'
         raise UsageError("a filter only applies to what a --sink receives", remedy=remedy)

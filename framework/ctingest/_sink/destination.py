@@ -22,7 +22,9 @@ class Destination:
         self.url: str = settings["sink"]
         """The sink's URL."""
         self._context, self._table = context, table
-        self._projection = find_projection(context.plugins, settings, table.known, table.columns)
+        self._projection = find_projection(
+            context.plugins, settings, table.known, table.columns, table.url
+        )
         self._projection.fed_from(table.columns, table.known, table.url)
 
     @classmethod

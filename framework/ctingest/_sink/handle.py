@@ -89,24 +89,9 @@ class SinkHandle:
 
     async def open(self, staging_for: str | None) -> None:
         """Ask the plugins for the sink, and check it."""
-        schema, settings = self.projection.schema, self._settings
-        self._staging_for = staging_for
-        require = partial(self._context.plugins.require, "sink", f" for {self.url}")
-        require = partial(require, url=self.url, staging_for=staging_for, settings=settings)
-
-        def create() -> None:
-            # Stored on the sink's thread, so that `close` finds it even if this call is abandoned.
-            offer = require(schema=schema, source_schema=self.known.standard)
-            self._plugin, self._sink = offer.plugin, offer.value
-
-        await self._on_thread(create)
-        self.table = self._sink if supports(self._sink, Table) else None
-        self._hints = hints_of(self._sink, SinkHints)
-        if name := await self.call("name itself", self._hints.display_name):
-            remember_display_name(self.url, str(name))
-        if stored := await self._stored_schema():
-            self.projection = self.projection.into(stored, self.known, self.url)
-            self.columns = self.known.of_table(stored)
+        settings, self._staging_for = self._settings, staging_for
+        await self._create_sink()
+        await self._fit_to_stored_columns()
         self._two_phase = as_two_phase(self._sink, self.projection.schema, self._plugin)
         if isinstance(self._two_phase, PlainSinkAdapter):
             # Its write is its commit, so small batches bound what a crash repeats.
@@ -129,6 +114,50 @@ class SinkHandle:
             self.ledger = self._unfiltered_ledger.for_filter(self.projection.filter_key)
             track = partial(LedgerTracker, self.ledger, self._sink)
             self._tracker = await self.call("check whether it is empty", track)
+
+    async def _create_sink(self) -> None:
+        require = partial(self._context.plugins.require, "sink", f" for {self.url}", url=self.url)
+        require = partial(require, staging_for=self._staging_for, settings=self._settings)
+
+        def create() -> None:
+            # Stored on the sink's thread, so that `close` finds it even if this call is abandoned.
+            offer = require(schema=self.projection.schema, source_schema=self.known.standard)
+            self._plugin, self._sink = offer.plugin, offer.value
+
+        await self._on_thread(create)
+        self.table = self._sink if supports(self._sink, Table) else None
+        self._hints = hints_of(self._sink, SinkHints)
+        if name := await self.call("name itself", self._hints.display_name):
+            remember_display_name(self.url, str(name))
+
+    async def _fit_to_stored_columns(self) -> None:
+        chosen, known = self.projection, self.known
+        if stored := await self._stored_schema():
+            self.projection, self.columns = (
+                chosen.into(stored, known, self.url),
+                known.of_table(stored),
+            )
+            # A staging table gets its columns from main.
+            known.warn_of_lacking(chosen.lacking_in(stored.names), self._staging_for or self.url)
+        elif chosen.optional:
+            names = await self.call("give its columns", self._hints.stored_columns)
+            if names and (lacking := chosen.lacking_in(names)):
+                known.warn_of_lacking(lacking, self.url)
+                # A sink expects the schema that it was created with.
+                await self._close_sink()
+                self._sink, self.projection = None, chosen.without(lacking)
+                self.columns = self.projection.schema
+                await self._create_sink()
+
+    async def _close_sink(self) -> None:
+        def close() -> None:
+            if supports(self._sink, can.SupportsClose):
+                self._sink.close()
+
+        if self._sink is None:  # an abandoned `open` may yet create it, or may hang
+            self._thread.submit(close)
+        elif self.supports(can.SupportsClose):
+            await self.call("close", close)
 
     def supports(self, capability: type) -> bool:
         """Whether the sink has a capability, such as `ctingest.SupportsReplace`."""
@@ -382,16 +411,8 @@ class SinkHandle:
 
     async def close(self) -> None:
         """Close the sink, and end its thread."""
-
-        def close() -> None:
-            if supports(self._sink, can.SupportsClose):
-                self._sink.close()
-
         try:
-            if self._sink is None:  # an abandoned `open` may yet create it, or may hang
-                self._thread.submit(close)
-            elif self.supports(can.SupportsClose):
-                await self.call("close", close)
+            await self._close_sink()
         finally:
             self._thread.end()
             self._temporary_files.close()

@@ -34,16 +34,12 @@ SCHEMA = pa.schema(
     [pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()],
     {PARTITION_BY: b"seen_date"},
 )
+_IN_BOTH_SETS = ("ip_addresses", "tbs_sha256", "key_algorithm", "key_bits", "issuer_organization")
 COLUMN_SETS = {
-    "metadata": [
-        *(n for n in _COLUMNS if n != "as_der"),
-        "ip_addresses",
-        "spki_sha256",
-        "tbs_sha256",
-    ],
+    "metadata": [*(n for n in _COLUMNS if n != "as_der"), "spki_sha256", *_IN_BOTH_SETS],
     "names": [
-        *("seen", "seen_date", "update_type", "all_domains", "ip_addresses"),
-        *("issuer_aggregated", "not_before", "not_after"),
+        *("seen", "seen_date", "update_type", "all_domains"),
+        *("issuer_aggregated", "not_before", "not_after", *_IN_BOTH_SETS),
     ],
 }
 

@@ -87,6 +87,10 @@ class PostgresSink:
         with self._transaction() as cursor:
             return self._exists(cursor)
 
+    def stored_columns(self) -> set[str]:
+        with self._transaction() as cursor:
+            return self._columns(cursor)
+
     def identity(self) -> str:
         server = self._db.info
         return f"{server.user}@{server.host}:{server.port}/{server.dbname}/{self._name}"
@@ -137,8 +141,11 @@ class PostgresSink:
         # A pooler in transaction mode cannot keep prepared statements.
         return psycopg.connect(**settings, prepare_threshold=None)
 
+    def _columns(self, cursor: psycopg.Cursor[Any]) -> set[str]:
+        return {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
+
     def _exists(self, cursor: psycopg.Cursor[Any]) -> bool:
-        found = {name for (name,) in cursor.execute(_COLUMNS, [self._table.as_string(cursor)])}
+        found = self._columns(cursor)
         if found and (lacking := [name for name in self._types if name not in found]):
             raise FatalError(
                 f"the table {self._name} lacks {', '.join(lacking)}",

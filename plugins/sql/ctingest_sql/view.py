@@ -52,7 +52,8 @@ class TableView:
 
     def choose(self, texts: Sequence[str]) -> list[str]:
         """The columns that a value of `--columns` names, or else the stored ones."""
-        chosen = self._known.choose(texts, self._table.columns) or self._table.columns
+        stored = self._table.columns
+        chosen = self._known.choose(texts, stored, self._table.url) or stored
         self._recipe(chosen)
         return list(chosen.names)
 

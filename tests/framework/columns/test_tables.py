@@ -15,12 +15,13 @@ from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, contents, wait_until
 from tests.support.replicas import received
-from tests.support.tables import assert_equals_log, delta, indexes, rows, stored
+from tests.support.tables import EARLIER_NAMES, assert_equals_log, delta, indexes, rows, stored
 
 KEY = {"source_url", "cert_index"}
 NAMES = {"seen", "seen_date", "update_type", "all_domains", "ip_addresses", "issuer_aggregated"}
-NAMES |= {"not_before", "not_after", *KEY}
-METADATA = {*SCHEMA.names, "ip_addresses", "spki_sha256", "tbs_sha256"} - {"as_der"}
+IN_BOTH = {"tbs_sha256", "issuer_organization", "key_algorithm", "key_bits"}
+NAMES |= {"not_before", "not_after", *IN_BOTH, *KEY}
+METADATA = {*SCHEMA.names, "ip_addresses", "spki_sha256", *IN_BOTH} - {"as_der"}
 CHOICES = {
     "names": NAMES,
     "metadata": METADATA,
@@ -85,11 +86,10 @@ def test_columns_that_nobody_chose_are_not_computed(cli, log, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "says"),
     [
-        (("search", "x", "--unique"), "--unique needs serial_number, sha256"),
         (("verify",), "lacks cert_link, as_der, chain, so its leaves cannot be rebuilt"),
         (("export", "--sink", "jsonl:out", "--columns", "sha1,sha256"), "lacks sha256, sha1"),
-        (("export", "--sink", "jsonl:out", "--columns", "key_bits"), "computed from as_der"),
-        (("run", "--from", 0, "--columns", "all"), "has ip_addresses, and lacks source_name"),
+        (("export", "--sink", "jsonl:out", "--columns", "spki_sha256"), "computed from as_der"),
+        (("run", "--from", 0, "--columns", "all"), "issuer_organization, and lacks source_name"),
         (("run", "--from", 0, "--columns", "all", "--staging-path", "stg"), "differs"),
         (("follow", "--columns", "names,sha1"), "which lacks sha1"),
         (("run", "--from", 0, "--columns", "nmaes"), "did you mean names? the columns are cert_"),
@@ -119,6 +119,12 @@ def test_a_table_of_keys_alone_says_what_each_feature_needs(cli, log, command, s
 def test_a_search_filter_never_answers_without_its_column(cli, log, flag):
     cli(*run(log, "--columns", "all_domains"))
     assert f"{flag[0]} needs" in cli("search", ".example", *flag, "-q", code=2).line
+
+
+def test_unique_needs_a_column_that_tells_certificates_apart(cli, log):
+    cli(*run(log, "--columns", EARLIER_NAMES))
+    line = cli("search", "x", "--unique", "-q", code=2).line
+    assert "--unique needs serial_number, sha256" in line
 
 
 @pytest.mark.parametrize("form", ["table", "csv", "names", "json"])

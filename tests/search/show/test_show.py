@@ -17,6 +17,7 @@ from ctingest_demo.server import Reply
 from ctingest_search.show import fetching
 from tests.ct_source.decode.test_certificate import attribute, certificate
 from tests.support.named import entry, made, misleading, precertificate
+from tests.support.tables import EARLIER_NAMES
 
 CERTIFICATE = made("a.test", addresses=["192.0.2.1"])
 SHA256 = hashlib.sha256(CERTIFICATE).hexdigest()
@@ -39,7 +40,7 @@ def positions(shown):
     return {(each["source_url"], each["cert_index"]) for each in shown["entries"]}
 
 
-@pytest.mark.parametrize("columns", ["all", "metadata", "names"])
+@pytest.mark.parametrize("columns", ["all", "metadata", "names", EARLIER_NAMES])
 @pytest.mark.parametrize("has_index", [False, True])
 def test_it_lists_each_entry_of_the_certificate_and_its_precertificate(
     cli, shared, columns, has_index
@@ -52,8 +53,8 @@ def test_it_lists_each_entry_of_the_certificate_and_its_precertificate(
     assert (shown["all_domains"], shown["ip_addresses"]) == (["a.test"], ["192.0.2.1"])
     assert ssl.PEM_cert_to_DER_cert(shown["pem"]) == CERTIFICATE
     assert shown["proved"] is (None if columns == "all" else True)
-    assert (shown["matched_by"] == ["tbs_sha256"]) == (columns != "names")
-    if columns != "names":
+    assert (shown["matched_by"] == ["tbs_sha256"]) == (columns != EARLIER_NAMES)
+    if columns in ("all", "metadata"):
         assert cli("show", SHA256, "--json").json == shown
 
 

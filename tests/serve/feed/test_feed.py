@@ -16,7 +16,7 @@ from ctingest_serve.feed.repeats import RecentCertificates
 from tests.support.aged import DAY
 from tests.support.commands import wait_until
 from tests.support.named import entry, issued, precertificate
-from tests.support.tables import data_files, forget_commits, keys, write_foreign
+from tests.support.tables import EARLIER_NAMES, data_files, forget_commits, keys, write_foreign
 
 ALWAYS = "9999d"
 
@@ -214,7 +214,7 @@ def test_a_certificate_is_remembered_for_fifteen_minutes(monkeypatch):
 
 
 def test_a_thin_table_gives_what_it_has(start, add):
-    add("first.test", columns="names")
+    add("first.test", columns=EARLIER_NAMES)
     server = start()
     stream = server.stream("/full-stream")
     add("a.test")

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from ctingest._base.console import logger
 from ctingest._base.errors import UsageError
 from ctingest._base.text import suggest
 from ctingest._contracts.columns import DERIVED_BY, DerivedColumn
@@ -24,6 +25,7 @@ class KnownColumns:
     def __init__(self, plugins: Plugins, source: Source, guard: Guard) -> None:
         self.standard: pa.Schema = source.schema
         self._plugins, self._source, self._guard = plugins, source, guard
+        self._warned_of: set[tuple[str, ...]] = set()
 
     def time_column(self, feature: str) -> str:
         """The source's column of times, or a `UsageError` that names what needs one."""
@@ -52,13 +54,15 @@ class KnownColumns:
             found[name] = Derivation(column, offer.plugin, Guard(owner))
         return found
 
-    def choose(self, texts: Iterable[str], stored: pa.Schema = _NO_COLUMNS) -> pa.Schema | None:
+    def choose(
+        self, texts: Iterable[str], stored: pa.Schema = _NO_COLUMNS, origin: str = "the table"
+    ) -> pa.Schema | None:
         """The schema that `--columns` names, or None if it names nothing.
 
-        `stored` is the schema of the table that the rows come from, which may have others too.
+        `stored` is the schema of `origin`, which the rows come from. It may have other columns
+        too. The optional columns that it cannot give are left out.
         """
-        parts = (part.strip().lower() for text in texts for part in text.split(","))
-        if not (words := list(filter(None, parts))):
+        if not (words := _words(texts)):
             return None
         fields = {field.name.lower(): field for field in self.standard}
         fields |= {name: derivation.field for name, derivation in self.derived.items()}
@@ -72,7 +76,28 @@ class KnownColumns:
             named.update([word] if word in fields else map(str.lower, self._sets[word]))
         if unknown := sorted(named - fields.keys()):
             raise UsageError(f"no plugin offers {', '.join(unknown)}", remedy="name other columns")
+        optional = self.optional_in(words) if stored else ()
+        lacking = [name for name in optional if not self.recipe_for([name], stored)]
+        self.warn_of_lacking(lacking, origin)
+        named.difference_update(lacking)
         return self._schema(field for name, field in fields.items() if name in named)
+
+    def optional_in(self, texts: Iterable[str]) -> list[str]:
+        """The derived columns that `--columns` names only through a set.
+
+        A set can gain such columns, so a table that was created with it may lack them.
+        """
+        if not (words := _words(texts)):
+            return []
+        in_sets = {name.lower() for word in words for name in self._sets.get(word, ())}
+        return [name for name in self.derived if name in in_sets and name not in words]
+
+    def warn_of_lacking(self, names: Sequence[str], url: str) -> None:
+        """Say that these optional columns are left out, once however often a sink is opened."""
+        if names and (url, *names) not in self._warned_of:
+            self._warned_of.add((url, *names))
+            cause = f"{url} was created without {', '.join(names)}, which --columns leaves out"
+            logger.warning("%s; a new table gets the whole set", cause)
 
     def of_table(self, stored: pa.Schema) -> pa.Schema:
         """A table's columns, with the standard ones as the source has them."""
@@ -178,6 +203,10 @@ class KnownColumns:
             f"{origin} lacks {', '.join(lacking)}",
             remedy="choose other columns with --columns, or use another table",
         )
+
+
+def _words(texts: Iterable[str]) -> list[str]:
+    return list(filter(None, (part.strip().lower() for text in texts for part in text.split(","))))
 
 
 def _checked(column: object, plugin: str) -> DerivedColumn:

@@ -1,5 +1,6 @@
 """What a sink receives: some columns (`--columns`), of some rows (a plugin's filter)."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -23,6 +24,8 @@ class Projection:
     is_chosen: bool = False
     """Whether the user chose the columns."""
     recipe: Recipe = field(default_factory=Recipe)
+    optional: Sequence[str] = ()
+    """The chosen columns that a sink need not have, if it exists."""
 
     @property
     def needs(self) -> list[str]:
@@ -42,15 +45,24 @@ class Projection:
             f for f in own if f.name in self.schema.names or not is_added_column(f, known.standard)
         ]
         schema = pa.schema(kept, own.metadata)
-        if self.is_chosen and set(schema.names) != set(self.schema.names):
-            sides = ("has", schema, self.schema), ("lacks", self.schema, schema)
-            names = ((verb, [n for n in a.names if n not in b.names]) for verb, a, b in sides)
+        differing = (set(schema.names) ^ set(self.schema.names)) - set(self.optional)
+        if self.is_chosen and differing:
+            sides = ("has", schema), ("lacks", self.schema)
+            names = ((verb, [n for n in side.names if n in differing]) for verb, side in sides)
             details = ", and ".join(f"{verb} {', '.join(each)}" for verb, each in names if each)
             raise UsageError(
                 f"--columns differs from the columns of {url}, which {details}",
                 remedy="a table keeps its columns, so leave --columns out, or use a new table",
             )
         return replace(self, schema=schema)
+
+    def lacking_in(self, stored: Collection[str]) -> list[str]:
+        """Its optional columns that are not among those of a sink."""
+        return [name for name in self.optional if name in self.schema.names and name not in stored]
+
+    def without(self, names: Collection[str]) -> "Projection":
+        kept = (field for field in self.schema if field.name not in names)
+        return replace(self, schema=pa.schema(kept, self.schema.metadata))
 
     def fed_from(self, available: pa.Schema, known: KnownColumns, origin: str) -> "Projection":
         """The projection for rows with these columns. Raises `UsageError` if they are too few."""
@@ -85,11 +97,12 @@ class Projection:
 
 
 def find_projection(
-    plugins: Plugins, settings: Settings, known: KnownColumns, default: pa.Schema
+    plugins: Plugins, settings: Settings, known: KnownColumns, default: pa.Schema, origin: str
 ) -> Projection:
-    """What the settings choose. `default` has the columns that there are with no choice."""
-    chosen = known.choose(settings["columns"], default)
-    projection = Projection(chosen or default, is_chosen=bool(chosen))
+    """What the settings choose. `default` has the columns of `origin`, where the rows come from."""
+    chosen = known.choose(settings["columns"], default, origin)
+    optional = known.optional_in(settings["columns"])
+    projection = Projection(chosen or default, is_chosen=bool(chosen), optional=optional)
     if offer := plugins.offer("filter", settings=settings):
         known.choose(
             [str(n) for n in columns_read_by(offer.value) if n not in default.names], default
