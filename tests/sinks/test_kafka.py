@@ -2,7 +2,7 @@
 
 import base64
 import json
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -19,12 +19,18 @@ from tests.support.commands import free_port
 from tests.support.replicas import received
 
 
-@pytest.fixture
-def url():
+@contextmanager
+def new_topic():
     cluster = Producer({"test.mock.num.brokers": 3, "log_level": 0})
     broker, *_ = cluster.list_topics("ct", timeout=30).brokers.values()
     yield f"kafka://{broker.host}:{broker.port}/ct"
     del cluster
+
+
+@pytest.fixture
+def url():
+    with new_topic() as url:
+        yield url
 
 
 def messages(url):
@@ -62,6 +68,17 @@ def test_a_replica_gets_each_row_as_jsonl_writes_it(cli, log, url):
     found = {message.key.decode(): json.loads(message.value) for message in messages(url)}
     assert found == {f"{log.url}#{row['cert_index']}": row for row in received("out")}
     assert len(messages(url)) == 40
+
+
+@pytest.mark.parametrize("flag", ["--sink", "--also"])
+def test_a_topic_that_was_made_again_is_sent_every_row(cli, log, url, monkeypatch, flag):
+    # The mock cannot delete a topic, so a second cluster takes the place of the first.
+    monkeypatch.setattr(sink.KafkaSink, "identity", lambda self: "ct")
+    cli(*run(log, flag, url))
+    with new_topic() as again:
+        for _ in range(2):
+            cli(*run(log, flag, again))
+        assert len(messages(again)) == 40
 
 
 def test_the_config_file_sets_the_producer_but_not_its_guarantees(cli, log, url, monkeypatch):

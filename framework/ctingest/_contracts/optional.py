@@ -55,8 +55,8 @@ class SupportsCoverage(Protocol):
 class SupportsIsEmpty(Protocol):
     """A sink with a ledger that can tell when it has lost all its rows."""
 
-    def is_empty(self) -> bool:
-        """If true, the ledger is reset and all rows are sent again."""
+    def is_empty(self) -> bool | None:
+        """If true, the ledger is reset and all rows are sent again. None means not known."""
 
 
 @runtime_checkable

@@ -142,9 +142,9 @@ class LedgerTracker:
         # A sink whose filter has matched nothing yet is empty without having lost anything.
         self.has_delivered = has_delivered = ledger.has_delivered()
         self._needs_reset = has_delivered and _is_empty(sink)
-        self._has_other_rows = (
-            not has_delivered and supports(sink, SupportsIsEmpty) and not sink.is_empty()
-        )
+        self._has_other_rows = False
+        if not has_delivered and supports(sink, SupportsIsEmpty):
+            self._has_other_rows = sink.is_empty() not in (True, None)
 
     def coverage(self) -> pa.Table:
         return SCHEMA.empty_table() if self._needs_reset else self._ledger.coverage()

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from ctingest import Error, FatalError, Retryable, UsageError, mask_secret
 from ctingest_sinks.jsonl import lines
@@ -46,9 +47,27 @@ class KafkaSink:
         self._config = _config(self._servers, settings, retry_for)
         self._last_error = ""
         self._producer: Producer | None = self._new_producer()
+        self._admin: AdminClient | None = None
 
     def identity(self) -> str:
         return f"{','.join(sorted(self._servers.lower().split(',')))}/{self._topic}"
+
+    def is_empty(self) -> bool | None:
+        """Whether the topic has never had a message. One whose messages have expired is not new."""
+        timeout = _SHORTEST_TIMEOUT
+        try:
+            if self._admin is None:
+                self._admin = AdminClient(self._client_config())
+            topic = self._admin.list_topics(self._topic, timeout).topics[self._topic]
+            if topic.error or not topic.partitions:
+                return None
+            latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+            wanted = {TopicPartition(self._topic, n): latest for n in topic.partitions}
+            ends = self._admin.list_offsets(wanted, request_timeout=timeout)
+            return all(end.result().offset == 0 for end in ends.values())
+        except KafkaException as error:  # the next write reports a failure that lasts
+            logger.debug("cannot read the offsets of %s: %s", self._topic, error)
+            return None
 
     def write(self, batch: pa.Table) -> None:
         try:
@@ -76,7 +95,7 @@ class KafkaSink:
         raise self._as_error(failures)
 
     def close(self) -> None:
-        self._producer = None
+        self._producer = self._admin = None
 
     def _enqueue(self, producer: Producer, key: str, value: bytes, on_delivery: Any) -> bool:
         """False if the producer's queue is full."""
@@ -88,10 +107,12 @@ class KafkaSink:
             return False
         return True
 
+    def _client_config(self) -> dict[str, Any]:
+        return {**self._config, "error_cb": self._note_error, "logger": _DebugLogger()}
+
     def _new_producer(self) -> Producer:
-        callbacks = {"error_cb": self._note_error, "logger": _DebugLogger()}
         try:
-            return Producer({**self._config, **callbacks})
+            return Producer(self._client_config())
         except KafkaException as error:
             cause = f"[kafka] in the config file is invalid: {error.args[0].str()}"
             raise UsageError(cause, remedy="see librdkafka's CONFIGURATION.md") from None
