@@ -2,7 +2,7 @@ import pytest
 
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, tlv
 from tests.ct_source.decode.test_certificate import alt_names, certificate
-from tests.support.tables import rows
+from tests.support.tables import EARLIER_NAMES, rows
 
 
 def found(result):
@@ -69,7 +69,7 @@ def test_unique_folds_copies_and_the_precertificate_and_unexpired_filters(cli, s
         ("all", [0, 1]),
         ("metadata", [0, 1]),
         ("names,tbs_sha256", [0, 1]),
-        ("names,serial_number,sha256", [0]),
+        (f"{EARLIER_NAMES},serial_number,sha256", [0]),
     ],
 )
 def test_unique_tells_apart_certificates_with_one_serial_number(cli, serve, columns, expected):

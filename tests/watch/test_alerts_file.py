@@ -13,6 +13,7 @@ from ctingest import Client
 from ctingest_demo.tree import Tree
 from ctingest_watch.store.database import AlertsFile
 from tests.support.named import entry
+from tests.support.tables import EARLIER_NAMES
 
 ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
 
@@ -44,7 +45,7 @@ def test_a_list_can_be_moved_edited_and_given_another_channel(store, watch, cli,
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("columns", ["all", "names"])
+@pytest.mark.parametrize("columns", ["all", EARLIER_NAMES])
 def test_a_new_history_in_another_table_is_checked_afresh(
     store, matched, make_version_1, columns, version
 ):
@@ -61,7 +62,7 @@ def test_a_new_history_in_another_table_is_checked_afresh(
 def test_an_alert_that_version_1_knew_by_its_position_hides_no_other(
     store, matched, make_version_1
 ):
-    log = store("kept.corp.test", "old.corp.test", columns="names")
+    log = store("kept.corp.test", "old.corp.test", columns=EARLIER_NAMES)
     matched("--alerts", "file")
     make_version_1("file")
     with closing(sqlite3.connect("file")) as db, db:
@@ -69,7 +70,7 @@ def test_an_alert_that_version_1_knew_by_its_position_hides_no_other(
             earlier = hashlib.sha256(f"{log.url} {index}".encode()).hexdigest()
             db.execute("UPDATE alerts SET id = ? WHERE body ->> 'cert_index' = ?", (earlier, index))
     rewrite(log, "kept.corp.test", "new.corp.test")
-    Client().run(log=log.url, from_=0, table="second", columns="names")
+    Client().run(log=log.url, from_=0, table="second", columns=EARLIER_NAMES)
     assert matched("--alerts", "file", "--table", "second") == ["new.corp.test"]
 
 

@@ -4,6 +4,7 @@ import hashlib
 import random
 import sqlite3
 import ssl
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -11,13 +12,13 @@ import pytest
 from deltalake import DeltaTable
 
 from ctingest import Client
-from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
 from ctingest_search import searcher
 from ctingest_watch import checker
 from ctingest_watch.store.database import VERSION
 from tests.support.aged import DAY
 from tests.support.named import entry, issued, made, precertificate, random_name, random_pattern
-from tests.support.tables import rows, stored
+from tests.support.tables import EARLIER_NAMES, rows, stored
 
 ALERTS = Path("ct-table/_ctingest/alerts.sqlite")
 
@@ -38,10 +39,24 @@ def test_one_alert_for_all_logs_forms_and_items(store, watchlist, alerts):
     assert alerts() == []
 
 
-@pytest.mark.parametrize(("columns", "count"), [("metadata", 1), ("names,sha256", 2), ("names", 3)])
+@pytest.mark.parametrize(
+    ("columns", "count"), [("metadata", 1), (f"{EARLIER_NAMES},sha256", 2), (EARLIER_NAMES, 3)]
+)
 def test_a_thin_table_errs_towards_more_alerts(store, alerts, columns, count):
     store(precertificate("corp.test"), "corp.test", "corp.test", columns=columns)
     assert len(alerts()) == count
+
+
+@pytest.mark.parametrize(("columns", "count"), [("names", 5), (EARLIER_NAMES, 31)])
+def test_five_certificates_in_31_entries(store, watch, hook, columns, count):
+    rng, now = random.Random(0), round(time.time() * 1000)
+    forms = [make_certificate(rng, now, [f"{number}.corp.test"]) for number in range(5)]
+    for is_final in (False, True) * 3:
+        store(*(each[is_final] for each in forms), columns=columns)
+    store(forms[0][1], columns=columns)
+    result = watch("--notify", hook.url, "--json")
+    assert (stored("ct-table"), len(result.json["alerts"]), len(hook.alerts)) == (31, count, count)
+    assert ("The table lacks tbs_sha256" in result.err) == (count == 31)
 
 
 def test_addresses_match_their_ranges(store, watchlist, alerts):
@@ -68,7 +83,7 @@ def test_it_reports_what_search_finds(store, watchlist, alerts, seed):
     assert sorted(alert["cert_index"] for alert in alerts()) == sorted(found)
 
 
-@pytest.mark.parametrize("columns", ["all", "names"])
+@pytest.mark.parametrize("columns", ["all", "names", EARLIER_NAMES])
 def test_an_entry_that_cannot_be_parsed_is_reported(store, alerts, columns):
     store("a.test", LogEntry(leaf_of(MIDNIGHT, b"junk"), None, ()), columns=columns)
     assert [(alert["reason"], alert["cert_index"]) for alert in alerts()] == [("unparsed", 1)]

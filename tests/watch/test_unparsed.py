@@ -14,6 +14,7 @@ from tests.ct_source.decode.test_hidden_names import NAME, OTHER, WATCHED, san
 from tests.support import captured
 from tests.support.commands import Result, wait_until
 from tests.support.named import POISON, entry, made
+from tests.support.tables import EARLIER_NAMES
 
 
 def unexpired(extensions, subject=b""):
@@ -114,7 +115,7 @@ def test_a_changed_name_in_such_a_row_is_still_bad(store_as_earlier, cli):
     assert cli("verify", "--deep", "--json", code=1).spans("bad") == [(0, 1)]
 
 
-@pytest.mark.parametrize("columns", ["metadata", "names"])
+@pytest.mark.parametrize("columns", ["metadata", EARLIER_NAMES])
 def test_a_thin_table_of_an_earlier_release_is_judged_by_its_signs(
     store_as_earlier, alerts, columns
 ):
