@@ -26,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with LoopbackLog(700_000, tiled=True) as log:
-            run = ("run", "--log", log.url, "--verify", "off")
+            run = ("run", "--log", log.url)
             ctingest(*run, "--from", 0, "--to", 500_000, "--table", folder / "ct")
             ctingest(*run, "--from", 500_000, "--table", folder / "stg")
 
