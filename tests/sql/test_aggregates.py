@@ -12,7 +12,9 @@ from deltalake import write_deltalake
 import ctingest
 from ctingest_ct_source.schema import schema_of
 from ctingest_delta_sink.files import searching
+from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
 from tests.support.aged import aged
+from tests.support.named import POISON, entry, precertificate
 from tests.support.tables import EARLIER_NAMES, delta, keys, rows, write_foreign
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -160,6 +162,46 @@ def test_copies_in_two_logs_are_one_certificate(serve, fill):
     }
 
 
+@pytest.mark.parametrize("columns", ["all", "metadata", "names"])
+def test_each_set_of_columns_gives_the_same_counts(serve, columns):
+    """One certificate is in three logs on three days. The others only resemble it or each other."""
+    rng, day = random.Random(0), 86_400_000
+    unsigned, final = make_certificate(rng, MIDNIGHT, ["a.test"])
+    same_serial = [entry("b.test"), precertificate("b.test"), entry("B.test", "c.test")]
+    junk = [LogEntry(leaf, None, ()) for leaf in (b"no leaf", leaf_of(MIDNIGHT, b"junk"))]
+    logs = [
+        serve([unsigned, *same_serial, *junk]),
+        serve([unsigned.logged_at(MIDNIGHT + day), final.logged_at(MIDNIGHT + day), *junk]),
+        serve([final.logged_at(MIDNIGHT + 2 * day)]),
+    ]
+    ctingest.Client().run(log=[log.url for log in logs], from_=0, columns=columns)
+    query = """
+        SELECT all_domains, entries, logs, day(last_seen - first_seen), update_type
+        FROM certificates WHERE not_after IS NOT NULL ORDER BY entries DESC
+    """
+    assert [tuple(row.values()) for row in sql(query)] == [
+        (["a.test"], 4, 3, 2, "X509LogEntry"),
+        (["b.test"], 2, 1, 0, "X509LogEntry"),
+        (["B.test", "c.test"], 1, 1, 0, "X509LogEntry"),
+    ]
+    assert sql("SELECT entries FROM certificates WHERE not_after IS NULL") == [{"entries": 1}] * 4
+    found = sql("SELECT name, certificates FROM names ORDER BY 1")
+    assert [tuple(row.values()) for row in found] == [("a.test", 1), ("b.test", 2), ("c.test", 1)]
+    described = (
+        "SELECT issuer_organization, key_algorithm, key_bits FROM {} WHERE 'a.test' IN all_domains"
+    )
+    assert sql(described.format("certificates")) * 4 == sql(described.format("ct"))
+
+
+@pytest.mark.parametrize("columns", ["all", "names"])
+def test_certificates_that_differ_only_where_they_cannot_be_read_stay_apart(serve, columns):
+    """Each ends its extensions with a stray byte, which the TBS hash leaves out."""
+    log = serve([entry("a.test", extra=POISON + end) for end in (b"\x30", b"\x31")])
+    ctingest.Client().run(log=log.url, from_=0, columns=columns)
+    assert len(sql("SELECT DISTINCT tbs_sha256 FROM ct")) == 1
+    assert sql("SELECT entries FROM certificates") == [{"entries": 1}] * 2
+
+
 def test_unreadable_rows_of_another_program_stay_apart():
     write_foreign("ct-table", keys("https://ct.example/", [1, 2, 2]), base64_der=True)
     assert (
@@ -199,9 +241,24 @@ def test_a_view_that_the_columns_cannot_give_is_refused(cli, log):
     line = cli("sql", "SELECT count(*) FROM Certificates", code=2).line
     assert "the view certificates needs tbs_sha256, seen, update_type, which" in line
     line = cli("sql", "FROM names", code=2).line
-    assert "the view names needs ip_addresses, tbs_sha256, seen, which" in line
+    assert "the view names needs tbs_sha256, seen, ip_addresses, which" in line
     line = cli("sql", "FROM ct", "--match", "192.0.2.1", "-q", code=2).line
     assert "--match needs ip_addresses" in line
+
+
+@pytest.mark.parametrize("view", ["certificates", "names"])
+@pytest.mark.parametrize(
+    ("columns", "lacking"),
+    [
+        (EARLIER_NAMES, "tbs_sha256"),
+        ("tbs_sha256,seen,update_type,ip_addresses", "all_domains, not_after"),
+    ],
+)
+def test_a_view_is_refused_if_it_could_not_tell_certificates_apart(
+    cli, log, view, columns, lacking
+):
+    cli("run", "--log", log.url, "--from", 0, "--columns", columns)
+    assert f"the view {view} needs {lacking}, which" in cli("sql", f"FROM {view}", code=2).line
 
 
 @pytest.mark.parametrize("columns", ["all", "all_domains"])

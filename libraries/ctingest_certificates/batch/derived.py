@@ -11,22 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest import DerivedColumn
-from ctingest_certificates.batch.der_cursor import DerCursor
+from ctingest_certificates.batch.der_cursor import DerCursor, Ints, Mask
 from ctingest_certificates.batch.fields import Certificates
 from ctingest_certificates.batch.precertificates import logged_tbs_of, swapped_elements
 from ctingest_certificates.columns import DERIVED
 from ctingest_certificates.x509.certificate import Certificate, read_certificate, read_tbs
 from ctingest_certificates.x509.logged_tbs import UNREADABLE, Hints, logged_tbs
 
+_MOSTLY_DISTINCT = 0.8
+
 # All the columns are given the same batch, so it is parsed once. The key is its `id`.
-_parsed: dict[int, Certificates] = {}
+_parsed: dict[int, tuple[Certificates, Ints]] = {}
 
 
 def _compute(name: str, rows: pa.Table) -> pa.Array:
     if id(rows) not in _parsed:
         _parsed[id(rows)] = _parse(rows)
         weakref.finalize(rows, _parsed.pop, id(rows))
-    return _parsed[id(rows)].read([name])[name]
+    certificates, places = _parsed[id(rows)]
+    return certificates.read([name])[name].take(places)
 
 
 COLUMNS = [
@@ -35,19 +38,35 @@ COLUMNS = [
 ]
 
 
-def _parse(rows: pa.Table) -> Certificates:
-    """A precertificate is read as the log has it, if `chain` says that the log changed it."""
+def _parse(rows: pa.Table) -> tuple[Certificates, Ints]:
+    """The rows' certificates, and the place of each row's among them.
+
+    A precertificate is read as the log has it, if `chain` says that the log changed it.
+    """
     logged = rows["as_der"].combine_chunks().fill_null(b"")
     is_tbs_only = np.zeros(len(rows), bool)
     if "chain" in rows.column_names and (changed := dict(_logged_tbs(rows["chain"], logged))):
         is_tbs_only[list(changed)] = True
         logged = pc.replace_with_mask(logged, pa.array(is_tbs_only), pa.array(changed.values()))
+    firsts, places = _find_copies(logged, is_tbs_only)
+    if len(firsts) < len(logged):
+        logged, is_tbs_only = logged.take(firsts), is_tbs_only[firsts]
 
     def parse_one(row: int) -> Certificate:
         return (read_tbs if is_tbs_only[row] else read_certificate)(logged[row].as_py())
 
     cursor = DerCursor.of(logged)
-    return Certificates(cursor, cursor.rows, is_tbs_only, parse_one)
+    return Certificates(cursor, cursor.rows, is_tbs_only, parse_one), places
+
+
+def _find_copies(logged: pa.BinaryArray, is_tbs_only: Mask) -> tuple[Ints, Ints]:
+    """The rows that are worth parsing, and for each row, the place of its like among them."""
+    # The ends of the signatures show cheaply whether comparing whole certificates will pay.
+    if len(pc.binary_slice(logged, -8).unique()) >= _MOSTLY_DISTINCT * len(logged):
+        return np.arange(len(logged)), np.arange(len(logged))
+    codes = np.asarray(logged.dictionary_encode().indices) * 2 + is_tbs_only
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return firsts, places
 
 
 def _logged_tbs(chains: pa.ChunkedArray, as_der: pa.BinaryArray) -> Iterator[tuple[int, bytes]]:

@@ -22,11 +22,16 @@ _TOTALS = {
     "logs": "count(DISTINCT lower(rtrim(source_url, '/')))",
 }
 # If part of a certificate was not read, another that differs only there may have the same hash.
-_IS_PARSED = {
-    "tbs_sha256": "tbs_sha256::VARCHAR <> ''",
-    "not_after": "not_after <> 0",
-    "all_domains": f"all_domains[-1] IS DISTINCT FROM '{UNREAD_NAMES}'",
-}
+_IS_PARSED = f"""
+    tbs_sha256::VARCHAR <> '' AND not_after <> 0
+    AND all_domains[-1] IS DISTINCT FROM '{UNREAD_NAMES}'
+"""
+# The rows with `_certificate`: the TBS hash, or for an unparsed row a value of its own.
+_IDENTIFIED = f"""
+    SELECT if({_IS_PARSED}, tbs_sha256::VARCHAR, (row_number() OVER ())::VARCHAR) AS _certificate, *
+    FROM ct
+"""
+_BOTH_NEED = ("tbs_sha256", "all_domains", "not_after", "seen")
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def _certificates(columns: Sequence[str]) -> str:
     preference = f"update_type IS DISTINCT FROM '{X509}', seen, source_url, cert_index"
     # DuckDB would turn `row_number() = 1` into an aggregate, which it cannot move to disk.
     return f"""
-        SELECT {", ".join(values)} FROM ({_identified(columns)})
+        SELECT {", ".join(values)} FROM ({_IDENTIFIED})
         WINDOW copies AS (
             PARTITION BY _certificate ORDER BY {preference}
             ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
@@ -64,18 +69,11 @@ def _names(columns: Sequence[str]) -> str:
         FROM (
             SELECT lower(unnest(list_concat(all_domains, ip_addresses::VARCHAR[]))) AS name,
                 seen, _certificate, {_time("not_after")} AS expiry
-            FROM ({_identified(columns)})
+            FROM ({_IDENTIFIED})
         )
         WHERE name NOT IN ('', '{UNREAD_NAMES}')
         GROUP BY name
     """
-
-
-def _identified(columns: Sequence[str]) -> str:
-    """The rows with `_certificate`: the TBS hash, or for an unparsed row a value of its own."""
-    is_parsed = " AND ".join(test for name, test in _IS_PARSED.items() if name in columns)
-    identity = f"if({is_parsed}, tbs_sha256::VARCHAR, (row_number() OVER ())::VARCHAR)"
-    return f"SELECT {identity} AS _certificate, * FROM ct"
 
 
 def _time(column: str) -> str:
@@ -84,6 +82,6 @@ def _time(column: str) -> str:
 
 
 AGGREGATES = {
-    "certificates": Aggregate(("tbs_sha256", "seen", "update_type"), _certificates),
-    "names": Aggregate(("all_domains", "ip_addresses", "tbs_sha256", "seen", "not_after"), _names),
+    "certificates": Aggregate((*_BOTH_NEED, "update_type"), _certificates),
+    "names": Aggregate((*_BOTH_NEED, "ip_addresses"), _names),
 }

@@ -139,6 +139,16 @@ def test_an_odd_certificate_costs_only_the_value_that_is_odd():
     assert {name: value for name, value in junk.items() if value} == {"key_algorithm": "unknown"}
 
 
+def test_copies_are_parsed_once_and_get_the_values_of_their_own_certificate():
+    """Two differ only before their signatures."""
+    data = signed(ec.generate_private_key(ec.SECP256R1()), "192.0.2.1")
+    other = data.replace(b"\x87\4\xc0\0\2\1", b"\x87\4\xc0\0\2\2")
+    copies = [data, data, b"junk", other, None, data, b"", other, b"junk"] * 3
+    assert ours(*copies) == [ours(each)[0] for each in copies]
+    certificates, _ = derived._parse(pa.table({"as_der": copies}))
+    assert len(certificates.read(["key_bits"])["key_bits"]) == 4
+
+
 def test_a_precertificates_values_are_those_of_the_tbs_that_the_log_has(cli, serve):
     entries = make_entries(60)
     one, other = [entry for entry in entries if entry.precertificate][:2]

@@ -97,7 +97,7 @@ class KnownColumns:
         if names and (url, *names) not in self._warned_of:
             self._warned_of.add((url, *names))
             cause = f"{url} was created without {', '.join(names)}, which --columns leaves out"
-            logger.warning("%s; a new table gets the whole set", cause)
+            logger.warning("%s; for the whole set, fetch into a new table", cause)
 
     def of_table(self, stored: pa.Schema) -> pa.Schema:
         """A table's columns, with the standard ones as the source has them."""
