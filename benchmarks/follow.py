@@ -2,57 +2,88 @@
 
 import argparse
 import json
-import os
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
+import numpy as np
 from deltalake import DeltaTable
 
 from benchmarks.support import discard
 from benchmarks.support.measure import machine, report
-from ctingest_demo.certificates import LogEntry, make_entries
+from benchmarks.support.process import Process, running
+from benchmarks.support.served import TrafficLog
+from benchmarks.support.tables import live_bytes, live_files
+from benchmarks.support.traffic import FOLDER, Traffic
 from ctingest_demo.log import LoopbackLog, parse_request
 from ctingest_demo.server import Reply
+from ctingest_demo.sharing import write_log_list
 
 RATE = 4000
-TILES = 0
-PAGE_SIZES = [32] * 12 + [256] * 6 + [1000] * 6 + [TILES] * 24
+HOURS = 12.0
 # Proofs are as long as in a real log.
 FIRST = 1_234_567_168
 
+# Of the 24 logs that are not static.
+_PAGE_SIZES = (32, 256, 32, 1000)
 
-class Replica(LoopbackLog):
-    """A log with its own key and size. It shares the rest, and rendered replies, with others."""
 
-    def __init__(self, original: LoopbackLog) -> None:
-        super().__init__([], tiled=original.tiled, first=FIRST, page_size=original.page_size)
-        self.tree, self._original = original.tree, original
+@dataclass(frozen=True)
+class Load:
+    """Logs with all the entries that they are to have, and the order in which those appear."""
+
+    logs: Sequence[LoopbackLog]
+    positions: Sequence[np.ndarray]
+    """For each log, where each of its entries comes among those of all the logs."""
+
+    @classmethod
+    def even(cls, logs: Sequence[LoopbackLog]) -> "Load":
+        """The logs grow in step."""
+        return cls(logs, [np.arange(1, log.size - FIRST + 1) * len(logs) - 1 for log in logs])
+
+
+def full_load(
+    seconds: int, hours: float = HOURS, folder: Path = FOLDER, names: Path | None = None
+) -> Load:
+    """48 logs that share certificates, with timestamps that span `hours` however short the run.
+
+    So even the slowest log publishes its copies during the run, and most rows are compacted.
+    """
+    # The extra rows are never published. They include the late ones that trail for days.
+    rows = RATE * seconds * 5 // 4
+    traffic = Traffic(rows, 48, rate=rows / hours / 3600, folder=folder, names=names, first=FIRST)
+    published = [own["published"] for own in traffic.submissions]
+    in_order = np.sort(np.concatenate(published))
+    return Load(
+        [TrafficLog(traffic, n, _PAGE_SIZES[n // 2 % 4]) for n in range(traffic.logs)],
+        [np.searchsorted(in_order, times) for times in published],
+    )
+
+
+class GrowingLog(LoopbackLog):
+    """A log with its own key and size. It shares its entries and their tree with another."""
+
+    def __init__(self, whole: LoopbackLog) -> None:
+        super().__init__([], tiled=whole.tiled, first=FIRST, page_size=whole.page_size)
+        self.tree, self._whole = whole.tree, whole
+        self.tree.root(0, whole.size)
         self.was_polled = False
 
     def answer(self, target: str, headers: Mapping[str, str]) -> Reply:
         if parse_request(target, headers).kind == "head":
             self.was_polled = True
             self.requests.clear()
+            self._whole.requests.clear()
             return super().answer(target, headers)
-        return rendered(self._original, target)
-
-
-@lru_cache(maxsize=512)
-def rendered(log: LoopbackLog, target: str) -> Reply:
-    log.requests.clear()
-    return log.answer(target, {})
+        return self._whole.answer(target, headers)
 
 
 @dataclass(frozen=True)
@@ -64,74 +95,46 @@ class Sample:
 
 @dataclass(frozen=True)
 class Follower:
-    logs: list[Replica]
+    logs: list[GrowingLog]
+    load: Load
     table: Path
-    pid: int
+    process: Process
 
     def grow_to(self, entries: int) -> None:
-        for log in self.logs:
-            log.size = FIRST + entries // len(self.logs)
+        for log, positions in zip(self.logs, self.load.positions, strict=True):
+            log.size = FIRST + int(np.searchsorted(positions, entries))
 
     def sample(self) -> Sample:
-        """The rows are from the state file, which is cheaper to read than the table."""
-        states = [json.loads(path.read_text()) for path in self.table.glob("*/follower/[!.]*.json")]
-        tops = [log["current_index"] for state in states for log in state["logs"].values()]
-        ticks = self._proc("stat").rpartition(")")[2].split()[11:13]
-        cpu = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return Sample(sum(top - FIRST for top in tops), cpu, self._figure("status", "VmRSS") * 1024)
+        rows = sum(index - FIRST for index in current_indexes(self.table).values())
+        return Sample(rows, self.process.cpu(), self.process.memory())
 
-    def bytes_written(self) -> int:
-        """To any file. What is sent to a socket is not counted."""
-        return self._figure("io", "wchar")
+    def bytes_first_committed(self) -> int:
+        """Of the files that brought new rows, as opposed to those that compaction wrote."""
+        commits = (path.read_text() for path in self.table.glob("_delta_log/[0-9]*.json"))
+        added = (json.loads(line).get("add") for text in commits for line in text.splitlines())
+        return sum(each["size"] for each in added if each and each["dataChange"])
 
-    def live_files(self) -> pa.Table:
-        return pa.table(DeltaTable(self.table).get_add_actions())
 
-    def _proc(self, name: str) -> str:
-        return Path(f"/proc/{self.pid}/{name}").read_text()
-
-    def _figure(self, name: str, key: str) -> int:
-        return int(re.findall(rf"{key}:\s*(\d+)", self._proc(name))[0])
+def current_indexes(table: Path) -> dict[str, int]:
+    """Read each log's next index from the state file, which is cheaper than the table."""
+    states = [json.loads(path.read_text()) for path in table.glob("*/follower/[!.]*.json")]
+    return {url: log["current_index"] for state in states for url, log in state["logs"].items()}
 
 
 @contextmanager
-def following(
-    page_sizes: Sequence[int],
-    entries: int,
-    *flags: object,
-    make: Callable[..., list[LogEntry]] = make_entries,
-    python: str = sys.executable,
-) -> Iterator[Follower]:
-    """Logs that can grow by `entries` in all, and a follower that is at their heads."""
-    each = entries // len(page_sizes)
-    made = {
-        tiled: LoopbackLog(make(each, tiled=tiled, first=FIRST), first=FIRST)
-        for tiled in {size == TILES for size in page_sizes}
-    }
-    originals = {}
-    for size in set(page_sizes):
-        log = made[size == TILES]
-        log.tree.root(0, log.size)
-        originals[size] = LoopbackLog(log.entries, tiled=size == TILES, first=FIRST, page_size=size)
-        originals[size].tree = log.tree
+def following(load: Load, *flags: object, python: str = sys.executable) -> Iterator[Follower]:
+    """Logs that are still empty, and a follower that has polled them all."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        logs = [stack.enter_context(Replica(originals[size])) for size in page_sizes]
-        operator = {
-            "name": "Loopback",
-            "logs": [log.listing() for log in logs if not log.tiled],
-            "tiled_logs": [log.listing() for log in logs if log.tiled],
-        }
-        (folder / "logs.json").write_text(json.dumps({"operators": [operator]}))
-        words = ["follow", "-q", "--table", "ct", "--log-list", "logs.json", "--logs", "all"]
-        words += ["--verify", "strict", "--from", str(FIRST), *map(str, flags)]
-        process = subprocess.Popen([python, "-m", "ctingest", *words], cwd=folder)
-        stack.enter_context(process)
-        stack.callback(process.terminate)
+        logs = [stack.enter_context(GrowingLog(whole)) for whole in load.logs]
+        write_log_list(folder / "logs.json", logs)
+        words = ("follow", "--table", "ct", "--log-list", "logs.json", "--logs", "all")
+        words += ("--verify", "strict", "--from", FIRST, *flags)
+        process = stack.enter_context(running(python, folder, *words))
         while not all(log.was_polled for log in logs):
-            assert process.poll() is None, "the follower has stopped"
+            process.check_running()
             time.sleep(0.1)
-        yield Follower(logs, folder / "ct", process.pid)
+        yield Follower(logs, load, folder / "ct", process)
 
 
 def under_load(follower: Follower, began: float, until: float) -> list[Sample]:
@@ -141,6 +144,37 @@ def under_load(follower: Follower, began: float, until: float) -> list[Sample]:
         samples.append(follower.sample())
         time.sleep(0.1)
     return samples
+
+
+def side_by_side(followers: Sequence[Follower], seconds: int) -> list[list[Sample]]:
+    """Load them at the same time, so that a change in the machine's speed falls on all alike."""
+    load = partial(under_load, began=time.monotonic(), until=seconds)
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(load, followers))
+
+
+def peaks_by_fifth(samples: list[Sample]) -> list[int]:
+    return [part.max() for part in np.array_split([sample.memory for sample in samples], 5)]
+
+
+def describe(follower: Follower, samples: list[Sample], seconds: int) -> str:
+    peaks = ", ".join(f"{peak / 1e6:.0f}" for peak in peaks_by_fifth(samples))
+    rows, written = samples[-1].rows, follower.process.bytes_written()
+    return (
+        f"{entries_a_cpu_second(samples):,.0f} entries a CPU-second, {seconds - rows / RATE:.0f} s "
+        f"behind; {written / rows:.0f} bytes a row written and "
+        f"{live_bytes(follower.table) / rows:.0f} kept, in {len(live_files(follower.table)):,} "
+        f"files; {peaks} MB in each fifth of the run"
+    )
+
+
+def report_writes_and_memory(follower: Follower, samples: list[Sample]) -> None:
+    peaks, written = peaks_by_fifth(samples), follower.process.bytes_written()
+    first_committed, kept = follower.bytes_first_committed(), live_bytes(follower.table)
+    report("  bytes written for each one first committed", written / first_committed, most=3)
+    report("  bytes written for each one kept", written / kept, most=3)
+    report("  peak GB", max(peaks) / 1e9, most=1)
+    report("  peak memory, the last fifth against the third", peaks[4] / peaks[2], most=1.1)
 
 
 def entries_a_cpu_second(samples: list[Sample]) -> float:
@@ -153,13 +187,16 @@ def entries_a_cpu_second(samples: list[Sample]) -> float:
 
 def latency(seconds: int, *flags: object) -> None:
     total, flags = 1000 * seconds, ("--poll", 1, "--commit-every", 1, *flags)
-    with following([1000], total, *flags) as follower:
+    with following(Load.even([LoopbackLog(total, first=FIRST)]), *flags) as follower:
         began, covered, delays = time.monotonic(), [], []
         while len(delays) < total:
             now = time.monotonic()
             follower.grow_to(size := min(int((now - began) * 1000), total))
             covered += [now] * (size - len(covered))
-            stored, now = sum(follower.live_files()["num_records"].to_pylist()), time.monotonic()
+            stored, now = (
+                sum(live_files(follower.table)["num_records"].to_pylist()),
+                time.monotonic(),
+            )
             delays += [now - moment for moment in covered[len(delays) : stored]]
             time.sleep(0.05)
     slow = statistics.quantiles(delays, n=100)[98]
@@ -167,40 +204,21 @@ def latency(seconds: int, *flags: object) -> None:
 
 
 def cpu(seconds: int, *flags: object) -> None:
-    with following(PAGE_SIZES, RATE * seconds, *flags) as follower:
+    with following(full_load(seconds), *flags) as follower:
         samples = under_load(follower, time.monotonic(), seconds)
-    report("entries a CPU-second", entries_a_cpu_second(samples), least=15_000)
-    report("peak GB", max(sample.memory for sample in samples) / 1e9, most=1)
+        print(describe(follower, samples, seconds))
+        report("  entries a CPU-second", entries_a_cpu_second(samples), least=15_000)
+        report_writes_and_memory(follower, samples)
 
 
 def endurance(seconds: int, *flags: object) -> None:
-    with following(PAGE_SIZES, RATE * seconds, "--commit-every", 2, *flags) as follower:
-        began, samples, peaks = time.monotonic(), [], []
-        for fifth in range(1, 6):
-            more = under_load(follower, began, seconds * fifth / 5)
-            samples += more
-            peaks.append(max(sample.memory for sample in more))
-            written, files = follower.bytes_written(), follower.live_files()
-            print(f"fifth {fifth}: peak {peaks[-1] / 1e6:,.0f} MB, {len(files):,} live files")
-    behind = seconds - samples[-1].rows / RATE
-    print(f"{entries_a_cpu_second(samples):,.0f} entries a CPU-second, {behind:.0f} s behind")
-    report("peak GB", max(peaks) / 1e9, most=1)
-    report("peak memory, the last fifth against the third", peaks[4] / peaks[2], most=1.1)
-    report(
-        "bytes written for each live one", written / sum(files["size_bytes"].to_pylist()), most=4
-    )
+    cpu(seconds, "--commit-every", 2, *flags)
 
 
 def replica(seconds: int, *flags: object) -> None:
-    """Two followers side by side, so that a change in the machine's speed falls on both."""
-    also = ("--plugin", discard.__file__, "--also", "discard:times")
-    with (
-        following(PAGE_SIZES, RATE * seconds, *flags) as alone,
-        following(PAGE_SIZES, RATE * seconds, *also, *flags) as feeding,
-        ThreadPoolExecutor() as threads,
-    ):
-        load = partial(under_load, began=time.monotonic(), until=seconds)
-        rates = [entries_a_cpu_second(each) for each in threads.map(load, (alone, feeding))]
+    load, also = full_load(seconds), ("--plugin", discard.__file__, "--also", "discard:times")
+    with following(load, *flags) as alone, following(load, *also, *flags) as feeding:
+        rates = list(map(entries_a_cpu_second, side_by_side((alone, feeding), seconds)))
         history = list(DeltaTable(feeding.table).history())
         arrivals = list(map(float, (feeding.table.parent / "times").read_text().split()))
     commits = sorted(each["timestamp"] / 1000 for each in history if each["operation"] == "WRITE")

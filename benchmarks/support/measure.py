@@ -54,8 +54,8 @@ def measure(*command: object, until: str = "") -> Cost:
         return Cost(*json.loads(report.read_text()), output)
 
 
-def ctingest(*words: object) -> Cost:
-    return measure(sys.executable, "-m", "ctingest", *words)
+def ctingest(*words: object, python: str = sys.executable) -> Cost:
+    return measure(python, "-m", "ctingest", *words)
 
 
 def machine() -> str:
@@ -66,8 +66,7 @@ def machine() -> str:
 
 
 def report(what: str, value: float, *, least: float = 0, most: float = math.inf) -> None:
+    """Print a figure, and whether it meets its target if it has one."""
     target = f"at least {least}" if least else f"at most {most}"
-    print(
-        f"{what}: {value:.2f} ({target}: {'met' if least <= value <= most else 'MISSED'})",
-        flush=True,
-    )
+    verdict = f" ({target}: {'met' if least <= value <= most else 'MISSED'})"
+    print(f"{what}: {value:.2f}{verdict if least or most < math.inf else ''}", flush=True)

@@ -4,8 +4,8 @@ import random
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.support.names import LARGE_DOMAIN, Names
 from ctingest_certificates.batch.der_cursor import contents
 from ctingest_ct_source.decode.batch import decode
 from ctingest_ct_source.model.chains import Chains
@@ -23,34 +24,54 @@ from ctingest_ct_source.schema import SCHEMA
 from ctingest_demo.certificates import MIDNIGHT, make_certificate, prefixed
 from ctingest_demo.submissions import Submissions, in_log, submit
 
-LARGE_DOMAIN = "large-customer.example"
-"""One certificate in 50 is under it, which makes 100,000 of 5 million rows."""
+WATCHED_DOMAIN = "watched.example"
+FOLDER = Path(tempfile.gettempdir(), "ctingest-benchmarks")
 
 _NOON, _BLOCK = MIDNIGHT + 43_200_000, 10_000
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """The same fields always give the same entries. Logs with odd numbers are static."""
+    """The same fields always give the same entries. Logs with odd numbers are static.
+
+    One certificate in 50 is under the large domain, which makes 100,000 of 5 million rows. One in
+    1,000 is under the watched domain.
+    """
 
     rows: int = 5_000_000
     logs: int = 12
     late: float = 0.1
     rate: float = 2000
     """Entries a second in all logs, by their timestamps. The late ones trail for 4 days."""
-    folder: Path = Path(tempfile.gettempdir(), "ctingest-benchmarks")
+    folder: Path = FOLDER
     """The certificates are made once, and kept here."""
+    names: Path | None = None
+    """A file of real names, to use in place of made-up ones."""
+    first: int = 0
+    """The index of each log's first entry. The methods count from it."""
+
+    @property
+    def label(self) -> str:
+        """A name for the folder of what is made from these entries."""
+        return f"{self.rows}-rows-{self.logs}-logs-{self.late:g}-late-{self._certificates_label}"
+
+    @property
+    def _certificates_label(self) -> str:
+        return f"{self.rate:g}-a-second-{self.names.stem if self.names else 'made-up'}"
 
     @cached_property
     def submissions(self) -> list[Submissions]:
         """Each log's entries, by index. `published` says when a follower can first see one."""
         # There are 6 entries to a certificate on average, but 2 if there is one log.
-        issued = self._issued(np.arange(self.rows // min(5, 2 * self.logs) + 10))
+        issued = self.issued(np.arange(self.rows // min(5, 2 * self.logs) + 10))
         made = submit(np.random.default_rng(0), issued, self.logs, self.late)[: self.rows]
         return [in_log(made, log) for log in range(self.logs)]
 
     def size(self, log: int) -> int:
         return len(self.submissions[log])
+
+    def count_certificates(self) -> int:
+        return 1 + max(int(own["certificate"].max(initial=0)) for own in self.submissions)
 
     def batches(
         self, log: int, schema: pa.Schema = SCHEMA, rows: int = 16_384
@@ -66,7 +87,9 @@ class Traffic:
         edges = np.stack([offsets[:-1], middles, middles, offsets[1:]], axis=1).astype(np.int64)
         read = [self._chains.of_certificates(each) for each in chains.dictionary.to_pylist()]
         page = Page(
-            start, EntryBuffer(data.data, edges), [read[n] for n in chains.indices.tolist()]
+            self.first + start,
+            EntryBuffer(data.data, edges),
+            [read[n] for n in chains.indices.tolist()],
         )
         source = Log(f"https://ct.example/log{log:02}", f"Log {log}", is_static(log))
         return decode(source, [page], schema).rows
@@ -77,13 +100,14 @@ class Traffic:
         forms = self._take(own["certificate"].astype(np.int64) * 2 + own["is_final"])
         extensions = b"\0\0"
         if is_static(log):
-            indexes = _big_endian(5 << 40 | np.arange(start, start + len(own)))
+            indexes = _big_endian(5 << 40 | self.first + start + np.arange(len(own)))
             extensions = pc.binary_join_element_wise(b"\0\x08", indexes, b"")
         timestamps = _big_endian(own["timestamp"])
         leaves = pc.binary_join_element_wise(b"\0\0", timestamps, forms["leaf"], extensions, b"")
         return leaves, forms["precertificate"], forms["chain"]
 
-    def _issued(self, numbers: np.ndarray) -> np.ndarray:
+    def issued(self, numbers: np.ndarray) -> np.ndarray:
+        """When these certificates were issued, in milliseconds."""
         return _NOON + (numbers * 6000 / self.rate).astype(np.int64)
 
     def _take(self, forms: np.ndarray) -> pa.RecordBatch:
@@ -98,13 +122,13 @@ class Traffic:
 
     @cached_property
     def _blocks(self) -> list[pa.RecordBatch]:
-        count = 1 + max(own["certificate"].max(initial=0) for own in self.submissions)
-        folder = self.folder / f"certificates-{self.rate:g}"
+        folder = self.folder / f"certificates-{self._certificates_label}"
         folder.mkdir(parents=True, exist_ok=True)
-        paths = {first: folder / f"{first}.arrow" for first in range(0, count, _BLOCK)}
+        firsts = range(0, self.count_certificates(), _BLOCK)
+        paths = {first: folder / f"{first}.arrow" for first in firsts}
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             for job in [
-                pool.submit(_issue, path, first, self._issued(first + np.arange(_BLOCK)).tolist())
+                pool.submit(_issue, replace(self), path, first)
                 for first, path in paths.items()
                 if not path.exists()
             ]:
@@ -116,11 +140,15 @@ def is_static(log: int) -> bool:
     return log % 2 == 1
 
 
-def _issue(path: Path, first: int, times: list[int]) -> None:
-    """Save each certificate's two forms. A leaf lacks its timestamp and its extensions."""
-    rng, forms = random.Random(first), []
-    for number, time in enumerate(times, first):
-        names = [f"{rng.getrandbits(32):x}.{LARGE_DOMAIN}"] if number % 50 == 0 else []
+def _issue(traffic: Traffic, path: Path, first: int) -> None:
+    """Save a block of certificates, each in both forms. A leaf lacks its time and extensions."""
+    rng, forms, numbers = random.Random(first), [], first + np.arange(_BLOCK)
+    real = _names_in(traffic.names).of(numbers).to_pylist() if traffic.names else [[]] * _BLOCK
+    for number, time, names in zip(numbers, traffic.issued(numbers).tolist(), real, strict=True):
+        if number % 50 == 0:
+            names = [f"{rng.getrandbits(32):x}.{LARGE_DOMAIN}"]
+        elif number % 1000 == 1:
+            names = [f"{number}.{WATCHED_DOMAIN}"]
         forms += make_certificate(rng, time, names)
     chains = {chain: n for n, chain in enumerate(dict.fromkeys(form.chain for form in forms))}
     framed = [b"".join(prefixed(3, issuer) for issuer in chain) for chain in chains]
@@ -134,6 +162,9 @@ def _issue(path: Path, first: int, times: list[int]) -> None:
     with pa.ipc.new_file(partial := path.with_suffix(".partial"), batch.schema) as file:
         file.write(batch)
     partial.rename(path)
+
+
+_names_in = cache(Names)
 
 
 def _big_endian(numbers: np.ndarray) -> pa.Array:

@@ -1,7 +1,6 @@
 """How well lookalikes are found, what a long watch list costs, and how soon alerts arrive."""
 
 import argparse
-import gzip
 import random
 import re
 import statistics
@@ -9,18 +8,19 @@ import string
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.follow import FIRST, PAGE_SIZES, RATE, entries_a_cpu_second, following, under_load
+from benchmarks.follow import FIRST, Load, entries_a_cpu_second, following, full_load, side_by_side
 from benchmarks.support.measure import machine, report
+from benchmarks.support.names import read_names
+from benchmarks.support.traffic import WATCHED_DOMAIN
 from ctingest_certificates.patterns.lookalikes import split_suffix
 from ctingest_certificates.patterns.names import to_ascii
-from ctingest_demo.certificates import LogEntry, make_entry, prefixed
+from ctingest_demo.certificates import make_entry
+from ctingest_demo.log import LoopbackLog
 from ctingest_watch.alert import Certificate
 from ctingest_watch.rules.matcher import Matcher
 from tests.support.receiver import Receiver
@@ -87,7 +87,8 @@ def alerting(matcher: Matcher, names: Sequence[str]) -> dict[str, str]:
     return {match.name: match.rule for matches in found for match in matches}
 
 
-def accuracy(names: list[str], seconds: int) -> None:
+def accuracy(path: Path, seconds: int) -> None:
+    names = read_names(path)
     rng, matcher = random.Random(0), Matcher([f"~{domain}" for domain in DOMAINS])
     pairs = (pair for domain in DOMAINS * 200 for pair in imitations(domain, rng))
     made = {to_ascii(name): technique for technique, name in pairs}
@@ -121,47 +122,37 @@ def long_list(names: list[str]) -> str:
     chosen = random.Random(0).sample(usable, 10_000)
     lookalikes = [each for each in chosen if each.index(".") >= 6][: 100 - len(DOMAINS)] + DOMAINS
     others = [f".{each}" if n % 4 else each for n, each in enumerate(chosen[100:])]
-    return "\n".join([".watched.example", *others[1:], *(f"~{each}" for each in lookalikes)])
+    return "\n".join([f".{WATCHED_DOMAIN}", *others[1:], *(f"~{each}" for each in lookalikes)])
 
 
-def entries_named(names: list[str], every: int) -> Callable[..., list[LogEntry]]:
-    """With 1.4 real names each. One in `every` is under the watched domain."""
-
-    def make(count: int, *, tiled: bool, first: int) -> list[LogEntry]:
-        rng, now, entries = random.Random(tiled), round(time.time() * 1000), []
-        for number in range(count):
-            own = rng.sample(names, 2 if number % 5 < 2 else 1)
-            own = own if number % every else [f"{number}.watched.example"]
-            extension = b"\0" + prefixed(2, (first + number).to_bytes(5)) if tiled else b""
-            entries.append(make_entry(rng, now, extension, own))
-        return entries
-
-    return make
+def named_log(names: list[str], count: int, every: int) -> LoopbackLog:
+    """Its entries have 1.4 real names each. One in `every` is under the watched domain."""
+    rng, now, entries = random.Random(0), round(time.time() * 1000), []
+    for number in range(count):
+        own = rng.sample(names, 2 if number % 5 < 2 else 1)
+        own = own if number % every else [f"{number}.{WATCHED_DOMAIN}"]
+        entries.append(make_entry(rng, now, names=own))
+    return LoopbackLog(entries, first=FIRST)
 
 
-def cpu(names: list[str], seconds: int) -> None:
-    """Two followers side by side, so that a change in the machine's speed falls on both."""
-    follow = partial(following, PAGE_SIZES, RATE * seconds, make=entries_named(names, 1000))
+def cpu(path: Path, seconds: int) -> None:
+    load = full_load(seconds, names=path)
     with tempfile.NamedTemporaryFile("w") as file, Receiver() as hook:
-        print(long_list(names), file=file, flush=True)
-        with (
-            follow() as alone,
-            follow("--watchlist", file.name, "--notify", hook.url) as watching,
-            ThreadPoolExecutor() as threads,
-        ):
-            load = partial(under_load, began=time.monotonic(), until=seconds)
-            rates = [entries_a_cpu_second(each) for each in threads.map(load, (alone, watching))]
+        print(long_list(read_names(path)), file=file, flush=True)
+        watch = ("--watchlist", file.name, "--notify", hook.url)
+        with following(load) as alone, following(load, *watch) as watching:
+            rates = list(map(entries_a_cpu_second, side_by_side((alone, watching), seconds)))
     assert hook.alerts
     print(f"{rates[0]:,.0f} and {rates[1]:,.0f} entries a CPU-second; {len(hook.alerts)} alerts")
     report("CPU with 10,000 items, against none", rates[0] / rates[1], most=1.25)
 
 
-def latency(names: list[str], seconds: int) -> None:
-    total, every = 1000 * seconds, 100
+def latency(path: Path, seconds: int) -> None:
+    names, total, every = read_names(path), 1000 * seconds, 100
     with tempfile.NamedTemporaryFile("w") as file, Receiver() as hook:
         print(long_list(names), file=file, flush=True)
         flags = "--poll", 1, "--commit-every", 1, "--watchlist", file.name, "--notify", hook.url
-        with following([1000], total, *flags, make=entries_named(names, every)) as follower:
+        with following(Load.even([named_log(names, total, every)]), *flags) as follower:
             began, covered = time.monotonic(), []
             while (now := time.monotonic()) < began + seconds + 5:
                 follower.grow_to(size := min(int((now - began) * 1000), total))
@@ -182,12 +173,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", type=Path, help="real names, one on each line, in gzip")
     parser.add_argument("--only", choices=MEASUREMENTS)
+    parser.add_argument("--seconds", type=int, help="default: 40 for latency, and 130 for cpu")
     flags = parser.parse_args()
-    names = gzip.decompress(flags.names.read_bytes()).decode().split()
     print(machine(), flush=True)
     for name in [flags.only] if flags.only else MEASUREMENTS:
         measure, seconds = MEASUREMENTS[name]
-        measure(names, seconds)
+        measure(flags.names, flags.seconds or seconds)
 
 
 if __name__ == "__main__":

@@ -10,19 +10,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from chdb.session import Session
 
-from benchmarks.support.large_tables import (
-    COPIES,
-    LARGE_DOMAIN,
-    Names,
-    write_full_table,
-    write_names_table,
-)
 from benchmarks.support.measure import ctingest, machine, report
+from benchmarks.support.names import LARGE_DOMAIN, Names
+from benchmarks.support.names_table import write_names_table
+from benchmarks.support.tables import fetch, kept, live_bytes, optimize
+from benchmarks.support.traffic import Traffic
 from ctingest import Client
 from ctingest_delta_sink.storage.factory import locate
 from tests.delta_sink.storage.s3_proxy import S3Proxy
@@ -40,14 +38,14 @@ def median_seconds(work: Callable[..., object], arguments: Iterable[object]) -> 
     return statistics.median(times)
 
 
-def size_of(folder: Path, pattern: str = "*") -> int:
-    return sum(path.stat().st_size for path in folder.rglob(pattern) if path.is_file())
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def build(table: Path, rows: int) -> tuple[float, float]:
     """Returns the CPU seconds, and the index's share of the table's size."""
     ctingest("index", "--drop", "--table", table)
-    cost, data = ctingest("index", "--table", table), size_of(table, "ct1-*")
+    cost, data = ctingest("index", "--table", table), live_bytes(table)
     size = size_of(table / "_ctingest/index")
     print(
         f"{table.name}: table {data / rows:.1f} and index {size / rows:.1f} bytes a row; built in "
@@ -74,8 +72,9 @@ def lookups(ct: Client, what: str, patterns: list[str]) -> float:
 
 
 def first_names(names: Names, rows: int, count: int) -> list[str]:
-    numbers = np.random.default_rng(0).integers(0, rows // COPIES, 2 * count)
-    return [each[0] for each in names.of(numbers[numbers % 200 > 0]).to_pylist()][:count]
+    # A certificate has about 6 rows, and one in 50 may be under the large domain.
+    numbers = np.random.default_rng(0).integers(0, rows // 7, 2 * count)
+    return [each[0] for each in names.of(numbers[numbers % 50 > 1]).to_pylist()][:count]
 
 
 def large_searches(table: Path, patterns: list[str]) -> None:
@@ -207,13 +206,13 @@ def of_names(folder: Path, names: Names, rows: int) -> None:
     clickhouse(table, rows, exact)
 
 
-def of_hashes(folder: Path, names: Names, rows: int) -> None:
-    table, note = folder / f"full-{rows}", folder / f"full-{rows}.cpu"
-    if not table.exists():
-        note.write_text(str(write_full_table(table, rows, names)))
+def of_hashes(folder: Path, path: Path, rows: int) -> None:
+    table, names = folder / f"full-{rows}", Names(path)
+    fetched = kept(table, partial(fetch, Traffic(rows, folder=folder, names=path)))
+    optimize(table)
     cpu, share = build(table, rows)
     report("  percent of the table", 100 * share, most=8)
-    report("  CPU, as a share of the fetch's", cpu / float(note.read_text()), most=0.5)
+    report("  CPU, as a share of the fetch's", cpu / fetched.cpu, most=0.5)
     ct = Client(table=table)
     chosen = with_few_rows(ct, first_names(names, rows, 80))
     lookups(ct, "an exact name", chosen)
@@ -241,7 +240,7 @@ def main() -> None:
         if flags.only != "hashes":
             of_names(folder, names, flags.rows)
         if flags.only != "names":
-            of_hashes(folder, names, flags.rows // 10)
+            of_hashes(folder, flags.names, flags.rows // 10)
 
 
 if __name__ == "__main__":

@@ -19,14 +19,16 @@ from pathlib import Path
 import httpx
 import websocket
 
-from benchmarks.follow import FIRST, following
-from benchmarks.support.large_tables import LARGE_DOMAIN, Names, write_names_table
+from benchmarks.follow import FIRST, Load, following
 from benchmarks.support.measure import ctingest, machine, report
+from benchmarks.support.names import LARGE_DOMAIN, Names
+from benchmarks.support.names_table import write_names_table
 from benchmarks.using.index import first_names
-from ctingest_demo.certificates import LogEntry, make_entry, prefixed
+from ctingest_demo.certificates import index_extension, make_entry
+from ctingest_demo.log import LoopbackLog
 from tests.support.commands import free_port, status_of, wait_until
 
-_FILTERED, _PAGE_SIZES, _SEARCHERS = 100, [1000, 1000, 1000, 0, 0, 0], 8
+_FILTERED, _LOGS, _SEARCHERS = 100, 6, 8
 _PLACE = re.compile(r'"cert_index":(\d+).*"seen":([\d.]+).*"url":"([^"]+)"')
 
 
@@ -56,18 +58,15 @@ def cpu_of(pid: int) -> float:
     )
 
 
-def recent_entries(count: int, *, tiled: bool, first: int) -> list[LogEntry]:
-    """Each filtered client is due one in a thousand."""
-    rng, now = random.Random(tiled), round(time.time() * 1000)
-    return [
-        make_entry(
-            rng,
-            now,
-            b"\0" + prefixed(2, (first + n).to_bytes(5)) if tiled else b"",
-            [f"host{n}.team{n % 1000}.example"],
+def recent_log(count: int, *, tiled: bool) -> LoopbackLog:
+    """Each filtered client is due one entry in a thousand."""
+    rng, now, entries = random.Random(tiled), round(time.time() * 1000), []
+    for number in range(count):
+        extension = index_extension(FIRST + number) if tiled else b""
+        entries.append(
+            make_entry(rng, now, extension, [f"host{number}.team{number % 1000}.example"])
         )
-        for n in range(count)
-    ]
+    return LoopbackLog(entries, tiled=tiled, first=FIRST)
 
 
 @dataclass
@@ -80,7 +79,7 @@ class Reader:
 
     @property
     def is_done(self) -> bool:
-        return len(self.received) >= len(self.due) * len(_PAGE_SIZES)
+        return len(self.received) >= len(self.due) * _LOGS
 
     def read(self) -> None:
         kind, frame = self.socket.recv_data_frame(control_frame=True)
@@ -91,10 +90,11 @@ class Reader:
 
 
 def feed(rate: int, seconds: int) -> None:
-    each = rate * seconds // len(_PAGE_SIZES)
+    each = rate * seconds // _LOGS
     flags = "--poll", 1, "--commit-every", 2
+    logs = [recent_log(each, tiled=tiled) for tiled in (False, True)] * (_LOGS // 2)
     with (
-        following(_PAGE_SIZES, rate * seconds, *flags, make=recent_entries) as follower,
+        following(Load.even(logs), *flags) as follower,
         serving(follower.table) as (address, pid),
     ):
 

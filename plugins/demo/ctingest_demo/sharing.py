@@ -61,6 +61,6 @@ def sharing_logs(log_list: Path) -> Iterator[SharingLogs]:
 def write_log_list(path: Path, logs: Sequence[LoopbackLog]) -> None:
     lists: dict[str, list[object]] = {"logs": [], "tiled_logs": []}
     for number, log in enumerate(logs, 1):
-        own = {"description": f"Demo {number}", "mmd": 60 if log.tiled else 86_400}
+        own = {"description": f"Log {number}", "mmd": 60 if log.tiled else 86_400}
         lists["tiled_logs" if log.tiled else "logs"].append(log.listing() | own)
     path.write_text(json.dumps({"operators": [{"name": "Demo", **lists}]}))
