@@ -65,7 +65,9 @@ def test_addresses_are_in_every_format(cli, shared, columns, has_index):
         rows = csv.DictReader(cli("search", *words, "--format", "csv").out.splitlines())
         return [row["ip_addresses"] for row in rows]
 
-    assert "a.test 192.0.2.1 198.51.100.1" in cli("search", "192.0.2.1").out
+    for words in (["192.0.2.1"], ["a.test"], ["a.test", "--limit", 1], ["*", "--limit", 3]):
+        for view in ("--unique", "--entries"):
+            assert "a.test 192.0.2.1 198.51.100.1" in cli("search", *words, view).out
     assert addresses("192.0.2.0/24") == ["192.0.2.2", "192.0.2.1 198.51.100.1"]
     for words in (["*"], ["--issuer", "CA"], ["*", "--unique"]):
         assert addresses(*words)[:2] == ["2001:db8::1", "192.0.2.2"]

@@ -69,7 +69,7 @@ def test_unique_folds_copies_and_the_precertificate_and_unexpired_filters(cli, s
         ("all", [0, 1]),
         ("metadata", [0, 1]),
         ("names,tbs_sha256", [0, 1]),
-        (f"{EARLIER_NAMES},serial_number,sha256", [0]),
+        (f"{EARLIER_NAMES},serial_number,sha256", [0, 1]),
     ],
 )
 def test_unique_tells_apart_certificates_with_one_serial_number(cli, serve, columns, expected):
@@ -79,10 +79,10 @@ def test_unique_tells_apart_certificates_with_one_serial_number(cli, serve, colu
     assert sorted(found(cli("search", ".test", "--unique", "--json"))) == expected
 
 
-def test_unique_does_not_fold_different_entries_that_do_not_parse(cli, serve):
+def test_unique_does_not_fold_entries_that_do_not_parse(cli, serve):
     leaves = [b"no leaf", b"nor this", *(leaf_of(MIDNIGHT, data) for data in (b"a", b"b", b"a"))]
     cli("run", "--log", serve([LogEntry(leaf, None, ()) for leaf in leaves]).url, "--from", 0)
-    assert sorted(found(cli("search", "*", "--unique", "--json"))) == [0, 1, 2, 3]
+    assert sorted(found(cli("search", "*", "--unique", "--json"))) == [0, 1, 2, 3, 4]
 
 
 def test_what_cannot_be_searched_is_one_line(cli):

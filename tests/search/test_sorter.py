@@ -9,7 +9,7 @@ from ctingest_search import sorter
 @pytest.mark.parametrize("flags", [(), ("--unique",), ("--limit", 7)])
 def test_duckdb_sorts_large_rows_without_holding_them(cli, large_certificates, monkeypatch, flags):
     def answers():
-        forms = ("json", "csv", "pem", "names")
+        forms = ("table", "json", "csv", "pem", "names")
         printed = [cli("search", ".test", "--format", form, *flags).out for form in forms]
         return printed, Client().search(".test").rows
 

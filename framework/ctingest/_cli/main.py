@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from ctingest._base import tuning
@@ -70,7 +71,7 @@ class _CommandLine:
             self._is_format_json = takes_format and context.settings["format"] == "json"
             if self._owns_process:
                 self._tune_process(context)
-            with running(command, context) as report:
+            with running(command, replace(context, is_command_line=True)) as report:
                 return self._output.print_report(report, as_json=self._as_json or report.as_json)
 
     def _tune_process(self, context: Context) -> None:

@@ -38,6 +38,8 @@ class Context:
     """Whether the command lets the user choose the rows and columns that a sink receives."""
     is_follower: bool = False
     """Whether the command is `follow`, which resumes even when it writes to standard output."""
+    is_command_line: bool = False
+    """Whether the report will be printed. A `Client` never reads its `lines`."""
 
     def with_core_settings(self) -> "Context":
         """As the framework sees it, since a plugin's option may have the name of one of ours."""

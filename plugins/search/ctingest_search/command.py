@@ -10,6 +10,7 @@ from ctingest import Context, Report, UsageError, state_filters, streamed
 from ctingest.jobs import open_job
 from ctingest_certificates.patterns.reader import read_patterns
 from ctingest_search import formats
+from ctingest_search.collect.identity import TBS, Identity
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.results import NamesResult, SearchResult
 from ctingest_search.search import search
@@ -41,6 +42,7 @@ async def run(
     unexpired: bool,
     added_by: int | None,
     unique: bool,
+    entries: bool,
     limit: int | None,
     details: bool,
     no_index: bool,
@@ -55,6 +57,7 @@ async def run(
         raise UsageError(
             f"--new-since lists names, which have no {format}", remedy="leave --format out"
         )
+    is_for_people = form == "table" and context.is_command_line
     query = SearchQuery(
         patterns=read_patterns(pattern) if pattern else (),
         hex_values={"sha256": sha256, "sha1": sha1, "serial": serial, "spki": spki},
@@ -63,11 +66,13 @@ async def run(
         unexpired=unexpired,
         added_by=added_by,
         unique=unique,
+        counts_logs=is_for_people,
         limit=limit,
         lists_names=form == "names",
         with_details=details,
         with_der=form == "pem",
-        with_addresses=form == "csv",  # an empty cell would read as no address
+        # There, leaving them out would read as no address.
+        with_addresses=is_for_people or form == "csv",
         with_hints=True,
     )
     filters = state_filters(context.settings, _FILTERS)
@@ -78,7 +83,13 @@ async def run(
         if new_since:
             report = await _report_new_names(snapshot, query, new_since, filters)
             return replace(report, as_json=form == "json")
+        # A variable or the config file can turn `unique` off.
+        folds_by_default = is_for_people and not (entries or "unique" in context.settings.given)
+        if folds_by_default and Identity.of(job):
+            query = replace(query, unique=True)
         answer = await search(snapshot, query)
+    if folds_by_default and not query.unique:
+        logger.info("The table lacks %s, so a certificate is shown once for each entry", TBS)
     for hint in answer.hints:
         logger.info("%s", hint)
     about = {**vars(answer.scope), "version": answer.version, "filters": filters}

@@ -43,6 +43,8 @@ class SearchQuery:
     """Leaves out the rows that were added after this version of the table."""
     unique: bool = False
     """Gives a certificate once, without its copies and its precertificate."""
+    counts_logs: bool = False
+    """With `unique`, adds `logs`: how many of the table's logs have it, whatever the conditions."""
     limit: int | None = None
     lists_names: bool = False
     """Gives the distinct names that match, in place of rows."""

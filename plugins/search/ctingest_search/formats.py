@@ -83,16 +83,17 @@ def as_pem(rows: Iterable[Row]) -> Iterator[str]:
 
 def as_table(rows: Iterable[Row]) -> Iterator[str]:
     """Widths are fixed, so that results can be printed as they come. Names get their own lines."""
-    layout = "{:19}  {:10}  {:7}  "
     is_empty = True
     for row in rows:
+        layout = "{:19}  {:10}  {:7}  " + ("{:>4}  " if "logs" in row else "")
         if is_empty:
             is_empty = False
-            yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND") + "ISSUER"
+            yield layout.format("LOGGED (UTC)", "EXPIRES", "KIND", "LOGS") + "ISSUER"
         cells = layout.format(
             (time_text(row["seen"], "microseconds") or "")[:19].replace("T", " "),
             (validity_text(row["not_after"]) or "")[:10],
             _KINDS.get(row["update_type"], "cert"),
+            row.get("logs"),
         )
         first, *rest = wrap([cells[:-1], short_name(row["issuer_aggregated"] or "")])
         yield first.rstrip()

@@ -102,8 +102,16 @@ def ctingest_options() -> list[Option]:
         Option("drop", "delete the index", topic="indexing", is_flag_only=True),
         Option(
             "unique",
-            "show a certificate once, without its copies and its precertificate",
+            "show a certificate once, without its copies and its precertificate, as the table "
+            "does by default",
             topic="searching",
+            group="unique",
+        ),
+        Option(
+            "entries",
+            "show each log entry, as the other formats do by default",
+            topic="finding",
+            group="unique",
         ),
         Option(
             "issuer",

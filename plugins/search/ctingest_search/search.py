@@ -1,29 +1,34 @@
 """`search`, which the command line, `Client` and the server all call."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
 
 from ctingest import Error, Span
 from ctingest.coverage import IndexSet, subtract
 from ctingest.jobs import Job
 from ctingest_certificates.formatting import Row, records
 from ctingest_search import formats
-from ctingest_search.collect.addresses import AddressReader
+from ctingest_search.collect.addresses import search_with_addresses
 from ctingest_search.collect.hints import Hint, HintFinder
-from ctingest_search.collect.matches import Matches, MatchingNames
+from ctingest_search.collect.identity import TBS, Identity
+from ctingest_search.collect.matches import Entries, MatchingNames
 from ctingest_search.conditions import SearchQuery, conditions_of, require, require_fingerprints
 from ctingest_search.query.query import Query, RowKey
 from ctingest_search.results import SearchedRange
 from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_search.sorter import Sorter, Total
+from ctingest_search.unique import CertificateFinder
 from ctingest_shared.covers.answer import find_covers
 from ctingest_shared.covers.time_range import TimeRange
 
 logger = logging.getLogger("ctingest.search")
 
-UNIQUE_WITHOUT_TBS = ["issuer_aggregated", "not_before", "serial_number", "sha256", "update_type"]
+_OnRows = Callable[[pa.Table], None]
 
 
 @dataclass(frozen=True)
@@ -75,27 +80,21 @@ async def search(
     job, searcher = snapshot.job, Searcher(snapshot)
     hint_finder = HintFinder(query.pattern if query.with_hints else None)
     conditions = await conditions_in(snapshot, query)
-    results: Sorter
     if query.lists_names:
         assert not isinstance(after, RowKey)
-        results, request = _request_names(job, query, conditions, after)
+        find = partial(_find_names, after=after)
     else:
         assert not isinstance(after, str)
-        results, request = _request_rows(snapshot, query, conditions, after)
-    addresses = AddressReader(job, request, for_all=query.with_addresses and not query.lists_names)
-    try:
-        await searcher.search(replace(addresses.request, on_scanned=hint_finder.on_scanned))
-        await addresses.finish(searcher)
+        find = partial(_find_certificates if query.unique else _find_entries, after=after)
+    results, unread = await find(searcher, query, conditions, hint_finder.on_scanned)
+    with results.closed_on_failure():
         if results.is_empty and query.limit != 0 and not after:
             require_fingerprints(job, query.pattern)
         scope = await report_scope(searcher.snapshot, conditions)
         searcher.advise(conditions)
         hints = await hint_finder.find(searcher, conditions)
-    except BaseException:
-        results.close()
-        raise
     version = searcher.snapshot.version if query.added_by is None else query.added_by
-    return Answer(results, scope, version, searcher.snapshot, hints, searcher.unread)
+    return Answer(results, scope, version, searcher.snapshot, hints, unread)
 
 
 async def conditions_in(snapshot: SearchSnapshot, query: SearchQuery) -> Query:
@@ -110,30 +109,57 @@ async def conditions_in(snapshot: SearchSnapshot, query: SearchQuery) -> Query:
     return conditions
 
 
-def _request_rows(
-    snapshot: SearchSnapshot, query: SearchQuery, conditions: Query, after: RowKey | None
-) -> tuple[Matches, SearchRequest]:
-    columns = _row_columns(snapshot.job, query)
-    matches = Matches(query.unique, query.limit, query.with_details, after)
-    if query.unique:
-        # Any row may be the one that stands for its certificate, so all have to be read.
-        return matches, SearchRequest(conditions, columns, matches.add_rows)
-    conditions = replace(conditions, after=after)
-    if snapshot.requires_times:
-        # Rows with no time come last, and could be in any of the days that this skips.
-        conditions = replace(conditions, times=conditions.times_left)
-    return matches, SearchRequest(conditions, columns, matches.add_rows, newest=query.limit)
+async def _find_entries(
+    searcher: Searcher,
+    query: SearchQuery,
+    conditions: Query,
+    on_scanned: _OnRows,
+    after: RowKey | None,
+) -> tuple[Sorter, Total]:
+    columns = _row_columns(searcher.snapshot.job, query)
+    entries = Entries(query.limit, query.with_details)
+    following = searcher.snapshot.following(conditions, after)
+    request = SearchRequest(
+        following, columns, entries.add_rows, query.limit, on_scanned=on_scanned
+    )
+    for_all = query.with_addresses or conditions.is_by_address_or_hash
+    with entries.closed_on_failure():
+        return entries, await search_with_addresses(searcher, request, for_all=for_all)
 
 
-def _request_names(
-    job: Job, query: SearchQuery, conditions: Query, after: str | None
-) -> tuple[MatchingNames, SearchRequest]:
-    require(job, ["all_domains"], "--format names")
+async def _find_certificates(
+    searcher: Searcher,
+    query: SearchQuery,
+    conditions: Query,
+    on_scanned: _OnRows,
+    after: RowKey | None,
+) -> tuple[Sorter, Total]:
+    if not (identity := Identity.of(job := searcher.snapshot.job)):
+        require(job, [TBS], "--unique")
+    assert identity is not None
+    if identity.hash_column != TBS:
+        logger.info("The table lacks %s, so a precertificate and its final form count as two", TBS)
+    columns = [*_row_columns(job, query), identity.hash_column]
+    finder = CertificateFinder(searcher, identity, query, conditions, columns, after, on_scanned)
+    return await finder.find()
+
+
+async def _find_names(
+    searcher: Searcher,
+    query: SearchQuery,
+    conditions: Query,
+    on_scanned: _OnRows,
+    after: str | None,
+) -> tuple[Sorter, Total]:
+    require(searcher.snapshot.job, ["all_domains"], "--format names")
     names = MatchingNames(query.pattern, query.limit, query.exact_names, after)
     columns = [term.column for clause in conditions.clauses for term in clause]
     needs_rows = len(conditions.clauses) > 1 or set(columns) != {"all_domains"} or conditions.times
     on_names = None if needs_rows else names.add_names
-    return names, SearchRequest(conditions, ["all_domains"], names.add_rows, on_names=on_names)
+    request = SearchRequest(conditions, ["all_domains"], names.add_rows, None, on_names, on_scanned)
+    for_all = conditions.is_by_address_or_hash
+    with names.closed_on_failure():
+        return names, await search_with_addresses(searcher, request, for_all=for_all)
 
 
 def _row_columns(job: Job, query: SearchQuery) -> list[str]:
@@ -144,10 +170,6 @@ def _row_columns(job: Job, query: SearchQuery) -> list[str]:
     if query.with_der:
         require(job, ["as_der"], "--format pem")
         columns.append("as_der")
-    if query.unique:
-        if job.recipe_for("tbs_sha256"):
-            return [*columns, "tbs_sha256"]
-        require(job, UNIQUE_WITHOUT_TBS, "--unique")
     return columns
 
 

@@ -61,11 +61,11 @@ class Searcher:
     def __init__(self, snapshot: SearchSnapshot) -> None:
         self.snapshot = snapshot
         """It moves to the latest version if the index's files are replaced during a lookup."""
-        self.unread = Total()
-        """The matches that were left out for being older than the newest."""
         self._job, self._problem, self._unindexed = snapshot.job, snapshot.index_problem, 0
+        self._last_lookup: tuple[object, Found] | None = None
 
-    async def search(self, request: SearchRequest) -> None:
+    async def search(self, request: SearchRequest) -> Total:
+        """Returns the number of matches that were left out for being older than the newest."""
         wanted = list(dict.fromkeys([*request.query.columns, *request.columns]))
         recipe = self._job.recipe_for(*wanted)
         assert recipe is not None, "the caller checks the columns"
@@ -86,13 +86,12 @@ class Searcher:
             request.query.within(self.snapshot.stored), found.keys if found else {}
         )
         self._unindexed = 0 if has_too_many else count_keys(unindexed)
-        if found:
-            await self._take(found, request, recipe, deliver)
+        unread = [await self._take(found, request, recipe, deliver)] if found else []
 
         async def scan_unindexed(terms: Sequence[Term]) -> None:
             for sink in self._job.sinks:
                 if keys := unindexed if sink is self._job.main else self.snapshot.stored:
-                    await self._scan(sink, keys, terms, request, recipe, deliver)
+                    unread.append(await self._scan(sink, keys, terms, request, recipe, deliver))
 
         first, later = fingerprints_first(leading := request.query.clauses[0])
         await scan_unindexed(first)
@@ -100,7 +99,9 @@ class Searcher:
             await scan_unindexed(later)
         if found and (keys := found.without_tbs) and hashes.may_be_tbs:
             self._unindexed += count_keys(keys)
-            await self._scan(self._job.main, keys, later or leading, request, recipe, deliver)
+            terms = later or leading
+            unread.append(await self._scan(self._job.main, keys, terms, request, recipe, deliver))
+        return sum(unread, Total())
 
     async def candidate_keys(self, query: Query) -> Keys:
         """The keys that the index does not rule out, for a caller that matches the rows itself."""
@@ -131,6 +132,17 @@ class Searcher:
             return intersect(keys, from_lists(manifest.spans))
         return {}
 
+    async def can_stop_early(self, query: Query, newest: int) -> bool:
+        """Whether finding only the newest matches is likely to save much, compared with all."""
+        try:
+            found = await self._look_up(query, MOST_ENTRIES)
+        except TooMany:
+            return True
+        if found:
+            return len(found.entries) > newest
+        # A query that no index could answer, such as `*`, is likely to match many rows.
+        return not _probes(query, IndexedColumns.of(self._job).origins)
+
     def advise(self, query: Query) -> None:
         """After a search, say if `ctingest index` would have made it quicker."""
         settings = self._job.context.settings
@@ -145,6 +157,10 @@ class Searcher:
 
     async def _look_up(self, query: Query, most: int, is_quiet: bool = False) -> Found | None:
         """The index's entries that may match. None if it is of no use for the query."""
+        # A search for certificates asks first how many there are.
+        asked = query.clauses, query.logs, query.keys
+        if self._last_lookup and self._last_lookup[0] == asked:
+            return self._last_lookup[1]
         for attempts_left in reversed(range(_ATTEMPTS)):
             manifest = self.snapshot.manifest
             if not (manifest and (probes := _probes(query, manifest.columns))):
@@ -164,7 +180,7 @@ class Searcher:
                 if later.manifest != manifest:
                     self.snapshot, self._problem = later, later.index_problem
                     continue
-            self._problem = found.damage or ""
+            self._problem, self._last_lookup = found.damage or "", (asked, found)
             return found
         return None
 
@@ -174,7 +190,7 @@ class Searcher:
         request: SearchRequest,
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
-    ) -> None:
+    ) -> Total:
         entries, times = found.entries, request.query.times
         if request.on_names:
             request.on_names(entries["name"].drop_null().unique())
@@ -193,7 +209,7 @@ class Searcher:
                 progress.total = (progress.total or 0) + count_keys(keys)
                 take = partial(scan, keys=keys, read_ahead=True)
                 await _process(self._job.main.batches(take), confirm)
-        self.unread += candidates.unread(all_match=len(request.query.clauses) == 1 and not times)
+        return candidates.unread(all_match=len(request.query.clauses) == 1 and not times)
 
     async def _scan(
         self,
@@ -203,7 +219,7 @@ class Searcher:
         request: SearchRequest,
         recipe: Recipe,
         deliver: Callable[[pa.Table], pa.Table],
-    ) -> None:
+    ) -> Total:
         row_filter = ScanFilter(terms, recipe_for_terms(self._job, terms), request.on_scanned)
         scan = partial(
             self.snapshot.tables[sink].scan,
@@ -222,8 +238,7 @@ class Searcher:
             for has_partition in days or [request.query.times.has_partition]:
                 batches = sink.batches(partial(scan, partitions=has_partition, progress=progress))
                 await _process(batches, confirm)
-        if days and days.has_unread:
-            self.unread += Total(0, "at least")
+        return Total(0, "at least" if days and days.has_unread else "exact")
 
     async def _newest_days(
         self, sink: SinkHandle, keys: Keys, request: SearchRequest

@@ -1,11 +1,11 @@
 """What a search reads: one version of the table, of any staging table, and of the index."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import trio
-from msgspec.structs import replace
+from msgspec import structs
 
 from ctingest import Bookmark, Error, FatalError, Folder, Snapshot, UsageError
 from ctingest.coverage import Keys, unite
@@ -13,6 +13,7 @@ from ctingest.jobs import Job, SinkHandle
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.manifest import FOLDER, Manifest, read_manifest
 from ctingest_search.index.parts import Damaged
+from ctingest_search.query.query import Query, RowKey
 
 
 class HistoryExpired(Error):
@@ -58,11 +59,14 @@ class SearchSnapshot:
         """The main table's version, or None if only staging exists."""
         return self.main.version if self.main.id else None
 
-    @property
-    def requires_times(self) -> bool:
-        """Whether every row has `seen`. Another program's table may allow nulls in it."""
+    def following(self, query: Query, after: RowKey | None) -> Query:
+        """The query for the rows after a place. It skips later days, if every row has a time."""
+        query = replace(query, after=after)
         schemas = (table.schema for table in self.tables.values())
-        return all("seen" in each.names and not each.field("seen").nullable for each in schemas)
+        # Another program's rows may have no time. They come last, and could be in any day.
+        if all("seen" in each.names and not each.field("seen").nullable for each in schemas):
+            return replace(query, times=query.times_left)
+        return query
 
     async def added_after(self, version: int) -> Keys:
         """The keys that later versions have added to the main table."""
@@ -94,4 +98,4 @@ async def _usable_manifest(job: Job) -> tuple[Manifest | None, str]:
         return None, ""
     if not manifest.suits(columns := IndexedColumns.of(job).origins):
         return None, "it has other columns than the table"
-    return replace(manifest, columns=columns), ""
+    return structs.replace(manifest, columns=columns), ""

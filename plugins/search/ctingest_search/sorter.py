@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, TYPE_CHECKING, Literal
@@ -54,6 +54,11 @@ class Sorter:
     """Whether a row that is beyond the limit can have no effect on later ones."""
     condition: str | None = None
     """A boolean column. A row that is kept is part of the result only if this is true."""
+    distinct_counts: Mapping[str, str] = field(default_factory=dict)
+    """Columns that the result gains, each with a column of the rows, which has no nulls.
+
+    They give the number of its distinct values among the rows that agree. It rules out pruning.
+    """
     is_empty: bool = True
     _pending: list[pa.Table] = field(default_factory=list)
     _pending_bytes: int = 0
@@ -92,33 +97,59 @@ class Sorter:
             self._spill()
             query = f"{self._kept_in_sql()} {_order_by(self.order)}"
             limited = query if self.limit is None else f"{query} LIMIT {self.limit:d}"
-            yield from self._spilled.read(limited)
+            yield from self._spilled.read(limited, [*self.distinct_counts])
+
+    def table(self) -> pa.Table:
+        """The whole result, for one that is short. If it is empty, it may have no columns."""
+        batches = list(self.batches())
+        return pa.Table.from_batches(batches) if batches else pa.table({})
 
     def close(self) -> None:
         self._resources.close()
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def _in_memory(self) -> tuple[pa.Table, int]:
         """The result, and its length with no limit."""
         rows = pa.concat_tables(self._pending).combine_chunks()
         kept = self._kept(rows)
-        ordered = pc.sort_indices(rows.select([*self.order]).take(kept), [*self.order.items()])
-        return rows.take(kept.take(ordered[: self.limit])), len(kept)
+        keys = rows.select([*self.order]).take(kept["position"])
+        first = kept.take(pc.sort_indices(keys, [*self.order.items()])[: self.limit])
+        result = rows.take(first["position"])
+        for name in self.distinct_counts:
+            result = result.append_column(name, first[name])
+        return result, len(kept)
 
-    def _kept(self, rows: pa.Table) -> pa.Array:
-        """The positions of the rows that are part of the result, but for the limit."""
+    def _kept(self, rows: pa.Table) -> pa.Table:
+        """The `position` and the counts of each row of the result, but for the limit."""
         grouped = pc.sort_indices(
             rows, [*((n, ASCENDING) for n in self.identity), *self.preference.items()]
         )
         is_first = np.arange(len(rows)) == 0
         for column in rows.select(self.identity).take(grouped).columns:
             is_first[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
-        if self.condition:
-            is_first &= rows[self.condition].take(grouped).to_numpy()
-        return grouped.filter(is_first)
+        kept = pa.table({"position": grouped.filter(is_first)})
+        for name, counted in self.distinct_counts.items():
+            values = rows[counted].combine_chunks().dictionary_encode().take(grouped)
+            size, groups = len(values.dictionary), is_first.cumsum() - 1
+            pairs = np.unique(groups * size + values.indices.to_numpy())
+            kept = kept.append_column(name, pa.array(np.bincount(pairs // size)))
+        return kept.filter(rows[self.condition].take(kept["position"])) if self.condition else kept
 
     def _kept_in_sql(self) -> str:
-        window = f"PARTITION BY {', '.join(self.identity)} {_order_by(self.preference)}"
-        return f"FROM found QUALIFY 1 = row_number() OVER ({window}) AND {self.condition or 'true'}"
+        group = f"PARTITION BY {', '.join(self.identity)}"
+        counts = "".join(
+            f", count(DISTINCT {counted}) OVER ({group}) AS {name}"
+            for name, counted in self.distinct_counts.items()
+        )
+        is_first = f"1 = row_number() OVER ({group} {_order_by(self.preference)})"
+        return f"SELECT *{counts} FROM found QUALIFY {is_first} AND {self.condition or 'true'}"
 
     def _spill(self) -> None:
         if self._pending:
@@ -163,14 +194,19 @@ class _Spilled:
         with self._guard():
             return int(self._db.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
 
-    def read(self, query: str) -> Iterator[pa.RecordBatch]:
+    def read(self, query: str, added: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The query gives the columns of `found`, and those that are `added`."""
         with self._guard():
             for batch in self._db.sql(query).to_arrow_reader(_BATCH_ROWS):
-                offsets, rows, done = batch["file_offset"], batch.select(self._schema.names), 0
+                offsets, done = batch["file_offset"], 0
+                rows = batch.select([*self._schema.names, *added])
                 for position in np.flatnonzero(offsets.is_valid()).tolist():
                     yield rows[done:position]
                     self._file.seek(offsets[position].as_py())
-                    yield pa.ipc.read_record_batch(pa.ipc.read_message(self._file), self._schema)
+                    row = pa.ipc.read_record_batch(pa.ipc.read_message(self._file), self._schema)
+                    for name in added:
+                        row = row.append_column(name, rows[name][position : position + 1])
+                    yield row
                     done = position + 1
                 yield rows[done:]
 

@@ -124,7 +124,7 @@ def test_a_search_filter_never_answers_without_its_column(cli, log, flag):
 def test_unique_needs_a_column_that_tells_certificates_apart(cli, log):
     cli(*run(log, "--columns", EARLIER_NAMES))
     line = cli("search", "x", "--unique", "-q", code=2).line
-    assert "--unique needs serial_number, sha256" in line
+    assert "--unique needs tbs_sha256" in line
 
 
 @pytest.mark.parametrize("form", ["table", "csv", "names", "json"])

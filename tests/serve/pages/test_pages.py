@@ -101,6 +101,45 @@ def test_searching_paging_and_opening_a_result_by_keyboard(page, start, add):
     expect(page.get_by_role("heading", level=1)).to_have_text("1.corp.test")
 
 
+def test_a_certificate_is_listed_once_with_its_logs_and_a_tab_has_its_entries(
+    page, start, add, serve
+):
+    add(precertificate("a.test", addresses=["192.0.2.1"]), entry("b.test", serial=2, time=1))
+    add(entry("a.test", addresses=["192.0.2.1"]), log=serve([]))
+
+    def downloaded():
+        with page.expect_download() as download:
+            page.get_by_role("link", name="CSV").click()
+        return len(Path(download.value.path()).read_text().splitlines()) - 1
+
+    page.goto(f"{start().url}/?q=.test")
+    expect(results(page)).to_have_text(["a.test", "b.test"])
+    expect(page.locator("td.entry")).to_have_text(["2 logs", "1 log"])
+    expect(page.locator(".others")).to_have_text(["192.0.2.1"])
+    assert downloaded() == 2
+    page.get_by_role("link", name="Entries").click()
+    expect(results(page)).to_have_text(["a.test", "a.test", "b.test"])
+    assert downloaded() == 3
+    page.get_by_label("Unexpired only").click()
+    page.wait_for_url("**/*unexpired=1*")
+    expect(page.locator("[aria-current=true]")).to_have_text("Entries")
+    page.get_by_role("link", name="Certificates").click()
+    expect(results(page)).to_have_count(2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "count", "notice"),
+    [("all_domains", 3, "once for every log entry"), ("all_domains,sha256", 2, "listed apart")],
+)
+def test_a_table_without_tbs_hashes_says_what_it_cannot_fold(
+    page, start, add, columns, count, notice
+):
+    add(precertificate("a.test"), entry("a.test"), entry("a.test"), columns=columns)
+    page.goto(f"{start().url}/?q=a.test")
+    expect(results(page)).to_have_count(count)
+    expect(page.get_by_text(notice)).to_be_visible()
+
+
 def test_filters_names_and_an_empty_answer(page, start, add):
     add("www.corp.test", issued("old.corp.test", age=200 * DAY), "xn--bcher-kva.corp.test")
     page.goto(f"{start().url}/?q=corp.test")
@@ -141,8 +180,8 @@ def test_each_of_the_names_opens_its_own_certificates(page, start, add):
         page.get_by_role("link", name=name, exact=True).click()
         expect(results(page)).to_have_text([name])
     page.goto(f"{url}/?name=*.corp.test")
-    page.get_by_label("Each certificate once").click()
-    page.wait_for_url("**/*unique=1*")
+    page.get_by_label("Unexpired only").click()
+    page.wait_for_url("**/*unexpired=1*")
     expect(results(page)).to_have_text(["*.corp.test"])
     page.get_by_role("searchbox").fill("corp.test")
     page.keyboard.press("Enter")
@@ -177,7 +216,7 @@ def test_a_thin_table_offers_only_what_it_can_serve_and_names_no_column(page, st
     for path, lacking in {
         "/?q=a.test&issuer=x": "issuers",
         "/?q=a.test&unexpired=1": "expiry dates",
-        "/?q=a.test&unique=1": "serial numbers",
+        "/?q=a.test&unique=1": "TBS hashes",
         "/?q=192.0.2.7": "IP addresses",
         f"/?q={'ab' * 32}": "fingerprints",
         f"/cert/{'ab' * 32}": "fingerprints",
@@ -211,7 +250,7 @@ def test_a_certificate_links_to_its_key_its_names_and_its_pem(page, start, add, 
     expect(results(page)).to_have_text(["a.test"])
     page.goto(address)
     page.get_by_role("link", name="b.test").click()
-    expect(results(page)).to_have_count(3)
+    expect(results(page)).to_have_count(2)
 
 
 def test_the_logs_show_holes_lag_days_and_a_log_that_is_down(page, start, serve, fill):

@@ -14,9 +14,10 @@ from tests.support.named import entry, issued, made, precertificate
 
 
 def listed(server, query):
-    """Each result's names. The page has to show as many certificates."""
+    """Each result's names. The page has to show as many, if it is not to fold them by itself."""
     found = server.json(f"/?output=json&{query}")
-    assert server.get(f"/?{query}").text.count("<a data-result") == len(found)
+    of_page = query if "deduplicate" in query else f"{query}&deduplicate=N"
+    assert server.get(f"/?{of_page}").text.count("<a data-result") == len(found)
     assert all(row["result_count"] == len(row["name_value"].split()) for row in found)
     return sorted(row["name_value"] for row in found)
 

@@ -1,7 +1,7 @@
 """Giving results their IP addresses, which a default table has only inside its certificates.
 
-Reading every match's certificate would triple the time of a search by name. So it is done on
-request and for a search by address or hash, and otherwise only for matches with no name to show.
+Reading every match's certificate would triple the time of a search by name. So it is done for the
+results that have no name to show, and for the others on request.
 """
 
 from dataclasses import replace
@@ -10,43 +10,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctingest.coverage import keys_of
-from ctingest.jobs import Job
-from ctingest_certificates.patterns.terms import Addresses, HexValues
+from ctingest_certificates.patterns.terms import Addresses
 from ctingest_search.query.query import NEWEST_FIRST
 from ctingest_search.searcher import Searcher, SearchRequest
+from ctingest_search.sorter import DESCENDING, Sorter, Total
 
 _COLUMN, _NAMES = Addresses.column, "all_domains"
+# Up to this many results are read a second time, which spares the certificates of other matches.
+_FEW_RESULTS = 1000
 
 
-class AddressReader:
-    """Run `request` in place of the one given, and then call `finish`."""
+async def search_with_addresses(
+    searcher: Searcher, request: SearchRequest, *, for_all: bool
+) -> Total:
+    """Like `Searcher.search`. A row may be delivered without its addresses, and then with them."""
+    job, newest = searcher.snapshot.job, request.newest
+    if not job.recipe_for(_COLUMN) or not (for_all or _NAMES in request.columns):
+        return await searcher.search(request)
+    with_addresses = replace(request, columns=[*request.columns, _COLUMN])
+    has_few_results = newest is not None and newest <= _FEW_RESULTS
+    is_one_pass = for_all and (request.query.is_by_address_or_hash or not has_few_results)
+    if is_one_pass or _COLUMN in job.sink.columns.names:
+        return await searcher.search(with_addresses)
+    wanted: list[pa.Table] = []
 
-    def __init__(self, job: Job, request: SearchRequest, *, for_all: bool) -> None:
-        self._given = self.request = request
-        self._nameless: list[pa.Table] = []
-        terms = (term for clause in request.query.clauses for term in clause)
-        is_selective = any(isinstance(term, Addresses | HexValues) for term in terms)
-        self._with_addresses = replace(request, columns=[*request.columns, _COLUMN])
-        if not job.recipe_for(_COLUMN):
-            return
-        if for_all or is_selective or _COLUMN in job.sink.columns.names:
-            self.request = self._with_addresses
-        elif _NAMES in request.columns:
-            self.request = replace(request, on_rows=self._note_nameless)
+    def note_wanted(rows: pa.Table) -> None:
+        request.on_rows(rows)
+        keys = rows.select([name for name in NEWEST_FIRST if name in rows.column_names])
+        if not for_all:
+            keys = keys.filter(pc.equal(pc.list_value_length(rows[_NAMES]), 0))
+        if len(keys):
+            wanted.append(keys)
+            if newest:
+                wanted[:] = [_newest(pa.concat_tables(wanted), newest)]
 
-    async def finish(self, searcher: Searcher) -> None:
-        """Deliver the matches that have no name again, now with their addresses."""
-        if self._nameless:
-            query = replace(self._given.query, keys=keys_of(pa.concat_tables(self._nameless)))
-            request = replace(self._with_addresses, query=query, newest=None, is_quiet=True)
-            await Searcher(searcher.snapshot).search(request)
+    unread = await searcher.search(replace(request, on_rows=note_wanted))
+    if wanted:
+        query = replace(request.query, keys=keys_of(pa.concat_tables(wanted)))
+        again = SearchRequest(query, with_addresses.columns, request.on_rows, is_quiet=True)
+        # The keys are known, so a lookup could not narrow them.
+        await Searcher(replace(searcher.snapshot, manifest=None)).search(again)
+    return unread
 
-    def _note_nameless(self, rows: pa.Table) -> None:
-        self._given.on_rows(rows)
-        order = {name: way for name, way in NEWEST_FIRST.items() if name in rows.column_names}
-        is_nameless = pc.equal(pc.list_value_length(rows[_NAMES]), 0)
-        if len(nameless := rows.select([*order]).filter(is_nameless)):
-            self._nameless.append(nameless)
-            if newest := self._given.newest:
-                ordered = pa.concat_tables(self._nameless).sort_by([*order.items()])
-                self._nameless = [ordered[:newest]]
+
+def _newest(keys: pa.Table, count: int) -> pa.Table:
+    """Each key counts once, as it does among the results."""
+    order = {name: NEWEST_FIRST[name] for name in keys.column_names}
+    preference = {"seen": DESCENDING} if "seen" in order else {}
+    newest = Sorter(["source_url", "cert_index"], preference, order, count, is_prunable=True)
+    newest.add(keys)
+    return newest.table()

@@ -1,4 +1,4 @@
-"""The results of a search: its rows, newest first, or its names."""
+"""The results of a search: its entries or its certificates, newest first, or its names."""
 
 from collections.abc import Sequence
 
@@ -7,54 +7,89 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ctingest_certificates.columns import PRECERT
 from ctingest_certificates.patterns.names import Positions
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.terms import Addresses, rows_of, rows_with
 from ctingest_search import formats
+from ctingest_search.collect.identity import Identity
 from ctingest_search.query.query import NEWEST_FIRST, RowKey
 from ctingest_search.sorter import ASCENDING, DESCENDING, Sorter
 
-_SCHEMA = pa.schema([*formats.SCHEMA, ("as_der", pa.binary()), ("tbs_sha256", pa.string())])
+_SCHEMA = pa.schema([*formats.SCHEMA, ("as_der", pa.binary())])
 # Another program's time need not fit DuckDB's type.
 _SCHEMA = _SCHEMA.set(_SCHEMA.get_field_index("seen"), pa.field("seen", pa.int64()))
-_NEWEST_COPY_FIRST = {"seen": DESCENDING, "sha256": ASCENDING}
-_ORIGINAL_FIRST = ("is_precertificate", "seen", "source_url", "cert_index", "sha256")
+# A row may be added a second time, with its addresses.
+_ADDRESSES_FIRST = {"lacks_addresses": ASCENDING}
+_NEWEST_COPY_FIRST = {"seen": DESCENDING, "sha256": ASCENDING, **_ADDRESSES_FIRST}
+_ORIGINAL_FIRST = {
+    "is_match": DESCENDING,
+    **dict.fromkeys(("is_precertificate", "seen", "source_url", "cert_index", "sha256"), ASCENDING),
+    **_ADDRESSES_FIRST,
+}
 
 
-class Matches(Sorter):
+class Entries(Sorter):
     """A key can be in both main and staging, and another program may have stored it twice."""
 
-    def __init__(
-        self, unique: bool, limit: int | None, with_details: bool, after: RowKey | None
-    ) -> None:
-        self._is_unique, self._after = unique, after
-        self._schema = pa.schema([*_SCHEMA, *formats.DETAILS]) if with_details else _SCHEMA
-        if unique:
-            identity, preference = ["certificate"], dict.fromkeys(_ORIGINAL_FIRST, ASCENDING)
-        else:
-            identity, preference = ["cert_index", "source_url"], _NEWEST_COPY_FIRST
-        condition = "is_after" if after else None
-        # A row with no name may be added again, with its addresses.
-        preference = {**preference, "lacks_addresses": ASCENDING}
-        super().__init__(identity, preference, NEWEST_FIRST, limit, not unique, condition)
+    def __init__(self, limit: int | None, with_details: bool) -> None:
+        key = ["cert_index", "source_url"]
+        super().__init__(key, _NEWEST_COPY_FIRST, NEWEST_FIRST, limit, is_prunable=True)
+        self._with_details = with_details
 
     def add_rows(self, rows: pa.Table) -> None:
-        """A column that the rows lack is null."""
-        present, schema = rows.column_names, self._schema
-        columns = [
-            rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
-            for f in schema
-        ]
-        rows = pa.Table.from_arrays(columns, schema=schema)
-        rows = rows.append_column("lacks_addresses", rows["ip_addresses"].is_null())
-        if self._is_unique:
-            rows = rows.append_column(
-                "is_precertificate", pc.equal(rows["update_type"], "PrecertLogEntry")
-            )
-            rows = rows.append_column("certificate", _certificates(rows))
+        self.add(_as_results(rows, self._with_details))
+
+
+class Certificates(Sorter):
+    """The entry that stands for each certificate, if it follows `after` and not `end`."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        limit: int | None,
+        with_details: bool,
+        counts_logs: bool,
+        after: RowKey | None,
+        end: RowKey | None,
+    ) -> None:
+        # With both, rows are folded in the same way whether or not they were looked up.
+        same = ["certificate", "lookup"]
+        super().__init__(same, _ORIGINAL_FIRST, NEWEST_FIRST, limit, is_prunable=False)
+        self.condition = "is_in_range"
+        self.distinct_counts = {"logs": "source_url"} if counts_logs else {}
+        self._identity, self._with_details = identity, with_details
+        self._after, self._end = after, end
+
+    def add_rows(self, rows: pa.Table, is_match: NDArray[np.bool_] | None = None) -> None:
+        """A row that is no match only adds to its certificate's logs."""
+        is_in_range = is_match = np.ones(len(rows), bool) if is_match is None else is_match
         if self._after:
-            rows = rows.append_column("is_after", pa.array(self._after.precedes(rows)))
-        self.add(rows.drop_columns("tbs_sha256"))
+            is_in_range = is_in_range & self._after.precedes(rows)
+        if self._end:
+            is_in_range = is_in_range & ~self._end.precedes(rows)
+        results = _as_results(rows, self._with_details)
+        for name, values in {
+            "certificate": self._identity.certificates(rows),
+            "lookup": self._identity.lookup_values(rows),
+            "is_precertificate": pc.equal(results["update_type"], PRECERT),
+            "is_match": pa.array(is_match),
+            "is_in_range": pa.array(is_in_range),
+        }.items():
+            results = results.append_column(name, values)
+        self.add(results)
+
+
+def _as_results(rows: pa.Table, with_details: bool) -> pa.Table:
+    """A column that the rows lack is null."""
+    schema = pa.schema([*_SCHEMA, *formats.DETAILS]) if with_details else _SCHEMA
+    present = rows.column_names
+    columns = [
+        rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
+        for f in schema
+    ]
+    results = pa.Table.from_arrays(columns, schema=schema)
+    return results.append_column("lacks_addresses", results["ip_addresses"].is_null())
 
 
 # The second marks a row whose names could not all be read.
@@ -107,22 +142,3 @@ class MatchingNames(Sorter):
         if self._after:
             names = names.filter(pc.greater(names, self._after))
         self.add(pa.table({"name": names}))
-
-
-def _certificates(rows: pa.Table) -> pa.ChunkedArray:
-    """A precertificate and its certificate share tbs_sha256.
-
-    A row that lacks it goes by its issuer and serial number, and one that lacks those by its key.
-    """
-
-    def unless_empty(name: str) -> pa.ChunkedArray:
-        return pc.if_else(pc.equal(rows[name], ""), None, rows[name])
-
-    def joined(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.binary_join_element_wise(*(each.cast(pa.string()) for each in columns), " ")
-
-    issuer, start = rows["issuer_aggregated"].fill_null(""), rows["not_before"].fill_null(0)
-    by_serial = joined(issuer, start, pc.coalesce(unless_empty("serial_number"), rows["sha256"]))
-    return pc.coalesce(
-        unless_empty("tbs_sha256"), by_serial, joined(rows["source_url"], rows["cert_index"])
-    )

@@ -14,7 +14,7 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet, are_among, intersect
 from ctingest_certificates.patterns.issuer_names import IssuerName
 from ctingest_certificates.patterns.pattern import match_any
-from ctingest_certificates.patterns.terms import Term, rows_with
+from ctingest_certificates.patterns.terms import Addresses, HexValues, Term, rows_with
 from ctingest_shared.covers.time_range import TimeRange
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -73,6 +73,11 @@ class Query:
         """Those that `filter` reads."""
         names = [term.column for clause in self.clauses for term in clause]
         return ["source_url", "cert_index", *names, *(["seen"] if self.times else [])]
+
+    @property
+    def is_by_address_or_hash(self) -> bool:
+        terms = (term for clause in self.clauses for term in clause)
+        return any(isinstance(term, Addresses | HexValues) for term in terms)
 
     def within(self, keys: Mapping[str, IndexSet]) -> dict[str, IndexSet]:
         keys = keys if self.keys is None else intersect(keys, self.keys)

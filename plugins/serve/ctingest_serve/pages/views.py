@@ -14,7 +14,6 @@ from ctingest.coverage import count_keys
 from ctingest_certificates.patterns.keys import is_bare_word
 from ctingest_certificates.patterns.pattern import Pattern
 from ctingest_certificates.patterns.reader import read_typed
-from ctingest_search.search import UNIQUE_WITHOUT_TBS
 from ctingest_serve.errors import status_of
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import identity_column
@@ -31,7 +30,7 @@ from ctingest_serve.web.parameters import (
     SearchPageParameters,
     StreamParameters,
 )
-from ctingest_serve.web.query_string import read
+from ctingest_serve.web.query_string import read, texts_of
 from ctingest_serve.web.site import ask, site_of, while_connected
 
 # For each feature of the forms, the sets of columns of which any will do.
@@ -41,7 +40,8 @@ _COLUMNS_NEEDED = {
     "issuer": [["issuer_aggregated"]],
     "times": [["seen"]],
     "unexpired": [["not_after"]],
-    "unique": [["tbs_sha256"], UNIQUE_WITHOUT_TBS],
+    "unique": [["tbs_sha256"], ["sha256"]],
+    "precertificates": [["tbs_sha256"]],
 }
 
 
@@ -50,13 +50,20 @@ async def search(request: Request) -> Response:
     tail = site_of(request).feed.tail
     stored = tail.stored if tail else {}
     logs, entries = sorted(stored), count_keys(stored)
-    render = partial(page, request, "search", logs=logs, entries=entries, offered=_offered(tail))
+    offered = _offered(tail)
+    render = partial(page, request, "search", logs=logs, entries=entries, offered=offered)
     try:
         job = site_of(request).feed.require_tail().job
         if not (given := read(request, SearchPageParameters)).is_search:
             return render(listing=None)
         query = search_query(given, lists_names=given.view == "names")
-        query = replace(query, with_hints=bool(given.q))
+        query = replace(
+            query,
+            unique=given.unique if "unique" in texts_of(request) else "unique" in offered,
+            counts_logs=True,
+            with_addresses=True,
+            with_hints=bool(given.q),
+        )
         size = min(given.limit or (LARGEST_PAGE if query.lists_names else PAGE_SIZE), LARGEST_PAGE)
         listing = await ask(request, partial(find_listing, query, size, given.cursor))
     except Error as error:
@@ -64,6 +71,7 @@ async def search(request: Request) -> Response:
     found, pattern = listing.page, Pattern(query.patterns)
     return render(
         listing=listing,
+        is_unique=query.unique,
         names=None if isinstance(found, NamePage) else _names_of(found.results, pattern),
         note=note_of(given),
         unsearched=[column for column in pattern.input_columns if not job.recipe_for(column)],

@@ -83,6 +83,8 @@ class Listing:
     precision: Precision
     previous_cursor: str | None
     hints: list[Hint]
+    log_counts: list[int]
+    """For each result, the number of logs that have it, if the query asked for that."""
 
 
 async def find_page(
@@ -92,9 +94,9 @@ async def find_page(
     place = _place_of(cursor, query)
     with closing(await _search_at(place, query, size, snapshot)) as answer:
         # A new row can change which one stands for a certificate.
-        return await _read_page(
-            answer, place, query, size, answer.version if query.unique else None
-        )
+        version = answer.version if query.unique else None
+        page, _ = await _read_page(answer, place, query, size, version)
+    return page
 
 
 async def find_listing(
@@ -104,12 +106,13 @@ async def find_listing(
     place = _place_of(cursor, query)
     with closing(await _search_at(place, query, size, snapshot)) as answer:
         total = answer.total() + Total(0 if place.after is None else place.depth)
-        page = await _read_page(answer, place, query, size, answer.version)
+        page, log_counts = await _read_page(answer, place, query, size, answer.version)
     previous = None
     if place.depth:
         commit, depth = await _end_of(answer.snapshot), max(place.depth - size, 0)
         previous = str(PageCursor(commit, None, answer.version, depth))
-    return Listing(page, place.depth + 1, total.count, total.precision, previous, answer.hints)
+    first = place.depth + 1
+    return Listing(page, first, total.count, total.precision, previous, answer.hints, log_counts)
 
 
 async def search_stored_logs(
@@ -152,20 +155,22 @@ def _to_skip(place: PageCursor) -> int:
 
 async def _read_page(
     answer: Answer, place: PageCursor, query: SearchQuery, size: int, version: int | None
-) -> CertificatePage | NamePage:
+) -> tuple[CertificatePage | NamePage, list[int]]:
+    """The page, and any counts of logs, which the API does not give."""
     page: CertificatePage | NamePage
+    rows: list[Row] = []
     after: RowKey | str | None
     if query.lists_names:
         names = list(islice(answer.names(), _to_skip(place), None))
         page = page_of_names(answer, names[:size])
         after = names[size - 1] if names[size:] else None
     else:
-        results, after = _fill_page(islice(answer.rows(), _to_skip(place), None), size)
-        page = page_of(answer, results)
+        rows, after = _fill_page(islice(answer.rows(), _to_skip(place), None), size)
+        page = page_of(answer, list(map(certificate_of, rows)))
     if after is not None:
         commit, depth = await _end_of(answer.snapshot), place.depth + len(page.results)
         page.has_more, page.next_cursor = True, str(PageCursor(commit, after, version, depth))
-    return page
+    return page, [row["logs"] for row in rows if "logs" in row]
 
 
 async def _search_at(
@@ -192,14 +197,13 @@ async def _end_of(snapshot: SearchSnapshot) -> Cursor:
     )
 
 
-def _fill_page(rows: Iterable[Row], size: int) -> tuple[list[Certificate], RowKey | None]:
-    """The page's results and, if more follow, the key of its last one."""
-    results: list[Certificate] = []
-    page_bytes, last = 0, None
+def _fill_page(rows: Iterable[Row], size: int) -> tuple[list[Row], RowKey | None]:
+    """The page's rows and, if more follow, the key of its last one."""
+    taken: list[Row] = []
+    page_bytes = 0
     for row in rows:
-        if len(results) == size or page_bytes >= _PAGE_BYTES:
-            return results, last
-        results.append(certificate_of(row))
-        page_bytes += len(msgspec.json.encode(results[-1]))
-        last = RowKey(row["seen"], row["source_url"], row["cert_index"])
-    return results, None
+        if len(taken) == size or page_bytes >= _PAGE_BYTES:
+            return taken, RowKey(*(taken[-1][name] for name in RowKey._fields))
+        taken.append(row)
+        page_bytes += len(msgspec.json.encode(row))
+    return taken, None

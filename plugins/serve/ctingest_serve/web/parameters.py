@@ -52,7 +52,7 @@ class Filters(Struct):
         bool,
         Meta(
             description="Give a certificate once, without its copies and its precertificate. "
-            "A stream remembers it for 15 minutes"
+            "The search page does so by default. A stream remembers it for 15 minutes"
         ),
     ] = False
     unexpired: Annotated[bool, Meta(description="Leave out expired certificates")] = False
