@@ -1,9 +1,7 @@
 """What each set of columns takes on disk, and what thin tables and derived columns cost in CPU."""
 
 import argparse
-import gzip
 import json
-import random
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -14,31 +12,35 @@ from benchmarks.ingest import ENTRIES, Result, certspotter, copy, small_size
 from benchmarks.support import discard
 from benchmarks.support.corpus import Corpus, corpus
 from benchmarks.support.measure import Cost, ctingest, machine, report
+from benchmarks.support.tables import fetch, live_bytes, optimize
+from benchmarks.support.traffic import Traffic
 from ctingest_certificates.columns import DERIVED
 
 _ENTRIES_A_DAY = 2000 * 86_400, 3000 * 86_400
-_SIZE_ENTRIES = 100_000
 
 
-def sizes(names: list[str]) -> None:
-    random.Random(0).shuffle(names)
-    with tempfile.TemporaryDirectory() as top, corpus(_SIZE_ENTRIES, Path(top), names) as logs:
-        for choice in ("all", "metadata", "names", f"all,{','.join(DERIVED)}"):
-            (folder := Path(top, choice[:12])).mkdir()
-            copy(logs, logs.tiled.folder, _SIZE_ENTRIES, folder, "--columns", choice)
-            files = list(folder.glob("ct/seen_date=*/*.parquet"))
-            each = sum(path.stat().st_size for path in files) / _SIZE_ENTRIES
+def sizes(traffic: Traffic) -> None:
+    """As `run` writes the rows, and after `optimize`."""
+    with tempfile.TemporaryDirectory() as top:
+        for choice in ("all", "metadata", "names"):
+            fetch(traffic, table := Path(top, choice), "--columns", choice)
+            each = live_bytes(table) / traffic.rows
+            print(f"{choice}, fetched: {each:.0f} bytes a row ({by_column(table, traffic.rows)})")
+            optimize(table)
+            each = live_bytes(table) / traffic.rows
+            print(f"{choice}, optimized: {each:.0f} bytes a row ({by_column(table, traffic.rows)})")
             low, high = (each * entries / 1e9 for entries in _ENTRIES_A_DAY)
-            print(f"{choice}: {each:.0f} bytes a row, {low:.0f} to {high:.0f} GB a day")
-            if choice == "names":
-                report("bytes a row of a names table", each, most=50)
-        by_column = Counter[str]()
-        for metadata in map(pq.read_metadata, files):
-            for group in metadata.to_dict()["row_groups"]:
-                for column in group["columns"]:
-                    name = column["path_in_schema"].partition(".")[0]
-                    by_column[name] += column["total_compressed_size"]
-    print(", ".join(f"{name} {size / _SIZE_ENTRIES:.1f}" for name, size in by_column.most_common()))
+            print(f"  {low:.0f} to {high:.0f} GB a day", flush=True)
+    report("bytes a row of an optimized names table", each, most=50)
+
+
+def by_column(table: Path, rows: int) -> str:
+    found = Counter[str]()
+    for metadata in map(pq.read_metadata, table.glob("seen_date=*/*.parquet")):
+        for group in metadata.to_dict()["row_groups"]:
+            for column in group["columns"]:
+                found[column["path_in_schema"].partition(".")[0]] += column["total_compressed_size"]
+    return ", ".join(f"{name} {size / rows:.1f}" for name, size in found.most_common())
 
 
 def read_derived(entries: int, folder: Path) -> Cost:
@@ -66,10 +68,11 @@ def race(logs: Corpus, rounds: int) -> dict[str, Result]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--names", type=Path, metavar="FILE.gz", help="real names, one to a line")
+    parser.add_argument("--rows", type=int, default=300_000, help="of the tables that are sized")
     parser.add_argument("--rounds", type=int, default=3, help="of the CPU measurements")
     flags = parser.parse_args()
     print(machine(), flush=True)
-    sizes(gzip.decompress(flags.names.read_bytes()).decode().split() if flags.names else [])
+    sizes(Traffic(flags.rows, names=flags.names))
     if not flags.rounds:
         return
     with tempfile.TemporaryDirectory() as folder, corpus(ENTRIES, Path(folder)) as logs:

@@ -290,6 +290,8 @@ def main() -> None:
     flags.folder.mkdir(parents=True, exist_ok=True)
     traffic = Traffic(flags.rows, flags.logs, 0.1, flags.rate, flags.folder, flags.names)
     versions = Versions(os.path.abspath(flags.python), traffic)
+    if versions.other == OURS:
+        parser.error("that is this Python; name the one of another installation")
     if not flags.reuse:
         shutil.rmtree(versions.folder(OURS), ignore_errors=True)
     print(f"{machine()}. A ratio is this version's figure over the other's.", flush=True)

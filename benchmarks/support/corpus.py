@@ -5,10 +5,9 @@ import hashlib
 import json
 import mmap
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 from ctingest_ct_source.model.log import tile_path
@@ -28,17 +27,12 @@ class _MoreNames(random.Random):
         )
 
 
-def _make_entries(count: int, names: Sequence[str]) -> list[LogEntry]:
-    """20 ms apart, each up to 2 s out of order, with a midnight halfway through.
-
-    Any `names` are dealt out, 1.4 to an entry as in real logs, in place of made-up ones.
-    """
-    rng, rest = _MoreNames(0), iter(names)
-    entries = []
+def _make_entries(count: int) -> list[LogEntry]:
+    """20 ms apart, each up to 2 s out of order, with a midnight halfway through."""
+    rng, entries = _MoreNames(0), []
     for number in range(count):
         time = MIDNIGHT + (number - count // 2) * 20 + rng.randrange(-2000, 2000)
-        own = list(islice(rest, 2 if number % 5 < 2 else 1))
-        entries.append(make_entry(rng, time, names=own))
+        entries.append(make_entry(rng, time))
     return entries
 
 
@@ -98,8 +92,8 @@ class Corpus:
 
 
 @contextmanager
-def corpus(count: int, folder: Path, names: Sequence[str] = ()) -> Iterator[Corpus]:
-    entries = _make_entries(count, names)
+def corpus(count: int, folder: Path) -> Iterator[Corpus]:
+    entries = _make_entries(count)
     indexed = [
         replace(entry, leaf=entry.leaf[:-2] + prefixed(2, b"\0" + prefixed(2, index.to_bytes(5))))
         for index, entry in enumerate(entries)

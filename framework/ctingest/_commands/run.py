@@ -51,7 +51,7 @@ async def run(context: Context) -> Report[RunResult]:
         await consumers.start()
         for plan in reachable:
             logger.info("%s", plan.describe())
-        await report_disk_space(job, sum(map(len, gaps.values())))
+        await report_disk_space(job, gaps)
         stats = await _fetch(job, gaps, writer) if writer and any(gaps.values()) else RunStats({})
         if earlier and not stats.error:
             stats.error = await _complete(job, earlier)

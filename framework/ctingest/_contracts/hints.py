@@ -86,6 +86,10 @@ class SourceHints:
         """What a row with these columns usually takes in compressed Parquet."""
         return None
 
+    def bytes_per_shared_row(self, columns: Sequence[str], /) -> float | None:
+        """The same after `optimize`, if many logs have copies of the same entries."""
+        return None
+
     def identifying_columns(self) -> Sequence[str]:
         """The columns that `identify` can use. With none, tables without heads are not compared."""
         return ()

@@ -47,7 +47,7 @@ OWN_CHAIN = '"spki_sha256"|"leaf":'
 """A regular expression for the keys in `chain` that no other program writes."""
 
 # Bytes a row in Parquet, from `python -m benchmarks.columns`. Any other column takes under 1.
-_SIZES = {"as_der": 601, "all_domains": 17, "subject_aggregated": 13, "serial_number": 19}
+_SIZES = {"as_der": 705, "all_domains": 17, "subject_aggregated": 13, "serial_number": 19}
 _SIZES |= {"sha256": 46, "sha1": 29, "fingerprint": 29, "spki_sha256": 35, "tbs_sha256": 35}
 _SIZES |= {"chain": 5, "seen": 3}
 
@@ -61,3 +61,8 @@ def schema_of(names: Collection[str]) -> pa.Schema:
 
 def bytes_per_row(names: Collection[str]) -> float:
     return sum(_SIZES.get(name, 0.5) for name in names)
+
+
+def bytes_per_shared_row(names: Collection[str]) -> float:
+    """With 6 entries to a certificate, a tenth of them late. Keys cost more once logs are mixed."""
+    return bytes_per_row(names) / 3 + 5

@@ -1,5 +1,6 @@
 """A table has the columns that it was created with."""
 
+import re
 import shutil
 from collections import namedtuple
 from decimal import Decimal
@@ -13,6 +14,8 @@ from ctingest_certificates.batch import fields
 from ctingest_ct_source.decode import batch
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.storage.local import LocalStore
+from ctingest_demo.certificates import MIDNIGHT
+from ctingest_demo.sharing import sharing_logs
 from tests.support.commands import Result, contents, wait_until
 from tests.support.replicas import received
 from tests.support.tables import EARLIER_NAMES, assert_equals_log, delta, indexes, rows, stored
@@ -195,6 +198,19 @@ def test_an_added_column_keeps_its_values(cli, log, fill, added, strategy):
     cli("verify", "--deep", "--table", "ct")
     cli("export", "--table", "ct", "--sink", "delta:copy")
     assert rows("copy") == rows("ct")
+
+
+def test_run_estimates_what_optimize_leaves_only_if_there_are_several_logs(cli, serve):
+    assert "optimize" not in cli(*run(serve(100), "--table", "one")).err
+    with sharing_logs(Path("logs.json")) as shared:
+        for number in range(1000):
+            shared.issue(MIDNIGHT + number)
+        shared.publish_until(2 * MIDNIGHT)
+        said = cli("run", "--log-list", "logs.json", "--logs", "all", "--from", 0).err
+    fetched, optimized = map(float, re.findall(r"(?:about|as little as) ([\d.]+) MB", said))
+    actual = sum(path.stat().st_size for path in Path("ct-table").glob("seen_date*/*"))
+    assert fetched == pytest.approx(actual / 1e6, rel=0.1)
+    assert 0.3 < optimized / fetched < 0.4
 
 
 def test_run_estimates_the_disk_and_warns_if_there_is_less(cli, serve, monkeypatch):

@@ -48,7 +48,14 @@ from ctingest_ct_source.protocols.detect import detect_api
 from ctingest_ct_source.protocols.downloader import LogApi
 from ctingest_ct_source.protocols.rfc6962 import Rfc6962Api
 from ctingest_ct_source.protocols.static import StaticApi
-from ctingest_ct_source.schema import COLUMN_SETS, OWN_CHAIN, SCHEMA, bytes_per_row, schema_of
+from ctingest_ct_source.schema import (
+    COLUMN_SETS,
+    OWN_CHAIN,
+    SCHEMA,
+    bytes_per_row,
+    bytes_per_shared_row,
+    schema_of,
+)
 from ctingest_ct_source.source.config import TransportSettings, read_transports
 from ctingest_ct_source.source.fetch import Fetch
 from ctingest_ct_source.source.log_resolver import LogResolver
@@ -78,6 +85,9 @@ class CTSource:
 
     def bytes_per_row(self, columns: Sequence[str]) -> float:
         return bytes_per_row(columns)
+
+    def bytes_per_shared_row(self, columns: Sequence[str]) -> float:
+        return bytes_per_shared_row(columns)
 
     def identifying_columns(self) -> Sequence[str]:
         return "seen", "sha256", "all_domains", "chain"
