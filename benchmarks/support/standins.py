@@ -19,7 +19,7 @@ _FILES_PER_DAY = 3000
 
 def stand_in(store: Store, url: str, start: int, rows: int) -> DataFile:
     partition, indexes = {"seen_date": "2026-05-01"}, IndexSet.spanning(start, start + rows)
-    path = path_of(partition, url, indexes, 0)
+    path = path_of(partition, {url: indexes}, None, 0)
     store.put(path, b"stand-in")
     return DataFile(path, 8, partition, rows, {url: indexes})
 
@@ -39,7 +39,7 @@ def stand_in_table(root: Path, urls: Sequence[str], files: int) -> None:
         for number in range(first, min(first + _FILES_PER_DAY, files)):
             url, start = urls[number % len(urls)], number // len(urls) * FILE_ROWS
             indexes = IndexSet.spanning(start, start + FILE_ROWS)
-            (root / (path := path_of(partition, url, indexes, 0))).touch()
+            (root / (path := path_of(partition, {url: indexes}, None, 0))).touch()
             actions.append(addition(DataFile(path, 0, partition, FILE_ROWS, {url: indexes}), True))
         txlog.commit({txlog: actions})
         txlog.advance()

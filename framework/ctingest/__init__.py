@@ -47,6 +47,8 @@ from ctingest._contracts.optional import (
 from ctingest._contracts.planner import Planner
 from ctingest._contracts.sink import Filter, Sink, TwoPhaseSink, Writer, columns_read_by
 from ctingest._contracts.source import (
+    CLUSTER_BY,
+    CLUSTER_TIME,
     PARTITION_BY,
     Batch,
     Connection,
@@ -70,6 +72,8 @@ from ctingest._plugin.manager import Plugins
 from ctingest.client import Client
 
 __all__ = [
+    "CLUSTER_BY",
+    "CLUSTER_TIME",
     "DERIVED_BY",
     "MAX_INDEX",
     "PARTITION_BY",

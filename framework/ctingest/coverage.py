@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from ctingest._base.spans import Span, canonical_url
@@ -22,6 +21,7 @@ __all__ = [
     "from_lists",
     "intersect",
     "keys_of",
+    "split_by_url",
     "subtract",
     "to_arrow",
     "to_lists",
@@ -221,11 +221,20 @@ def are_among(rows: pa.Table, keys: Keys) -> NDArray[np.bool_]:
     """For each row, whether its key is one of these, however it spells its log's URL."""
     found = np.zeros(len(rows), bool)
     indexes = np.asarray(rows["cert_index"].fill_null(-1))
-    for url in rows["source_url"].unique().drop_null().to_pylist():
+    for url, numbers in _row_numbers(rows):
         if (wanted := keys.get(canonical_url(url))) is not None:
-            same_log = np.asarray(pc.equal(rows["source_url"], url).fill_null(False))
-            found |= same_log & wanted.holds(indexes)
+            found[numbers] = wanted.holds(indexes[numbers])
     return found
+
+
+def split_by_url(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """Each `source_url` as it is spelled, and its rows in their order."""
+    found = list(_row_numbers(rows))
+    if len(found) == 1 and len(found[0][1]) == len(rows):
+        yield found[0][0], rows
+    else:
+        whole = rows.combine_chunks()
+        yield from ((url, whole.take(numbers)) for url, numbers in found)
 
 
 def first_rows(rows: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
@@ -258,6 +267,14 @@ def _by_url(rows: pa.Table, *columns: str) -> Iterator[tuple[str, pa.Table]]:
     keyed = rows.select(["source_url", *columns])
     if any(column.null_count for column in keyed.columns):
         keyed = keyed.drop_null()
-    urls = keyed["source_url"].unique().to_pylist()
-    for url in urls:
-        yield url, keyed.filter(pc.equal(keyed["source_url"], url)) if len(urls) > 1 else keyed
+    return split_by_url(keyed)
+
+
+def _row_numbers(rows: pa.Table) -> Iterator[tuple[str, NDArray[np.intp]]]:
+    urls = rows["source_url"].combine_chunks().dictionary_encode()
+    codes = np.asarray(urls.indices.fill_null(-1))
+    order = codes.argsort(kind="stable")
+    edges = codes[order].searchsorted(np.arange(len(urls.dictionary) + 1)).tolist()
+    for url, start, stop in zip(urls.dictionary.to_pylist(), edges, edges[1:], strict=False):
+        if start < stop:
+            yield url, order[start:stop]

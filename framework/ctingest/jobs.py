@@ -9,7 +9,7 @@ from ctingest._ingest.copy import Copier
 from ctingest._ingest.histories import compare_rows
 from ctingest._ingest.job import Job, open_job, open_table
 from ctingest._ingest.summary import summarize
-from ctingest._ingest.task import cut
+from ctingest._ingest.task import cut, cut_stripe
 from ctingest._ingest.workers.scanner import Scanner
 from ctingest._sink.columns.recipe import Recipe
 from ctingest._sink.committer import RunStats
@@ -33,6 +33,7 @@ __all__ = [
     "SinkHandle",
     "compare_rows",
     "cut",
+    "cut_stripe",
     "flush_interval",
     "interruptible",
     "open_job",

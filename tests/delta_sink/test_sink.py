@@ -52,7 +52,7 @@ def test_planning_reads_no_row_of_our_files_and_sees_into_sparse_ones(
         row["cert_index"] for row in rows("ct", "seen_date") if row["seen_date"] == "2026-05-01"
     }
     DeltaTable("ct").delete("seen_date = '2026-05-01'")
-    monkeypatch.setattr("ctingest_delta_sink.files.inspection._scan_keys", None)
+    monkeypatch.setattr("ctingest_delta_sink.files.inspection.scan_keys", None)
     found = cli("gaps", "--table", "ct", "--from", 0, "--json").spans("gaps")
     assert {index for span in found for index in range(*span)} == lost
     assert len(found) > 1

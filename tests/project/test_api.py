@@ -12,6 +12,7 @@ from tests.support.commands import ROOT
 
 PUBLIC = {
     "ctingest": """
+        CLUSTER_BY CLUSTER_TIME
         PARTITION_BY Backoff Batch Client Command Connection Context Deliver Driver Error Executor
         FatalError Filter HeadTime Link Merged Merger MetadataStore Metric Missing
         Option Planner
@@ -36,14 +37,14 @@ PUBLIC = {
     "ctingest.coverage": """
         SCHEMA IndexSet Keys are_among
         count_keys first_rows from_arrow from_lists keys_of subtract to_arrow
-        to_lists unite intersect
+        to_lists unite intersect split_by_url
     """,
     "ctingest.disk": """
         atomic_write cache_folder fsync is_locked lock make_folder publish remedy_for short_hash
         partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
-        Job Recipe Reducer RunStats Scanner SinkHandle cut
+        Job Recipe Reducer RunStats Scanner SinkHandle cut cut_stripe
         flush_interval open_job run_interruptible interruptible
         LogState stoppable ConsumerHost Consumers Copier Destination Following Loop open_table
         summarize compare_rows

@@ -25,6 +25,12 @@ def with_iso_dates(cells):
 NEW_FORMS = {
     "`authorityInfoAccess`": (r'(?<="value": ")(?=URI:[^"]*/ca\.der")', "CA Issuers - "),
     "a last column, `ip_addresses`": (r"(?<=not_after,sha256)(?=\\n)", ",ip_addresses"),
+    "`--commit-every` is 5 seconds": (r'(?<="commit-every": ")30\.0', "5.0"),
+    # The two logs' files are joined with each other, and so none is left alone in its date.
+    "the rows of a certificate are stored": (
+        r'"removed": 12, "added": 4, "repeats": 0, "vacuumed": 12',
+        '"removed": 14, "added": 3, "repeats": 0, "vacuumed": 14',
+    ),
     "dates in ISO 8601": (r",(\d{9,10}),(\d{9,10})(,[0-9A-F:]{95})", with_iso_dates),
 }
 
@@ -182,7 +188,11 @@ def test_each_command_and_each_route_keeps_its_json_and_its_status(cli, logs):
             report = report | {"version": result.json["version"]}
         if words.startswith("index"):  # it lists what the index has, which has grown
             report = report | {"columns": [*report["columns"], "tbs_sha256"]}
-        assert_contains(scenario.comparable(result.out), report, words)
+        found = scenario.comparable(result.out)
+        if words.startswith("read"):  # its rows are in no particular order
+            found["rows"].sort(key=lambda row: row["cert_index"])
+            report["rows"].sort(key=lambda row: row["cert_index"])
+        assert_contains(found, report, words)
     assert_contains(scenario.ask_server({}), RELEASED["serve"], "serve")
 
 

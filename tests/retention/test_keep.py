@@ -231,7 +231,12 @@ def test_a_follower_waits_until_half_of_a_large_file_can_go(cli, serve, monkeypa
     log = serve(aged((10, 100), (20, 50)))
     cli("run", "--log", log.url, "--from", 0)
     table = open_table(TABLE)
-    assert [old_rows.round_floor(table, log.url, n) for n in (4, 5, 19, 20)] == [0, 5, 10, 20]
+    assert [old_rows.round_floors(table, {log.url: n})[log.url] for n in (4, 5, 19, 20)] == [
+        0,
+        5,
+        10,
+        20,
+    ]
 
 
 @pytest.mark.parametrize("value", ["90", "0", "0d", "3m", "-1d", "never", "1.2.3d"])

@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 
 import ctingest
 from ctingest_ct_source.schema import schema_of
-from ctingest_delta_sink.files import searching
+from ctingest_delta_sink.table import scan
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
 from tests.support.aged import aged
 from tests.support.named import POISON, entry, precertificate
@@ -281,13 +281,13 @@ def test_match_reads_what_the_index_finds_and_what_it_lacks(cli, serve, fill, mo
     version = delta("ct-table").version()
     fill(log, "ct-table", (12, 16))
     stored = sql("SELECT tbs_sha256, seen_date FROM ct ORDER BY cert_index")
-    dates, read_footer = set(), searching.read_footer
+    dates, read_footer = set(), scan.cached_footer
 
     def record(store, file):
         dates.add(file.partition["seen_date"])
         return read_footer(store, file)
 
-    monkeypatch.setattr(searching, "read_footer", record)
+    monkeypatch.setattr(scan, "cached_footer", record)
     query, match = (
         "SELECT cert_index FROM ct ORDER BY 1",
         [stored[n]["tbs_sha256"] for n in (5, 13)],

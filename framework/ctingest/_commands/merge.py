@@ -12,7 +12,6 @@ from ctingest._base.errors import Error, UsageError
 from ctingest._base.progress import Progress
 from ctingest._base.redaction import redact
 from ctingest._base.signals import interruptible
-from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._consume.consumers import Consumers
 from ctingest._contracts.merger import Merged
@@ -101,9 +100,8 @@ async def _count_rows(sink: SinkHandle, keys: Mapping[str, IndexSet]) -> int:
         return count_keys(keys)
     distinct = await sink.call("count its rows", sink.latest.distinct_keys)
     count = count_keys(distinct)
-    for log, indexes in subtract(keys, distinct).items():
-        async for rows in sink.read(Span(log, *indexes.bounds), []):
-            count += int(indexes.holds(rows["cert_index"]).sum())
+    async for rows in sink.read(subtract(keys, distinct), []):
+        count += len(rows)
     return count
 
 

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 PARTITION_BY = b"ctingest.partition_by"
 """The key, in the metadata of a source's schema, that names a string column to partition by."""
+CLUSTER_BY = b"ctingest.cluster_by"
+"""The key that names text columns, with commas between them, which tell that rows are alike.
+
+Rows with the same value in the first of them that a table has are stored next to each other.
+"""
+CLUSTER_TIME = b"ctingest.cluster_time"
+"""The key that names a timestamp column, by which those groups of rows are put in order."""
 
 
 class Source(Protocol):

@@ -140,6 +140,12 @@ class Snapshot(Protocol):
         The same pair may come again. With `keys`, it gives only the partitions that have any.
         """
 
+    def stripes(self, keys: Mapping[str, IndexSet], /) -> Iterable[Mapping[str, IndexSet]]:
+        """The keys in parts that are cheap to scan one after another. Each log's come in order.
+
+        A part has either one log, or about a million keys at most of logs that are stored together.
+        """
+
     def scan(
         self,
         *,
@@ -181,7 +187,7 @@ class Table(Protocol):
         """The columns that it has to be sent, or None if they are not fixed yet. It is quick."""
 
     def writer(self) -> Writer:
-        """Prepare for writing, and create the table if need be."""
+        """Prepare for writing, and create the table if need be. A batch may have several logs."""
 
     def commit(self, receipts: Sequence[Any], /) -> int:
         """Publish rows, less those that it has or has given up. Returns how many were new."""
@@ -197,8 +203,8 @@ class Table(Protocol):
         If the policy is no longer `old`, it changes nothing and returns None.
         """
 
-    def round_floor(self, log: str, index: int, /) -> int:
-        """The index, or a lower one below which rows are much cheaper to delete."""
+    def round_floors(self, floors: Mapping[str, int], /) -> Mapping[str, int]:
+        """Each log's index, or a lower one below which rows are much cheaper to delete."""
 
     def optimize(
         self,

@@ -1,5 +1,6 @@
 """Copying rows from a table to a sink."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +10,15 @@ import pyarrow as pa
 import trio
 
 from ctingest._base.errors import expected_error
-from ctingest._base.spans import Span
+from ctingest._base.spans import canonical_url
 from ctingest._contracts.optional import SupportsReplace
 from ctingest._contracts.source import Batch
 from ctingest._ingest.refetch import replace_rows
-from ctingest._ingest.task import cut
+from ctingest._ingest.task import cut, cut_stripe
 from ctingest._sink.committer import Committer, RunStats
 from ctingest._sink.handle import SinkHandle
 from ctingest._sink.writer import BatchWriter, WriteResult, regroup
-from ctingest.coverage import IndexSet, Keys, first_rows
+from ctingest.coverage import IndexSet, Keys, first_rows, split_by_url
 
 _WINDOW, _BATCH_BYTES = 1 << 15, 64 << 20
 _ROWS_PER_REPLACEMENT = 4096
@@ -66,13 +67,13 @@ class Copier:
         self, wanted: Keys, committer: Committer, on_commit: Callable[[Keys], None]
     ) -> None:
         """The next batch is read while one is written."""
-        send, receive = trio.open_memory_channel[Batch](0)
+        send, receive = trio.open_memory_channel[Sequence[Batch]](0)
 
         async def read() -> None:
             with send:
-                for log, indexes in wanted.items():
-                    for spans in cut(log, indexes, _WINDOW):
-                        await self._read(log, IndexSet.covering(spans), send)
+                async for stripe in self.table.stripes(wanted):
+                    for keys in cut_stripe(stripe, _WINDOW):
+                        await self._read(dict(keys), send)
 
         try:
             async with trio.open_nursery() as nursery:
@@ -83,14 +84,14 @@ class Copier:
 
     async def _write(
         self,
-        batches: trio.MemoryReceiveChannel[Batch],
+        batches: trio.MemoryReceiveChannel[Sequence[Batch]],
         committer: Committer,
         on_commit: Callable[[Keys], None],
     ) -> None:
         results: list[WriteResult] = []
         due = trio.current_time() + _SECONDS_BETWEEN_COMMITS
-        async for batch in batches:
-            results.append(await self.writer.write(batch))
+        async for some in batches:
+            results += await self.writer.write_all(some)
             if len(results) >= self.sink.receipts_per_commit or trio.current_time() >= due:
                 on_commit(await committer.commit(results))
                 results, due = [], trio.current_time() + _SECONDS_BETWEEN_COMMITS
@@ -98,22 +99,60 @@ class Copier:
             on_commit(await committer.commit(results))
 
     async def _read(
-        self, log: str, wanted: IndexSet, batches: trio.MemorySendChannel[Batch]
+        self, wanted: dict[str, IndexSet], batches: trio.MemorySendChannel[Sequence[Batch]]
     ) -> None:
         columns, limit = self.writer.projection.recipe.inputs, self.sink.batch_rows
-        held: list[Batch] = []
+        enough_rows = len(wanted) * (limit or _WINDOW)
+        enough_bytes = _BATCH_BYTES * min(len(wanted), 2)
+
+        async def send(held: list[pa.Table], *, is_last: bool) -> list[pa.Table]:
+            """Returns the rows that wait."""
+            ready, waiting = await trio.to_thread.run_sync(_take_ready, held, wanted, is_last)
+            parts = [part for rows in ready for part in regroup([Batch(rows)], limit)]
+            for at in range(0, len(parts), self.sink.receipts_per_commit):
+                await batches.send(parts[at : at + self.sink.receipts_per_commit])
+            return waiting
+
+        held: list[pa.Table] = []
         count = size = 0
-        async for stored in self.table.read(Span(log, *wanted.bounds), columns):
-            rows = _first_of_each(pa.table(stored).select(columns), log, wanted)
-            wanted -= IndexSet.of(rows["cert_index"])
-            held.append(Batch(rows))
+        async for stored in self.table.read(dict(wanted), columns):
+            held.append(rows := pa.table(stored).select(columns))
             count, size = count + len(rows), size + rows.get_total_buffer_size()
-            if count and (count >= (limit or _WINDOW) or size >= _BATCH_BYTES):
-                for batch in regroup(held, limit):
-                    await batches.send(batch)
-                held, count, size = [], 0, 0
-        for batch in regroup(held, limit) if count else ():
-            await batches.send(batch)
+            if count >= enough_rows or size >= enough_bytes:
+                held = await send(held, is_last=False)
+                count, size = sum(map(len, held)), sum(rows.nbytes for rows in held)
+        if held:
+            await send(held, is_last=True)
+
+
+def _take_ready(
+    held: list[pa.Table], wanted: dict[str, IndexSet], is_last: bool
+) -> tuple[list[pa.Table], list[pa.Table]]:
+    """Each log's rows to send now, which leave `wanted`, and its rows that wait.
+
+    Rows wait for their log's earlier ones, so that a batch has few spans, unless most would.
+    """
+    parts = defaultdict(list)
+    for url, rows in split_by_url(pa.concat_tables(held, promote_options="permissive")):
+        parts[canonical_url(url)].append(rows)
+    by_log = {log: _first_of_each(pa.concat_tables(parts[log]), log, wanted[log]) for log in parts}
+    counts = {log: _count_in_turn(rows, wanted[log]) for log, rows in by_log.items()}
+    if is_last or 2 * sum(counts.values()) < sum(map(len, by_log.values())):
+        counts = {log: len(rows) for log, rows in by_log.items()}
+    ready, waiting = [], []
+    for log, rows in by_log.items():
+        ready.append(rows[: counts[log]])
+        wanted[log] -= IndexSet.of(ready[-1]["cert_index"])
+        # A copy, since a slice would keep the rows that were sent in memory.
+        waiting.append(rows.take(np.arange(counts[log], len(rows))))
+    return list(filter(len, ready)), list(filter(len, waiting))
+
+
+def _count_in_turn(rows: pa.Table, wanted: IndexSet) -> int:
+    """How many of a log's sorted rows come before the first wanted index that they lack."""
+    indexes = np.asarray(rows["cert_index"])
+    lacking = wanted - IndexSet.of(indexes)
+    return int(indexes.searchsorted(lacking.starts[0])) if lacking else len(rows)
 
 
 def _first_of_each(rows: pa.Table, log: str, wanted: IndexSet) -> pa.Table:

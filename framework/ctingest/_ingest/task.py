@@ -12,7 +12,7 @@ from ctingest._base.spans import Span
 from ctingest._contracts.source import Batch, Missing
 from ctingest._plugin.guard import Guard
 from ctingest._plugin.source_handle import SourceHandle
-from ctingest.coverage import IndexSet, keys_of
+from ctingest.coverage import IndexSet, Keys, keys_of
 
 
 def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
@@ -34,6 +34,15 @@ def cut(log: str, gaps: IndexSet, size: int) -> Iterator[list[Span]]:
             start = span.stop
     if task:
         yield task
+
+
+def cut_stripe(stripe: Keys, size: int) -> Iterator[Keys]:
+    """A stripe of one log in parts of at most `size` keys. One of several logs stays whole."""
+    if len(stripe) > 1:
+        yield stripe
+    else:
+        for log, indexes in stripe.items():
+            yield from ({log: IndexSet.covering(spans)} for spans in cut(log, indexes, size))
 
 
 class TaskQueue:

@@ -32,10 +32,10 @@ from ctingest._sink.invoker import SinkInvoker
 from ctingest._sink.ledger import Ledger, LedgerTracker
 from ctingest._sink.ledger_location import find_ledger
 from ctingest._sink.metadata import FolderMetadataStore
-from ctingest._sink.reader import BatchReader, DeferredRead
+from ctingest._sink.reader import BatchReader, DeferredRead, StripeReader
 from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
-from ctingest.coverage import SCHEMA, IndexSet, from_arrow, unite
+from ctingest.coverage import SCHEMA, IndexSet, Keys, from_arrow, unite
 from ctingest.notes.lineage import read_lineages
 
 T = TypeVar("T")
@@ -259,10 +259,11 @@ class SinkHandle:
         await self.coverage()
         return deleted
 
-    async def round_floor(self, log: str, index: int) -> int:
-        """Call `Table.round_floor`."""
+    async def round_floors(self, floors: Mapping[str, int]) -> dict[str, int]:
+        """Call `Table.round_floors`."""
         sink = self.require_table("--keep")
-        return min(await self.call("find a floor", partial(sink.round_floor, log, index)), index)
+        rounded = await self.call("find its floors", partial(sink.round_floors, floors))
+        return {log: min(rounded[log], index) for log, index in floors.items()}
 
     async def use_version(self, version: int) -> None:
         """From now on, read the sink as it was at a version."""
@@ -328,26 +329,31 @@ class SinkHandle:
             return frozenset()
         return frozenset(filter(None, [(self._latest or await self.snapshot()).id]))
 
-    def read(self, span: Span, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
-        """The rows of a span in `latest`, with their keys, in batches of any order."""
+    def stripes(self, keys: Keys) -> AsyncIterator[Keys]:
+        """Call `Snapshot.stripes` of `latest`."""
+        return StripeReader(
+            partial(self.latest.stripes, keys), partial(self.call, "list its files")
+        )
+
+    def read(self, span: Span | Keys, columns: Sequence[str] | None) -> AsyncIterator[pa.Table]:
+        """The rows of a span or some keys in `latest`, with their keys, in batches of any order."""
         return self.batches(self._scan_of(span, columns))
 
-    async def dates_in(self, span: Span, time_column: str) -> list[str | None]:
-        """The date of each partition that has rows of a span in `latest`."""
-        snapshot, keys = self.latest, {span.source_url: IndexSet.spanning(span.start, span.stop)}
+    async def dates_in(self, span: Span | Keys, time_column: str) -> list[str | None]:
+        """The date of each partition that has any of those rows."""
+        snapshot, keys = self.latest, _keys_of(span)
         found = await self.call("list its partitions", lambda: list(snapshot.partitions(keys)))
         return [partition.get(f"{time_column}_date") for _, partition, _ in found]
 
-    async def defer_read(self, span: Span, columns: Sequence[str] | None) -> DeferredRead:
+    async def defer_read(self, span: Span | Keys, columns: Sequence[str] | None) -> DeferredRead:
         """Like `read`, but the result can be pickled, and its `batches()` reads the rows."""
         return DeferredRead(await self.call("read", self._scan_of(span, columns)), self._invoker)
 
     def _scan_of(
-        self, span: Span, columns: Sequence[str] | None
+        self, span: Span | Keys, columns: Sequence[str] | None
     ) -> Callable[[], Iterable[pa.Table]]:
-        keys = {span.source_url: IndexSet.spanning(span.start, span.stop)}
         names = None if columns is None else list(dict.fromkeys([*KEY_COLUMNS, *columns]))
-        return partial(self.latest.scan, keys=keys, columns=names)
+        return partial(self.latest.scan, keys=_keys_of(span), columns=names)
 
     async def writer(self) -> BatchWriter:
         """Prepare the sink for writing. The result's `write(batch)` returns the receipts."""
@@ -360,7 +366,14 @@ class SinkHandle:
             if own.schema.names != projection.schema.names:
                 cause = f"{self.url} has just been created with other columns"
                 raise FatalError(cause, remedy="run the command again")
-        return BatchWriter(writer, projection, self._invoker, self.batch_rows, self._is_replica)
+        return BatchWriter(
+            writer,
+            projection,
+            self._invoker,
+            self.batch_rows,
+            self._is_replica,
+            mixes_logs=self.table is not None,
+        )
 
     async def commit(
         self, receipts: Sequence[Any], keys: Mapping[str, IndexSet], rows: int | None = None
@@ -471,6 +484,12 @@ async def open_sink(
         except Error as error:
             # Every write was durable, and raising would hide an earlier failure.
             logger.warning("%s", error)
+
+
+def _keys_of(span: Span | Keys) -> Keys:
+    if isinstance(span, Span):
+        return {span.source_url: IndexSet.spanning(span.start, span.stop)}
+    return span
 
 
 def _as_counts(result: Mapping[str, int] | None) -> dict[str, int]:

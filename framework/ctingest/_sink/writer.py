@@ -1,5 +1,6 @@
 """The first phase of storing a batch: projecting and writing it. Runs on workers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +14,7 @@ from ctingest._contracts.sink import Writer
 from ctingest._contracts.source import Batch
 from ctingest._sink.columns.projection import Projection
 from ctingest._sink.invoker import SinkInvoker
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys, keys_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class WriteResult:
     """A batch that has been written, and is ready to commit."""
 
     receipts: Sequence[Any]
-    """One receipt, or none if the filter kept no row."""
+    """One receipt, or none if the filter kept no row, or another batch's receipt has the rows."""
     rows: int
     """How many rows the filter kept."""
     log: str
@@ -42,19 +43,47 @@ class BatchWriter:
     """The most rows that the sink takes at once."""
     can_abandon: bool = False
     """Whether a write that is cancelled is left to its thread."""
+    mixes_logs: bool = False
+    """Whether the sink takes rows of several logs in one batch."""
 
     async def write(self, batch: Batch) -> WriteResult:
-        def project_and_write() -> tuple[list[Any], int]:
-            rows = self.projection(batch.rows)
-            return [self.writer.write(rows)] if len(rows) else [], len(rows)
+        (result,) = await self._write_as_one([batch])
+        return result
+
+    async def write_all(self, batches: Sequence[Batch]) -> list[WriteResult]:
+        """Write batches that will be committed together. A table gets its logs' rows as one."""
+        if not self.mixes_logs or len(set(map(_log_of, batches))) == 1:
+            return [await self.write(batch) for batch in batches]
+        by_schema = defaultdict(list)
+        for batch in batches:
+            by_schema[batch.rows.schema].append(batch)
+        return [each for alike in by_schema.values() for each in await self._write_as_one(alike)]
+
+    async def _write_as_one(self, batches: Sequence[Batch]) -> list[WriteResult]:
+        """The first result has the receipt."""
+
+        def project_and_write() -> tuple[list[Any], Keys | None]:
+            rows = self.projection(pa.concat_tables(batch.rows for batch in batches))
+            kept = keys_of(rows) if self.projection.filter else None
+            return [self.writer.write(rows)] if len(rows) else [], kept
 
         attempt = partial(
             trio.to_thread.run_sync, project_and_write, abandon_on_cancel=self.can_abandon
         )
-        receipts, rows = await self.invoker.call("write a batch", attempt)
-        log, indexes = batch.rows["source_url"][0].as_py(), IndexSet.of(batch.rows["cert_index"])
-        counts = batch.unparsed, batch.verified, batch.incomplete
-        return WriteResult(receipts, rows, log, indexes, *counts, IndexSet.of(batch.to_refetch))
+        receipts, kept = await self.invoker.call("write a batch", attempt)
+        results: list[WriteResult] = []
+        for batch in batches:
+            log, indexes = _log_of(batch), IndexSet.of(batch.rows["cert_index"])
+            rows = (
+                len(batch.rows) if kept is None else len(indexes & kept.get(log, IndexSet.empty()))
+            )
+            counts = batch.unparsed, batch.verified, batch.incomplete, IndexSet.of(batch.to_refetch)
+            results.append(WriteResult([] if results else receipts, rows, log, indexes, *counts))
+        return results
+
+
+def _log_of(batch: Batch) -> str:
+    return str(batch.rows["source_url"][0].as_py())
 
 
 def regroup(batches: Sequence[Batch], max_rows: int | None) -> Iterator[Batch]:

@@ -71,6 +71,20 @@ class TableContract(SinkContract):
 
         self._with_table(check)
 
+    def test_a_batch_may_have_several_logs(self) -> None:
+        def check(table: Table) -> None:
+            rows = pa.concat_tables([self._rows(range(5), _OTHER_LOG), self._rows(range(9))])
+            assert table.commit([table.writer().write(rows)]) == 14
+            keys = {**_keys(0, 9), _OTHER_LOG: IndexSet.spanning(0, 5)}
+            snapshot = table.snapshot()
+            assert snapshot.coverage == keys
+            for log, indexes in keys.items():
+                parts = [stripe[log] for stripe in snapshot.stripes(keys) if log in stripe]
+                found = [n for part in parts for span in part.spans() for n in range(*span)]
+                assert found == list(range(len(indexes))), "stripes have each key once, in order"
+
+        self._with_table(check)
+
     def test_a_scan_can_be_pickled_and_outlasts_the_table(self) -> None:
         scan = self._with_table(lambda table: self._add(table, range(5)).scan(keys=_keys(1, 4)))
         for each in (scan, scan, pickle.loads(pickle.dumps(scan))):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from ctingest import PARTITION_BY
+from ctingest import CLUSTER_BY, CLUSTER_TIME, PARTITION_BY
 from ctingest_certificates.columns import DERIVED
 
 _COLUMNS = {
@@ -32,7 +32,12 @@ _COLUMNS = {
 
 SCHEMA = pa.schema(
     [pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()],
-    {PARTITION_BY: b"seen_date"},
+    {
+        PARTITION_BY: b"seen_date",
+        # A precertificate shares the first three with its certificate.
+        CLUSTER_BY: b"serial_number,tbs_sha256,all_domains,sha256,as_der",
+        CLUSTER_TIME: b"seen",
+    },
 )
 _IN_BOTH_SETS = ("ip_addresses", "tbs_sha256", "key_algorithm", "key_bits", "issuer_organization")
 COLUMN_SETS = {

@@ -1,4 +1,4 @@
-"""The `Table`: workers write sorted Parquet files, and the driver commits them."""
+"""The `Table`: workers write Parquet files, and the driver commits them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -61,11 +61,13 @@ class DeltaSink:
     ) -> int | None:
         return old_rows.delete_and_set_policy(self._table, self._policy_names, old, new, below)
 
-    def round_floor(self, log: str, index: int) -> int:
-        return old_rows.round_floor(self._table, log, index)
+    def round_floors(self, floors: Mapping[str, int]) -> Mapping[str, int]:
+        return old_rows.round_floors(self._table, floors)
 
     def disk_usage(self) -> tuple[float | None, int | None]:
-        files = [f for t in self._tables for f in t.recent_files if f.rows >= _TYPICAL_ROWS]
+        # `run` writes sorted files, which are larger until `optimize` has clustered them.
+        recent = (file for table in self._tables for file in table.recent_files)
+        files = [file for file in recent if file.rows >= _TYPICAL_ROWS and not file.is_clustered]
         per_row = count_bytes(files) / count_rows(files) if files else None
         return per_row, self._table.store.free_bytes()
 
@@ -86,7 +88,9 @@ class DeltaSink:
             main.refresh()
             table.ensure(main.schema if main.exists else self._schema, pairing.mark(main))
             spellings = main.spellings | table.spellings
-        return FileWriter(table.store, table.schema, table.partition_by, spellings)
+        return FileWriter(
+            table.store, table.schema, table.partition_by, table.clustering, spellings
+        )
 
     def catch_up(self) -> None:
         self._table.txlog.catch_up()

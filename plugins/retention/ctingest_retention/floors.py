@@ -5,15 +5,17 @@ older than the period by more than that delay, every entry below it is older tha
 whether or not it is stored.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 
-from ctingest import Progress, Span
-from ctingest.coverage import IndexSet
-from ctingest.jobs import SinkHandle, cut
+from ctingest import Progress, canonical_url
+from ctingest.coverage import IndexSet, Keys, count_keys, split_by_url
+from ctingest.jobs import SinkHandle, cut_stripe
 
 _WINDOW = 1 << 16
 # Two, since a single row may look old only because its timestamp is wrong.
@@ -60,24 +62,35 @@ class FloorSearch:
             self.passable |= IndexSet.spanning(0, self._witnesses[0])
 
 
-async def find_floor(
-    table: SinkHandle, log: str, stored: IndexSet, search: FloorSearch, progress: Progress
-) -> int:
-    """It looks at the rows up to the first one that is in the period."""
-    column = table.known.time_column("--keep")
-    date = str(datetime.fromtimestamp(max(search.cutoff - search.merge_delay, 0), UTC).date())
-    for spans in cut(log, stored, _WINDOW):
-        window = Span(log, spans[0].start, spans[-1].stop)
-        dates = await table.dates_in(window, column)
-        if max((each or date for each in dates), default=date) < date:
-            search.add_witnesses(IndexSet.covering(spans))
-        elif parts := [_times_of(rows, column) async for rows in table.read(window, [column])]:
-            search.add(pa.concat_tables(parts))
-        progress.done += sum(map(len, spans))
-        if search.has_ended:
+async def find_floors(
+    table: SinkHandle, stored: Keys, searches: Mapping[str, FloorSearch], progress: Progress
+) -> dict[str, int]:
+    """It looks at each log's rows up to the first one that is in the period."""
+    async for stripe in table.stripes(stored):
+        for keys in cut_stripe(stripe, _WINDOW):
+            if not (wanted := {log: keys[log] for log in keys if not searches[log].has_ended}):
+                break
+            await _search(table, wanted, searches)
+            progress.done += count_keys(wanted)
+        if all(search.has_ended for search in searches.values()):
             break
-    return search.floor
+    return {log: search.floor for log, search in searches.items()}
 
 
-def _times_of(rows: pa.Table, column: str) -> pa.Table:
-    return pa.table({"cert_index": rows["cert_index"], "time": rows[column]})
+async def _search(table: SinkHandle, keys: Keys, searches: Mapping[str, FloorSearch]) -> None:
+    column, unknown = table.known.time_column("--keep"), {}
+    dates = await table.dates_in(keys, column)
+    for log, indexes in keys.items():
+        search = searches[log]
+        date = str(datetime.fromtimestamp(max(search.cutoff - search.merge_delay, 0), UTC).date())
+        if max((each or date for each in dates), default=date) < date:
+            search.add_witnesses(indexes)
+        else:
+            unknown[log] = indexes
+    parts = defaultdict(list)
+    async for rows in table.read(unknown, [column]):
+        for url, own in split_by_url(pa.table(rows)):
+            times = pa.table({"cert_index": own["cert_index"], "time": own[column]})
+            parts[canonical_url(url)].append(times)
+    for log, times in parts.items():
+        searches[log].add(pa.concat_tables(times))

@@ -13,7 +13,7 @@ from ctingest import Floor, KeepPolicy, Progress, Span, UsageError, counted
 from ctingest.coverage import IndexSet, Keys, count_keys
 from ctingest.jobs import Job, SinkHandle
 from ctingest.notes import ReplicaRegistry, read_ends
-from ctingest_retention.floors import FloorSearch, find_floor
+from ctingest_retention.floors import FloorSearch, find_floors
 
 logger = logging.getLogger("ctingest.retention")
 
@@ -68,13 +68,11 @@ class Expiry:
         if period is None:
             return KeepPolicy(None, floors), GivenUp()
         with Progress("Finding old rows") as progress:
-            found = {
-                log: await self._floor_of(table, log, keys, period, progress)
-                for log, keys in sorted(stored.items())
-            }
+            searches = {log: await self._search_for(table, log, period) for log in sorted(stored)}
+            found = await find_floors(table, stored, searches, progress)
         spans, rows = [], 0
-        for log, index in (await self._spare(table, stored, found)).items():
-            index = await table.round_floor(log, index) if self.incremental else index
+        found = await self._spare(table, stored, found)
+        for log, index in (await table.round_floors(found) if self.incremental else found).items():
             before = min(table.policy.floor_of(log), stored[log].bounds[0])
             if index > before:
                 floors[log] = Floor(index, period)
@@ -107,13 +105,10 @@ class Expiry:
 
         return await trio.to_thread.run_sync(any, starmap(has_caught_up, self.spared_for.items()))
 
-    async def _floor_of(
-        self, table: SinkHandle, log: str, stored: IndexSet, period: float, progress: Progress
-    ) -> int:
+    async def _search_for(self, table: SinkHandle, log: str, period: float) -> FloorSearch:
         now, delay = time.time(), await self.job.logs.merge_delay(log)
         given_up = IndexSet.spanning(0, table.policy.floor_of(log))
-        search = FloorSearch(now, max(now - period, 0), delay, given_up)
-        return await find_floor(table, log, stored, search, progress)
+        return FloorSearch(now, max(now - period, 0), delay, given_up)
 
     async def _spare(
         self, table: SinkHandle, stored: Keys, floors: Mapping[str, int]

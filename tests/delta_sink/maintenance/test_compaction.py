@@ -16,7 +16,8 @@ from ctingest import Progress
 from ctingest.coverage import IndexSet
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.data_file import DataFile, path_of
-from ctingest_delta_sink.maintenance import bins
+from ctingest_delta_sink.maintenance import follower_bins
+from ctingest_delta_sink.maintenance.follower_bins import FollowerBins
 from ctingest_delta_sink.sink import DeltaSink
 from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.table.open_table import OpenTable
@@ -158,19 +159,25 @@ def test_a_followers_vacuum_spares_a_file_that_was_restored(sink):
 
 def stand_in(start, count, day="2026-05-01"):
     partition, span = {"seen_date": day}, IndexSet.spanning(start, start + count)
-    return DataFile(path_of(partition, URL, span, 0), count * 700, partition, count, {URL: span})
+    return DataFile(
+        path_of(partition, {URL: span}, None, 0), count * 700, partition, count, {URL: span}
+    )
 
 
-@pytest.mark.parametrize("commit_rows", [20, 167, 2500])
+def chosen(chooser, files):
+    return [each.files for each in chooser.choose(files, sample=None)]
+
+
+@pytest.mark.parametrize("commit_rows", [20, 167, 2500, 5000])
 def test_a_follower_rewrites_a_row_at_most_twice_in_900_commits(commit_rows):
-    chooser, live, written, most = bins.FollowerBins(), [], 0, 0
+    chooser, live, written, most = FollowerBins(), [], 0, 0
     for number in range(900):
         live.append(stand_in(number * commit_rows, commit_rows))
         most = max(most, len(live))
-        for old in list(chooser.choose(live)) if number % 8 == 0 else ():
-            new = stand_in(old[0].indexes.bounds[0], sum(file.rows for file in old))
+        for old in chosen(chooser, live) if number % 8 == 0 else ():
+            new = stand_in(old[0].keys[URL].bounds[0], sum(file.rows for file in old))
             live = [*(file for file in live if file not in old), new]
-            chooser.made.add(new.path)
+            chooser.record([new])
             written += new.rows
     assert written <= 2 * 900 * commit_rows
     assert most < 48
@@ -178,12 +185,12 @@ def test_a_follower_rewrites_a_row_at_most_twice_in_900_commits(commit_rows):
 
 def test_a_follower_leaves_a_backfill_alone():
     backfill = [stand_in(number << 16, 1 << 16) for number in range(40)]
-    assert list(bins.FollowerBins().choose(backfill)) == []
+    assert chosen(FollowerBins(), backfill) == []
 
 
 def test_a_follower_joins_the_rest_of_a_day_once_it_is_idle(monkeypatch):
     files = [stand_in(0, 30_000), stand_in(30_000, 9), stand_in(30_009, 9)]
-    recent, chooser = [*files, stand_in(40_000, 9, "2026-05-02")], bins.FollowerBins()
-    assert list(chooser.choose(recent)) == []
-    monkeypatch.setattr(bins, "_IDLE_SECONDS", 0)
-    assert list(chooser.choose(recent)) == [files[1:]]
+    recent, chooser = [*files, stand_in(40_000, 9, "2026-05-02")], FollowerBins()
+    assert chosen(chooser, recent) == []
+    monkeypatch.setattr(follower_bins, "_IDLE_SECONDS", 0)
+    assert chosen(chooser, recent) == [files[1:]]

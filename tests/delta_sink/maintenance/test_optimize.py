@@ -3,7 +3,6 @@ import shutil
 import uuid
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 from ctingest import Settings
@@ -18,6 +17,7 @@ from tests.support.tables import (
     delta,
     indexes,
     keys,
+    open_table,
     rows,
     write_foreign,
 )
@@ -30,14 +30,14 @@ def scattered(filled):
     return filled(40, *((start, start + 10) for start in range(0, 40, 10)))
 
 
-def test_small_files_become_one_for_each_log_and_date(cli, serve, fill, place):
+def test_small_files_become_one_for_each_date(cli, serve, fill, place):
     logs, table = [serve(40), serve(40, tiled=True)], f"{place}/ct"
     for log in logs:
         fill(log, table, (0, 10), (30, 40), (10, 25))
     before = rows(table)
     cli("optimize", "--table", table)
     assert rows(table) == before
-    assert len(delta(table).file_uris()) == 4
+    assert len(delta(table).file_uris()) == 2
     assert "_last_checkpoint" in locate(table).names("_delta_log")
     assert cli("gaps", "--table", table, "--json").spans("gaps") == [(25, 30)] * 2
     version = delta(table).version()
@@ -54,11 +54,15 @@ def test_a_foreign_table_gets_our_layout_and_loses_its_repeats(cli, log, fill, m
     assert cli(*OPTIMIZE).json["repeats"] == 4
     assert (indexes("ct", log.url + "/"), indexes("ct", other)) == (list(range(9)), [1, 3])
     assert [row["sha1"] == "foreign" for row in rows("ct")[:9]] == [False] * 5 + [True] * 4
-    for uri in delta("ct").file_uris():
-        file = pq.ParquetFile(uri).read()
-        assert len(file["source_url"].unique()) == 1
-        assert file["cert_index"].to_pylist() == sorted(file["cert_index"].to_pylist())
-    monkeypatch.setattr("ctingest_delta_sink.files.inspection._scan_keys", None)
+    layouts = {
+        file.partition["seen_date"]: file.path.split("/")[1][:3]
+        for file in open_table("ct").all_files()
+    }
+    assert (layouts, len(delta("ct").file_uris())) == (
+        {"2026-05-01": "ct1", "2026-04-30": "ct1", "2026-06-09": "ct2"},
+        3,
+    )
+    monkeypatch.setattr("ctingest_delta_sink.files.inspection.scan_keys", None)
     assert cli("gaps", "--table", "ct", "--json").spans("gaps") == [(2, 3)]
 
 

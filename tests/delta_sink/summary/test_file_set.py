@@ -23,7 +23,9 @@ def random_file(rng):
     keys = {url: random_indexes(rng) for url in rng.sample(URLS, rng.choice([0, 1, 1, 1, 3]))}
     path = f"seen_date={partition['seen_date']}/part-{rng.getrandbits(64)}.parquet"
     if len(keys) == 1:
-        path = path_of(partition, *next(iter(keys.items())), 0)
+        path = path_of(partition, keys, None, 0)
+    elif keys and rng.random() < 0.5:
+        path = path_of(partition, keys, (rng.randrange(9), 9), 0)
     return DataFile(path, rng.randrange(99), partition, sum(map(len, keys.values())), keys)
 
 
@@ -53,7 +55,7 @@ def test_a_lookup_reads_only_the_page_that_it_needs(small_pages):
     storage, url = SummaryStorage(locate("ct"), "test"), URLS[0]
     spans = [IndexSet.spanning(start, start + 10) for start in range(0, 400, 10)]
     (files := storage.load()).update(
-        DataFile(path_of({}, url, each, 0), 1, {}, 10, {url: each}) for each in spans
+        DataFile(path_of({}, {url: each}, None, 0), 1, {}, 10, {url: each}) for each in spans
     )
     storage.save(files, "id", 0, "", in_table=True)
     files, read = storage.load(next(storage.roots())[0]), []

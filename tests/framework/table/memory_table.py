@@ -63,6 +63,9 @@ class Snapshot:
         found = self.coverage if keys is None else intersect(self.coverage, keys)
         return [(log, {}, len(indexes)) for log, indexes in found.items()]
 
+    def stripes(self, keys):
+        return [{log: indexes} for log, indexes in keys.items() if indexes]
+
     def scan(self, *, keys=None, columns=None, where=None, **hints):
         rows = self.rows if keys is None else self.rows.filter(among(self.rows, keys))
         if where is not None and len(rows):
@@ -198,8 +201,8 @@ class MemoryTable:
     def folder(self, name):
         return Folder(self._notes, f"{name}/")
 
-    def round_floor(self, log, index):
-        return index
+    def round_floors(self, floors):
+        return floors
 
     def optimize(self, progress, check_cancelled, retention, incremental):
         return {}

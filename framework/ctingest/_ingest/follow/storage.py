@@ -118,7 +118,7 @@ class Storage:
 
     async def _write_and_commit(self, parts: list[Batch]) -> None:
         began, writer = trio.current_time(), await self.open_writer()
-        keys = await self._committer.commit([await writer.write(part) for part in parts])
+        keys = await self._committer.commit(await writer.write_all(parts))
         for url, indexes in keys.items():
             self._positions[url].committed |= indexes
             self._positions[url].in_flight -= indexes

@@ -22,9 +22,11 @@ from ctingest.coverage import IndexSet
 from ctingest.jobs import Job, open_job
 from ctingest_ct_source.commands.verify_log import LogCheck, LogFindings
 from ctingest_ct_source.commands.verify_rows import LEAF_COLUMNS
+from ctingest_ct_source.proofs.head_store import StoredHead
 from ctingest_ct_source.results import VerifyResult
 from ctingest_ct_source.schema import schema_of
 from ctingest_ct_source.source.connection import CTConnection
+from ctingest_ct_source.source.session import Session
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -94,28 +96,46 @@ async def _verify(context: Context, deep: bool, repair: bool) -> list[LogFinding
         known = {*held, *job.sink.policy.floors}
         if not context.settings["logs"] and (unknown := [u for u in named if u not in known]):
             raise Error(f"{job.sink.url} has no rows of {unknown[0]}", remedy="check --log")
-        limit = trio.CapacityLimiter(_LOGS_AT_ONCE)
-
-        async def verify_log(findings: LogFindings) -> None:
-            async with limit:
-                try:
-                    check = LogCheck(findings, scanner, columns, deep, progress)
-                    await _verify_log(job, connection, check, repair)
-                except Error as error:
-                    findings.error = error
-
-        wanted = {findings.url: findings.held for findings in all_findings}
-        with Progress("Verifying", sum(map(len, wanted.values()))) as progress:
-            async with job.scanner(wanted, _WINDOW) as scanner, trio.open_nursery() as nursery:
-                for findings in all_findings:
-                    nursery.start_soon(verify_log, findings)
+        await _check_all(job, connection, all_findings, columns, deep)
+        if repair and any(findings.has_issuer_certificates for findings in all_findings):
+            connection.keep_issuer_certificates()
         if repair:
             await _repair(job, all_findings, deep)
     return all_findings
 
 
-async def _verify_log(job: Job, connection: CTConnection, check: LogCheck, repair: bool) -> None:
-    findings = check.findings
+async def _check_all(
+    job: Job,
+    connection: CTConnection,
+    all_findings: Sequence[LogFindings],
+    columns: Sequence[str],
+    deep: bool,
+) -> None:
+    limit, checks = trio.CapacityLimiter(_LOGS_AT_ONCE), dict[str, LogCheck]()
+
+    async def prepare(findings: LogFindings) -> None:
+        async with limit:
+            try:
+                proof = await _proof_for(job, connection, findings)
+                checks[findings.url] = LogCheck(findings, proof, columns, deep, progress)
+            except Error as error:
+                findings.error = error
+
+    wanted = {findings.url: findings.held for findings in all_findings}
+    with Progress("Verifying", sum(map(len, wanted.values()))) as progress:
+        async with job.scanner(wanted, _WINDOW) as scanner:
+            async with trio.open_nursery() as nursery:
+                for findings in all_findings:
+                    nursery.start_soon(prepare, findings)
+            readers = {url: (checks[url].reducer_for, checks[url].add) for url in sorted(checks)}
+            errors = await scanner.scan_together(columns, readers)
+    for url, check in checks.items():
+        check.finish(errors.get(url))
+
+
+async def _proof_for(
+    job: Job, connection: CTConnection, findings: LogFindings
+) -> Session | StoredHead:
     try:
         session = await connection.session(findings.url)
     except FatalError:
@@ -124,13 +144,9 @@ async def _verify_log(job: Job, connection: CTConnection, check: LogCheck, repai
         last = await connection.stored_head(findings.url)
         if last is None or await job.closed_size(findings.url, findings.held) is None:
             raise
-        await check.against_last_head(last)
-        return
+        return last
     session.stores_unproven = False  # a repair must not make things worse
-    await check.against_log(session)
-    session.needs_issuers = findings.incomplete - findings.bad
-    if findings.has_issuer_certificates and repair:
-        connection.keep_issuer_certificates()
+    return session
 
 
 def _columns_to_check(job: Job, deep: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """Proving the stored rows of one log."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,10 +12,8 @@ from ctingest import (
     counted,
 )
 from ctingest.coverage import IndexSet
-from ctingest.jobs import Scanner
 from ctingest_ct_source.commands.verify_offline import WholeTree
 from ctingest_ct_source.commands.verify_rows import CheckedWindow, Run, WindowCheck
-from ctingest_ct_source.model.log import Log
 from ctingest_ct_source.proofs.head_store import StoredHead
 from ctingest_ct_source.proofs.proof import ProofEffort, ProofResult, indexes, prove
 from ctingest_ct_source.source.session import Session
@@ -70,62 +68,60 @@ class LogCheck:
     def __init__(
         self,
         findings: LogFindings,
-        scanner: Scanner,
+        proof: Session | StoredHead,
         columns: Sequence[str],
         deep: bool,
         progress: Progress,
     ) -> None:
-        self.findings, self._scanner, self._progress = findings, scanner, progress
-        self._columns, self._deep = columns, deep
+        """A log that is offline for good is proved against its last stored head.
+
+        That takes a copy from its first entry.
+        """
+        self.findings, self._proof, self._progress = findings, proof, progress
+        if isinstance(proof, Session):
+            proof.warn_if_unauthenticated()
+            findings.size = size = proof.tree.head.size
+        else:
+            logger.info(
+                "%s has closed, so it is checked against its last stored head", findings.url
+            )
+            findings.size, size = findings.held.bounds[1], proof.head.size
+        self.reducer_for = partial(WindowCheck, proof.log, size, columns, deep)
+        self._whole_tree = WholeTree(size)
         # Joined at the end, since joining for each window would cost more as they grow.
         self._bad: list[IndexSet] = []
         self._incomplete: list[IndexSet] = []
         self._foreign_misses = self._foreign_repeats = 0
         self._gives_proofs = False
 
-    async def against_log(self, session: Session) -> None:
-        session.warn_if_unauthenticated()
-        self.findings.size = session.tree.head.size
-        await self._scan(session.log, self.findings.size, partial(self._prove, session))
+    async def add(self, window: CheckedWindow) -> None:
+        self._bad += filter(None, [window.bad])
+        self._incomplete += filter(None, [window.incomplete])
+        self._foreign_repeats += window.foreign_repeats
+        self.findings.has_issuer_certificates |= window.has_issuer_certificates
+        if isinstance(self._proof, Session):
+            await self._prove(self._proof, window.runs)
+        else:
+            for run in window.runs:
+                self._whole_tree.add(run)
+        self._progress.done += window.rows
 
-    async def against_last_head(self, last: StoredHead) -> None:
-        """For a log that is offline for good. Only a copy from its first entry can be proved."""
-        findings, tree = self.findings, WholeTree(last.head.size)
-        logger.info("%s has closed, so it is checked against its last stored head", findings.url)
-        findings.size = findings.held.bounds[1]
-
-        async def add(runs: Sequence[Run]) -> None:
-            for run in runs:
-                tree.add(run)
-
-        await self._scan(last.log, last.head.size, add)
-        if tree.root == last.head.root:
-            findings.verified = last.head.size
-        elif tree.root is not None and tree.is_all_ours:
-            findings.bad |= IndexSet.spanning(0, last.head.size)
-
-    async def _scan(
-        self, log: Log, size: int, on_runs: Callable[[Sequence[Run]], Awaitable[None]]
-    ) -> None:
-        findings = self.findings
-
-        async def add(window: CheckedWindow) -> None:
-            self._bad += filter(None, [window.bad])
-            self._incomplete += filter(None, [window.incomplete])
-            self._foreign_repeats += window.foreign_repeats
-            findings.has_issuer_certificates |= window.has_issuer_certificates
-            await on_runs(window.runs)
-            self._progress.done += window.rows
-
-        check = partial(WindowCheck, log, size, self._columns, self._deep)
-        try:
-            await self._scanner.scan(findings.url, self._columns, check, add)
-        finally:
-            findings.bad = IndexSet.union(self._bad)
-            findings.incomplete = IndexSet.union(self._incomplete)
+    def finish(self, error: Error | None) -> None:
+        """Complete the findings, after the last window or a failure."""
+        findings, proof, tree = self.findings, self._proof, self._whole_tree
+        findings.bad, findings.error = IndexSet.union(self._bad), error
+        findings.incomplete = IndexSet.union(self._incomplete)
+        if error:
+            return
         if self._foreign_repeats:
             repeats = counted(self._foreign_repeats, "key")
             logger.warning("%s: another program stored %s more than once", findings.url, repeats)
+        if isinstance(proof, Session):
+            proof.needs_issuers = findings.incomplete - findings.bad
+        elif tree.root == proof.head.root:
+            findings.verified = proof.head.size
+        elif tree.root is not None and tree.is_all_ours:
+            findings.bad |= IndexSet.spanning(0, proof.head.size)
 
     async def _prove(self, session: Session, runs: Sequence[Run]) -> None:
         ours, foreign = ProofResult(), ProofResult()

@@ -24,7 +24,7 @@ from ctingest_ct_source.schema import OWN_CHAIN, schema_of
 LEAF_COLUMNS = ["cert_index", "update_type", "seen", "cert_link", "as_der", "chain"]
 """Those from which a leaf is rebuilt."""
 
-# Each batch has a fixed cost, and its certificates are copied a few times.
+# The certificates of a batch are copied a few times.
 _BATCH_BYTES = 8 << 20
 _CHECKED_ROW = np.dtype(
     [("index", "i8"), ("hash", "V32"), ("is_ours", "?"), ("is_intact", "?"), ("is_incomplete", "?")]
@@ -81,19 +81,16 @@ class WindowCheck:
     columns: Sequence[str]
     deep: bool
     expected: IndexSet
-    _waiting: list[pa.Table] = field(default_factory=list)
-    _waiting_bytes: int = 0
     _checked: list[NDArray[np.void]] = field(default_factory=list)
     _has_issuer_certificates: bool = False
 
     def add(self, rows: pa.Table) -> None:
-        self._waiting.append(rows := pa.table(rows).select(self.columns))
-        self._waiting_bytes += rows.get_total_buffer_size()
-        if self._waiting_bytes >= _BATCH_BYTES:
-            self._check_waiting()
+        rows = _conform(rows.select(self.columns))
+        sizes = np.asarray(pc.binary_length(rows["as_der"]).fill_null(0), np.int64)
+        starts = np.unique(sizes.cumsum() // _BATCH_BYTES, return_index=True)[1].tolist()
+        self._checked += (self._check(rows[a:b]) for a, b in pairwise([*starts, len(rows)]))
 
     def result(self) -> CheckedWindow:
-        self._check_waiting()
         rows = np.concatenate([np.zeros(0, _CHECKED_ROW), *self._checked])
         rows = rows[np.argsort(rows["index"], kind="stable")]
         indexes = rows["index"]
@@ -121,17 +118,6 @@ class WindowCheck:
 
     def _is_in_tree(self, indexes: Ints) -> Mask:
         return (indexes >= 0) & (indexes < self.tree_size)
-
-    def _check_waiting(self) -> None:
-        parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not parts:
-            return
-        rows = pa.concat_tables(map(_conform, parts))
-        if not (is_expected := self.expected.holds(rows["cert_index"])).all():
-            rows = rows.filter(is_expected)
-        sizes = np.asarray(pc.binary_length(rows["as_der"]).fill_null(0), np.int64)
-        starts = np.unique(sizes.cumsum() // _BATCH_BYTES, return_index=True)[1].tolist()
-        self._checked += (self._check(rows[a:b]) for a, b in pairwise([*starts, len(rows)]))
 
     def _check(self, table: pa.Table) -> NDArray[np.void]:
         chains = _Chains(table["chain"])

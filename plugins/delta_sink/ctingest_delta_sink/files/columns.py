@@ -1,12 +1,12 @@
 """Converting rows between the source's types and a table's own."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ctingest import Error
+from ctingest.coverage import split_by_url
 from ctingest_delta_sink import KEY
 
 
@@ -40,16 +40,34 @@ def by_url(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         raise Error(
             "some rows have no source_url or no cert_index", remedy="correct or remove those rows"
         )
-    for url in rows["source_url"].unique().to_pylist():
-        yield url, rows.filter(pc.equal(rows["source_url"], url))
+    return split_by_url(rows)
 
 
 def with_source_url(rows: pa.Table, url: str) -> pa.Table:
     """Rows of one log, under the given spelling of its URL."""
-    if pc.all(pc.equal(rows["source_url"], url)).as_py():
+    return respelled(rows, dict.fromkeys(rows["source_url"].unique().to_pylist(), url))
+
+
+def respelled(rows: pa.Table, spellings: Mapping[str, str]) -> pa.Table:
+    """The rows, with each `source_url` that has another spelling changed to that."""
+    column = rows["source_url"]
+    if all(spellings.get(url, url) == url for url in column.unique().to_pylist()):
         return rows
+    urls = column.combine_chunks().dictionary_encode()
+    changed = pa.array([spellings.get(url, url) for url in urls.dictionary.to_pylist()])
     position = rows.schema.get_field_index("source_url")
-    return rows.set_column(position, rows.field(position), pa.repeat(url, len(rows)))
+    field = rows.field(position).with_type(pa.string())
+    return rows.set_column(position, field, changed.take(urls.indices))
+
+
+def has_dictionary(kind: pa.DataType) -> bool:
+    """Whether a column of this type, or its lists' elements, are dictionary-encoded."""
+    return bool(pa.types.is_dictionary(kind.value_type if pa.types.is_list(kind) else kind))
+
+
+def parquet_path(field: pa.Field) -> str:
+    """What Parquet calls the column that has a field's values, in a file of ours."""
+    return f"{field.name}.list.element" if pa.types.is_list(field.type) else str(field.name)
 
 
 def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
@@ -58,8 +76,7 @@ def _convert(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
             f"{field.name} is null in some rows, which the table forbids",
             remedy="correct those rows, or make the column nullable",
         )
-    inner = column.type.value_type if pa.types.is_list(column.type) else column.type
-    if pa.types.is_dictionary(inner):
+    if has_dictionary(column.type):
         return column
     recode = _RECODINGS.get((column.type, field.type))
     if recode is None:

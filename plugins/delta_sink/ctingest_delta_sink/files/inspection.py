@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -10,38 +11,48 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
-from ctingest.coverage import IndexSet, keys_of
+from ctingest.coverage import IndexSet, Keys, keys_of
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files.data_file import (
     COVERAGE_KEY,
+    KEYS_KEY,
     DamagedFile,
     DataFile,
     parse_name,
     url_hash,
 )
+from ctingest_delta_sink.files.file_keys import PackedKeys, from_text
 from ctingest_delta_sink.storage.base import Store
 
 
-def keys_in_name(path: str, rows: int, url: str | None) -> dict[str, IndexSet] | None:
-    """The keys of a file of ours that is one span. `rows` and `url` are from its statistics."""
-    name = parse_name(path)
-    if not (name and url and name[1] == url_hash(url) and rows == int(name[3]) - int(name[2])):
+def stated_keys(path: str, rows: int, url: str | None, tag: str | None) -> Keys | None:
+    """The keys of a file of ours, if its name, its statistics and its tag give them all."""
+    if not (name := parse_name(path)):
         return None
-    if not 0 <= int(name[2]) < int(name[3]) < 2**63:
+    if not name["log"]:
+        with suppress(ValueError, OverflowError):
+            keys = from_text(tag or "")
+            return keys if (keys.stops - keys.starts).sum() == rows else None
         return None
-    edges = np.array([int(name[2]), int(name[3])])
-    return {url: IndexSet(edges[:1], edges[1:])}
+    start, stop = int(name["start"]), int(name["stop"])
+    if not (url and name["log"] == url_hash(url) and rows == stop - start and start < stop < 2**63):
+        return None
+    edges = np.array([start, stop])
+    return PackedKeys([url], [1], edges[:1], edges[1:])
 
 
 def read_keys(store: Store, file: DataFile) -> DataFile:
     """Fill in the keys and the row count from the file itself."""
-    if not parse_name(file.path):
-        return _scan_keys(store, file)
+    if not (name := parse_name(file.path)):
+        return scan_keys(store, file)
     with store.open(file.path) as stream:
         metadata = pq.read_metadata(stream)
-    footer = json.loads((metadata.metadata or {}).get(COVERAGE_KEY, "{}"))
-    indexes = IndexSet.spanning(footer["starts"], footer["stops"])
-    keys = {footer["source_url"]: indexes} if indexes else {}
+    footer = metadata.metadata or {}
+    if not name["log"]:
+        return replace(file, rows=metadata.num_rows, keys=from_text(footer[KEYS_KEY]))
+    spans = json.loads(footer.get(COVERAGE_KEY, "{}"))
+    indexes = IndexSet.spanning(spans["starts"], spans["stops"])
+    keys = {spans["source_url"]: indexes} if indexes else {}
     return replace(file, rows=metadata.num_rows, keys=keys)
 
 
@@ -49,7 +60,7 @@ def verify_checksum(store: Store, file: DataFile) -> None:
     """Raise `DamagedFile` if a local file of ours does not match the checksum in its name."""
     if not store.is_remote and (name := parse_name(file.path)):
         with store.open(file.path) as stream:
-            if checksum_of(stream) != int(name[4], 16):
+            if checksum_of(stream) != int(name["crc"], 16):
                 raise DamagedFile("its bytes have changed since it was written")
 
 
@@ -60,7 +71,8 @@ def checksum_of(stream: BinaryIO) -> int:
     return checksum
 
 
-def _scan_keys(store: Store, file: DataFile) -> DataFile:
+def scan_keys(store: Store, file: DataFile) -> DataFile:
+    """Like `read_keys`, but from its rows, whatever its footer says."""
     found: dict[str, list[IndexSet]] = defaultdict(list)
     rows = 0
     with store.open(file.path) as stream:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ctingest.coverage import IndexSet
+from ctingest.coverage import Keys
 from ctingest_delta_sink import KEY
-from ctingest_delta_sink.files.columns import conform
-from ctingest_delta_sink.files.data_file import BOUNDED_KEY, DataFile
+from ctingest_delta_sink.files.columns import conform, has_dictionary, parquet_path
+from ctingest_delta_sink.files.data_file import DataFile
+from ctingest_delta_sink.files.footer import Footer
 from ctingest_delta_sink.storage.base import Store
 from ctingest_shared.batches import joined
 
@@ -21,41 +22,31 @@ _PLAIN_TYPES |= {pa.large_binary(): pa.binary(), pa.binary_view(): pa.binary()}
 
 
 def read(
-    store: Store, file: DataFile, schema: pa.Schema, near: IndexSet | None = None
+    store: Store, file: DataFile, schema: pa.Schema, near: Keys | None = None
 ) -> Iterator[pa.Table]:
     """A file's rows, with the columns and types of `schema`.
 
-    With `near`, it skips the row groups that can have none of those indexes.
+    With `near`, it skips the row groups that can have none of those keys.
     """
     with store.open(file.path, whole=len(schema) > len(KEY) + 2) as stream:
-        metadata = pq.read_metadata(stream)
-        for number in range(metadata.num_row_groups):
-            if near is None or may_hold(metadata.row_group(number), near):
-                yield from read_group(store, stream, metadata, number, file, schema)
-
-
-def may_hold(group: pq.RowGroupMetaData, indexes: IndexSet) -> bool:
-    for column in map(group.column, range(group.num_columns)):
-        if column.path_in_schema == "cert_index" and column.is_stats_set:
-            statistics = column.statistics
-            if statistics.has_min_max:
-                after = indexes.stops.searchsorted(statistics.min, side="right")
-                return bool(after < len(indexes.starts) and indexes.starts[after] <= statistics.max)
-    return True
+        footer = Footer(pq.read_metadata(stream))
+        for number in footer.groups_with(file, near):
+            yield from read_group(store, stream, footer, number, file, schema)
 
 
 def read_group(
     store: Store,
     stream: pa.NativeFile,
-    metadata: pq.FileMetaData,
+    footer: Footer,
     number: int,
     file: DataFile,
     schema: pa.Schema,
 ) -> Iterator[pa.Table]:
-    group = metadata.row_group(number)
+    group = footer.metadata.row_group(number)
     parquet = pq.ParquetFile(
         stream,
-        metadata=metadata,
+        metadata=footer.metadata,
+        read_dictionary=[parquet_path(field) for field in schema if has_dictionary(field.type)],
         buffer_size=1 << 20,
         # One request for the row group, instead of one for each column.
         pre_buffer=store.is_remote and group.total_byte_size <= _PREFETCH_BYTES,
@@ -63,7 +54,7 @@ def read_group(
         page_checksum_verification=True,
     )
     size = _BATCH_ROWS
-    if BOUNDED_KEY not in (metadata.metadata or {}):
+    if not footer.has_small_groups:
         fitting = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)
         size = min(max(fitting, 1), _CAUTIOUS_ROWS)
     stored = stored_columns(parquet, file, schema)
@@ -80,12 +71,14 @@ def stored_columns(parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema) -
 
 def complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
     """Add the columns that the file does not store, and convert all to the schema's types."""
-    if any(_plain(field) != field for field in rows.schema):
-        rows = rows.cast(pa.schema(map(_plain, rows.schema)))
+    fields = [f if has_dictionary(schema.field(f.name).type) else _plain(f) for f in rows.schema]
+    if fields != list(rows.schema):
+        rows = rows.cast(pa.schema(fields))
     for name in set(schema.names) - set(rows.column_names):
-        value = file.partition.get(name)
-        scalar = pa.scalar(None, schema.field(name).type) if value is None else value
-        rows = rows.append_column(name, pa.repeat(scalar, len(rows)))
+        if (value := file.partition.get(name)) is None:
+            rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+        else:
+            rows = rows.append_column(name, pa.repeat(value, len(rows)))
     return conform(rows, schema)
 
 

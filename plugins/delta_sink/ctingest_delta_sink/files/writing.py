@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import BinaryIO
 
 import numpy as np
@@ -13,15 +13,23 @@ import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
 from ctingest import Partition
-from ctingest.coverage import IndexSet
-from ctingest_delta_sink.files.columns import conform, with_source_url
-from ctingest_delta_sink.files.data_file import BOUNDED_KEY, COVERAGE_KEY, DataFile, path_of
+from ctingest.coverage import Keys, count_keys, keys_of
+from ctingest_delta_sink.files import data_file
+from ctingest_delta_sink.files.clustering import Clustering, Period, arrange, period_of
+from ctingest_delta_sink.files.columns import conform, has_dictionary, parquet_path, respelled
+from ctingest_delta_sink.files.data_file import DataFile, path_of
+from ctingest_delta_sink.files.file_keys import Ints, Ranks, to_text
+from ctingest_delta_sink.files.footer import encode_groups
 from ctingest_delta_sink.files.inspection import checksum_of
 from ctingest_delta_sink.storage.base import Store
 
 # A reader that wants one row has to decode its whole row group.
 _GROUP_ROWS, _GROUP_BYTES = 4096, 32 << 20
 _SAMPLE_ROWS = 512
+# A dictionary pays only for values that repeat more often than a certificate does.
+_ROWS_PER_DICTIONARY_VALUE = 8
+# Rows that are further apart in time are compacted into different files, so a row group ends there.
+_GAP_MILLISECONDS, _ROWS_BEFORE_A_GAP = 60_000, 256
 
 
 @dataclass(frozen=True)
@@ -31,48 +39,57 @@ class FileWriter:
     store: Store
     schema: pa.Schema
     partition_by: list[str]
+    clustering: Clustering
     spellings: Mapping[str, str]
 
     def write(self, batch: pa.Table) -> list[DataFile]:
-        log = batch["source_url"][0].as_py()
-        rows = with_source_url(batch, self.spellings.get(log, log))
+        rows = respelled(batch, self.spellings)
         # The framework sends every column but those that another program added.
         for field in self.schema:
             if field.name not in rows.column_names:
                 rows = rows.append_column(field.name, pa.nulls(len(rows), field.type))
-        conformed = conform(rows, self.schema)
-        return write(self.store, conformed, self.partition_by)
+        return write(self.store, conform(rows, self.schema), self.partition_by, self.clustering)
 
 
-def write(store: Store, rows: pa.Table, partition_by: list[str]) -> list[DataFile]:
-    """Write rows of one log, with no key twice, as one file for each partition."""
-    rows = sort(rows.unify_dictionaries())
+def write(
+    store: Store, rows: pa.Table, partition_by: list[str], clustering: Clustering
+) -> list[DataFile]:
+    """Write rows, with no key twice, as one file for each partition."""
+    rows = rows.unify_dictionaries()
     if not partition_by:
-        return [_write_one(store, rows, {})]
+        return [_write_one(store, rows, {}, clustering)]
     (name,) = partition_by
     column, rows = rows[name].cast(pa.string()), rows.drop_columns(name)
     values = column.unique().to_pylist()
+    parts = (rows.filter(pc.equal(column, v)) if len(values) > 1 else rows for v in values)
     return [
-        _write_one(store, rows.filter(pc.equal(column, v)) if len(values) > 1 else rows, {name: v})
-        for v in values
+        _write_one(store, part, {name: value}, clustering)
+        for value, part in zip(values, parts, strict=True)
     ]
 
 
 def write_stream(
-    store: Store, batches: Iterable[pa.Table], partition: Partition, url: str, indexes: IndexSet
+    store: Store,
+    batches: Iterable[pa.Table],
+    partition: Partition,
+    keys: Keys,
+    period: Period | None,
 ) -> DataFile:
-    """Write one file of any size. The batches have those indexes in order, and no partition."""
+    """Write one file of any size. The batches have those keys in order, and no partition.
+
+    The file is a clustered one, or without a period a sorted one.
+    """
     # The name needs the checksum. A draft that a kill leaves is named so that vacuum deletes it.
-    with store.draft(path_of(partition, url, indexes, 0)) as draft:
-        _encode(draft, batches, url, indexes)
+    with store.draft(path_of(partition, keys, period, 0)) as draft:
+        _encode(draft, _row_groups(batches), keys, period)
         size = draft.tell()
         draft.seek(0)
-        path = path_of(partition, url, indexes, checksum_of(draft))
+        path = path_of(partition, keys, period, checksum_of(draft))
         store.put_draft(path, draft)
-    return DataFile(path, size, partition, len(indexes), {url: indexes})
+    return DataFile(path, size, partition, count_keys(keys), keys)
 
 
-def sort(rows: pa.Table) -> pa.Table:
+def _sorted(rows: pa.Table) -> pa.Table:
     """Rows mostly come in long runs, which can be put in order without a copy."""
     indexes = np.asarray(rows["cert_index"])
     edges = np.r_[0, np.flatnonzero(np.diff(indexes) != 1) + 1, len(rows)]
@@ -84,20 +101,39 @@ def sort(rows: pa.Table) -> pa.Table:
     return pa.concat_tables(rows[edges[run] : edges[run + 1]] for run in order)
 
 
-def _write_one(store: Store, rows: pa.Table, partition: Partition) -> DataFile:
-    url, indexes = rows["source_url"][0].as_py(), IndexSet.of(rows["cert_index"])
-    _encode(out := pa.BufferOutputStream(), [rows], url, indexes)
+def _write_one(
+    store: Store, rows: pa.Table, partition: Partition, clustering: Clustering
+) -> DataFile:
+    if len(keys := keys_of(rows)) == 1:
+        period, runs = None, [_sorted(rows)]
+    else:
+        order, times = arrange(clustering.times(rows), clustering.items(rows))
+        period, clustered = period_of(times), rows.take(order)
+        runs = [clustered[start:stop] for start, stop in pairwise(_edges_at_gaps(times))]
+    groups = (group for run in runs for group in _row_groups([run]))
+    _encode(out := pa.BufferOutputStream(), groups, keys, period)
     data = out.getvalue()
-    path = path_of(partition, url, indexes, crc32(data))
+    path = path_of(partition, keys, period, crc32(data))
     store.put(path, data)
-    return DataFile(path, data.size, partition, len(rows), {url: indexes})
+    return DataFile(path, data.size, partition, len(rows), keys)
+
+
+def _edges_at_gaps(times: Ints) -> list[int]:
+    edges = [0]
+    for edge in (np.flatnonzero(np.diff(times) > _GAP_MILLISECONDS) + 1).tolist():
+        if min(edge - edges[-1], len(times) - edge) >= _ROWS_BEFORE_A_GAP:
+            edges.append(edge)
+    return [*edges, len(times)]
 
 
 def _encode(
-    out: pa.NativeFile | BinaryIO, batches: Iterable[pa.Table], url: str, indexes: IndexSet
+    out: pa.NativeFile | BinaryIO, groups: Iterator[pa.Table], keys: Keys, period: Period | None
 ) -> None:
-    groups = _row_groups(batches)
     first = next(groups)
+    by_index = {
+        "column_encoding": {"cert_index": "DELTA_BINARY_PACKED"},
+        "sorting_columns": [pq.SortingColumn(first.schema.get_field_index("cert_index"))],
+    }
     with pq.ParquetWriter(
         out,
         first.schema,
@@ -105,22 +141,44 @@ def _encode(
         compression_level=1,
         use_dictionary=list(_repetitive_columns(first)),
         dictionary_pagesize_limit=16 << 20,
-        column_encoding={"cert_index": "DELTA_BINARY_PACKED"},
         write_statistics=[
             "source_url",
             *(f.name for f in first.schema if pa.types.is_primitive(f.type)),
         ],
         write_page_checksum=True,
-        sorting_columns=[pq.SortingColumn(first.schema.get_field_index("cert_index"))],
         # With the Arrow schema stored, readers would see our dictionaries as a type of their own.
         store_schema=False,
+        **(by_index if period is None else {}),
     ) as writer:
-        for group in chain([first], groups):
-            writer.write_table(group)
-        spans = {"starts": indexes.starts.tolist(), "stops": indexes.stops.tolist()}
-        writer.add_key_value_metadata(
-            {COVERAGE_KEY: json.dumps({"source_url": url, **spans}), BOUNDED_KEY: str(_GROUP_BYTES)}
-        )
+        write_groups = _write_sorted if period is None else _write_clustered
+        footer = write_groups(writer, chain([first], groups), keys)
+        writer.add_key_value_metadata({**footer, data_file.BOUNDED_KEY: str(_GROUP_BYTES)})
+
+
+def _write_sorted(
+    writer: pq.ParquetWriter, groups: Iterable[pa.Table], keys: Keys
+) -> dict[bytes, str | bytes]:
+    """Returns what the footer says of the keys."""
+    for group in groups:
+        writer.write_table(group)
+    ((url, indexes),) = keys.items()
+    spans = {"starts": indexes.starts.tolist(), "stops": indexes.stops.tolist()}
+    return {data_file.COVERAGE_KEY: json.dumps({"source_url": url, **spans})}
+
+
+def _write_clustered(
+    writer: pq.ParquetWriter, groups: Iterable[pa.Table], keys: Keys
+) -> dict[bytes, str | bytes]:
+    """Returns what the footer says of the keys."""
+    ranks = Ranks(keys)
+    group_of_each_key = np.zeros(len(ranks), np.int32)
+    for number, group in enumerate(groups):
+        writer.write_table(group)
+        group_of_each_key[ranks.of(group)] = number
+    return {
+        data_file.KEYS_KEY: to_text(keys),
+        data_file.GROUPS_KEY: encode_groups(group_of_each_key),
+    }
 
 
 def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -150,7 +208,7 @@ def _within_limit(rows: pa.Table) -> Iterator[pa.Table]:
 
 def _without_unused_values(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     """Parquet would repeat the whole of a batch's dictionary in each of its row groups."""
-    if not _has_dictionary(column.type):
+    if not has_dictionary(column.type):
         return column
     array = column.combine_chunks()
     values = _elements(array)
@@ -165,14 +223,10 @@ def _without_unused_values(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Arra
 
 
 def _decoded_bytes(column: pa.ChunkedArray) -> int:
-    if not _has_dictionary(column.type):
+    if not has_dictionary(column.type):
         return int(column.nbytes)
     values = _elements(column.chunk(0))
     return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_dictionary(kind.value_type if pa.types.is_list(kind) else kind))
 
 
 def _elements(array: pa.Array) -> pa.Array:
@@ -181,10 +235,10 @@ def _elements(array: pa.Array) -> pa.Array:
 
 def _repetitive_columns(rows: pa.Table) -> Iterator[str]:
     """The Parquet columns worth a dictionary, judged by a sample. Trying one on all is slow."""
-    for name, sample in zip(rows.column_names, rows[:_SAMPLE_ROWS].columns, strict=True):
-        if pa.types.is_list(sample.type):
-            name, sample = f"{name}.list.element", pc.list_flatten(sample)
-        if pa.types.is_dictionary(sample.type) or (
-            pa.types.is_string(sample.type) and len(sample.unique()) * 2 <= len(sample)
+    for field, column in zip(rows.schema, rows[:_SAMPLE_ROWS].columns, strict=True):
+        sample = pc.list_flatten(column) if pa.types.is_list(field.type) else column
+        is_text = pa.types.is_string(sample.type)
+        if has_dictionary(field.type) or (
+            is_text and len(sample.unique()) * _ROWS_PER_DICTIONARY_VALUE <= len(sample)
         ):
-            yield name
+            yield parquet_path(field)

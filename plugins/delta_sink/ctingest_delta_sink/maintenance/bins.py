@@ -1,118 +1,115 @@
-"""Choosing which files to join. A bin is some files of one log and one partition."""
+"""Choosing which files to join, and into how many."""
 
-import posixpath
-import time
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from ctingest import Progress
-from ctingest_delta_sink.files.data_file import DataFile, count_bytes, count_rows
+from ctingest.coverage import Keys
+from ctingest_delta_sink.files.data_file import DataFile, count_bytes, count_rows, spelled_keys_in
+from ctingest_delta_sink.maintenance.timeline import Timeline
 
-_MAX_FILE_BYTES = 384 << 20
-_FULL_BYTES = _MAX_FILE_BYTES // 2
+_MAX_FILE_ROWS, _MAX_FILE_BYTES = 1 << 20, 384 << 20
+# A little under half, so that each part of what is too large for one file is full.
+_FULL_SHARE = 0.45
+# What clustering usually leaves of the bytes.
+_CLUSTERED_SHARE = 1 / 3
 _MAX_FILES = 4096
-# Files whose indexes interleave are read side by side, and each needs memory.
-_MAX_INTERLEAVED = 8
+# Full clustered files are written again only for other rows that have this share of their bytes.
+_WORTHWHILE_SHARE = 1 / 8
 
-# A follower joins files only once this many have a similar size, to rewrite each row few times.
-_FAN_IN = 16
-# It leaves larger files to `optimize`, unless it made them: they may be a whole backfill.
-_SMALL_ROWS, _SMALL_BYTES = 1 << 15, 32 << 20
-# After this long with no new file, the rest of an earlier day's files are joined too.
-_IDLE_SECONDS = 600.0
-
-Bin = list[DataFile]
-_Group = tuple[str, str]
+Sample = Callable[[Timeline, Sequence[DataFile]], None]
+"""Reads files into a timeline."""
 
 
-def all_bins(files: Iterable[DataFile], progress: Progress) -> Iterator[Bin]:
+@dataclass(frozen=True)
+class Bin:
+    """Some files of one partition, which one commit replaces."""
+
+    files: Sequence[DataFile]
+    parts: Sequence[Keys]
+    """The keys of each new file."""
+
+
+def all_bins(files: Iterable[DataFile], progress: Progress, sample: Sample) -> Iterator[Bin]:
     """Every bin of a table. The files are iterated twice, so as not to hold them all."""
-    counts, rows = Counter[_Group](), Counter[_Group]()
-    for file in filter(_has_room, files):
-        counts[group := _group_of(file)] += 1
-        rows[group] += file.rows
-    progress.total = (progress.total or 0) + sum(rows[g] for g, n in counts.items() if n > 1)
-    waiting: dict[_Group, Bin] = defaultdict(list)
-    for file in filter(_has_room, files):
-        if counts[group := _group_of(file)] > 1:
-            waiting[group].append(file)
-            if len(waiting[group]) == counts[group]:
-                bins = list(_bins(waiting.pop(group)))
-                progress.done += rows[group] - sum(map(count_rows, bins))
-                yield from bins
-
-
-@dataclass
-class FollowerBins:
-    """Chooses among a table's recent files, for one follower."""
-
-    made: set[str] = field(default_factory=set)
-    """The paths of the files that this follower has made by joining."""
-    # For each group: its newest file, and when that was first seen.
-    _newest: dict[_Group, tuple[str, float]] = field(default_factory=dict)
-
-    def choose(self, recent: Sequence[DataFile]) -> Iterator[Bin]:
-        self.made &= {file.path for file in recent}
-        groups: dict[_Group, Bin] = defaultdict(list)
-        for file in filter(self._is_candidate, recent):
-            groups[_group_of(file)].append(file)
-        latest_folder = dict(sorted(groups))
-        now, before, self._newest = time.monotonic(), self._newest, {}
-        for (url, folder), files in groups.items():
-            path, since = before.get((url, folder), ("", now))
-            since = since if path == files[-1].path else now
-            self._newest[url, folder] = files[-1].path, since
-            if folder != latest_folder[url] and now - since >= _IDLE_SECONDS:
-                yield from _bins(_without_dominant(files))
-            else:
-                yield from _full_tiers(files)
-
-    def _is_candidate(self, file: DataFile) -> bool:
-        is_small = file.rows <= _SMALL_ROWS and file.size <= _SMALL_BYTES
-        return (is_small or file.path in self.made) and _has_room(file)
-
-
-def _has_room(file: DataFile) -> bool:
-    return file.size <= _FULL_BYTES and file.is_ours
-
-
-def _group_of(file: DataFile) -> _Group:
-    return file.url, posixpath.dirname(file.path)
-
-
-def _full_tiers(files: Bin) -> Iterator[Bin]:
-    """A tier has files of like size. Joining `_FAN_IN` of them gives a file of the next tier."""
-    tiers: dict[int, Bin] = defaultdict(list)
+    counts, rows = Counter[str](), Counter[str]()
     for file in files:
-        tiers[file.rows.bit_length() // (_FAN_IN.bit_length() - 1)].append(file)
-    for tier in tiers.values():
-        if len(tier) >= _FAN_IN or count_bytes(tier) > _FULL_BYTES:
-            yield from _bins(tier)
+        counts[file.folder] += 1
+        rows[file.folder] += file.rows
+    progress.total = (progress.total or 0) + rows.total()
+    waiting: dict[str, list[DataFile]] = defaultdict(list)
+    for file in files:
+        waiting[folder := file.folder].append(file)
+        if len(waiting[folder]) == counts[folder]:
+            ours = [each for each in waiting.pop(folder) if each.is_ours]
+            bins = list(bins_of(_untidy(ours), sample))
+            progress.done += rows[folder] - sum(count_rows(each.files) for each in bins)
+            yield from bins
 
 
-def _without_dominant(files: Bin) -> Bin:
-    """So that a few late entries do not cause a large file to be written again."""
-    files = sorted(files, key=lambda file: file.rows)
-    while len(files) > 1 and files[-1].rows > 4 * count_rows(files[:-1]):
-        files.pop()
-    return files
+def bins_of(files: Sequence[DataFile], sample: Sample) -> Iterator[Bin]:
+    """Bins of at least two files, which are all of one partition."""
+    if not needs_clustering(files):
+        yield from (Bin(run, [spelled_keys_in(run)]) for run in _runs(files) if len(run) > 1)
+    elif len(files) > 1:
+        keys, rows = spelled_keys_in(files), count_rows(files)
+        if (parts := count_parts(files, rows)) == 1:
+            yield Bin(files, [keys])
+        else:
+            sample(timeline := Timeline(rows), files)
+            yield Bin(files, timeline.cut(keys, parts))
 
 
-def _bins(files: Bin) -> Iterator[Bin]:
-    """Runs of at least two neighbouring files, each of which makes at most one full file."""
-    run: Bin = []
-    size, stops = 0, list[int]()
-    for file in sorted(files, key=lambda file: file.indexes.bounds):
-        start, stop = file.indexes.bounds
-        stops = [each for each in stops if each > start]
-        is_full = size + file.size > _MAX_FILE_BYTES or len(run) == _MAX_FILES
-        if is_full or len(stops) == _MAX_INTERLEAVED:
-            if len(run) > 1:
-                yield run
-            run, size, stops = [], 0, []
+def needs_clustering(files: Sequence[DataFile]) -> bool:
+    """Whether they are joined into clustered files. Sorted files of one log stay sorted."""
+    return any(file.is_clustered or file.keys.keys() != files[0].keys.keys() for file in files)
+
+
+def count_parts(files: Sequence[DataFile], rows: int) -> int:
+    """How many new files that many of their rows need."""
+    return math.ceil(_fullness_of_joined(files, rows))
+
+
+def would_fill_a_file(files: Sequence[DataFile], rows: int) -> bool:
+    """Whether that many of their rows would."""
+    return _fullness_of_joined(files, rows) >= _FULL_SHARE
+
+
+def is_full(file: DataFile) -> bool:
+    return _fullness(file.rows, file.size) >= _FULL_SHARE
+
+
+def _fullness(rows: int, size: float) -> float:
+    return max(rows / _MAX_FILE_ROWS, size / _MAX_FILE_BYTES)
+
+
+def _fullness_of_joined(files: Sequence[DataFile], rows: int) -> float:
+    size = count_bytes(files) * rows / count_rows(files)
+    return _fullness(rows, size * _CLUSTERED_SHARE if needs_clustering(files) else size)
+
+
+def _untidy(files: list[DataFile]) -> list[DataFile]:
+    """Those of a partition's files that `optimize` writes again."""
+    if not needs_clustering(files):
+        return [file for file in files if not is_full(file)]
+    # Full files of the same period, as of logs that were clustered apart, share certificates.
+    tidy, end = dict[str, DataFile](), 0
+    for file in sorted(filter(is_full, files), key=lambda file: file.period or ()):
+        if file.period and file.period[0] >= end:
+            tidy[file.path], end = file, file.period[1]
+    rest = [file for file in files if file.path not in tidy]
+    return files if count_bytes(rest) >= _WORTHWHILE_SHARE * count_bytes(tidy.values()) else rest
+
+
+def _runs(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
+    """Runs of one log's neighbouring files, each of which makes at most one full file."""
+    run, rows, size = list[DataFile](), 0, 0
+    for file in sorted(files, key=lambda file: file.bounds):
+        if _fullness(rows + file.rows, size + file.size) > 1 or len(run) == _MAX_FILES:
+            yield run
+            run, rows, size = [], 0, 0
         run.append(file)
-        stops.append(stop)
-        size += file.size
-    if len(run) > 1:
-        yield run
+        rows, size = rows + file.rows, size + file.size
+    yield run

@@ -7,24 +7,28 @@ from itertools import chain
 
 import pyarrow as pa
 
-from ctingest import Progress, canonical_url
-from ctingest.coverage import IndexSet, Keys, intersect, subtract, unite
-from ctingest_delta_sink.files import reading, writing
+from ctingest import Progress
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
+from ctingest_delta_sink.files import reading
 from ctingest_delta_sink.files.data_file import (
-    DamagedFile,
     DataFile,
     count_bytes,
     count_rows,
+    has_any,
     keys_in,
+    log_of,
+    united,
 )
-from ctingest_delta_sink.files.interleaving import interleave
-from ctingest_delta_sink.maintenance.bins import Bin, FollowerBins, all_bins
+from ctingest_delta_sink.maintenance.bins import Bin, all_bins, needs_clustering
+from ctingest_delta_sink.maintenance.follower_bins import FollowerBins
+from ctingest_delta_sink.maintenance.joining import FileJoiner
+from ctingest_delta_sink.maintenance.timeline import Timeline
 from ctingest_delta_sink.table import commits
 from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rewriting import (
     all_or_none,
     has_other_rows,
-    rewrite_without,
+    rewrite_by_url,
     split,
     write_new_keys,
 )
@@ -46,9 +50,7 @@ class Compaction:
         """Compact the whole table."""
         self.progress.total = (self.progress.total or 0) + count_rows(self._irregular_files())
         self._rewrite(self._irregular_files())
-        # Files that interleave are joined a few at a time, so they can need several passes.
-        while self._join(all_bins(self.table.all_files(), self.progress)):
-            pass
+        self._join(all_bins(self.table.all_files(), self.progress, self._sample))
 
     def run_for_follower(self, bins: FollowerBins) -> None:
         """Do the cheap work, on the table's recent files."""
@@ -57,26 +59,24 @@ class Compaction:
         foreign = [file for file in table.recent_files if not file.is_ours]
         if table.is_ours and len(foreign) >= _FOREIGN_FILES_FOR_A_FOLLOWER:
             self._rewrite(foreign)
-        bins.made |= self._join(bins.choose(table.recent_files))
+        bins.record(self._join(bins.choose(table.recent_files, self._sample)))
 
     def _irregular_files(self) -> Iterator[DataFile]:
         """Those that are foreign, spell their log in a rare way, or repeat an earlier one's key."""
         table, spellings = self.table, self.table.spellings
-        earlier = {url: IndexSet.empty() for url in spellings.values() if table.repeats_keys(url)}
+        earlier = {log: IndexSet.empty() for log in spellings if table.repeats_keys(log)}
         for file in table.all_files():
-            if not _is_regular(file, spellings):
+            if not _is_regular(file, spellings) or has_any(file.keys, earlier):
                 yield file
-            elif file.url in earlier:
-                if earlier[file.url].overlaps(file.indexes):
-                    yield file
-                else:
-                    earlier[file.url] |= file.indexes
+            elif earlier:
+                own = keys_in([file])
+                earlier |= {log: earlier[log] | own[log] for log in own.keys() & earlier.keys()}
 
     def _rewrite(self, files: Iterable[DataFile]) -> None:
         """Bring files into our layout. Of a key's rows, one in a regular file is the one kept."""
         table, spellings = self.table, self.table.spellings
-        for bins in _per_commit([file] for file in files):
-            old = list(chain.from_iterable(bins))
+        for bins in _per_commit(Bin([file], []) for file in files):
+            old = _files_of(bins)
             kept = [file for file in self._others_with_keys_of(old) if _is_regular(file, spellings)]
             for file in kept:
                 table.inspector.verify(file)
@@ -102,7 +102,7 @@ class Compaction:
         table, spellings = self.table, self.table.spellings
         for file in old:
             # Each part has one spelling, and no key twice.
-            for part in rewrite_without(table, file, {}):
+            for part in rewrite_by_url(table, file, {}):
                 self.check_cancelled()
                 if not _is_regular(part, spellings):
                     changing.append(part)
@@ -119,47 +119,38 @@ class Compaction:
                 known = unite(known, keys)
             self.progress.done += file.rows
 
-    def _join(self, bins: Iterable[Bin]) -> set[str]:
-        """Returns the paths of the new files."""
-        made: set[str] = set()
+    def _join(self, bins: Iterable[Bin]) -> list[DataFile]:
+        """Returns the new files."""
+        made: list[DataFile] = []
         for some in _per_commit(bins):
-            distinct = [files for files in some if not _repeats_keys(files)]
-            new = self._replace(list(chain.from_iterable(distinct)), map(self._joined, distinct))
-            for files in filter(_repeats_keys, some):
-                new += self._keep_first_rows(files, {})
-            made |= {file.path for file in new}
+            distinct = [each for each in some if not _repeats_keys(each)]
+            made += self._replace(
+                _files_of(distinct), chain.from_iterable(map(self._joined, distinct))
+            )
+            for each in filter(_repeats_keys, some):
+                made += self._keep_first_rows(each.files, {})
         return made
 
-    def _joined(self, files: Bin) -> DataFile:
-        table, first = self.table, files[0]
-        indexes = IndexSet.union(file.indexes for file in files)
-        schema = pa.schema(each for each in table.schema if each.name not in first.partition)
-        sources = [(file.indexes.bounds[0], self._read_in_order(file, schema)) for file in files]
-        rows = interleave(sources)
-        return writing.write_stream(table.store, rows, first.partition, first.url, indexes)
+    def _joined(self, bin_: Bin) -> Iterator[DataFile]:
+        is_clustered = needs_clustering(bin_.files)
+        for keys in bin_.parts:
+            yield FileJoiner(self.table, bin_.files, keys, is_clustered=is_clustered).write(
+                self._advance
+            )
+            pa.default_memory_pool().release_unused()
+
+    def _sample(self, timeline: Timeline, files: Sequence[DataFile]) -> None:
+        timeline.add(self.table, files, self.check_cancelled)
+
+    def _advance(self, rows: int) -> None:
+        self.check_cancelled()
+        self.progress.done += rows
 
     def _read(self, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
         with self.table.reading(file.path):
             for rows in reading.read(self.table.store, file, schema):
-                self.check_cancelled()
-                self.progress.done += len(rows)
+                self._advance(len(rows))
                 yield rows
-
-    def _read_in_order(self, file: DataFile, schema: pa.Schema) -> Iterator[pa.Table]:
-        """The new file is named for the keys that the old ones claim, so each must have them."""
-        rest = file.indexes
-        with self.table.reading(file.path):
-            for rows in self._read(file, schema):
-                indexes = rows["cert_index"].to_numpy()
-                expected = (
-                    rest & IndexSet.spanning(rest.starts[:1], indexes[-1:] + 1) if rest else rest
-                )
-                if IndexSet.of(indexes) != expected or not (indexes[1:] > indexes[:-1]).all():
-                    raise DamagedFile("its rows are not those that its name gives")
-                rest -= expected
-                yield rows
-            if rest:
-                raise DamagedFile("it lacks rows that its name gives")
 
     def _replace(
         self, old: Sequence[DataFile], written: Iterable[DataFile], *, changes_rows: bool = False
@@ -189,12 +180,16 @@ class Compaction:
         return [file for file in self.table.files_with(keys_in(files)) if file.path not in paths]
 
 
-def _repeats_keys(files: Bin) -> bool:
-    return len(IndexSet.union(file.indexes for file in files)) < count_rows(files)
+def _files_of(bins: Iterable[Bin]) -> list[DataFile]:
+    return [file for each in bins for file in each.files]
+
+
+def _repeats_keys(bin_: Bin) -> bool:
+    return count_keys(united(bin_.parts, log_of)) < count_rows(bin_.files)
 
 
 def _is_regular(file: DataFile, spellings: dict[str, str]) -> bool:
-    return file.is_ours and spellings.get(canonical_url(file.url)) == file.url
+    return file.is_ours and file.is_spelled_as(spellings)
 
 
 def _per_commit(bins: Iterable[Bin]) -> Iterator[list[Bin]]:
@@ -202,7 +197,7 @@ def _per_commit(bins: Iterable[Bin]) -> Iterator[list[Bin]]:
     files = size = 0
     for each in bins:
         some.append(each)
-        files, size = files + len(each), size + count_bytes(each)
+        files, size = files + len(each.files), size + count_bytes(each.files)
         if files >= _FILES_PER_COMMIT or size >= _BYTES_PER_COMMIT:
             yield some
             some, files, size = [], 0, 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ctingest import KeepPolicy
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect
 from ctingest_delta_sink.files.data_file import DataFile, count_rows, keys_in
 from ctingest_delta_sink.maintenance import reserve
 from ctingest_delta_sink.table import commits
@@ -40,22 +40,25 @@ def delete_and_set_policy(
     return count_rows(removed) - count_rows(added)
 
 
-def round_floor(table: OpenTable, log: str, index: int) -> int:
-    """Lower the floor so that no large file is rewritten to delete under half of its rows.
+def round_floors(table: OpenTable, floors: Mapping[str, int]) -> dict[str, int]:
+    """Lower the floors so that no large file is rewritten to delete under half of its rows.
 
-    A floor that rises every hour then causes fewer bytes to be written than it deletes.
-    If the disk has no room to rewrite a file, the floor stops below it.
+    Floors that rise every hour then cause fewer bytes to be written than they delete. Only the
+    rows of the logs that lose some count, so that a log whose floor is stuck holds no other back.
+    If the disk has no room to rewrite a file, the floors stop below it.
     """
-    free = table.store.free_bytes()
+    free, lowered = table.store.free_bytes(), dict(floors)
 
-    def is_costly(file: DataFile) -> bool:
-        going = len(keys_in([file])[log] & IndexSet.spanning(0, index))
+    def is_costly(file: DataFile, below: Keys) -> bool:
         if free is not None and free < _ROOM_FOR_A_COMMIT + 2 * file.size:
-            return has_other_rows(file, {log: IndexSet.spanning(0, index)})
-        return file.is_ours and file.size > _SMALL_BYTES and 0 < 2 * going < file.rows
+            return has_other_rows(file, below)
+        if not file.is_ours or file.size <= _SMALL_BYTES:
+            return False
+        going = intersect(own := keys_in([file]), below)
+        return 2 * count_keys(going) < sum(len(own[log]) for log in going)
 
     while True:
-        files = table.files_with({log: IndexSet.spanning(0, index)})
-        if not (costly := [file for file in files if is_costly(file)]):
-            return index
-        index = keys_in(costly)[log].bounds[0]
+        below = {log: IndexSet.spanning(0, index) for log, index in lowered.items()}
+        if not (costly := [file for file in table.files_with(below) if is_costly(file, below)]):
+            return lowered
+        lowered |= {log: each.bounds[0] for log, each in intersect(keys_in(costly), below).items()}

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from ctingest import Error, Progress
-from ctingest_delta_sink.maintenance.bins import FollowerBins
 from ctingest_delta_sink.maintenance.compaction import Compaction
+from ctingest_delta_sink.maintenance.follower_bins import FollowerBins
 from ctingest_delta_sink.maintenance.vacuum import FollowerVacuum, Retention, vacuum
 from ctingest_delta_sink.table.open_table import MAINTENANCE, WRITERS, OpenTable
 

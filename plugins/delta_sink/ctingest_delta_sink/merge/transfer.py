@@ -131,12 +131,7 @@ class MergeOperation:
             ]
             if sum(map(len, shared)) == file.rows:
                 known.append(file)
-            elif (
-                file.is_ours
-                and same_types
-                and not any(shared)
-                and spellings.get(canonical_url(file.url), file.url) == file.url
-            ):
+            elif file.is_ours and same_types and not any(shared) and file.is_spelled_as(spellings):
                 adoptable.append(file)
             else:
                 to_read.append(file)

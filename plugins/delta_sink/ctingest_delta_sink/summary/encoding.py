@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
-from ctingest.coverage import IndexSet
 from ctingest_delta_sink.files.data_file import DataFile
+from ctingest_delta_sink.files.file_keys import PackedKeys
 
 T = TypeVar("T")
 
@@ -22,20 +22,22 @@ class Sets(msgspec.Struct, array_like=True):
     steps: bytes
 
     @classmethod
-    def of(cls, sets: Sequence[IndexSet]) -> "Sets":
-        counts = [len(each.starts) for each in sets]
+    def of(cls, parts: Sequence[PackedKeys]) -> "Sets":
+        counts = [count for each in parts for count in each.span_counts]
         edges = np.empty(2 * sum(counts), "<i8")
-        if sets:
-            edges[0::2] = np.concatenate([each.starts for each in sets])
-            edges[1::2] = np.concatenate([each.stops for each in sets])
+        if parts:
+            edges[0::2] = np.concatenate([each.starts for each in parts])
+            edges[1::2] = np.concatenate([each.stops for each in parts])
         return cls(counts, np.diff(edges, prepend=0).tobytes())
 
-    def __iter__(self) -> Iterator[IndexSet]:
-        edges, at = np.frombuffer(self.steps, "<i8").cumsum(), 0
+    def named(self, url_lists: Iterable[list[str]]) -> Iterator[PackedKeys]:
+        """For each list of URLs, as many of the sets."""
+        edges, first_set, first_span = np.frombuffer(self.steps, "<i8").cumsum(), 0, 0
         starts, stops = edges[0::2].copy(), edges[1::2].copy()
-        for count in self.span_counts:
-            yield IndexSet(starts[at : at + count], stops[at : at + count])
-            at += count
+        for urls in url_lists:
+            counts = self.span_counts[first_set : (first_set := first_set + len(urls))]
+            spans = slice(first_span, first_span := first_span + sum(counts))
+            yield PackedKeys(urls, counts, starts[spans], stops[spans])
 
 
 class Files(msgspec.Struct, array_like=True):
@@ -46,16 +48,16 @@ class Files(msgspec.Struct, array_like=True):
 
     @classmethod
     def of(cls, files: Iterable[DataFile]) -> "Files":
-        fields, sets = [], list[IndexSet]()
+        fields, sets = [], list[PackedKeys]()
         for f in files:
             fields.append((f.path, f.size, dict(f.partition), f.rows, [*f.keys], f.has_statistics))
-            sets += f.keys.values()
+            sets.append(f.packed)
         return cls(fields, Sets.of(sets))
 
     def __iter__(self) -> Iterator[DataFile]:
-        sets = iter(self.keys)
-        for path, size, partition, rows, urls, has_statistics in self.fields:
-            keys = {url: next(sets) for url in urls}
+        all_keys = self.keys.named(urls for *_, urls, _ in self.fields)
+        for fields, keys in zip(self.fields, all_keys, strict=True):
+            path, size, partition, rows, _, has_statistics = fields
             yield DataFile(path, size, partition, rows, keys, has_statistics)
 
 

@@ -13,9 +13,9 @@ from cachetools import LRUCache
 
 from ctingest import canonical_url
 from ctingest.coverage import IndexSet, Keys, subtract
-from ctingest_delta_sink.files.data_file import DataFile, keys_in
+from ctingest_delta_sink.files.data_file import DataFile, has_any, keys_in
 from ctingest_delta_sink.summary.encoding import Files, decode
-from ctingest_delta_sink.summary.pages import PageIndex, SummaryPage, make_page, range_of_name
+from ctingest_delta_sink.summary.pages import PageIndex, SummaryPage, make_page
 
 # Enough for the files that a follower of all logs has yet to compact.
 _RECENT_FILES = 4096
@@ -78,17 +78,17 @@ class FileSet:
             for log, start, stop in file.bounds
             if log in wanted and start < wanted[log][1] and stop > wanted[log][0]
         }
-        return [file for file in near.values() if _has_any(file, keys)]
+        return [file for file in near.values() if has_any(file.keys, keys)]
 
     def near(self, paths: Iterable[str]) -> Iterator[DataFile]:
         """Some files that include any with one of these paths, or with its name if it is ours."""
-        return self._candidates(self._page_index.names_for(map(range_of_name, paths)))
+        return self._candidates(self._page_index.names_for_paths(paths))
 
     def find(self, paths: Collection[str]) -> dict[str, DataFile]:
         """Those of the paths that are live."""
         found = {path: self.recent[path] for path in paths if path in self.recent}
         older = set(paths) - found.keys()
-        for name in self._page_index.names_for(map(range_of_name, older)):
+        for name in self._page_index.names_for_paths(older):
             found |= {file.path: file for file in self._files_of(name) if file.path in older}
         return found
 
@@ -139,7 +139,7 @@ class FileSet:
     def _remove(self, paths: Collection[str]) -> list[DataFile]:
         gone = [self._pop_recent(path) for path in paths if path in self.recent]
         older = set(paths) - {file.path for file in gone}
-        for name in self._page_index.names_for(map(range_of_name, older)):
+        for name in self._page_index.names_for_paths(older):
             files = self._files_of(name)
             if len(kept := [file for file in files if file.path not in older]) < len(files):
                 gone += (file for file in files if file.path in older)
@@ -188,8 +188,3 @@ def _chunks(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:
             chunk, spans = [], 0
     if chunk:
         yield chunk
-
-
-def _has_any(file: DataFile, keys: Keys) -> bool:
-    by_log = ((canonical_url(url), indexes) for url, indexes in file.keys.items())
-    return any(log in keys and indexes.overlaps(keys[log]) for log, indexes in by_log)

@@ -56,7 +56,7 @@ class Inspector:
 
     def _with_keys(self, seen: Seen, item: tuple[str, Added]) -> DataFile:
         path, add = item
-        keys = inspection.keys_in_name(path, add.rows, add.url)
+        keys = inspection.stated_keys(path, add.rows, add.url, add.keys)
         file = DataFile(path, add.size, add.partition, add.rows, keys or {}, add.url is not None)
         if keys:
             return file

@@ -29,7 +29,7 @@ class SummaryPage(msgspec.Struct, array_like=True):
 def make_page(files: Sequence[DataFile]) -> tuple[SummaryPage, bytes]:
     ranges: dict[str, tuple[int, int]] = {}
     for file in files:
-        for subject, start, stop in (*file.bounds, range_of_name(file.path)):
+        for subject, start, stop in (*file.bounds, *ranges_of_name(file.path)):
             low, high = ranges.get(subject, (start, stop))
             ranges[subject] = min(low, start), max(high, stop)
     data = encode(Files.of(files))
@@ -40,12 +40,16 @@ def name_of(data: bytes) -> str:
     return f"{hashlib.sha256(data).hexdigest()[:32]}.page"
 
 
-def range_of_name(path: str) -> Range:
-    """Where to look for a file: ours by their log and first index, and others by their folder."""
+def ranges_of_name(path: str) -> Iterator[Range]:
+    """Where to look for a file: ours by their name, and all but sorted ones by their folder.
+
+    A release that takes a clustered file for a foreign one knows only its folder.
+    """
     if name := parse_name(path):
-        start = min(int(name[2]), 2**62)
-        return f"name {name[1]}", start, start + 1
-    return f"folder {posixpath.dirname(path)}", 0, 1
+        start = min(int(name["start"]), 2**62)
+        yield f"name {name['log'] or 'ct2'}", start, start + 1
+    if not (name and name["log"]):
+        yield f"folder {posixpath.dirname(path)}", 0, 1
 
 
 class PageIndex:
@@ -60,6 +64,10 @@ class PageIndex:
     def names_for(self, ranges: Iterable[Range]) -> set[str]:
         """The pages that may have a file in any of the ranges."""
         return {name for each in set(ranges) for name in self._overlapping(*each)}
+
+    def names_for_paths(self, paths: Iterable[str]) -> set[str]:
+        """The pages that may have a file with one of the paths, or with its name if it is ours."""
+        return self.names_for(each for path in paths for each in ranges_of_name(path))
 
     def _overlapping(self, subject: str, start: int, stop: int) -> Iterator[str]:
         entries = self._entries.get(subject, [])

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ctingest import Error, disk
+from ctingest_delta_sink.files.file_keys import PackedKeys
 from ctingest_delta_sink.storage.base import OURS, SUMMARY, Store
 from ctingest_delta_sink.storage.local import LocalStore
 from ctingest_delta_sink.summary.encoding import Files, Sets, decode, encode
@@ -85,7 +86,7 @@ class SummaryStorage:
             self._read_page,
             recent={file.path: file for file in root.recent},
             pages=root.pages,
-            coverage=dict(zip(root.logs, root.coverage, strict=True)),
+            coverage=dict(next(root.coverage.named([root.logs]))),
             keys_by_url=Counter(root.keys_by_url),
             count=root.count,
             rows=root.rows,
@@ -103,7 +104,7 @@ class SummaryStorage:
             recent=Files.of(files.recent.values()),
             pages=files.pages,
             logs=list(files.coverage),
-            coverage=Sets.of(list(files.coverage.values())),
+            coverage=Sets.of([PackedKeys.of(files.coverage)]),
             keys_by_url=dict(files.keys_by_url),
             count=files.count,
             rows=files.rows,

@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from deltalake.transaction import AddAction, RemoveAction
 
-from ctingest import Backoff, Error, Retries, canonical_url
-from ctingest.coverage import IndexSet, Keys, subtract
+from ctingest import Backoff, Error, Retries
+from ctingest.coverage import IndexSet, Keys, intersect, subtract, unite
 from ctingest_delta_sink import KEY
-from ctingest_delta_sink.files.data_file import DataFile, keys_in
+from ctingest_delta_sink.files.data_file import KEYS_KEY, DataFile, keys_in
+from ctingest_delta_sink.files.file_keys import to_text
 from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rewriting import Replacements, has_other_rows, rewrite_without
-from ctingest_delta_sink.txlog.actions import Action, SetProperties
+from ctingest_delta_sink.txlog.actions import Action, SetProperties, TaggedAdd
 from ctingest_delta_sink.txlog.base import NotCommitted, TransactionLog
 
+# Every reader of the table loads the tags.
+_MAX_TAGGED_SPANS = 1024
 _MAX_ATTEMPTS = 200
 _BACKOFF = Backoff(0.01, 0.2, jitter=(0, 1))
 
@@ -125,16 +128,17 @@ def _commit(
 
 
 def addition(file: DataFile, changes_rows: bool) -> AddAction:
-    start, stop = file.indexes.bounds
+    keys = file.packed
     statistics = {
         "numRecords": file.rows,
-        "minValues": {"cert_index": start, "source_url": file.url},
-        "maxValues": {"cert_index": stop - 1, "source_url": file.url},
+        "minValues": {"cert_index": int(keys.starts.min()), "source_url": min(keys)},
+        "maxValues": {"cert_index": int(keys.stops.max()) - 1, "source_url": max(keys)},
         "nullCount": dict.fromkeys(KEY, 0),
     }
-    return AddAction(
-        file.path, file.size, file.partition, _now(), changes_rows, json.dumps(statistics)
-    )
+    fields = file.path, file.size, file.partition, _now(), changes_rows, json.dumps(statistics)
+    if file.is_clustered and file.span_count <= _MAX_TAGGED_SPANS:
+        return TaggedAdd(*fields, {KEYS_KEY.decode(): to_text(keys)})
+    return AddAction(*fields)
 
 
 def _removal(file: DataFile, changes_rows: bool) -> RemoveAction:
@@ -159,14 +163,14 @@ def _without(table: OpenTable, new: Sequence[DataFile], keys: Keys) -> Iterator[
     """The new files, rewritten where they have one of the keys, or one of each other's."""
     taken: dict[str, IndexSet] = {}
     for file in new:
-        log, indexes = canonical_url(file.url), file.indexes
-        earlier = taken.get(log, IndexSet.empty())
-        overlap = indexes & keys.get(log, IndexSet.empty()) | indexes & earlier
-        taken[log] = earlier | indexes
+        own = keys_in([file])
+        earlier = {log: taken[log] for log in own if log in taken}
+        overlap = unite(intersect(own, keys), intersect(own, earlier))
+        taken |= unite(earlier, own)
         if not overlap:
             yield file
             continue
-        if overlap != indexes:
-            yield from rewrite_without(table, file, {log: overlap})
+        if overlap != own:
+            yield from rewrite_without(table, file, overlap)
         if not table.live([file.path]):
             table.store.delete([file.path])

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ctingest import Bookmark, Partition, any_partition, canonical_url, supports
+from ctingest import Bookmark, Partition, any_partition, supports
 from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
-from ctingest_delta_sink.files.data_file import DataFile, keys_in
-from ctingest_delta_sink.files.inspection import keys_in_name, read_keys
+from ctingest_delta_sink.files.data_file import DataFile, has_any, keys_in
+from ctingest_delta_sink.files.inspection import read_keys, stated_keys
 from ctingest_delta_sink.table.state import TableState
 from ctingest_delta_sink.txlog.actions import Added, changes_of
 from ctingest_delta_sink.txlog.base import SupportsCommitFiles
@@ -107,11 +107,10 @@ def _changed_by(commit: Commit, changed: set[str], keys: Keys) -> set[str]:
 
 
 def _may_hold(path: str, added: Added | None, keys: Keys) -> bool:
-    """From its name alone, since the file may have been deleted."""
-    if not (added and (own := keys_in_name(path, added.rows, added.url))):
+    """From its add action alone, since the file may have been deleted."""
+    if not (added and (own := stated_keys(path, added.rows, added.url, added.keys))):
         return True
-    ((url, indexes),) = own.items()
-    return indexes.overlaps(keys.get(canonical_url(url), IndexSet.empty()))
+    return has_any(own, keys)
 
 
 def _keys_of(table: TableState, changes: Mapping[str, Added | None]) -> Keys | None:
@@ -120,7 +119,7 @@ def _keys_of(table: TableState, changes: Mapping[str, Added | None]) -> Keys | N
     unread: list[DataFile] = []
     for path in changes.keys() - {file.path for file in files}:
         add = changes[path]
-        keys = keys_in_name(path, add.rows, add.url) if add else None
+        keys = stated_keys(path, add.rows, add.url, add.keys) if add else None
         (files if keys else unread).append(DataFile(path, 0, {}, 0, keys or {}))
     with reading(table.store):
         if unread and len(table.store.sizes(file.path for file in unread)) < len(unread):

@@ -16,6 +16,8 @@ from ctingest.coverage import IndexSet, Keys, are_among, count_keys, first_rows,
 from ctingest_delta_sink.files import reading, writing
 from ctingest_delta_sink.files.columns import by_url, with_source_url
 from ctingest_delta_sink.files.data_file import DataFile, keys_in
+from ctingest_delta_sink.files.footer import read_footer, with_dictionaries
+from ctingest_delta_sink.files.inspection import scan_keys
 from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_shared.batches import joined
 
@@ -23,7 +25,22 @@ _PIECE_BYTES = 32 << 20
 
 
 def rewrite_without(table: OpenTable, file: DataFile, keys: Keys) -> Iterator[DataFile]:
-    """Write a file's rows, without some keys, to new files. They are not committed."""
+    """Write a file's rows, without some keys, to new files. They are not committed.
+
+    A clustered file keeps its order, so that it stays as small.
+    """
+    store, schema = table.store, table.file_schema
+    with table.reading(file.path):
+        if not (file.is_clustered and scan_keys(store, file) == file):
+            yield from rewrite_by_url(table, file, keys)
+        elif left := subtract(file.keys, file.own_spelling_of(keys)):
+            batches = reading.read(store, file, with_dictionaries(schema, read_footer(store, file)))
+            kept = (rows.filter(~are_among(rows, keys)) for rows in batches)
+            yield writing.write_stream(store, kept, file.partition, left, file.period)
+
+
+def rewrite_by_url(table: OpenTable, file: DataFile, keys: Keys) -> Iterator[DataFile]:
+    """Like `rewrite_without`, to sorted files. The rows may be any, whatever the name says."""
     with table.reading(file.path):
         batches = reading.read(table.store, file, table.schema)
         for piece in _pieces(rows.filter(~are_among(rows, keys)) for rows in batches):
@@ -42,7 +59,7 @@ def write_new_keys(
             indexes, firsts = first_rows(part)
             if len(fresh := firsts[~before.holds(indexes)]):
                 kept = with_source_url(part.take(fresh), spellings.get(log, log))
-                yield from writing.write(table.store, kept, table.partition_by)
+                yield from _write(table, kept)
             known[log] = before | IndexSet.of(indexes)
 
 
@@ -101,11 +118,15 @@ def _pieces(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         pa.default_memory_pool().release_unused()
 
 
+def _write(table: OpenTable, rows: pa.Table) -> list[DataFile]:
+    return writing.write(table.store, rows, table.partition_by, table.clustering)
+
+
 def _write_any(table: OpenTable, rows: pa.Table) -> Iterator[DataFile]:
     """Rows of any logs. Duplicate keys are kept, each in a different file."""
     for _, rest in by_url(rows):
         while len(rest):
             is_first = np.zeros(len(rest), bool)
             is_first[first_rows(rest)[1]] = True
-            yield from writing.write(table.store, rest.filter(is_first), table.partition_by)
+            yield from _write(table, rest.filter(is_first))
             rest = rest.filter(~is_first)

@@ -10,13 +10,14 @@ from functools import partial
 
 import pyarrow as pa
 
-from ctingest import Filter, Partition, Progress, canonical_url, columns_read_by, run_ahead
+from ctingest import Filter, Partition, Progress, columns_read_by, run_ahead
 from ctingest.coverage import IndexSet, Keys, are_among
 from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.columns import decode_base64
 from ctingest_delta_sink.files.data_file import DataFile, count_rows
-from ctingest_delta_sink.files.searching import Footer
+from ctingest_delta_sink.files.file_keys import ranks_among
+from ctingest_delta_sink.files.footer import Footer, cached_footer, read_footer
 from ctingest_delta_sink.summary.inspector import Inspector
 
 # So that the threads share a large file, and its progress shows.
@@ -61,10 +62,9 @@ class Scan:
         keys = self.keys
         # Reading one column that is in the file gives the number of its rows.
         schema = self._nullable(dict.fromkeys([*self.columns, *(KEY[1:] if keys is None else KEY)]))
-        near = None if keys is None else IndexSet.union(keys.values())
         for file in self._files():
             with self.inspector.reading(file.path):
-                for rows in reading.read(self.inspector.store, file, schema, near):
+                for rows in reading.read(self.inspector.store, file, schema, keys):
                     progress.done += len(rows)
                     if keys is not None and not (is_wanted := are_among(rows, keys)).all():
                         rows = rows.filter(is_wanted)
@@ -82,13 +82,13 @@ class Scan:
                 numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
             return _FoundRows(file, footer, numbers, footer.rows_in(groups))
 
-        def read_footer(file: DataFile) -> tuple[DataFile, Footer]:
+        def locate(file: DataFile) -> tuple[DataFile, Footer, list[int]]:
             with self.inspector.reading(file.path):
-                return file, searching.read_footer(store, file)
+                footer = (read_footer if self.keys is None else cached_footer)(store, file)
+                return file, footer, footer.groups_with(file, self.keys)
 
         def searches() -> Iterator[Callable[[], _FoundRows]]:
-            for file, footer in run_ahead(partial(read_footer, file) for file in self._files()):
-                groups = self._groups_with_keys(file, footer)
+            for file, footer, groups in run_ahead(partial(locate, file) for file in self._files()):
                 progress.done += file.rows - footer.rows_in(groups)
                 for at in range(0, len(groups), _GROUPS_PER_TASK):
                     yield partial(search, file, footer, groups[at : at + _GROUPS_PER_TASK])
@@ -100,11 +100,11 @@ class Scan:
     def _find_by_keys(self, file: DataFile, keys: Keys) -> _FoundRows:
         store = self.inspector.store
         with self.inspector.reading(file.path):
-            footer = searching.cached_footer(store, file)
-            if file.is_ours:
-                numbers = searching.by_rank(file, keys[canonical_url(file.url)])
+            footer = cached_footer(store, file)
+            if file.is_sorted:
+                numbers = ranks_among(file.keys, file.own_spelling_of(keys))
             else:
-                groups, inputs = self._groups_with_keys(file, footer), self._nullable(KEY)
+                groups, inputs = footer.groups_with(file, keys), self._nullable(KEY)
                 keeps = partial(are_among, keys=keys)
                 numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
         return _FoundRows(file, footer, numbers)
@@ -136,13 +136,6 @@ class Scan:
 
     def _files(self) -> Iterator[DataFile]:
         return (file for file in self.candidates if self.partitions(file.partition))
-
-    def _groups_with_keys(self, file: DataFile, footer: Footer) -> list[int]:
-        groups = range(footer.metadata.num_row_groups)
-        if self.keys is None:
-            return list(groups)
-        near = IndexSet.union(self.keys[log] for log, _, _ in file.bounds if log in self.keys)
-        return [g for g in groups if reading.may_hold(footer.metadata.row_group(g), near)]
 
     def _nullable(self, names: Iterable[str]) -> pa.Schema:
         return pa.schema(self.schema.field(name).with_nullable(True) for name in names)

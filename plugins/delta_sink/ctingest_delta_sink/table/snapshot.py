@@ -22,6 +22,7 @@ from ctingest_delta_sink.table.keep_policy import PolicyProperties
 from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.scan import Scan
 from ctingest_delta_sink.table.state import TableState
+from ctingest_delta_sink.table.stripes import stripes
 from ctingest_delta_sink.txlog.base import TableMetadata
 
 T = TypeVar("T")
@@ -77,6 +78,9 @@ class DeltaSnapshot(TableState):
         for file in self.all_files() if keys is None else self.files_with(keys):
             for url, indexes in file.keys.items():
                 yield canonical_url(url), file.partition, len(indexes)
+
+    def stripes(self, keys: Keys) -> Iterator[Keys]:
+        return stripes(self.files_with(keys), keys)
 
     def scan(
         self,

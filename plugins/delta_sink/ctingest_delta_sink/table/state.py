@@ -11,6 +11,7 @@ import pyarrow as pa
 from ctingest import Error, KeepPolicy, canonical_url
 from ctingest.coverage import IndexSet, Keys
 from ctingest_delta_sink import KIND
+from ctingest_delta_sink.files.clustering import Clustering
 from ctingest_delta_sink.files.data_file import DataFile
 from ctingest_delta_sink.schema import partitions_of
 from ctingest_delta_sink.storage.base import Store
@@ -89,6 +90,15 @@ class TableState(ABC):
     @property
     def partition_by(self) -> list[str]:
         return partitions_of(self.source_schema, self.schema.names)
+
+    @property
+    def file_schema(self) -> pa.Schema:
+        """The columns that a data file stores."""
+        return pa.schema(field for field in self.schema if field.name not in self.partition_by)
+
+    @property
+    def clustering(self) -> Clustering:
+        return Clustering.of(self.source_schema, self.schema)
 
     @property
     def policy(self) -> KeepPolicy:

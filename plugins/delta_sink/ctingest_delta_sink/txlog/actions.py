@@ -12,6 +12,8 @@ import msgspec
 import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 
+from ctingest_delta_sink.files.data_file import KEYS_KEY
+
 
 @dataclass(frozen=True)
 class SetProperties:
@@ -21,6 +23,13 @@ class SetProperties:
     """All of them."""
     data_change: bool = False
     """Always false. The other actions have this attribute too."""
+
+
+@dataclass
+class TaggedAdd(AddAction):
+    """An add action with Delta's tags, which deltalake's own class lacks."""
+
+    tags: Mapping[str, str]
 
 
 Action = AddAction | RemoveAction | SetProperties
@@ -35,6 +44,8 @@ class Added:
     partition: Mapping[str, str | None]
     rows: int
     url: str | None
+    keys: str | None
+    """Its tag that lists the file's keys."""
 
 
 Changes = dict[str, Added | None]
@@ -59,6 +70,7 @@ class _Add(msgspec.Struct, rename="camel"):
     size: int
     partition_values: dict[str, str | None]
     stats: str | None = None
+    tags: dict[str, str | None] | None = None
 
 
 class _Action(msgspec.Struct):
@@ -107,15 +119,12 @@ class ActionCodec:
     def decode_adds(self, adds: pa.StructArray) -> Changes:
         """Like `decode`, for a column of a checkpoint. Converting its maps whole is slow."""
         fields = dict(zip(adds.type.names, adds.flatten(), strict=True))
-        maps = fields["partitionValues"]
-        pairs = list(zip(maps.keys.to_pylist(), maps.items.to_pylist(), strict=True))
-        partitions = [dict(pairs[start:stop]) for start, stop in pairwise(maps.offsets.to_pylist())]
         rows = zip(
             *(fields[name].to_pylist() for name in ("path", "size", "stats")),
-            partitions,
+            *(_as_dicts(fields[name]) for name in ("partitionValues", "tags")),
             strict=True,
         )
-        names = "path", "size", "stats", "partitionValues"
+        names = "path", "size", "stats", "partitionValues", "tags"
         return self.decode([{"add": dict(zip(names, row, strict=True))} for row in rows])
 
     def encode(self, action: AddAction | RemoveAction) -> tuple[str, dict[str, Any]]:
@@ -127,10 +136,8 @@ class ActionCodec:
             "dataChange": action.data_change,
         }
         if isinstance(action, AddAction):
-            return "add", fields | {
-                "modificationTime": action.modification_time,
-                "stats": action.stats,
-            }
+            fields |= {"modificationTime": action.modification_time, "stats": action.stats}
+            return "add", fields | ({"tags": action.tags} if isinstance(action, TaggedAdd) else {})
         more = {"deletionTimestamp": action.deletion_timestamp, "extendedFileMetadata": True}
         return "remove", fields | more
 
@@ -140,7 +147,13 @@ def _added(add: _Add) -> Added:
     rows = -1 if statistics.num_records is None else statistics.num_records
     url = statistics.min_values.source_url if statistics.min_values else None
     partition = _shared(tuple(add.partition_values.items()))
-    return Added(add.size, partition, rows, url and sys.intern(url))
+    keys = add.tags.get(KEYS_KEY.decode()) if add.tags else None
+    return Added(add.size, partition, rows, url and sys.intern(url), keys)
+
+
+def _as_dicts(maps: pa.MapArray) -> list[dict[str, str | None]]:
+    pairs = list(zip(maps.keys.to_pylist(), maps.items.to_pylist(), strict=True))
+    return [dict(pairs[start:stop]) for start, stop in pairwise(maps.offsets.to_pylist())]
 
 
 def _encoded(path: str) -> str:
