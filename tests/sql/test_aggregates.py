@@ -13,6 +13,7 @@ import ctingest
 from ctingest_ct_source.schema import schema_of
 from ctingest_delta_sink.table import scan
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
+from ctingest_shared.duckdb import connect
 from tests.support.aged import aged
 from tests.support.named import POISON, entry, precertificate
 from tests.support.tables import EARLIER_NAMES, delta, keys, rows, write_foreign
@@ -266,6 +267,15 @@ def test_a_query_can_use_the_names_of_the_views_itself(cli, log, columns):
     cli("run", "--log", log.url, "--from", 0, "--columns", columns)
     query = "WITH names AS (FROM ct LIMIT 2) SELECT count(*) names FROM names, ct AS certificates"
     assert sql(query) == [{"names": 80}]
+
+
+def test_a_view_runs_on_one_thread_so_that_its_memory_does_not_grow_with_the_machine(filled):
+    filled(40, table="ct-table")
+    query = "SELECT current_setting('threads') AS threads, count(*) AS names FROM {}"
+    with connect() as db:
+        ((default,),) = db.execute("SELECT current_setting('threads')").fetchall()
+    found = [sql(query.format(view))[0]["threads"] for view in ("certificates", "names", "ct")]
+    assert found == [1, 1, default]
 
 
 def test_a_query_that_redefines_ct_does_not_change_a_view(filled):

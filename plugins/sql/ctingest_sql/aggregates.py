@@ -1,7 +1,8 @@
 """The SQL of the views `certificates` and `names`, which aggregate the rows of `ct`.
 
-DuckDB can move sorts and group keys to disk, but not the state of an aggregate that holds text or
-a list. So `certificates` picks a row with a window, and `names` aggregates only numbers and times.
+Both pick one row of each window, because DuckDB sorts a window's rows on disk, whereas GROUP BY
+runs out of memory on tens of millions of rows. A log is sorted as a hash, since shorter rows let
+larger tables fit.
 
 Derived columns are cast, because another program may store its own under the same names.
 """
@@ -12,6 +13,9 @@ from dataclasses import dataclass
 from ctingest_certificates.columns import X509
 from ctingest_certificates.x509.columns import UNREAD_NAMES
 
+IDENTITY = "_certificate"
+"""The column that both views group by: the TBS hash, or for an unparsed row a value of its own."""
+
 _OF_ENTRIES = ("cert_index", "source_url", "source_name", "cert_link", "seen", "seen_date")
 _VALIDITY = ("not_before", "not_after")
 _TOTALS = {
@@ -19,18 +23,18 @@ _TOTALS = {
     "last_seen": "max(seen)",
     "entries": "count(*)",
     # Another program may spell a log's URL in another way.
-    "logs": "count(DISTINCT lower(rtrim(source_url, '/')))",
+    "logs": "count(DISTINCT hash(lower(rtrim(source_url, '/'))))",
 }
 # If part of a certificate was not read, another that differs only there may have the same hash.
 _IS_PARSED = f"""
     tbs_sha256::VARCHAR <> '' AND not_after <> 0
     AND all_domains[-1] IS DISTINCT FROM '{UNREAD_NAMES}'
 """
-# The rows with `_certificate`: the TBS hash, or for an unparsed row a value of its own.
 _IDENTIFIED = f"""
-    SELECT if({_IS_PARSED}, tbs_sha256::VARCHAR, (row_number() OVER ())::VARCHAR) AS _certificate, *
+    SELECT if({_IS_PARSED}, tbs_sha256::VARCHAR, (row_number() OVER ())::VARCHAR) AS {IDENTITY}, *
     FROM ct
 """
+_WHOLE_PARTITION = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 _BOTH_NEED = ("tbs_sha256", "all_domains", "not_after", "seen")
 
 
@@ -50,29 +54,28 @@ def _certificates(columns: Sequence[str]) -> str:
     described = [name for name in columns if name.lower() not in (*_OF_ENTRIES, *_TOTALS)]
     values = [f"{_time(n)} AS {n}" if n in _VALIDITY else quoted(n) for n in described]
     values += (f"{total} OVER copies AS {name}" for name, total in _TOTALS.items())
-    preference = f"update_type IS DISTINCT FROM '{X509}', seen, source_url, cert_index"
+    preference = f"update_type IS DISTINCT FROM '{X509}', seen, hash(source_url), cert_index"
     # DuckDB would turn `row_number() = 1` into an aggregate, which it cannot move to disk.
     return f"""
         SELECT {", ".join(values)} FROM ({_IDENTIFIED})
-        WINDOW copies AS (
-            PARTITION BY _certificate ORDER BY {preference}
-            ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
-        )
+        WINDOW copies AS (PARTITION BY {IDENTITY} ORDER BY {preference} {_WHOLE_PARTITION})
         QUALIFY lag(false, 1, true) OVER copies
     """
 
 
 def _names(columns: Sequence[str]) -> str:
+    """It keeps a name's last row, whose rank is the number of its certificates."""
     return f"""
-        SELECT name, min(seen) AS first_seen, max(seen) AS last_seen,
-            count(DISTINCT _certificate) AS certificates, max(expiry) AS not_after
+        SELECT name, min(seen) OVER uses AS first_seen, max(seen) OVER uses AS last_seen,
+            dense_rank() OVER uses AS certificates, max(expiry) OVER uses AS not_after
         FROM (
             SELECT lower(unnest(list_concat(all_domains, ip_addresses::VARCHAR[]))) AS name,
-                seen, _certificate, {_time("not_after")} AS expiry
+                seen, {IDENTITY}, {_time("not_after")} AS expiry
             FROM ({_IDENTIFIED})
         )
         WHERE name NOT IN ('', '{UNREAD_NAMES}')
-        GROUP BY name
+        WINDOW uses AS (PARTITION BY name ORDER BY {IDENTITY} {_WHOLE_PARTITION})
+        QUALIFY lead(false, 1, true) OVER uses
     """
 
 

@@ -12,6 +12,7 @@ from sqlglot import exp
 
 from ctingest_shared.covers.time_range import TimeRange
 from ctingest_shared.duckdb import Connection
+from ctingest_sql.aggregates import IDENTITY
 from ctingest_sql.question import logs_named, times_named
 
 _COMPARISONS = {exp.EQ: operator.eq, exp.GT: operator.gt, exp.GTE: operator.ge}
@@ -33,6 +34,8 @@ class Needs:
     """The times of logging that the query's conditions name."""
     logs: set[str]
     """The logs that they name."""
+    has_aggregate: bool
+    """Whether it reads the view `certificates` or `names`."""
 
     def has_date(self, date: str) -> bool:
         """False only if no row of that date can affect the result."""
@@ -50,7 +53,7 @@ def find_needs(db: Connection, query: str) -> Needs:
     texts = [text for root in roots for text in _filters(root)]
     times = [each for text in texts for each in times_named(text, _parse(text))]
     logs = {log for parsed in map(_parse, texts) if parsed for log in logs_named(parsed)}
-    return Needs(columns, conditions, times, logs)
+    return Needs(columns, conditions, times, logs, IDENTITY in plan)
 
 
 def _filters(node: Node) -> Iterator[str]:

@@ -113,7 +113,6 @@ class _Execution:
         self._batches: Iterator[pa.RecordBatch] = iter(())
         # Without external access, a query can read or write no file and load no extension.
         self._db.execute("SET TimeZone = 'UTC'; SET enable_external_access = false")
-        self._db.execute("SET lock_configuration = true")
         # So that now() is the same when the query is planned and when it runs.
         self._db.begin()
 
@@ -134,6 +133,10 @@ class _Execution:
 
     async def bind(self, view: TableView, needs: Needs, progress: Progress) -> None:
         """Make `ct` a view that reads only what the query needs."""
+        if needs.has_aggregate:
+            # Each thread holds a share of all the rows at once, and more threads get larger shares.
+            self._db.execute("SET threads = 1")
+        self._db.execute("SET lock_configuration = true")
         types = self._db.table("ct").types
         # A query that only counts rows names no column, but one must still be read.
         names = [name for name in view.schema.names if name in needs.columns] or ["cert_index"]
