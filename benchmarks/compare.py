@@ -33,7 +33,7 @@ Round = Callable[[str, int], Costs]
 """Given a Python and the round's number, it does some commands, and names the cost of each."""
 
 _COMMAND_ENTRIES, _LOOKUPS = 100_000, 15
-_SCALE_LOGS, _SCALE_COMMITS = 50, 64
+_SCALE_LOGS, _SCALE_LOGS_PER_FILE, _SCALE_COMMITS = 48, 12, 64
 
 # A command's start-up would hide a search, so these are calls in one process. Each is made twice,
 # and the first brings its files into the page cache.
@@ -131,6 +131,9 @@ def search(versions: Versions, flags: argparse.Namespace) -> None:
         "a lookup by hash": [([], {"sha256": row["sha256"]}) for row in rows],
         newest: [([f".{LARGE_DOMAIN}"], {"unique": True, "limit": 50})],
     }
+    # The table ends with days of nothing but late copies, which a live table never has.
+    issuing = {"unique": True, "limit": 50, "until": traffic.last_issued.isoformat()}
+    calls[f"{newest}, up to the last one's issue"] = [([f".{LARGE_DOMAIN}"], issuing)]
     found = defaultdict(list)
     for python, _ in in_turn(versions, flags.rounds):
         cost = measure(python, "-c", _SEARCHES, versions.indexed(python), json.dumps(calls))
@@ -141,7 +144,7 @@ def search(versions: Versions, flags: argparse.Namespace) -> None:
         assert all(all(keys) and keys == answers[0] for keys in answers), name
         ours, theirs = (min(seconds for seconds, _ in each) for each in both)
         what = f"{name} ({ours * 1000:.0f} and {theirs * 1000:.0f} ms)"
-        report(what, ours / theirs, most=0.1 if name == newest else 1)
+        report(what, ours / theirs, most=0.1 if name.startswith(newest) else 1)
 
 
 def verify(versions: Versions, flags: argparse.Namespace) -> None:
@@ -183,7 +186,8 @@ def large(versions: Versions, flags: argparse.Namespace) -> None:
 
         def make(python: str, table: Path) -> Cost:
             """The run leaves a summary that this Python wrote."""
-            stand_in_table(table, [log.url for log in logs], flags.files)
+            logs_per_file = _SCALE_LOGS_PER_FILE if python == OURS else 1
+            stand_in_table(table, [log.url for log in logs], flags.files, logs_per_file)
             return fetch(python, table, 0)
 
         tables = {python: Path(top, str(n)) for n, python in enumerate(versions.pythons)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, count_keys
 from ctingest_ct_source.schema import SCHEMA
 from ctingest_delta_sink.files.data_file import DataFile, path_of
 from ctingest_delta_sink.storage.base import Store
@@ -24,12 +24,14 @@ def stand_in(store: Store, url: str, start: int, rows: int) -> DataFile:
     return DataFile(path, 8, partition, rows, {url: indexes})
 
 
-def stand_in_table(root: Path, urls: Sequence[str], files: int) -> None:
-    """A table as release 0.1 leaves it: files of 65,536 rows, a checkpoint, and no summary.
+def stand_in_table(root: Path, urls: Sequence[str], files: int, logs_per_file: int = 1) -> None:
+    """A table with a checkpoint and no summary, in which a file has about 65,536 rows.
 
-    Each log starts at index 0. A day has as many files as all of CT fills.
+    Each log starts at index 0. A day has as many files as all of CT fills. With several logs to a
+    file, which must divide the number of logs, the files are clustered ones.
     """
-    store = locate(str(root))
+    store, rounds = locate(str(root)), files // (len(urls) // logs_per_file)
+    edges = [n * (files // len(urls) * FILE_ROWS) // rounds for n in range(rounds + 2)]
     (txlog := DeltaLog(store, SCHEMA)).create(SCHEMA, {})
     txlog.open()
     for first in range(0, files, _FILES_PER_DAY):
@@ -37,10 +39,12 @@ def stand_in_table(root: Path, urls: Sequence[str], files: int) -> None:
         (root / f"seen_date={partition['seen_date']}").mkdir()
         actions = []
         for number in range(first, min(first + _FILES_PER_DAY, files)):
-            url, start = urls[number % len(urls)], number // len(urls) * FILE_ROWS
-            indexes = IndexSet.spanning(start, start + FILE_ROWS)
-            (root / (path := path_of(partition, {url: indexes}, None, 0))).touch()
-            actions.append(addition(DataFile(path, 0, partition, FILE_ROWS, {url: indexes}), True))
+            round_, log = divmod(number * logs_per_file, len(urls))
+            indexes = IndexSet.spanning(*edges[round_ : round_ + 2])
+            keys = dict.fromkeys(urls[log : log + logs_per_file], indexes)
+            period = (number, number + 1) if logs_per_file > 1 else None
+            (root / (path := path_of(partition, keys, period, 0))).touch()
+            actions.append(addition(DataFile(path, 0, partition, count_keys(keys), keys), True))
         txlog.commit({txlog: actions})
         txlog.advance()
     txlog.checkpoint()

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from multiprocessing import get_context
 from pathlib import Path
@@ -66,6 +67,11 @@ class Traffic:
         issued = self.issued(np.arange(self.rows // min(5, 2 * self.logs) + 10))
         made = submit(np.random.default_rng(0), issued, self.logs, self.late)[: self.rows]
         return [in_log(made, log) for log in range(self.logs)]
+
+    @property
+    def last_issued(self) -> datetime:
+        number = max(own["certificate"].max(initial=0) for own in self.submissions)
+        return datetime.fromtimestamp(self._issued(np.array(number)) // 1000, UTC)
 
     def size(self, log: int) -> int:
         return len(self.submissions[log])

@@ -143,7 +143,7 @@ class Snapshot(Protocol):
     def stripes(self, keys: Mapping[str, IndexSet], /) -> Iterable[Mapping[str, IndexSet]]:
         """The keys in parts that are cheap to scan one after another. Each log's come in order.
 
-        A part has either one log, or about a million keys at most of logs that are stored together.
+        A part has either one log, or logs that are stored together, in up to a million rows.
         """
 
     def scan(

@@ -130,13 +130,14 @@ def _take_ready(
 ) -> tuple[list[pa.Table], list[pa.Table]]:
     """Each log's rows to send now, which leave `wanted`, and its rows that wait.
 
-    Rows wait for their log's earlier ones, so that a batch has few spans, unless most would.
+    A row waits for its log's earlier rows, so that a batch has few spans. If over half of the rows
+    would wait, all are sent, which bounds the memory.
     """
     parts = defaultdict(list)
     for url, rows in split_by_url(pa.concat_tables(held, promote_options="permissive")):
         parts[canonical_url(url)].append(rows)
     by_log = {log: _first_of_each(pa.concat_tables(parts[log]), log, wanted[log]) for log in parts}
-    counts = {log: _count_in_turn(rows, wanted[log]) for log, rows in by_log.items()}
+    counts = {log: _count_before_gap(rows, wanted[log]) for log, rows in by_log.items()}
     if is_last or 2 * sum(counts.values()) < sum(map(len, by_log.values())):
         counts = {log: len(rows) for log, rows in by_log.items()}
     ready, waiting = [], []
@@ -148,7 +149,7 @@ def _take_ready(
     return list(filter(len, ready)), list(filter(len, waiting))
 
 
-def _count_in_turn(rows: pa.Table, wanted: IndexSet) -> int:
+def _count_before_gap(rows: pa.Table, wanted: IndexSet) -> int:
     """How many of a log's sorted rows come before the first wanted index that they lack."""
     indexes = np.asarray(rows["cert_index"])
     lacking = wanted - IndexSet.of(indexes)

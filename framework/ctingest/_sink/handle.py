@@ -340,7 +340,7 @@ class SinkHandle:
         return self.batches(self._scan_of(span, columns))
 
     async def dates_in(self, span: Span | Keys, time_column: str) -> list[str | None]:
-        """The date of each partition that has any of those rows."""
+        """The date of each partition that has rows of a span, or of some keys, in `latest`."""
         snapshot, keys = self.latest, _keys_of(span)
         found = await self.call("list its partitions", lambda: list(snapshot.partitions(keys)))
         return [partition.get(f"{time_column}_date") for _, partition, _ in found]

@@ -10,6 +10,8 @@ import polars
 import pytest
 
 from ctingest import Client
+from ctingest_delta_sink.maintenance import compaction
+from ctingest_delta_sink.maintenance.joining import FileJoiner
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
 from ctingest_demo.submissions import in_log, submit
 from tests.delta_sink.readers import chdb_indexes
@@ -82,6 +84,20 @@ def test_every_answer_is_the_same(cli, logs):
             assert first | {"version": 0} == second | {"version": 0}, question
         for table in ("sorted", "ct"):
             cli("index", "--table", table)
+
+
+def test_with_no_retention_each_date_frees_room_for_the_next(cli, shared, monkeypatch):
+    shared(sharing_logs, 0)
+    monkeypatch.setattr(compaction, "_BYTES_PER_COMMIT", 1)
+    first_date, left, write = sorted(Path("sorted").glob("seen_date=*"))[0], [], FileJoiner.write
+
+    def record(*arguments):
+        left.append(len(list(first_date.glob("ct1-*"))))
+        return write(*arguments)
+
+    monkeypatch.setattr(FileJoiner, "write", record)
+    report = cli("optimize", "--table", "sorted", "--vacuum", "--retention", 0, "--json").json
+    assert (left[0], left[-1], report["vacuumed"]) == (3, 0, report["removed"])
 
 
 def test_other_readers_get_the_same_rows(logs):

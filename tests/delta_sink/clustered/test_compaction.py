@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
 from ctingest import Interrupted, Progress
 from ctingest_delta_sink.files import writing
@@ -63,6 +64,21 @@ def test_late_copies_do_not_part_the_others(sink):
     assert in_order(sink.snapshot().scan()) == rows
     assert runs_per_item() < 1 + 3 * 0.1 + CUTS
     assert max(file.span_count for file in live_files()) == 4
+
+
+def test_optimize_settles_even_if_most_copies_are_late(sink):
+    backfill(sink, entries(2000, late=0.6))
+    assert [optimize(sink)["removed"] > 0 for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("value", ["text", ["text"]])
+def test_a_column_that_only_some_files_have_keeps_its_values(sink, value):
+    backfill(sink, (rows := entries(1000))[:200], size=50)
+    extra = rows[200:].append_column("extra", [[value] * (len(rows) - 200)])
+    write_deltalake("ct", extra, mode="append", schema_mode="merge")
+    optimize(sink)
+    assert in_order(sink.snapshot().scan())["extra"].to_pylist() == [None] * 200 + [value] * 2800
+    assert runs_per_item() < 1 + CUTS
 
 
 def test_logs_that_were_clustered_apart_are_brought_together(sink):

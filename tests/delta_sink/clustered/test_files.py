@@ -178,6 +178,23 @@ def test_floors_stop_below_a_file_until_half_of_it_goes(sink, monkeypatch):
     assert sink.round_floors(after(400)) == after(400)
 
 
+def test_a_large_file_is_not_rewritten_for_a_small_log(sink, monkeypatch):
+    monkeypatch.setattr(old_rows, "_SMALL_BYTES", 0)
+    rows, small = entries(400), "https://small.example"
+    add(sink, pa.concat_tables([rows, rows[:20].set_column(0, "source_url", [[small] * 20])]))
+    sink.snapshot()
+    assert sink.round_floors({small: 20, URLS[0]: 0}) == {small: 0, URLS[0]: 0}
+
+
+def test_stripes_are_sized_by_stored_rows_and_leave_out_no_key(sink):
+    backfill(sink, rows := entries(1500))
+    optimize(sink)
+    snapshot, wanted = sink.snapshot(), dict.fromkeys(URLS, IndexSet.spanning(0, 10**9))
+    stripes = list(snapshot.stripes(wanted))
+    assert (unite(*stripes), sum(map(count_keys, stripes))) == (wanted, count_keys(wanted))
+    assert max(are_among(rows, keys).sum() for keys in stripes) <= 1000
+
+
 def test_stripes_read_each_file_once_and_each_log_in_order(sink, groups_read):
     backfill(sink, rows := entries(1500))
     optimize(sink)

@@ -26,7 +26,7 @@ LogReader = tuple[Callable[[IndexSet], Reducer[Any]], Callable[[Any], Awaitable[
 
 # A worker is assigned to a log only once, so under one name it has one window at a time.
 _ANY_LOG = ""
-_LONE_LOGS_AT_ONCE = 4
+_SEPARATE_LOGS_AT_ONCE = 4
 
 
 class Scanner:
@@ -60,10 +60,10 @@ class Scanner:
     ) -> dict[str, Error]:
         """Like `scan` for each log, but rows that are stored together are read once.
 
-        Returns the failures, each of which ends the scan of its own log only.
+        Returns the failure of each log that had one. A failed read fails all the logs in it.
         """
         errors: dict[str, Error] = {}
-        limit = trio.CapacityLimiter(_LONE_LOGS_AT_ONCE)
+        limit = trio.CapacityLimiter(_SEPARATE_LOGS_AT_ONCE)
 
         def new_queue() -> _Queue:
             # Enough that the other workers continue while one is slow.

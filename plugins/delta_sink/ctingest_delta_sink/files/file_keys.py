@@ -23,7 +23,7 @@ class PackedKeys(Mapping[str, IndexSet]):
 
     urls: Sequence[str]
     span_counts: Sequence[int]
-    """For each URL. None is zero."""
+    """How many spans each URL has, which is at least one."""
     starts: Ints
     stops: Ints
 
@@ -68,10 +68,13 @@ class Ranks:
         packed = PackedKeys.of(dict(sorted(keys.items())))
         self._urls, self._starts = pa.array(packed.urls, pa.string()), packed.starts
         self._firsts = np.r_[0, (packed.stops - packed.starts).cumsum()]
-        # An index is replaced by its place among all edges, so that a key fits in one integer.
+        # An index is replaced by its position among all edges, so that a key fits in one integer.
         self._edges = np.unique(np.r_[packed.starts, packed.stops])
         logs = np.repeat(np.arange(len(packed)), packed.span_counts)
-        self._lows, self._highs = self._place(logs, packed.starts), self._place(logs, packed.stops)
+        self._lows, self._highs = (
+            self._as_integer(logs, packed.starts),
+            self._as_integer(logs, packed.stops),
+        )
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -81,12 +84,12 @@ class Ranks:
         urls = rows["source_url"].combine_chunks().dictionary_encode()
         logs = pc.index_in(urls.dictionary, self._urls).take(urls.indices).fill_null(-1)
         indexes = np.asarray(rows["cert_index"].fill_null(-1), np.int64)
-        places = self._place(np.asarray(logs, np.int64), indexes)
-        spans = self._lows.searchsorted(places, side="right") - 1
-        is_held = (spans >= 0) & (places < self._highs[spans])
+        integers = self._as_integer(np.asarray(logs, np.int64), indexes)
+        spans = self._lows.searchsorted(integers, side="right") - 1
+        is_held = (spans >= 0) & (integers < self._highs[spans])
         return np.where(is_held, self._firsts[spans] + indexes - self._starts[spans], -1)
 
-    def _place(self, logs: Ints, indexes: Ints) -> Ints:
+    def _as_integer(self, logs: Ints, indexes: Ints) -> Ints:
         return logs * (len(self._edges) + 1) + self._edges.searchsorted(indexes, side="right")
 
 

@@ -39,6 +39,10 @@ class Footer:
         return BOUNDED_KEY in (self.metadata.metadata or {})
 
     @cached_property
+    def column_paths(self) -> set[str]:
+        return {column.path for column in self.metadata.schema}
+
+    @cached_property
     def dictionary_columns(self) -> set[str]:
         """The columns that the first row group stores with a dictionary."""
         group = self.metadata.row_group(0)

@@ -43,10 +43,11 @@ def read_group(
     schema: pa.Schema,
 ) -> Iterator[pa.Table]:
     group = footer.metadata.row_group(number)
+    encoded = {parquet_path(field) for field in schema if has_dictionary(field.type)}
     parquet = pq.ParquetFile(
         stream,
         metadata=footer.metadata,
-        read_dictionary=[parquet_path(field) for field in schema if has_dictionary(field.type)],
+        read_dictionary=list(encoded and encoded & footer.column_paths),
         buffer_size=1 << 20,
         # One request for the row group, instead of one for each column.
         pre_buffer=store.is_remote and group.total_byte_size <= _PREFETCH_BYTES,

@@ -44,7 +44,7 @@ def all_bins(files: Iterable[DataFile], progress: Progress, sample: Sample) -> I
         waiting[folder := file.folder].append(file)
         if len(waiting[folder]) == counts[folder]:
             ours = [each for each in waiting.pop(folder) if each.is_ours]
-            bins = list(bins_of(_untidy(ours), sample))
+            bins = list(bins_of(_to_rewrite(ours), sample))
             progress.done += rows[folder] - sum(count_rows(each.files) for each in bins)
             yield from bins
 
@@ -73,7 +73,7 @@ def count_parts(files: Sequence[DataFile], rows: int) -> int:
 
 
 def would_fill_a_file(files: Sequence[DataFile], rows: int) -> bool:
-    """Whether that many of their rows would."""
+    """Whether joining that many of their rows would give a full file."""
     return _fullness_of_joined(files, rows) >= _FULL_SHARE
 
 
@@ -90,17 +90,19 @@ def _fullness_of_joined(files: Sequence[DataFile], rows: int) -> float:
     return _fullness(rows, size * _CLUSTERED_SHARE if needs_clustering(files) else size)
 
 
-def _untidy(files: list[DataFile]) -> list[DataFile]:
+def _to_rewrite(files: list[DataFile]) -> list[DataFile]:
     """Those of a partition's files that `optimize` writes again."""
     if not needs_clustering(files):
         return [file for file in files if not is_full(file)]
     # Full files of the same period, as of logs that were clustered apart, share certificates.
-    tidy, end = dict[str, DataFile](), 0
+    finished, end = dict[str, DataFile](), 0
     for file in sorted(filter(is_full, files), key=lambda file: file.period or ()):
         if file.period and file.period[0] >= end:
-            tidy[file.path], end = file, file.period[1]
-    rest = [file for file in files if file.path not in tidy]
-    return files if count_bytes(rest) >= _WORTHWHILE_SHARE * count_bytes(tidy.values()) else rest
+            finished[file.path], end = file, file.period[1]
+    rest = [file for file in files if file.path not in finished]
+    return (
+        files if count_bytes(rest) >= _WORTHWHILE_SHARE * count_bytes(finished.values()) else rest
+    )
 
 
 def _runs(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:

@@ -23,6 +23,7 @@ from ctingest_delta_sink.maintenance.bins import Bin, all_bins, needs_clustering
 from ctingest_delta_sink.maintenance.follower_bins import FollowerBins
 from ctingest_delta_sink.maintenance.joining import FileJoiner
 from ctingest_delta_sink.maintenance.timeline import Timeline
+from ctingest_delta_sink.maintenance.vacuum import delete_removed
 from ctingest_delta_sink.table import commits
 from ctingest_delta_sink.table.open_table import OpenTable
 from ctingest_delta_sink.table.rewriting import (
@@ -45,6 +46,8 @@ class Compaction:
     progress: Progress
     check_cancelled: Callable[[], None]
     counts: Counter[str] = field(default_factory=Counter)
+    deletes_at_once: bool = False
+    """Whether no earlier version is kept, so that each commit can free room for the next."""
 
     def run(self) -> None:
         """Compact the whole table."""
@@ -132,11 +135,11 @@ class Compaction:
         return made
 
     def _joined(self, bin_: Bin) -> Iterator[DataFile]:
-        is_clustered = needs_clustering(bin_.files)
+        is_clustered, previous = needs_clustering(bin_.files), None
         for keys in bin_.parts:
-            yield FileJoiner(self.table, bin_.files, keys, is_clustered=is_clustered).write(
-                self._advance
-            )
+            joiner = FileJoiner(self.table, bin_.files, keys, is_clustered=is_clustered)
+            yield (file := joiner.write(self._advance, previous))
+            previous = file.period
             pa.default_memory_pool().release_unused()
 
     def _sample(self, timeline: Timeline, files: Sequence[DataFile]) -> None:
@@ -170,6 +173,9 @@ class Compaction:
                 break
         self.counts.update(removed=len(old), added=len(new), repeats=repeats)
         table.refresh()
+        if self.deletes_at_once and table.txlog.wait_for_mirror():
+            paths = (file.path for file in old if file.is_ours)
+            self.counts["vacuumed"] += delete_removed(table, paths)
         return new
 
     def _would_lose_keys(self, new: Sequence[DataFile], old: Sequence[DataFile]) -> bool:

@@ -1,9 +1,10 @@
-"""Which of a table's recent files a follower joins, so that it rewrites a row about once."""
+"""Which of a table's recent files a follower joins, and when."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from ctingest.coverage import Keys, count_keys, unite
 from ctingest_delta_sink.files.data_file import (
@@ -18,13 +19,15 @@ from ctingest_delta_sink.maintenance import bins
 from ctingest_delta_sink.maintenance.bins import Bin, Sample
 from ctingest_delta_sink.maintenance.timeline import Timeline
 
-# Files are joined once this many have a similar size. Those of several logs have to be tiny, as
-# they are written once more when their copies have come.
+# Files are joined once this many have a similar size. Files of several logs are clustered later
+# anyway, so they are joined in this way only if they are smaller than a row group.
 _TINY_ROWS, _FAN_IN = 4096, 16
 # Larger sorted files are left to `optimize`, unless it made them: they may be a whole backfill.
 _SMALL_ROWS, _SMALL_BYTES = 1 << 15, 32 << 20
 # Rows whose copies are yet to come are written again later, so it waits until they are few.
 _SETTLED_SHARE = 2 / 3
+# What one commit may replace, since its work is lost if the follower is stopped.
+_MAX_BIN_ROWS = 1 << 26
 # After this long with no new file, the rest of an earlier day's files are joined too.
 _IDLE_SECONDS = 600.0
 
@@ -52,9 +55,9 @@ class FollowerBins:
             since = since if path == files[-1].path else now
             self._newest[folder] = files[-1].path, since
             if folder != max(groups) and now - since >= _IDLE_SECONDS:
-                yield from bins.bins_of(_without_dominant(files), sample)
-            elif ripe := self._ripe_bins(files, candidates, sample):
-                yield from ripe
+                yield from bins.bins_of(_without_largest(files), sample)
+            elif due := self._due_bins(files, candidates, sample):
+                yield from due
             else:
                 for tier in _full_tiers(files):
                     yield from bins.bins_of(tier, sample)
@@ -72,10 +75,12 @@ class FollowerBins:
         has_room = file.is_clustered and not bins.is_full(file)
         return is_small or has_room or file.path in self._unfinished
 
-    def _ripe_bins(
+    def _due_bins(
         self, files: list[DataFile], candidates: Sequence[DataFile], sample: Sample
     ) -> list[Bin]:
-        """None, unless the files give a full one, and little that has to be joined again."""
+        """The bins for one date's files, if these fill a file and most have all their copies."""
+        sizes = accumulate(file.rows for file in files)
+        files = files[: sum(rows <= _MAX_BIN_ROWS for rows in sizes)]
         rows = count_rows(files)
         if not bins.would_fill_a_file(files, rows):
             return []
@@ -111,7 +116,7 @@ def _full_tiers(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
     return (tier for tier in tiers.values() if len(tier) >= _FAN_IN)
 
 
-def _without_dominant(files: Iterable[DataFile]) -> list[DataFile]:
+def _without_largest(files: Iterable[DataFile]) -> list[DataFile]:
     """So that a few late entries do not cause a large file to be written again."""
     ordered = sorted(files, key=lambda file: file.rows)
     while len(ordered) > 1 and ordered[-1].rows > 4 * count_rows(ordered[:-1]):

@@ -49,10 +49,15 @@ class FileJoiner:
         self._clustering = table.clustering if is_clustered else Clustering()
         self._ranks = Ranks(keys)
 
-    def write(self, on_rows: Callable[[int], None]) -> DataFile:
-        """`on_rows` is called often, with how many more rows have been read. It may raise."""
+    def write(self, on_rows: Callable[[int], None], previous: Period | None) -> DataFile:
+        """`on_rows` is called often, with how many more rows have been read. It may raise.
+
+        Its period starts after the previous file's, or else the two would be joined once more.
+        """
         table, partition = self._table, self._files[0].partition
         groups, places, row_bytes, period = self._plan(partial(on_rows, 0))
+        if period and previous:
+            period = max(period[0], previous[1]), max(period[1], previous[1])
         largest = max(self._files, key=lambda file: file.rows)
         with table.reading(largest.path):
             schema = with_dictionaries(table.file_schema, cached_footer(table.store, largest))

@@ -13,6 +13,8 @@ from ctingest_delta_sink.table.rewriting import has_other_rows
 
 # Rewriting a smaller file costs little, however few of its rows go.
 _SMALL_BYTES = 8 << 20
+# A large file is never rewritten to delete less of its rows than this.
+_LEAST_SHARE = 1 / 16
 _ROOM_FOR_A_COMMIT = 256 << 10
 
 
@@ -43,19 +45,20 @@ def delete_and_set_policy(
 def round_floors(table: OpenTable, floors: Mapping[str, int]) -> dict[str, int]:
     """Lower the floors so that no large file is rewritten to delete under half of its rows.
 
-    Floors that rise every hour then cause fewer bytes to be written than they delete. Only the
-    rows of the logs that lose some count, so that a log whose floor is stuck holds no other back.
-    If the disk has no room to rewrite a file, the floors stop below it.
+    Floors that rise every hour then cause few bytes to be written for each that they delete. The
+    half is of the logs that lose any rows, so that one whose floor is stuck delays no other. If the
+    disk has no room for the rows that stay, the floors stop below the file.
     """
     free, lowered = table.store.free_bytes(), dict(floors)
 
     def is_costly(file: DataFile, below: Keys) -> bool:
-        if free is not None and free < _ROOM_FOR_A_COMMIT + 2 * file.size:
-            return has_other_rows(file, below)
-        if not file.is_ours or file.size <= _SMALL_BYTES:
-            return False
         going = intersect(own := keys_in([file]), below)
-        return 2 * count_keys(going) < sum(len(own[log]) for log in going)
+        # A row takes up to three times the space once its copies in other logs are gone.
+        staying = min(3 * (1 - count_keys(going) / file.rows), 1) if file.is_clustered else 1
+        if free is not None and free < _ROOM_FOR_A_COMMIT + 2 * staying * file.size:
+            return has_other_rows(file, below)
+        enough = max(sum(len(own[log]) for log in going) / 2, _LEAST_SHARE * file.rows)
+        return file.is_ours and file.size > _SMALL_BYTES and count_keys(going) < enough
 
     while True:
         below = {log: IndexSet.spanning(0, index) for log, index in lowered.items()}

@@ -31,6 +31,7 @@ class Optimizer:
             self._begin_write(table.check)
             if retention is not None:
                 compaction.counts["vacuumed"] += vacuum(table, self._retention(retention))
+                compaction.deletes_at_once = self._retention(retention).data == 0
             with table.store.lock(WRITERS, shared=True):
                 compaction.run()
                 table.txlog.checkpoint()

@@ -80,7 +80,7 @@ class FollowerVacuum:
         until = max(now - retention.data, 0)
         # With a margin, since a commit appears a little after the time that it bears.
         removals = table.txlog.removals(max(self._done_until - 60, 0), until)
-        count = _delete_removed(table, (path for path, _ in removals if parse_name(path)))
+        count = delete_removed(table, (path for path, _ in removals if parse_name(path)))
         self._done_until = until
         if time.monotonic() >= self._listing_due:
             self._listing_due = time.monotonic() + _SECONDS_BETWEEN_LISTINGS
@@ -105,7 +105,8 @@ def _expire(table: OpenTable, now: float, retention: Retention) -> None:
     table.tracker.prune()
 
 
-def _delete_removed(table: OpenTable, paths: Iterator[str]) -> int:
+def delete_removed(table: OpenTable, paths: Iterator[str]) -> int:
+    """Delete files of ours that a commit has removed, and count them."""
     count = 0
     while some := list(islice(paths, _FILES_AT_ONCE)):
         live = table.live_names(some)  # another program may have restored an earlier version

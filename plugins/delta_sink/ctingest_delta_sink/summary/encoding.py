@@ -1,5 +1,6 @@
 """The bytes of a summary's parts: MessagePack in gzip, whose CRC shows any damage."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -30,8 +31,8 @@ class Sets(msgspec.Struct, array_like=True):
             edges[1::2] = np.concatenate([each.stops for each in parts])
         return cls(counts, np.diff(edges, prepend=0).tobytes())
 
-    def named(self, url_lists: Iterable[list[str]]) -> Iterator[PackedKeys]:
-        """For each list of URLs, as many of the sets."""
+    def grouped(self, url_lists: Iterable[list[str]]) -> Iterator[PackedKeys]:
+        """Pair each list of URLs with the next sets, one for each URL."""
         edges, first_set, first_span = np.frombuffer(self.steps, "<i8").cumsum(), 0, 0
         starts, stops = edges[0::2].copy(), edges[1::2].copy()
         for urls in url_lists:
@@ -55,7 +56,7 @@ class Files(msgspec.Struct, array_like=True):
         return cls(fields, Sets.of(sets))
 
     def __iter__(self) -> Iterator[DataFile]:
-        all_keys = self.keys.named(urls for *_, urls, _ in self.fields)
+        all_keys = self.keys.grouped([*map(sys.intern, urls)] for *_, urls, _ in self.fields)
         for fields, keys in zip(self.fields, all_keys, strict=True):
             path, size, partition, rows, _, has_statistics = fields
             yield DataFile(path, size, partition, rows, keys, has_statistics)

@@ -86,7 +86,7 @@ class SummaryStorage:
             self._read_page,
             recent={file.path: file for file in root.recent},
             pages=root.pages,
-            coverage=dict(next(root.coverage.named([root.logs]))),
+            coverage=dict(next(root.coverage.grouped([root.logs]))),
             keys_by_url=Counter(root.keys_by_url),
             count=root.count,
             rows=root.rows,

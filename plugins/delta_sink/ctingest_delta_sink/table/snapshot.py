@@ -80,7 +80,7 @@ class DeltaSnapshot(TableState):
                 yield canonical_url(url), file.partition, len(indexes)
 
     def stripes(self, keys: Keys) -> Iterator[Keys]:
-        return stripes(self.files_with(keys), keys)
+        return stripes(self.files_with(keys), keys, self.coverage)
 
     def scan(
         self,
