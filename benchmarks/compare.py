@@ -286,7 +286,7 @@ def main() -> None:
     add("--logs", type=int, default=12, help="default: %(default)s")
     add("--rate", type=float, default=2000, help="entries a second, by their timestamps")
     add("--files", type=int, default=500_000, help="default: %(default)s")
-    add("--seconds", type=int, default=300, help="default: %(default)s")
+    add("--seconds", type=int, default=600, help="that compaction needs (default: %(default)s)")
     add("--hours", type=float, default=follow.HOURS, help="that the timestamps span in `follow`")
     add("--rounds", type=int, default=3, help="of the quicker measurements")
     flags = parser.parse_args()
