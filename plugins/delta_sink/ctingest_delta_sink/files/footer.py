@@ -14,6 +14,7 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from ctingest.coverage import IndexSet, Keys
+from ctingest_delta_sink.files.columns import parquet_path
 from ctingest_delta_sink.files.data_file import BOUNDED_KEY, GROUPS_KEY, DamagedFile, DataFile
 from ctingest_delta_sink.files.file_keys import Ints, count_below, ranks_among
 from ctingest_delta_sink.storage.base import Store
@@ -43,11 +44,11 @@ class Footer:
         return {column.path for column in self.metadata.schema}
 
     @cached_property
-    def dictionary_columns(self) -> set[str]:
-        """The columns that the first row group stores with a dictionary."""
+    def dictionary_paths(self) -> list[str]:
+        """The columns that the first row group stores with a dictionary, as Parquet names them."""
         group = self.metadata.row_group(0)
         columns = map(group.column, range(group.num_columns))
-        return {c.path_in_schema.partition(".")[0] for c in columns if c.has_dictionary_page}
+        return [column.path_in_schema for column in columns if column.has_dictionary_page]
 
     def rows_in(self, groups: Sequence[int]) -> int:
         return int(np.diff(self.edges)[list(groups)].sum())
@@ -118,8 +119,10 @@ def with_dictionaries(schema: pa.Schema, footer: Footer) -> pa.Schema:
             return pa.list_(kind.value_field.with_type(encoded(kind.value_type)))
         return pa.dictionary(pa.int32(), kind) if kind == pa.string() else kind
 
-    names = footer.dictionary_columns
-    return pa.schema(f.with_type(encoded(f.type)) if f.name in names else f for f in schema)
+    paths = footer.dictionary_paths
+    return pa.schema(
+        f.with_type(encoded(f.type)) if parquet_path(f) in paths else f for f in schema
+    )
 
 
 def _may_hold(group: pq.RowGroupMetaData, indexes: IndexSet) -> bool:

@@ -84,6 +84,8 @@ def complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
 
 
 def _plain(field: pa.Field) -> pa.Field:
-    """Other writers use Arrow's large and view types. Convert them to the plain ones."""
+    """Without a dictionary, and without the large and view types that other writers use."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_plain(kind.value_field)))
     return field.with_type(_PLAIN_TYPES.get(kind, kind))

@@ -82,7 +82,11 @@ def _read_small_groups(
 ) -> Iterator[pa.Table]:
     """Each whole, with as few calls as possible, since a lookup wants one row of each."""
     open_parquet = partial(
-        pq.ParquetFile, metadata=footer.metadata, page_checksum_verification=True
+        pq.ParquetFile,
+        metadata=footer.metadata,
+        # So that a long list, such as a chain, is copied only for the rows that are wanted.
+        read_dictionary=[path for path in footer.dictionary_paths if "." in path],
+        page_checksum_verification=True,
     )
     parquet = open_parquet(stream, pre_buffer=store.is_remote)
     names = reading.stored_columns(parquet, file, schema)
