@@ -65,6 +65,20 @@ def test_a_merge_gives_only_the_keys_that_it_adds(start, serve, fill, strategy):
     assert stream.indexes(4) == [3, 4, 5, 9]
 
 
+@pytest.mark.usefixtures("small_chunks")
+def test_clustered_rows_come_once_and_by_index(start, serve, fill):
+    logs = [serve(20), serve(make_entries(20)[::-1])]
+    fill(logs[0], "ct-table", (0, 1))
+    stream = start(feed_window=ALWAYS).stream()
+    Client().run(log=[log.url for log in logs], from_=0, staging_path="staged")
+    Client().optimize(table="staged")
+    Client().merge(staging_path="staged")
+    sent = [message["data"] for message in stream.read(39)]
+    for log, first in zip(logs, (1, 0), strict=True):
+        own = [each["cert_index"] for each in sent if each["source"]["url"] == log.url]
+        assert own == list(range(first, 20))
+
+
 def test_a_backfill_of_old_entries_is_not_news(start, add):
     add("first.test")
     stream = start(feed_window="1h").stream()

@@ -11,7 +11,7 @@ import trio
 from cachetools import LRUCache
 
 from ctingest import Bookmark, Error, Snapshot
-from ctingest.coverage import IndexSet, Keys, count_keys, subtract
+from ctingest.coverage import IndexSet, Keys, are_among, count_keys, intersect, subtract, unite
 from ctingest.jobs import Job, SinkHandle
 from ctingest_serve.cursor_expiry import REPLACED, VACUUMED, check_commit, expired, is_same_history
 from ctingest_serve.cursors import Cursor, commit_time
@@ -25,6 +25,18 @@ logger = logging.getLogger("ctingest.serve")
 _CACHE_BYTES, _CACHED_COMMITS = 96 << 20, 128
 # The clients at these last versions have a reader of their own, so those far behind delay none.
 _RECENT_VERSIONS = 4
+# A chunk has a few logs, and a row group has all of them, so each read decodes the same groups.
+_CHUNKS_PER_READ = 4
+
+
+@dataclass(frozen=True)
+class _ReadAhead:
+    """The rows of some consecutive chunks of a commit."""
+
+    version: int
+    numbers: range
+    rows: pa.Table
+    lost: Keys
 
 
 class _Reader:
@@ -32,6 +44,7 @@ class _Reader:
 
     def __init__(self, sink: SinkHandle) -> None:
         self.sink, self.lock = sink, trio.Lock()
+        self.read_ahead: _ReadAhead | None = None
         self.commits: LRUCache[int, Commit] = LRUCache(_CACHED_COMMITS)
         self.chunks: LRUCache[tuple[int, int], Chunk] = LRUCache(
             _CACHE_BYTES, lambda chunk: min(chunk.size, _CACHE_BYTES // 4)
@@ -132,8 +145,7 @@ class Tail:
         if key not in reader.chunks:
             async with reader.lock:
                 if key not in reader.chunks:
-                    keys = commit.keys_of(number)
-                    reader.chunks[key] = await self._read_chunk(reader, commit, keys, keys)
+                    reader.chunks[key] = await self._read_chunk(reader, commit, number)
                 return reader.chunks[key]
         return reader.chunks[key]
 
@@ -147,7 +159,8 @@ class Tail:
         if count_keys(subtract(wanted, self.stored)):
             return await self.chunk(commit, number)  # Deleted rows cost too much to read in parts.
         async with self._earlier.lock:
-            return await self._read_chunk(self._earlier, commit, keys, wanted)
+            rows, lost = await self._read_rows(self._earlier, commit, wanted)
+        return Chunk(commit, keys, rows, lost, self.job.recipe_for)
 
     async def close(self) -> None:
         self.is_closed = True
@@ -176,8 +189,24 @@ class Tail:
             raise expired(VACUUMED)
         return Commit(end, keys)
 
-    async def _read_chunk(self, reader: _Reader, commit: Commit, keys: Keys, wanted: Keys) -> Chunk:
-        """Read the latest version, because compaction may have replaced the commit's own files."""
+    async def _read_chunk(self, reader: _Reader, commit: Commit, number: int) -> Chunk:
+        keys, ahead = commit.keys_of(number), reader.read_ahead
+        if not (ahead and ahead.version == commit.end.version and number in ahead.numbers):
+            numbers, reader.read_ahead = range(number, number + _CHUNKS_PER_READ), None
+            found = await self._read_rows(reader, commit, unite(*map(commit.keys_of, numbers)))
+            ahead = reader.read_ahead = _ReadAhead(commit.end.version, numbers, *found)
+        if number + 1 in (ahead.numbers.stop, commit.chunk_count):
+            reader.read_ahead = None
+        rows = ahead.rows.filter(are_among(ahead.rows, keys))
+        return Chunk(commit, keys, rows, intersect(ahead.lost, keys), self.job.recipe_for)
+
+    async def _read_rows(
+        self, reader: _Reader, commit: Commit, wanted: Keys
+    ) -> tuple[pa.Table, Keys]:
+        """The rows, and the keys of those that are lost.
+
+        It reads the latest version, because compaction may have replaced the commit's own files.
+        """
         snapshot, lost = await self._snapshot(reader), dict[str, IndexSet]()
         rows = await self._news.rows(reader.sink, snapshot, commit, wanted)
         if count_keys(deleted := subtract(wanted, snapshot.coverage)):
@@ -189,7 +218,7 @@ class Tail:
             except Error as error:
                 logger.debug("deleted rows cannot be read: %s", error)
                 lost = deleted
-        return Chunk(commit, keys, rows, lost, self.job.recipe_for)
+        return rows, lost
 
 
 @asynccontextmanager
