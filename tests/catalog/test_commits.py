@@ -45,6 +45,20 @@ def test_every_command_works_through_it(cli, catalog, fill, log, place):
     assert_equals_log(table, log)
 
 
+def test_the_mirror_has_the_keys_of_clustered_files(cli, catalog, fill, log, serve):
+    for each in (log, other := serve(log.entries)):
+        fill(each, "ct", (0, 10), (20, 40))
+    cli("optimize", "--table", "ct", "--vacuum", "--retention", 0)
+    assert cli("catalog", "verify", "--table", "ct", "--json").json["bad"] == []
+    assert cli("gaps", "--table", "ct", "--json").spans("gaps") == [(10, 20)] * 2
+    assert indexes("ct", other.url) == [*range(10), *range(20, 40)]
+    last = max(Path("ct/_delta_log").glob("*.json")).read_text().splitlines()
+    added = [line["add"] for line in map(json.loads, last) if "add" in line]
+    assert [json.loads(each["tags"]["ctingest.keys"]).keys() for each in added] == [
+        {log.url, other.url}
+    ] * 2
+
+
 def test_planning_never_reads_the_mirror(cli, sqlite, fill, log):
     fill(log, "ct", (0, 10), (30, 40))
     shutil.rmtree("ct/_delta_log")

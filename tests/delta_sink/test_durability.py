@@ -7,6 +7,7 @@ import re
 import signal
 from itertools import count
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from deltalake import DeltaTable
@@ -17,15 +18,23 @@ from ctingest_delta_sink.storage.factory import locate
 from ctingest_delta_sink.storage.local import LocalStore
 from tests.support.commands import Result, contents, wait_until
 from tests.support.shared import store_spans
-from tests.support.tables import assert_equals_log, data_files, indexes, stored
+from tests.support.tables import assert_equals_log, data_files, indexes, rows, stored
 
-COMMANDS = ["run", "merge", "merge-into", "optimize"]
+COMMANDS = ["run", "merge", "merge-into", "optimize", "cluster"]
+# They are lowered, so that clustering cuts a date into several files, and rows wait on disk.
+LIMITS = [
+    f"ctingest_delta_sink.maintenance.{name}"
+    for name in ("bins._MAX_FILE_ROWS", "reordering._BUCKET_BYTES", "reordering._MEMORY_BYTES")
+]
 
 
 def tables_before(serve, name, size):
     """Build the tables that a command starts from."""
     log, half = serve(size, page_size=50), size // 2
-    if name == "optimize":
+    if name == "cluster":  # The other log has the same certificates.
+        for each in (log, serve(log.entries[::-1])):
+            store_spans(each, "before/ct", (0, half), (half, size))
+    elif name == "optimize":
         store_spans(log, "before/ct", (0, half // 2), (half // 2, half), (half, size))
     elif name.startswith("merge"):
         store_spans(log, "before/ct", (0, 3))
@@ -38,13 +47,15 @@ class Scene:
 
     def __init__(self, cli, log, place, name):
         self.cli, self.log, self.table, staging = cli, log, f"{place}/ct", f"{place}/stg"
+        self.rows = None
         store, table = locate(place), ("--table", self.table)
         for path, data in contents("before").items():
             if "locks" not in path.parts:
                 store.put(str(path.relative_to("before")), data)
         if name in ("run", "follow"):
             self.command = (name, "--log", log.url, "--from", 0, *table)
-        elif name == "optimize":
+        elif name in ("optimize", "cluster"):
+            self.rows = rows("before/ct")
             self.command = ("optimize", "--vacuum", "--retention", 0, *table)
         else:
             strategy = name if name == "merge-into" else "auto"
@@ -52,9 +63,11 @@ class Scene:
 
     def check(self):
         self.cli("gaps", "--table", self.table)
-        found = indexes(self.table) if stored(self.table) else []
+        found = indexes(self.table, self.log.url) if stored(self.table) else []
         assert len(found) == len(set(found))
+        assert self.rows is None or rows(self.table) == self.rows
         self.run_again()
+        assert self.rows is None or rows(self.table) == self.rows
         assert_equals_log(self.table, self.log)
 
     def run_again(self):
@@ -102,6 +115,9 @@ KILLER = """
         return lock(*args, **options)
 
     if "KILL_AFTER" in os.environ and os.getpid() != {tests}:
+        from ctingest_delta_sink.maintenance import bins, reordering
+
+        bins._MAX_FILE_ROWS, reordering._BUCKET_BYTES, reordering._MEMORY_BYTES = {limits}
         Store.lock = timed
 """
 
@@ -111,7 +127,8 @@ def test_a_kill_during_the_work_loses_nothing(cli, shared, spawn, install, place
     rng = random.Random(f"{name} {place == '.'} {round_}")
     longest = (0.1 if name in ("merge", "optimize") else 0.3) * (1 if place == "." else 3)
     log = shared(tables_before, name, 600)
-    install("killer", KILLER.format(place=place, tests=os.getpid()))
+    limits = (300, 50_000, 0) if name == "cluster" else [*map(resolve_name, LIMITS)]
+    install("killer", KILLER.format(place=place, tests=os.getpid(), limits=limits))
     # If the work ends before the kill, that shows nothing, so start again with an earlier kill.
     for attempt in range(8):
         folder = f"{place}/{attempt}"
@@ -160,6 +177,8 @@ def test_a_failure_of_each_storage_step_loses_nothing(cli, shared, place, name, 
             return call
 
         with pytest.MonkeyPatch.context() as patch:
+            for limit, value in zip(LIMITS, (4, 1, 0), strict=True) if name == "cluster" else ():
+                patch.setattr(limit, value)
             for owner, step in steps:
                 patch.setattr(owner, step, failing(owner, step))
             result = cli(*scene.command, code=None)

@@ -40,6 +40,16 @@ def test_a_dropped_duplicate_is_one_delete(changes_by, files):
     assert len(delta(TABLE).file_uris()) == 1
 
 
+def test_a_clustered_file_shows_only_the_rows_that_it_loses(changes_by, cli, log, serve, fill):
+    for each in (log, serve(log.entries)):
+        fill(each, TABLE, (0, 40))
+    delta(TABLE).update(
+        {"not_after": "1"}, predicate=f"source_url = '{log.url}' AND cert_index = 7"
+    )
+    cli("optimize")
+    assert changes_by("verify", "--deep", "--repair") == [("delete", 7), ("insert", 7)]
+
+
 def test_the_duplicate_that_goes_is_the_other_programs(changes_by, log, fill):
     fill(log, TABLE, (0, 10))
     write_foreign(TABLE, keys(log.url, [9, 10]))
