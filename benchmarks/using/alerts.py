@@ -17,11 +17,11 @@ from benchmarks.follow import FIRST, Load, entries_a_cpu_second, following, full
 from benchmarks.support.measure import machine, report
 from benchmarks.support.names import read_names
 from benchmarks.support.traffic import WATCHED_DOMAIN
-from ctingest_certificates.patterns.lookalikes import split_suffix
+from ctingest_certificates.patterns.lookalikes.brands import split_suffix
 from ctingest_certificates.patterns.names import to_ascii
 from ctingest_demo.certificates import make_entry
 from ctingest_demo.log import LoopbackLog
-from ctingest_watch.alert import Certificate
+from ctingest_watch.certificate import Certificate
 from ctingest_watch.rules.matcher import Matcher
 from tests.support.receiver import Receiver
 

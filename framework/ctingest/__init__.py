@@ -26,7 +26,7 @@ from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._config.textfile import read_text
 from ctingest._contracts.columns import DERIVED_BY, DerivedColumn, is_added_column
-from ctingest._contracts.consumer import Consumer, Metric
+from ctingest._contracts.consumer import Channel, Consumer, Metric
 from ctingest._contracts.executor import Driver, Executor, Link
 from ctingest._contracts.hints import ConnectionHints, SinkHints, SourceHints
 from ctingest._contracts.hooks import hookimpl
@@ -81,6 +81,7 @@ __all__ = [
     "Batch",
     "Bookmark",
     "Changes",
+    "Channel",
     "Client",
     "Command",
     "Connection",

@@ -69,10 +69,16 @@ def script():
 
 @pytest.fixture
 def make_version_1():
-    """Remove from an alerts file what version 2 has added."""
+    """Remove from an alerts file what the later versions have added."""
 
-    def run(path="ct-table/_ctingest/alerts.sqlite"):
+    def run(path="ct-table/_ctingest/alerts.sqlite", version=1):
+        tables = ["findings", "backfills", "sightings", "warned", "marks"]
+        tables += ["lineages", "watchlist"] if version == 1 else []
+        columns = "reason", "acknowledged", "note", "summary"
+        script = [f"DROP TABLE {name}" for name in tables]
+        script += ["DROP INDEX summarized", "DROP INDEX statuses"]
+        script += [f"ALTER TABLE alerts DROP COLUMN {name}" for name in columns]
         with closing(sqlite3.connect(path)) as db:
-            db.executescript("DROP TABLE lineages; DROP TABLE watchlist; PRAGMA user_version = 1")
+            db.executescript(";".join([*script, f"PRAGMA user_version = {version}"]))
 
     return run

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from apprise.plugins.custom_json import NotifyJSON
 
-from ctingest_watch.alert import notice, quoted, text_within
+from ctingest_watch.messages.alert import notice, quoted, text_within
 from tests.support.named import entry
 
 FLOW = "workflows/1a/triggers/manual/paths/invoke?api-version=1&sp=%2Ftriggers%2Frun&sig=s"

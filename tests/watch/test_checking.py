@@ -15,7 +15,7 @@ from ctingest import Client
 from ctingest_demo.certificates import MIDNIGHT, LogEntry, leaf_of, make_certificate
 from ctingest_search import searcher
 from ctingest_watch import checker
-from ctingest_watch.store.database import VERSION
+from ctingest_watch.store.schema import VERSION
 from tests.support.aged import DAY
 from tests.support.named import entry, issued, made, precertificate, random_name, random_pattern
 from tests.support.tables import EARLIER_NAMES, rows, stored

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ctingest import Client, Error
-from ctingest_watch.alert import notice
+from ctingest_watch.messages.alert import notice
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import AlertsFile
 from tests.support.commands import free_port, wait_until
@@ -106,7 +106,7 @@ def test_a_logs_notices_stay_in_order_after_a_failure():
     alerts, notices = Alerts(AlertsFile(Path("file"))), []
     for reason in ("log_trouble", "log_recovered"):
         notices.append(notice(reason, "", "https://log.test"))
-        alerts.record_trouble(notices[-1], ["channel"])
+        alerts.record(notices[-1], ["channel"])
     alerts.mark_failed("channel", notices[:1])
     assert alerts.queued("channel", 1) == notices[:1]
 

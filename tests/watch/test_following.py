@@ -8,7 +8,7 @@ from ctingest import Client
 from ctingest.disk import state_folder
 from ctingest.jobs import LogState
 from ctingest_demo.server import Reply
-from ctingest_watch import trouble
+from ctingest_watch.messages import trouble
 from tests.support import commands
 from tests.support.commands import Result, free_port, wait_until
 from tests.support.named import entry, made
@@ -208,7 +208,7 @@ def test_a_log_is_behind_until_it_keeps_up_again(monkeypatch):
     def at(now, size, complete_to, is_stale=False):
         monkeypatch.setattr(trouble.time, "time", lambda: now)
         state = LogState("log", size, complete_to, now, None, is_stale, is_stopped=False)
-        return [alert.body["reason"] for alert in monitor.changes([state])]
+        return [alert["reason"] for alert in monitor.changes([state])]
 
     assert at(1, 100, 90) == at(500, 200, 100) == at(1000, 300, 150) == []
     assert at(1200, 400, 150) == ["log_trouble"]

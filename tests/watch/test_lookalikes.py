@@ -3,9 +3,9 @@ import random
 import pyarrow as pa
 import pytest
 
-from ctingest_certificates.patterns.lookalikes import Lookalikes
+from ctingest_certificates.patterns.lookalikes.brands import Lookalikes
 from ctingest_certificates.patterns.names import readings_of, to_ascii
-from ctingest_watch.alert import Certificate
+from ctingest_watch.certificate import Certificate
 from ctingest_watch.rules.matcher import Matcher
 
 ITEMS = ["~paypal.com", "~microsoft.com", "~chase.com", "~visa.com", "~hp.com", "~xn--bcher-kva.de"]

@@ -8,7 +8,7 @@ from ctingest_watch.rules import watchlist
 
 def read(text, encoding="utf-8"):
     Path("list").write_bytes(text.encode(encoding))
-    return watchlist.read_watchlist(Path("list"))
+    return watchlist.read_watchlist(Path("list")).items
 
 
 @pytest.mark.parametrize(

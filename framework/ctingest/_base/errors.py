@@ -44,7 +44,7 @@ class UsageError(FatalError):
 
 
 class Retryable(Error):
-    """Raised by a sink to have the same call made again, for up to `--retry-for` seconds."""
+    """Raised by a sink or a channel to have the same call made again, after a pause."""
 
 
 class StdoutClosed(FatalError):

@@ -35,6 +35,8 @@ class LogState:
     """Whether it is overdue to sign a new head."""
     is_stopped: bool
     """Whether it has failed in a way that retrying cannot fix."""
+    first_size: int = 0
+    """Its entries when this follower first heard from it."""
 
 
 async def _reload_nothing() -> None:

@@ -1,11 +1,11 @@
-"""A consumer: something that is kept up to date from a table, such as a replica or the index."""
+"""A consumer, which is kept up to date from a table, and where its metrics and alerts go."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ctingest._base.backoff import Backoff
 
@@ -74,6 +74,18 @@ class Consumer:
     def problems(self) -> Mapping[str, str]:
         """What does not work besides `catch_up`, and why. Called on another thread."""
         return {}
+
+
+class Channel(Protocol):
+    """Somewhere that alerts are sent."""
+
+    def send(self, alert: Any, /) -> Awaitable[None] | None:
+        """Deliver one alert, which is a mapping. It counts as sent once this returns.
+
+        A plain function runs on a thread, and an `async def` one under trio. Raise `Retryable` if
+        the service is down, or `Error` if it refuses this alert. After any exception the alert is
+        kept and sent again, with the same `id`.
+        """
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from ctingest._config.settings import Option, Settings
     from ctingest._contracts.columns import DerivedColumn
-    from ctingest._contracts.consumer import Consumer
+    from ctingest._contracts.consumer import Channel, Consumer
     from ctingest._contracts.executor import Executor
     from ctingest._contracts.merger import Merger, Route
     from ctingest._contracts.planner import Planner
@@ -85,6 +85,14 @@ def ctingest_consumers(settings: Settings, command: str) -> Sequence[Consumer] |
 
     `command` is the name of the caller. `follow` runs them until it is stopped. `run` and `merge`
     also wait for them at the end. `optimize` has them catch up before and after its work.
+    """
+
+
+@hookspec
+def ctingest_channel(url: str, settings: Settings) -> Channel | None:
+    """Offer a channel for a URL of `--notify`, whose scheme is in lower case.
+
+    Called once as a watcher starts. Raise `UsageError` for a bad URL, without quoting it.
     """
 
 

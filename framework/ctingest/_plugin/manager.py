@@ -18,6 +18,7 @@ _ESSENTIAL_MEMBERS = {
     "planner": ("plan",),
     "filter": ("column", "__call__"),
     "merger": ("pair",),
+    "channel": ("send",),
     "executor": ("workers_for", "start"),
 }
 

@@ -1,7 +1,8 @@
 """Turning one pattern, as people write it, into its one spelling, which is called its key.
 
 A key is a name, `.domain`, `~domain`, a glob with `*`, an address or a range, the hex of a hash,
-or `serial=HEX`. Text with no dot is a name too, since a common name can be anything.
+or `serial=HEX`. Text with no dot is a name too, since a common name can be anything. An exclusion's
+key begins with `!`, so that of a name that begins so has a backslash first.
 """
 
 import base64
@@ -16,7 +17,7 @@ from ctingest_certificates.patterns.names import to_ascii, to_unicode, without_p
 from ctingest_certificates.patterns.terms import Network
 
 MAX_LENGTH = 512
-LOOKALIKE, SERIAL = "~", "serial="
+LOOKALIKE, EXCLUDE, SERIAL = "~", "!", "serial="
 SHORTEST_HASH = 16
 """The fewest hex digits that count as a serial number or a hash, and not as a word."""
 
@@ -27,6 +28,7 @@ LABELLED_HASH = re.compile(
     r"|id|(?P<serial>serial)(?:[ _]?number)?)\s*[:=]\s*(?:\d+ \((?=0x))?(?P<hex>.*?)\)?",
     re.I,
 )
+_WITH_LOOKALIKES = re.compile(r"~\*?\.|\.~")
 _KEY_PIN = re.compile(r'(?:pin-sha256="?|sha256//?)([A-Za-z0-9+/]{43}=)"?')
 _HEX_PAIRS = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2})+|[0-9a-f]{2}(?:[ -][0-9a-f]{2}){3,}", re.I)
 _DIGITS_OF = {"sha256": 64, "spki": 64, "tbs": 64, "sha1": 40}
@@ -45,11 +47,13 @@ _REGULAR_EXPRESSION = re.compile(r"\\[^x]|[\^$|(){}\[\]]|[^.]\?|\?[^.]")
 
 
 def keys_of(text: str) -> list[str]:
-    """The key of a pattern, or several for a range such as 192.0.2.1-9. Raises `UsageError`."""
+    """The key of a pattern, or several, as for the range 192.0.2.1-9. Raises `UsageError`."""
     text = text.strip()
     check_length(text)
+    if text.startswith(EXCLUDE):
+        return _exclusion_keys(text)
     if _ESCAPE.search(text):
-        return [to_unicode(_ESCAPE.sub(r"\1", text))]
+        return [re.sub("^!", r"\\!", to_unicode(_ESCAPE.sub(r"\1", text)))]
     if key := hash_key(text):
         return [key]
     if ends := _FROM_TO.fullmatch(text):
@@ -58,9 +62,17 @@ def keys_of(text: str) -> list[str]:
             last = ip_address(ends[3] if network_of(ends[3]) else ends[1] + ends[3])
             return list(map(str, summarize_address_range(first, last)))
         raise _refusal(text, "a range of addresses", "write one such as 192.0.2.0/24")
+    if both := _WITH_LOOKALIKES.match(text):
+        key = _lookalike_key(LOOKALIKE + text[both.end() :])
+        return [f".{key[1:]}", key]
     if text.startswith(LOOKALIKE):
         return [_lookalike_key(text)]
     return [_host_key(text)]
+
+
+def name_in(key: str) -> str:
+    """A key that is no exclusion, as `NamePatterns` takes it."""
+    return key[1:] if key.startswith(f"\\{EXCLUDE}") else key
 
 
 def check_length(text: str) -> None:
@@ -112,7 +124,7 @@ def is_hash(key: str) -> bool:
 
 def is_bare_word(key: str) -> bool:
     """Whether it is a name with no dot, which its writer may have meant as part of a name."""
-    return not (re.search(r"[.*]", key) or is_hash(key) or network_of(key))
+    return not (re.search(r"[.*]|^!", key) or is_hash(key) or network_of(key))
 
 
 def bare_word_hint(keys: Iterable[str]) -> str | None:
@@ -125,7 +137,7 @@ def bare_word_hint(keys: Iterable[str]) -> str | None:
 
 def is_host(key: str) -> bool:
     """Whether it is one name with a dot, to which `.` can be added for its subdomains."""
-    return bool(re.fullmatch(r"[^.*~][^*]*\.[^*]+", key)) and not network_of(key)
+    return bool(re.fullmatch(r"[^.*~!][^*]*\.[^*]+", key)) and not network_of(key)
 
 
 def _labelled_hash_key(labelled: re.Match[str]) -> str:
@@ -144,6 +156,16 @@ def _labelled_hash_key(labelled: re.Match[str]) -> str:
         )
         raise _refusal(labelled[0], "a whole hash or serial number", f"give {wanted}")
     return digits
+
+
+def _exclusion_keys(text: str) -> list[str]:
+    pattern = text.removeprefix(EXCLUDE).strip()
+    keys = keys_of(pattern) if pattern and not pattern.startswith(EXCLUDE) else []
+    if not keys or any(is_hash(key) or key.startswith(LOOKALIKE) for key in keys):
+        raise _refusal(text, "an exclusion of names or addresses", "write it as in !.example.com")
+    if is_bare_word(keys[0]):
+        raise _refusal(text, "a name", f"write !*{keys[0][:80]}* for every name that has it")
+    return [EXCLUDE + key for key in keys]
 
 
 def _lookalike_key(text: str) -> str:
@@ -195,7 +217,7 @@ def _host_key(text: str) -> str:
 
 def _check_path(text: str, host: str, path: str) -> None:
     """`a.com/b.com` and `corp.com/.net` are several names, and no URL."""
-    from ctingest_certificates.patterns.lookalikes import is_top_level_domain
+    from ctingest_certificates.patterns.lookalikes.brands import is_top_level_domain
 
     for _, dot, ending in (part.lower().rpartition(".") for part in path.split("/")):
         if dot and (host.lower().endswith(f".{ending}") or is_top_level_domain(ending)):
@@ -205,10 +227,8 @@ def _check_path(text: str, host: str, path: str) -> None:
 
 def _check_name(text: str, key: str) -> None:
     """Refuse what no well-formed certificate has, and what was most likely meant otherwise."""
-    if key.startswith("!"):
-        raise UsageError(
-            f"{text[:80]!r} is an exclusion, which is not supported", remedy="remove it"
-        )
+    if key.lstrip(".*").startswith(EXCLUDE):
+        raise _refusal(text, "a name", "to exclude names, put the ! first, as in !.example.com")
     if "*" in key and _REGULAR_EXPRESSION.search(key):
         raise _refusal(text, "a glob", "write * for any characters, and no regular expression")
     if re.fullmatch(r"[0-9a-f]+:[0-9a-f:]*:[*:]+", key):

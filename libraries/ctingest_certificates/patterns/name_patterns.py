@@ -98,14 +98,18 @@ class NamePatterns(NameFilter):
 
     def matching(self, reading: str) -> set[str]:
         """The exact names, domains (in punycode) and globs that one reading matches."""
-        labels = reading.split(".")
-        parents = (".".join(labels[at:]) for at in range(len(labels)))
-        found = {f".{domain}" for domain in self.domains.intersection(parents)}
-        found |= self.exact & {reading}
-        found.update(self._globs.matching(reading))
-        if "*" in reading or "?" in labels:
+        found = self.containing(reading)
+        if "*" in reading or "?" in reading:
             found.update(self._covered_by(reading))
         return found
+
+    def containing(self, reading: str) -> set[str]:
+        """Those that match all the names that a reading stands for, if it is a wildcard."""
+        labels = reading.split(".")
+        parents = [".".join(labels[at:]) for at in range(len(labels))]
+        found = {f".{domain}" for domain in self.domains.intersection(parents)}
+        found.update(f"*.{domain}" for domain in self.parents.intersection(parents[1:]))
+        return found.union(self.exact & {reading}, self._globs.matching(reading))
 
     def regular_hits(self, readings: pa.Array) -> Positions:
         is_hit = np.zeros(len(readings), bool)
@@ -147,6 +151,8 @@ class NamePatterns(NameFilter):
     def _covered_by(self, reading: str) -> Iterator[str]:
         """The exact names and the domains that a reading's wildcards could stand for."""
         labels, suffix = reading.split("."), fixed_suffix(reading)
+        if suffix is None and not reading.startswith("*."):
+            return
         for wanted, is_domain in self.by_parent.get(reading[2:] if suffix is None else suffix, ()):
             fits = len(labels) == len(wanted) or (is_domain and len(labels) > len(wanted))
             if fits and all(map(_label_covers, labels[-len(wanted) :], wanted)):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from ipaddress import ip_network
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,16 @@ from numpy.typing import NDArray
 
 from ctingest import UsageError
 from ctingest_certificates.patterns.address_names import AddressNames
-from ctingest_certificates.patterns.keys import LOOKALIKE, SERIAL, hex_digits, is_hash, network_of
+from ctingest_certificates.patterns.exclusions import Excluding, Exclusions
+from ctingest_certificates.patterns.keys import (
+    EXCLUDE,
+    LOOKALIKE,
+    SERIAL,
+    hex_digits,
+    is_hash,
+    name_in,
+    network_of,
+)
 from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns, is_glob
 from ctingest_certificates.patterns.names import Positions
 from ctingest_certificates.patterns.reader import read_patterns
@@ -19,6 +29,7 @@ from ctingest_certificates.patterns.terms import HEX_DIGITS, Addresses, HexValue
 
 MAX_GLOBS = MAX_LOOKALIKES = 1000
 
+_ALL_ADDRESSES = [ip_network("0.0.0.0/0"), ip_network("::/0")]
 _MAYBE_SERIAL_NUMBER = re.compile(r"(?=.*\d)[0-9a-f]{4,15}")
 
 
@@ -30,7 +41,12 @@ class Pattern:
         keys = sorted(set(read_patterns(text) if isinstance(text, str) else text))
         check_limits(keys)
         # Not by commas, because a ledger may have that key from a pattern that had a comma in it.
-        self.keys, self.key = keys, "\n".join(keys)
+        self.key, self.exclusions = "\n".join(keys), Exclusions(keys)
+        self.keys = keys = [name_in(key) for key in keys if not key.startswith(EXCLUDE)]
+        if self.exclusions and not keys:
+            cause = "the patterns only exclude names"
+            raise UsageError(cause, remedy="add what to find, or '*' for everything else")
+        self.exclusions.check_against(keys)
         self.required = {NamePatterns.column}
         """The columns without which a pattern would most likely not find what was meant."""
         # A common name can be an address or hex too.
@@ -38,12 +54,23 @@ class Pattern:
         self.terms: list[Term] = [self.names, *self._hex_terms()]
         if domains := [key[1:] for key in keys if key.startswith(LOOKALIKE)]:
             # Its tables of characters are slow to import.
-            from ctingest_certificates.patterns.lookalikes import Lookalikes
+            from ctingest_certificates.patterns.lookalikes.brands import Lookalikes
 
             self.terms.append(Lookalikes(domains))
         if networks := list(filter(None, map(network_of, keys))):
             self.required.add(Addresses.column)
-            self.terms += [Addresses(networks), *AddressNames.needed_for(networks)]
+            self.terms += [
+                Addresses(self.exclusions.outside(networks)),
+                *AddressNames.needed_for(networks),
+            ]
+        if self.exclusions.networks and "*" in keys:
+            self.required.add(Addresses.column)
+            self.terms.append(Addresses(self.exclusions.outside(_ALL_ADDRESSES)))
+        if self.exclusions:
+            self.terms = [
+                Excluding(term, self.exclusions) if isinstance(term, NameFilter) else term
+                for term in self.terms
+            ]
         self.input_columns = list(dict.fromkeys(term.column for term in self.terms))
         self.column = self.input_columns[0]
 
@@ -54,6 +81,11 @@ class Pattern:
         """The positions of the names that match."""
         filters = (term for term in self.terms if isinstance(term, NameFilter))
         return reduce(np.union1d, (each.hits(names) for each in filters))
+
+    def address_hits(self, addresses: pa.Array) -> Positions:
+        """The positions of the addresses that are in one of its ranges."""
+        ranges = (term for term in self.terms if isinstance(term, Addresses))
+        return reduce(np.union1d, (each.hits(addresses) for each in ranges), np.arange(0))
 
     def _hex_terms(self) -> list[Term]:
         by_column: dict[str, list[str]] = defaultdict(list)
@@ -75,7 +107,7 @@ class Pattern:
 def check_limits(keys: Iterable[str]) -> None:
     """Any number of `*.example.com` is cheap. Other globs, and lookalikes, are matched in turn."""
     globs = lookalikes = 0
-    for key in keys:
+    for key in (each.removeprefix(EXCLUDE) for each in keys):
         globs, lookalikes = globs + is_glob(key), lookalikes + key.startswith(LOOKALIKE)
     if globs > MAX_GLOBS:
         cause = f"there are over {MAX_GLOBS:,} patterns with a * other than a leading `*.`"

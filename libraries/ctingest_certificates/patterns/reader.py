@@ -16,8 +16,10 @@ from pathlib import Path
 
 from ctingest import UsageError, counted, read_text
 from ctingest_certificates.patterns.keys import (
+    EXCLUDE,
     FORMS,
     LABELLED_HASH,
+    LOOKALIKE,
     MAX_LENGTH,
     check_length,
     hash_key,
@@ -25,6 +27,7 @@ from ctingest_certificates.patterns.keys import (
     keys_of,
     network_of,
 )
+from ctingest_certificates.patterns.line_options import REMEDY, split_options
 from ctingest_certificates.patterns.names import to_unicode
 
 logger = logging.getLogger("ctingest")
@@ -74,6 +77,7 @@ _EMAIL_OR_TIME = re.compile(r"[^\\/@]+@[^/]+|\d\d:\d\d(:\d\d)?")
 # A unit or a placeholder, such as `$`, `%` or `-`.
 _SYMBOLS = re.compile(r"[^\w*.\\]+")
 _QUOTED = re.compile(r'"[^"]*"')
+_OPTION = re.compile(r"(?<= )(?:[a-z][\w-]{0,30}(?= ?=)|issuers?(?=[: ]|$))", re.I)
 _HEADING = re.compile(
     r"(?:\w+[ _])?(?:domain|name|host|hostname|fqdn|url|address|ip|asset|identifier|target|scope"
     r"|site|pattern|item)s?",
@@ -86,6 +90,8 @@ class Reading:
     keys: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """The words beside them that were not taken for patterns."""
+    issuers: list[tuple[str, str]] = field(default_factory=list)
+    """From a watch list's options: a key, and an issuer that is expected for it."""
 
     @property
     def note(self) -> str | None:
@@ -99,6 +105,7 @@ class Reading:
     def add(self, other: "Reading") -> None:
         self.keys += other.keys
         self.skipped += other.skipped
+        self.issuers += other.issuers
         if len(self.keys) > MAX_PATTERNS:
             cause = f"there are over {MAX_PATTERNS:,} patterns"
             raise UsageError(cause, remedy="split them between several lists")
@@ -133,16 +140,15 @@ def read_typed(text: str) -> Reading:
 
 
 def read_list(
-    text: str, name: str, convert: Callable[[str], str] = str, *, takes_hashes: bool = True
+    text: str, name: str, convert: Callable[[str], str] = str, *, is_watchlist: bool = False
 ) -> Reading:
     """A file's text. `convert` may change or refuse each key. One error names all the bad lines.
 
-    Without `takes_hashes`, a hash beside a name is one of the other columns.
+    In a watch list, a hash beside a name is one of the other columns, and options are checked.
     """
     if len(_BETWEEN_WORDS.split(text, MAX_WORDS)) > MAX_WORDS:
         raise UsageError(f"{name} has over {MAX_WORDS:,} words", remedy="check that it is a list")
-    found, errors = Reading(), dict[int, UsageError]()
-    written = dict(enumerate(text.split("\n"), 1))
+    found, (written, issuers, errors) = Reading(), _split_lines(text)
     lines = [(n, _without_comment(line)) for n, line in written.items()]
     lines = [(n, line) for n, line in lines if _cells(line) and not _MARKUP.fullmatch(line)]
     header = _count_header_lines([line for _, line in lines[:_HEADER_LINES]])
@@ -151,8 +157,11 @@ def read_list(
     for number, line in lines[header:]:
         try:
             choose = partial(_bare_names, written[number], headings)
-            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line, takes_hashes, choose)
+            if is_watchlist:
+                _refuse_unknown_options(line)
+            row = _read_row("*" if _EVERYTHING.fullmatch(line) else line, not is_watchlist, choose)
             row.keys = list(map(convert, row.keys))
+            row.issuers = _paired(row.keys, issuers[number])
         except UsageError as error:
             errors[number] = error.with_traceback(None)
             if len(errors) > _MOST_BAD_LINES:
@@ -160,10 +169,10 @@ def read_list(
                 raise UsageError(cause, remedy="check that it is a list") from None
         else:
             found.add(row)
-    if errors and lines[0][0] in errors and len(_cells(lines[0][1])) > 1:
+    if lines and lines[0][0] in errors and len(_cells(lines[0][1])) > 1:
         errors[lines[0][0]].remedy += ", or put # before a heading"
     if errors:
-        raise _one_error(name, errors)
+        raise _one_error(name, dict(sorted(errors.items())))
     if not found.keys:
         raise EmptyList(f"{name} has no pattern", remedy="write one on each line")
     return found
@@ -171,6 +180,37 @@ def read_list(
 
 class EmptyList(UsageError):
     pass
+
+
+def _split_lines(text: str) -> tuple[dict[int, str], dict[int, list[str]], dict[int, UsageError]]:
+    """By the number of each line: its text without options, its issuers, and any error."""
+    lines, issuers, errors = {}, {}, {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            lines[number], issuers[number] = split_options(line) if "=" in line else (line, [])
+        except UsageError as error:
+            errors[number] = error.with_traceback(None)
+    return lines, issuers, errors
+
+
+def _refuse_unknown_options(line: str) -> None:
+    for cell in _cells(line) if " " in line else ():
+        option = _OPTION.search(cell)
+        if option and not LABELLED_HASH.match(cell, option.start()):
+            before = cell[: option.start()].split()
+            if any(word == "." or _is_item(word) for word in before):
+                raise UsageError(f"{cell[option.start() :][:80]!r} is no option", remedy=REMEDY)
+
+
+def _paired(keys: list[str], issuers: list[str]) -> list[tuple[str, str]]:
+    own = [key for key in keys if not key.startswith((LOOKALIKE, EXCLUDE))]
+    if issuers and not own:
+        cause = "issuer= has no item that it applies to, since a lookalike is never expected"
+        raise UsageError(
+            cause if keys[:1] and keys[0][0] == LOOKALIKE else "issuer= follows no item",
+            remedy=REMEDY,
+        )
+    return [(key, issuer) for key in own for issuer in issuers]
 
 
 def _parts(text: str) -> list[str]:

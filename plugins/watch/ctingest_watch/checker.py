@@ -92,7 +92,8 @@ class Checker:
             own = intersect(keys, own_rows or {})
             for part, is_own in ((own, True), (subtract(keys, own), False)):
                 if part and (terms := self._watcher.rules.terms_for(self._known, is_own=is_own)):
-                    await _search(Searcher(snapshot), Query([terms], keys=part), self._watcher)
+                    query, watcher = Query([terms], keys=part), self._watcher
+                    await _search(Searcher(snapshot), query, watcher.rules, watcher.judge.check)
             self.checked = unite(self.checked, keys)
             self._watcher.checked_rows += count_keys(keys)
         if time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
@@ -192,10 +193,11 @@ async def look_back(job: Job, watcher: Watcher, on_step: Callable[[int], None]) 
             for lookback in lookbacks:
                 _announce(lookback.items, count_keys(lookback.keys))
                 query = await to_thread.run_sync(_query_for, lookback, watcher.rules)
+                check = partial(watcher.judge.check, lookback=lookback)
                 while left := lookback.keys:
                     searcher = Searcher(await SearchSnapshot.load(job))
                     keys = searcher.indexed_among(left, query) or _newest(left, _LOOKBACK_STEP_ROWS)
-                    await _search(searcher, replace(query, keys=keys), watcher)
+                    await _search(searcher, replace(query, keys=keys), watcher.rules, check)
                     shorten = partial(watcher.progress.shorten, lookback, subtract(left, keys))
                     lookback = await to_thread.run_sync(shorten)
                     progress.done += count_keys(keys)
@@ -222,14 +224,19 @@ class _Unexpired:
 
 def _query_for(lookback: Lookback, rules: Rules) -> Query:
     clauses: list[list[Term]] = [rules.terms_for(Matcher(lookback.items))]
+    # Expired certificates give no alert, but they show which names are not new.
+    if UNPARSED not in lookback.items:
+        return Query(clauses)
     if _Unexpired.column in rules.columns:
         clauses.append([_Unexpired(lookback.added)])
     since = None if lookback.since is None else datetime.fromtimestamp(lookback.since, UTC)
     return Query(clauses, times=TimeRange(since))
 
 
-async def _search(searcher: Searcher, query: Query, watcher: Watcher) -> None:
-    await searcher.search(SearchRequest(query, watcher.rules.columns, watcher.check, is_quiet=True))
+async def _search(
+    searcher: Searcher, query: Query, rules: Rules, check: Callable[[pa.Table], None]
+) -> None:
+    await searcher.search(SearchRequest(query, rules.columns, check, is_quiet=True))
 
 
 def _newest(keys: Keys, count: int) -> Keys:

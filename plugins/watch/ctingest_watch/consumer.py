@@ -1,6 +1,7 @@
 """Watching beside a follower."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -16,9 +17,11 @@ from ctingest.jobs import Job, LogState, Loop
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_search.query.scanning import recipe_for_terms
 from ctingest_watch.checker import Checker, look_back
-from ctingest_watch.location import SCHEME
+from ctingest_watch.inventory.reminders import Reminders
+from ctingest_watch.location import has_table
+from ctingest_watch.messages.trouble import TroubleMonitor
+from ctingest_watch.release import Release
 from ctingest_watch.sink import WatchSink
-from ctingest_watch.trouble import TroubleMonitor
 from ctingest_watch.watcher import Watcher, open_watcher
 
 logger = logging.getLogger("ctingest.watch")
@@ -26,7 +29,9 @@ logger = logging.getLogger("ctingest.watch")
 _BACKOFF = Backoff(0.5, 30)
 _TICK, _STOP_TIMEOUT, _TROUBLE_AFTER = 1.0, 10.0, 600.0
 _LOOKBACK_POLL = 5.0
-_KINDS = ("match", "lookalike", "unparsed", "log_trouble", "log_recovered")
+# Looking for expiring names takes at most a hundredth of the time.
+_PAUSE_FOR_EACH_SECOND = 100
+_KINDS = ("match", "lookalike", "unparsed", "expiring", "log_trouble", "log_recovered")
 
 Step = Callable[[], Awaitable[object]]
 
@@ -41,20 +46,26 @@ class WatchConsumer(Consumer):
         self._watcher: Watcher
         self._checker: Checker | None = None
         """There is none under `--no-table`, where the sink checks each batch."""
+        self._release: Release
         self._loops: list[Loop] = []
         self._lookback_rows = 0
-        self._has_new_items = trio.Event()
+        self._has_new_items, self._has_findings = trio.Event(), trio.Event()
+        self._stepping = trio.Lock()
+        """Held while new rows are checked, so that those of one step are judged in order."""
+        self._pause = _TICK
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         job, settings = self.host.job, self.host.job.context.settings
         async with open_watcher(job) as watcher, trio.open_nursery() as senders:
             self._watcher = watcher
-            await self._connect(job)
             delay = settings["poll"] + settings["commit-every"] + _TICK
             after = settings["trouble-after"]
+            after = _TROUBLE_AFTER if after is None else after
+            self._release = await to_thread.run_sync(Release, watcher, after + delay)
+            await self._connect(job)
             troubled = await to_thread.run_sync(watcher.alerts.troubles)
-            monitor = TroubleMonitor(_TROUBLE_AFTER if after is None else after, delay, troubled)
+            monitor = TroubleMonitor(after, delay, troubled)
             names = ", ".join(sender.channel.name for sender in watcher.senders)
             logger.info("Watching %s; alerts go to %s", watcher.rules.size, names)
             for sender in watcher.senders:
@@ -63,6 +74,7 @@ class WatchConsumer(Consumer):
                 yield
             senders.cancel_scope.relative_deadline = _STOP_TIMEOUT
             with trio.move_on_after(_STOP_TIMEOUT / 2), suppress(Error):
+                await self._release_findings()
                 await self._report_troubles(monitor)
                 if self._checker:
                     await self._checker.save()
@@ -81,9 +93,11 @@ class WatchConsumer(Consumer):
         assert self._checker is not None
         # Only the built-in source is known to mark a row that lacks a name.
         own_rows = None if self.host.job.source_guard.plugin else self.host.own_rows
-        await self._checker.step(snapshot, own_rows=own_rows)
-        if await self._checker.adopt_items():
-            self._has_new_items.set()
+        async with self._stepping:
+            await self._checker.step(snapshot, own_rows=own_rows)
+            if await self._checker.adopt_items():
+                self._has_new_items.set()
+        await self._release_findings()
 
     def lag(self) -> int:
         return count_keys(subtract(self.host.stored, self._checker.checked)) if self._checker else 0
@@ -117,9 +131,10 @@ class WatchConsumer(Consumer):
 
     async def _connect(self, job: Job) -> None:
         """Arrange for rows to reach the watcher."""
-        if job.sink.url.startswith(SCHEME):
-            sink = job.sink.require_support(WatchSink)
-            attach = partial(sink.attach, partial(_check_batch, job, self._watcher))
+        if not has_table(job):
+            sink, token = job.sink.require_support(WatchSink), trio.lowlevel.current_trio_token()
+            on_found = partial(token.run_sync_soon, lambda: self._has_findings.set())
+            attach = partial(sink.attach, partial(_check_batch, job, self._watcher, on_found))
             await job.sink.call("read its progress", attach)
         else:
             self._checker = Checker(job, self._watcher)
@@ -138,11 +153,15 @@ class WatchConsumer(Consumer):
             apply_rules = partial(to_thread.run_sync, self._watcher.apply_rules)
             start("judging silenced certificates again", tick, apply_rules)
             start("reporting the logs' troubles", tick, partial(self._reload_and_report, monitor))
+            start("judging certificates", self._wait_for_findings, self._release_findings)
+            remind = partial(self._remind, Reminders(self.host.job, self._watcher), monitor)
+            start("warning of expiry and reporting", self._wait_to_remind, remind)
             if self._checker:
                 # It has a handle of its own, so that it does not hold up new rows.
                 job = await stack.enter_async_context(self.host.job.reopened())
-                work = partial(look_back, job, self._watcher, self._note_lookback_rows)
-                start("checking earlier rows", self._wait_for_new_items, work)
+                start(
+                    "checking earlier rows", self._wait_for_new_items, partial(self._look_back, job)
+                )
             yield
             nursery.cancel_scope.cancel()
 
@@ -152,8 +171,31 @@ class WatchConsumer(Consumer):
             await self._has_new_items.wait()
         self._has_new_items = trio.Event()
 
-    def _note_lookback_rows(self, rows: int) -> None:
-        self._lookback_rows = rows
+    async def _look_back(self, job: Job) -> None:
+        await look_back(job, self._watcher, partial(setattr, self, "_lookback_rows"))
+        self._has_findings.set()
+
+    async def _wait_for_findings(self) -> None:
+        with trio.move_on_after(_TICK):
+            await self._has_findings.wait()
+        self._has_findings = trio.Event()
+
+    async def _release_findings(self) -> None:
+        async with self._stepping:
+            logs, checker = self.host.following.logs(), self._checker
+            unchecked = subtract(self.host.stored, checker.checked) if checker else {}
+            await to_thread.run_sync(self._release.run, logs, unchecked)
+
+    async def _wait_to_remind(self) -> None:
+        await trio.sleep(self._pause)
+
+    async def _remind(self, reminders: Reminders, monitor: TroubleMonitor) -> None:
+        if self._release.has_caught_up:
+            began = time.monotonic()
+            async with self._stepping:
+                await reminders.warn_of_expiry()
+                await reminders.report({log or "the watcher" for log in monitor.troubled})
+            self._pause = min(max(_TICK, _PAUSE_FOR_EACH_SECOND * (time.monotonic() - began)), 600)
 
     async def _reload_and_report(self, monitor: TroubleMonitor) -> None:
         if await to_thread.run_sync(self._watcher.rules.reload):
@@ -163,7 +205,7 @@ class WatchConsumer(Consumer):
     async def _report_troubles(self, monitor: TroubleMonitor) -> None:
         logs = map(self._as_checked, self.host.following.logs())
         for alert in monitor.changes(logs, self._own_problem):
-            await self._watcher.report_trouble(alert)
+            await to_thread.run_sync(self._watcher.report_trouble, alert)
 
     def _as_checked(self, log: LogState) -> LogState:
         """A row that is stored and cannot be checked is as bad as one that is missing."""
@@ -173,11 +215,12 @@ class WatchConsumer(Consumer):
         return replace(log, complete_to=min(log.complete_to, checked.bounds[1] if checked else 0))
 
 
-def _check_batch(job: Job, watcher: Watcher, rows: pa.Table) -> None:
+def _check_batch(job: Job, watcher: Watcher, on_found: Callable[[], None], rows: pa.Table) -> None:
     terms = watcher.rules.terms_for(watcher.rules.matcher)
     searched = recipe_for_terms(job, terms)
     whole = job.recipe_for(*watcher.rules.columns)
     assert whole is not None
     if len(found := rows.filter(match_any(terms, searched(rows)))):
-        watcher.check(whole(found))
+        watcher.judge.check(whole(found))
+        on_found()
     watcher.checked_rows += len(rows)

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ctingest import MetadataStore, Settings, SupportsMetadata, UsageError
+from ctingest import Error, MetadataStore, Settings, SupportsMetadata, UsageError
 from ctingest.disk import short_hash, state_folder
 from ctingest.jobs import Job, SinkHandle
 
@@ -15,9 +15,20 @@ SCHEME = "watch:"
 _NAME, _NOTE = "alerts.sqlite", "watch/file.json"
 
 
+def has_table(job: Job) -> bool:
+    """False under `--no-table`."""
+    return not job.main.url.startswith(SCHEME)
+
+
+async def require_table(job: Job) -> None:
+    if not (await job.coverage() or await job.sink.exists()):
+        remedy = "check --table, or use `ctingest follow --watchlist FILE --logs all`"
+        raise Error(f"there is no table at {job.sink.url}", remedy=remedy)
+
+
 async def alerts_path(job: Job) -> Path:
     sink = job.main
-    if sink.url.startswith(SCHEME):
+    if not has_table(job):
         return Path(sink.url.removeprefix(SCHEME))
     if named := job.context.settings["alerts"]:
         return _absolute(named)

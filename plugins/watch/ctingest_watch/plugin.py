@@ -1,5 +1,6 @@
 """The `watch` plugin."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,24 @@ _watching = partial(
     topic="watching",
 )
 _alerts = partial(Option, topic="alerts", group="watch-mode")
-_NEEDING_A_LIST = ("notify", "expect", "expect-issuer", "watch-since", "alerts", "no-table")
+_inventory = partial(Option, topic="inventory")
+_NEEDING_A_LIST = (
+    *("notify", "expect", "expect-issuer", "expect-renewals", "warn-expiry", "report-every"),
+    *("watch-since", "alerts", "no-table"),
+)
+_FORMATS = ("table", "json", "csv")
+
+
+def _server_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII | re.IGNORECASE):
+        raise ValueError("an address such as https://ct.example.com")
+    return text.rstrip("/")
+
+
+def _period(text: str) -> float:
+    if not (seconds := values.duration(text)):
+        raise ValueError("a time above 0, such as 7d")
+    return seconds
 
 
 @ctingest.hookimpl
@@ -21,7 +39,8 @@ def ctingest_options() -> list[Option]:
         _watching(
             "watchlist",
             "alert on these, one on each line: example.com, .example.com with its subdomains, "
-            "~example.com for its lookalikes, *example*, or an IP address or range",
+            "~example.com for its lookalikes, ~.example.com for both, *example*, an IP address or "
+            "range, or !PATTERN to exclude names",
             "FILE",
         ),
         _watching(
@@ -62,8 +81,30 @@ def ctingest_options() -> list[Option]:
             repeatable=True,
         ),
         _watching(
+            "expect-renewals",
+            "silence a certificate whose names were all on expected or acknowledged ones from "
+            "the same CA",
+        ),
+        _watching(
+            "warn-expiry",
+            "alert when a name's longest certificate has a sixth of its lifetime left, or 30 days "
+            "if that is less",
+        ),
+        _watching(
+            "report-every",
+            "send a report of what was new, silenced, open and expiring, such as every 7d",
+            "TIME",
+            _period,
+        ),
+        _watching(
+            "server-url",
+            "where people reach `ctingest serve`, so that each alert links to its page",
+            "URL",
+            _server_url,
+        ),
+        _watching(
             "watch-since",
-            "check a new item only against entries logged since then (default: all unexpired)",
+            "for a new item, alert only on entries logged since then (default: all unexpired)",
             "DATE|30d",
             values.moment,
         ),
@@ -82,8 +123,35 @@ def ctingest_options() -> list[Option]:
             help_topic="following",
         ),
         _alerts("test", "only send a sample alert to each channel", is_flag_only=True),
-        _alerts("list", "only list the past alerts", is_flag_only=True),
-        _alerts("silenced", "only list the certificates that were expected", is_flag_only=True),
+        _alerts("list", "only list the past alerts; --since keeps recent ones", is_flag_only=True),
+        Option(
+            "open",
+            "list only the alerts that are not acknowledged",
+            topic="alerts",
+            is_flag_only=True,
+        ),
+        _alerts("silenced", "only list what was silenced, and by which rule", is_flag_only=True),
+        _alerts(
+            "ack",
+            "mark an alert as dealt with, or all; repeatable",
+            "ID|all",
+            repeatable=True,
+            is_flag_only=True,
+        ),
+        Option("note", "with --ack, say why", "TEXT", topic="alerts", is_flag_only=True),
+        _alerts(
+            "reopen", "take back an --ack; repeatable", "ID|all", repeatable=True, is_flag_only=True
+        ),
+        _inventory(
+            "expiring",
+            "only the names that are covered now, and will not be after this long",
+            "TIME",
+            _period,
+        ),
+        _inventory("check", "with --expiring, exit with 1 if there are any"),
+        _inventory(
+            "format", "the output format", "|".join(_FORMATS), default="table", choices=_FORMATS
+        ),
     ]
 
 
@@ -93,10 +161,17 @@ def ctingest_commands() -> list[ctingest.Command]:
         ctingest.Command(
             "watch",
             "Alert on the table's certificates that match a watch list, then exit",
-            "ctingest_watch.command",
-            ("watching", "alerts", "storage", "--retry-for"),
+            "ctingest_watch.commands.watch",
+            ("watching", "alerts", "--dry-run", "--since", "storage", "--retry-for"),
             ("--ledger",),
-        )
+        ),
+        ctingest.Command(
+            "inventory",
+            "List the watched names, and when their certificates expire",
+            "ctingest_watch.commands.inventory",
+            ("--watchlist", "inventory", "--alerts", "--no-table", "storage", "--retry-for"),
+            ("--ledger",),
+        ),
     ]
 
 

@@ -23,7 +23,7 @@ class WatchSink:
 
     def __init__(self, path: Path, settings: Settings) -> None:
         if not (settings["alerts"] or os.path.exists(path)):
-            items = read_watchlist(Path(os.path.expanduser(settings["watchlist"])))
+            items = read_watchlist(Path(settings["watchlist"])).items
             take_over_from_moved_list(path, items)
         self._file = AlertsFile(path)
         self._progress = CheckProgress(self._file)

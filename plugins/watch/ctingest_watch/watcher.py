@@ -2,36 +2,32 @@
 
 import logging
 import os
-import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
-import pyarrow as pa
 import trio
 from trio import to_thread
 
 from ctingest import Error, MetadataStore, UsageError
 from ctingest.jobs import Job
 from ctingest_search.conditions import require
-from ctingest_watch.alert import Alert
 from ctingest_watch.delivery.channels import channels_of
 from ctingest_watch.delivery.sender import Sender
 from ctingest_watch.delivery.stdout import STDOUT
-from ctingest_watch.location import SCHEME, alerts_path, note_path, noted_path
-from ctingest_watch.rules.matcher import UNPARSED
+from ctingest_watch.judge import Judge
+from ctingest_watch.location import alerts_path, has_table, note_path, noted_path
+from ctingest_watch.messages.alert import Alert
 from ctingest_watch.rules.rules import Rules
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.identity import ListInUse, last_list, save_list
+from ctingest_watch.store.marks import REOPENED, Marks
 from ctingest_watch.store.progress import CheckProgress
 
 logger = logging.getLogger("ctingest.watch")
-
-_ALERTS_AT_ONCE = 256
 
 
 @dataclass
@@ -40,6 +36,8 @@ class Watcher:
     file: AlertsFile
     senders: list[Sender]
     has_table: bool
+    server: str | None
+    """The address of the pages, if it is known."""
     found: Counter[str] = field(default_factory=Counter)
     """The new alerts by their reason, and those that were "silenced"."""
     checked_rows: int = 0
@@ -48,28 +46,37 @@ class Watcher:
         self.alerts, self.progress = Alerts(self.file), CheckProgress(self.file)
         self.channel_ids = [sender.channel.id for sender in self.senders]
         self._token = trio.lowlevel.current_trio_token()
-        self._judging = threading.Lock()
-        self._applied_revision: int | None = None
-
-    def check(self, rows: pa.Table) -> None:
-        """Record the alerts for rows that may match. Blocking, and thread-safe."""
-        for start in range(0, len(rows), _ALERTS_AT_ONCE):
-            with self._judging:
-                self._record(self.rules.alerts_for(rows.slice(start, _ALERTS_AT_ONCE)))
+        channels = [sender.channel for sender in self.senders]
+        self.judge = Judge(self.rules, self.file, channels, self.server, self._announce)
+        self._applied: object = None
 
     def apply_rules(self) -> None:
         """If the rules have changed, judge again the certificates that were silenced. Blocking."""
-        # Under the lock, so that whatever the earlier rules have silenced is in the file by now.
-        with self._judging:
-            revision = self.rules.revision
-        if revision != self._applied_revision:
-            self._record(self.rules.no_longer_expected(self.alerts.silenced()))
+        # In a transaction, so that whatever the earlier rules have silenced is in the file by now.
+        with self.file.transaction():
+            revision = self.rules.revision, Marks(self.file).get(REOPENED)
+        if revision != self._applied:
+            self.judge.judge_again()
             self.claim_file()
-            self._applied_revision = revision
+            self._applied = revision
+
+    @contextmanager
+    def sending(self) -> Iterator[Callable[[Iterable[Alert]], None]]:
+        """A transaction, and a function that stores and queues alerts in it. Blocking."""
+        kinds = Counter[str]()
+
+        def send(alerts: Iterable[Alert]) -> None:
+            for alert in alerts:
+                linked = alert.linked(self.server, to_all=alert["reason"] == "report")
+                kinds[alert["reason"]] += self.alerts.record(linked, self.channel_ids)
+
+        with self.file.transaction():
+            yield send
+        self._announce(kinds)
 
     def claim_file(self) -> None:
         """Record the list and its channels, unless the file serves another list. Blocking."""
-        path, items = os.path.abspath(self.rules.path), self.rules.matcher.items - {UNPARSED}
+        path, items = os.path.abspath(self.rules.path), self.rules.watchlist.items
         used = ListInUse(
             path, items, frozenset(self.channel_ids), self.has_table, STDOUT in self.channel_ids
         )
@@ -87,38 +94,33 @@ class Watcher:
             )
         save_list(self.file, used)
 
-    async def report_trouble(self, alert: Alert) -> None:
-        await to_thread.run_sync(self.alerts.record_trouble, alert, self.channel_ids)
-        self._announce(_kinds_of([alert]))
-
-    def _record(self, alerts: Iterator[Alert]) -> None:
-        while some := list(islice(alerts, _ALERTS_AT_ONCE)):
-            new = self.alerts.record(some, self.channel_ids)
-            self._token.run_sync_soon(self._announce, _kinds_of(new))
+    def report_trouble(self, alert: Alert) -> None:
+        """Blocking."""
+        with self.sending() as send:
+            send([alert])
+            self.alerts.note_trouble(alert)
 
     def _announce(self, kinds: Counter[str]) -> None:
+        self._token.run_sync_soon(self._count, kinds)
+
+    def _count(self, kinds: Counter[str]) -> None:
         self.found += kinds
-        if queued := kinds.total() - kinds["silenced"]:
-            for sender in self.senders:
-                sender.wake(queued)
-
-
-def _kinds_of(alerts: Iterable[Alert]) -> Counter[str]:
-    return Counter("silenced" if "silenced_by" in a.body else a.body["reason"] for a in alerts)
+        for sender in self.senders:
+            sender.wake()
 
 
 @asynccontextmanager
 async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
     """It checks the settings first, and then locks the alerts file."""
     settings = job.context.settings
-    _check_table(job)
-    channels, rules = channels_of(settings), await to_thread.run_sync(Rules, job)
+    check_table(job)
+    channels, rules = channels_of(job.context), await to_thread.run_sync(Rules, job)
     if "tbs_sha256" not in rules.columns:
         logger.info("The table lacks tbs_sha256, so one certificate may give several alerts")
     if not {"not_after", "ip_addresses", "as_der"} & set(rules.columns):
         logger.warning("the table lacks not_after, so an entry with no DNS name counts as unparsed")
-    path, has_table = await alerts_path(job), not job.sink.url.startswith(SCHEME)
-    is_default = has_table and not settings["alerts"]
+    path = await alerts_path(job)
+    is_default = has_table(job) and not settings["alerts"]
     if is_default:
         await to_thread.run_sync(_bring_along, job.notes, path)
     with ExitStack() as stack:
@@ -127,7 +129,7 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
             remedy = "stop it, or give this one its own --alerts FILE"
             raise Error(f"another command is watching with {path}", remedy=remedy)
         senders = [Sender(each, Alerts(file), settings["notify-timeout"]) for each in channels]
-        watcher = Watcher(rules, file, senders, has_table)
+        watcher = Watcher(rules, file, senders, has_table(job), settings["server-url"])
         await to_thread.run_sync(watcher.claim_file)
         await to_thread.run_sync(watcher.alerts.use_channels, watcher.channel_ids)
         if is_default and await to_thread.run_sync(noted_path, job.notes) != path:
@@ -148,11 +150,11 @@ def _bring_along(notes: MetadataStore, path: Path) -> None:
         logger.warning("the alerts file %s is gone, so unexpired certificates alert again", earlier)
 
 
-def _check_table(job: Job) -> None:
+def check_table(job: Job) -> None:
     if job.staging:
         remedy = "leave staging out; staged rows are checked once they are merged"
         raise UsageError("--watchlist applies to a main table", remedy=remedy)
-    if not (job.sink.url.startswith(SCHEME) or job.sink.table is not None):
+    if has_table(job) and job.sink.table is None:
         cause = f"alerts come from a table, and {job.sink.url} cannot be searched"
         raise UsageError(cause, remedy="use --table, with --also for the sink, or else --no-table")
     if job.context.settings["watch-since"]:

@@ -3,7 +3,7 @@ import pytest
 from ctingest import UsageError
 from ctingest_certificates.formatting import distinguished_name, short_name
 from ctingest_certificates.patterns.issuer_names import IssuerName
-from ctingest_watch.alert import quoted
+from ctingest_watch.messages.alert import quoted
 
 R1, R11, INC, CURLY, ACCENTED, FORGED = ISSUERS = [
     "/C=US/CN=R1/O=Let's Encrypt",

@@ -40,6 +40,7 @@ class Position:
     floor: int = 0
     """The entries below it have been given up."""
     size: int = 0
+    first_size: int | None = None
     in_flight: IndexSet = field(default_factory=IndexSet.empty)
     """Being fetched, or fetched and not yet committed."""
     unchecked: IndexSet = field(default_factory=IndexSet.empty)
@@ -123,6 +124,7 @@ class Position:
             error=self.last_error or self.last_fetch_error,
             is_stale=self.has_stale_head,
             is_stopped=self.stopped_by is not None,
+            first_size=self.first_size or 0,
         )
 
 
@@ -163,6 +165,8 @@ class LogTail:
             began, has_left = trio.current_time(), position.is_leaving
             try:
                 position.size = max(position.size, await self._services.source.size(position.url))
+                if position.first_size is None:
+                    position.first_size = position.size
                 if position.first is None:
                     position.first = await self._services.first_index(position.url, position.size)
                 if has_left and position.is_leaving:

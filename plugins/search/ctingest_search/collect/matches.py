@@ -106,13 +106,14 @@ def matching_names(rows: pa.Table, pattern: Pattern | None) -> pa.Table:
     is_found = rows_with(lists, hits)
     parts = [_chosen(lists, hits, ~is_found)]
     if Addresses.column in rows.column_names:
-        lists, hits = rows[Addresses.column].combine_chunks(), np.arange(0)
-        for term in pattern.terms if pattern else ():
-            if isinstance(term, Addresses):
-                hits = term.hits(lists.flatten())
-        is_everything = bool(pattern and "*" in pattern.names.globs)
+        lists = rows[Addresses.column].combine_chunks()
+        hits = pattern.address_hits(lists.flatten()) if pattern else np.arange(0)
+        is_everything = bool(pattern and "*" in pattern.keys and not pattern.exclusions.networks)
         parts.append(_chosen(lists, hits, ~(is_found | rows_with(lists, hits)) | is_everything))
     names = pa.concat_tables(parts)
+    if pattern and pattern.exclusions and not is_found.all():
+        counts = [not pattern.exclusions.of_name(name) for name in names["name"].to_pylist()]
+        names = names.filter(pa.array(counts, pa.bool_()))
     return names.filter(pc.invert(pc.is_in(names["name"], _NO_NAMES)))
 
 

@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctingest_certificates.patterns.address_names import AddressNames
+from ctingest_certificates.patterns.exclusions import Excluding
 from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns
 from ctingest_certificates.patterns.names import Positions, Readings, fixed_suffix
 from ctingest_certificates.patterns.terms import (
@@ -85,14 +86,19 @@ def names_in(keys: pa.Array) -> pa.Array:
 
 def probes_for(term: Term) -> list[Probe] | None:
     """None if the index cannot find the term's matches."""
+    if isinstance(term, Excluding):
+        probes = probes_for(term.inner)
+        return probes and [
+            replace(each, hits=partial(_hits_of, term, each.kind)) for each in probes
+        ]
     if isinstance(term, NamePatterns):
         return None if "*" in term.globs else _name_probes(term)
     if isinstance(term, NameFilter):
         everything = [_ending_with("")]
         ranges = _address_ranges(term.has_ipv6) if isinstance(term, AddressNames) else everything
         return [
-            Probe(NAMES, ranges, lambda keys: term.regular_hits(names_in(keys))),
-            Probe(WILDCARDS, everything, partial(_wildcard_hits, term)),
+            Probe(NAMES, ranges, partial(_hits_of, term, NAMES)),
+            Probe(WILDCARDS, everything, partial(_hits_of, term, WILDCARDS)),
         ]
     if isinstance(term, Addresses):
         return [Probe(ADDRESSES, term.ranges)]
@@ -112,7 +118,9 @@ def _name_keys(lists: pa.Array) -> Iterator[RowKeys]:
     yield RowKeys(WILDCARDS, _reversed(marked), rows[is_irregular])
 
 
-def _wildcard_hits(term: NameFilter, keys: pa.Array) -> Positions:
+def _hits_of(term: NameFilter, kind: str, keys: pa.Array) -> Positions:
+    if kind == NAMES:
+        return term.regular_hits(names_in(keys))
     readings = pa.array([key[::-1].partition(b"\0")[0] for key in keys.to_pylist()], pa.string())
     return term.any_hits(readings, np.arange(len(keys)))
 
@@ -125,8 +133,11 @@ def _name_probes(patterns: NamePatterns) -> list[Probe]:
     marked = [_ending_with("")] if globs else [_ending_with(f"\0{each}") for each in parents]
     names = Probe(NAMES, _joined(below + equal + globs))
     if globs:  # the other ranges have nothing but matches
-        names = replace(names, hits=lambda keys: patterns.regular_hits(names_in(keys)))
-    return [names, Probe(WILDCARDS, _joined(below + marked), partial(_wildcard_hits, patterns))]
+        names = replace(names, hits=partial(_hits_of, patterns, NAMES))
+    return [
+        names,
+        Probe(WILDCARDS, _joined(below + marked), partial(_hits_of, patterns, WILDCARDS)),
+    ]
 
 
 def _address_ranges(has_ipv6: bool) -> list[tuple[bytes, bytes]]:

@@ -21,7 +21,6 @@ from ctingest_certificates.formatting import (
     records,
     validity_text,
 )
-from ctingest_certificates.patterns.terms import Addresses
 from ctingest_search import formats
 from ctingest_search.conditions import SearchQuery
 from ctingest_search.search import Answer, SearchScope
@@ -115,9 +114,7 @@ def _with_matching_names(query: SearchQuery, answer: Answer) -> Iterator[tuple[R
         if query.exact_names:
             matching = {name for name in matching if name.lower() in query.exact_names}
         addresses = batch["ip_addresses"].flatten().drop_null().unique()
-        for term in query.pattern.terms:
-            if isinstance(term, Addresses):
-                matching.update(addresses.take(term.hits(addresses)).to_pylist())
+        matching.update(addresses.take(query.pattern.address_hits(addresses)).to_pylist())
         yield from ((row, matching) for row in records([batch]))
 
 

@@ -7,8 +7,14 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 from ctingest import UsageError, values
-from ctingest_certificates.patterns.keys import LOOKALIKE, bare_word_hint, is_bare_word, is_host
-from ctingest_certificates.patterns.lookalikes import is_top_level_domain
+from ctingest_certificates.patterns.keys import (
+    EXCLUDE,
+    LOOKALIKE,
+    bare_word_hint,
+    is_bare_word,
+    is_host,
+)
+from ctingest_certificates.patterns.lookalikes.brands import is_top_level_domain
 from ctingest_certificates.patterns.name_patterns import is_glob
 from ctingest_certificates.patterns.names import to_ascii, to_unicode
 from ctingest_certificates.patterns.reader import Reading, read_typed
@@ -68,7 +74,8 @@ def selection(given: Filters, form: Form, tail: Tail) -> Selection:
     if given.name:
         queries.append(_by_names(given.name))
     # Matching them delays the other clients.
-    stars = sum(key.count("*") for each in queries for key in each.patterns if is_glob(key))
+    keys = (key.removeprefix(EXCLUDE) for each in queries for key in each.patterns)
+    stars = sum(key.count("*") for key in keys if is_glob(key))
     if stars > _MOST_STARS:
         raise UsageError(f"the filter has over {_MOST_STARS} stars", remedy="use .example.com")
     clauses = [clause for each in queries for clause in conditions_of(each, tail.job).clauses]
@@ -93,20 +100,25 @@ def note_for_program(given: Filters) -> str | None:
 
 def _by_patterns(text: str, *, has_subdomains: bool) -> SearchQuery:
     keys = _keys(text)
-    return SearchQuery([f".{key}" if has_subdomains and is_host(key) else key for key in keys])
+    return SearchQuery(list(map(_with_subdomains, keys)) if has_subdomains else keys)
+
+
+def _with_subdomains(key: str) -> str:
+    name = key.removeprefix(EXCLUDE)
+    return f"{key.removesuffix(name)}.{name}" if is_host(name) else key
 
 
 def _by_domains(text: str, *, has_subdomains: bool) -> SearchQuery:
     """As certstream-server-rust reads `domain`: a wildcard does not stand for a name."""
 
     def widened(key: str) -> str:
-        if has_subdomains and (is_host(key) or is_top_level_domain(key)):
-            return f".{key}"
-        return f"*{key}*" if is_bare_word(key) else key
+        if is_bare_word(key):
+            return f".{key}" if has_subdomains and is_top_level_domain(key) else f"*{key}*"
+        return _with_subdomains(key) if has_subdomains else key
 
     keys = list(map(widened, _keys(text)))
     names = [to_ascii(key) for key in keys if is_host(key)]
-    if 0 < len(names) < len(keys):
+    if 0 < len(names) < sum(not key.startswith(EXCLUDE) for key in keys):
         raise UsageError("domain has both exact names and other patterns", remedy="use q for that")
     return SearchQuery(keys, names)
 

@@ -1,12 +1,18 @@
-"""What each way of sending an alert implements."""
+"""A channel, as a sender uses it."""
 
+import inspect
 from dataclasses import dataclass
-from typing import Protocol
 
-from ctingest_watch.alert import Alert
+import trio
+
+import ctingest
+from ctingest import Error, Retryable, redact
+from ctingest_watch.messages.alert import Alert
+
+_LONGEST_REASON = 400
 
 
-class NotSent(Exception):
+class NotSent(Retryable):
     """Its text has no part of the channel's URL."""
 
     def __init__(self, reason: str, *, retry_after: float = 0, is_refusal: bool = False) -> None:
@@ -16,17 +22,40 @@ class NotSent(Exception):
         """Whether the other side works, and is likely to give the same answer again."""
 
 
-class Transport(Protocol):
-    async def send(self, alert: Alert) -> None:
-        """Raises `NotSent`. It is cancelled at the time limit."""
-
-
 @dataclass(frozen=True)
 class Channel:
     id: str
     """A hash of its URL."""
     name: str
     """For messages and metrics. It has no secret."""
-    transport: Transport
+    target: ctingest.Channel
     digest_from: int | None = None
     """If set, this many waiting alerts, or more, are sent as one."""
+    takes_each: bool = False
+    """Whether it gets each of a lookback's alerts, and not their summary."""
+    plugin: str | None = None
+    """The outside plugin that offered it."""
+
+    async def send(self, alert: Alert, seconds: float) -> None:
+        """Raises `NotSent`, whatever has failed."""
+        with trio.move_on_after(seconds) as scope:
+            try:
+                await self._call(alert.with_keys())
+            except NotSent:
+                raise
+            except Error as error:
+                reason = redact(error.cause)[:_LONGEST_REASON] or type(error).__name__
+                raise NotSent(reason, is_refusal=not isinstance(error, Retryable)) from None
+            except (Exception, SystemExit) as error:  # its text may have the URL
+                suspect = (
+                    f"plugin {self.plugin}" if self.plugin else "any proxy and SSL_* variables"
+                )
+                raise NotSent(f"it failed with {type(error).__name__}; check {suspect}") from None
+        if scope.cancelled_caught:
+            raise NotSent(f"it did not finish within {seconds:g} s")
+
+    async def _call(self, alert: Alert) -> None:
+        if inspect.iscoroutinefunction(send := self.target.send):
+            await send(alert)
+        else:
+            await trio.to_thread.run_sync(send, alert, abandon_on_cancel=True)

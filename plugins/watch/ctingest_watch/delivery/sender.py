@@ -2,14 +2,15 @@
 
 import logging
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import trio
 from trio import to_thread
 
 from ctingest import Backoff, Error
-from ctingest_watch.alert import Alert, digest
 from ctingest_watch.delivery.channel import Channel, NotSent
+from ctingest_watch.messages.alert import digest
 from ctingest_watch.store.alerts import Alerts
 
 logger = logging.getLogger("ctingest.watch")
@@ -19,20 +20,6 @@ _LONGEST_RETRY_AFTER = 3600.0
 _LARGEST_DIGEST = 500
 # A command that has to end gives up after this many refusals in a row, if all alerts have had one.
 _REFUSALS = 3
-
-
-async def send_within(channel: Channel, alert: Alert, seconds: float) -> None:
-    """Raises `NotSent`."""
-    with trio.move_on_after(seconds) as scope:
-        try:
-            await channel.transport.send(alert)
-        except NotSent:
-            raise
-        except Exception as error:  # its text may have the URL
-            reason = f"it failed with {type(error).__name__}; check any proxy and SSL_* variables"
-            raise NotSent(reason) from None
-    if scope.cancelled_caught:
-        raise NotSent(f"it did not finish within {seconds:g} s")
 
 
 @dataclass
@@ -54,8 +41,7 @@ class Sender:
     _changed: trio.Event = field(default_factory=trio.Event)
     _give_up_after: float | None = None
 
-    def wake(self, added: int = 0) -> None:
-        self.waiting += added
+    def wake(self) -> None:
         self._changed.set()
 
     def finish(self, retry_for: float) -> None:
@@ -72,20 +58,23 @@ class Sender:
                 if is_finishing:
                     return
                 await self._changed.wait()
-            except (NotSent, Error) as failure:
+            except Error as failure:
                 if not await self._pause(self._record(failure)):
                     return
+
+    async def _count_waiting(self) -> None:
+        self.waiting = await to_thread.run_sync(self.alerts.count_queued, self.channel.id)
 
     async def _send_next(self) -> bool:
         """Returns whether there was anything to send."""
         channel, alerts = self.channel, self.alerts
-        self.waiting = await to_thread.run_sync(alerts.count_queued, channel.id)
+        await self._count_waiting()
         limit = self._digest_size if self.waiting >= (channel.digest_from or math.inf) else 1
         if not (batch := await to_thread.run_sync(alerts.queued, channel.id, limit)):
             self.problem, self._digest_size = None, _LARGEST_DIGEST
             return False
         try:
-            await send_within(channel, digest(batch) if batch[1:] else batch[0], self.timeout)
+            await channel.send(digest(batch) if batch[1:] else batch[0], self.timeout)
         except NotSent as failure:
             is_suspect = failure.is_refusal or (self._failures and not failure.retry_after)
             if is_suspect and batch[1:]:
@@ -107,7 +96,7 @@ class Sender:
         self.problem, self._failures, self._refusals, self._failing_since = None, 0, 0, math.inf
         return True
 
-    def _record(self, failure: NotSent | Error) -> NotSent:
+    def _record(self, failure: Error) -> NotSent:
         failure = failure if isinstance(failure, NotSent) else NotSent(failure.cause)
         if str(failure) != self.problem:
             text = "an alert did not reach %s: %s (it is kept, and retried)"
@@ -139,6 +128,8 @@ class Sender:
             with trio.move_on_at(due):
                 await self._changed.wait()
                 self._changed = trio.Event()
+                with suppress(Error):  # the next attempt reports it
+                    await self._count_waiting()
                 if self._give_up_after is None:
                     due = soon
         return True

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import trio
 
-from ctingest_watch.alert import Alert
 from ctingest_watch.delivery.channel import NotSent
+from ctingest_watch.messages.alert import Alert
 
 STDOUT = "stdout"
 """The id of this channel."""
@@ -18,7 +18,7 @@ class Stdout:
     as_json: bool
 
     async def send(self, alert: Alert) -> None:
-        line = json.dumps(alert.body) if self.as_json else alert.body["text"]
+        line = json.dumps(alert) if self.as_json else alert["text"]
         await trio.to_thread.run_sync(_write, f"{line}\n".encode(), abandon_on_cancel=True)
 
 

@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 from cryptography import x509
@@ -20,23 +20,31 @@ from pybase64 import b64decode
 
 from ctingest import Plugins, UsageError, read_text
 from ctingest_certificates.patterns.issuer_names import IssuerName
-from ctingest_watch.alert import Certificate
+from ctingest_watch.certificate import Certificate
 
 _SUFFIXES = (".pem", ".crt", ".cer", ".pub", ".csr")
 _BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----(.*?)-----END \1-----", re.DOTALL)
 _REMEDY = "give it a certificate, a public key or a signing request, in PEM and not DER"
 
 
+class Silence(NamedTuple):
+    """Why a certificate gives no alert."""
+
+    kind: str
+    rule: str
+    """As the user wrote it."""
+
+
 @dataclass(frozen=True)
 class Expected:
-    tbs_hashes: frozenset[str]
-    key_hashes: frozenset[str]
+    tbs_hashes: Mapping[str, Path]
+    key_hashes: Mapping[str, Path]
     issuers: Sequence[IssuerName]
 
     @classmethod
     def read(cls, paths: Sequence[Path], issuers: Sequence[str], plugins: Plugins) -> Self:
-        tbs_hashes: set[str] = set()
-        key_hashes: set[str] = set()
+        tbs_hashes: dict[str, Path] = {}
+        key_hashes: dict[str, Path] = {}
         columns = (offer.value for offer in plugins.collect("columns") if paths)
         # By the code that computes the table's column, so that the two agree.
         tbs_column = next((each for each in columns if each.name == "tbs_sha256"), None)
@@ -47,12 +55,12 @@ class Expected:
                     raise UsageError(f"--expect {path} has no certificate or key", remedy=_REMEDY)
                 if certificates and tbs_column:
                     hashes = pa.array(tbs_column.compute(pa.table({"as_der": certificates})))
-                    tbs_hashes.update(hashes.to_pylist())
+                    tbs_hashes |= dict.fromkeys(hashes.to_pylist(), file)
                 if "" in tbs_hashes:
                     raise UsageError(f"{file} has a damaged certificate", remedy=_REMEDY)
-                key_hashes.update(hashlib.sha256(key).hexdigest() for key in keys)
+                key_hashes |= {hashlib.sha256(key).hexdigest(): file for key in keys}
         names = [IssuerName(text, is_strict=True) for text in issuers]
-        return cls(frozenset(tbs_hashes), frozenset(key_hashes), names)
+        return cls(tbs_hashes, key_hashes, names)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -63,14 +71,15 @@ class Expected:
             "--expect-issuer": ["issuer_aggregated"] if self.issuers else [],
         }
 
-    def by_hash(self, certificate: Certificate) -> str | None:
-        if certificate.tbs_sha256 in self.tbs_hashes:
-            return "certificate"
-        return "key" if certificate.spki_sha256 in self.key_hashes else None
+    def by_hash(self, certificate: Certificate) -> Silence | None:
+        if file := self.tbs_hashes.get(certificate.tbs_sha256):
+            return Silence("certificate", f"--expect {file}")
+        file = self.key_hashes.get(certificate.spki_sha256)
+        return Silence("key", f"--expect {file}") if file else None
 
-    def by_issuer(self, certificate: Certificate) -> str | None:
-        issuer = certificate.issuer_aggregated
-        return "issuer" if any(each.matches(issuer) for each in self.issuers) else None
+    def by_issuer(self, certificate: Certificate) -> Silence | None:
+        found = (each for each in self.issuers if each.matches(certificate.issuer_aggregated))
+        return next((Silence("issuer", f'--expect-issuer "{each.text}"') for each in found), None)
 
 
 def files_in(path: Path) -> Iterator[Path]:

@@ -7,13 +7,13 @@ from ipaddress import ip_network
 
 from ctingest_certificates.patterns.address_names import AddressNames
 from ctingest_certificates.patterns.keys import LOOKALIKE, network_of
-from ctingest_certificates.patterns.lookalikes import Lookalikes, split_suffix
+from ctingest_certificates.patterns.lookalikes.brands import Lookalikes, split_suffix
 from ctingest_certificates.patterns.name_patterns import NamePatterns
 from ctingest_certificates.patterns.names import readings_of, to_ascii, to_unicode
 from ctingest_certificates.patterns.terms import Addresses, Term
-from ctingest_watch.alert import Certificate, Match
-from ctingest_watch.rules.watchlist import EVERYTHING
+from ctingest_watch.certificate import Certificate, Match
 
+EVERYTHING = "."
 UNPARSED = "(unparsed)"
 """An item of every list, which stands for the rows that `UnparsedRows` finds."""
 
@@ -48,6 +48,23 @@ class Matcher:
             "watching names": [NamePatterns.column] if has_names or self._names else [],
             "watching addresses": [Addresses.column] if self._networks else [],
         }
+
+    @cached_property
+    def without_lookalikes(self) -> "Matcher":
+        own = {item for item in self.items if not item.startswith(LOOKALIKE)}
+        return self if own == self.items else Matcher(own)
+
+    @cached_property
+    def spelled_out(self) -> frozenset[str]:
+        """The items that are one name or address, or one domain with its subdomains."""
+        return frozenset(item for item in self._names if "*" not in item)
+
+    def only_covered_by(self, name: str, items: Collection[str]) -> set[str]:
+        """Those of a wildcard's items that match some of its names, and not all."""
+        if "*" not in name and "?" not in name:
+            return set()
+        whole = {each for text in readings_of(name) for each in self._patterns.containing(text)}
+        return self._names.intersection(items) - whole
 
     def matches(self, certificate: Certificate) -> list[Match]:
         found = [match for name in certificate.all_domains for match in self._of_name(name)]

@@ -2,8 +2,7 @@
 
 import logging
 import os
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,21 +13,17 @@ from ctingest import UsageError, counted
 from ctingest.jobs import Job
 from ctingest_certificates.patterns.terms import Term
 from ctingest_search.conditions import require
-from ctingest_watch.alert import (
-    COLUMNS,
-    Alert,
-    Certificate,
-    Match,
-    about_certificate,
-    certificate_of,
-)
-from ctingest_watch.location import SCHEME
+from ctingest_watch.certificate import COLUMNS, Certificate
+from ctingest_watch.location import has_table
 from ctingest_watch.rules.expected import Expected, files_in
-from ctingest_watch.rules.matcher import UNPARSED, Matcher
+from ctingest_watch.rules.matcher import EVERYTHING, UNPARSED, Matcher
 from ctingest_watch.rules.unparsed import UnparsedRows
-from ctingest_watch.rules.watchlist import EVERYTHING, read_watchlist
+from ctingest_watch.rules.watchlist import Watchlist, read_watchlist
 
 logger = logging.getLogger("ctingest.watch")
+
+_ISSUER = ["issuer_aggregated"]
+_VALIDITY = ["not_before", "not_after"]
 
 
 class Rules:
@@ -38,7 +33,7 @@ class Rules:
         self._job, settings = job, job.context.settings
         self.path = Path(os.path.expanduser(settings["watchlist"]))
         self._expected_paths = [Path(os.path.expanduser(text)) for text in settings["expect"]]
-        self._unparsed = UnparsedRows(job.sink.columns.names, not job.sink.url.startswith(SCHEME))
+        self._unparsed = UnparsedRows(job.sink.columns.names, has_table(job))
         available = [name for name in COLUMNS if job.recipe_for(name)]
         self.columns = list(dict.fromkeys(available + self._unparsed.reread_columns))
         """Those that an alert is made from."""
@@ -48,11 +43,18 @@ class Rules:
         """Why a file as it is now is not in force."""
         self.removed: frozenset[str] = frozenset()
         """Items that have left the list, if only for a while. The checker clears it."""
-        self._stamps, self.matcher = self._read_stamps(), Matcher(())
+        self.expects_renewals: bool = settings["expect-renewals"]
+        self._stamps, self.watchlist = self._read_stamps(), Watchlist(())
         self._read_list()
         self._read_expected()
         if "as_der" not in self.columns:
             require(job, ["all_domains"], "noticing names that could not be read")
+        needs = {"expect-renewals": _ISSUER, "warn-expiry": _VALIDITY, "report-every": _VALIDITY}
+        self._require({f"--{flag}": names for flag, names in needs.items() if settings[flag]})
+
+    @property
+    def matcher(self) -> Matcher:
+        return self.watchlist.matcher
 
     def reload(self) -> bool:
         """Read the files if they have changed, and return whether the list has."""
@@ -72,7 +74,7 @@ class Rules:
 
     @property
     def size(self) -> str:
-        return counted(len(self.matcher.items - {UNPARSED}), "item")
+        return counted(len(self.watchlist.items), "item")
 
     def terms_for(self, matcher: Matcher, *, is_own: bool = False) -> list[Term]:
         """A row that deserves an alert for some of the items matches one of these.
@@ -83,47 +85,26 @@ class Rules:
         is_needed = UNPARSED in matcher.items and EVERYTHING not in matcher.items
         return matcher.terms + (unparsed.terms if is_needed else [])
 
-    def alerts_for(self, rows: pa.Table) -> Iterator[Alert]:
-        """Those that are expected have `silenced_by`."""
-        for certificate in self._unparsed.certificates_in(rows):
-            matches, silenced = self._judge(certificate)
-            if matches or certificate.is_unparsed:
-                yield about_certificate(certificate, matches, silenced)
-
-    def no_longer_expected(self, silenced: Iterable[Alert]) -> Iterator[Alert]:
-        """The alerts that are now due for certificates that were silenced, and are unexpired."""
-        for alert in silenced:
-            certificate = certificate_of(alert)
-            if certificate.not_after is None or certificate.not_after >= time.time():
-                matches, is_expected = self._judge(certificate)
-                if matches and not is_expected:
-                    yield about_certificate(certificate, matches, None).with_id(alert.id)
-
-    def _judge(self, certificate: Certificate) -> tuple[list[Match], str | None]:
-        """What it matches, and why it is expected, if it is."""
-        matches, expected = self.matcher.matches(certificate), self._expected
-        if certificate.is_unparsed:
-            return matches, None
-        silenced = expected.by_hash(certificate)
-        if matches and not silenced and (issuer := expected.by_issuer(certificate)):
-            lookalikes = [match for match in matches if match.rule]
-            return (lookalikes, None) if lookalikes else (matches, issuer)
-        return matches, silenced
+    def certificates_in(self, rows: pa.Table) -> Iterator[Certificate]:
+        return self._unparsed.certificates_in(rows)
 
     def _read_list(self) -> None:
-        items = read_watchlist(self.path) | {UNPARSED}
-        if items != self.matcher.items:
-            self._require((matcher := Matcher(items)).columns)
-            _ = matcher.terms  # built on this thread, as that can take a second
-            self.removed |= self.matcher.items - items
-            self.matcher = matcher
+        watchlist, before = read_watchlist(self.path), self.matcher
+        self._require({"issuer= in the watch list": _ISSUER if watchlist.issuers else []})
+        if watchlist.matcher.items == before.items:
+            watchlist.matcher = before
+        else:
+            self._require(watchlist.matcher.columns)
+            _ = watchlist.matcher.terms  # built on this thread, as that can take a second
+            self.removed |= before.items - watchlist.matcher.items
+        self.watchlist = watchlist
 
     def _read_expected(self) -> None:
         context = self._job.context
         issuers = context.settings["expect-issuer"]
         expected = Expected.read(self._expected_paths, issuers, context.plugins)
         self._require(expected.columns)
-        self._expected = expected
+        self.expected = expected
 
     def _require(self, columns: Mapping[str, Sequence[str]]) -> None:
         for feature, names in columns.items():

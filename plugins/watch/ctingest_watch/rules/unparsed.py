@@ -19,7 +19,7 @@ from ctingest_certificates.batch.stored_names import reread_certificates, reread
 from ctingest_certificates.patterns.names import containing
 from ctingest_certificates.patterns.terms import Term
 from ctingest_certificates.x509.columns import UNREAD_NAMES
-from ctingest_watch.alert import Certificate, certificates_in
+from ctingest_watch.certificate import Certificate, certificates_in
 
 Mask = NDArray[np.bool_]
 

@@ -1,7 +1,8 @@
-"""The SQLite file and its schema."""
+"""The SQLite file."""
 
 import sqlite3
 import stat
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -9,53 +10,18 @@ from pathlib import Path
 
 from ctingest import Error, FatalError, UsageError
 from ctingest.disk import atomic_write, lock, remedy_for
+from ctingest_watch.certificate import organization_of
+from ctingest_watch.store.schema import APPLICATION_ID, VERSION, upgrade_from
 
-VERSION = 2
 _PRIVATE = 0o600
-_APPLICATION_ID = int.from_bytes(b"CTal")
-_SCHEMA = f"""
-    CREATE TABLE IF NOT EXISTS checked (source_url TEXT PRIMARY KEY, keys BLOB NOT NULL);
-    CREATE TABLE IF NOT EXISTS lookbacks (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, keys BLOB NOT NULL, added REAL NOT NULL, since REAL);
-    CREATE TABLE IF NOT EXISTS items (item TEXT PRIMARY KEY, lookback INTEGER);
-    CREATE TABLE IF NOT EXISTS alerts (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, found REAL NOT NULL,
-        state TEXT NOT NULL CHECK (state IN ('pending', 'sent', 'silenced')),
-        body TEXT NOT NULL, as_der BLOB NOT NULL);
-    CREATE INDEX IF NOT EXISTS pending ON alerts (state) WHERE state = 'pending';
-    CREATE TABLE IF NOT EXISTS outbox (
-        channel TEXT NOT NULL, number INTEGER NOT NULL, failures INTEGER NOT NULL DEFAULT 0,
-        log TEXT, PRIMARY KEY (channel, number));
-    CREATE INDEX IF NOT EXISTS notices ON outbox (channel, log, number) WHERE log NOT NULL;
-    CREATE TABLE IF NOT EXISTS channels (channel TEXT PRIMARY KEY);
-    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, data BLOB NOT NULL);
-    CREATE INDEX IF NOT EXISTS turns ON outbox (channel, failures, number);
-    CREATE TABLE IF NOT EXISTS troubles (source_url TEXT PRIMARY KEY);
-    CREATE TABLE IF NOT EXISTS lineages (source_url TEXT PRIMARY KEY, ids TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS watchlist (
-        path BLOB NOT NULL, items TEXT NOT NULL, channels TEXT NOT NULL,
-        has_table INTEGER NOT NULL);
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {VERSION};
-"""
-# Version 1 counted rows as checked whose names had been read in part, so they get a lookback.
-_FROM_VERSION_1 = """
-    DELETE FROM lookbacks WHERE id IN (SELECT lookback FROM items WHERE item = '(unparsed)');
-    DELETE FROM items WHERE item = '(unparsed)';
-    INSERT INTO lookbacks (keys, added)
-        SELECT * FROM (
-            SELECT CAST(json_group_object(log.key, json(log.value)) AS BLOB) AS keys,
-                CAST(strftime('%s') AS REAL)
-            FROM checked, json_each(CAST(checked.keys AS TEXT)) AS log
-            WHERE json_array_length(log.value, '$[0]') AND EXISTS (SELECT 1 FROM items))
-        WHERE keys != CAST('{}' AS BLOB);
-    INSERT INTO items SELECT '(unparsed)', last_insert_rowid() WHERE changes();
-"""
+# An alert can have tens of thousands of names.
+_PAGE = 64
 
 
 class AlertsFile:
     def __init__(self, path: Path) -> None:
-        self.path, self._lock, self.version = path, threading.Lock(), VERSION
+        self.path, self._lock, self.version = path, threading.RLock(), VERSION
+        self._is_in_transaction = False
         with self._explaining_errors():
             path.parent.mkdir(parents=True, exist_ok=True)
             _create_private(path)
@@ -74,10 +40,11 @@ class AlertsFile:
     def locked(self) -> Iterator[bool]:
         """Yields whether this is the one command that watches with it. If so, it is upgraded."""
         with self.lock(Path(f"{self.path}.lock")) as acquired:
-            if acquired and self.query("PRAGMA user_version")[0][0] < VERSION:
+            if acquired and (version := self.query("PRAGMA user_version")[0][0]) < VERSION:
                 with self.transaction() as db:
-                    db.executescript(f"BEGIN IMMEDIATE; {_FROM_VERSION_1} {_SCHEMA} COMMIT;")
-                self.version = VERSION
+                    db.create_function("organization_of", 1, organization_of)
+                    db.executescript(upgrade_from(version))
+            self.version = VERSION if acquired else self.version
             yield acquired
 
     def lock(self, path: Path) -> AbstractContextManager[bool]:
@@ -102,7 +69,7 @@ class AlertsFile:
         query = "SELECT *, (SELECT count(*) FROM sqlite_schema)"
         query += " FROM pragma_application_id, pragma_user_version"
         owner, version, tables = self._db.execute(query).fetchone()
-        if tables and owner != _APPLICATION_ID:
+        if tables and owner != APPLICATION_ID:
             raise self._not_ours()
         if version > VERSION:
             raise FatalError(f"{self.path} is from a newer release", remedy="upgrade ctingest")
@@ -111,7 +78,12 @@ class AlertsFile:
         self.version = version or VERSION
         if not tables:
             self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
+            try:
+                self._db.executescript(upgrade_from(0))
+            except sqlite3.OperationalError:  # another command may have been quicker
+                self._db.rollback()
+                if self._db.execute("PRAGMA user_version").fetchone()[0] != VERSION:
+                    raise
 
     def _not_ours(self) -> UsageError:
         return UsageError(f"{self.path} is not an alerts file", remedy="give --alerts another")
@@ -120,10 +92,25 @@ class AlertsFile:
         with self.transaction() as db:
             return db.execute(query, values).fetchall()
 
+    def in_pages(self, query: str, after: int, *values: object) -> Iterator[sqlite3.Row]:
+        """The query's first column is a number, which has to be above its first parameter."""
+        while rows := self.query(f"{query} LIMIT {_PAGE}", after, *values):
+            yield from rows
+            after = rows[-1][0]
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explaining_errors(), self._db:
-            yield self._db
+        """Within another, it is part of that one."""
+        with self._lock:
+            if self._is_in_transaction:
+                yield self._db
+                return
+            self._is_in_transaction = True
+            try:
+                with self._explaining_errors(), self._db:
+                    yield self._db
+            finally:
+                self._is_in_transaction = False
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -134,6 +121,38 @@ class AlertsFile:
                 raise self._not_ours() from None
             remedy = remedy_for(error, "fix that, or give --alerts another path")
             raise Error(f"cannot use the alerts file {self.path}: {error}", remedy=remedy) from None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[AlertsFile]:
+    """An existing file. An earlier release may be using its own, so that is read from a copy."""
+    with closing(AlertsFile(require_file(path))) as file:
+        if file.version == VERSION:
+            yield file
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            file.copy_to(copy := Path(folder, path.name))
+            with closing(AlertsFile(copy)) as upgraded, upgraded.locked():
+                yield upgraded
+
+
+@contextmanager
+def changing(path: Path) -> Iterator[AlertsFile]:
+    """An existing file, which a watcher may be using."""
+    with closing(AlertsFile(require_file(path))) as file:
+        if file.version < VERSION:
+            with file.locked() as is_upgraded:
+                if not is_upgraded:
+                    cause = f"an earlier release is watching with {path}"
+                    raise Error(cause, remedy="restart that command with this release")
+        yield file
+
+
+def require_file(path: Path) -> Path:
+    if not path.exists():
+        remedy = "check --table and --alerts, or add the follower's --no-table and --watchlist"
+        raise Error(f"there is no alerts file at {path}", remedy=remedy)
+    return path
 
 
 def _create_private(path: Path) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctingest import Error
-from ctingest_watch.store.database import VERSION, AlertsFile
+from ctingest_watch.store.database import AlertsFile
 
 logger = logging.getLogger("ctingest.watch")
 
@@ -52,7 +52,7 @@ class ListInUse:
 
 def last_list(file: AlertsFile) -> ListInUse | None:
     query = "SELECT path, items, channels, has_table FROM watchlist"
-    for path, items, channels, has_table in file.query(query) if file.version == VERSION else ():
+    for path, items, channels, has_table in file.query(query) if file.version > 1 else ():
         return ListInUse(os.fsdecode(path), _set_of(items), _set_of(channels), bool(has_table))
     return None
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from ctingest.coverage import IndexSet, Keys, from_lists, to_lists, unite
+from ctingest_watch.certificate import Certificate
 from ctingest_watch.store.database import AlertsFile
 
 
@@ -20,6 +21,11 @@ class Lookback:
     keys: Keys
     added: float
     since: float | None
+
+    def is_due(self, found: Certificate) -> bool:
+        """Whether a certificate may alert. An expiry that could not be read may be any."""
+        is_recent = self.since is None or found.seen >= self.since * 1e6
+        return is_recent and (found.not_after or self.added) >= int(self.added)
 
 
 class CheckProgress:
@@ -68,6 +74,9 @@ class CheckProgress:
             Lookback(number, frozenset(json.loads(items)), _decode(keys), added, since)
             for number, items, keys, added, since in self._file.query(query)
         ]
+
+    def has_lookbacks(self) -> bool:
+        return bool(self._file.query("SELECT 1 FROM lookbacks LIMIT 1"))
 
     def in_lookbacks(self) -> dict[str, IndexSet]:
         return unite(*(_decode(data) for (data,) in self._file.query("SELECT keys FROM lookbacks")))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ctingest import redact
 from ctingest.jobs import LogState
-from ctingest_watch.alert import Alert, notice, quoted
+from ctingest_watch.messages.alert import Alert, notice, quoted
 
 _LONGEST_REASON = 400
 _EVERY_LOG = ""

@@ -14,8 +14,8 @@ import trio
 
 from ctingest import redact
 from ctingest_certificates.formatting import attribute_text, name_parts, usual_order
-from ctingest_watch.alert import Alert, Body
 from ctingest_watch.delivery.channel import NotSent
+from ctingest_watch.messages.alert import Alert, Body
 
 _EVENTS = {
     "match": "discovered_cert",
@@ -52,7 +52,7 @@ class Script:
                 files = _write_files(alert, Path(folder))
                 done = await trio.run_process(
                     [self.path],
-                    env=inherited | _variables(alert.body) | files,
+                    env=inherited | _variables(alert) | files,
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # standard output is for results
                     check=False,
@@ -77,11 +77,10 @@ async def _kill_group(process: trio.Process) -> None:
 
 
 def _write_files(alert: Alert, folder: Path) -> dict[str, str]:
-    body = alert.body
-    details = (f"{key}: {json.dumps(value)}" for key, value in body.items() if key != "text")
+    details = (f"{key}: {json.dumps(value)}" for key, value in alert.items() if key != "text")
     contents = {
-        "JSON_FILENAME": ("alert.json", json.dumps(body) + "\n"),
-        "TEXT_FILENAME": ("alert.txt", "\n".join([body["text"], "", *details, ""])),
+        "JSON_FILENAME": ("alert.json", json.dumps(alert) + "\n"),
+        "TEXT_FILENAME": ("alert.txt", "\n".join([alert["text"], "", *details, ""])),
         "CERT_FILENAME": ("certificate.pem", alert.pem),
     }
     for name, text in contents.values():
@@ -100,6 +99,9 @@ def _variables(body: Body) -> dict[str, str]:
         variables["LOG_URI"] = f"{body['source_url']}/"
     if "cert_index" in body:
         variables |= _certificate_variables(body)
+    elif body["reason"] == "expiring":
+        item = body["watch_items"][0]
+        variables |= {"WATCH_ITEM": item, "SUMMARY": f"Certificate Expiring for {item}"}
     return {name: _printable(value)[:_LONGEST_VALUE] for name, value in variables.items()}
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from publicsuffixlist import PublicSuffixList
 
+from ctingest_certificates.patterns.lookalikes.skeleton import skeleton
 from ctingest_certificates.patterns.name_patterns import NameFilter, NamePatterns
 from ctingest_certificates.patterns.names import Positions, containing, to_unicode
-from ctingest_certificates.patterns.skeleton import skeleton
 
 # The fewest letters with which a brand gets every rule, typos under its own suffix, and `contains`
 # for whole words.

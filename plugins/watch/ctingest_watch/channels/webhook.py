@@ -12,9 +12,9 @@ import httpx
 
 from ctingest import __version__
 from ctingest_shared.retry_after import retry_after
-from ctingest_watch.alert import Alert, Body, abridged
+from ctingest_watch.channels.chat import format_for, with_confirmation
 from ctingest_watch.delivery.channel import NotSent
-from ctingest_watch.delivery.chat import format_for, with_confirmation
+from ctingest_watch.messages.alert import Alert, Body, abridged
 
 _is_sending = ContextVar("is_sending", default=False)
 # httpx logs the URL of each request.
@@ -46,7 +46,7 @@ class Webhook:
             await self._post(alert, whole)
         except _MayBeTooLarge:
             # The sender splits a digest instead.
-            if "alerts" in alert.body or (short := self._format(Alert(abridged(alert)))) == whole:
+            if "alerts" in alert or (short := self._format(abridged(alert))) == whole:
                 raise
             await self._post(alert, short)
 

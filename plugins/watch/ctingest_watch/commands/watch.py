@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,48 +13,64 @@ from ctingest.coverage import count_keys
 from ctingest.jobs import Job, open_job
 from ctingest_shared.covers.answer import find_covers
 from ctingest_shared.covers.time_range import TimeRange
-from ctingest_watch.alert import Body, notice
 from ctingest_watch.checker import Checker, look_back
+from ctingest_watch.commands import triage
+from ctingest_watch.commands.dry_run import dry_run
 from ctingest_watch.delivery.channel import Channel, NotSent
 from ctingest_watch.delivery.channels import channels_of
-from ctingest_watch.delivery.sender import Sender, send_within
+from ctingest_watch.delivery.sender import Sender
 from ctingest_watch.delivery.stdout import STDOUT
-from ctingest_watch.location import SCHEME, alerts_path
+from ctingest_watch.inventory.reminders import Reminders
+from ctingest_watch.location import has_table, require_table
+from ctingest_watch.messages.alert import Body, notice
 from ctingest_watch.results import WatchResult
 from ctingest_watch.store.alerts import Alerts
-from ctingest_watch.store.database import AlertsFile
+from ctingest_watch.store.database import changing, reading
+from ctingest_watch.store.triage import Selection
 from ctingest_watch.watcher import Watcher, open_watcher
 
 logger = logging.getLogger("ctingest.watch")
 
-_ABOUT_A_CHECK = ("silenced", "complete", "covers_since")
+_OTHER_MODES = ("test", "list", "open", "silenced", "ack", "reopen")
 
 
-def run(context: Context) -> Report:
+async def run(context: Context) -> Report:
     settings = context.settings
-    if settings["test"]:
-        return trio.run(_test, context)
-    if settings["list"] or settings["silenced"]:
-        return _list(trio.run(_existing_path, context), silenced=settings["silenced"])
+    # A variable or a key of the config file is meant for other commands.
+    is_dry_run = settings.is_explicit("dry-run") and settings["dry-run"]
+    since = settings["since"] if settings.is_flag("since") else None
+    mode = next((name for name in _OTHER_MODES if settings[name]), None)
+    if mode and (is_dry_run or (settings["open"] and mode not in ("list", "open"))):
+        other = "--dry-run" if is_dry_run else "--open"
+        raise UsageError(f"--{mode} and {other} cannot be used together", remedy="keep one of them")
+    if settings["note"] and not settings["ack"]:
+        raise UsageError("--note needs an alert", remedy="add --ack ID, or --ack all")
+    if since and mode in (None, "test"):
+        raise UsageError("--since is for --list", remedy="for a new item, use --watch-since")
+    if mode:
+        return await (_test(context) if mode == "test" else triage.run(context, since))
     if not settings["watchlist"]:
         raise UsageError("there is nothing to watch", remedy="give it --watchlist FILE")
-    return trio.run(_watch, context)
-
-
-async def _watch(context: Context) -> Report:
     async with open_job(context) as job:
-        await _require_rows(job)
-        async with open_watcher(job) as watcher:
-            before = await trio.to_thread.run_sync(watcher.alerts.last_number)
-            senders = [sender for sender in watcher.senders if sender.channel.id != STDOUT]
-            async with trio.open_nursery() as nursery:
-                for sender in senders:
-                    nursery.start_soon(sender.run)
-                covered = await _check(job, watcher)
-                for sender in senders:
-                    sender.finish(context.settings["retry-for"])
-                await _show_sending(senders, nursery)
-            last = await trio.to_thread.run_sync(watcher.alerts.last_number)
+        if not has_table(job):
+            raise UsageError("with --no-table there are no rows to check", remedy="use `follow`")
+        await require_table(job)
+        return await (dry_run(job) if is_dry_run else _watch(job))
+
+
+async def _watch(job: Job) -> Report:
+    async with open_watcher(job) as watcher:
+        before = await trio.to_thread.run_sync(watcher.alerts.last_number)
+        senders = [sender for sender in watcher.senders if sender.channel.id != STDOUT]
+        async with trio.open_nursery() as nursery:
+            for sender in senders:
+                nursery.start_soon(sender.run)
+            covered = await _check(job, watcher)
+            for sender in senders:
+                sender.finish(job.context.settings["retry-for"])
+            await _show_sending(senders, nursery)
+        last = await trio.to_thread.run_sync(watcher.alerts.last_number)
+    del watcher.found["report"]
     silenced = watcher.found.pop("silenced", 0)
     logger.info(
         "Found %s for %s%s",
@@ -68,16 +82,9 @@ async def _watch(context: Context) -> Report:
     result, path = WatchResult([], silenced, undelivered, **covered), watcher.file.path
     if not senders:
         return _print_outbox(path, last, result)
-    bodies = (body for _, _, body in _listed(path, silenced=False, after=before))
-    return Report(replace(result, alerts=streamed(bodies)), failure=_failure_of(senders))
-
-
-async def _require_rows(job: Job) -> None:
-    if job.sink.url.startswith(SCHEME):
-        raise UsageError("with --no-table there are no rows to check", remedy="use `follow`")
-    if not (await job.coverage() or await job.sink.exists()):
-        remedy = "check --table, or use `ctingest follow --watchlist FILE --logs all`"
-        raise Error(f"there is no table at {job.sink.url}", remedy=remedy)
+    bodies = (each.body for each in triage.listed(path, Selection(), before))
+    result = replace(result, alerts=streamed(bodies))
+    return Report(result, failure=_failure_of(senders), omit=["items"])
 
 
 async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
@@ -96,6 +103,10 @@ async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     await checker.save()
     await look_back(job, watcher, lambda rows: None)
     await checker.save()
+    for release in (watcher.judge.release_earlier, watcher.judge.release_new):
+        await trio.to_thread.run_sync(release)
+    await (reminders := Reminders(job, watcher)).warn_of_expiry()
+    await reminders.report(())
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted
     times = [TimeRange(job.context.settings["watch-since"])]
     covers = await find_covers(job.sinks, checker.stored, (), times)
@@ -131,46 +142,16 @@ def _print_outbox(path: Path, last: int, result: WatchResult) -> Report:
     """The alerts up to that number. They count as sent only once they have been written."""
 
     def bodies() -> Iterator[Body]:
-        with closing(AlertsFile(path)) as file:
+        with reading(path) as file:
             yield from Alerts(file).all_queued(STDOUT, last)
 
     def mark_sent() -> None:
-        with closing(AlertsFile(path)) as file:
+        with changing(path) as file:
             Alerts(file).mark_all_sent(STDOUT, last)
 
-    lines = (body["text"] for body in bodies())
-    return Report(replace(result, alerts=streamed(bodies())), lines, on_output=mark_sent)
-
-
-async def _existing_path(context: Context) -> Path:
-    async with open_job(context) as job:
-        if not (path := await alerts_path(job)).exists():
-            remedy = "check --table and --alerts, or add the follower's --no-table and --watchlist"
-            raise Error(f"there is no alerts file at {path}", remedy=remedy)
-        return path
-
-
-def _list(path: Path, *, silenced: bool) -> Report:
-    def lines() -> Iterator[str]:
-        is_empty = True
-        for found, state, body in _listed(path, silenced=silenced):
-            is_empty, label = False, f"expected {body['silenced_by']}" if silenced else state
-            yield f"{_time(found)[:19].replace('T', ' ')}  {label:7}  {body['text']}"
-        if is_empty:
-            logger.info("Nothing has been silenced" if silenced else "There has been no alert")
-
-    rows = _listed(path, silenced=silenced)
-    bodies = ({**body, "found": _time(found), "state": state} for found, state, body in rows)
-    return Report(WatchResult(streamed(bodies)), lines(), omit=("undelivered", *_ABOUT_A_CHECK))
-
-
-def _listed(path: Path, *, silenced: bool, after: int = 0) -> Iterator[tuple[float, str, Body]]:
-    with closing(AlertsFile(path)) as file:
-        yield from Alerts(file).listed(silenced=silenced, after=after)
-
-
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+    lines = (line for body in bodies() for line in body["text"].split("\n"))
+    result = replace(result, alerts=streamed(bodies()))
+    return Report(result, lines, on_output=mark_sent, omit=["items"])
 
 
 async def _test(context: Context) -> Report:
@@ -179,15 +160,15 @@ async def _test(context: Context) -> Report:
 
     async def send(channel: Channel) -> None:
         try:
-            await send_within(channel, sample, settings["notify-timeout"])
+            await channel.send(sample, settings["notify-timeout"])
             logger.info("Sent a test to %s", channel.name)
         except NotSent as reason:
             cause = f"the test did not reach {channel.name}: {reason}"
             failures.append(Error(cause, remedy="check its --notify"))
 
     async with trio.open_nursery() as nursery:
-        for channel in channels_of(settings) if settings["notify"] else ():
+        for channel in channels_of(context) if settings["notify"] else ():
             nursery.start_soon(send, channel)
-    result = WatchResult([sample.body], undelivered=len(failures))
-    lines = [] if settings["notify"] else [sample.body["text"]]
-    return Report(result, lines, first_error(failures), omit=_ABOUT_A_CHECK)
+    result = WatchResult([dict(sample)], undelivered=len(failures))
+    lines = [] if settings["notify"] else [sample["text"]]
+    return Report(result, lines, first_error(failures), omit=triage.ABOUT_A_CHECK)

@@ -7,8 +7,8 @@ from functools import partial
 import apprise
 import trio
 
-from ctingest_watch.alert import Alert, text_within
 from ctingest_watch.delivery.channel import NotSent
+from ctingest_watch.messages.alert import Alert, text_within
 
 _TITLES = {
     "match": "Certificate found",
@@ -18,6 +18,9 @@ _TITLES = {
     "log_recovered": "A log has recovered",
     "test": "Test",
     "digest": "Several alerts",
+    "summary": "Earlier certificates",
+    "expiring": "Certificate expiring",
+    "report": "Report",
 }
 _ROOM_FOR_TITLE, _SHORTEST_DIGEST = 50, 100
 
@@ -43,10 +46,10 @@ class AppriseService:
 
     async def send(self, alert: Alert) -> None:
         # A title becomes a mail header, so it has none of the certificate's text.
-        items = ", ".join(alert.body.get("watch_items", ())[:3])
-        title = f"ctingest: {_TITLES[alert.body['reason']]}" + (f" for {items}" if items else "")
-        text = alert.body["text"]
-        if "alerts" in alert.body:  # a digest is meant to be one message
+        items = ", ".join(alert.get("watch_items", ())[:3])
+        title = f"ctingest: {_subject(alert)}" + (f" for {items}" if items else "")
+        text = alert["text"]
+        if "alerts" in alert:  # a digest is meant to be one message
             limit = min(server.body_maxlen for server in self._service) - _ROOM_FOR_TITLE
             text = text_within(alert, max(limit, _SHORTEST_DIGEST))
         notify = partial(self._notify, title, text)
@@ -57,3 +60,9 @@ class AppriseService:
     def _notify(self, title: str, text: str) -> bool:
         _is_ours.set(True)  # the thread has a copy of the context
         return bool(self._service.notify(text, title, body_format=apprise.NotifyFormat.TEXT))
+
+
+def _subject(alert: Alert) -> str:
+    if alert["reason"] == "match" and (alert.get("new_names") or alert.get("earlier_issuers")):
+        return "New name found" if alert["new_names"] else "New CA found"
+    return _TITLES[alert["reason"]]

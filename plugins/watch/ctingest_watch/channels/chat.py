@@ -5,37 +5,37 @@ from collections.abc import Callable
 
 import httpx
 
-from ctingest_watch.alert import Alert, Body, abridged, text_within
+from ctingest_watch.messages.alert import Body, abridged, text_within
 
-Format = Callable[[Alert], Body]
+Format = Callable[[Body], Body]
 
 # Each service's limit on a message, in characters. Teams's is 28 kB for the whole card.
 _DISCORD, _SLACK, _GOOGLE_CHAT, _TEAMS = 2000, 4000, 4000, 4000
 
 
-def _discord(alert: Alert) -> Body:
+def _discord(alert: Body) -> Body:
     return {"content": text_within(alert, _DISCORD), "allowed_mentions": {"parse": []}}
 
 
-def _discord_as_slack(alert: Alert) -> Body:
+def _discord_as_slack(alert: Body) -> Body:
     return {"text": text_within(alert, _DISCORD)}
 
 
-def _slack(alert: Alert) -> Body:
+def _slack(alert: Body) -> Body:
     return {"text": text_within(alert, _SLACK), "parse": "none"}
 
 
-def _slack_workflow(alert: Alert) -> Body:
+def _slack_workflow(alert: Body) -> Body:
     """A workflow's variables may be any of the alert's keys, but cannot be lists."""
     values = {key: value for key, value in abridged(alert).items() if not isinstance(value, list)}
     return values | {"text": text_within(alert, _SLACK)}
 
 
-def _google_chat(alert: Alert) -> Body:
+def _google_chat(alert: Body) -> Body:
     return {"text": text_within(alert, _GOOGLE_CHAT)}
 
 
-def _teams(alert: Alert) -> Body:
+def _teams(alert: Body) -> Body:
     # Unlike a TextBlock, a TextRun is not read as Markdown.
     lines = text_within(alert, _TEAMS).splitlines()
     blocks = [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": s}]} for s in lines]
@@ -44,9 +44,9 @@ def _teams(alert: Alert) -> Body:
     return {"type": "message", "attachments": [attachment]}
 
 
-def _teams_workflow(alert: Alert) -> Body:
+def _teams_workflow(alert: Body) -> Body:
     """Any Logic App or Power Automate flow has such a URL, and may read the alert's own keys."""
-    return alert.body | _teams(alert)
+    return alert | _teams(alert)
 
 
 _DISCORD_URL = r"(\w+\.)?discord(app)?\.com/api(/v\d+)?/webhooks/"
@@ -67,7 +67,7 @@ def format_for(url: httpx.URL) -> Format:
     """Any other receiver gets the alert as it is."""
     place = url.host.removesuffix(".") + url.path
     found = (each for pattern, each in _FORMATS.items() if re.match(pattern, place, re.IGNORECASE))
-    return next(found, lambda alert: alert.body)
+    return next(found, dict)
 
 
 def with_confirmation(url: httpx.URL) -> httpx.URL:

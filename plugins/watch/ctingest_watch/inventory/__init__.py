@@ -1,0 +1,1 @@
+"""The watched names, and the certificate that covers each of them longest."""

@@ -1,0 +1,1 @@
+"""What the alerts say: about a certificate, a log, a lookback or a period."""

@@ -1,0 +1,141 @@
+"""Listing alerts, and acknowledging them. It needs no lock, so it works beside a follower."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from ctingest import UsageError
+from ctingest_watch.messages.alert import Body
+from ctingest_watch.store.database import AlertsFile
+from ctingest_watch.store.marks import REOPENED, Marks
+
+Status = Literal["all", "open", "acknowledged", "silenced"]
+"""With "all", silenced certificates are left out, since they are no alerts."""
+
+ALL = "all"
+LONGEST_NOTE = 2000
+
+# Summaries and reports are stored only to be sent.
+_LISTED = "reason NOT IN ('summary', 'report')"
+_CONDITIONS: dict[Status, str] = {
+    "all": f"state != 'silenced' AND {_LISTED}",
+    "open": f"state != 'silenced' AND acknowledged IS NULL AND {_LISTED}",
+    "acknowledged": "acknowledged NOT NULL",
+    "silenced": "state = 'silenced'",
+}
+_COLUMNS = "number, found, state, acknowledged, note, body"
+_ID = re.compile(r"[0-9a-f]{8,64}")
+_FIND_IT = "take the id from `ctingest watch --list`, or give `all`"
+
+
+@dataclass(frozen=True)
+class Selection:
+    status: Status = "all"
+    since: datetime | None = None
+    """Only those that were found from then on."""
+
+    @property
+    def where(self) -> tuple[str, list[object]]:
+        """A condition, and its parameters."""
+        since = self.since.timestamp() if self.since else 0
+        return f"{_CONDITIONS[self.status]} AND found >= ?", [since]
+
+
+@dataclass(frozen=True)
+class Listed:
+    number: int
+    found: float
+    state: str
+    acknowledged: float | None
+    note: str | None
+    body: Body
+
+    def as_json(self) -> Body:
+        times = {"found": _time(self.found), "acknowledged": _time(self.acknowledged)}
+        return self.body | times | {"state": self.state, "note": self.note}
+
+
+class Triage:
+    def __init__(self, file: AlertsFile) -> None:
+        self._file = file
+
+    def listed(self, selection: Selection, after: int = 0) -> Iterator[Listed]:
+        """Oldest first, from the one after that number."""
+        where, values = selection.where
+        query = f"SELECT {_COLUMNS} FROM alerts WHERE number > ? AND {where} ORDER BY number"
+        for number, found, state, acknowledged, note, body in self._file.in_pages(
+            query, after, *values
+        ):
+            yield Listed(number, found, state, acknowledged, note, json.loads(body))
+
+    def count_open(self) -> int:
+        query = f"SELECT count(*) FROM alerts WHERE {_CONDITIONS['open']}"
+        return int(self._file.query(query)[0][0])
+
+    def count_after(self, number: int) -> dict[str, int]:
+        """The later alerts by their reason, and those that were "silenced"."""
+        query = "SELECT iif(state = 'silenced', state, reason), count(*) FROM alerts"
+        return dict(map(tuple, self._file.query(f"{query} WHERE number > ? GROUP BY 1", number)))
+
+    def acknowledge(
+        self, ids: Iterable[str], note: str | None, since: datetime | None = None
+    ) -> list[str]:
+        """Mark alerts as dealt with, and return their whole ids. If one is unknown, none is marked.
+
+        An id may be its first digits, or `all` for the open alerts that were found from `since` on.
+        An alert that is acknowledged again gets the new note, if there is one.
+        """
+        if len(note or "") > LONGEST_NOTE:
+            raise UsageError(f"the note has over {LONGEST_NOTE:,} characters", remedy="shorten it")
+        note = note and note.encode(errors="replace").decode()
+        update = (
+            "UPDATE alerts SET acknowledged = coalesce(acknowledged, ?), note = coalesce(?, note)"
+        )
+        with self._file.transaction() as db:
+            found = self._whole_ids(ids, Selection("open", since))
+            db.executemany(f"{update} WHERE id = ?", ((time.time(), note, each) for each in found))
+            db.executemany("UPDATE sightings SET vouches = 0 WHERE id = ?", zip(found))
+        return found
+
+    def reopen(self, ids: Iterable[str], since: datetime | None = None) -> list[str]:
+        """Take acknowledgements back. The watcher then judges their renewals again."""
+        with self._file.transaction() as db:
+            found = self._whole_ids(ids, Selection("acknowledged", since))
+            db.executemany("UPDATE alerts SET acknowledged = NULL WHERE id = ?", zip(found))
+            db.executemany("UPDATE sightings SET vouches = NULL WHERE id = ?", zip(found))
+            (marks := Marks(self._file)).set(REOPENED, (marks.get(REOPENED) or 0) + 1)
+        return found
+
+    def _whole_ids(self, ids: Iterable[str], meant_by_all: Selection) -> list[str]:
+        found: dict[str, None] = {}
+        for text in ids:
+            if text.lower() == ALL:
+                where, values = meant_by_all.where
+                rows = self._file.query(f"SELECT id FROM alerts WHERE {where}", *values)
+                found |= dict.fromkeys(each for (each,) in rows)
+            else:
+                found[self._whole_id(text)] = None
+        return list(found)
+
+    def _whole_id(self, text: str) -> str:
+        digits, shown = text.lower().replace(":", ""), repr(text[:80])
+        if not _ID.fullmatch(digits):
+            raise UsageError(f"{shown} is not an id, which has 8 to 64 hex digits", remedy=_FIND_IT)
+        query = f"SELECT id, state FROM alerts WHERE id GLOB ? AND {_LISTED} LIMIT 2"
+        if not (rows := self._file.query(query, f"{digits}*")):
+            raise UsageError(f"there is no alert with the id {shown}", remedy=_FIND_IT)
+        if rows[1:]:
+            raise UsageError(f"several ids begin with {shown}", remedy="give more of its digits")
+        if rows[0][1] == "silenced":
+            raise UsageError(f"{shown} was silenced, and is no alert", remedy=_FIND_IT)
+        return str(rows[0][0])
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
