@@ -52,5 +52,15 @@ def _batches(traffic: Traffic, log: int, names: Names) -> Iterator[pa.Table]:
                 "issuer_aggregated": issuers.take(certificates**2 % 30),
                 "all_domains": names.of(certificates),
                 "ip_addresses": pa.repeat(pa.scalar([], pa.list_(pa.string())), count),
+                "tbs_sha256": _hashes(certificates),
             }
         )
+
+
+def _hashes(certificates: np.ndarray) -> pa.Array:
+    """64 hex digits for each, which compress no better than a hash's."""
+    words = certificates.astype(np.uint64)[:, None] * np.uint64(4) + np.arange(4, dtype=np.uint64)
+    for _ in range(3):
+        words = (words ^ (words >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+    digits = pa.py_buffer(words.tobytes().hex().encode())
+    return pa.Array.from_buffers(pa.binary(64), len(words), [None, digits]).cast(pa.string())

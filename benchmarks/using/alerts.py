@@ -1,4 +1,4 @@
-"""How well lookalikes are found, what a long watch list costs, and how soon alerts arrive."""
+"""How well lookalikes are found, what a watch list and its inventory cost, and alerts' delay."""
 
 import argparse
 import random
@@ -14,9 +14,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from benchmarks.follow import FIRST, Load, entries_a_cpu_second, following, full_load, side_by_side
-from benchmarks.support.measure import machine, report
-from benchmarks.support.names import read_names
-from benchmarks.support.traffic import WATCHED_DOMAIN
+from benchmarks.support.measure import Cost, ctingest, machine, report
+from benchmarks.support.names import LARGE_DOMAIN, Names, read_names
+from benchmarks.support.names_table import write_names_table
+from benchmarks.support.tables import kept
+from benchmarks.support.traffic import FOLDER, WATCHED_DOMAIN
+from benchmarks.using.index import first_names, median_seconds
+from ctingest import Client
 from ctingest_certificates.patterns.lookalikes.brands import split_suffix
 from ctingest_certificates.patterns.names import to_ascii
 from ctingest_demo.certificates import make_entry
@@ -115,14 +119,22 @@ def _domain_of(name: str) -> str:
 
 
 def long_list(names: list[str]) -> str:
-    """10,000 items. Reversed, real names have their usual shapes and seldom match."""
+    """10,000 items. Reversed, real names have their usual shapes and seldom match.
+
+    100 are lookalikes and 100 are globs. 1,000 have an issuer, and 100 an exclusion below them.
+    """
     parts = (split_suffix(name) for name in names)
     domains = {f"{labels[-1][::-1]}.{suffix}" for labels, suffix in parts if labels}
     usable = sorted(each for each in domains if each.replace(".", "").isalpha())
     chosen = random.Random(0).sample(usable, 10_000)
-    lookalikes = [each for each in chosen if each.index(".") >= 6][: 100 - len(DOMAINS)] + DOMAINS
-    others = [f".{each}" if n % 4 else each for n, each in enumerate(chosen[100:])]
-    return "\n".join([f".{WATCHED_DOMAIN}", *others[1:], *(f"~{each}" for each in lookalikes)])
+    long = [each for each in chosen if each.index(".") >= 6]
+    lookalikes = [f"~{each}" for each in [*long[: 100 - len(DOMAINS)], *DOMAINS]]
+    globs = [f"api-*.{each}" for each in long[100:150]]
+    globs += [f"*{each.partition('.')[0]}*" for each in long[150:200]]
+    others = [f".{each}" if n % 4 else each for n, each in enumerate(chosen[201:])]
+    exclusions = [f"!.dev{each}" for each in others[1:400:4]]
+    others[:1000] = [f'{each} issuer="Example R0"' for each in others[:1000]]
+    return "\n".join([f".{WATCHED_DOMAIN}", *others, *lookalikes, *globs, *exclusions])
 
 
 def named_log(names: list[str], count: int, every: int) -> LoopbackLog:
@@ -140,11 +152,12 @@ def cpu(path: Path, seconds: int) -> None:
     with tempfile.NamedTemporaryFile("w") as file, Receiver() as hook:
         print(long_list(read_names(path)), file=file, flush=True)
         watch = ("--watchlist", file.name, "--notify", hook.url)
+        watch += ("--expect-renewals", "--warn-expiry", "--report-every", "1m")
         with following(load) as alone, following(load, *watch) as watching:
             rates = list(map(entries_a_cpu_second, side_by_side((alone, watching), seconds)))
     assert hook.alerts
     print(f"{rates[0]:,.0f} and {rates[1]:,.0f} entries a CPU-second; {len(hook.alerts)} alerts")
-    report("CPU with 10,000 items, against none", rates[0] / rates[1], most=1.25)
+    report("CPU with 10,000 items, against none", rates[0] / rates[1], most=1.2)
 
 
 def latency(path: Path, seconds: int) -> None:
@@ -166,7 +179,29 @@ def latency(path: Path, seconds: int) -> None:
     report(f"seconds until 99% of {len(arrivals)} alerts had arrived", slow, most=3)
 
 
+def inventory(path: Path, seconds: int, rows: int = 20_000_000) -> None:
+    """One domain has 100,000 rows. The inventory is timed with it, and without."""
+    names, table = Names(path), FOLDER / f"names-{rows}"
+
+    def make(table: Path) -> Cost:
+        write_names_table(table, rows, names)
+        return ctingest("index", "--table", table)
+
+    kept(table, make)
+    ct, domains = Client(table=table), [f".{name}" for name in first_names(names, rows, 300)]
+    scan = median_seconds(lambda each: ct.search(each, no_index=True), domains[:3])
+    for items in (domains, [*domains[1:], f".{LARGE_DOMAIN}"]):
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(*items, sep="\n", file=file, flush=True)
+            found = len(ct.inventory(watchlist=file.name).names)
+            took = median_seconds(lambda each: ct.inventory(watchlist=each), [file.name] * 3)
+        assert found >= len(items)
+        what = f"the inventory of 300 domains with {found:,} names, {took:.2f} s"
+        report(f"{what}, in scans of {scan:.2f} s", took / scan, most=1)
+
+
 MEASUREMENTS = {"accuracy": (accuracy, 0), "latency": (latency, 40), "cpu": (cpu, 130)}
+MEASUREMENTS |= {"inventory": (inventory, 0)}
 
 
 def main() -> None:

@@ -70,9 +70,10 @@ def test_the_commands_that_run_until_they_are_stopped_take_their_flags(cli):
         assert "does not take --no-such-flag" in result.err
 
 
-def test_the_tutorial_has_a_sink_and_a_column_in_ten_lines():
+def test_the_tutorial_has_a_sink_a_channel_and_a_column_in_ten_lines():
     shown = {title: code for _, title, code in examples_of(ROOT / "docs/tutorial.md")}
     assert len(shown["names.py"].splitlines()) <= 10
+    assert len(shown["diary.py"].splitlines()) <= 10
     assert len(shown["name_count.py"].splitlines()) <= 10
 
 

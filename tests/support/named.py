@@ -45,6 +45,19 @@ def issued(*names, age=0):
     return make_entry(random.Random(str(names)), round(_STARTED - age) * 1000, names=names)
 
 
+def dated(*names, age=0, days=90, by="Good CA", intermediate="R1"):
+    """Issued and logged `age` days ago, to last for `days`, with a key of its own."""
+    start, rng = round(_STARTED - age * 86_400), random.Random(str((names, age, days, by)))
+    times = (time.strftime("%y%m%d%H%M%SZ", time.gmtime(t)) for t in (start, start + days * 86_400))
+    parts = der.elements(der.first(made(*names, serial=rng.getrandbits(63))))
+    fields = der.elements(parts[0][1])
+    fields[3] = der.SEQUENCE, attribute(10, by.encode()) + attribute(3, intermediate.encode())
+    fields[4] = der.SEQUENCE, b"".join(tlv(0x17, each.encode()) for each in times)
+    fields[6] = der.SEQUENCE, fields[6][1][:-32] + rng.randbytes(32)
+    parts[0] = der.SEQUENCE, der.join(fields)
+    return LogEntry(leaf_of(start * 1000, der.encode(der.SEQUENCE, der.join(parts))), None, ())
+
+
 def random_name(rng: random.Random):
     """From few labels, so that names collide. One in five is malformed."""
     labels = [*rng.choices(["a", "b", "ab", "www", "xn--bcher-kva"], k=rng.randrange(1, 4)), "test"]

@@ -48,6 +48,13 @@ def watch(cli, watchlist):
 
 
 @pytest.fixture
+def past_first_day(store, watch):
+    """What is stored from now on is new, and so gives no summary."""
+    store("first.test")
+    watch()
+
+
+@pytest.fixture
 def alerts(watch):
     return lambda *flags: watch("--json", *flags).json["alerts"]
 

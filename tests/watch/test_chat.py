@@ -16,7 +16,7 @@ MANY_NAMES = [f"{number}.{'x' * 50}.corp.test" for number in range(1000)]
 
 
 @pytest.fixture
-def post(watch, store, monkeypatch):
+def post(watch, store, past_first_day, monkeypatch):
     """The request for a digest of long alerts. A transport takes it, and opens no connection."""
     requests = []
 
@@ -154,7 +154,7 @@ def test_apprise_splits_a_long_alert(watch, store, hook, small_service):
     assert re.sub(r"\s", "", sent) == re.sub(r"\s", "", alert["text"])
 
 
-def test_a_digest_fits_an_apprise_service(watch, store, hook, small_service):
+def test_a_digest_fits_an_apprise_service(watch, store, past_first_day, hook, small_service):
     store(*MANY_NAMES[:20])
     watch("--notify", f"{small_service}#digest", "--retry-for", 0)
     (sent,) = hook.alerts

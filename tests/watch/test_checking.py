@@ -55,7 +55,8 @@ def test_five_certificates_in_31_entries(store, watch, hook, columns, count):
         store(*(each[is_final] for each in forms), columns=columns)
     store(forms[0][1], columns=columns)
     result = watch("--notify", hook.url, "--json")
-    assert (stored("ct-table"), len(result.json["alerts"]), len(hook.alerts)) == (31, count, count)
+    sent = sum(alert["count"] if alert["reason"] == "summary" else 1 for alert in hook.alerts)
+    assert (stored("ct-table"), len(result.json["alerts"]), sent) == (31, count, count)
     assert ("The table lacks tbs_sha256" in result.err) == (count == 31)
 
 

@@ -94,8 +94,8 @@ def test_a_digest_that_breaks_the_receiver_is_split(watch, hook):
     assert hook.names() == ["a.corp.test", "b.corp.test"]
 
 
-def test_digests_grow_again_after_an_outage(watch, store, hook):
-    store(*(f"{number}.corp.test" for number in range(30)))
+def test_digests_grow_again_after_an_outage(watch, store, past_first_day, hook):
+    store(*(f"{number}.corp.test" for number in range(32)))
     watch("--notify", f"http://127.0.0.1:{free_port()}/typo", "--retry-for", 0, code=1)
     hook.answer = lambda alert: (200 if hook.requests[4:] else 400, {})
     watch("--notify", f"{hook.url}#digest=2")
@@ -262,7 +262,7 @@ def test_mail_goes_through_apprise(watch, store, monkeypatch):
         finally:
             server.shutdown()
     (mail,) = server.mails
-    assert (mail["Subject"], mail["Bcc"]) == ("ctingest: Certificate found for .corp.test", None)
+    assert (mail["Subject"], mail["Bcc"]) == ("ctingest: New name found for .corp.test", None)
     assert "\\x3c!channel" in mail.get_body(("plain",)).get_content()
 
 

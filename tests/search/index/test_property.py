@@ -67,6 +67,7 @@ def rarer_searches():
     hashes = Client().sql("SELECT min(tbs_sha256) FROM ct WHERE tbs_sha256 != ''")[0].to_pylist()
     many = [f"*.{n}.test" for n in range(1500)] + ["*.ab.test"]
     patterns = (hashes, ["~example.com"], ["192.0.2.0/25", "2001:db8::/32"], many)
+    patterns += ([".test", "!.ab.test", "!w*"], ["192.0.2.0/24", "!192.0.2.0/30"])
     return [{"pattern": each} for each in patterns]
 
 
