@@ -34,6 +34,20 @@ class LogEntry:
         return LogEntry(leaf, self.precertificate, self.chain)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """Who issues a certificate, and for how long."""
+
+    organization: str | None = None
+    """By default, it is one of Example Trust's CAs."""
+    days: int = 90
+    age: int = 3600
+    """The seconds for which it has been valid when it is logged."""
+
+
+USUAL_TERMS = Terms()
+
+
 def index_extension(index: int) -> bytes:
     return b"\0" + prefixed(2, index.to_bytes(5))
 
@@ -128,9 +142,11 @@ class _Authority:
         return _sequence(tbs, self.algorithm, tlv(0x03, b"\0", value))
 
 
-def _authority(label: str, parent: _Authority | None, rsa: bool, purpose: str) -> _Authority:
+def _authority(
+    label: str, parent: _Authority | None, rsa: bool, purpose: str, owner: str = "Example Trust"
+) -> _Authority:
     rng = random.Random(label)
-    own = _Authority(_name(C="US", O="Example Trust", CN=label), _public_key(rng, rsa=rsa), rsa)
+    own = _Authority(_name(C="US", O=owner, CN=label), _public_key(rng, rsa=rsa), rsa)
     extensions = [
         _extension("2.5.29.15", b"\3\2\1\x86", critical=True),
         _extension("2.5.29.19", _sequence(b"\1\1\xff"), critical=True),
@@ -180,6 +196,12 @@ def _issuers(number: int) -> tuple[_Authority, _Authority]:
     )
 
 
+@cache
+def _issuer_of(organization: str) -> _Authority:
+    root = _authority(f"{organization} Root", None, True, _SERVER_AUTH, organization)
+    return _authority(f"{organization} R1", root, True, _SERVER_AUTH, organization)
+
+
 def _sct_extension(rng: random.Random, timestamp: int, count: int = 2) -> bytes:
     """The embedded SCTs, which a certificate has and its precertificate lacks."""
     scts = b""
@@ -194,11 +216,17 @@ class _Unsigned:
     """What a precertificate and its final form have in common."""
 
     def __init__(
-        self, rng: random.Random, timestamp: int, ca: _Authority, names: Sequence[str], key: bytes
+        self,
+        rng: random.Random,
+        timestamp: int,
+        ca: _Authority,
+        names: Sequence[str],
+        key: bytes,
+        terms: Terms = USUAL_TERMS,
     ) -> None:
         self._rng, self._timestamp, self._ca = rng, timestamp, ca
         self._serial = _integer(rng, 18)
-        self._body = _validity(timestamp // 1000 - 3600, 90) + _name(CN=names[0]) + key
+        self._body = _validity(timestamp // 1000 - terms.age, terms.days) + _name(CN=names[0]) + key
         self._extensions = [
             *_USAGES,
             _extension("2.5.29.14", tlv(0x04, hashlib.sha1(key).digest())),
@@ -231,15 +259,17 @@ def _with_hosts(rng: random.Random, domain: str) -> list[str]:
 
 
 def make_certificate(
-    rng: random.Random, timestamp: int, names: Sequence[str] = ()
+    rng: random.Random, timestamp: int, names: Sequence[str] = (), terms: Terms = USUAL_TERMS
 ) -> tuple[LogEntry, LogEntry]:
     """A precertificate and its final form, which are as hard to compress as real ones."""
     ca, precertificate_signer = _any_issuers(rng, _AUTHORITIES)
+    if terms.organization:
+        ca = precertificate_signer = _issuer_of(terms.organization)
     # Many real names have a long random label, which a hosting service made.
     label = f"{rng.choice(_WORDS)}-{rng.randbytes(rng.choice((3, 4, 6, 12, 24))).hex()}"
     names = names or _with_hosts(rng, f"{label}.example")
     key = _public_key(rng, rsa=rng.random() < 0.85, bits=4096 if rng.random() < 0.3 else 2048)
-    unsigned = _Unsigned(rng, timestamp, ca, names, key)
+    unsigned = _Unsigned(rng, timestamp, ca, names, key, terms)
     signer = precertificate_signer if rng.random() < 0.02 else ca
     return unsigned.precertificate(signer), unsigned.final(scts=rng.choice((2, 3, 3)))
 

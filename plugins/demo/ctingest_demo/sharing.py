@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctingest_demo.certificates import LogEntry, make_certificate
+from ctingest_demo.certificates import USUAL_TERMS, LogEntry, Terms, make_certificate
 from ctingest_demo.log import LoopbackLog
 from ctingest_demo.submissions import submit
 
@@ -31,9 +31,9 @@ class SharingLogs:
     def unpublished(self) -> int:
         return len(self._queue)
 
-    def issue(self, at: int, names: Sequence[str] = ()) -> None:
+    def issue(self, at: int, names: Sequence[str] = (), terms: Terms = USUAL_TERMS) -> None:
         """Make a certificate, and submit both of its forms to several logs."""
-        forms = make_certificate(self._certificate_rng, at, names)
+        forms = make_certificate(self._certificate_rng, at, names, terms)
         submissions = submit(self._submission_rng, np.array([at]), len(self.logs))
         for _, is_final, log, timestamp, published in submissions.tolist():
             order = (published, next(self._tie_breakers))

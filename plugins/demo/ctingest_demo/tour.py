@@ -13,8 +13,8 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 from ctingest import Context, Error, Report, Settings
-from ctingest_demo import live
 from ctingest_demo.commands import demo_folder, start
+from ctingest_demo.live import command as live
 from ctingest_demo.log import LoopbackLog, Request
 from ctingest_demo.server import Reply
 from ctingest_demo.sharing import SharingLogs, sharing_logs

@@ -12,12 +12,14 @@ from starlette.websockets import WebSocket
 from ctingest import Error
 from ctingest_serve.errors import Unauthorized, status_of
 from ctingest_serve.pages import rendering, sign_in, views
+from ctingest_serve.pages.watch import alerts, inventory
 from ctingest_serve.web import api, crtsh, monitoring, openapi, streams
 from ctingest_serve.web.access.control import AccessControl, wants_page
 from ctingest_serve.web.access.policy import Policy
 from ctingest_serve.web.headers import AddHeaders
 from ctingest_serve.web.replies import json_reply
 from ctingest_serve.web.site import Site, site_of
+from ctingest_serve.web.watch import api as watch_api
 
 _ADVICE = {404: "check the address; /openapi.json lists the routes", 405: "use GET"}
 
@@ -48,6 +50,14 @@ def create_app(site: Site, policy: Policy) -> ASGIApp:
         Route("/metrics", monitoring.metrics),
         Route("/openapi.json", openapi.document),
     ]
+    if site.watch:
+        routes += [
+            Route("/alerts", alerts.alerts, methods=["GET", "POST"]),
+            Route("/inventory", inventory.inventory),
+            Route("/api/alerts", watch_api.alerts),
+            Route("/api/alerts/acknowledge", watch_api.acknowledge, methods=["POST"]),
+            Route("/api/inventory", watch_api.inventory),
+        ]
     middleware = [Middleware(_without_extra_slashes), Middleware(AccessControl, policy, _refusal)]
     handlers = dict.fromkeys((Error, HTTPException), _handle_error)
     app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
@@ -72,7 +82,9 @@ async def _root(request: Request) -> Response:
 async def _handle_error(connection: Request | WebSocket, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, cause = error.status_code, error.detail.lower()
-        return _refusal(connection, Error(cause, remedy=_ADVICE.get(status, "")), status)
+        takes_only_post = (error.headers or {}).get("Allow") == "POST"
+        remedy = "use POST" if takes_only_post else _ADVICE.get(status, "")
+        return _refusal(connection, Error(cause, remedy=remedy), status)
     assert isinstance(error, Error)
     return _refusal(connection, error)
 

@@ -1,23 +1,28 @@
 """`ctingest serve`: open the table, and answer requests until stopped."""
 
 import logging
+import os
 import socket
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
+from pathlib import Path
 
 import trio
 
-from ctingest import Context, Error, Report, UsageError, mask_secret
+from ctingest import Context, Error, Report, Settings, UsageError, mask_secret
 from ctingest.jobs import open_job, stoppable
+from ctingest_watch.location import alerts_path, path_without_table
+from ctingest_watch.rules.watchlist import read_watchlist
 
 try:
     from ctingest_serve.app import create_app
     from ctingest_serve.feed.feed import Feed
     from ctingest_serve.queries.pool import Pool
     from ctingest_serve.server import serve_connections
+    from ctingest_serve.watching.watch import Watch
     from ctingest_serve.web.access.policy import Policy, host_of
     from ctingest_serve.web.site import Site
 except ModuleNotFoundError as error:
@@ -48,6 +53,10 @@ async def run(
         mask_secret(each)
     # A name for the server means that a proxy exposes it.
     _check_exposure([host, *(host_of(each) or each for each in allow_host)], token, public)
+    if context.settings.get("no-table"):
+        # The follower's sink would create the alerts file. The server only needs its path.
+        alerts = str(path_without_table(context.settings))
+        context = context.with_settings({"no-table": False, "alerts": alerts})
     policy = Policy(token, [host, *allow_host])
     policy.sessions.delete_expired()
     with _listen(host, port) as listener:
@@ -91,10 +100,32 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Error(cause, remedy="give --listen another port or host") from None
 
 
+def _serves_alerts(settings: Settings) -> bool:
+    """The options are missing if the plugin `watch` is turned off."""
+    if not (settings.get("watchlist") or settings.get("alerts")):
+        return False
+    if settings["public"]:
+        logger.warning("--public leaves out the alerts and the inventory; they need --token")
+    return not settings["public"]
+
+
+def _watchlist(settings: Settings) -> Path | None:
+    if not settings["watchlist"]:
+        return None
+    path = Path(os.path.expanduser(settings["watchlist"]))
+    # A mistyped flag fails at once. A list that the config file names must not stop the searches.
+    if settings.is_explicit("watchlist"):
+        read_watchlist(path)
+    return path.absolute()
+
+
 async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
     async with open_job(context) as job, aclosing(Pool(context)) as pool:
         job.main.require_table("serve")
         site, stop_request = Site(job, Feed(job), pool), trio.Event()
+        if _serves_alerts(context.settings):
+            watchlist = await trio.to_thread.run_sync(_watchlist, context.settings)
+            site.watch = Watch(await alerts_path(job), watchlist, site.feed, pool)
 
         async def stop_on_request(scope: trio.CancelScope) -> None:
             await stop_request.wait()
@@ -109,5 +140,9 @@ async def _serve(context: Context, policy: Policy, listener: socket.socket, url:
                 app = create_app(site, policy)
                 nursery.start_soon(partial(serve_connections, listener, app))
                 logger.info("Serving %s at %s", job.main.url, url)
+                if site.watch:
+                    logger.info(
+                        "The alerts are at %salerts, and the names at %sinventory", url, url
+                    )
 
         await stoppable(work, stop_request.set)

@@ -35,6 +35,10 @@ class Stopping(Refusal):
     status = 503
 
 
+class Misconfigured(Refusal):
+    status = 503
+
+
 class TimedOut(Refusal):
     status = 504
 

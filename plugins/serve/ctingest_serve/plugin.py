@@ -63,7 +63,15 @@ def ctingest_commands() -> list[ctingest.Command]:
             "serve",
             "Serve search pages, an API and a certstream feed from the table",
             "ctingest_serve.command",
-            ("serving", "storage", "--log-list", "--contact"),
+            (
+                "serving",
+                "--watchlist",
+                "--alerts",
+                "--no-table",
+                "storage",
+                "--log-list",
+                "--contact",
+            ),
             ("--ledger", "fetching"),
         )
     ]

@@ -46,7 +46,7 @@ def page(
 
     def changed(path: str, **changes: object) -> str:
         """A link with this page's parameters, from the first page on."""
-        return _link(path, **{**lists, "cursor": None, **changes})
+        return link(path, **{**lists, "cursor": None, **changes})
 
     policy = policy_of(connection)
     common = {
@@ -57,6 +57,7 @@ def page(
         "error": None,
         "now": time.time(),
         "public_text": site_of(connection).public_text,
+        "has_watch": site_of(connection).watch is not None,
         "can_sign_out": policy.needs_token,
     }
     reply = HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | values), status)
@@ -66,7 +67,7 @@ def page(
     return reply
 
 
-def _link(path: str, /, **parameters: object) -> str:
+def link(path: str, /, **parameters: object) -> str:
     query = urlencode(
         {k: v for k, v in parameters.items() if v is not None}, doseq=True, safe="*:/"
     )
@@ -109,7 +110,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "link": _link}
+_TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "link": link}
 _TEMPLATES.globals |= {"PRECERT": PRECERT, "UNPARSED": UNPARSED, "wording": wording}
 _TEMPLATES.tests |= {"address": network_of, "date": re.compile(r"\d{4}-\d\d-\d\d").fullmatch}
 _TEMPLATES.filters |= {

@@ -1,15 +1,14 @@
 """Signing in with a token, which a cookie then stands for."""
 
-from contextlib import aclosing
 from urllib.parse import parse_qsl
 
-from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 
-from ctingest import UsageError
 from ctingest_serve.pages.rendering import page
 from ctingest_serve.web.access.control import address_without_token, own_address
 from ctingest_serve.web.access.policy import policy_of
+from ctingest_serve.web.query_string import read_body
 
 _LARGEST_FORM = 1 << 16
 
@@ -46,12 +45,5 @@ def _form(connection: HTTPConnection, target: str, *, has_failed: bool) -> Respo
 
 
 async def _read_form(request: Request) -> dict[str, str]:
-    body = b""
-    try:
-        async with aclosing(request.stream()) as stream:
-            async for data in stream:
-                if len(body := body + data) > _LARGEST_FORM:
-                    raise UsageError("the form is too large", remedy="send only the token")
-    except ClientDisconnect:
-        raise UsageError("the form was cut short", remedy="send it again") from None
+    body = await read_body(request, _LARGEST_FORM, remedy="send only the token")
     return dict(parse_qsl(body.decode(errors="replace")))

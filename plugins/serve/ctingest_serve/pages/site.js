@@ -7,14 +7,21 @@ function moveFocus(step) {
   results[Math.max(results.indexOf(document.activeElement) + step, 0)]?.focus();
 }
 
+const inFocusedAlert = (part) => document.activeElement.closest(".alert")?.querySelector(part);
+
 const shortcuts = {
   "/": () => {
-    const box = document.querySelector("[name=q]");
+    const box = document.querySelector("[name=q], [name=text]");
     return box ? (box.focus(), box.select()) : location.assign("/");
   },
   j: () => moveFocus(1),
   k: () => moveFocus(-1),
   p: () => byId("pause")?.click(),
+  x: () => inFocusedAlert("[type=checkbox]")?.click(),
+  a: () => {
+    inFocusedAlert("details")?.setAttribute("open", "");
+    inFocusedAlert("[name=note]")?.focus();
+  },
 };
 
 document.addEventListener("keydown", (event) => {

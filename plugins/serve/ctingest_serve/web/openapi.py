@@ -25,6 +25,15 @@ from ctingest_serve.web.parameters import (
 )
 from ctingest_serve.web.query_string import schemas_of, synonyms_of
 from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, NOTE, PEM, json_reply
+from ctingest_serve.web.site import site_of
+from ctingest_serve.web.watch.parameters import (
+    Acknowledged,
+    Acknowledgement,
+    AlertPage,
+    AlertParameters,
+    InventoryParameters,
+)
+from ctingest_watch.results import InventoryResult
 
 Json = dict[str, Any]
 
@@ -65,17 +74,17 @@ _COVERS = {
     NOTE: {"description": "The words of q that were skipped, if any", "schema": _TEXT},
 }
 _TYPES = (CertificatePage, NamePage, ShowResult, StatusResult, list[CrtshRow], Health, Failure)
+_WATCH_TYPES = (AlertPage, InventoryResult, Acknowledgement, Acknowledged)
+_REFERENCE = "#/components/schemas/{name}"
 
 
 async def document(request: Request) -> Response:
-    return json_reply(_document())
+    return json_reply(_document(has_watch=site_of(request).watch is not None))
 
 
 @cache
-def _document() -> Json:
-    found, schemas = msgspec.json.schema_components(
-        _TYPES, ref_template="#/components/schemas/{name}"
-    )
+def _document(*, has_watch: bool) -> Json:
+    found, schemas = msgspec.json.schema_components(_TYPES, ref_template=_REFERENCE)
     certificates, names, shown, status, crtsh, health, failure = ({JSON: each} for each in found)
     message = {JSON: {"type": "object"}}
     by_hash = _get("A certificate, as `show --json` gives it", HashParameters, shown | {PEM: _TEXT})
@@ -109,13 +118,14 @@ def _document() -> Json:
     for path in ("/", "/export.csv", "/export.json"):
         paths[path]["responses"]["200"]["headers"] = _COVERS
     paths["/health"]["responses"]["503"] = _reply("The table cannot be read", health)
+    watch_paths, watch_schemas = _watch_routes() if has_watch else ({}, {})
     return {
         "openapi": "3.1.0",
         "info": {"title": "ctingest", "version": __version__},
-        "paths": {path: {"get": operation} for path, operation in paths.items()},
+        "paths": {path: {"get": operation} for path, operation in paths.items()} | watch_paths,
         "security": [{}, {"bearer": []}, {"query": []}],
         "components": {
-            "schemas": schemas,
+            "schemas": schemas | watch_schemas,
             "responses": {str(code): _reply(text, failure) for code, text in _FAILURES.items()},
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer"},
@@ -123,6 +133,24 @@ def _document() -> Json:
             },
         },
     }
+
+
+def _watch_routes() -> tuple[Json, Json]:
+    """Their paths and their schemas."""
+    found, schemas = msgspec.json.schema_components(_WATCH_TYPES, ref_template=_REFERENCE)
+    page, names, given, marked = ({JSON: each} for each in found)
+    alerts = _get("A page of alerts: open ones first, and newest first", AlertParameters, page)
+    summary = "The watched names, as `inventory` gives them"
+    inventory = _get(summary, InventoryParameters, names | {"text/csv": _TEXT})
+    inventory["responses"]["200"]["headers"] = {n: _COVERS[n] for n in (COMPLETE, COVERS_SINCE)}
+    acknowledge = _get("Mark alerts as dealt with", None, marked)
+    acknowledge["requestBody"] = _reply("Their ids, and why", given) | {"required": True}
+    paths = {
+        "/api/alerts": {"get": alerts},
+        "/api/alerts/acknowledge": {"post": acknowledge},
+        "/api/inventory": {"get": inventory},
+    }
+    return paths, schemas
 
 
 def _get(

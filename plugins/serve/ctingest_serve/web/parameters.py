@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 MOST_PATTERNS, PAGE_SIZE, LARGEST_PAGE = 1000, 50, 500
 
 
-def _time(description: str) -> Meta:
+def time_meta(description: str) -> Meta:
     forms = "A date such as 2026-05-01, a time in ISO 8601, or a time ago such as 7d"
     return Meta(description=f"{description}. {forms}", extra_json_schema={"format": "moment"})
 
@@ -61,10 +61,10 @@ class Filters(Struct):
 class SearchFilters(Filters, rename={"from_": "from"}):
     """What the API, the search page and the exports search by."""
 
-    since: Annotated[str | None, _time("The first time of logging")] = None
-    until: Annotated[str | None, _time("Only what was logged before this time")] = None
-    from_: Annotated[str | None, _time("The same as since")] = None
-    to: Annotated[str | None, _time("As until, but a date includes that day")] = None
+    since: Annotated[str | None, time_meta("The first time of logging")] = None
+    until: Annotated[str | None, time_meta("Only what was logged before this time")] = None
+    from_: Annotated[str | None, time_meta("The same as since")] = None
+    to: Annotated[str | None, time_meta("As until, but a date includes that day")] = None
     match: Annotated[
         Literal["=", "like", "ilike"] | None,
         Meta(description="As at crt.sh: `=` is only the very names in q, and the others are exact"),

@@ -1,14 +1,15 @@
-"""Reading a request's query string into the parameters of its route."""
+"""Reading a request's query string into the parameters of its route, and reading its body."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import aclosing
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
-from starlette.requests import HTTPConnection
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 
 from ctingest import UsageError, suggest, values
 from ctingest_serve.web.parameters import SYNONYMS, EventParameters, SearchFilters, Synonym
@@ -57,6 +58,19 @@ def read(connection: HTTPConnection, kind: type[P]) -> P:
         else:
             parsed[name] = found[0]
     return msgspec.convert(parsed, kind)
+
+
+async def read_body(request: Request, largest: int, *, remedy: str) -> bytes:
+    """The remedy is for a body of more bytes than that."""
+    body = b""
+    try:
+        async with aclosing(request.stream()) as stream:
+            async for data in stream:
+                if len(body := body + data) > largest:
+                    raise UsageError("the form is too large", remedy=remedy)
+    except ClientDisconnect:
+        raise UsageError("the form was cut short", remedy="send it again") from None
+    return body
 
 
 def conflict(name: str, other: str) -> UsageError:
@@ -135,6 +149,8 @@ def _value(text: str, schema: Mapping[str, Any]) -> object:
             return values.count(text)
         case {"type": "integer"}:
             return values.index(text)
+        case {"format": "period"} if not values.duration(text):
+            raise ValueError("a time above 0, such as 14d")
         case {"format": "moment"}:
             # The plus of an offset arrives as a space, unless the client has escaped it.
             text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", text)

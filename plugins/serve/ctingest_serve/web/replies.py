@@ -27,14 +27,17 @@ def note_header(note: str | None) -> dict[str, str]:
     return {NOTE: note.encode("ascii", "backslashreplace").decode()} if note else {}
 
 
+def covers_headers(complete: bool, since: str | None) -> dict[str, str]:
+    return {COMPLETE: str(complete).lower()} | ({COVERS_SINCE: since} if since else {})
+
+
 def download_reply(
     scope: SearchScope, note: str | None, file: IO[bytes], kind: str, filename: str | None = None
 ) -> Response:
     """It closes the file. By the length, a client can tell if the reply is cut off."""
     length = str(file.seek(0, os.SEEK_END))
-    headers = {"Content-Length": length, COMPLETE: str(scope.complete).lower()} | note_header(note)
-    if scope.covers_since:
-        headers[COVERS_SINCE] = scope.covers_since
+    headers = {"Content-Length": length} | covers_headers(scope.complete, scope.covers_since)
+    headers |= note_header(note)
     if filename:
         headers["Content-Disposition"] = f'attachment; filename="{filename}"'
     return _FileReply(file, headers, kind)

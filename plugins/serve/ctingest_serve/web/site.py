@@ -17,6 +17,7 @@ from ctingest_serve.feed.feed import Feed
 from ctingest_serve.queries import inspection
 from ctingest_serve.queries.pool import Pool
 from ctingest_serve.queries.worker import Query
+from ctingest_serve.watching.watch import Watch
 
 T = TypeVar("T")
 
@@ -51,6 +52,8 @@ class Site:
     job: Job
     feed: Feed
     pool: Pool
+    watch: Watch | None = None
+    """If there is one, the alerts and the inventory are served."""
     replies: Counter[int] = field(default_factory=Counter)
     """By HTTP status."""
     _status: _SharedStatus = field(default_factory=_SharedStatus)

@@ -2,11 +2,12 @@
 
 import json
 import re
+import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ctingest import UsageError
 from ctingest_watch.messages.alert import Body
@@ -27,6 +28,12 @@ _CONDITIONS: dict[Status, str] = {
     "acknowledged": "acknowledged NOT NULL",
     "silenced": "state = 'silenced'",
 }
+_HAS_ITEM = "EXISTS (SELECT 1 FROM json_each(body, '$.watch_items') WHERE value = lower(?))"
+_HAS_TEXT = """(instr(lower(note), lower(?)) OR EXISTS (
+    SELECT 1 FROM json_tree(body) WHERE instr(lower(atom), lower(?)) AND (
+        key IN ('issuer', 'source_url')
+        OR replace(path, '"', '') IN (
+            '$.matched', '$.matched_unicode', '$.dns_names', '$.ip_addresses'))))"""
 _COLUMNS = "number, found, state, acknowledged, note, body"
 _ID = re.compile(r"[0-9a-f]{8,64}")
 _FIND_IT = "take the id from `ctingest watch --list`, or give `all`"
@@ -38,11 +45,37 @@ class Selection:
     since: datetime | None = None
     """Only those that were found from then on."""
 
+    reason: str | None = None
+    item: str | None = None
+    """One of its watch items."""
+    text: str | None = None
+    """A part of a name, an address, the issuer, the log's URL or the note."""
+    id: str | None = None
+    """Its first hex digits, in lower case. With "all", it finds a silenced certificate too."""
+
     @property
     def where(self) -> tuple[str, list[object]]:
         """A condition, and its parameters."""
-        since = self.since.timestamp() if self.since else 0
-        return f"{_CONDITIONS[self.status]} AND found >= ?", [since]
+        conditions = [_LISTED if self.id and self.status == "all" else _CONDITIONS[self.status]]
+        values: list[object] = []
+        for condition, value in (
+            ("found >= ?", self.since and self.since.timestamp()),
+            ("reason = ?", self.reason),
+            ("id GLOB ?", self.id and f"{self.id}*"),
+            (_HAS_ITEM, self.item),
+            (_HAS_TEXT, self.text),
+        ):
+            if value:
+                conditions.append(condition)
+                values += [value] * condition.count("?")
+        return " AND ".join(conditions), values
+
+
+class Place(NamedTuple):
+    """Where an alert is in the order of `Triage.page`, which is from the greatest down."""
+
+    is_open: bool
+    number: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +86,14 @@ class Listed:
     acknowledged: float | None
     note: str | None
     body: Body
+
+    @property
+    def is_open(self) -> bool:
+        return self.state != "silenced" and self.acknowledged is None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.is_open, self.number)
 
     def as_json(self) -> Body:
         times = {"found": _time(self.found), "acknowledged": _time(self.acknowledged)}
@@ -67,14 +108,26 @@ class Triage:
         """Oldest first, from the one after that number."""
         where, values = selection.where
         query = f"SELECT {_COLUMNS} FROM alerts WHERE number > ? AND {where} ORDER BY number"
-        for number, found, state, acknowledged, note, body in self._file.in_pages(
-            query, after, *values
-        ):
-            yield Listed(number, found, state, acknowledged, note, json.loads(body))
+        return map(_listed, self._file.in_pages(query, after, *values))
+
+    def page(self, selection: Selection, size: int, after: Place | None = None) -> list[Listed]:
+        """The open alerts and then the others, each newest first."""
+        where, values = selection.where
+        is_open = "(state != 'silenced' AND acknowledged IS NULL)"
+        if after:
+            where, values = f"{where} AND ({is_open}, number) < (?, ?)", [*values, *after]
+        order = f"ORDER BY {is_open} DESC, number DESC"
+        # The numbers are chosen first, so that only one page's bodies are read and sorted.
+        numbers = f"SELECT number FROM alerts WHERE {where} {order} LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM alerts WHERE number IN ({numbers}) {order}"
+        return list(map(_listed, self._file.query(query, *values, size)))
+
+    def count(self, selection: Selection) -> int:
+        where, values = selection.where
+        return int(self._file.query(f"SELECT count(*) FROM alerts WHERE {where}", *values)[0][0])
 
     def count_open(self) -> int:
-        query = f"SELECT count(*) FROM alerts WHERE {_CONDITIONS['open']}"
-        return int(self._file.query(query)[0][0])
+        return self.count(Selection("open"))
 
     def count_after(self, number: int) -> dict[str, int]:
         """The later alerts by their reason, and those that were "silenced"."""
@@ -82,12 +135,18 @@ class Triage:
         return dict(map(tuple, self._file.query(f"{query} WHERE number > ? GROUP BY 1", number)))
 
     def acknowledge(
-        self, ids: Iterable[str], note: str | None, since: datetime | None = None
+        self,
+        ids: Iterable[str],
+        note: str | None,
+        since: datetime | None = None,
+        *,
+        only_open: bool = False,
     ) -> list[str]:
         """Mark alerts as dealt with, and return their whole ids. If one is unknown, none is marked.
 
         An id may be its first digits, or `all` for the open alerts that were found from `since` on.
-        An alert that is acknowledged again gets the new note, if there is one.
+        An alert that is acknowledged again gets the new note, if there is one. With `only_open`,
+        it is left as it is, and its id is not returned.
         """
         if len(note or "") > LONGEST_NOTE:
             raise UsageError(f"the note has over {LONGEST_NOTE:,} characters", remedy="shorten it")
@@ -97,6 +156,9 @@ class Triage:
         )
         with self._file.transaction() as db:
             found = self._whole_ids(ids, Selection("open", since))
+            if only_open:
+                is_open = "SELECT 1 FROM alerts WHERE id = ? AND acknowledged IS NULL"
+                found = [each for each in found if self._file.query(is_open, each)]
             db.executemany(f"{update} WHERE id = ?", ((time.time(), note, each) for each in found))
             db.executemany("UPDATE sightings SET vouches = 0 WHERE id = ?", zip(found))
         return found
@@ -133,6 +195,11 @@ class Triage:
         if rows[0][1] == "silenced":
             raise UsageError(f"{shown} was silenced, and is no alert", remedy=_FIND_IT)
         return str(rows[0][0])
+
+
+def _listed(row: sqlite3.Row) -> Listed:
+    number, found, state, acknowledged, note, body = row
+    return Listed(number, found, state, acknowledged, note, json.loads(body))
 
 
 def _time(seconds: float | None) -> str | None:

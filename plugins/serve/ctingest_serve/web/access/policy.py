@@ -43,6 +43,13 @@ class Policy:
             remedy = "send it as `Authorization: Bearer TOKEN`, or as ?token=TOKEN"
             raise Unauthorized("this server needs a valid token", remedy=remedy)
 
+    def check_write(self, connection: HTTPConnection) -> None:
+        """It adds to `check`, which welcomes a link from anywhere, and any port of our own host."""
+        site = connection.headers.get("sec-fetch-site", "same-origin")
+        if site != "same-origin" and not self.has_token(connection):
+            remedy = "use this server's own page"
+            raise Forbidden("the request comes from another site's page", remedy=remedy)
+
     def check_still_signed_in(self, stream: HTTPConnection) -> None:
         if self.needs_token and not (self.has_token(stream) or self._has_session(stream)):
             raise Unauthorized("you have been signed out", remedy="sign in again")

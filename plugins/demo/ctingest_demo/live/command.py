@@ -14,11 +14,13 @@ from pathlib import Path
 from ctingest import Error, Report, Settings, UsageError
 from ctingest.jobs import run_interruptible
 from ctingest_demo.commands import demo_folder, start
+from ctingest_demo.live import bank
 from ctingest_demo.sharing import SharingLogs, sharing_logs
 
 logger = logging.getLogger("ctingest.demo")
 
-_EARLIER_CERTIFICATES, _DAY = 1000, 86_400
+_EARLIER_CERTIFICATES, _DAYS, _DAY = 1000, 14, 86_400
+_LONGEST_MERGE_DELAY = 2 * 3600
 _SECONDS_BETWEEN_CERTIFICATES, _STOP_TIMEOUT = 0.5, 20
 _HOSTS = ("www", "api", "login", "mail", "shop", "vpn", "staging", "cdn", "*")
 
@@ -40,28 +42,48 @@ def _run(folder: Path, settings: Settings, check_cancelled: Callable[[], None]) 
     rng, now = random.Random(0), time.time()
     logger.info("Four logs on this machine are getting two weeks of made-up certificates.")
     with sharing_logs(folder / "logs.json") as shared, ExitStack() as stack:
-        ages = (rng.triangular(0, 14, 0) for _ in range(_EARLIER_CERTIFICATES))
-        for age in sorted(ages, reverse=True):
-            _grow(shared, rng, now - age * _DAY)
         logs = ("--log-list", "logs.json", "--logs", "all", "--from", "0")
         listen = ("--listen", "{}:{}".format(*settings["listen"])) if settings.get("listen") else ()
-        running = partial(_running, folder, settings)
-        for words in (("run", *logs), ("index",)):
+        running, watchlist = partial(_running, folder, settings), ("--watchlist", "domains.txt")
+
+        def finish(*words: str) -> None:
             with running(*words, "-q") as child:
                 if child.wait():
                     raise _failure(child)
-        logger.info("A follower now stores their new entries. Press Ctrl-C to end the demo.")
+
+        # The bank began to watch two weeks ago, and acknowledged the certificates that it had.
+        (folder / "domains.txt").write_text(bank.WATCH_LIST)
+        for names, terms in bank.AT_THE_START:
+            shared.issue(round((now - _DAYS * _DAY - _LONGEST_MERGE_DELAY) * 1000), names, terms)
+        shared.publish_until(round((now - _DAYS * _DAY) * 1000))
+        finish("run", *logs)
+        finish("watch", *watchlist)
+        finish("watch", "--ack", "all", "--note", bank.NOTE)
+        _fill_history(shared, rng, now)
+        finish("run", *logs)
+        finish("index")
+        logger.info("A follower now stores their new entries, and watches %s.", bank.DOMAIN)
+        logger.info("See /alerts and /inventory for what it finds. Press Ctrl-C to end the demo.")
+        pace = ("--poll", "1", "--commit-every", "1")
+        rules = (*watchlist, "--expect-renewals", "--warn-expiry")
         children = [
-            stack.enter_context(
-                running("follow", *logs, "--poll", "1", "--commit-every", "1", "-q")
-            ),
-            stack.enter_context(running("serve", *listen)),
+            stack.enter_context(running("follow", *logs, *pace, *rules, "-q")),
+            stack.enter_context(running("serve", *listen, *watchlist)),
         ]
         while not _is_cancelled(check_cancelled):
             if ended := [child for child in children if child.poll() is not None]:
                 raise _failure(ended[0])
             _grow(shared, rng, time.time())
             time.sleep(_SECONDS_BETWEEN_CERTIFICATES)
+
+
+def _fill_history(shared: SharingLogs, rng: random.Random, now: float) -> None:
+    ages = [rng.triangular(0, _DAYS, 0) for _ in range(_EARLIER_CERTIFICATES)]
+    for age in sorted([*ages, *bank.SINCE], reverse=True):
+        if age in bank.SINCE:
+            shared.issue(round((now - age * _DAY) * 1000), *bank.SINCE[age])
+        else:
+            _grow(shared, rng, now - age * _DAY)
 
 
 def _grow(shared: SharingLogs, rng: random.Random, at: float) -> None:

@@ -1,0 +1,1 @@
+"""`ctingest demo --serve`."""

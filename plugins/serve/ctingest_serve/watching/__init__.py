@@ -1,0 +1,1 @@
+"""The watcher's alerts and inventory, as the server reads them."""

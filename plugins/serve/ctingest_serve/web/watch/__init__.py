@@ -1,0 +1,1 @@
+"""The API for the watcher's alerts and inventory."""
