@@ -46,10 +46,19 @@ def test_the_serving_demo_grows_until_it_is_stopped(spawn):
     wait_until(lambda: status_of(f"{url}/health") == 200, seconds=120)
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
         assert http.get("/api/query/certs?q=.example.com").json()["has_more"]
+        wait_until(lambda: http.get("/api/alerts?reason=expiring").json()["alerts"])
+        wait_until(lambda: len(http.get("/api/alerts?status=open").json()["alerts"]) == 5)
+        shown = http.get("/alerts?status=open").text
+        assert all(tag in shown for tag in ("New name<", "New CA<", "CYRILLIC SMALL LETTER A"))
+        silenced = http.get("/api/alerts?status=silenced").json()["alerts"]
+        assert {each["silenced_by"] for each in silenced} == {"renewal", "issuer", "exclusion"}
+        assert len(http.get("/api/inventory?expiring=14d").json()["names"]) == 2
+        assert "mail.harborbank.example" in http.get("/inventory").text
         with http.stream("GET", "/sse") as reply:
             assert any(line.startswith("data:") for line in reply.iter_lines())
     process.send_signal(signal.SIGHUP)
-    assert Result.of(process).code == 0
+    assert (result := Result.of(process)).code == 0
+    assert f"{url}/alerts" in result.err
     assert status_of(f"{url}/health") is None
 
 

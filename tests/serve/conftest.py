@@ -167,6 +167,19 @@ def add(serve, shared):
     return run
 
 
+@pytest.fixture
+def watch(add):
+    """Store some entries, and check them against the file `list`. Returns their log."""
+    Path("list").write_text("~.corp.test\n")
+
+    def run(*entries, **settings):
+        log = add(*entries)
+        Client().watch(watchlist="list", **settings)
+        return log
+
+    return run
+
+
 HANGING = """
 import os, pathlib
 from ctingest_serve.queries import paging

@@ -1,5 +1,8 @@
 """The reasons to refuse a request, and their HTTP statuses."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ctingest import Error, UsageError
 
 
@@ -41,6 +44,15 @@ class Misconfigured(Refusal):
 
 class TimedOut(Refusal):
     status = 504
+
+
+@contextmanager
+def blaming_the_server() -> Iterator[None]:
+    """For work in which a usage error is about the server's own files, and not the request."""
+    try:
+        yield
+    except UsageError as error:
+        raise Misconfigured(error.cause, remedy=error.remedy) from None
 
 
 def status_of(error: Error) -> int:

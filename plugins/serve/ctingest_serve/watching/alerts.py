@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ctingest import Error, UsageError
+from ctingest_serve.errors import blaming_the_server
 from ctingest_watch.store.database import AlertsFile, reading
 from ctingest_watch.store.identity import ListInUse, last_list
 from ctingest_watch.store.schema import VERSION
@@ -26,7 +27,7 @@ class AlertListing:
 def find_alerts(path: Path, selection: Selection, size: int, after: Place | None) -> AlertListing:
     if not path.exists():
         return AlertListing()
-    with reading(path) as file:
+    with blaming_the_server(), reading(path) as file:
         triage = Triage(file)
         alerts = triage.page(selection, size + 1, after)
         counts = {each: triage.count(replace(selection, status=each)) for each in get_args(Status)}
@@ -39,7 +40,7 @@ def acknowledge(
     """Returns the alerts that were marked. If an id is unknown, none is."""
     if not path.exists():
         raise UsageError("there is no alert yet", remedy="check the id")
-    with closing(AlertsFile(path)) as file:
+    with closing(_open(path)) as file:
         if file.version < VERSION:  # upgrading it would take the watcher's lock
             remedy = "run `ctingest watch` or `follow` of this release first"
             raise Error("the alerts file is from an earlier release", remedy=remedy)
@@ -52,5 +53,10 @@ def recorded_list(path: Path) -> ListInUse | None:
     """The watch list with which a watcher last used the file."""
     if not path.exists():
         return None
-    with closing(AlertsFile(path)) as file:
+    with closing(_open(path)) as file:
         return last_list(file)
+
+
+def _open(path: Path) -> AlertsFile:
+    with blaming_the_server():
+        return AlertsFile(path)

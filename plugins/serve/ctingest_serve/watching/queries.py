@@ -3,10 +3,9 @@
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from ctingest import UsageError
 from ctingest.jobs import Job, open_job
 from ctingest_search.snapshot import SearchSnapshot
-from ctingest_serve.errors import Misconfigured
+from ctingest_serve.errors import blaming_the_server
 from ctingest_shared.covers.answer import Covers, find_covers
 from ctingest_watch.inventory.taking import Stock, covers_of_watcher, take_inventory
 from ctingest_watch.rules.watchlist import read_watchlist
@@ -16,14 +15,12 @@ from ctingest_watch.store.database import reading
 async def inventory(
     watchlist: Path, alerts: Path, uses_table: bool, snapshot: SearchSnapshot
 ) -> Stock:
-    try:
+    with blaming_the_server():
         items = read_watchlist(watchlist)
         if uses_table:
             return await take_inventory(snapshot.job, items, alerts)
         async with _without_table(snapshot, alerts) as job:
             return await take_inventory(job, items, alerts)
-    except UsageError as error:  # the fault is in the list or the table, and not in the request
-        raise Misconfigured(error.cause, remedy=error.remedy) from None
 
 
 async def covers(alerts: Path, uses_table: bool, snapshot: SearchSnapshot) -> Covers:
