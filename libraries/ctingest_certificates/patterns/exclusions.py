@@ -1,6 +1,8 @@
 """`!PATTERN`: names and addresses that count for nothing."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from ipaddress import summarize_address_range
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,11 @@ class Exclusions:
         self.networks = {network: each for each in patterns if (network := network_of(each))}
         self._names = NamePatterns(each for each in patterns if not network_of(each))
         self._addresses = AddressNames([*self.networks])
+        self._outermost: list[Network] = []
+        """In order, and without those that lie within another."""
+        for network in sorted(self.networks, key=lambda each: (_start(each), each.prefixlen)):
+            if not self._outermost or _end(self._outermost[-1]) < _start(network):
+                self._outermost.append(network)
 
     def __bool__(self) -> bool:
         return bool(self.keys)
@@ -45,34 +52,36 @@ class Exclusions:
 
     def outside(self, networks: Sequence[Network]) -> list[Network]:
         """What is left of some networks."""
-        left = list(networks)
-        for excluded in self.networks:
-            left = [part for each in left for part in _without(each, excluded)]
-        return left
+        return [part for each in networks for part in _without(each, self._overlapping(each))]
 
     def check_against(self, keys: Iterable[str]) -> None:
         """Raise `UsageError` if they leave nothing of one of these patterns."""
-        for key in keys if self else ():
-            if cancelling := self._cancelling(key):
+        keys = list(keys) if self else []
+        # One pass finds the few that a pattern of names may cancel, since a list can be long.
+        widest = pa.array([_forms_of(key)[-1] for key in keys], pa.string())
+        suspects = set(self._names.regular_hits(widest).tolist())
+        for at, key in enumerate(keys):
+            if (at in suspects or network_of(key)) and (cancelling := self._cancelling(key)):
                 cause = f"{cancelling[:80]} excludes all of {key[:80]}"
                 raise UsageError(cause, remedy="remove one of the two, or exclude less")
 
     def _cancelling(self, key: str) -> str | None:
         if network := network_of(key):
-            overlapping = (text for each, text in self.networks.items() if each.overlaps(network))
-            return None if self.outside([network]) else EXCLUDE + next(overlapping)
+            overlapping = self._overlapping(network)
+            return None if self.outside([network]) else EXCLUDE + self.networks[overlapping[0]]
         if is_hash(key):
             return None
-        # A star in a reading is matched only by a pattern that takes any text there.
-        forms = ["*"] if key.startswith(LOOKALIKE) else [key]
-        forms = [key[1:], f"*{key}"] if key.startswith(".") else forms
-        found = [self._of_reading(to_ascii(form)) for form in forms]
+        found = list(map(self._of_reading, _forms_of(key)))
         return found[-1] if all(found) else None
+
+    def _overlapping(self, network: Network) -> list[Network]:
+        first = bisect_left(self._outermost, _start(network), key=_end)
+        return self._outermost[first : bisect_right(self._outermost, _end(network), key=_start)]
 
     def _of_reading(self, reading: str) -> str | None:
         found = self._names.containing(reading)
         if self.networks and "/" not in reading and (address := network_of(reading)):
-            found.update(text for each, text in self.networks.items() if each.overlaps(address))
+            found.update(self.networks[each] for each in self._overlapping(address))
         return EXCLUDE + min(found) if found else None
 
 
@@ -101,9 +110,29 @@ class Excluding(NameFilter):
         return np.delete(hits, self._exclusions.among(readings.take(hits))) if len(hits) else hits
 
 
-def _without(network: Network, excluded: Network) -> Iterable[Network]:
-    if network.version != excluded.version or not network.overlaps(excluded):
-        return [network]
-    if network.prefixlen >= excluded.prefixlen:
-        return []
-    return network.address_exclude(excluded)  # type: ignore[arg-type]
+def _forms_of(key: str) -> list[str]:
+    """The readings that stand for all of a pattern's names, with the widest last.
+
+    A star in a reading is matched only by a pattern that takes any text there.
+    """
+    if key.startswith(LOOKALIKE):
+        return ["*"]
+    return list(map(to_ascii, [key[1:], f"*{key}"] if key.startswith(".") else [key]))
+
+
+def _start(network: Network) -> tuple[int, int]:
+    return network.version, int(network.network_address)
+
+
+def _end(network: Network) -> tuple[int, int]:
+    return network.version, int(network.broadcast_address)
+
+
+def _without(network: Network, excluded: Sequence[Network]) -> Iterator[Network]:
+    """`excluded` is in order, and each of them overlaps the network and no other."""
+    address = type(network.network_address)
+    starts = [_start(network)[1], *(_end(each)[1] + 1 for each in excluded)]
+    ends = [*(_start(each)[1] - 1 for each in excluded), _end(network)[1]]
+    for start, end in zip(starts, ends, strict=True):
+        if start <= end:
+            yield from summarize_address_range(address(start), address(end))

@@ -187,10 +187,21 @@ def _split_lines(text: str) -> tuple[dict[int, str], dict[int, list[str]], dict[
     lines, issuers, errors = {}, {}, {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            lines[number], issuers[number] = split_options(line) if "=" in line else (line, [])
+            lines[number], issuers[number] = _split_line(line) if "=" in line else (line, [])
         except UsageError as error:
             errors[number] = error.with_traceback(None)
     return lines, issuers, errors
+
+
+def _split_line(line: str) -> tuple[str, list[str]]:
+    (before, *others), issuers = split_options(line)
+    rest = "".join(others)
+    if issuers and not _cells(before):
+        raise UsageError("issuer= follows no item", remedy=REMEDY)
+    # An issuer would otherwise silence an item that it was not meant for.
+    if item := next(filter(_is_item, _BETWEEN_WORDS.split(_without_comment(rest))), None):
+        raise UsageError(f"{item[:80]!r} comes after issuer=", remedy="give it a line of its own")
+    return before + rest, issuers
 
 
 def _refuse_unknown_options(line: str) -> None:

@@ -182,19 +182,19 @@ class WatchConsumer(Consumer):
 
     async def _release_findings(self) -> None:
         async with self._stepping:
-            logs, checker = self.host.following.logs(), self._checker
-            unchecked = subtract(self.host.stored, checker.checked) if checker else {}
-            await to_thread.run_sync(self._release.run, logs, unchecked)
+            logs, stored = self.host.following.logs(), self.host.stored
+            checked = self._checker.checked if self._checker else stored
+            await to_thread.run_sync(self._release.run, logs, stored, checked)
 
     async def _wait_to_remind(self) -> None:
         await trio.sleep(self._pause)
 
     async def _remind(self, reminders: Reminders, monitor: TroubleMonitor) -> None:
         if self._release.has_caught_up:
-            began = time.monotonic()
+            began, unread = time.monotonic(), {log or "the watcher" for log in monitor.troubled}
             async with self._stepping:
-                await reminders.warn_of_expiry()
-                await reminders.report({log or "the watcher" for log in monitor.troubled})
+                await reminders.warn_of_expiry(unread)
+                await reminders.report(unread)
             self._pause = min(max(_TICK, _PAUSE_FOR_EACH_SECOND * (time.monotonic() - began)), 600)
 
     async def _reload_and_report(self, monitor: TroubleMonitor) -> None:

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from ctingest_watch.certificate import Certificate
 from ctingest_watch.delivery.channel import Channel
+from ctingest_watch.messages.alert import Alert
 from ctingest_watch.messages.finding import about_certificate, certificate_of
 from ctingest_watch.messages.summary import summary_of
 from ctingest_watch.rules.rules import Rules
-from ctingest_watch.rules.verdict import EXCLUSION, verdict_on
+from ctingest_watch.rules.verdict import EXCLUSION, RENEWALS, verdict_on
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.findings import Findings
@@ -65,13 +66,23 @@ class Judge:
     def judge_again(self) -> None:
         """After a change of the rules, for the unexpired certificates that were silenced."""
         silenced, now = self._alerts.silenced(), time.time()
-        while some := list(islice(silenced, _AT_ONCE)):
-            found = [(alert.id, certificate_of(alert)) for alert in some]
-            unexpired = [each for each in found if (each[1].not_after or now) >= now]
+        while some := [(each, certificate_of(each)) for each in islice(silenced, _AT_ONCE)]:
+            kinds = Counter[str]()
             with self._file.transaction():
-                kinds = Counter(self._judge(*each, None, False) for each in unexpired)
+                for alert, found in some:
+                    if (found.not_after or now) >= now:
+                        kinds[self._judge(alert.id, found, None, False)] += 1
+                    elif RENEWALS in alert.get("silenced_rule", ""):
+                        self._check_chain(alert, found)
             self._report(kinds)
         self._summarize()
+
+    def _check_chain(self, alert: Alert, found: Certificate) -> None:
+        """An expired renewal vouches for its successors only while its predecessor does."""
+        number, _ = self._alerts.place_of(alert.id)
+        voucher_of = partial(self._sightings.voucher, alert.id, found, number=number)
+        if (names := list(filter(voucher_of, alert["matched"]))) != alert["matched"]:
+            self._sightings.vouch(alert.id, names, number)
 
     def _note(self, found: Certificate, names: set[str], lookback: Lookback | None) -> None:
         self._sightings.add(identity := self._alerts.identify(found), found, names)

@@ -8,7 +8,7 @@ first run begins.
 import time
 from collections.abc import Sequence
 
-from ctingest.coverage import Keys
+from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract
 from ctingest.jobs import LogState
 from ctingest_watch.watcher import Watcher
 
@@ -23,24 +23,37 @@ class Release:
         """`patience` is the seconds for which a log may hold anything up by not answering."""
         self._watcher, self._findings = watcher, watcher.judge.findings
         self._patience, self._began = patience, time.monotonic()
-        self._is_first_run = not (watcher.progress.checked() or watcher.progress.items())
+        self._is_first_run = not watcher.progress.checked()
         self._backfills, self._known_logs = self._findings.backfills(), set[str]()
+        self._owes_summary, self._is_catching_up = False, True
+        self._rows_caught_up, self._advanced_at = 0, self._began
         self.has_caught_up = False
-        """Whether the entries from before this start have been checked, or it has waited enough."""
+        """Whether the entries from before this start have been checked, or that has stalled."""
 
-    def run(self, logs: Sequence[LogState], unchecked: Keys) -> None:
-        """`unchecked` has the rows that are stored, and not yet checked."""
+    def run(self, logs: Sequence[LogState], stored: Keys, checked: Keys) -> None:
         judge, progress = self._watcher.judge, self._watcher.progress
+        unchecked = subtract(stored, checked)
         self._follow_backfills(logs, unchecked)
         has_lookback = self._watcher.has_table and progress.has_lookbacks()
         is_reading = has_lookback or self._is_backfilling(logs)
         since = self._findings.waiting_since(is_earlier=True)
         if since is not None and (not is_reading or abs(time.time() - since) > _LONGEST_WAIT):
+            self._owes_summary = True
+        if self._owes_summary:  # it stays so if this fails after the last finding was taken
             judge.release_earlier(is_provisional=is_reading)
+            self._owes_summary = False
         judge.release_new(is_provisional=is_reading)
-        is_late = time.monotonic() - self._began > self._patience
-        is_up_to_date = bool(logs) and all(_is_done(s, s.first_size, unchecked) for s in logs)
-        self.has_caught_up = not has_lookback and (is_up_to_date or is_late)
+        if self._is_catching_up:
+            is_up_to_date = bool(logs) and all(_is_done(s, s.first_size, unchecked) for s in logs)
+            self._is_catching_up = not (is_up_to_date or self._has_stalled(logs, checked))
+        self.has_caught_up = not (has_lookback or self._is_catching_up)
+
+    def _has_stalled(self, logs: Sequence[LogState], checked: Keys) -> bool:
+        """Whether no entry from before this start has been checked for too long."""
+        backlog = {log.url: IndexSet.spanning(0, log.first_size) for log in logs}
+        if (rows := count_keys(intersect(checked, backlog))) > self._rows_caught_up:
+            self._rows_caught_up, self._advanced_at = rows, time.monotonic()
+        return time.monotonic() - self._advanced_at > self._patience
 
     def _follow_backfills(self, logs: Sequence[LogState], unchecked: Keys) -> None:
         answered = {log.url: log for log in logs if log.answered_at}

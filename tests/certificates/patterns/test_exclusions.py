@@ -1,7 +1,12 @@
+import random
+import time
+from ipaddress import ip_network
+
 import pyarrow as pa
 import pytest
 
 from ctingest import UsageError
+from ctingest_certificates.patterns.exclusions import Exclusions
 from ctingest_certificates.patterns.pattern import Pattern
 
 
@@ -46,3 +51,26 @@ def test_an_excluded_address_counts_for_nothing(wanted):
 def test_patterns_that_leave_nothing_are_refused(patterns, says):
     with pytest.raises(UsageError, match=says):
         Pattern(patterns)
+
+
+def test_what_is_left_of_a_range_is_all_that_is_not_excluded():
+    rng = random.Random(0)
+    for _ in range(200):
+        wanted, *excluded = (
+            ip_network((rng.randrange(64), rng.randrange(26, 33)), strict=False) for _ in range(5)
+        )
+        left = Exclusions(["!::/0", *(f"!{each}" for each in excluded)]).outside([wanted])
+        assert sorted(each for part in left for each in part) == sorted(
+            set(wanted).difference(*excluded)
+        )
+
+
+@pytest.mark.parametrize(
+    ("item", "exclusion"), [(".d{}-{}.test", "!*-s{}-{}.*"), ("10.{}.{}.0/24", "!10.{}.{}.7")]
+)
+def test_items_are_not_compared_with_each_exclusion(item, exclusion):
+    numbers = [divmod(number, 250) for number in range(10_000)]
+    exclusions = Exclusions(exclusion.format(*each) for each in numbers[:1000])
+    began = time.process_time()
+    exclusions.check_against(item.format(*each) for each in numbers)
+    assert time.process_time() - began < 5

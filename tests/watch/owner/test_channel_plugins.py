@@ -6,6 +6,9 @@ import pytest
 SOURCE = """
     import json, pathlib
 
+    def decorated(function):
+        return lambda *arguments: function(*arguments)
+
     class Pager:
         def __init__(self):
             self.failures = [{failure}]
@@ -31,7 +34,7 @@ def pager(install, store):
     )
 
 
-@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize("kind", ["def", "async def", "@decorated\n        async def"])
 def test_a_plugin_gets_the_documented_mapping_once(pager, watch, kind):
     pager("ctingest.Retryable('busy')", kind)
     result = watch("--notify", URL, "--json")

@@ -117,6 +117,14 @@ def test_a_warning_says_when_and_what_it_covers(store, alerts):
     assert warning["text"].endswith("its start. CT shows what was issued, not what is installed.")
 
 
+def test_a_warning_says_if_the_table_may_lack_the_successor(store, alerts, clock):
+    store(dated("corp.test", age=60))
+    clock(20)
+    *_, warning = alerts(WARN)
+    assert "A successor may have been missed: the table is not known to be up" in warning["text"]
+    assert not warning["complete"]
+
+
 def test_a_change_of_the_clock_neither_loses_nor_repeats_a_warning(store, warned, clock):
     store(dated("a.corp.test", age=80), dated("b.corp.test", age=40))
     found = []

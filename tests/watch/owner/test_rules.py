@@ -63,6 +63,9 @@ def test_removing_an_exclusion_judges_the_unexpired_again(
         (['.corp.test issuer=""'], "has no value"),
         (['.corp.test issuer="Good CA'], "quotes are not closed"),
         ([".corp.test issuer=Good CA"], "more text after issuer=Good"),
+        (['.corp.test issuer="Good CA", b.test issuer="Other CA"'], "'b.test' comes after issuer="),
+        ([".corp.test", '  issuer="Good CA"'], "line 2 of list: issuer= follows no item"),
+        ([".corp.test", 'issuer="Good CA"'], "line 2 of list: issuer= follows no item"),
         (['~corp.test issuer="Good CA"'], "a lookalike is never expected"),
     ],
 )
@@ -128,6 +131,16 @@ def test_a_renewal_is_silenced_once_its_predecessor_is_acknowledged(store, match
     assert f"after {first[:12]}]" in cli("watch", "--silenced").out
     cli("watch", "--reopen", first)
     assert matched(RENEWALS) == ["A.corp.test"]
+
+
+def test_reopening_reaches_past_a_renewal_that_has_expired(store, matched, cli, past_first_day):
+    store(dated("corp.test", age=180))
+    matched()
+    cli("watch", "--ack", "all")
+    store(dated("corp.test", age=120), dated("corp.test", age=60))
+    assert (matched(RENEWALS), matched(RENEWALS)) == ([], [])
+    cli("watch", "--reopen", "all")
+    assert matched(RENEWALS) == ["corp.test"]
 
 
 def test_renewals_alert_once_the_rule_is_gone(store, matched, cli):

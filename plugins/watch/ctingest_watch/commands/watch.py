@@ -105,7 +105,7 @@ async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     await checker.save()
     for release in (watcher.judge.release_earlier, watcher.judge.release_new):
         await trio.to_thread.run_sync(release)
-    await (reminders := Reminders(job, watcher)).warn_of_expiry()
+    await (reminders := Reminders(job, watcher)).warn_of_expiry(())
     await reminders.report(())
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted
     times = [TimeRange(job.context.settings["watch-since"])]

@@ -57,5 +57,8 @@ class Channel:
     async def _call(self, alert: Alert) -> None:
         if inspect.iscoroutinefunction(send := self.target.send):
             await send(alert)
-        else:
-            await trio.to_thread.run_sync(send, alert, abandon_on_cancel=True)
+            return
+        # A decorator can hide that a function is async, and trio refuses a bare coroutine.
+        [result] = await trio.to_thread.run_sync(lambda: [send(alert)], abandon_on_cancel=True)
+        if inspect.isawaitable(result):
+            await result

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import groupby
 
 from trio import to_thread
@@ -10,6 +11,7 @@ from ctingest.jobs import Job
 from ctingest_shared.covers.answer import Covers
 from ctingest_watch.inventory.names import Inventory
 from ctingest_watch.inventory.taking import covers_of_watcher
+from ctingest_watch.messages.alert import first_few
 from ctingest_watch.messages.reminders import Period, expiry_warning, report_on
 from ctingest_watch.messages.watched_name import WatchedName
 from ctingest_watch.store.marks import EXPIRY_CHECKED, REPORTED, REPORTED_NUMBER, Marks
@@ -18,6 +20,8 @@ from ctingest_watch.store.triage import Triage
 from ctingest_watch.watcher import Watcher
 
 _SECONDS_BETWEEN_SAVES = 60
+# A table that has not been brought up to date for this long may lack a renewal.
+_STALE_AFTER = 86_400
 
 
 class Reminders:
@@ -27,17 +31,19 @@ class Reminders:
         self._job, self._watcher, self._file = job, watcher, watcher.file
         self._marks, self._sightings = Marks(watcher.file), Sightings(watcher.file)
 
-    async def warn_of_expiry(self) -> None:
+    async def warn_of_expiry(self, unread_logs: Collection[str]) -> None:
         """Call it only when the newest entries have been checked, since one may be a renewal."""
         now = time.time()
         if names := await to_thread.run_sync(self._unwarned, now):
-            covers = await covers_of_watcher(self._job, self._file)
+            covers = await covers_of_watcher(self._job, self._file, now - _STALE_AFTER)
+            covers = _with_troubles(covers, unread_logs)
             await to_thread.run_sync(self._record_warnings, names, covers, now)
 
     async def report(self, unread_logs: Collection[str]) -> None:
         now = time.time()
         if start := await to_thread.run_sync(self._start_of_due_report, now):
             covers = await covers_of_watcher(self._job, self._file, start)
+            covers = _with_troubles(covers, unread_logs)
             await to_thread.run_sync(self._record_report, start, now, covers, unread_logs)
 
     def _unwarned(self, now: float) -> list[WatchedName]:
@@ -91,3 +97,8 @@ class Reminders:
             send([report_on(period, covers)])
             self._marks.set(REPORTED, now)
             self._marks.set(REPORTED_NUMBER, last)
+
+
+def _with_troubles(covers: Covers, unread_logs: Collection[str]) -> Covers:
+    troubles = [f"there is trouble with {first_few(sorted(unread_logs))}"] if unread_logs else []
+    return replace(covers, shortfalls=[*covers.shortfalls, *troubles])

@@ -21,12 +21,14 @@ def expiry_warning(names: Sequence[WatchedName], covers: Covers, now: float) -> 
     cover, listed = names[0].cover, [each.name for each in names]
     assert cover is not None
     left = cover.not_after - now
-    issuer = short_name(cover.issuer)
+    issuer, problems = short_name(cover.issuer), ", and ".join(covers.shortfalls)
+    doubt = f"A successor may have been missed: {problems}. " if problems else ""
     text = (
         f"{'Expires in ' + _duration(left) if left > 0 else 'Expired'}, with no successor: "
         f"the certificate for {first_few(list(map(quoted, listed)))}"
         f"{f', issued by {quoted(issuer)},' if issuer else ''} "
-        f"{'ends' if left > 0 else 'ended'} at {_minute(cover.not_after)}. {_scope(covers)}"
+        f"{'ends' if left > 0 else 'ended'} at {_minute(cover.not_after)}. "
+        f"{doubt}{_scope(covers)}"
     )
     body = {
         "id": hashlib.sha256(json.dumps([listed, cover.not_after]).encode()).hexdigest(),
@@ -66,16 +68,14 @@ def report_on(period: Period, covers: Covers) -> Alert:
         f"{new['unparsed']:,} unreadable"
     )
     names = first_few(list(map(quoted, expiring)), _NAMES_IN_A_REPORT)
-    problems = [*covers.shortfalls]
-    if period.unread_logs:
-        problems.append(f"there is trouble with {first_few(sorted(period.unread_logs))}")
+    problems = ", and ".join(covers.shortfalls)
     lines = [
         f"ctingest's report from {_minute(period.start)} to {_minute(period.end)}:",
         f"New: {counted(sum(new.values()), 'certificate')} ({kinds})",
         f"Silenced: {counted(found.get('silenced', 0), 'certificate')}",
         f"Open: {counted(period.open, 'alert')}",
         f"Expiring with no successor: {counted(len(expiring), 'name')}" + (names and f" ({names})"),
-        f"Not every log was read: {', and '.join(problems)}" if problems else "Every log was read",
+        f"Not every log was read: {problems}" if problems else "Every log was read",
         _scope(covers),
     ]
     body = {
@@ -91,7 +91,7 @@ def report_on(period: Period, covers: Covers) -> Alert:
         "expiring": expiring,
         "unread_logs": sorted(period.unread_logs),
     }
-    return Alert(body | covers.fields | {"complete": not problems})
+    return Alert(body | covers.fields)
 
 
 def _scope(covers: Covers) -> str:

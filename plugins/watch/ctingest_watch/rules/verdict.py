@@ -9,7 +9,7 @@ from ctingest_watch.messages.alert import SHORT_ID
 from ctingest_watch.rules.expected import Silence
 from ctingest_watch.rules.rules import Rules
 
-EXCLUSION = "exclusion"
+EXCLUSION, RENEWALS = "exclusion", "--expect-renewals"
 
 VoucherOf = Callable[[str], str | None]
 """Given a name, the id of an earlier certificate that this one renews."""
@@ -52,7 +52,7 @@ def _why_expected(
     if by_issuer := rules.expected.by_issuer(found):
         return by_issuer
     if rules.expects_renewals and (voucher := voucher_of(name)):
-        return Silence("renewal", f"--expect-renewals, after {voucher[:SHORT_ID]}")
+        return Silence("renewal", f"{RENEWALS}, after {voucher[:SHORT_ID]}")
     return None
 
 

@@ -14,7 +14,9 @@ from ctingest_watch.store.database import AlertsFile
 
 _ADD = """
     INSERT OR IGNORE INTO findings
-    SELECT :id, :is_earlier, :found, :log, :index, :start, :seen, :row
+    SELECT :id,
+        :is_earlier OR EXISTS (SELECT 1 FROM backfills WHERE source_url = :log AND size > :index),
+        :found, :log, :index, :start, :seen, :row
     WHERE NOT EXISTS (SELECT 1 FROM alerts WHERE id = :id AND state != 'silenced')
 """
 _IN_A_BACKFILL = """
@@ -28,7 +30,7 @@ class Findings:
         self._file = file
 
     def add(self, identity: str, found: Certificate, *, is_earlier: bool) -> None:
-        """`is_earlier` means that it was logged before its item was watched."""
+        """`is_earlier` means that it was logged before its item was watched, as in a backfill."""
         values = {"id": identity, "is_earlier": is_earlier, "found": time.time()}
         values |= {"log": found.source_url, "index": found.cert_index, "seen": found.seen}
         values |= {"start": found.not_before or 0, "row": msgspec.json.encode(found)}
@@ -55,7 +57,7 @@ class Findings:
         return dict(map(tuple, self._file.query("SELECT * FROM backfills")))
 
     def update_backfills(self, begun: Mapping[str, int], ended: Collection[str]) -> None:
-        """Whatever has been found in a backfill counts as earlier."""
+        """Whatever has already been found in a backfill that begins counts as earlier."""
         with self._file.transaction() as db:
             db.executemany("INSERT OR IGNORE INTO backfills VALUES (?, ?)", begun.items())
             db.execute(_IN_A_BACKFILL)
