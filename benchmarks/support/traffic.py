@@ -71,7 +71,7 @@ class Traffic:
     @property
     def last_issued(self) -> datetime:
         number = max(own["certificate"].max(initial=0) for own in self.submissions)
-        return datetime.fromtimestamp(self._issued(np.array(number)) // 1000, UTC)
+        return datetime.fromtimestamp(self.issued(np.array(number)) // 1000, UTC)
 
     def size(self, log: int) -> int:
         return len(self.submissions[log])
