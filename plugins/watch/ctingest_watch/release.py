@@ -25,7 +25,7 @@ class Release:
         self._patience, self._began = patience, time.monotonic()
         self._is_first_run = not watcher.progress.checked()
         self._backfills, self._known_logs = self._findings.backfills(), set[str]()
-        self._owes_summary, self._is_catching_up = False, True
+        self._owes_summary = False
         self._rows_caught_up, self._advanced_at = 0, self._began
         self.has_caught_up = False
         """Whether the entries from before this start have been checked, or that has stalled."""
@@ -43,10 +43,9 @@ class Release:
             judge.release_earlier(is_provisional=is_reading)
             self._owes_summary = False
         judge.release_new(is_provisional=is_reading)
-        if self._is_catching_up:
-            is_up_to_date = bool(logs) and all(_is_done(s, s.first_size, unchecked) for s in logs)
-            self._is_catching_up = not (is_up_to_date or self._has_stalled(logs, checked))
-        self.has_caught_up = not (has_lookback or self._is_catching_up)
+        is_up_to_date = bool(logs) and all(_is_done(s, s.first_size, unchecked) for s in logs)
+        is_settled = is_up_to_date or self._has_stalled(logs, checked)
+        self.has_caught_up = is_settled and not has_lookback
 
     def _has_stalled(self, logs: Sequence[LogState], checked: Keys) -> bool:
         """Whether no entry from before this start has been checked for too long."""

@@ -87,7 +87,7 @@ def test_only_the_planted_certificates_alert(serve, cli, hook, clock, monkeypatc
     ]
     leads = [" ".join(alert["text"].split()[:2]).rstrip(".") for alert in found]
     assert leads == ["New name"] * 4 + ["New CA"] * 3 + ["New name"] * 3
-    # Of all the certificates, only the first planted one runs out with no successor.
+    # Only the planted wildcard runs out with no successor, as a renewed one covers the first name.
     warned = [alert["matched"] for alert in hook.alerts if alert["reason"] == "expiring"]
-    assert warned == [planted(domains)[0][1]]
+    assert warned == [[f"*.{domains[1]}", f"cdn.{domains[1]}"]]
     assert len(cli("watch", "--silenced", "--json").json["alerts"]) > 900

@@ -81,7 +81,7 @@ def test_a_summary_that_could_not_be_stored_is_tried_again(watcher, monkeypatch)
 
 def test_it_waits_for_a_backlog_until_that_stalls(watcher, monkeypatch):
     release, began, found = Release(watcher, PATIENCE), time.monotonic(), []
-    for hours, checked in enumerate([10, 20, 30, 30, 40]):
+    for hours, checked in enumerate([10, 20, 20, 30, SIZE]):
         monkeypatch.setattr(time, "monotonic", lambda hours=hours: began + hours * 3600)
         found.append(run(release, checked))
-    assert found == [False, False, False, True, True]
+    assert found == [False, False, True, False, True]
