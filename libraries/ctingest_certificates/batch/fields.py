@@ -91,26 +91,23 @@ class Certificates:
         return pa.repeat(False, len(self._cursor))
 
     def _signature_algorithm(self) -> pa.Array:
-        return _each_distinct(self._cursor.gather(self._algorithm), algorithm_name)
+        return each_distinct(self._cursor.gather(self._algorithm), algorithm_name)
 
     def _subject_aggregated(self) -> pa.Array:
         parts = [pa.repeat("", len(self._cursor))]
         for key in ATTRIBUTE_OIDS:
             if len((found := self._subject_values(key)).row):
-                # Where a row has the attribute twice, the last is the one to keep.
-                position = np.full(len(self._cursor), -1)
-                np.maximum.at(position, found.row, np.arange(len(found.row)))
                 labelled = pc.binary_join_element_wise(f"/{key}=", self._cursor.text(found), "")
-                parts.append(pc.fill_null(labelled.take(pa.array(position, mask=position < 0)), ""))
+                parts.append(self._last_in_each_row(found.row, labelled).fill_null(""))
         return pc.binary_join_element_wise(*parts, "")
 
     def _issuer_aggregated(self) -> pa.Array:
         issuers = self._cursor.gather(self.tbs.issuer)
-        return _each_distinct(issuers, lambda name: read_issuer(name).aggregated)
+        return each_distinct(issuers, lambda name: read_issuer(name).aggregated)
 
     def _issuer_organization(self) -> pa.Array:
         issuers = self._cursor.gather(self.tbs.issuer)
-        return _each_distinct(issuers, lambda name: read_issuer(name).attributes.get("O", ""))
+        return each_distinct(issuers, lambda name: read_issuer(name).attributes.get("O", ""))
 
     def _all_domains(self) -> pa.Array:
         self._require_no_ca()
@@ -126,7 +123,7 @@ class Certificates:
         self._require_printable_names()
         cursor = self._cursor
         found = cursor.in_order(self._sans[self._sans.tag == IP_ADDRESS])
-        texts = _each_distinct(cursor.gather(found), lambda value: str(ip_address(value)))
+        texts = each_distinct(cursor.gather(found), lambda value: str(ip_address(value)))
         return _lists(cursor, found.row, texts)
 
     def _spki_sha256(self) -> pa.Array:
@@ -138,7 +135,7 @@ class Certificates:
         """| version ... key | A3 30 | ... poison or SCTs ... |, with the lengths made to fit."""
         cursor, tbs, listed = self._cursor, self.tbs, self.tbs.extension_list
         dropped = cursor.in_order(*(find_extensions(cursor, tbs, o) for o in (POISON, SCT_LIST)))
-        _at_most_one(cursor, dropped)
+        at_most_one(cursor, dropped)
         hole = np.stack([listed.stop, listed.stop], axis=1)
         hole[dropped.row] = np.stack([dropped.start, dropped.stop], axis=1)
         kept = cursor.splice(listed.row, np.column_stack([listed.start, hole, listed.stop]))
@@ -150,7 +147,7 @@ class Certificates:
 
     def _key_algorithm(self) -> pa.Array:
         algorithms = self._cursor.gather(self._key_identifier)
-        return _each_distinct(algorithms, lambda value: keys.read_algorithm(value)[0])
+        return each_distinct(algorithms, lambda value: keys.read_algorithm(value)[0])
 
     def _key_bits(self) -> pa.Array:
         cursor, identifier = self._cursor, self._key_identifier
@@ -196,6 +193,12 @@ class Certificates:
         ids, values = self._subject
         return values[ids == _ATTRIBUTE << 8 | ATTRIBUTE_OIDS[key]]
 
+    def _last_in_each_row(self, rows: Ints, values: pa.Array) -> pa.Array:
+        """`rows` has the row of each value. A row with no value gets a null."""
+        position = np.full(len(self._cursor), -1)
+        np.maximum.at(position, rows, np.arange(len(rows)))
+        return values.take(pa.array(position, mask=position < 0))
+
     def _require_sound_framing(self) -> None:
         """What `x509.framing` checks, beyond what finding the names does."""
         cursor, extensions, ids = self._cursor, self.tbs.extensions, self.tbs.extension_ids
@@ -216,7 +219,7 @@ class Certificates:
     def _extension_value(self, oid: int) -> Slices:
         """The SEQUENCE inside extensions of one kind, of which a row may have one."""
         cursor, extensions = self._cursor, self.tbs.extensions[self.tbs.extension_ids == oid]
-        _at_most_one(cursor, extensions)
+        at_most_one(cursor, extensions)
         at = extensions.start + 5
         at += 3 * (cursor.number(at, 2) == 0x0101)
         return cursor.last(cursor.last(extensions, at, der.OCTET_STRING), tag=der.SEQUENCE)
@@ -228,11 +231,11 @@ def _is_unpadded(ids: Ints) -> Mask:
     return np.asarray(first & second & third)
 
 
-def _at_most_one(cursor: DerCursor, slices: Slices) -> None:
+def at_most_one(cursor: DerCursor, slices: Slices) -> None:
     cursor.needs_fallback[slices.row[1:][slices.row[1:] == slices.row[:-1]]] = True
 
 
-def _each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
+def each_distinct(values: pa.Array, read: Callable[[bytes], str]) -> pa.Array:
     encoded = values.dictionary_encode()
     texts = [read(value) for value in encoded.dictionary.to_pylist()]
     return pa.array(texts, pa.string()).take(encoded.indices)

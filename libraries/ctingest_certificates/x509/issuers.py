@@ -60,8 +60,8 @@ def fields_of(found: Certificate, data: bytes) -> dict[str, Any]:
     if found.signature_algorithm == UNPARSED:
         return hashes
     return {
-        "subject": _name(found.subject),
-        "issuer": _name(found.issuer),
+        "subject": name_fields(found.subject),
+        "issuer": name_fields(found.issuer),
         "serial_number": found.serial_number,
         "not_before": found.not_before,
         "not_after": found.not_after,
@@ -72,7 +72,7 @@ def fields_of(found: Certificate, data: bytes) -> dict[str, Any]:
     }
 
 
-def _name(name: Name) -> dict[str, str]:
+def name_fields(name: Name) -> dict[str, str]:
     return {**name.attributes, "aggregated": name.aggregated}
 
 

@@ -3,6 +3,7 @@
 import base64
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Self
 
 import msgspec
@@ -55,7 +56,15 @@ class Cursor:
         return self.version + (self.key is None)
 
     def __str__(self) -> str:
-        return ".".join(map(str, (FORMAT, self.table, self.version, self.time, *(self.key or ()))))
+        return self.text_at(*self.key) if self.key else self._commit_text
+
+    def text_at(self, log: str, index: int) -> str:
+        """The text of the cursor that has this key, in the same commit."""
+        return f"{self._commit_text}.{log}.{index}"
+
+    @cached_property
+    def _commit_text(self) -> str:
+        return f"{FORMAT}.{self.table}.{self.version}.{self.time}"
 
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]

@@ -15,7 +15,7 @@ from hypercorn.typing import ConnectionState, Framework
 from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
-from ctingest_serve.web.connection import STATE_KEY, ClientConnection
+from ctingest_serve.web.connection import ClientConnection, with_send_texts
 
 logger = logging.getLogger("ctingest.serve")
 
@@ -31,7 +31,7 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
     config.errorlog, config.include_server_header = logger, False
     config.websocket_ping_interval, config.websocket_max_message_size = 20, 4096
     config.h11_max_incomplete_size = config.h2_max_header_list_size = _LARGEST_HEAD
-    wrapped = wrap_app(cast(Framework, app), config.wsgi_max_body_size, "asgi")
+    wrapped = wrap_app(cast(Framework, with_send_texts(app)), config.wsgi_max_body_size, "asgi")
 
     async def handle(stream: trio.SocketStream) -> None:
         def end_soon() -> None:
@@ -40,7 +40,7 @@ async def serve_connections(listener: socket.socket, app: ASGIApp) -> None:
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_close_when_cancelled, stream)
-            state = ConnectionState({STATE_KEY: (connection := ClientConnection(stream, end_soon))})
+            state, connection = ConnectionState({}), ClientConnection(stream, end_soon)
             try:
                 await TCPServer(wrapped, config, context, state, cast(Any, connection)).run()
             except Exception as error:

@@ -13,13 +13,12 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
-from ctingest_certificates.formatting import Row, records
+from ctingest_certificates.formatting import Row
 from ctingest_certificates.patterns.name_patterns import NameFilter
 from ctingest_certificates.patterns.names import Readings
 from ctingest_certificates.patterns.terms import Term
-from ctingest_serve.cursors import Cursor
 from ctingest_serve.feed.commit import Commit
-from ctingest_serve.feed.messages import Form, render
+from ctingest_serve.feed.messages import Form, prepare, render
 
 Slots = NDArray[np.intp]
 """Places among a chunk's keys. Unlike row numbers, they survive the deletion of a row."""
@@ -88,15 +87,11 @@ class Chunk:
 
     def _render(self, form: Form, slot: int) -> Message | None:
         if form not in self._records:
-            # All at once, since converting a few rows costs as much as converting a hundred.
-            rows = self._rows.select(list(filter(form.needs, self._rows.column_names)))
-            found = zip(self.slots.tolist(), records(rows.to_batches()), strict=True)
+            found = zip(self.slots.tolist(), prepare(form, self._rows), strict=True)
             self._records[form] = dict(found)
         if not (row := self._records[form].pop(slot, None)):
             return None
-        key = _log_hash(row["source_url"]), row["cert_index"]
-        end = self._commit.end
-        cursor = str(Cursor(end.table, end.version, end.time, key))
+        cursor = self._commit.end.text_at(_log_hash(row["source_url"]), row["cert_index"])
         return (
             Message(cursor, text)
             if (text := render(form, row, self._commit.time, cursor))

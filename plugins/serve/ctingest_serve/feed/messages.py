@@ -6,22 +6,21 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from pybase64 import b64encode_as_string
+import pyarrow as pa
+from pybase64 import b64encode
 
-from ctingest_certificates.formatting import Row, name_parts
-from ctingest_certificates.x509.certstream import leaf_fields
+from ctingest_certificates.batch.certstream import leaves_json
+from ctingest_certificates.formatting import Row, name_parts, records
+from ctingest_certificates.x509.certstream import leaf_fields, with_null_keys
 from ctingest_certificates.x509.columns import UNREAD_NAMES
 
-# Clients index these keys without checking for them.
-_NO_NAME = dict.fromkeys(("C", "CN", "L", "O", "OU", "ST", "email_address", "aggregated"))
 _LEAF_COLUMNS = (
     *("serial_number", "not_before", "not_after", "fingerprint", "sha1", "sha256"),
     *("signature_algorithm", "is_ca"),
 )
-_COLUMNS = {
-    *("source_url", "source_name", "cert_index", "cert_link", "update_type", "seen", "all_domains"),
-    *("as_der", "chain", "subject_aggregated", "issuer_aggregated", *_LEAF_COLUMNS),
-}
+_ENTRY_COLUMNS = ("source_url", "source_name", "cert_index", "cert_link", "update_type", "seen")
+# They stand in for a certificate that is not stored, or cannot be read.
+_STAND_INS = ("as_der", "all_domains", "subject_aggregated", "issuer_aggregated", *_LEAF_COLUMNS)
 # The table's own additions to an issuer.
 _PRIVATE_KEYS = ("spki_sha256", "leaf")
 
@@ -31,14 +30,28 @@ class Form(Enum):
     FULL = "full"
     DOMAINS = "domains"
 
-    def needs(self, column: str) -> bool:
-        if self is Form.DOMAINS:
-            return column in ("source_url", "cert_index", "all_domains")
-        return column in _COLUMNS and (self is Form.FULL or column != "chain")
+
+def prepare(form: Form, rows: pa.Table) -> list[Row]:
+    """The rows as `render` takes them. Parsing many certificates at once is much quicker."""
+
+    def converted(*names: str) -> list[Row]:
+        stored = [name for name in dict.fromkeys(names) if name in rows.column_names]
+        return list(records(rows.select(stored).to_batches()))
+
+    if form is Form.DOMAINS:
+        return converted("source_url", "cert_index", "all_domains")
+    leaves: list[bytes | None] = [None] * len(rows)
+    if "as_der" in rows.column_names:
+        leaves = leaves_json(rows["as_der"].cast(pa.binary()).fill_null(b"").combine_chunks())
+    found = converted(
+        *_ENTRY_COLUMNS,
+        *(("as_der", "chain") if form is Form.FULL else ()),
+        *(() if all(leaves) else _STAND_INS),
+    )
+    return [{**row, "leaf_json": leaf} for row, leaf in zip(found, leaves, strict=True)]
 
 
 def render(form: Form, row: Row, committed_at: float, cursor: str) -> str | None:
-    """The row has `seen` in microseconds."""
     if form is not Form.DOMAINS:
         return _encode("certificate_update", _data(row, committed_at, form), cursor)
     return _encode("dns_entries", names, cursor) if (names := _names(row)) else None
@@ -61,13 +74,13 @@ def _names(row: Row) -> list[str]:
 
 
 def _data(row: Row, committed_at: float, form: Form) -> dict[str, object]:
-    leaf = _leaf(row)
+    leaf = row.get("leaf_json") or _leaf_from_columns(row)
     if form is Form.FULL and row.get("as_der"):
-        leaf["as_der"] = b64encode_as_string(row["as_der"])
+        leaf = b'%s,"as_der":"%s"}' % (leaf[:-1], b64encode(row["as_der"]))
     chain = row.get("chain")
     data = {
         "update_type": row.get("update_type"),
-        "leaf_cert": leaf,
+        "leaf_cert": msgspec.Raw(leaf),
         "chain": None if chain is None else list(filter(None, map(_issuer, chain))),
         "cert_index": row["cert_index"],
         "cert_link": row.get("cert_link"),
@@ -78,15 +91,14 @@ def _data(row: Row, committed_at: float, form: Form) -> dict[str, object]:
     return {key: value for key, value in data.items() if value is not None}
 
 
-def _leaf(row: Row) -> dict[str, Any]:
+def _leaf_from_columns(row: Row) -> bytes:
     leaf = leaf_fields(row["as_der"]) if row.get("as_der") else {}
-    if "subject" not in leaf:
-        for key in ("subject", "issuer"):
-            text = row.get(f"{key}_aggregated")
-            leaf[key] = {**name_parts(text or ""), "aggregated": text}
-        leaf |= {name: row[name] for name in _LEAF_COLUMNS if name in row}
-        leaf |= {"extensions": {}, "all_domains": _names(row)}
-    return _with_null_keys(leaf)
+    for key in ("subject", "issuer"):
+        text = row.get(f"{key}_aggregated")
+        leaf[key] = {**name_parts(text or ""), "aggregated": text}
+    leaf |= {name: row[name] for name in _LEAF_COLUMNS if name in row}
+    leaf |= {"extensions": {}, "all_domains": _names(row)}
+    return msgspec.json.encode(with_null_keys(leaf))
 
 
 @lru_cache(maxsize=2048)
@@ -96,11 +108,4 @@ def _issuer(text: str | None) -> msgspec.Raw | None:
     except (msgspec.DecodeError, RecursionError):  # another program's may be anything
         return None
     fields = {key: value for key, value in fields.items() if key not in _PRIVATE_KEYS}
-    return msgspec.Raw(msgspec.json.encode(_with_null_keys(fields))) if fields else None
-
-
-def _with_null_keys(certificate: dict[str, Any]) -> dict[str, Any]:
-    for key in ("subject", "issuer"):
-        name = certificate.get(key)
-        certificate[key] = _NO_NAME | (name if isinstance(name, dict) else {})
-    return certificate
+    return msgspec.Raw(msgspec.json.encode(with_null_keys(fields))) if fields else None

@@ -82,6 +82,7 @@ class Tail:
         self._recent, self._earlier = _Reader(recent), _Reader(earlier)
         self._news = News(job)
         self._changed = trio.Event()
+        self._refreshes_asked = self._refreshes_served = 0
 
     @property
     def latest(self) -> Cursor:
@@ -94,23 +95,31 @@ class Tail:
         return self._end.stored
 
     async def refresh(self) -> None:
-        """Move to the latest version. If that is of another table, this tail closes."""
+        """Move to the latest version. If that is of another table, this tail closes.
+
+        One look at the table serves all the calls that were made before it began.
+        """
+        self._refreshes_asked = own_number = self._refreshes_asked + 1
         async with self._recent.lock:
-            if self.is_closed:
-                return
-            sink, end = self._recent.sink, self._end
-            snapshot = await sink.snapshot()
-            if snapshot.version > self.latest.version:
-                end = await _End.of(sink, snapshot)
-            # This comes last, so that it also shows that the new end is the same table's.
-            if not await self._end.is_in(sink, snapshot):
-                self.is_closed = True
-            elif end is self._end:
-                return
-            else:
-                self._end = end
-            self._changed.set()
-            self._changed = trio.Event()
+            if not self.is_closed and own_number > self._refreshes_served:
+                asked = self._refreshes_asked
+                await self._move_to_latest()
+                self._refreshes_served = asked
+
+    async def _move_to_latest(self) -> None:
+        sink, end = self._recent.sink, self._end
+        snapshot = await sink.snapshot()
+        if snapshot.version > self.latest.version:
+            end = await _End.of(sink, snapshot)
+        # This comes last, so that it also shows that the new end is the same table's.
+        if not await self._end.is_in(sink, snapshot):
+            self.is_closed = True
+        elif end is self._end:
+            return
+        else:
+            self._end = end
+        self._changed.set()
+        self._changed = trio.Event()
 
     async def wait_for(self, version: int) -> None:
         while version > self.latest.version:

@@ -1,20 +1,27 @@
-"""A client's socket, as Hypercorn uses it, with a way to write many messages in one system call."""
+"""Additions to Hypercorn: noticing that a client has hung up, and sending many messages at once."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 import trio
+from hypercorn.protocol.events import Data
+from hypercorn.protocol.ws_stream import WSStream
+from starlette.types import ASGIApp, Receive, Scope, Send
+from wsproto.connection import ConnectionState
+from wsproto.events import TextMessage
 
-STATE_KEY = "ctingest.connection"
-"""Where a request's `state` has its `ClientConnection`."""
+SEND_TEXTS = "ctingest.send_texts"
+"""Where an accepted websocket's `scope` has the function that sends some texts as messages."""
 
 
 class ClientConnection:
+    """A client's socket, as Hypercorn uses it."""
+
     def __init__(self, stream: trio.SocketStream, on_hang_up: Callable[[], None]) -> None:
         self.socket, self.aclose = stream.socket, stream.aclose
         self._stream, self._on_hang_up, self._lock = stream, on_hang_up, trio.Lock()
-        self._unsent: list[bytes] = []
-        self._is_batching = False
 
     async def receive_some(self, max_bytes: int) -> bytes:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
@@ -24,29 +31,29 @@ class ClientConnection:
         return b""
 
     async def send_all(self, data: bytes) -> None:
-        self._unsent.append(data)
-        if not self._is_batching:
-            async with self._lock:
-                await self._flush()
+        async with self._lock:
+            await self._stream.send_all(data)
 
     async def send_eof(self) -> None:
-        """What is held back goes first, since it may have the answer to a close frame."""
+        """A write that has begun ends first, since it may have the answer to a close frame."""
         async with self._lock:
-            await self._flush()
             await self._stream.send_eof()
 
-    @asynccontextmanager
-    async def batching(self) -> AsyncIterator[None]:
-        """Hold back what is sent until the block ends. It is for HTTP/1, which has one stream."""
-        self._is_batching = True
-        try:
-            yield
-        finally:
-            self._is_batching = False
-            # Hypercorn learns of a lost connection by reading.
-            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-                await self.send_all(b"")
 
-    async def _flush(self) -> None:
-        data, self._unsent = b"".join(self._unsent), []
-        await self._stream.send_all(data)
+def with_send_texts(app: ASGIApp) -> ASGIApp:
+    """It has to be the outermost app, since it finds Hypercorn's stream through `send`."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            scope[SEND_TEXTS] = partial(_send_texts, cast(Any, send).__self__)
+        await app(scope, receive, send)
+
+    return call
+
+
+async def _send_texts(stream: WSStream, texts: Iterable[str]) -> None:
+    """ASGI takes one message at a time, which costs a turn of the event loop for each."""
+    if not stream.closed and stream.connection.state is ConnectionState.OPEN:
+        frames = [stream.connection.send(TextMessage(text)) for text in texts]
+        if frames:
+            await stream.send(Data(stream_id=stream.stream_id, data=b"".join(frames)))

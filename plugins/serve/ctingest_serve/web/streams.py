@@ -3,7 +3,6 @@
 import posixpath
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
 from functools import partial
 
 import h11
@@ -14,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+from starlette.websockets import WebSocket, WebSocketState
 
 from ctingest import Error, UsageError
 from ctingest_serve.cursors import Cursor
@@ -23,7 +22,7 @@ from ctingest_serve.feed.chunk import Message
 from ctingest_serve.feed.messages import Form
 from ctingest_serve.feed.subscription import Subscription, newest_messages
 from ctingest_serve.web.access.policy import policy_of
-from ctingest_serve.web.connection import STATE_KEY
+from ctingest_serve.web.connection import SEND_TEXTS
 from ctingest_serve.web.filters import note_for_program, selection
 from ctingest_serve.web.parameters import EventParameters, NoParameters, StreamParameters
 from ctingest_serve.web.query_string import read
@@ -41,14 +40,10 @@ Deliver = Callable[[Sequence[Message]], Awaitable[None]]
 
 
 async def websocket(socket: WebSocket) -> None:
-    site, connection = site_of(socket), socket.scope["state"][STATE_KEY]
-    is_alone = socket.scope["http_version"] == "1.1"
+    site = site_of(socket)
 
     async def deliver(messages: Sequence[Message]) -> None:
-        async with connection.batching() if is_alone else nullcontext():
-            with suppress(WebSocketDisconnect):
-                for message in messages:
-                    await socket.send_text(message.text)
+        await socket.scope[SEND_TEXTS](message.text for message in messages)
 
     with site.feed.counting_client():
         given = read(socket, StreamParameters)
