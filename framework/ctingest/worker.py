@@ -24,11 +24,12 @@ from ctingest._ingest.workers.protocol import (
     ReadTask,
     WorkerInit,
 )
+from ctingest._plugin.manager import Plugins
 from ctingest._plugin.source_handle import SourceHandle, connect
 from ctingest._sink.reader import reduce
 from ctingest._sink.writer import WriteResult
 
-__all__ = ["serve"]
+__all__ = ["serve", "tune_process"]
 
 _HEARTBEAT_INTERVAL = 1.0
 
@@ -43,6 +44,13 @@ def serve(link: Link, *, owns_process: bool = False) -> None:
     trio.run(_serve, link, owns_process)
     if owns_process:
         tuning.freeze_gc()
+
+
+def tune_process(plugins: Plugins) -> None:
+    """Tune a process that a command has started, as the `ctingest` program tunes its own."""
+    tuning.tune()
+    if all(plugin.is_built_in for plugin in plugins.listed):
+        tuning.block_pandas_import()
 
 
 async def _serve(link: Link, owns_process: bool) -> None:

@@ -58,7 +58,7 @@ PUBLIC = {
         FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry
         ReplicaScope Cutoff is_followed Start read_ends read_starts replica_id set_lineages
     """,
-    "ctingest.worker": "serve",
+    "ctingest.worker": "serve tune_process",
     "ctingest.testing": "SinkContract TableContract",
     "ctingest.values": "address count duration hexadecimal index interval moment period seconds",
 }

@@ -31,7 +31,7 @@ CORE = (
         "ctingest._commands.follow",
         (
             *("logs", "lists", "range", "following", "upkeep", "storage", "staging"),
-            *("thinning", "fetching", "writing", "keeping", "replicas", "watching"),
+            *("thinning", "fetching", "writing", "keeping", "replicas", "watching", "serving"),
         ),
     ),
     Command(

@@ -21,11 +21,13 @@ async def run(context: Context) -> Report[FollowResult]:
     async with open_job(replace(context, is_follower=True)) as job:
         state_filters(context.settings, context.plugins.options_of("thinning"))
         follower = Follower(job, Consumers.of_command(context, "follow"))
+        metrics, report = partial(collect, job, follower), partial(health, follower)
         with ExitStack() as stack:
             if address := context.settings["metrics"]:
-                reports = partial(collect, job, follower), partial(health, follower)
-                stack.enter_context(serve(address, *reports))
-            await stoppable(follower.run, follower.stop)
+                stack.enter_context(
+                    serve(address, lambda: [*metrics(), *follower.consumers.metrics()], report)
+                )
+            await stoppable(partial(follower.run, metrics, report), follower.stop)
     stats = follower.storage.stats
     logger.info("Stopped after %s in %s", counted(stats.written), counted(stats.commits, "commit"))
     failure = next((p.stopped_by for p in follower.followed if p.stopped_by), None)

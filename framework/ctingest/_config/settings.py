@@ -107,6 +107,10 @@ class Settings(Mapping[str, Any]):
         """Whether a flag or any argument set it, as opposed to a variable or the config file."""
         return self.given.get(name) in (FLAG_RANK, CLIENT_RANK)
 
+    def is_from_section(self, name: str) -> bool:
+        """Whether the command's own section of the config file set it."""
+        return self.given.get(name) == SECTION_RANK
+
     def nearest(self, *names: str) -> list[str]:
         """Those of the options that come from the highest-priority source that sets any of them."""
         given = [name for name in names if name in self.given]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -120,7 +120,7 @@ class Consumers:
                 logger.info("`merge` sends the staged rows to %s", runner.consumer.title)
                 self._runners.remove(runner)
         try:
-            async with trio.open_nursery() as nursery:
+            async with self._reserving(job) as job, trio.open_nursery() as nursery:
                 for runner in self._runners:
                     own_host = partial(make_host, runner.consumer)
                     nursery.start_soon(runner.run, own_host, job, self._is_started)
@@ -136,6 +136,18 @@ class Consumers:
             if error := expected_error(errors):
                 raise error from error.__cause__
             raise
+
+    @asynccontextmanager
+    async def _reserving(self, job: Job) -> AsyncIterator[Job]:
+        """Yields the job with the settings that the consumers have filled in."""
+        with ExitStack() as stack:
+            for runner in self._runners:
+                with runner.guard.calling("its consumer"):
+                    values = stack.enter_context(runner.consumer.reserving(job))
+                given = job.context.settings.given
+                if unset := {name: values[name] for name in values if name not in given}:
+                    job = replace(job, context=job.context.with_settings(unset))
+            yield job
 
     async def start(self) -> None:
         """From now on, each catches up whenever it is due."""

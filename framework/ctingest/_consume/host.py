@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import trio
 
 from ctingest._consume.loop import Loop
+from ctingest._contracts.consumer import Metric
 from ctingest._contracts.table import Snapshot
 from ctingest._sink.handle import SinkHandle
 from ctingest.coverage import Keys, count_keys, unite
@@ -53,6 +54,12 @@ class Following:
     """Returns whether the last commit failed, as when the disk is full."""
     reload: Callable[[], Awaitable[None]] = _reload_nothing
     """Has the follower read the table's coverage and floors again, after a consumer's change."""
+    health: Callable[[], Mapping[str, object]] = dict
+    """Returns the report for `/health`. It can be called on any thread, as can the next two."""
+    metrics: Callable[[], Iterable[Metric]] = tuple
+    """Returns the metrics of the logs and the storage."""
+    consumer_metrics: Callable[[], Iterable[Metric]] = tuple
+    """Returns the metrics of all the consumers."""
 
 
 class ConsumerHost:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +12,7 @@ from ctingest._base.backoff import Backoff
 if TYPE_CHECKING:
     from ctingest._consume.host import ConsumerHost
     from ctingest._contracts.table import Snapshot
+    from ctingest._ingest.job import Job
 
 
 class Consumer:
@@ -37,6 +38,13 @@ class Consumer:
     def title(self) -> str:
         """What messages call it."""
         return self.name
+
+    def reserving(self, job: Job) -> AbstractContextManager[Mapping[str, object]]:
+        """Entered before any consumer is `running`, to take what may be refused, such as a port.
+
+        It gives values for other options, which all consumers see unless the user has set them.
+        """
+        return nullcontext({})
 
     def running(self) -> AbstractAsyncContextManager[None]:
         """Entered before the command writes anything, and left after the last `catch_up`.

@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from ctingest_watch.rules.watchlist import read_watchlist
 try:
     from ctingest_serve.app import create_app
     from ctingest_serve.feed.feed import Feed
+    from ctingest_serve.follower_link import FollowerLink
     from ctingest_serve.queries.pool import Pool
     from ctingest_serve.server import serve_connections
     from ctingest_serve.watching.watch import Watch
@@ -40,32 +40,47 @@ class ServeResult:
     url: str
 
 
-async def run(
-    context: Context,
-    *,
-    listen: tuple[str, int] | None,
-    token: Sequence[str],
-    public: bool,
-    allow_host: Sequence[str],
+async def run(context: Context) -> Report[ServeResult]:
+    check_exposure(context.settings)
+    with listen(*_address(context.settings)) as listener:
+        return await serve(context, listener)
+
+
+async def serve(
+    context: Context, listener: socket.socket, follower: FollowerLink | None = None
 ) -> Report[ServeResult]:
-    host, port = listen or _DEFAULT_ADDRESS
-    for each in token:
+    """Until stopped. There is a `follower` under `follow --listen`."""
+    settings = context.settings
+    host, _ = _address(settings)
+    for each in settings["token"]:
         mask_secret(each)
-    # A name for the server means that a proxy exposes it.
-    _check_exposure([host, *(host_of(each) or each for each in allow_host)], token, public)
-    if context.settings.get("no-table"):
+    if settings.get("no-table"):
         # The follower's sink would create the alerts file. The server only needs its path.
-        alerts = str(path_without_table(context.settings))
+        alerts = str(path_without_table(settings))
         context = context.with_settings({"no-table": False, "alerts": alerts})
-    policy = Policy(token, [host, *allow_host])
+    policy = Policy(
+        settings["token"], [host, *settings["allow-host"]], reports_details=bool(follower)
+    )
     policy.sessions.delete_expired()
-    with _listen(host, port) as listener:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        await _serve(context, policy, listener, url)
+    await _serve(context, policy, listener, url := url_of(host, listener), follower)
     return Report(ServeResult(url))
 
 
-def _check_exposure(names: Sequence[str], tokens: Sequence[str], is_public: bool) -> None:
+def url_of(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+
+
+def _address(settings: Settings) -> tuple[str, int]:
+    return settings["listen"] or _DEFAULT_ADDRESS
+
+
+def check_exposure(settings: Settings) -> None:
+    """Refuse to let other machines read the table by accident."""
+    tokens, is_public = settings["token"], settings["public"]
+    for token in tokens:
+        mask_secret(token)
+    # A name for the server means that a proxy exposes it.
+    names = [_address(settings)[0], *(host_of(each) or each for each in settings["allow-host"])]
     if tokens and is_public:
         raise UsageError("--token and --public cannot be used together", remedy="keep one of them")
     exposed = [name for name in names if not _is_loopback(name)]
@@ -90,7 +105,14 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def is_wildcard(host: str) -> bool:
+    try:
+        return ip_address(host).is_unspecified
+    except ValueError:
+        return False
+
+
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=1024)
@@ -109,22 +131,29 @@ def _serves_alerts(settings: Settings) -> bool:
     return not settings["public"]
 
 
-def _watchlist(settings: Settings) -> Path | None:
+def _watchlist(settings: Settings, has_follower: bool) -> Path | None:
     if not settings["watchlist"]:
         return None
     path = Path(os.path.expanduser(settings["watchlist"]))
     # A mistyped flag fails at once. A list that the config file names must not stop the searches.
-    if settings.is_explicit("watchlist"):
+    # A follower checks its own, and its server has to restart even while the list is bad.
+    if settings.is_explicit("watchlist") and not has_follower:
         read_watchlist(path)
     return path.absolute()
 
 
-async def _serve(context: Context, policy: Policy, listener: socket.socket, url: str) -> None:
+async def _serve(
+    context: Context,
+    policy: Policy,
+    listener: socket.socket,
+    url: str,
+    follower: FollowerLink | None,
+) -> None:
     async with open_job(context) as job, aclosing(Pool(context)) as pool:
         job.main.require_table("serve")
-        site, stop_request = Site(job, Feed(job), pool), trio.Event()
+        site, stop_request = Site(job, Feed(job), pool, follower=follower), trio.Event()
         if _serves_alerts(context.settings):
-            watchlist = await trio.to_thread.run_sync(_watchlist, context.settings)
+            watchlist = await trio.to_thread.run_sync(_watchlist, context.settings, bool(follower))
             site.watch = Watch(await alerts_path(job), watchlist, site.feed, pool)
 
         async def stop_on_request(scope: trio.CancelScope) -> None:
@@ -137,6 +166,7 @@ async def _serve(context: Context, policy: Policy, listener: socket.socket, url:
                 nursery.start_soon(stop_on_request, nursery.cancel_scope)
                 await nursery.start(site.feed.run)
                 nursery.start_soon(pool.warm_up)
+                nursery.start_soon(pool.retire_idle_workers)
                 app = create_app(site, policy)
                 nursery.start_soon(partial(serve_connections, listener, app))
                 logger.info("Serving %s at %s", job.main.url, url)
@@ -144,5 +174,7 @@ async def _serve(context: Context, policy: Policy, listener: socket.socket, url:
                     logger.info(
                         "The alerts are at %salerts, and the names at %sinventory", url, url
                     )
+                if follower:
+                    await follower.ask("ready")
 
         await stoppable(work, stop_request.set)

@@ -1,9 +1,12 @@
 """The `serve` plugin."""
 
+import logging
 from functools import partial
 
 import ctingest
-from ctingest import Option, values
+from ctingest import Option, Settings, UsageError, values
+
+logger = logging.getLogger("ctingest.serve")
 
 _serving = partial(Option, topic="serving")
 
@@ -13,8 +16,8 @@ def ctingest_options() -> list[Option]:
     return [
         _serving(
             "listen",
-            "where to serve; any host but loopback needs --token or --public "
-            "(default: 127.0.0.1:8080)",
+            "where to serve the pages, the API and the feed; any host but loopback needs --token "
+            "or --public (default for serve: 127.0.0.1:8080); with it, follow also keeps the index",
             "[HOST:]PORT",
             values.address,
         ),
@@ -75,3 +78,26 @@ def ctingest_commands() -> list[ctingest.Command]:
             ("--ledger", "fetching"),
         )
     ]
+
+
+@ctingest.hookimpl
+def ctingest_consumers(settings: Settings, command: str) -> list[ctingest.Consumer]:
+    if command != "follow" or not _follower_listens(settings):
+        return []
+    from ctingest_search.index.command import IndexConsumer
+    from ctingest_serve.service.supervisor import ServerSupervisor
+
+    # This index replaces the search plugin's, which only updates one that exists.
+    return [IndexConsumer(incremental=True, creates=True), ServerSupervisor()]
+
+
+def _follower_listens(settings: Settings) -> bool:
+    """A variable, or a key above the config file's sections, may be for a separate `serve`."""
+    if settings.is_explicit("listen") or settings.is_from_section("listen"):
+        return True
+    remedy = "pass --listen PORT, or set listen under [follow] in the config file"
+    if given := [each.name for each in ctingest_options() if settings.is_flag(each.name)]:
+        raise UsageError(f"--{given[0]} is for the server, and none is started", remedy=remedy)
+    if settings["listen"]:
+        logger.info("The setting listen is left to `serve`; to serve from here, %s", remedy)
+    return False

@@ -22,8 +22,8 @@ _FORMATS = ("table", "json", "csv")
 
 
 def _server_url(text: str) -> str:
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", text, re.ASCII | re.IGNORECASE):
-        raise ValueError("an address such as https://ct.example.com")
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", text, re.ASCII | re.IGNORECASE):
+        raise ValueError("an address with no path, such as https://ct.example.com")
     return text.rstrip("/")
 
 
@@ -98,7 +98,8 @@ def ctingest_options() -> list[Option]:
         ),
         _watching(
             "server-url",
-            "where people reach `ctingest serve`, so that each alert links to its page",
+            "where people reach the server, so that each alert links to its page (default: the "
+            "address of follow --listen, unless that is behind a proxy or on every interface)",
             "URL",
             _server_url,
         ),

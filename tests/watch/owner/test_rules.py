@@ -192,7 +192,8 @@ def test_an_alert_says_first_what_is_new(store, alerts):
 
 def test_an_alert_links_to_its_page(store, alerts, watch):
     store("corp.test")
-    (alert,) = alerts("--server-url", "https://ct.corp.test/ct/")
-    assert alert["url"] == f"https://ct.corp.test/ct/alerts?id={alert['id'][:12]}"
+    (alert,) = alerts("--server-url", "https://ct.corp.test/")
+    assert alert["url"] == f"https://ct.corp.test/alerts?id={alert['id'][:12]}"
     assert alert["text"].endswith(f" {alert['url']}")
     assert "https://" in watch("--server-url", "ct.corp.test", code=2).line
+    assert "no path" in watch("--server-url", "https://ct.corp.test/ct/", code=2).line

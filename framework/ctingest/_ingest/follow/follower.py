@@ -1,5 +1,6 @@
 """The follower: it chooses the logs, runs a tail for each, and connects them to the storage."""
 
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from ctingest._base.spans import Span
 from ctingest._base.text import counted
 from ctingest._consume.consumers import Consumers
 from ctingest._consume.host import Following
+from ctingest._contracts.consumer import Metric
 from ctingest._ingest.buffer import Buffer
 from ctingest._ingest.follow.completion import run_completion
 from ctingest._ingest.follow.first_start import StartChooser
@@ -67,12 +69,17 @@ class Follower:
         self._stopping.set()
         self._scope.cancel()
 
-    async def run(self) -> None:
+    async def run(
+        self, metrics: Callable[[], Iterable[Metric]], health: Callable[[], Mapping[str, object]]
+    ) -> None:
         """Follow until stopped, or until every log has been stopped."""
         following = Following(
             logs=lambda: [position.state for position in self.followed],
             is_failing_to_commit=lambda: self.storage.commit_error is not None,
             reload=self._reload_coverage,
+            health=health,
+            metrics=metrics,
+            consumer_metrics=self.consumers.metrics,
         )
         async with self.consumers.running(self._job, following=following):
             await self._run()

@@ -46,7 +46,6 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
     yield Metric("storage_errors_total", "Failed writes", storage.failures)
     yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
-    yield from follower.consumers.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:

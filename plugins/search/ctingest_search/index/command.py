@@ -32,40 +32,43 @@ _SECONDS_BETWEEN_UPDATES = 10.0
 
 
 class IndexConsumer(Consumer):
-    """Updates the index, if there is one. A follower does only the cheap work."""
+    """Updates the index if it exists, or `creates` it. A follower does only the cheap work."""
 
     name = "the index"
     backoff = Backoff(_SECONDS_BETWEEN_UPDATES, _SECONDS_BETWEEN_UPDATES)
 
-    def __init__(self, *, incremental: bool) -> None:
+    def __init__(self, *, incremental: bool, creates: bool = False) -> None:
+        self._creates = creates
         self._incremental, self._is_first = incremental, True
 
     async def wait_until_due(self) -> None:
         while True:
             await trio.sleep(0 if self._is_first else _SECONDS_BETWEEN_UPDATES)
             self._is_first = False
-            if await self._exists():
+            if await self._is_wanted():
                 return
 
     async def catch_up(self, snapshot: Snapshot) -> None:
-        if not await self._exists():
+        if snapshot.id is None or not await self._is_wanted():
             return
         host, check_cancelled = self.host, self.host.check_cancelled
         folder = host.table.require_table("the index").folder(FOLDER)
         with ExitStack() as stack:
             # A follower does not wait for another command.
             lock = folder.lock() if self._incremental else locked(folder, check_cancelled)
-            if await trio.to_thread.run_sync(stack.enter_context, lock) and await self._exists():
+            if await trio.to_thread.run_sync(stack.enter_context, lock) and await self._is_wanted():
                 # That command may have indexed a later version.
                 latest, columns = await host.load_snapshot(), IndexedColumns.of(host.job)
                 make = partial(Update, latest, folder, columns, check_cancelled, self._incremental)
                 await host.table.call("update its index", lambda: make().run())
 
-    async def _exists(self) -> bool:
+    async def _is_wanted(self) -> bool:
         table = self.host.table
         folder = table.require_table("the index").folder(FOLDER)
         if self.host.job.staging:
             return False
+        if self._creates and IndexedColumns.of(self.host.job).origins:
+            return True
         return await table.call("read its index", partial(_exists, folder))
 
 

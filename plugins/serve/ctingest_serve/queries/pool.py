@@ -1,8 +1,5 @@
 """The processes that run queries, and the limits on them."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +13,7 @@ import trio
 
 from ctingest import Context, Error, disk
 from ctingest_search.conditions import SearchQuery
+from ctingest_serve.children import kill_child, settings_for_child, start_child
 from ctingest_serve.errors import TimedOut, TooManyQueries
 from ctingest_serve.queries.paging import find_page
 from ctingest_serve.queries.worker import Query
@@ -24,25 +22,28 @@ from ctingest_shared.covers.time_range import TimeRange
 T = TypeVar("T")
 
 _WAITING_PER_QUERY = 4
-_STDERR = 2
+# A worker holds a few hundred megabytes, so all but one end after this long without a query.
+_IDLE_SECONDS = 30.0
 _PROGRAM = """
-import os, sys
-sys.path[:] = sys.argv[2:]
+import os, shutil
+from ctingest_serve.children import end_with_parent
+def clean_up(folder=os.environ["TMPDIR"]):
+    shutil.rmtree(folder, ignore_errors=True)
+end_with_parent(clean_up)
 from ctingest_serve.queries.worker import work
 os.nice(10)  # the feed comes first
 work(int(sys.argv[1]))
+clean_up()
 """
-# Any other setting, such as a staging table in the config file, is for other commands.
-_CORE_SETTINGS = ("table", "sink", "plugin", "no-plugin", "log-list")
-_PLUGIN_TOPICS = ("", "storage", "fetching")
 
 
 class Pool:
     def __init__(self, context: Context) -> None:
         self._size, self._timeout = (context.settings[n] for n in ("max-queries", "query-timeout"))
-        self._settings = _settings_for_queries(context)
+        self._settings = settings_for_child(context)
         self._slots = trio.Semaphore(self._size)
         self._idle: list[_WorkerProcess] = []
+        self._fewest_idle = 0
         self.admitted = 0
         """The queries that run or wait."""
 
@@ -72,6 +73,15 @@ class Pool:
         with suppress(Error):
             await self.run(partial(find_page, query, 1, None))
 
+    async def retire_idle_workers(self) -> None:
+        """Until cancelled. The first in the list are those that were needed longest ago."""
+        while True:
+            self._fewest_idle = len(self._idle)
+            await trio.sleep(_IDLE_SECONDS)
+            while self._fewest_idle and len(self._idle) > 1:
+                self._fewest_idle -= 1
+                await self._idle.pop(0).kill()
+
     async def aclose(self) -> None:
         while self._idle:
             await self._idle.pop().kill()
@@ -80,6 +90,7 @@ class Pool:
         while self._idle and not self._idle[-1].is_alive:
             await self._idle.pop().kill()
         worker = self._idle.pop() if self._idle else await _WorkerProcess.start(self._settings)
+        self._fewest_idle = min(self._fewest_idle, len(self._idle))
         try:
             outcome = await worker.ask(query)
         except BaseException:
@@ -98,20 +109,12 @@ class _WorkerProcess:
 
     @classmethod
     async def start(cls, settings: Mapping[str, object]) -> Self:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CTINGEST_")}
         try:
             folder = tempfile.TemporaryDirectory(prefix="ctingest-query-")
             ours, theirs = Pipe()
             ours.send(settings)
-            with theirs, trio.CancelScope(shield=True):
-                process = await trio.lowlevel.open_process(
-                    [sys.executable, "-Pc", _PROGRAM, str(theirs.fileno()), *sys.path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=_STDERR,  # a plugin may print
-                    pass_fds=[theirs.fileno()],
-                    env=inherited | {"TMPDIR": folder.name},
-                    start_new_session=True,  # Ctrl-C is for the server
-                )
+            with theirs:
+                process = await start_child(_PROGRAM, [theirs.fileno()], {"TMPDIR": folder.name})
         except OSError as error:
             remedy = disk.remedy_for(error, "lower --max-queries")
             raise Error(f"cannot start a query: {error.strerror}", remedy=remedy) from None
@@ -133,15 +136,6 @@ class _WorkerProcess:
 
     async def kill(self) -> None:
         with trio.CancelScope(shield=True):
-            self.process.kill()
-            await self.process.wait()
+            await kill_child(self.process)
             self.connection.close()
             await trio.to_thread.run_sync(self.folder.cleanup)
-
-
-def _settings_for_queries(context: Context) -> dict[str, object]:
-    options = (offer.value for offer in context.plugins.collect("options"))
-    names = {*_CORE_SETTINGS, *(each.name for each in options if each.topic in _PLUGIN_TOPICS)}
-    given = context.settings.unparsed
-    chosen = {name.replace("-", "_"): given[name] for name in names & given.keys()}
-    return {**chosen, "config": os.devnull}

@@ -14,6 +14,7 @@ from ctingest import Error, redact
 from ctingest.jobs import Job
 from ctingest.results import StatusResult
 from ctingest_serve.feed.feed import Feed
+from ctingest_serve.follower_link import FollowerLink
 from ctingest_serve.queries import inspection
 from ctingest_serve.queries.pool import Pool
 from ctingest_serve.queries.worker import Query
@@ -54,6 +55,8 @@ class Site:
     pool: Pool
     watch: Watch | None = None
     """If there is one, the alerts and the inventory are served."""
+    follower: FollowerLink | None = None
+    """If there is one, `/health` and `/metrics` cover it too."""
     replies: Counter[int] = field(default_factory=Counter)
     """By HTTP status."""
     _status: _SharedStatus = field(default_factory=_SharedStatus)

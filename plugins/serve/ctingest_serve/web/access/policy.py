@@ -19,7 +19,10 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Policy:
-    def __init__(self, tokens: Iterable[str], hosts: Iterable[str]) -> None:
+    def __init__(
+        self, tokens: Iterable[str], hosts: Iterable[str], *, reports_details: bool = False
+    ) -> None:
+        self.reports_details = reports_details
         self._tokens = list(map(_digest, tokens))
         self._hosts = {host_of(host) for host in hosts} - {None}
         self.sessions, self.guesses = Sessions(self._tokens), Guesses()
@@ -31,6 +34,10 @@ class Policy:
     def has_token(self, connection: HTTPConnection) -> bool:
         return any(map(self._accepts, tokens_in(connection)))
 
+    def knows(self, connection: HTTPConnection) -> bool:
+        """Whether it would be served on a route that needs a token."""
+        return not self.needs_token or self.has_token(connection) or self._has_session(connection)
+
     def check(self, connection: HTTPConnection) -> None:
         if not self.needs_token:
             self._check_host(connection)
@@ -38,7 +45,9 @@ class Policy:
             return  # no other site's page can know it
         self._check_origin(connection)
         route = connection.scope.get("method"), connection.scope["path"]
-        is_open = not self.needs_token or route in _WITHOUT_TOKEN
+        # /health tells more to a valid token, so a wrong one has to count as a guess.
+        is_guess = route[1] == "/health" and self.reports_details and tokens_in(connection)
+        is_open = not self.needs_token or (route in _WITHOUT_TOKEN and not is_guess)
         if not (is_open or self._has_session(connection)):
             remedy = "send it as `Authorization: Bearer TOKEN`, or as ?token=TOKEN"
             raise Unauthorized("this server needs a valid token", remedy=remedy)
