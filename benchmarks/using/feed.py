@@ -7,6 +7,7 @@ So the figures hold on a busy machine too, and for a server that could not keep 
 import argparse
 import json
 import os
+import re
 import selectors
 import shutil
 import socket
@@ -27,11 +28,13 @@ from benchmarks.follow import FIRST, Load, following, full_load
 from benchmarks.support.measure import machine, report
 from benchmarks.support.process import Process, running
 from benchmarks.support.traffic import FOLDER, WATCHED_DOMAIN
+from ctingest.disk import short_hash
 from ctingest_demo.log import LoopbackLog
 from tests.support.commands import free_port, status_of, wait_until
 
 _RATE, _FILTERED, _CONNECTING = 3000, 100, 500
 _LONGEST_WAIT = 120
+_CURSOR = re.compile(rb'"cursor":"[^"]+"')
 _HANDSHAKE = (
     "GET / HTTP/1.1\r\nHost: {}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
@@ -40,6 +43,7 @@ _HANDSHAKE = (
 
 def record(table: Path, load: Callable[[], Load], rate: int, seconds: int, python: str) -> Path:
     """The table that a follower fills in that time. It is kept for later runs."""
+    table = table.with_name(f"{table.name}-{short_hash(python)}")
     if not table.exists():
         print(f"Making {table}", flush=True)
         with following(load(), "--poll", 2, "--commit-every", 5, python=python) as follower:
@@ -100,7 +104,7 @@ class Delivery:
     """The median of the seconds from a commit until its first message."""
     memory: int
     texts: Counter[int]
-    """A hash of every message to the unfiltered client."""
+    """A hash of each message to the unfiltered client. A cursor's format may differ."""
 
 
 def deliver(python: str, recorded: Path, route: str, filtered: int) -> Delivery:
@@ -125,7 +129,7 @@ def deliver(python: str, recorded: Path, route: str, filtered: int) -> Delivery:
                     if key.data is client and kind == websocket.ABNF.OPCODE_TEXT:
                         waits += [] if received else [time.monotonic() - began]
                         received += 1
-                        texts[hash(frame.data)] += 1
+                        texts[hash(_CURSOR.sub(b"", frame.data))] += 1
             memory = max(memory, server.process.memory())
         micros = (server.process.cpu() - cpu) * 1e6 / texts.total()
     assert len(texts) == texts.total(), "a message was repeated"
@@ -133,14 +137,16 @@ def deliver(python: str, recorded: Path, route: str, filtered: int) -> Delivery:
 
 
 def messages(other: str, folder: Path, seconds: int, route: str) -> None:
+    """Each server is measured on what its own follower has written."""
     load = partial(full_load, seconds, folder=folder)
-    recorded = record(folder / f"feed-{seconds}-seconds", load, _RATE, seconds, other)
+    our_table, their_table = (
+        record(folder / f"feed-{seconds}-seconds", load, _RATE, seconds, python)
+        for python in (sys.executable, other)
+    )
     for filtered in (0, _FILTERED):
-        ours, theirs = (
-            deliver(each, recorded, route, filtered) for each in (sys.executable, other)
-        )
-        assert ours.texts == theirs.texts, "the two servers' messages differ"
-        print(f"{len(ours.texts):,} equal messages to a client, with {filtered} filtered beside it")
+        ours = deliver(sys.executable, our_table, route, filtered)
+        theirs = deliver(other, their_table, route, filtered)
+        print(f"{len(ours.texts):,} messages to a client, with {filtered} filtered ones beside it")
         for name, found in (("this", ours), ("other", theirs)):
             print(
                 f"  {name}: {found.micros:.0f} µs a row, or {found.micros * _RATE / 1e6:.2f} cores "
@@ -148,6 +154,8 @@ def messages(other: str, folder: Path, seconds: int, route: str) -> None:
                 f"a commit's first message after {found.first_message:.2f} s"
             )
         report("  CPU against the other's", ours.micros / theirs.micros, most=0.33)
+    assert deliver(sys.executable, their_table, route, 0).texts == theirs.texts, "messages differ"
+    print("From the same table, both servers send the same messages.")
 
 
 def connect_at_once(python: str, recorded: Path) -> tuple[int, float]:
