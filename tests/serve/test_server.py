@@ -1,5 +1,6 @@
-"""How connections end, whichever side ends them."""
+"""How connections are compressed, and how they end, whichever side ends them."""
 
+import json
 import select
 import shutil
 import socket
@@ -12,6 +13,9 @@ import trio
 from hypercorn.protocol.ws_stream import WSStream
 from starlette.websockets import WebSocket
 from websocket import ABNF
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import Request, TextMessage
+from wsproto.extensions import PerMessageDeflate
 
 from ctingest_demo.certificates import make_entries
 from ctingest_serve import server as server_module
@@ -140,3 +144,24 @@ def test_a_client_that_speaks_before_the_handshake_keeps_no_place(
         assert answered.wait(60)
     wait_until(lambda: server.metric("clients") == 0)
     assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
+
+
+def test_a_client_that_asks_for_compression_gets_it(start, add):
+    add("first.test")
+    server, names = start(), [f"{n}.test" for n in range(100)]
+    protocol, texts, received = WSConnection(ConnectionType.CLIENT), [""], 0
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), 60) as client:
+        asking = Request("localhost", "/?heartbeat=false", extensions=[PerMessageDeflate()])
+        client.sendall(protocol.send(asking))
+        protocol.receive_data(client.recv(65536))
+        add(*names)
+        while len(texts) <= len(names):
+            protocol.receive_data(data := client.recv(65536))
+            received += len(data)
+            for event in protocol.events():
+                if isinstance(event, TextMessage):
+                    texts[-1] += event.data
+                    texts += [""] * event.message_finished
+    leaves = [json.loads(text)["data"]["leaf_cert"] for text in texts[:-1]]
+    assert [leaf["all_domains"][0] for leaf in leaves] == names
+    assert received < sum(map(len, texts)) / 2

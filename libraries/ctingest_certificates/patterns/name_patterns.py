@@ -82,7 +82,9 @@ class NamePatterns(NameFilter):
         self.whole_names = names | {f"*{name[name.index('.') :]}" for name in names if "." in name}
         """The readings that match by being equal: those names, and their wildcards."""
         self._whole_names = _TextSet(self.whole_names)
-        self._lengths = np.unique([len(name.encode()) for name in self.whole_names])
+        lengths = [len(name.encode()) for name in self.whole_names]
+        self._is_length = np.isin(np.arange(max(lengths, default=0) + 2), lengths)
+        """For each length, whether one of those has it. The last stands for all greater ones."""
         self.suffixes = {f".{domain}" for domain in self.domains | self.parents}
         """The readings that end with one of these match."""
         self._suffixes = _TextSet(self.suffixes)
@@ -129,7 +131,8 @@ class NamePatterns(NameFilter):
 
     def _equal(self, readings: pa.Array) -> Iterator[Positions]:
         if self.whole_names:
-            (candidates,) = np.isin(pc.binary_length(readings), self._lengths).nonzero()
+            lengths = np.asarray(pc.binary_length(readings))
+            (candidates,) = self._is_length.take(lengths, mode="clip").nonzero()
             yield np.compress(self._whole_names.has(readings.take(candidates)), candidates)
 
     def _below(self, readings: pa.Array) -> Iterator[Positions]:

@@ -3,15 +3,18 @@
 import os
 import shutil
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import trio
 from cachetools import LRUCache
 from deltalake import DeltaTable
 
 from ctingest import Client
 from ctingest_demo.certificates import make_entries
-from ctingest_serve.feed import chunk, commit, repeats, subscription, tail
+from ctingest_serve.feed import chunk, commit, feed, repeats, subscription, tail
 from ctingest_serve.feed.repeats import RecentCertificates
 from tests.support.aged import DAY
 from tests.support.commands import wait_until
@@ -188,6 +191,48 @@ def test_a_message_is_rendered_once_for_all_clients(start, add, monkeypatch):
     add("a.test", "b.test")
     assert [stream.names(2) for stream in streams] == [["a.test", "b.test"]] * 3
     assert len(rendered) == 2
+
+
+def test_a_rare_filter_has_only_its_own_rows_rendered(start, add, monkeypatch):
+    rendered, render = [], chunk.render
+    monkeypatch.setattr(chunk, "render", lambda *given: rendered.append(1) or render(*given))
+    add("first.test")
+    server = start()
+    rare = server.stream("/full-stream?q=7.test")
+    cursor = server.json("/example.json")["cursor"]
+    add(*(f"{n}.test" for n in range(100)))
+    (alone,) = rare.read(1)
+    assert len(rendered) == 2
+    # The others are parsed in a batch, and a second server parses this one with them.
+    every = server.stream(f"/full-stream?cursor={cursor}").read(100)
+    assert (len(rendered), every[7]) == (101, alone)
+    assert start().stream(f"/full-stream?cursor={cursor}").read(100) == every
+
+
+def test_clients_that_connect_at_once_share_a_look_at_the_table(start, add, monkeypatch):
+    monkeypatch.setattr(feed, "_LOCAL_POLL", 3600)
+    add("first.test")
+    server, looks, may_go_on = start(), [], threading.Event()
+    look = tail.Tail._move_to_latest
+
+    async def look_and_wait(self):
+        await look(self)
+        looks.append(1)
+        await trio.to_thread.run_sync(may_go_on.wait, 60)
+
+    monkeypatch.setattr(tail.Tail, "_move_to_latest", look_and_wait)
+    with ThreadPoolExecutor(20) as threads:
+        early = threads.submit(server.stream)
+        wait_until(lambda: looks)
+        add("a.test")
+        later = [threads.submit(server.stream) for _ in range(19)]
+        wait_until(lambda: server.metric("clients") == 20)
+        may_go_on.set()
+    assert len(looks) == 2
+    add("b.test")
+    server.stream()  # which notices the commit, as there is no poll
+    assert [each.result().names(1) for each in later] == [["b.test"]] * 19
+    assert early.result().names(1) in (["a.test"], ["b.test"])
 
 
 def test_filters(start, add):

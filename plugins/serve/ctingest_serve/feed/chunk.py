@@ -1,6 +1,6 @@
 """Some rows of one commit, and their messages. All clients share it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from ctingest import canonical_url
 from ctingest.coverage import IndexSet
 from ctingest.disk import short_hash
 from ctingest.jobs import Recipe
-from ctingest_certificates.formatting import Row
 from ctingest_certificates.patterns.name_patterns import NameFilter
 from ctingest_certificates.patterns.names import Readings
 from ctingest_certificates.patterns.terms import Term
@@ -23,8 +22,10 @@ from ctingest_serve.feed.messages import Form, prepare, render
 Slots = NDArray[np.intp]
 """Places among a chunk's keys. Unlike row numbers, they survive the deletion of a row."""
 
-# What the messages of a row take, besides what grows with its columns.
-_MESSAGE_BYTES = 1500
+# What a message takes beside its text.
+_MESSAGE_OVERHEAD = 350
+# Once more rows of a chunk than this are wanted, it is quicker to render them all at once.
+_FEW_ROWS = 32
 
 
 class Message(NamedTuple):
@@ -49,14 +50,12 @@ class Chunk:
         self._commit, self._recipe_for = commit, recipe_for
         # Another program may have stored a key twice.
         self.slots, firsts = np.unique(_slots_of(rows, keys), return_index=True)
-        self._rows = rows.take(firsts).combine_chunks()
+        self._rows = _with_shared_issuers(rows.take(firsts).combine_chunks())
         self.lost = slots_among(keys, lost)
         """The slots whose rows can no longer be read."""
-        self.size = 3 * self._rows.nbytes + _MESSAGE_BYTES * (len(self._rows) + 1)
-        """An estimate of its bytes once every message is rendered."""
-        self._messages: dict[tuple[Form, int], Message | None] = {}
-        self._records: dict[Form, dict[int, Row]] = {}
-        """The rows that are yet to be rendered, by their slots."""
+        self.size = self._rows.nbytes + _MESSAGE_OVERHEAD
+        """Its bytes, roughly. It grows as messages are rendered."""
+        self._messages: dict[Form, dict[int, Message | None]] = {form: {} for form in Form}
         self._derived: dict[str, pa.Array] = {}
 
     def column(self, name: str) -> pa.Array:
@@ -76,27 +75,38 @@ class Chunk:
         )
 
     def messages(self, form: Form, slots: Sequence[int]) -> list[Message]:
-        for slot in slots:
-            if (form, slot) not in self._messages:
-                self._messages[form, slot] = self._render(form, slot)
-        return [message for slot in slots if (message := self._messages[form, slot])]
+        rendered = self._messages[form]
+        if wanted := [slot for slot in slots if slot not in rendered]:
+            if len(rendered) + len(wanted) > _FEW_ROWS:
+                wanted += self.slots.tolist()
+            self._render(form, set(wanted) - rendered.keys())
+        return [message for slot in slots if (message := rendered[slot])]
 
     @cached_property
     def _readings(self) -> Readings:
         return Readings.of(self.column(NameFilter.column).flatten())
 
-    def _render(self, form: Form, slot: int) -> Message | None:
-        if form not in self._records:
-            found = zip(self.slots.tolist(), prepare(form, self._rows), strict=True)
-            self._records[form] = dict(found)
-        if not (row := self._records[form].pop(slot, None)):
-            return None
-        cursor = self._commit.end.text_at(_log_hash(row["source_url"]), row["cert_index"])
-        return (
-            Message(cursor, text)
-            if (text := render(form, row, self._commit.time, cursor))
-            else None
-        )
+    def _render(self, form: Form, slots: Collection[int]) -> None:
+        end, time = self._commit.end, self._commit.time
+        found: dict[int, Message | None] = dict.fromkeys(slots)  # A slot may have no message.
+        is_wanted = np.isin(self.slots, list(slots))
+        rows = prepare(form, self._rows if is_wanted.all() else self._rows.filter(is_wanted))
+        for slot, row in zip(self.slots[is_wanted].tolist(), rows, strict=True):
+            cursor = end.text_at(_log_hash(row["source_url"]), row["cert_index"])
+            if text := render(form, row, time, cursor):
+                found[slot] = Message(cursor, text)
+                self.size += len(text) + _MESSAGE_OVERHEAD
+        self._messages[form] |= found
+
+
+def _with_shared_issuers(rows: pa.Table) -> pa.Table:
+    """Keep each issuer once, since the chains are over half of the bytes."""
+    chains = rows["chain"].combine_chunks() if "chain" in rows.column_names else None
+    if not (isinstance(chains, pa.ListArray) and chains.values.type == pa.string()):
+        return rows
+    issuers = chains.values.dictionary_encode()
+    shared = pa.ListArray.from_arrays(chains.offsets, issuers, mask=chains.is_null())
+    return rows.set_column(rows.column_names.index("chain"), "chain", shared)
 
 
 @lru_cache(maxsize=4096)

@@ -14,6 +14,7 @@ from ctingest_certificates.formatting import Row, name_parts, records
 from ctingest_certificates.x509.certstream import leaf_fields, with_null_keys
 from ctingest_certificates.x509.columns import UNREAD_NAMES
 
+_SHARED_CHAIN = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 _LEAF_COLUMNS = (
     *("serial_number", "not_before", "not_after", "fingerprint", "sha1", "sha256"),
     *("signature_algorithm", "is_ca"),
@@ -43,6 +44,9 @@ def prepare(form: Form, rows: pa.Table) -> list[Row]:
     leaves: list[bytes | None] = [None] * len(rows)
     if "as_der" in rows.column_names:
         leaves = leaves_json(rows["as_der"].cast(pa.binary()).fill_null(b"").combine_chunks())
+    if form is Form.FULL and "chain" in rows.column_names and rows["chain"].type == _SHARED_CHAIN:
+        chains = rows["chain"].cast(pa.list_(pa.string()))  # A dictionary is slow to convert.
+        rows = rows.set_column(rows.column_names.index("chain"), "chain", chains)
     found = converted(
         *_ENTRY_COLUMNS,
         *(("as_der", "chain") if form is Form.FULL else ()),

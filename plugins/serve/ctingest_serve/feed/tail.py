@@ -162,7 +162,8 @@ class Tail:
         """If the chunk has left the cache, only those rows, so that slow clients evict nothing."""
         await trio.lowlevel.checkpoint()
         for reader in (self._recent, self._earlier):
-            if chunk := reader.chunks.get((commit.end.version, number)):
+            if chunk := reader.chunks.get(key := (commit.end.version, number)):
+                reader.chunks[key] = chunk  # The cache notes its size, which may have grown.
                 return chunk
         wanted = keys_at(keys := commit.keys_of(number), slots)
         if count_keys(subtract(wanted, self.stored)):
