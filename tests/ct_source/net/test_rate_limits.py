@@ -1,6 +1,7 @@
 """The rate and concurrency limiters against simulated servers, on a simulated clock."""
 
 import random
+from itertools import count, pairwise
 from unittest import mock
 
 import pytest
@@ -68,6 +69,55 @@ def test_the_rate_settles_just_under_a_limit(rate, burst, retry_after, requests)
         assert limit.refused < 0.05 * requests
 
     simulate(scenario)
+
+
+def busy(serve, seconds):
+    """After every 48th reply, the event loop is held up as if by decoding."""
+    replies = count(1)
+
+    async def serve_and_decode():
+        await serve()
+        if next(replies) % 48 == 0:
+            trio.lowlevel.current_clock().jump(seconds)
+
+    return serve_and_decode
+
+
+@pytest.mark.parametrize(("burst", "least"), [(10, 0.92), (2, 0.7), (1, 0.65)])
+def test_late_requests_are_made_up_for_within_the_servers_burst(burst, least):
+    async def scenario():
+        limit = RateLimit(50, burst, clock=trio.current_time)
+        assert await drive(limiter(), busy(server(limit.admits), 0.15), 1500) > least * 50
+        assert limit.refused < 0.01 * limit.served
+
+    simulate(scenario)
+
+
+def test_catching_up_never_exceeds_the_users_rate():
+    async def scenario():
+        limit, starts = RateLimit(20, 10, clock=trio.current_time), []
+
+        def admits():
+            starts.append(trio.current_time())
+            return limit.admits()
+
+        capped = ConcurrencyLimiter(Host(60), AdaptiveRateLimiter(60, max_rate=40))
+        await drive(capped, busy(server(admits), 0.2), 400)
+        assert limit.refused > 1
+        assert min(later - earlier for earlier, later in pairwise(starts)) > 0.999 / 40
+
+    simulate(scenario)
+
+
+def test_requests_that_are_refused_together_pause_as_long_as_one():
+    async def scenario():
+        rate_limiter, began = AdaptiveRateLimiter(60), trio.current_time()
+        for _ in range(4):
+            rate_limiter.refused(began, None)
+        await rate_limiter.acquire()
+        return trio.current_time() - began
+
+    assert 0.25 <= simulate(scenario) < 0.3
 
 
 class Line:

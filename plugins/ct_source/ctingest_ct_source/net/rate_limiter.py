@@ -3,6 +3,7 @@
 import math
 import random
 from collections import deque
+from itertools import pairwise
 
 import trio
 
@@ -15,6 +16,8 @@ _RETURN_SECONDS, _RETURN_REPLIES = 10, 100
 _MIN_SAMPLE, _STABLE_SAMPLE = 10, 75
 _FIRST_RECOVERY_SCALE = 0.04
 _FIRST_RATE = 4
+# The share of the server's burst that may be used to make up for requests that started late.
+_CATCH_UP_SHARE = 0.75
 _MAX_USELESS_SLOWDOWNS = 5
 _MIN_RATE = 1 / 60
 _UNLIMITED_ABOVE = 2000
@@ -25,6 +28,7 @@ class AdaptiveRateLimiter:
 
     The rate then climbs quickly to a second refusal, which marks the limit. From there it follows
     a cubic curve, as TCP does: it drops a little, stays under the limit, and later probes higher.
+    Requests that start late, as on a busy processor, are made up for within the server's burst.
     """
 
     def __init__(self, max_pause: float, max_rate: float = math.inf) -> None:
@@ -33,8 +37,9 @@ class AdaptiveRateLimiter:
         self._rate = math.inf
         self._limit: float | None = None
         self._recovery_scale = 1.0
+        self._catch_up = 0.0  # how many late requests may start together
         self._queue = trio.Lock()
-        self._last_start = self._paused_until = self._slowed_at = -math.inf
+        self._last_start = self._scheduled = self._paused_until = self._slowed_at = -math.inf
         self._recent: deque[float] = deque(maxlen=_UNLIMITED_ABOVE)
         self._refusals: deque[float] = deque(maxlen=_MAX_USELESS_SLOWDOWNS)
         self._served = self._slowdowns = self._refusals_in_a_row = self._burst = 0
@@ -51,6 +56,9 @@ class AdaptiveRateLimiter:
                 while self._due() > trio.current_time():  # noqa: ASYNC110
                     await trio.sleep_until(self._due())
         self._last_start = trio.current_time()
+        # The next start counts from when this one was due, or each late wake-up would be lost.
+        most_behind = self._catch_up / self._rate
+        self._scheduled = max(self._scheduled + 1 / self._rate, self._last_start - most_behind)
 
     def served(self, began: float) -> None:
         self._recent.append(began)
@@ -71,11 +79,12 @@ class AdaptiveRateLimiter:
     def refused(self, began: float, retry_after: float | None) -> None:
         """Pause all requests for `retry_after` seconds, within bounds, and lower the rate."""
         now = trio.current_time()
-        pause = max(retry_after or 0, _MIN_PAUSE.delay(self._refusals_in_a_row + 1))
+        # Requests that were already in flight tell nothing new about the rate.
+        is_news = began > self._slowed_at
+        pause = max(retry_after or 0, _MIN_PAUSE.delay(max(self._refusals_in_a_row + is_news, 1)))
         pause = min(pause, self._max_pause)
         self._paused_until = max(self._paused_until, now + pause * random.uniform(1, 1.05))
-        # Requests that were already in flight tell nothing new about the rate.
-        if began <= self._slowed_at:
+        if not is_news:
             return
         if self._served or self._rate == math.inf:
             self._slow_down(began)
@@ -107,10 +116,15 @@ class AdaptiveRateLimiter:
             self._burst = max(sum(now - time < 1 for time in self._recent), 1)
             self._rate, self._slowdowns = max(self._burst, _FIRST_RATE), 0
             self._refusals.clear()
+            self._catch_up = 0
         elif self._slowdowns >= _MAX_USELESS_SLOWDOWNS:
             # Slowing down has not helped, so these refusals are not about our rate. Start over.
             self._rate, self._limit = math.inf, None
         else:
+            if len(self._refusals) == 1:
+                self._catch_up = self._largest_burst() * _CATCH_UP_SHARE
+            elif not confirmed:
+                self._catch_up /= 2  # catching up may be what was refused
             # The limit lies between what the server has been seen to sustain and what it refused.
             sustained = min(self._sustained(now), self.rate)
             self._limit = max(min((sustained + self.rate) / 2, sustained * 1.2), _MIN_RATE)
@@ -124,5 +138,16 @@ class AdaptiveRateLimiter:
         rates += [(len(times) - n - self._burst) / (now - time) for n, time in enumerate(times)]
         return max(rates)
 
+    def _largest_burst(self) -> float:
+        """The most requests that the server has served ahead of the present rate."""
+        largest = ahead = 0.0
+        for earlier, later in pairwise(sorted(self._recent)):
+            ahead = max(ahead + 1 - (later - earlier) * self.rate, 0)
+            largest = max(largest, ahead)
+        return largest
+
     def _due(self) -> float:
-        return max(self._last_start + 1 / self.rate, self._paused_until)
+        # Catching up never exceeds `max_rate`, and after a refusal it waits for a good reply.
+        fastest = self._max_rate if self._served else self.rate
+        earliest = max(self._last_start + 1 / fastest, self._paused_until)
+        return max(self._scheduled + 1 / self._rate, earliest)
