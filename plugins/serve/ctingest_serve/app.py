@@ -13,10 +13,11 @@ from ctingest import Error
 from ctingest_serve.errors import Unauthorized, status_of
 from ctingest_serve.pages import rendering, sign_in, views
 from ctingest_serve.pages.watch import alerts, inventory
-from ctingest_serve.web import api, crtsh, monitoring, openapi, streams
+from ctingest_serve.web import api, monitoring, openapi, streams
 from ctingest_serve.web.access.control import AccessControl, wants_page
 from ctingest_serve.web.access.policy import Policy
 from ctingest_serve.web.headers import AddHeaders
+from ctingest_serve.web.peers import cert_spotter, crtsh
 from ctingest_serve.web.replies import json_reply
 from ctingest_serve.web.site import Site, site_of
 from ctingest_serve.web.watch import api as watch_api
@@ -38,6 +39,7 @@ def create_app(site: Site, policy: Policy) -> ASGIApp:
         Route("/api/cert", api.certificate),
         Route("/api/cert/{sha256}", api.certificate),
         Route("/api/logs", api.logs),
+        Route(cert_spotter.PATH, cert_spotter.issuances),
         Route("/export.csv", api.export),
         Route("/export.json", api.export),
         *(WebSocketRoute(path, streams.websocket) for path in streams.FORMS),
@@ -91,8 +93,11 @@ async def _handle_error(connection: Request | WebSocket, error: Exception) -> Re
 
 def _refusal(connection: HTTPConnection, error: Error, status: int | None = None) -> Response:
     status = status or status_of(error)
-    if not wants_page(connection):
-        reply = json_reply({"error": site_of(connection).public_text(str(error))}, status)
+    message = site_of(connection).public_text(str(error))
+    if connection.scope["path"].startswith("/v1/"):
+        reply = json_reply(cert_spotter.failure(status, message), status)
+    elif not wants_page(connection):
+        reply = json_reply({"error": message}, status)
     elif isinstance(error, Unauthorized):
         reply = sign_in.form(connection)
     else:

@@ -150,9 +150,8 @@ def test_each_route_reads_the_parameters_that_the_openapi_document_gives_it(star
     ]
     assert {("/sse", "heartbeat"), ("/export.csv", "from"), (CERTS, "limit")} < set(typed)
     for path, name in typed:
-        error = server.error(
-            path, 400, **({"output": "json"} if path == "/" else {}) | {name: "junk"}
-        )
+        given = ({"output": "json"} if path == "/" else {}) | {name: "junk"}
+        error = server.json(path, status=400, **given)["message" if "/v1/" in path else "error"]
         assert error.startswith(f"{name} is 'junk'; give it ")
 
 

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from ctingest import __version__
 from ctingest.results import StatusResult
 from ctingest_search.results import ShowResult
+from ctingest_serve.issuances.fields import Issuance
 from ctingest_serve.queries.downloads import MOST_RESULTS, CrtshRow
 from ctingest_serve.queries.paging import CertificatePage, NamePage
 from ctingest_serve.web.parameters import (
@@ -23,6 +24,7 @@ from ctingest_serve.web.parameters import (
     QueryParameters,
     StreamParameters,
 )
+from ctingest_serve.web.peers import cert_spotter
 from ctingest_serve.web.query_string import schemas_of, synonyms_of
 from ctingest_serve.web.replies import COMPLETE, COVERS_SINCE, JSON, NOTE, PEM, json_reply
 from ctingest_serve.web.site import site_of
@@ -118,6 +120,7 @@ def _document(*, has_watch: bool) -> Json:
     for path in ("/", "/export.csv", "/export.json"):
         paths[path]["responses"]["200"]["headers"] = _COVERS
     paths["/health"]["responses"]["503"] = _reply("The table cannot be read", health)
+    paths[cert_spotter.PATH], issuance_schemas = _issuances()
     watch_paths, watch_schemas = _watch_routes() if has_watch else ({}, {})
     return {
         "openapi": "3.1.0",
@@ -125,7 +128,7 @@ def _document(*, has_watch: bool) -> Json:
         "paths": {path: {"get": operation} for path, operation in paths.items()} | watch_paths,
         "security": [{}, {"bearer": []}, {"query": []}],
         "components": {
-            "schemas": schemas | watch_schemas,
+            "schemas": schemas | issuance_schemas | watch_schemas,
             "responses": {str(code): _reply(text, failure) for code, text in _FAILURES.items()},
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer"},
@@ -133,6 +136,23 @@ def _document(*, has_watch: bool) -> Json:
             },
         },
     }
+
+
+def _issuances() -> tuple[Json, Json]:
+    """Its operation and its schemas. Its errors have a form of their own."""
+    types = list[Issuance], cert_spotter.IssuanceFailure
+    found, schemas = msgspec.json.schema_components(types, ref_template=_REFERENCE)
+    page, failure = ({JSON: each} for each in found)
+    summary = "As Cert Spotter: a page of the unexpired certificates of a domain"
+    operation = _get(summary, cert_spotter.IssuanceParameters, page)
+    for parameter in operation["parameters"]:
+        parameter["required"] = parameter["name"] == "domain"
+    link = {"description": "The next page, unless this one is empty", "schema": _TEXT}
+    headers = {name: _COVERS[name] for name in (COMPLETE, COVERS_SINCE)} | {"Link": link}
+    texts = _FAILURES | {400: "A bad or unknown parameter, or the table lacks a column"}
+    failures = {str(code): _reply(texts[code], failure) for code in texts.keys() - {404, 410}}
+    operation["responses"] = {"200": _reply(summary, page) | {"headers": headers}} | failures
+    return operation, schemas
 
 
 def _watch_routes() -> tuple[Json, Json]:

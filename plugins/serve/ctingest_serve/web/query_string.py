@@ -127,7 +127,7 @@ def _unknown(name: str, kind: type[Struct]) -> UsageError:
 
 def _parse(given: _Given, schema: Mapping[str, Any]) -> object:
     try:
-        return _value(given.text, schema)
+        return _value(given.text, schema.get("items", schema))
     except ValueError as expected:
         synonym = SYNONYMS.get(given.written)
         wanted = " or ".join(synonym.choices) if synonym and synonym.choices else expected
@@ -141,10 +141,10 @@ def _value(text: str, schema: Mapping[str, Any]) -> object:
             raise ValueError(" or ".join(choices))
         case {"enum": _}:
             return text.lower()
-        case {"type": "boolean"} if text not in _SWITCH:
+        case {"type": "boolean"} if text.lower() not in _SWITCH:
             raise ValueError("true or false")
         case {"type": "boolean"}:
-            return text == "true"
+            return _SWITCH[text.lower()] == "true"
         case {"type": "integer", "minimum": 1}:
             return values.count(text)
         case {"type": "integer"}:

@@ -53,7 +53,7 @@ class AccessControl:
 
 def wants_page(connection: HTTPConnection) -> bool:
     path, parameters = connection.scope["path"], connection.query_params
-    is_for_programs = path.startswith("/api/") or "output" in parameters
+    is_for_programs = path.startswith(("/api/", "/v1/")) or "output" in parameters
     return "text/html" in connection.headers.get("accept", "") and not is_for_programs
 
 

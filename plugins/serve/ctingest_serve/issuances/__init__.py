@@ -1,0 +1,1 @@
+"""Cert Spotter's search API."""
