@@ -25,7 +25,7 @@ def with_iso_dates(cells):
 NEW_FORMS = {
     "`authorityInfoAccess`": (r'(?<="value": ")(?=URI:[^"]*/ca\.der")', "CA Issuers - "),
     "a last column, `ip_addresses`": (r"(?<=not_after,sha256)(?=\\n)", ",ip_addresses"),
-    "`--commit-every` is 5 seconds": (r'(?<="commit-every": ")30\.0', "5.0"),
+    "`--commit-every` is 2 seconds": (r'(?<="commit-every": ")30\.0', "2.0"),
     # The two logs' files are joined with each other, and so none is left alone in its date.
     "the rows of a certificate are stored": (
         r'"removed": 12, "added": 4, "repeats": 0, "vacuumed": 12',

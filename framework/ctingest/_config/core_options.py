@@ -119,7 +119,7 @@ CORE = (
         topic="following",
     ),
     Option(
-        "commit-every", "how often to commit", "SECONDS", seconds, default=5.0, topic="following"
+        "commit-every", "how often to commit", "SECONDS", seconds, default=2.0, topic="following"
     ),
     Option(
         "list-every",

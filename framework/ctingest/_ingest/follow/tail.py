@@ -140,6 +140,12 @@ class TailServices:
     collect: Callable[[Batch], Awaitable[None]]
     head_task_entries: Callable[[], int]
     gap_task_slots: trio.CapacityLimiter
+    began: float = field(default_factory=trio.current_time)
+
+    def next_poll(self, last: float) -> float:
+        """All logs are polled at the same moments, so that one commit has the entries of all."""
+        polls = int((last - self.began) / self.poll_interval + 1e-6)
+        return self.began + (polls + 1) * self.poll_interval
 
 
 class LogTail:
@@ -183,7 +189,8 @@ class LogTail:
                 self._record_head()
                 failures = 0
                 self._start_head_task(nursery, position.first)
-            await trio.sleep_until(began + backoff.delay(failures + 1))
+            retry = began + backoff.delay(failures + 1)
+            await trio.sleep_until(retry if failures else self._services.next_poll(began))
 
     def _start_head_task(self, nursery: trio.Nursery, first: int) -> None:
         """Fetch the newest entries. Those that do not fit in one task are left as a gap."""

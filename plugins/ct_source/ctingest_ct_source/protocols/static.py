@@ -13,7 +13,7 @@ from ctingest_ct_source.net.client import LogClient, retry
 from ctingest_ct_source.net.http import FetchError, FetchErrorKind
 from ctingest_ct_source.protocols.issuers import Issuers
 from ctingest_ct_source.protocols.page import Page
-from ctingest_ct_source.protocols.static_proofs import HashTiles
+from ctingest_ct_source.protocols.static_proofs import Edge, HashTiles
 
 logger = logging.getLogger("ctingest.ct")
 
@@ -28,6 +28,7 @@ class StaticApi:
     def __init__(self, client: LogClient, chains: Chains) -> None:
         self._client = client
         self._issuers = Issuers(self._issuer, chains, client.memory)
+        self._last_edge = Edge()
         self._issuers_fail = False
         self._warned_of: set[str] = set()
 
@@ -39,7 +40,7 @@ class StaticApi:
         return min(stop, start - start % TILE_WIDTH + TILE_WIDTH)
 
     def tree(self, head: SignedTreeHead) -> HashTiles:
-        return HashTiles(self._client, head, self.tile)
+        return HashTiles(self._client, head, self.tile, self._last_edge)
 
     def bridges(self, stop: int, start: int) -> bool:
         return (stop - 1) // TILE_WIDTH == start // TILE_WIDTH

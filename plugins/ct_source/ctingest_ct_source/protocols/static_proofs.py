@@ -22,6 +22,8 @@ from ctingest_ct_source.proofs.proof import ProofEffort
 _CACHE_SIZE = 256
 
 Hashes = list[bytes]
+Edge = dict[tuple[int, int, int], tuple[Hashes, Hashes]]
+"""For a partial tile's level, number and width: its hashes, and the roots of its subtrees."""
 GetTile = Callable[[int, int, int, Callable[[bytes], Hashes]], Awaitable[Hashes]]
 
 
@@ -35,9 +37,12 @@ def parse_hashes(body: bytes, width: int, root: bytes | None = None) -> Hashes:
 
 
 class HashTiles:
-    def __init__(self, client: LogClient, head: SignedTreeHead, get: GetTile) -> None:
+    def __init__(
+        self, client: LogClient, head: SignedTreeHead, get: GetTile, last_edge: Edge
+    ) -> None:
+        """A log's trees share `last_edge`, since its upper tiles seldom change between heads."""
         self.head = head
-        self._client, self._get = client, get
+        self._client, self._get, self._last_edge = client, get, last_edge
         self._edge: dict[int, Hashes] | None = None
         self._full: dict[tuple[int, int], Hashes] = {}
         self._asking = trio.Lock()
@@ -80,19 +85,24 @@ class HashTiles:
         return self._full[level, number]
 
     async def _read_edge(self) -> dict[int, Hashes]:
-        edge, subtrees = {}, []
+        known, edge = dict(self._last_edge), Edge()
+        self._last_edge.clear()
         for level in reversed(range(8)):
             number, width = divmod(self.head.size >> 8 * level, TILE_WIDTH)
-            if width:
-                attempt = partial(
-                    self._get, level, number, width, partial(parse_hashes, width=width)
-                )
+            if (place := (level, number, width)) in known:
+                edge[place] = known[place]
+            elif width:
+                attempt = partial(self._get, *place, partial(parse_hashes, width=width))
                 if (tile := await self._client.proof(attempt, denials=2)) is None:
                     return {}
-                edge[level] = tile
-                subtrees += [merkle.root_of(tile[a:b]) for a, b in merkle.cover((0, 256), 0, width)]
+                spans = merkle.cover((0, TILE_WIDTH), 0, width)
+                edge[place] = tile, [merkle.root_of(tile[a:b]) for a, b in spans]
+        subtrees = [root for _, roots in edge.values() for root in roots]
         if merkle.fold(subtrees) != self.head.root:
+            if known:  # the log may have changed its history since
+                return await self._read_edge()
             raise FetchError(
                 FetchErrorKind.MALFORMED, "the hash tiles do not lead to the signed root"
             )
-        return edge
+        self._last_edge |= edge
+        return {level: tile for (level, _, _), (tile, _) in edge.items()}
