@@ -63,7 +63,7 @@ class Pattern:
                 Addresses(self.exclusions.outside(networks)),
                 *AddressNames.needed_for(networks),
             ]
-        if self.exclusions.networks and "*" in keys:
+        if self.exclusions and "*" in keys:
             self.required.add(Addresses.column)
             self.terms.append(Addresses(self.exclusions.outside(_ALL_ADDRESSES)))
         if self.exclusions:

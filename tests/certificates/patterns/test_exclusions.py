@@ -74,3 +74,7 @@ def test_items_are_not_compared_with_each_exclusion(item, exclusion):
     began = time.process_time()
     exclusions.check_against(item.format(*each) for each in numbers)
     assert time.process_time() - began < 5
+
+
+def test_an_address_counts_when_every_name_is_excluded():
+    assert finds("*, !.a.test", ["a.test"], ["192.0.2.7"])
