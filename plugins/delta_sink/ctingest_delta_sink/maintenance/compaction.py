@@ -137,10 +137,11 @@ class Compaction:
     def _joined(self, bin_: Bin) -> Iterator[DataFile]:
         is_clustered, previous = needs_clustering(bin_.files), None
         for keys in bin_.parts:
+            pa.default_memory_pool().release_unused()
             joiner = FileJoiner(self.table, bin_.files, keys, is_clustered=is_clustered)
             yield (file := joiner.write(self._advance, previous))
             previous = file.period
-            pa.default_memory_pool().release_unused()
+        pa.default_memory_pool().release_unused()
 
     def _sample(self, timeline: Timeline, files: Sequence[DataFile]) -> None:
         timeline.add(self.table, files, self.check_cancelled)

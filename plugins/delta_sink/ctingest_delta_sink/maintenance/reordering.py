@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ctingest_delta_sink.files.file_keys import Ints
 
-_BUCKET_BYTES, _MEMORY_BYTES = 16 << 20, 192 << 20
+_BUCKET_BYTES, _MEMORY_BYTES = 8 << 20, 128 << 20
 _PLACE = "ctingest.place"
 _SPILL_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
