@@ -51,14 +51,18 @@ class Load:
 
 
 def full_load(
-    seconds: int, hours: float = HOURS, folder: Path = FOLDER, names: Path | None = None
+    seconds: int,
+    hours: float = HOURS,
+    folder: Path = FOLDER,
+    names: Path | None = None,
+    rows: int = 0,
 ) -> Load:
     """48 logs that share certificates, with timestamps that span `hours` however short the run.
 
     So even the slowest log publishes its copies during the run, and most rows are compacted.
     """
     # The extra rows are never published. They include the late ones that trail for days.
-    rows = RATE * seconds * 5 // 4
+    rows = rows or RATE * seconds * 5 // 4
     traffic = Traffic(rows, 48, rate=rows / hours / 3600, folder=folder, names=names, first=FIRST)
     published = [own["published"] for own in traffic.submissions]
     in_order = np.sort(np.concatenate(published))

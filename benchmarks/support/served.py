@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Self
 
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.support.traffic import Traffic, is_static
@@ -36,6 +37,11 @@ class TrafficLog(LoopbackLog):
         self.server = Server(self.answer, port=self._port)
         self.url = self.server.origin + PATH
         return self
+
+    @property
+    def certificates(self) -> np.ndarray:
+        """The number of each entry's certificate."""
+        return self._traffic.submissions[self._number]["certificate"]
 
     @cached_property
     def tree(self) -> Tree:
