@@ -1,4 +1,4 @@
-# Prometheus rules for `ctingest follow --metrics`.
+# Prometheus rules for `ctingest follow --listen` or `--metrics`.
 groups:
   - name: ctingest
     rules:

@@ -32,11 +32,12 @@ def commands_in(page, kinds=("sh",)):
     return [line for code in shell for line in code.splitlines()]
 
 
-# The page on migrating needs another program's table, and has its own tests.
+# Two pages have their own tests: one needs another program's table, and one a running service.
 WITH_EXAMPLES = [
     page
     for page in PAGES
-    if page.stem != "migrating" and re.search(r"^(ctingest |```python)", page.read_text(), re.M)
+    if page.stem not in ("migrating", "production")
+    and re.search(r"^(ctingest |```python)", page.read_text(), re.M)
 ]
 
 
@@ -114,7 +115,7 @@ def test_the_architecture_names_only_files_that_exist_and_every_folder():
     patterns = ("framework/ctingest", "plugins/*/ctingest_*", "libraries/ctingest_*")
     packages = {path.name: path for pattern in patterns for path in ROOT.glob(pattern)}
     sections = re.findall(r"^## [^\n]*\(`(\w+)`\)\n(.*?)(?=^## |\Z)", text, re.M | re.S)
-    assert len(sections) == 10
+    assert len(sections) == 11
     for package, section in sections:
         for name in re.findall(r"`([\w/]+\.py)`", section):
             first, _, rest = name.partition("/")

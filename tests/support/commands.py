@@ -69,7 +69,9 @@ def free_port():
 
 def get(url):
     """Unlike `httpx.get`, it loads no CAs, which takes longer than a request on loopback."""
-    return httpx.get(url, trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    return httpx.get(
+        url, trust_env=False, timeout=60, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    )
 
 
 def status_of(url):

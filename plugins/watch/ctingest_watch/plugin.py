@@ -40,7 +40,7 @@ def ctingest_options() -> list[Option]:
             "watchlist",
             "alert on these, one on each line: example.com, .example.com with its subdomains, "
             "~example.com for its lookalikes, ~.example.com for both, *example*, an IP address or "
-            "range, or !PATTERN to exclude names",
+            "range, or !PATTERN to exclude names; a server then has the pages /alerts and /inventory",
             "FILE",
         ),
         _watching(
@@ -111,8 +111,8 @@ def ctingest_options() -> list[Option]:
         ),
         _watching(
             "alerts",
-            "the file of what was checked, found and sent (default: in a local table's "
-            "_ctingest/, else under $XDG_STATE_HOME)",
+            "the file of what was checked, found and sent; for serve, it too turns on /alerts and "
+            "/inventory (default: in a local table's _ctingest/, else under $XDG_STATE_HOME)",
             "FILE",
         ),
         _watching("no-table", "have follow check the entries without storing them"),
