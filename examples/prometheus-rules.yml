@@ -5,6 +5,13 @@ groups:
       - alert: FollowerDown
         expr: up{job="ctingest"} == 0
         for: 5m
+      # Under --listen the server answers, even if the follower hangs.
+      - alert: FollowerSilent
+        expr: ctingest_follower_up == 0
+        for: 5m
+      - alert: ServerFailing
+        expr: ctingest_serve_up == 0 or increase(ctingest_serve_restarts_total[10m]) > 2
+        for: 5m
       - alert: StorageFailing
         expr: increase(ctingest_storage_errors_total[5m]) > 0
         for: 10m

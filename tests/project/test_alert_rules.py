@@ -34,7 +34,7 @@ def test_the_rules_notice_a_failing_channel_and_watcher(spawn, serve):
     log, port = serve([entry("a.corp.test")]), free_port()
     Path("list").write_text(".corp.test")
     watching = ("--watchlist", "list", "--notify", f"http://127.0.0.1:{free_port()}/closed")
-    others = ("--catalog", "sqlite:///catalog.db", "--also", "jsonl:copy", "--metrics", port)
+    others = ("--catalog", "sqlite:///catalog.db", "--also", "jsonl:copy", "--listen", port)
     spawn("follow", "--log", log.url, "--from", 0, "--commit-every", 0.05, *watching, *others)
     url = f"http://127.0.0.1:{port}/metrics"
     wait_until(lambda: status_of(url))

@@ -27,7 +27,7 @@ async def start_child(
     count = len(descriptors) + 1
     prelude = f"import sys\nsys.argv, sys.path[:] = sys.argv[:{count}], sys.argv[{count}:]\n"
     with trio.CancelScope(shield=True):
-        process = await trio.lowlevel.open_process(
+        return await trio.lowlevel.open_process(
             [sys.executable, "-Pc", prelude + program, *map(str, descriptors), *sys.path],
             stdin=subprocess.PIPE,
             stdout=_STDERR,  # a plugin may print
@@ -35,7 +35,7 @@ async def start_child(
             env={**inherited, **(variables or {})},
             start_new_session=True,  # Ctrl-C is for the parent
         )
-    return process
+    raise AssertionError("a shielded scope is not cancelled")
 
 
 async def kill_child(process: trio.Process) -> None:

@@ -40,7 +40,7 @@ def ctingest_options() -> list[Option]:
             "watchlist",
             "alert on these, one on each line: example.com, .example.com with its subdomains, "
             "~example.com for its lookalikes, ~.example.com for both, *example*, an IP address or "
-            "range, or !PATTERN to exclude names; a server then has the pages /alerts and /inventory",
+            "range, or !PATTERN to exclude names; a server then has /alerts and /inventory",
             "FILE",
         ),
         _watching(

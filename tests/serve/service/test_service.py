@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -98,7 +99,7 @@ def test_one_command_follows_indexes_alerts_and_serves(service, log):
         children = psutil.Process(running.process.pid).children(recursive=True)
         messages = list(map(json.loads, stop(running.process).err.splitlines()))
     assert any(each["message"].startswith("Serving") for each in messages)
-    assert [each for each in messages if each["level"] != "info"] == []
+    assert {each["logger"] for each in messages if each["level"] != "info"} == {"ctingest.ct"}
     assert all(map(has_ended, children))
 
 
@@ -161,6 +162,14 @@ def test_a_public_server_says_nothing_of_the_watcher(service):
     metrics = running.get("/metrics").text
     assert ("ctingest_tree_size" in metrics, "ctingest_watch_up" in metrics) == (True, False)
     assert "ctingest_watch_up" in get(f"http://127.0.0.1:{port}/metrics").text
+
+
+def test_a_follower_that_hangs_is_unhealthy(service):
+    (running := service()).process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: running.get("/health").status_code == 503)
+    assert running.get("/health").json()["follower"] == "silent"
+    running.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: running.get("/health").status_code == 200)
 
 
 def test_without_a_table_it_serves_the_alerts(service, log):
