@@ -33,6 +33,8 @@ CORE = (
             *("logs", "lists", "range", "following", "upkeep", "storage", "staging"),
             *("thinning", "fetching", "writing", "keeping", "replicas", "watching", "serving"),
         ),
+        # A follower without a server must keep working with a plugin that has its own --token.
+        yielding=("serving",),
     ),
     Command(
         "status",

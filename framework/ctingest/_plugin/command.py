@@ -122,3 +122,5 @@ class Command:
     """Whether `Client` has no method for it."""
     owner: str | None = field(default=None, kw_only=True)
     """The outside plugin that adds it. ctingest sets this."""
+    yielding: tuple[str, ...] = field(default=(), kw_only=True)
+    """Those of its topics whose options give way to an outside plugin's of the same name."""

@@ -51,6 +51,12 @@ class Registry:
         """The options that a command takes. A name may occur more than once."""
         topics = {"", *command.topics, *command.hidden}
         chosen = [o for o in self.plugins.options if self._is_among(o, topics, command.owner)]
+        outside = {option.name for option in (*chosen, *self._unclaimed) if option.owner}
+        chosen = [
+            option
+            for option in chosen
+            if option.owner or option.topic not in command.yielding or option.name not in outside
+        ]
         names = {option.name for option in chosen}
         return chosen + [option for option in self._unclaimed if option.name not in names]
 

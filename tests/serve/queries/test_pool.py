@@ -5,6 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.commands import Result, free_port, status_of, wait_until
@@ -35,6 +36,24 @@ def test_a_heavy_query_stalls_nothing_and_ends_when_its_client_leaves(start, add
 def test_a_query_that_takes_too_long_gets_504(start, add):
     add("a.test")
     assert "over 1 seconds" in start(plugin="hang.py", query_timeout=1).error(CERTS, 504, q="hang")
+
+
+def test_workers_that_are_not_needed_end_but_for_one(start, add, processes, monkeypatch):
+    monkeypatch.setattr("ctingest_serve.queries.pool._IDLE_SECONDS", 0.2)
+    add("a.test")
+    server, before = start(), set(psutil.Process().children())
+
+    def workers():
+        return set(psutil.Process().children()) - before
+
+    with ThreadPoolExecutor(2) as threads:
+        answers = [threads.submit(server.json, CERTS, q="a.test") for _ in range(2)]
+        wait_until(lambda: len(workers()) == 2)
+    assert all(answer.result()["results"] for answer in answers)
+    wait_until(lambda: len(workers()) == 1)
+    kept = workers()
+    assert server.json(CERTS, q="a.test")["results"]
+    assert workers() == kept
 
 
 def test_too_many_queries_get_429_and_a_dead_process_is_replaced(start, add, hanging):

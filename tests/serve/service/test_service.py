@@ -214,6 +214,24 @@ def test_a_shared_listen_is_left_to_serve(spawn, log, monkeypatch, source):
     assert not Path("ct-table/_ctingest/index").exists()
 
 
+@pytest.mark.parametrize("topic", ["storage", "its own"])
+def test_a_plugin_keeps_its_option_unless_the_server_needs_it(cli, install, log, topic):
+    source = f"""
+        @ctingest.hookimpl
+        def ctingest_options():
+            return [ctingest.Option("token", "For the sink", "TEXT", topic={topic!r})]
+
+        @ctingest.hookimpl
+        def ctingest_consumers(settings):
+            if settings["token"] == "first":
+                raise ctingest.Error("it has arrived", remedy="go on")
+    """
+    install("mine", source)
+    follow = ("follow", "--log", log.url, "--token")
+    assert "it has arrived" in cli(*follow, "first", code=1).line
+    assert "which the server needs" in cli(*follow, "second", "--listen", 0, code=2).line
+
+
 def test_a_client_runs_it_and_stops_it(log, caplog):
     caplog.set_level("INFO", "ctingest")
     client, before = Client(log=log.url, poll=0.1, commit_every=0), psutil.Process().children()

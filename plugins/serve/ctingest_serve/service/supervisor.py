@@ -8,7 +8,7 @@ from multiprocessing.connection import Pipe
 
 import trio
 
-from ctingest import Backoff, Consumer, Metric, Settings
+from ctingest import Backoff, Consumer, Metric, Settings, UsageError
 from ctingest.jobs import Job
 from ctingest_serve.children import kill_child, settings_for_child, start_child
 from ctingest_serve.command import check_exposure, is_wildcard, listen, url_of
@@ -44,9 +44,7 @@ class ServerSupervisor(Consumer):
     @contextmanager
     def reserving(self, job: Job) -> Iterator[Mapping[str, object]]:
         settings = job.context.settings
-        check_exposure(settings)
-        if not settings.get("no-table"):
-            job.main.require_table("--listen")
+        _check_settings(job)
         with listen(*settings["listen"]) as self._listener:
             yield self._link_for_alerts(settings)
 
@@ -140,6 +138,17 @@ class ServerSupervisor(Consumer):
                 *(following.consumer_metrics() if with_consumers else ()),
             ],
         }
+
+
+def _check_settings(job: Job) -> None:
+    options = job.context.plugins.options
+    ours = {option.name for option in options if option.topic == "serving" and not option.owner}
+    for rival in (option for option in options if option.owner and option.name in ours):
+        cause = f"plugin {rival.owner} has the option --{rival.name}, which the server needs"
+        raise UsageError(cause, remedy=f"run `ctingest serve --no-plugin {rival.owner}` instead")
+    check_exposure(job.context.settings)
+    if not job.context.settings.get("no-table"):
+        job.main.require_table("--listen")
 
 
 async def _run_to_its_end(blocking: Callable[[], None]) -> None:
