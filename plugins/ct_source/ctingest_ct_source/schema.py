@@ -70,4 +70,4 @@ def bytes_per_row(names: Collection[str]) -> float:
 
 def bytes_per_shared_row(names: Collection[str]) -> float:
     """With 6 entries to a certificate, a tenth of them late. Keys cost more once logs are mixed."""
-    return bytes_per_row(names) / 3 + 5
+    return bytes_per_row(names) * 0.365 + 2
