@@ -1,6 +1,7 @@
 """How connections are compressed, and how they end, whichever side ends them."""
 
 import json
+import random
 import select
 import shutil
 import socket
@@ -14,7 +15,7 @@ from hypercorn.protocol.ws_stream import WSStream
 from starlette.websockets import WebSocket
 from websocket import ABNF
 from wsproto import ConnectionType, WSConnection
-from wsproto.events import Request, TextMessage
+from wsproto.events import CloseConnection, Request, TextMessage
 from wsproto.extensions import PerMessageDeflate
 
 from ctingest_demo.certificates import make_entries
@@ -22,6 +23,7 @@ from ctingest_serve import server as server_module
 from ctingest_serve.feed import chunk
 from ctingest_serve.web import streams
 from tests.support.commands import wait_until
+from tests.support.named import entry
 
 SMALL_BUFFER = (socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
 UPGRADE = (
@@ -146,22 +148,33 @@ def test_a_client_that_speaks_before_the_handshake_keeps_no_place(
     assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
 
 
-def test_a_client_that_asks_for_compression_gets_it(start, add):
-    add("first.test")
-    server, names = start(), [f"{n}.test" for n in range(100)]
+def texts_from(server, route, extensions, count):
+    """The first messages after the cursor in the route, and their bytes on the wire."""
     protocol, texts, received = WSConnection(ConnectionType.CLIENT), [""], 0
     with socket.create_connection(("127.0.0.1", server.http.base_url.port), 60) as client:
-        asking = Request("localhost", "/?heartbeat=false", extensions=[PerMessageDeflate()])
-        client.sendall(protocol.send(asking))
-        protocol.receive_data(client.recv(65536))
-        add(*names)
-        while len(texts) <= len(names):
+        client.sendall(protocol.send(Request("localhost", route, extensions=extensions)))
+        while len(texts) <= count:
             protocol.receive_data(data := client.recv(65536))
             received += len(data)
             for event in protocol.events():
+                assert not isinstance(event, CloseConnection), event
                 if isinstance(event, TextMessage):
                     texts[-1] += event.data
                     texts += [""] * event.message_finished
-    leaves = [json.loads(text)["data"]["leaf_cert"] for text in texts[:-1]]
-    assert [leaf["all_domains"][0] for leaf in leaves] == names
-    assert received < sum(map(len, texts)) / 2
+    return texts[:count], received
+
+
+def test_frames_of_each_size_with_each_kind_of_compression(start, add):
+    add("first.test")
+    server, rng = start(feed_window="9999d"), random.Random(0)
+    cursor = server.json("/example.json")["cursor"]
+    many = [f"{rng.randbytes(30).hex()}.test" for _ in range(2500)]
+    names = [*([f"{n}.test"] for n in range(100)), many, ["last.test"]]
+    add(*(entry(*each) for each in names))
+    route = f"/domains-only?heartbeat=false&cursor={cursor}"
+    plain, size = texts_from(server, route, [], len(names))
+    assert [json.loads(text)["data"] for text in plain] == names
+    for terms in ({}, {"server_no_context_takeover": True}, {"server_max_window_bits": 9}):
+        texts, received = texts_from(server, route, [PerMessageDeflate(**terms)], len(names))
+        assert texts == plain
+        assert received < 0.8 * size
