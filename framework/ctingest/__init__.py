@@ -26,7 +26,7 @@ from ctingest._config.filters import state_filters
 from ctingest._config.settings import Option, Settings
 from ctingest._config.textfile import read_text
 from ctingest._contracts.columns import DERIVED_BY, DerivedColumn, is_added_column
-from ctingest._contracts.consumer import Channel, Consumer, Metric
+from ctingest._contracts.consumer import Channel, Check, Consumer, DiskPlan, Metric
 from ctingest._contracts.executor import Driver, Executor, Link
 from ctingest._contracts.hints import ConnectionHints, SinkHints, SourceHints
 from ctingest._contracts.hooks import hookimpl
@@ -36,6 +36,7 @@ from ctingest._contracts.optional import (
     SupportsClose,
     SupportsColumnChoice,
     SupportsCoverage,
+    SupportsGrowth,
     SupportsHeads,
     SupportsIndexAt,
     SupportsIsEmpty,
@@ -53,6 +54,7 @@ from ctingest._contracts.source import (
     Batch,
     Connection,
     Deliver,
+    Growth,
     HeadTime,
     Missing,
     Source,
@@ -82,6 +84,7 @@ __all__ = [
     "Bookmark",
     "Changes",
     "Channel",
+    "Check",
     "Client",
     "Command",
     "Connection",
@@ -90,6 +93,7 @@ __all__ = [
     "Context",
     "Deliver",
     "DerivedColumn",
+    "DiskPlan",
     "Driver",
     "Error",
     "Executor",
@@ -97,6 +101,7 @@ __all__ = [
     "Filter",
     "Floor",
     "Folder",
+    "Growth",
     "HeadTime",
     "Interrupted",
     "KeepPolicy",
@@ -126,6 +131,7 @@ __all__ = [
     "SupportsClose",
     "SupportsColumnChoice",
     "SupportsCoverage",
+    "SupportsGrowth",
     "SupportsHeads",
     "SupportsIndexAt",
     "SupportsIsEmpty",

@@ -16,6 +16,7 @@ from ctingest._contracts.merger import Merged
 from ctingest._plugin.command import Command
 from ctingest._plugin.registry import Registry
 from ctingest.results import (
+    DoctorResult,
     ExportResult,
     FollowResult,
     GapsResult,
@@ -60,6 +61,10 @@ class Client:
     def follow(self, **settings: object) -> FollowResult:
         """Fetch new entries continuously, until `interrupt` is called."""
         return cast(FollowResult, self.call("follow", **settings))
+
+    def doctor(self, **settings: object) -> DoctorResult:
+        """Check the settings of `follow` and its work. If a check fails, see `Error.result`."""
+        return cast(DoctorResult, self.call("doctor", **settings))
 
     def status(self, **settings: object) -> StatusResult:
         """Report each log's size, stored rows, gaps and lag."""

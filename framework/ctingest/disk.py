@@ -7,6 +7,7 @@ import math
 import mmap
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,10 +17,12 @@ from typing import BinaryIO
 
 from ctingest._base.backoff import Backoff, Retries
 from ctingest._base.console import logger
+from ctingest._base.errors import Error
 
 __all__ = [
     "atomic_write",
     "cache_folder",
+    "check_writable",
     "fsync",
     "is_locked",
     "lock",
@@ -100,6 +103,21 @@ def make_folder(folder: Path) -> None:
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         fsync(folder.parent)
+
+
+def check_writable(path: Path, remedy: str) -> None:
+    """Raise `Error` unless a file or a folder can be written or created. It leaves nothing."""
+    existing = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    try:
+        if existing == path and not path.is_dir():
+            # Not opened, since closing it would release this process's locks on it.
+            if not os.access(path, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        else:
+            tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        cause = f"cannot write to {existing}: {error.strerror}"
+        raise Error(cause, remedy=remedy_for(error, remedy)) from None
 
 
 @contextmanager

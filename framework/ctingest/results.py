@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 
 from ctingest._base.spans import Span
 from ctingest._base.text import wrap
+from ctingest._contracts.consumer import Check
 from ctingest._plugin.manager import Plugin
 
 __all__ = [
+    "DiskChoice",
+    "DoctorResult",
     "ExportResult",
     "FollowResult",
     "GapsResult",
+    "LogEstimate",
     "LogRange",
     "LogStatus",
     "MissingSpan",
@@ -184,6 +188,62 @@ class StatusResult:
     """The seconds for which the table keeps entries, or None for ever."""
     replicas: list[ReplicaStatus] = field(default_factory=list)
     """One item for each replica."""
+
+
+@dataclass(frozen=True)
+class LogEstimate:
+    """What `doctor` has found of one log."""
+
+    source_url: str
+    """The log."""
+    tree_size: int | None
+    """How many entries it has, if it answered."""
+    entries_per_day: int | None
+    """How fast it grows, if that is known."""
+    stored: int
+    """How many of its entries are stored."""
+    missing: int
+    """Entries in gaps."""
+    lag: int | None
+    """Entries above the highest stored one, if it answered and has been started."""
+    error: str | None
+    """Why it could not be read."""
+
+
+@dataclass(frozen=True)
+class DiskChoice:
+    """How one choice of columns would fit the disk."""
+
+    columns: str | None
+    """The name of the set, or None for columns that are no set."""
+    bytes_per_day: int
+    """What a day's rows take once they are compacted."""
+    days_until_full: float | None
+    """With the present `--keep`. None if the disk never fills."""
+    longest_keep: float | None
+    """The longest period that fits, in seconds, for logs that start at their heads, if any does."""
+
+
+@dataclass(frozen=True)
+class DoctorResult:
+    """The result of `doctor`. An estimate is None if it cannot be made."""
+
+    checks: list[Check]
+    """What was checked."""
+    entries_per_day: int | None
+    """The growth of the logs that answered."""
+    bytes_per_day: int | None
+    """What a day's rows take once they are compacted, with their index."""
+    download_bytes_per_day: int | None
+    """What a day's entries take to download."""
+    free_bytes: int | None
+    """The free space of the table's disk."""
+    days_until_full: float | None
+    """How long that lasts. It is None too if the disk never fills."""
+    choices: list[DiskChoice]
+    """The columns that are chosen, and then each other set."""
+    logs: list[LogEstimate]
+    """One item for each log."""
 
 
 @dataclass(frozen=True)

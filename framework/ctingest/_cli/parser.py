@@ -161,6 +161,8 @@ def add_flags(
         "ctingest.toml, where "
         f"the section [{_section_of(command, registry)}] applies only to this command."
     )
+    if command.like:
+        parser.epilog += f" It also reads the section [{command.like}]."
     return actions
 
 

@@ -37,6 +37,12 @@ CORE = (
         yielding=("serving",),
     ),
     Command(
+        "doctor",
+        "Check follow's settings, estimate its needs, and find what has gone wrong",
+        "ctingest._commands.doctor.command",
+        like="follow",
+    ),
+    Command(
         "status",
         "Show each log's size, stored rows, gaps and lag",
         "ctingest._commands.status:status",

@@ -35,7 +35,8 @@ class Invocation:
     def context(self, command: Command, layers: Sequence[Layer]) -> Context:
         """`layers` are the caller's own. The variables and the config file come after them."""
         self._check_config()
-        sources = [*layers, environment_layer(), *self.config.layers(command.name)]
+        sections = filter(None, [command.name, command.like])
+        sources = [*layers, environment_layer(), *self.config.layers(*sections)]
         context = self.registry.context(command, sources)
         if self.console:
             _show_messages(self.console, context.with_core_settings().settings)

@@ -38,11 +38,13 @@ class Config:
                 sections.update(self._sections(name, table, by_key))
         return Config(self.path, values, sections)
 
-    def layers(self, command: str = "") -> list[Layer]:
-        return [
-            _layer(self.sections.get(command, {}), SECTION_RANK, f"[{command}] of {self.path}"),
-            _layer(self.values, FILE_RANK, str(self.path)),
-        ]
+    def layers(self, *commands: str) -> list[Layer]:
+        """Those of the commands' sections, in that order, and then the rest of the file."""
+        sections = (
+            _layer(self.sections.get(name, {}), SECTION_RANK, f"[{name}] of {self.path}")
+            for name in commands
+        )
+        return [*sections, _layer(self.values, FILE_RANK, str(self.path))]
 
     def check_keys(self, options: Collection[str], commands: Collection[str]) -> None:
         known = set(map(key_of, options))

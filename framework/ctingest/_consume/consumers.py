@@ -18,7 +18,7 @@ from ctingest._base.signals import stoppable
 from ctingest._base.text import counted
 from ctingest._consume.host import ConsumerHost, Following
 from ctingest._consume.loop import Loop
-from ctingest._contracts.consumer import Consumer, Metric
+from ctingest._contracts.consumer import Check, Consumer, DiskPlan, Metric
 from ctingest._plugin.command import Context
 from ctingest._plugin.guard import Guard
 
@@ -74,15 +74,16 @@ class Consumers:
         self._is_started, self._is_stopping = trio.Event(), False
 
     @classmethod
-    def of_command(cls, context: Context, command: str) -> Consumers:
-        """Those that the plugins offer for a command."""
+    def of_command(cls, context: Context, command: str, *others: str) -> Consumers:
+        """Those that the plugins offer for a command, or for any of several."""
         found: dict[str, tuple[Consumer, str | None]] = {}
         plugins = context.plugins
-        for offer in plugins.collect("consumers", settings=context.settings, command=command):
-            guard, what = Guard(offer.plugin), "an item from ctingest_consumers"
-            consumer = guard.expect(offer.value, Consumer, what)
-            name = guard.expect(getattr(consumer, "name", None), str, f"`name` in {what}")
-            found[name] = consumer, plugins.owner(offer.plugin)
+        for each in (command, *others):
+            for offer in plugins.collect("consumers", settings=context.settings, command=each):
+                guard, what = Guard(offer.plugin), "an item from ctingest_consumers"
+                consumer = guard.expect(offer.value, Consumer, what)
+                name = guard.expect(getattr(consumer, "name", None), str, f"`name` in {what}")
+                found[name] = consumer, plugins.owner(offer.plugin)
         return cls(found.values())
 
     def __bool__(self) -> bool:
@@ -183,6 +184,24 @@ class Consumers:
                     if consumer.lag() is not None and not consumer.host.loop.problem:
                         nursery.start_soon(_finish, consumer)
         self._warn_of_lag()
+
+    async def checks(self, job: Job) -> list[Check]:
+        """In place of `running`: what each has to report to `doctor`."""
+        found: list[Check] = []
+        for runner in self._runners:
+            consumer, guard = runner.consumer, runner.guard
+            with Check.catching(consumer.title, found), guard.calling("checks()"):
+                for check in await consumer.checks(job):
+                    found.append(guard.expect(check, Check, "an item from checks()"))
+        return found
+
+    async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
+        """The plan with the effect of each."""
+        for runner in self._runners:
+            with runner.guard.calling("plan_disk()"):
+                changed = await runner.consumer.plan_disk(job, plan)
+            plan = runner.guard.expect(changed, DiskPlan, "plan_disk()")
+        return plan
 
     def metrics(self) -> Iterator[Metric]:
         """Those of each one's loop, and its own. Called on another thread."""

@@ -1,13 +1,14 @@
-"""A consumer, which is kept up to date from a table, and where its metrics and alerts go."""
+"""A consumer, which is kept up to date from a table, and what it reports and sends."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ctingest._base.backoff import Backoff
+from ctingest._base.errors import Error, Interrupted
 
 if TYPE_CHECKING:
     from ctingest._consume.host import ConsumerHost
@@ -82,6 +83,61 @@ class Consumer:
     def problems(self) -> Mapping[str, str]:
         """What does not work besides `catch_up`, and why. Called on another thread."""
         return {}
+
+    async def checks(self, job: Job) -> Iterable[Check]:
+        """What `doctor` reports of it. There is no `host`, and it must change and send nothing.
+
+        The table may be yet to be created. An `Error` that it raises becomes a failed check.
+        """
+        return ()
+
+    async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
+        """The plan with its own effect on the disk. It may have no `host`, and has to be quick."""
+        return plan
+
+
+@dataclass(frozen=True)
+class Check:
+    """One finding of `doctor`."""
+
+    name: str
+    """What was checked, such as `index`. Several checks may have one name."""
+    ok: bool
+    """Whether all is well with it."""
+    detail: str
+    """What was found."""
+    remedy: str = ""
+    """What to do if it has failed."""
+
+    @classmethod
+    def failed(cls, name: str, error: Error) -> Check:
+        """A failed check with an error's cause and remedy."""
+        return cls(name, False, error.cause, error.remedy or "fix that, and check again")
+
+    @classmethod
+    @contextmanager
+    def catching(cls, name: str, checks: list[Check]) -> Iterator[None]:
+        """An `Error` ends the block, and is added to the list as a failed check."""
+        try:
+            yield
+        except Interrupted:
+            raise
+        except Error as error:
+            checks.append(cls.failed(name, error))
+
+
+@dataclass(frozen=True)
+class DiskPlan:
+    """What decides the space that a followed table takes, besides the growth of its logs."""
+
+    columns: Sequence[str]
+    """The table's columns, or others that are being considered."""
+    period: float | None = None
+    """The seconds for which rows are kept. None means for ever."""
+    retention: float | None = None
+    """The seconds for which replaced files stay. None means that the table is not compacted."""
+    derived_bytes: float = 0
+    """What is stored beside the table for each row, as by an index."""
 
 
 class Channel(Protocol):

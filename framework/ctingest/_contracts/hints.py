@@ -54,6 +54,9 @@ class SinkHints:
         """
         return ()
 
+    def check_writable(self) -> None:
+        """For `doctor`: raise if a write would fail. It must leave its destination as it is."""
+
     def coverage_interval(self) -> float:
         """The seconds between the calls of `coverage` by which `follow` sees others' changes."""
         return 60.0

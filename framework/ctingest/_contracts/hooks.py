@@ -53,7 +53,7 @@ def ctingest_sink(
 
     If the sink is for staging, `staging_for` is the main sink's URL. Commands that only read, such
     as `gaps`, call this hook too. `schema` has the chosen columns, and `source_schema` all the
-    standard ones.
+    standard ones. If `settings.is_flag("dry-run")`, as in `doctor`, it should create nothing.
     """
 
 
@@ -85,6 +85,7 @@ def ctingest_consumers(settings: Settings, command: str) -> Sequence[Consumer] |
 
     `command` is the name of the caller. `follow` runs them until it is stopped. `run` and `merge`
     also wait for them at the end. `optimize` has them catch up before and after its work.
+    `doctor` asks for those of `follow` and for its own, and runs only their checks.
     """
 
 

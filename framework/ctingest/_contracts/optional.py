@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from ctingest._contracts.executor import Driver
     from ctingest._contracts.metadata import MetadataStore
-    from ctingest._contracts.source import Source
+    from ctingest._contracts.source import Growth, Source
     from ctingest.coverage import IndexSet
 
 T = TypeVar("T")
@@ -95,6 +95,14 @@ class SupportsIndexAt(Protocol):
 
     async def index_at(self, log: str, time: datetime, /) -> int:
         """An index below which every entry is older than `time`."""
+
+
+@runtime_checkable
+class SupportsGrowth(Protocol):
+    """A connection for whose logs `doctor` and `follow` can give an estimate."""
+
+    async def growth(self, log: str, /) -> Growth:
+        """Called after `size`. It should make only a few requests."""
 
 
 @runtime_checkable

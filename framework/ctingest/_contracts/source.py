@@ -99,3 +99,13 @@ class HeadTime:
     """The Unix time at which the log signed its newest head."""
     max_age: float | None
     """How many seconds the log may take to sign another, or None if there is no known limit."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How fast a log grows."""
+
+    entries_per_day: float
+    """At the rate of about the last day."""
+    bytes_per_entry: float | None = None
+    """What downloading an entry takes, if that is known."""

@@ -45,7 +45,7 @@ from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
-from ctingest.notes.following import first_due, read_ends, read_starts
+from ctingest.notes.following import first_due, follower_lock, is_followed, read_ends, read_starts, state_name
 from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
 
 
@@ -131,6 +131,13 @@ class Job:
         """For each followed log, the index of the first entry that came after following began."""
         starts = await trio.to_thread.run_sync(read_starts, self.notes)
         return {log: start.live_index for log, start in starts.items()}
+
+    async def has_follower(self) -> bool:
+        """Whether any follower is writing the sink."""
+        # One that has stored no row yet has no state file, and is known only by its settings.
+        named = self.context.with_core_settings().settings["log"]
+        lock, notes = follower_lock(state_name(named, self.choices)), self.notes
+        return await trio.to_thread.run_sync(lambda: notes.is_locked(lock) or is_followed(notes))
 
     async def fetch(
         self, gaps: Keys, writer: BatchWriter, executor: Executor | None = None

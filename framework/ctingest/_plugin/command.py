@@ -120,6 +120,8 @@ class Command:
     """Topics and options, written as in `topics`, that it accepts and omits from its help."""
     cli_only: bool = False
     """Whether `Client` has no method for it."""
+    like: str | None = field(default=None, kw_only=True)
+    """Another command, whose options it also takes, and whose config section follows its own."""
     owner: str | None = field(default=None, kw_only=True)
     """The outside plugin that adds it. ctingest sets this."""
     yielding: tuple[str, ...] = field(default=(), kw_only=True)

@@ -26,6 +26,7 @@ class Registry:
         """`options` and `commands` are the framework's own. Those of the plugins join them."""
         options = [*options, *map(_guarded, _collect(plugins, "options"))]
         commands = [*commands, *_collect(plugins, "commands")]
+        commands = [_with_shared_topics(command, commands) for command in commands]
         self.plugins = replace(plugins, options=options)
         self._commands, self._options = _by_name(commands), _by_name(options)
         self.commands = {name: self._preferred(each)[0] for name, each in self._commands.items()}
@@ -128,6 +129,13 @@ def _collect(plugins: Plugins, role: str) -> Iterator[Any]:
     for offer in plugins.collect(role):
         owner = plugins.owner(offer.plugin)
         yield replace(offer.value, owner=owner) if owner else offer.value
+
+
+def _with_shared_topics(command: Command, commands: Sequence[Command]) -> Command:
+    if not (other := next((each for each in commands if each.name == command.like), None)):
+        return command
+    topics, hidden = (*other.topics, *command.topics), (*other.hidden, *command.hidden)
+    return replace(command, topics=topics, hidden=hidden, yielding=other.yielding)
 
 
 def _guarded(option: Option) -> Option:

@@ -15,7 +15,7 @@ from ctingest._contracts.executor import Driver
 from ctingest._contracts.hints import ConnectionHints, hints_of
 from ctingest._contracts.metadata import MetadataStore
 from ctingest._contracts.optional import supports
-from ctingest._contracts.source import Connection, Deliver, HeadTime, Source
+from ctingest._contracts.source import Connection, Deliver, Growth, HeadTime, Source
 from ctingest._plugin.guard import Guard
 
 T = TypeVar("T")
@@ -46,6 +46,12 @@ class SourceHandle:
             raise UsageError("this source does not support --since", remedy="use --from or --last")
         with self.guard.calling("index_at()"):
             return int(await self.connection.index_at(log, time))
+
+    async def growth(self, log: str) -> Growth | None:
+        if not supports(self.connection, can.SupportsGrowth):
+            return None
+        with self.guard.calling("growth()"):
+            return self.guard.expect(await self.connection.growth(log), Growth, "growth()")
 
     async def merge_delay(self, log: str) -> float:
         with self.guard.calling("merge_delay_of()"):

@@ -36,6 +36,7 @@ from ctingest._sink.reader import BatchReader, DeferredRead, StripeReader
 from ctingest._sink.thread import SinkThread
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import SCHEMA, IndexSet, Keys, from_arrow, unite
+from ctingest.disk import check_writable
 from ctingest.notes.lineage import read_lineages
 
 T = TypeVar("T")
@@ -109,6 +110,7 @@ class SinkHandle:
         identity = await self.call("identify itself", self._hints.identity)
         if needs_ledger or needs_metadata:
             find = partial(find_ledger, self.url, identity, settings["ledger"])
+            find = partial(find, is_dry_run=settings.is_flag("dry-run") and settings["dry-run"])
             self._unfiltered_ledger = await self._on_thread(find)
         if needs_ledger and self._unfiltered_ledger:
             self.ledger = self._unfiltered_ledger.for_filter(self.projection.filter_key)
@@ -284,6 +286,13 @@ class SinkHandle:
         """Have the sink check all its files, if it can. Later calls of `coverage` rely on that."""
         if self.table is not None:
             await self.call("check its storage", self.table.check_storage)
+
+    async def check_writable(self) -> None:
+        """Raise if the sink or its ledger is known not to be writable. It changes neither."""
+        await self.call("check that it can be written", self._hints.check_writable)
+        if self.ledger:
+            remedy = "give --ledger a path in a writable folder"
+            await self._on_thread(partial(check_writable, self.ledger.path, remedy))
 
     @property
     def keeps_progress(self) -> bool:

@@ -14,10 +14,13 @@ from ctingest.disk import remedy_for, state_folder
 _FOLDER = ".ctingest"
 
 
-def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Ledger:
+def find_ledger(
+    url: str, identity: str | Path | None, named: str | None, *, is_dry_run: bool = False
+) -> Ledger:
     """The ledger for a sink's identity. It takes over any that was kept for the sink's URL.
 
     With no identity, the URL may mean something else in another folder, so each has its own ledger.
+    A dry run reads the earlier ledger where it is.
     """
     # Without the password, so that changing it does not resend everything.
     url, scheme = without_password(url), url.partition(":")[0]
@@ -42,7 +45,10 @@ def find_ledger(url: str, identity: str | Path | None, named: str | None) -> Led
         )
     for earlier in by_url:
         if earlier != ledger and os.path.exists(earlier.path):
-            _move(earlier, ledger)
+            if not is_dry_run:
+                _move(earlier, ledger)
+            elif earlier.coverage_of_all_filters():
+                return earlier
     return ledger
 
 

@@ -1,8 +1,8 @@
 """The framework's own implementations of `MetadataStore`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctingest import disk
@@ -82,3 +82,31 @@ class LayeredMetadataStore:
     def locate(self, name: str) -> str:
         holder = next((store for store in self.layers if store.read(name)), self.layers[0])
         return holder.locate(name)
+
+
+@dataclass(frozen=True)
+class ReadOnlyMetadataStore:
+    """Reads a store, and discards what is written."""
+
+    store: MetadataStore
+    _discarded: set[str] = field(default_factory=set)
+
+    def read(self, prefix: str) -> dict[str, bytes]:
+        return self.store.read(prefix)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._discarded.add(name)
+
+    def delete(self, name: str) -> None:
+        pass
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        return nullcontext(False)
+
+    def is_locked(self, name: str) -> bool:
+        return self.store.is_locked(name)
+
+    def locate(self, name: str) -> str:
+        if name in self._discarded:
+            return "no file yet, since this command stores nothing"
+        return self.store.locate(name)

@@ -1,7 +1,7 @@
 """Where following began in each log, which logs a follower has selected, and which have ended."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ctingest._base.console import logger
@@ -13,6 +13,11 @@ from ctingest.notes.records import VERSION, Record
 STARTS = "following"
 FOLLOWERS = "follower"
 """The metadata folder in which each `ctingest follow` keeps a state file."""
+
+
+def state_name(named: Iterable[str], choices: Sequence[str]) -> str:
+    """Followers of different logs may share a table, so each has its own state file."""
+    return f"{FOLLOWERS}/{short_hash(json.dumps([sorted(named), choices]))}.json"
 
 
 def follower_lock(state_name: str) -> str:

@@ -53,6 +53,9 @@ class DeltaSink:
     def check_storage(self) -> None:
         self._table.check()
 
+    def check_writable(self) -> None:
+        self._table.store.check_writable()
+
     def stored_schema(self) -> pa.Schema | None:
         return next((table.schema for table in self._tables if table.open()), None)
 

@@ -8,6 +8,7 @@ import trio
 from trio import to_thread
 
 from ctingest import (
+    Check,
     Consumer,
     Error,
     FatalError,
@@ -20,7 +21,7 @@ from ctingest import (
     remember_password,
 )
 from ctingest.coverage import Keys, count_keys, intersect, subtract
-from ctingest.jobs import Copier, Destination, RunStats, SinkHandle
+from ctingest.jobs import Copier, Destination, Job, RunStats, SinkHandle
 from ctingest.notes import ReplicaRegistry, ReplicaScope, replica_id
 from ctingest_replicas.feeder import Feeder, ReplicaProgress
 from ctingest_replicas.target import Target
@@ -68,7 +69,10 @@ class Replica(Consumer):
         return f"the replica {redact(self.name)}"
 
     def find_target(self) -> Target:
-        context, table = self.host.job.context, self.host.table
+        return self._target_in(self.host.job)
+
+    def _target_in(self, job: Job) -> Target:
+        context, table = job.context, job.sink
         if self.id == replica_id(table.url):
             raise UsageError(f"{self.title} is the table itself", remedy="name another sink")
         return Target(Destination.of_replica(context, table, self.name, self._choices))
@@ -131,6 +135,17 @@ class Replica(Consumer):
         yield Metric("replica_lag_entries", "Rows that the replica lacks", self.lag(), labels)
         yield Metric("replica_entries_total", "Rows sent to the replica", sent, labels)
         yield Metric("replica_errors_total", "Failures of the replica", loop.failures, labels)
+
+    async def checks(self, job: Job) -> list[Check]:
+        """Whether it can be opened. The table's record of it says how far it has got."""
+        checks: list[Check] = []
+        with Check.catching("replica", checks), trio.move_on_after(_SHORTEST_STALL):
+            require_readable(job.sink)
+            async with self._target_in(job).destination.open(as_replica=True) as sink:
+                await sink.check_writable()
+            checks.append(Check("replica", True, f"{self.name} can be opened"))
+        detail = f"{self.name} has not answered within {_SHORTEST_STALL:g} seconds"
+        return checks or [Check("replica", False, detail, "check the URL and the server")]
 
     def _lacking(self, stored: Keys) -> Keys:
         has = subtract(self._progress.sent, self._progress.to_resend)

@@ -1,16 +1,20 @@
 """When a follower compacts and vacuums its table. The table does the work."""
 
 import math
+from dataclasses import replace
 
 import trio
 
-from ctingest import Backoff, Consumer, Progress, Settings, Snapshot
+from ctingest import Backoff, Consumer, DiskPlan, Progress, Settings, Snapshot
+from ctingest.jobs import Job
 
 _DEFAULT_RETENTION = 24 * 3600.0
 _COMMITS_BETWEEN_ROUNDS = 8
 _SECONDS_BETWEEN_VACUUMS = 3600.0
 # The disk may be full, and a vacuum may be all that can free it.
 _SECONDS_BETWEEN_VACUUMS_WHILE_FAILING = 300.0
+# A file waits for late logs before it is replaced, and for the next vacuum after the retention.
+_USUAL_WAIT = 2 * 3600.0
 
 
 def retention_of(settings: Settings) -> float:
@@ -47,6 +51,9 @@ class CompactionConsumer(Consumer):
             self._vacuumed_at, self._deadline = now, now + _SECONDS_BETWEEN_VACUUMS
         retention = self._retention if vacuums else None
         await host.table.optimize(Progress(""), host.check_cancelled, retention, incremental=True)
+
+    async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
+        return replace(plan, retention=self._retention + _USUAL_WAIT)
 
     def _is_vacuum_due(self) -> bool:
         now, interval = trio.current_time(), _SECONDS_BETWEEN_VACUUMS

@@ -8,7 +8,8 @@ from itertools import count
 
 import trio
 
-from ctingest import Backoff, Consumer, Error, Snapshot, counted
+from ctingest import Backoff, Check, Consumer, DiskPlan, Error, Snapshot, counted, period_text
+from ctingest.jobs import Job
 from ctingest_retention.keep import Expiry, check_keep, period_of
 
 logger = logging.getLogger("ctingest.retention")
@@ -60,6 +61,17 @@ class KeepConsumer(Consumer):
         if expired.spans:
             logger.info("Deleted %s older than --keep", counted(expired.rows, "row"))
             await self.host.following.reload()
+
+    async def checks(self, job: Job) -> list[Check]:
+        check_keep(job)
+        if (period := period_of(job.context.settings["keep"], job.main.policy)) is None:
+            return []
+        return [Check("--keep", True, f"rows are deleted after {period_text(period)}")]
+
+    async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
+        """Once this has started, the table's own period applies, whoever has set it."""
+        keep = None if hasattr(self, "host") else job.context.settings["keep"]
+        return replace(plan, period=period_of(keep, job.main.policy))
 
     async def _wait_for_replica(self) -> None:
         """Return once a replica has been sent the rows that were kept for it, if there is one."""

@@ -66,6 +66,12 @@ class FileSink:
     def exists(self) -> bool:
         return self._path.exists()
 
+    def check_writable(self) -> None:
+        remedy = "give jsonl: the path of a file that you can write"
+        if self._path.is_dir():
+            raise ctingest.Error(f"{self._path} is a folder", remedy=remedy)
+        disk.check_writable(self._path, remedy)
+
     def is_empty(self) -> bool:
         return not self._path.exists() or (self._path.is_file() and self._path.stat().st_size == 0)
 

@@ -11,12 +11,13 @@ import pyarrow as pa
 import trio
 from trio import to_thread
 
-from ctingest import Backoff, Consumer, Error, Metric, Snapshot, counted, redact
+from ctingest import Backoff, Check, Consumer, Error, Metric, Snapshot, counted, redact
 from ctingest.coverage import count_keys, subtract
 from ctingest.jobs import Job, LogState, Loop
 from ctingest_certificates.patterns.pattern import match_any
 from ctingest_search.query.scanning import recipe_for_terms
 from ctingest_watch.checker import Checker, look_back
+from ctingest_watch.checks import watch_checks
 from ctingest_watch.inventory.reminders import Reminders
 from ctingest_watch.location import has_table
 from ctingest_watch.messages.trouble import TroubleMonitor
@@ -123,6 +124,9 @@ class WatchConsumer(Consumer):
         found["the watch list"] = self._watcher.rules.problem
         found["the watcher's record"] = self._checker.problem if self._checker else None
         return {name: redact(text) for name, text in found.items() if text}
+
+    async def checks(self, job: Job) -> list[Check]:
+        return await watch_checks(job)
 
     @property
     def _own_problem(self) -> str | None:

@@ -178,6 +178,10 @@ def ctingest_commands() -> list[ctingest.Command]:
 
 @ctingest.hookimpl
 def ctingest_consumers(settings: Settings, command: str) -> list[ctingest.Consumer]:
+    if command == "doctor" and not settings["watchlist"]:
+        from ctingest_watch.checks import EarlierAlerts
+
+        return [EarlierAlerts()]
     if command != "follow":
         return []
     if settings["watchlist"]:

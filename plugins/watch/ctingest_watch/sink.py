@@ -2,7 +2,9 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,7 +24,11 @@ class WatchSink:
     """Its coverage is the rows that have been checked, so `follow` fills its gaps."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        if not (settings["alerts"] or os.path.exists(path)):
+        self._temporary_files = ExitStack()
+        if settings.is_flag("dry-run") and settings["dry-run"] and not os.path.exists(path):
+            folder = self._temporary_files.enter_context(tempfile.TemporaryDirectory())
+            path = Path(folder, path.name)
+        elif not (settings["alerts"] or os.path.exists(path)):
             items = read_watchlist(Path(settings["watchlist"])).items
             take_over_from_moved_list(path, items)
         self._file = AlertsFile(path)
@@ -43,7 +49,8 @@ class WatchSink:
         return to_arrow(self._checked)
 
     def close(self) -> None:
-        self._file.close()
+        with self._temporary_files:
+            self._file.close()
 
     def write(self, batch: pa.Table) -> None:
         if not self._check:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,23 +76,10 @@ class Watcher:
 
     def claim_file(self) -> None:
         """Record the list and its channels, unless the file serves another list. Blocking."""
-        path, items = os.path.abspath(self.rules.path), self.rules.watchlist.items
-        used = ListInUse(
-            path, items, frozenset(self.channel_ids), self.has_table, STDOUT in self.channel_ids
-        )
-        if (last := last_list(self.file)) == used:
-            return
-        if last and used.clashes_with(last):
-            raise UsageError(
-                f"the alerts file {self.file.path} belongs to the watch list {last.path}",
-                remedy="give this list its own --alerts FILE, or "
-                + (
-                    "change it and its channels one at a time"
-                    if last.path == path
-                    else "remove that list if it is unused"
-                ),
-            )
-        save_list(self.file, used)
+        used = list_in_use(self.rules, self.channel_ids, self.has_table)
+        if last_list(self.file) != used:
+            require_own_file(self.file, used)
+            save_list(self.file, used)
 
     def report_trouble(self, alert: Alert) -> None:
         """Blocking."""
@@ -136,6 +123,25 @@ async def open_watcher(job: Job) -> AsyncIterator[Watcher]:
             with suppress(Error):  # the table may be read-only
                 await to_thread.run_sync(note_path, job.notes, path)
         yield watcher
+
+
+def list_in_use(rules: Rules, channels: Sequence[str], has_table: bool) -> ListInUse:
+    path, items = os.path.abspath(rules.path), rules.watchlist.items
+    return ListInUse(path, items, frozenset(channels), has_table, STDOUT in channels)
+
+
+def require_own_file(file: AlertsFile, used: ListInUse) -> None:
+    """Raise if the alerts file serves another list. Blocking."""
+    if (last := last_list(file)) and last != used and used.clashes_with(last):
+        raise UsageError(
+            f"the alerts file {file.path} belongs to the watch list {last.path}",
+            remedy="give this list its own --alerts FILE, or "
+            + (
+                "change it and its channels one at a time"
+                if last.path == used.path
+                else "remove that list if it is unused"
+            ),
+        )
 
 
 def _bring_along(notes: MetadataStore, path: Path) -> None:

@@ -17,6 +17,7 @@ from ctingest._consume.host import Following
 from ctingest._contracts.consumer import Metric
 from ctingest._ingest.buffer import Buffer
 from ctingest._ingest.follow.completion import run_completion
+from ctingest._ingest.follow.disk_watch import DiskWatch
 from ctingest._ingest.follow.first_start import StartChooser
 from ctingest._ingest.follow.selection import LogSelection
 from ctingest._ingest.follow.state import FollowerState
@@ -49,6 +50,9 @@ class Follower:
         self._start_chooser = StartChooser(job, self._selection, self._state)
         self.storage = Storage(
             job.sink, self._state, self._positions, self._stopping, self._reload_coverage
+        )
+        self.disk = DiskWatch(
+            job, consumers, lambda: self.followed, lambda: self._selection.history.starts
         )
         self._buffer = Buffer(_BUFFER_BYTES, self.storage.store)
         self._for_tails = TailServices(
@@ -111,6 +115,7 @@ class Follower:
             self._update_tails(nursery, held)
             nursery.start_soon(self._report_periodically)
             nursery.start_soon(self._reload_coverage_periodically)
+            nursery.start_soon(self.disk.run)
             nursery.start_soon(self.storage.retry_failed_saves)
             nursery.start_soon(run_completion, self._job, lambda: list(self._tails))
             while True:

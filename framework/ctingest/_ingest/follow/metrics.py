@@ -46,6 +46,7 @@ def collect(job: Job, follower: Follower) -> Iterator[Metric]:
     yield Metric("storage_errors_total", "Failed writes", storage.failures)
     yield Metric("last_commit_timestamp_seconds", "When the last commit was", storage.last_commit)
     yield from job.sink.metrics()
+    yield from follower.disk.metrics()
 
 
 def health(follower: Follower) -> dict[str, object]:
@@ -57,6 +58,7 @@ def health(follower: Follower) -> dict[str, object]:
         "storage": storage_error and redact(storage_error),
         "logs": errors,
         "replicas": follower.consumers.problems(),
+        **({"disk": filling} if (filling := follower.disk.problem) else {}),
     }
 
 

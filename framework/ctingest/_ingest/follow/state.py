@@ -21,7 +21,7 @@ from ctingest._ingest.plan.state_file import (
     read_state,
     updated,
 )
-from ctingest.notes.following import FOLLOWERS
+from ctingest.notes.following import state_name
 
 LogValues = Mapping[str, Mapping[str, int]]
 
@@ -29,9 +29,7 @@ LogValues = Mapping[str, Mapping[str, int]]
 class FollowerState:
     def __init__(self, job: Job) -> None:
         self._metadata, self._log_url, settings = job.notes, job.log_url, job.context.settings
-        # Followers of different logs may share a table, so each has its own state file.
-        identity = json.dumps([sorted(settings["log"]), job.choices])
-        self.name = f"{FOLLOWERS}/{disk.short_hash(identity)}.json"
+        self.name = state_name(settings["log"], job.choices)
         named = settings["state-file"]
         self._path = Path(os.path.realpath(os.path.expanduser(named))) if named else None
         self._document: dict[str, Any] = {}
@@ -51,6 +49,14 @@ class FollowerState:
         for data in self._metadata.read(self.name).values():
             with suppress(UsageError):  # it is about to be written again
                 self.earlier = parse_state(data.decode(errors="replace"), Path(self.name), str)
+
+    def inspect(self) -> None:
+        """Like `load` and `check_writable` for `--state-file`, but it changes nothing."""
+        if self._path:
+            # It is replaced by a new file, so its own permissions do not matter.
+            disk.check_writable(self._path.with_name(".new"), "give --state-file a writable path")
+            if os.path.lexists(self._path):
+                self.resume_at = read_state(self._path, self._log_url).current_index
 
     def check_writable(self) -> None:
         if self._path and not self._document:

@@ -54,6 +54,11 @@ class KnownColumns:
             found[name] = Derivation(column, offer.plugin, Guard(owner))
         return found
 
+    @property
+    def set_names(self) -> list[str]:
+        """The sets that `--columns` takes."""
+        return list(self._sets)
+
     def choose(
         self, texts: Iterable[str], stored: pa.Schema = _NO_COLUMNS, origin: str = "the table"
     ) -> pa.Schema | None:

@@ -20,6 +20,7 @@ from ctingest import (
     Driver,
     Error,
     FatalError,
+    Growth,
     HeadTime,
     MetadataStore,
     Missing,
@@ -58,6 +59,7 @@ from ctingest_ct_source.schema import (
 )
 from ctingest_ct_source.source.config import TransportSettings, read_transports
 from ctingest_ct_source.source.fetch import Fetch
+from ctingest_ct_source.source.growth import estimate_growth
 from ctingest_ct_source.source.log_resolver import LogResolver
 from ctingest_ct_source.source.session import Session
 
@@ -155,6 +157,9 @@ class CTConnection:
 
     async def index_at(self, log: str, time: datetime) -> int:
         return await (await self.session(log)).index_at(int(time.timestamp() * 1000))
+
+    async def growth(self, log: str) -> Growth:
+        return await estimate_growth(await self.session(log))
 
     async def fetch(self, spans: Sequence[Span], deliver: Deliver) -> None:
         url = spans[0].source_url

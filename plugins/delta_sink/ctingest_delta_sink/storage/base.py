@@ -71,6 +71,9 @@ class Store(Protocol):
     def prepare(self) -> None:
         """Check, before any work, that the store supports conditional writes."""
 
+    def check_writable(self) -> None:
+        """Raise if a write would fail. It leaves nothing behind, not even a folder."""
+
     def names(self, folder: str = "") -> list[str]:
         """The files and folders directly in a folder. Only a missing folder counts as empty."""
 

@@ -61,6 +61,10 @@ class LocalStore:
                 temporary.touch()
             probe.unlink()
 
+    def check_writable(self) -> None:
+        for folder in (self.root, self.root / OURS, self.root / "_delta_log"):
+            disk.check_writable(folder, "give the table a folder that you can write")
+
     def names(self, folder: str = "") -> list[str]:
         try:
             return os.listdir(self.root / folder)

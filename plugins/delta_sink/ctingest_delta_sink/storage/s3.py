@@ -114,6 +114,10 @@ class S3Store:
                 remedy="use one that has",
             )
 
+    def check_writable(self) -> None:
+        """Only a write shows that, so the probe of `prepare` exists for a moment."""
+        self.prepare()
+
     def create(self, path: str, data: bytes) -> bool:
         with self._wrapping_errors():
             return self._create(path, data)

@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 
 import trio
 
 from ctingest import (
     Backoff,
+    Check,
     Consumer,
     Context,
+    DiskPlan,
     Error,
     Folder,
     Report,
@@ -21,6 +24,7 @@ from ctingest import (
 )
 from ctingest.coverage import count_keys
 from ctingest.jobs import Job, interruptible, open_job
+from ctingest_search.index.check import check_index
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.manifest import FOLDER, NAME
 from ctingest_search.index.update import Update, locked
@@ -29,6 +33,8 @@ from ctingest_search.results import IndexResult
 logger = logging.getLogger("ctingest.search")
 
 _SECONDS_BETWEEN_UPDATES = 10.0
+# For a row's names and its TBS hash, and for its other hashes and its serial number.
+_BYTES_FOR_NAMES, _BYTES_FOR_HASHES = 11, 11
 
 
 class IndexConsumer(Consumer):
@@ -61,6 +67,26 @@ class IndexConsumer(Consumer):
                 latest, columns = await host.load_snapshot(), IndexedColumns.of(host.job)
                 make = partial(Update, latest, folder, columns, check_cancelled, self._incremental)
                 await host.table.call("update its index", lambda: make().run())
+
+    async def checks(self, job: Job) -> list[Check]:
+        if job.staging or job.sink.table is None or not await job.sink.exists():
+            return []
+        is_running = await job.has_follower()
+        snapshot, folder = job.sink.latest, job.sink.table.folder(FOLDER)
+        if self._creates and not await job.sink.call("read its index", partial(_exists, folder)):
+            return [Check("index", True, "the follower will build it")]
+        check = partial(check_index, snapshot, folder, is_followed=is_running)
+        return [await job.sink.call("read its index", check)]
+
+    async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
+        if job.staging or job.sink.table is None:
+            return plan
+        exists = partial(_exists, job.sink.table.folder(FOLDER))
+        if not (self._creates or await job.sink.call("read its index", exists)):
+            return plan
+        has_hashes = not {"sha256", "as_der"}.isdisjoint(plan.columns)
+        size = _BYTES_FOR_NAMES + (_BYTES_FOR_HASHES if has_hashes else 0)
+        return replace(plan, derived_bytes=plan.derived_bytes + size)
 
     async def _is_wanted(self) -> bool:
         table = self.host.table

@@ -8,7 +8,7 @@ from multiprocessing.connection import Pipe
 
 import trio
 
-from ctingest import Backoff, Consumer, Metric, Settings, UsageError
+from ctingest import Backoff, Check, Consumer, Error, Metric, Settings, UsageError
 from ctingest.jobs import Job
 from ctingest_serve.children import kill_child, settings_for_child, start_child
 from ctingest_serve.command import check_exposure, is_wildcard, listen, url_of
@@ -67,6 +67,13 @@ class ServerSupervisor(Consumer):
     def problems(self) -> dict[str, str]:
         problem = self._problem
         return {self.name: problem} if problem else {}
+
+    async def checks(self, job: Job) -> list[Check]:
+        checks: list[Check] = []
+        with Check.catching("server", checks):
+            _check_settings(job)
+            checks.append(_check_port(job.context.settings, has_follower=await job.has_follower()))
+        return checks
 
     def _link_for_alerts(self, settings: Settings) -> dict[str, object]:
         """Only the operator knows the address of a proxy, or of a server on every interface."""
@@ -149,6 +156,21 @@ def _check_settings(job: Job) -> None:
     check_exposure(job.context.settings)
     if not job.context.settings.get("no-table"):
         job.main.require_table("--listen")
+
+
+def _check_port(settings: Settings, *, has_follower: bool) -> Check:
+    """A follower that serves holds the port, so it has to be free only if none is running."""
+    host, port = settings["listen"]
+    try:
+        listen(host, port).close()
+    except Error:
+        if not has_follower:
+            raise
+        return Check("server", True, f"a follower is running, and port {port} is taken")
+    if has_follower and port:
+        detail = f"a follower is running, but nothing listens on port {port}"
+        return Check("server", False, detail, "restart the follower with these settings")
+    return Check("server", True, f"port {port} is free")
 
 
 async def _run_to_its_end(blocking: Callable[[], None]) -> None:

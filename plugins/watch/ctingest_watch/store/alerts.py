@@ -5,6 +5,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ctingest_watch.certificate import Certificate
 from ctingest_watch.messages.alert import Alert, Body
@@ -13,6 +14,19 @@ from ctingest_watch.store.database import AlertsFile
 
 _ABOUT_LOGS = ("log_trouble", "log_recovered")
 _WHERE_QUEUED = "WHERE channel = ? AND number = (SELECT number FROM alerts WHERE id = ?)"
+
+
+@dataclass(frozen=True)
+class Outbox:
+    """The alerts that wait for one channel."""
+
+    channel: str
+    waiting: int
+    oldest: float
+    """The Unix time at which the first was found."""
+    has_failed: bool
+    has_unsent: bool
+    """Whether any has reached no channel at all."""
 
 
 class Alerts:
@@ -138,6 +152,14 @@ class Alerts:
 
     def count_queued(self, channel: str) -> int:
         return int(self._file.query("SELECT count(*) FROM outbox WHERE channel = ?", channel)[0][0])
+
+    def outboxes(self) -> list[Outbox]:
+        """Those that are not empty."""
+        rows = self._file.query(
+            "SELECT channel, count(*), min(found), max(failures) > 0, max(state = 'pending')"
+            " FROM outbox JOIN alerts USING (number) GROUP BY channel"
+        )
+        return [Outbox(*row) for row in rows]
 
     def mark_sent(self, channel: str, alerts: Sequence[Alert]) -> None:
         with self._file.transaction() as db:

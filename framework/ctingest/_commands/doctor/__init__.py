@@ -1,0 +1,1 @@
+"""`doctor`: whether `follow` would work with these settings, and whether it is working."""
