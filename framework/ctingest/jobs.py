@@ -8,6 +8,7 @@ from ctingest._ingest.buffer import flush_interval
 from ctingest._ingest.copy import Copier
 from ctingest._ingest.histories import compare_rows
 from ctingest._ingest.job import Job, open_job, open_table
+from ctingest._ingest.plan.advice import command_line
 from ctingest._ingest.summary import summarize
 from ctingest._ingest.task import cut, cut_stripe
 from ctingest._ingest.workers.scanner import Scanner
@@ -31,6 +32,7 @@ __all__ = [
     "RunStats",
     "Scanner",
     "SinkHandle",
+    "command_line",
     "compare_rows",
     "cut",
     "cut_stripe",

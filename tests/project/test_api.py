@@ -30,6 +30,7 @@ PUBLIC = {
         Folder byte_size columns_read_by Retries run_ahead
         Bookmark Changes Channel Partition Snapshot Table any_partition
         ConnectionHints SinkHints SourceHints
+        Channel Check DiskPlan Growth SupportsGrowth
         is_added_column mask_secret read_text redact supports wrap
     """,
     "ctingest.client": "Client",
@@ -41,18 +42,19 @@ PUBLIC = {
     """,
     "ctingest.disk": """
         atomic_write cache_folder fsync is_locked lock make_folder publish remedy_for short_hash
-        partial_file state_folder wait_for_lock
+        check_writable partial_file state_folder wait_for_lock
     """,
     "ctingest.jobs": """
         Job Recipe Reducer RunStats Scanner SinkHandle cut cut_stripe
         flush_interval open_job run_interruptible interruptible
         LogState stoppable ConsumerHost Consumers Copier Destination Following Loop open_table
-        summarize compare_rows
+        summarize command_line compare_rows
     """,
     "ctingest.monitoring": "renderer serve",
     "ctingest.results": """
         ExportResult FollowResult GapsResult LogRange LogStatus MissingSpan OptimizeResult Plugin
         PluginsResult ReplicaStatus ReplicasResult RunResult StatusResult
+        DiskChoice DoctorResult LogEstimate
     """,
     "ctingest.notes": """
         FOLDERS_OF_EACH_LOG FOLDERS_OF_THE_TABLE Record Replaced ReplicaRecord ReplicaRegistry

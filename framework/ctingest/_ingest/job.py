@@ -45,7 +45,14 @@ from ctingest._sink.handle import SinkHandle, open_sink
 from ctingest._sink.metadata import LayeredMetadataStore
 from ctingest._sink.writer import BatchWriter
 from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract, unite
-from ctingest.notes.following import first_due, follower_lock, is_followed, read_ends, read_starts, state_name
+from ctingest.notes.following import (
+    first_due,
+    follower_lock,
+    is_followed,
+    read_ends,
+    read_starts,
+    state_name,
+)
 from ctingest.notes.repairs import Incomplete, forget_incomplete, keys_in
 
 

@@ -216,14 +216,14 @@ def test_a_command_calls_another_with_typed_values(cli, install, ct, ct_log):
     source = """
         from ctingest.commands import gaps
 
-        async def doctor(context):
+        async def checkup(context):
             return await gaps(context.with_settings({"table": "ct", "from": 0}), check=True)
 
         @ctingest.hookimpl
         def ctingest_commands():
-            return [ctingest.Command("doctor", "", doctor)]
+            return [ctingest.Command("checkup", "", checkup)]
     """
-    install("doctor", source)
+    install("checkup", source)
     with pytest.raises(Error, match="20 entries missing") as caught:
-        Client().doctor()
+        Client().checkup()
     assert caught.value.result.gaps == [Span(ct_log.url, 0, 10), Span(ct_log.url, 20, 30)]

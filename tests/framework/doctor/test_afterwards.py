@@ -11,6 +11,10 @@ from tests.support.named import entry
 QUICK = "--poll", 0.05, "--commit-every", 0
 
 
+def apply_remedy(cli, check):
+    cli(*shlex.split(re.search("`ctingest (.*?)`", check.remedy)[1]))
+
+
 def test_a_follower_is_well_until_it_stops(serve, spawn, doctor):
     log = serve(60)
     log.size = 40
@@ -31,12 +35,14 @@ def test_a_follower_is_well_until_it_stops(serve, spawn, doctor):
     assert contents() == before
 
 
-def test_the_remedy_for_a_gap_fills_it(filled, doctor, cli):
-    filled(40, (0, 10), (25, 40))
-    gaps = doctor("--table", "ct").failed["gaps"]
+def test_the_remedies_fill_a_gap_and_a_lag(filled, doctor, cli):
+    filled(40, (0, 10), (25, 35))
+    Path("ctingest.toml").write_text('[follow]\ntable = "ct"\n')
+    gaps = doctor().failed["gaps"]
     assert gaps.detail.startswith("15 entries")
-    cli(*shlex.split(re.search("`ctingest (.*?)`", gaps.remedy)[1]))
-    assert doctor("--table", "ct").failed == {}
+    apply_remedy(cli, gaps)
+    apply_remedy(cli, doctor().failed["lag"])
+    assert doctor().failed == {}
 
 
 def test_a_selected_log_that_is_not_held(filled, serve, doctor):
@@ -54,18 +60,19 @@ def test_a_stale_or_damaged_index(filled, doctor, cli):
     cli("index", "--table", "ct")
     assert doctor("--table", "ct").failed == {}
     next(p for p in Path("ct/_ctingest/index").iterdir() if p.name != "manifest").unlink()
-    assert "damaged" in doctor("--table", "ct").failed["index"].detail
-    cli("index", "--table", "ct")
+    index = doctor("--table", "ct").failed["index"]
+    assert "damaged" in index.detail
+    apply_remedy(cli, index)
     assert doctor("--table", "ct").failed == {}
 
 
 def test_a_replica_that_nothing_feeds(filled, doctor, cli):
     filled(40, (0, 30))
-    cli("run", "--table", "ct", "--to", 35, "--also", "jsonl:r.jsonl")
+    cli("run", "--table", "ct", "--from", 0, "--to", 35, "--also", "jsonl:r.jsonl")
     cli("run", "--table", "ct", "--from", 0, "--to", 40)
     replica = doctor("--table", "ct").failed["replica"]
     assert replica.detail == "jsonl:r.jsonl lacks 5 rows"
-    cli(*shlex.split(re.search("`ctingest (.*?)`", replica.remedy)[1]), "--table", "ct")
+    apply_remedy(cli, replica)
     assert doctor("--table", "ct").failed == {}
 
 

@@ -10,7 +10,7 @@ from ctingest._contracts.consumer import Check
 from ctingest._ingest.estimate.forecast import DAY
 from ctingest._ingest.follow.state import FollowerState
 from ctingest._ingest.job import Job
-from ctingest._ingest.plan.advice import fill_command
+from ctingest._ingest.plan.advice import command_line, fill_command
 from ctingest._ingest.plan.state_file import live_indexes
 from ctingest.coverage import IndexSet, Keys, count_keys
 from ctingest.notes.following import Start, follower_lock, is_followed
@@ -83,10 +83,8 @@ class ProgressChecks:
             return Check("gaps", True, "no entry is missing")
         remedy = _SEE_MESSAGES if is_running else f"{_START}, which fills them"
         if older:
-            url, gaps = next(iter(older.items()))
-            command = fill_command(self.job.context, Span(url, *gaps.bounds))
-            others = f", and likewise for {counted(len(older) - 1, 'other log')}" * (len(older) > 1)
-            remedy = f"a follower leaves gaps from before it began, so run `{command}`{others}"
+            spans = [Span(url, *gaps.bounds) for url, gaps in older.items()]
+            remedy = f"a follower leaves gaps from before it began, so {self._fill(spans)}"
         return Check("gaps", False, f"{_amounts(missing)} missing: {_worst(missing)}", remedy)
 
     def _lag(self, is_running: bool) -> Check:
@@ -100,9 +98,16 @@ class ProgressChecks:
         if not late:
             return Check("lag", True, f"{counted(sum(lags.values()))} behind the heads")
         remedy = _SEE_MESSAGES if is_running else _START
-        if late.keys() - self.starts.keys():
-            remedy = "a first `follow` starts at the heads, so fetch these with `ctingest run`"
+        unfollowed = (
+            log.position for log in started if log.url in late.keys() - self.starts.keys()
+        )
+        if spans := [Span(each.url, each.top, each.size) for each in unfollowed]:
+            remedy = f"a first `follow` starts at the head, so {self._fill(spans)}"
         return Check("lag", False, f"{_amounts(late)} behind the heads: {_worst(late)}", remedy)
+
+    def _fill(self, spans: Sequence[Span]) -> str:
+        others = f", and likewise for {counted(len(spans) - 1, 'other log')}" if spans[1:] else ""
+        return f"run `{fill_command(self.job.context, spans[0])}`{others}"
 
     def _replicas(self) -> Iterator[Check]:
         """Each that the table records, since `--keep` spares rows even for one that is not fed."""
@@ -111,7 +116,8 @@ class ProgressChecks:
             lag = count_keys(registry.lacking(replica, record, self.stored))
             is_fed = registry.is_fed(replica)
             detail = f"{record.name} lacks {counted(lag, 'row')}"
-            forget = f"forget it with `ctingest replicas --remove {record.name}`"
+            removal = command_line(self.job.context, "replicas", "--remove", record.name)
+            forget = f"forget it with `{removal}`"
             if record.error:
                 remedy = f"mend it, and it is sent what it lacks; or {forget}"
                 yield Check("replica", False, f"{detail}: {record.error}", remedy)

@@ -11,24 +11,24 @@ from ctingest_search.index.parts import Damaged
 _LONGEST_DELAY = 600.0
 
 
-def check_index(snapshot: Snapshot, folder: Folder, *, is_followed: bool) -> Check:
-    """Blocking code. It reads only the manifest, and the sizes of the other files."""
+def check_index(snapshot: Snapshot, folder: Folder, mend: str, *, is_followed: bool) -> Check:
+    """Blocking code, which reads no segment. `mend` is the command that updates the index."""
     try:
         manifest = _read_whole_manifest(folder)
     except Damaged as error:
-        return Check("index", False, f"it is damaged: {error}", "run `ctingest index`")
+        return Check("index", False, f"it is damaged: {error}", f"run `{mend}`")
     if manifest is None:
-        return Check("index", True, "there is none, so searches scan; `ctingest index` builds it")
+        return Check("index", True, f"there is none, so searches scan; `{mend}` builds it")
     covered = manifest.unchanged_in(snapshot, from_lists(manifest.spans))
     if not (lacking := count_keys(subtract(snapshot.distinct_keys(), covered))):
         return Check("index", True, "it is up to date")
     detail = f"it lacks {counted(lacking, 'row')}, which searches have to scan"
     if not is_followed:
-        return Check("index", False, detail, "run `ctingest index`, or start the follower")
+        return Check("index", False, detail, f"run `{mend}`, or start the follower")
     behind_since = snapshot.committed_at(Bookmark.parse(manifest.bookmark).version + 1)
     if behind_since and time.time() - behind_since < _LONGEST_DELAY:
         return Check("index", True, f"the follower is adding {counted(lacking, 'new row')}")
-    return Check("index", False, detail, "read the follower's warnings, or run `ctingest index`")
+    return Check("index", False, detail, f"read the follower's warnings, or run `{mend}`")
 
 
 def _read_whole_manifest(folder: Folder) -> Manifest | None:

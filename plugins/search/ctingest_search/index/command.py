@@ -23,7 +23,7 @@ from ctingest import (
     counted,
 )
 from ctingest.coverage import count_keys
-from ctingest.jobs import Job, interruptible, open_job
+from ctingest.jobs import Job, command_line, interruptible, open_job
 from ctingest_search.index.check import check_index
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.manifest import FOLDER, NAME
@@ -75,7 +75,8 @@ class IndexConsumer(Consumer):
         snapshot, folder = job.sink.latest, job.sink.table.folder(FOLDER)
         if self._creates and not await job.sink.call("read its index", partial(_exists, folder)):
             return [Check("index", True, "the follower will build it")]
-        check = partial(check_index, snapshot, folder, is_followed=is_running)
+        mend = command_line(job.context, "index")
+        check = partial(check_index, snapshot, folder, mend, is_followed=is_running)
         return [await job.sink.call("read its index", check)]
 
     async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
