@@ -1,17 +1,20 @@
 """A real `dask scheduler` and two `dask worker` processes, on loopback."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import distributed
 import pytest
 
 from ctingest._ingest.workers import supervisor
+from ctingest_workers.cluster import Cluster
 from tests.support.commands import Result, free_port, wait_until
 from tests.support.tables import assert_equals_log, stored
 from tests.workers.test_processes import SINK
@@ -79,6 +82,19 @@ def test_a_worker_that_is_busy_with_another_job_holds_nothing_up(cli, cluster, l
         assert not other.done()
     assert "no answer yet from" in result.err
     assert stored("ct-table") == 40
+
+
+def test_a_silent_worker_holds_up_no_other_and_is_not_said_to_lack_ctingest(cluster):
+    with distributed.Client(cluster[0], set_as_default=False) as client:
+        (silent, other), pids = client.nthreads(), client.run(os.getpid)
+    os.kill(pids[silent], signal.SIGSTOP)
+    with closing(Cluster(cluster[0], 60)) as executor, ThreadPoolExecutor() as threads:
+        starts = [threads.submit(executor.start) for _ in range(2)]
+        done, waiting = wait(starts, 60, FIRST_COMPLETED)
+        os.kill(pids[silent], signal.SIGKILL)
+        with closing(done.pop().result()) as link:
+            assert link.name == other
+            assert waiting.pop().result() is None
 
 
 def test_a_scheduler_that_is_not_there_is_one_line(cli, log, monkeypatch):

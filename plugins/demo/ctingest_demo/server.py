@@ -35,12 +35,18 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, answer: Answer, tls: ssl.SSLContext | None = None, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(
+        self,
+        answer: Answer,
+        tls: ssl.SSLContext | None = None,
+        port: int = 0,
+        host: str = "127.0.0.1",
+    ) -> None:
+        super().__init__((host, port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer, self.closed = answer, False
-        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.origin = f"{'https' if tls else 'http'}://{host}:{self.server_address[1]}"
         self._thread = threading.Thread(target=self._accept_until_closed, daemon=True)
         self._thread.start()
 

@@ -24,6 +24,7 @@ class Cluster:
     def __init__(self, address: str, connect_timeout: float) -> None:
         self._address, self._connect_timeout = address, connect_timeout
         self._links: dict[str, QueueLink] = {}
+        self._starting: set[str] = set()
         self._choosing = threading.Lock()
         with ExitStack() as stack:
             stack.enter_context(_dask_logging_off())
@@ -39,20 +40,35 @@ class Cluster:
         return len(workers)
 
     def start(self) -> "QueueLink | None":
-        with self._choosing, self._wrapping_errors():
-            taken = {worker for worker, link in self._links.items() if link.is_open}
-            free = [worker for worker in self._client.nthreads() if worker not in taken]
-            if not free:
-                return None
-            self._links[free[0]] = link = self._link_to(free[0])
+        with self._wrapping_errors():
+            with self._choosing:
+                taken = self._starting | {
+                    name for name, link in self._links.items() if link.is_open
+                }
+                free = [worker for worker in self._client.nthreads() if worker not in taken]
+                if not free:
+                    return None
+                self._starting.add(worker := free[0])
+            # Outside the lock, since a silent worker keeps us waiting until Dask gives up on it.
+            link = None
+            try:
+                link = self._link_to(worker)
+            finally:
+                with self._choosing:
+                    self._starting.remove(worker)
+                    if link:
+                        self._links[worker] = link
         return link
 
     def close(self) -> None:
         self._resources.close()
 
-    def _link_to(self, worker: str) -> "QueueLink":
+    def _link_to(self, worker: str) -> "QueueLink | None":
+        """None if the worker cannot be reached."""
         client, name = self._client, f"ctingest-{uuid.uuid4().hex}"
-        found = client.run(version, "ctingest", workers=[worker], on_error="return")[worker]
+        found = client.run(version, "ctingest", workers=[worker], on_error="return").get(worker)
+        if found is None or isinstance(found, OSError):
+            return None
         if found != __version__:
             has = "no ctingest" if isinstance(found, Exception) else f"ctingest {found}"
             raise FatalError(

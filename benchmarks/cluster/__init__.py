@@ -1,0 +1,1 @@
+"""Benchmarks that need several machines, for which network namespaces stand."""
