@@ -15,6 +15,9 @@ groups:
       - alert: StorageFailing
         expr: increase(ctingest_storage_errors_total[5m]) > 0
         for: 10m
+      - alert: DiskFilling
+        expr: ctingest_disk_full_seconds < 7 * 86400
+        for: 1h
       - alert: LogStopped
         expr: ctingest_log_stopped == 1
       - alert: LogSilent

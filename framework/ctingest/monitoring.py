@@ -52,6 +52,22 @@ def serve(
         def log_message(self, format: str, *args: object) -> None:
             """Requests are not logged."""
 
+    with _bind(address, Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        logger.info("Metrics are at http://%s:%d/metrics", *server.server_address[:2])
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def check_can_serve(address: tuple[str, int]) -> None:
+    """Raise what `serve` would."""
+    renderer(tuple)
+    _bind(address, BaseHTTPRequestHandler).server_close()
+
+
+def _bind(address: tuple[str, int], handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
 
@@ -59,20 +75,13 @@ def serve(
             TCPServer.server_bind(self)  # skips HTTPServer's DNS lookup of the host
 
     try:
-        server = Server(address, Handler)
+        return Server(address, handler)
     except OSError as error:
         place = "{}:{}".format(*address)
         raise Error(
             f"cannot serve metrics on {place}: {error.strerror}",
             remedy="give --metrics another port",
         ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        logger.info("Metrics are at http://%s:%d/metrics", *server.server_address[:2])
-        try:
-            yield
-        finally:
-            server.shutdown()
 
 
 def renderer(collect: Collect) -> Callable[[], tuple[str, bytes]]:

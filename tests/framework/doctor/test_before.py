@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,13 @@ def test_all_mistakes_are_reported_at_once(log, doctor):
     assert found.failed.keys() == failed
     assert "logs" in found.passed
     assert found.free_bytes is None
+
+
+def test_what_would_stop_follow_at_its_start(log, doctor):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        found = doctor("--log", log.url, "--metrics", other.getsockname()[1], "--give-up", log.url)
+    assert "cannot serve metrics" in found.failed["metrics"].detail
+    assert "still selected" in found.failed["logs"].detail
 
 
 def test_no_log_is_a_failure(doctor):

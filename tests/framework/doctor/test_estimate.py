@@ -92,11 +92,17 @@ def test_a_log_that_serves_no_entries_is_a_failure_and_no_zero(growing, doctor):
     assert doctor("--log", bad.url).entries_per_day is None
 
 
+def test_timestamps_in_the_future_give_no_estimate(growing, doctor):
+    found = doctor("--log", growing(MILLION, age_of=lambda _: -DAY).url)
+    assert "clock" in found.failed["log"].remedy
+    assert found.entries_per_day is None
+
+
 def follow(spawn, log):
     address = f"127.0.0.1:{free_port()}"
     process = spawn("follow", "--log", log.url, "--metrics", address)
     wait_until(lambda: status_of(f"http://{address}/metrics"))
-    wait_until(lambda: "disk_full_seconds" in get(f"http://{address}/metrics").text)
+    wait_until(lambda: "disk_full_seconds NaN" not in get(f"http://{address}/metrics").text)
     seconds = re.search(r"^ctingest_disk_full_seconds (.*)", get(f"http://{address}").text, re.M)
     health = get(f"http://{address}/health")
     return float(seconds[1]), health, stop(process).err

@@ -24,6 +24,7 @@ from ctingest._ingest.job import Job, open_job
 from ctingest._plugin.command import Context, Report
 from ctingest._sink.metadata import ReadOnlyMetadataStore
 from ctingest.coverage import IndexSet, Keys, count_keys
+from ctingest.monitoring import check_can_serve
 from ctingest.results import DoctorResult
 
 # Someone is waiting for the answer, and a follower's patience would keep them for minutes.
@@ -81,9 +82,8 @@ class _Findings:
     estimate: Estimate | None = None
 
     async def examine(self, job: Job, *, has_storage: bool) -> None:
-        consumers = Consumers([])
-        with self.checking("settings"):
-            consumers = Consumers.of_command(job.context, "follow", "doctor")
+        settings = job.context.settings
+        consumers = Consumers.of_command(job.context, "follow", "doctor")
         if has_storage:
             with self.checking("storage"):
                 self.checks.append(await _check_storage(job))
@@ -92,7 +92,9 @@ class _Findings:
             await to_thread.run_sync(state.inspect)
         with self.checking("logs"):
             await selection.history.load()
-            await self._ask_logs(job, selection)
+            # With none named, they would be those of the table that cannot be read.
+            if has_storage or settings["log"] or job.choices:
+                await self._ask_logs(job, selection)
         with self.checking("storage"):
             # Read again, or what was logged while the logs were asked would count as lag.
             stored, starts = await job.coverage(), selection.history.starts
@@ -103,14 +105,19 @@ class _Findings:
                 incomplete = await job.incomplete([log.url for log in self.logs])
                 progress = ProgressChecks(job, self.logs, starts, stored, incomplete)
                 self.checks += await to_thread.run_sync(progress.run)
-        self.checks += await consumers.checks(job)
+        if settings["metrics"] and not await job.has_follower():
+            with self.checking("metrics"):
+                check_can_serve(settings["metrics"])
+                self.checks.append(Check("metrics", True, "their port is free"))
+        # What passes with the stand-in may still fail with the real table.
+        self.checks += (each for each in await consumers.checks(job) if has_storage or not each.ok)
 
     def checking(self, name: str) -> AbstractContextManager[None]:
         return Check.catching(name, self.checks)
 
     async def _ask_logs(self, job: Job, selection: LogSelection) -> None:
         stored = await job.coverage()
-        await selection.choose({*stored, *job.main.policy.floors})
+        await selection.choose(known := {*stored, *job.main.policy.floors})
         leaving = selection.history.unfinished(selection.selected, stored)
         self.logs = [
             AskedLog(Position(url, stored.get(url, IndexSet.empty())), is_leaving=url in leaving)
@@ -118,6 +125,7 @@ class _Findings:
         ]
         await ask_logs(job, self.logs)
         self.checks += log_checks(self.logs)
+        selection.history.check_give_up(selection.selected, known)
 
     async def _estimate(
         self,

@@ -37,7 +37,7 @@ class ProgressChecks:
     def run(self) -> list[Check]:
         is_running = self._is_follower_running()
         checks = [self._follower(is_running)]
-        if self.stored or self.starts:
+        if self.logs and (self.stored or self.starts):
             checks += [self._held(is_running), self._gaps(is_running), self._lag(is_running)]
         if rows := count_keys(self.incomplete):
             detail = f"{counted(rows, 'row')} lack details that a log did not serve"

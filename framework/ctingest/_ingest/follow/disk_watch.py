@@ -47,12 +47,14 @@ class DiskWatch:
         return _as_text(disk.check()) if disk and disk.is_filling else None
 
     def metrics(self) -> Iterator[Metric]:
-        """Called on another thread."""
+        """Called on another thread. A value that is not known is NaN."""
         disk = self._latest.disk if self._latest else None
+        free = days = math.nan
         if disk and disk.free is not None:
+            free = disk.free
             days = math.inf if disk.days_until_full is None else disk.days_until_full
-            yield Metric("disk_free_bytes", "Free space on the table's disk", disk.free)
-            yield Metric("disk_full_seconds", "The estimated time until it is full", days * DAY)
+        yield Metric("disk_free_bytes", "Free space on the table's disk", free)
+        yield Metric("disk_full_seconds", "The estimated time until it is full", days * DAY)
 
     async def run(self) -> None:
         """Runs until cancelled. No failure here affects the following."""

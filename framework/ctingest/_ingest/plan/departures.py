@@ -63,13 +63,17 @@ class Departures:
 
     async def give_up(self, selected: Collection[str], held: Collection[str]) -> None:
         """Apply `--give-up`."""
+        self.check_give_up(selected, held)
+        for log in self._to_give_up:
+            await to_thread.run_sync(self.ends[log].write, self._job.notes)
+
+    def check_give_up(self, selected: Collection[str], held: Collection[str]) -> None:
         known = {*held, *self.starts, *self.listed_before()}
         for log in self._to_give_up:
             if log in selected:
                 raise UsageError(f"{log} is still selected", remedy="leave it out of --give-up")
             if log not in known:
                 raise UsageError(f"{log} was never fetched", remedy="check --give-up")
-            await to_thread.run_sync(self.ends[log].write, self._job.notes)
 
     def add(self, choices: Collection[str], since: float | None, logs: Collection[str]) -> None:
         if logs:

@@ -13,6 +13,7 @@ _DAY = 86_400.0
 _FIRST_DISTANCE, _MOST_SAMPLES = 256, 6
 # A log is busier at some hours than at others, so the sample should span about a whole day.
 _YOUNGEST, _OLDEST = 0.8 * _DAY, 2 * _DAY
+_CLOCK_MARGIN = 3600.0
 # A tile is compressed, and names its issuers by hash. A page has each chain in full, in base64.
 _BYTES_IN_A_TILE, _BYTES_IN_A_PAGE = 700, 5000
 
@@ -33,7 +34,10 @@ async def estimate_growth(session: Session) -> Growth:
                 break
             cause = f"{session.log.url} serves its head, but not its entries: {error}"
             raise Error(cause, remedy=error.remedy or "try again later") from None
-        ages[distance] = age = max(time.time() - read_entry(leaf, b"").timestamp / 1000, 1)
+        if (age := time.time() - read_entry(leaf, b"").timestamp / 1000) < -_CLOCK_MARGIN:
+            cause = f"{session.log.url} has dated entry {head.size - distance} in the future"
+            raise Error(cause, remedy="check this machine's clock")
+        ages[distance] = age = max(age, 1)
         if _YOUNGEST <= age <= _OLDEST:
             break
         distance = min(max(round(distance * _DAY / age), 1), head.size)
