@@ -143,6 +143,8 @@ class DiskPlan:
     """The seconds for which replaced files stay. None means that the table is not compacted."""
     derived_bytes: float = 0
     """What is stored beside the table for each row, as by an index."""
+    write_amplification: float = 1
+    """The bytes that are written in all, compaction included, for each that a commit adds."""
 
 
 class Channel(Protocol):

@@ -15,6 +15,8 @@ _SECONDS_BETWEEN_VACUUMS = 3600.0
 _SECONDS_BETWEEN_VACUUMS_WHILE_FAILING = 300.0
 # A file waits for late logs before it is replaced, and for the next vacuum after the retention.
 _USUAL_WAIT = 2 * 3600.0
+# From `python -m benchmarks.follow --only endurance`.
+_WRITE_AMPLIFICATION = 2.4
 
 
 def retention_of(settings: Settings) -> float:
@@ -53,7 +55,9 @@ class CompactionConsumer(Consumer):
         await host.table.optimize(Progress(""), host.check_cancelled, retention, incremental=True)
 
     async def plan_disk(self, job: Job, plan: DiskPlan) -> DiskPlan:
-        return replace(plan, retention=self._retention + _USUAL_WAIT)
+        return replace(
+            plan, retention=self._retention + _USUAL_WAIT, write_amplification=_WRITE_AMPLIFICATION
+        )
 
     def _is_vacuum_due(self) -> bool:
         now, interval = trio.current_time(), _SECONDS_BETWEEN_VACUUMS

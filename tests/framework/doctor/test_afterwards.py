@@ -71,7 +71,7 @@ def test_a_replica_that_nothing_feeds(filled, doctor, cli):
     cli("run", "--table", "ct", "--from", 0, "--to", 35, "--also", "jsonl:r.jsonl")
     cli("run", "--table", "ct", "--from", 0, "--to", 40)
     replica = doctor("--table", "ct").failed["replica"]
-    assert replica.detail == "jsonl:r.jsonl lacks 5 rows"
+    assert replica.detail == "`jsonl:r.jsonl` lacks 5 rows"
     apply_remedy(cli, replica)
     assert doctor("--table", "ct").failed == {}
 

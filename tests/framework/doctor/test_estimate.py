@@ -74,13 +74,13 @@ def test_keep_on_a_new_table_counts_the_period_that_is_fetched_first(growing, do
 
 
 def test_a_table_that_has_reached_its_period_needs_no_more_room():
-    new = Forecast(1000, 0, 0, 0, written_bytes=9, kept_bytes=3, retention=1, period=10)
-    assert new.needed_after(100) == pytest.approx(11 * 3000 + 9000 + 9000 / 24)
-    assert new.days_until_full(15_375) == pytest.approx(2, rel=0.03)
+    new = Forecast(1000, 0, 0, 0, replaced_bytes=9, kept_bytes=3, retention=1, period=10)
+    assert new.needed_after(100) == pytest.approx(11 * 3000 + 9000 + 500)
+    assert new.days_until_full(15_500) == pytest.approx(2, rel=0.03)
     settled = replace(new, held=10_000, followed=50_000)
-    assert settled.needed_after(100) == pytest.approx(9000 / 24)
+    assert settled.needed_after(100) == pytest.approx(500)
     assert settled.days_until_full(1000) is None
-    assert replace(settled, period=None).days_until_full(3375) == pytest.approx(1, rel=0.03)
+    assert replace(settled, period=None).days_until_full(3500) == pytest.approx(1, rel=0.03)
 
 
 def test_a_log_that_serves_no_entries_is_a_failure_and_no_zero(growing, doctor):

@@ -115,7 +115,9 @@ class ProgressChecks:
         for replica, record in registry.records().items():
             lag = count_keys(registry.lacking(replica, record, self.stored))
             is_fed = registry.is_fed(replica)
-            detail = f"{record.name} lacks {counted(lag, 'row')}"
+            detail = f"`{record.name}` " + (
+                f"lacks {counted(lag, 'row')}" if lag else "has every row"
+            )
             removal = command_line(self.job.context, "replicas", "--remove", record.name)
             forget = f"forget it with `{removal}`"
             if record.error:

@@ -61,7 +61,7 @@ class Estimate:
             amounts.append(f"{byte_size(self.disk.bytes_per_day)} to store")
         yield f"Estimate for {counted(self.logs, 'log')}: {', '.join(amounts)}"
         if self.disk and (forecast := self.disk.forecast).retention and forecast.rate:
-            replaced = forecast.rate * forecast.retention * forecast.written_bytes
+            replaced = forecast.rate * forecast.retention * forecast.replaced_bytes
             yield f"Files that compaction has replaced take {byte_size(replaced)} until a vacuum"
         if self.backlog >= max(self.entries_per_day / 24, 1):
             download = self.backlog_download
@@ -133,7 +133,7 @@ class _DiskEstimator:
             backlog=sum(load.backlog(plan.period) for load in loads),
             held=self.held,
             followed=sum(load.followed for load in loads),
-            written_bytes=written,
+            replaced_bytes=written * plan.write_amplification - kept,
             kept_bytes=kept + plan.derived_bytes,
             retention=(plan.retention or 0) / DAY,
             period=None if plan.period is None else plan.period / DAY,

@@ -25,8 +25,8 @@ class Forecast:
     """Rows that the table has."""
     followed: float
     """Entries that were logged since following began, and have been stored."""
-    written_bytes: float
-    """What a row takes as it is first written. That file stays for the retention."""
+    replaced_bytes: float
+    """What a row takes in the files that compaction replaces. They stay for the retention."""
     kept_bytes: float
     """What a row takes for good, with all that is derived from it."""
     retention: float
@@ -40,8 +40,9 @@ class Forecast:
             deleted = min(max(self.followed - self.held, 0), self.rate * retention)
             kept = min(kept, max(self.rate * (self.period + retention) - self.held - deleted, 0))
         replaced = self._fetched_by(days) - self._fetched_by(days - retention)
-        replaced += self._fetched_by(-retention) + self.rate * _HEADROOM
-        return kept * self.kept_bytes + replaced * self.written_bytes
+        replaced += self._fetched_by(-retention)
+        headroom = self.rate * _HEADROOM
+        return (kept + headroom) * self.kept_bytes + (replaced + headroom) * self.replaced_bytes
 
     def days_until_full(self, free: float) -> float | None:
         """None if the disk never fills."""
