@@ -47,10 +47,16 @@ class Failure(msgspec.Struct):
 
 
 class Health(msgspec.Struct):
-    """`table` is readable, unreadable or absent."""
+    """`table` is readable, unreadable or absent.
+
+    Under `follow --listen`, `follower` is working, failing or silent, and `consumers` is working,
+    failing or unknown. With the token, further members give the causes.
+    """
 
     healthy: bool
     table: str
+    follower: str | msgspec.UnsetType = msgspec.UNSET
+    consumers: str | msgspec.UnsetType = msgspec.UNSET
 
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
@@ -119,7 +125,9 @@ def _document(*, has_watch: bool) -> Json:
     paths["/"]["parameters"] += _parameters(PemParameters)
     for path in ("/", "/export.csv", "/export.json"):
         paths[path]["responses"]["200"]["headers"] = _COVERS
-    paths["/health"]["responses"]["503"] = _reply("The table cannot be read", health)
+    paths["/health"]["responses"]["503"] = _reply(
+        "The table cannot be read, or the follower fails", health
+    )
     paths[cert_spotter.PATH], issuance_schemas = _issuances()
     watch_paths, watch_schemas = _watch_routes() if has_watch else ({}, {})
     return {
