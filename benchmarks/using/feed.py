@@ -7,7 +7,6 @@ So the figures hold on a busy machine too, and for a server that could not keep 
 import argparse
 import json
 import os
-import re
 import selectors
 import shutil
 import socket
@@ -34,7 +33,6 @@ from tests.support.commands import free_port, status_of, wait_until
 
 _RATE, _FILTERED, _CONNECTING = 3000, 100, 500
 _LONGEST_WAIT = 120
-_CURSOR = re.compile(rb'"cursor":"[^"]+"')
 _HANDSHAKE = (
     "GET / HTTP/1.1\r\nHost: {}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
     "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
@@ -108,9 +106,10 @@ class Delivery:
 
 
 def deliver(python: str, recorded: Path, route: str, filtered: int) -> Delivery:
-    """Each commit waits until the unfiltered client has all of the one before."""
+    """Each commit waits until the clients have all of the one before."""
     # One in ten of the filters matches a certificate in 1,000, and the others match none.
     domains = [f"team{n}.example" if n % 10 else WATCHED_DOMAIN for n in range(filtered)]
+    watchers, watched = domains.count(WATCHED_DOMAIN), f".{WATCHED_DOMAIN}".encode()
     with replaying(python, recorded, 1) as server, ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
         for query in [*(f"q=.{domain}&" for domain in domains), ""]:
@@ -118,21 +117,31 @@ def deliver(python: str, recorded: Path, route: str, filtered: int) -> Delivery:
             client = websocket.create_connection(url, skip_utf8_validation=True)
             stack.callback(client.shutdown)
             selector.register(client.sock, selectors.EVENT_READ, client)
-        texts, waits, memory, cpu = Counter[int](), [], 0, server.process.cpu()
+        # `client` is now the unfiltered one.
+        texts, cursors, waits = Counter[int](), set(), []
+        memory, cpu = 0, server.process.cpu()
         for due in server.commits():
-            began, received = time.monotonic(), 0
-            while received < due:
+            began, received, owed = time.monotonic(), 0, 0
+            while received < due or owed:
                 ready = selector.select(_LONGEST_WAIT)
-                assert ready, "some messages have not arrived"
+                assert ready, "some messages have not arrived, or a filter has passed too many"
                 for key, _ in ready:
                     kind, frame = key.data.recv_data_frame(control_frame=True)
-                    if key.data is client and kind == websocket.ABNF.OPCODE_TEXT:
-                        waits += [] if received else [time.monotonic() - began]
-                        received += 1
-                        texts[hash(_CURSOR.sub(b"", frame.data))] += 1
+                    if kind != websocket.ABNF.OPCODE_TEXT:
+                        continue
+                    if key.data is not client:
+                        owed -= 1
+                        continue
+                    if not received:
+                        waits.append(time.monotonic() - began)
+                    received += 1
+                    owed += watchers * (watched in frame.data)
+                    text, _, cursor = frame.data.rpartition(b'"cursor":')
+                    texts[hash(text)] += 1
+                    cursors.add(cursor)
             memory = max(memory, server.process.memory())
         micros = (server.process.cpu() - cpu) * 1e6 / texts.total()
-    assert len(texts) == texts.total(), "a message was repeated"
+    assert len(cursors) == texts.total(), "a message was repeated"
     return Delivery(micros, statistics.median(waits), memory, texts)
 
 
@@ -146,7 +155,9 @@ def messages(other: str, folder: Path, seconds: int, route: str) -> None:
     for filtered in (0, _FILTERED):
         ours = deliver(sys.executable, our_table, route, filtered)
         theirs = deliver(other, their_table, route, filtered)
-        print(f"{len(ours.texts):,} messages to a client, with {filtered} filtered ones beside it")
+        print(
+            f"{ours.texts.total():,} messages to a client, with {filtered} filtered ones beside it"
+        )
         for name, found in (("this", ours), ("other", theirs)):
             print(
                 f"  {name}: {found.micros:.0f} µs a row, or {found.micros * _RATE / 1e6:.2f} cores "
