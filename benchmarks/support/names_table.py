@@ -1,5 +1,6 @@
 """A large `names` table, which is quick to make since it needs no certificates."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from ctingest_delta_sink.table.open_table import OpenTable
 _SECONDS, _BATCH = 5 * 86_400, 62_500
 
 
-def write_names_table(path: Path, rows: int, names: Names) -> None:
-    """Twelve logs over five days, written by the Delta sink, and then optimized."""
+def write_names_table(path: Path, rows: int, names: Names, python: str = sys.executable) -> None:
+    """Twelve logs over five days, written by the Delta sink, and optimized by that version."""
     traffic = Traffic(rows, rate=rows / _SECONDS)
     schema = schema_of(next(_batches(traffic, 0, names)).column_names)
     sink = DeltaSink(OpenTable(locate(str(path)), SCHEMA), None, schema)
@@ -28,7 +29,7 @@ def write_names_table(path: Path, rows: int, names: Names) -> None:
         batches = _batches(traffic, log, names)
         sink.commit([writer.write(batch.select(schema.names)) for batch in batches])
     sink.close()
-    ctingest("optimize", "--table", path, "--vacuum", "--retention", 0)
+    ctingest("optimize", "--table", path, "--vacuum", "--retention", 0, python=python)
 
 
 def _batches(traffic: Traffic, log: int, names: Names) -> Iterator[pa.Table]:

@@ -113,6 +113,10 @@ class IndexSet:
             return other & self
         if not self:
             return self
+        if self._is_span_around(other):
+            return other
+        if other._is_span_around(self):
+            return self
         if len(self.starts) == 1:
             return other._within(*self.bounds)
         first = np.searchsorted(other.stops, self.starts, side="right")
@@ -125,12 +129,21 @@ class IndexSet:
         )
 
     def __sub__(self, other: "IndexSet") -> "IndexSet":
-        if not (self and other and (near := other._within(*self.bounds))):
+        if not (self and other):
+            return self
+        if other._is_span_around(self):
+            return IndexSet.empty()
+        if not (near := other._within(*self.bounds)):
             return self
         starts = np.concatenate([self.starts[:1], near.stops])
         stops = np.concatenate([near.starts, self.stops[-1:]])
         filled = starts < stops
         return self & IndexSet(starts[filled], stops[filled])
+
+    def _is_span_around(self, other: "IndexSet") -> bool:
+        """Whether it is one span, which holds all of a set that is not empty."""
+        is_one = len(self.starts) == 1
+        return is_one and self.starts[0] <= other.starts[0] and other.stops[-1] <= self.stops[0]
 
     def _within(self, start: int, stop: int) -> "IndexSet":
         first, last = self.stops.searchsorted(start, side="right"), self.starts.searchsorted(stop)
@@ -143,6 +156,8 @@ class IndexSet:
         return len(self.starts) > 0
 
     def __len__(self) -> int:
+        if len(self.starts) == 1:
+            return int(self.stops[0] - self.starts[0])
         return int((self.stops - self.starts).sum())
 
     def spans(self) -> Iterator[tuple[int, int]]:
@@ -220,7 +235,8 @@ def keys_of(rows: pa.Table) -> dict[str, IndexSet]:
 def are_among(rows: pa.Table, keys: Keys) -> NDArray[np.bool_]:
     """For each row, whether its key is one of these, however it spells its log's URL."""
     found = np.zeros(len(rows), bool)
-    indexes = np.asarray(rows["cert_index"].fill_null(-1))
+    column = rows["cert_index"]
+    indexes = np.asarray(column.fill_null(-1) if column.null_count else column)
     for url, numbers in _row_numbers(rows):
         if (wanted := keys.get(canonical_url(url))) is not None:
             found[numbers] = wanted.holds(indexes[numbers])
@@ -272,7 +288,9 @@ def _by_url(rows: pa.Table, *columns: str) -> Iterator[tuple[str, pa.Table]]:
 
 def _row_numbers(rows: pa.Table) -> Iterator[tuple[str, NDArray[np.intp]]]:
     urls = rows["source_url"].combine_chunks().dictionary_encode()
-    codes = np.asarray(urls.indices.fill_null(-1))
+    codes = np.asarray(urls.indices.fill_null(-1) if urls.null_count else urls.indices)
+    if len(urls.dictionary) < 2**15:
+        codes = codes.astype(np.int16)  # which NumPy sorts by radix, several times quicker
     order = codes.argsort(kind="stable")
     edges = codes[order].searchsorted(np.arange(len(urls.dictionary) + 1)).tolist()
     for url, start, stop in zip(urls.dictionary.to_pylist(), edges, edges[1:], strict=False):

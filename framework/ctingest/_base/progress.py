@@ -25,12 +25,15 @@ class Progress:
         self._thread = threading.Thread(target=copy_context().run, args=[self._show], daemon=True)
 
     def __enter__(self) -> "Progress":
-        self._thread.start()
+        # Starting a thread is a good part of a server's lookup, which shows nothing.
+        if logger.isEnabledFor(logging.INFO):
+            self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _show(self) -> None:
         console = current_console()

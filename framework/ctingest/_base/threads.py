@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import chain, islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,9 +18,13 @@ def run_ahead(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
 
     So a task must not wait for another.
     """
+    first = list(islice(rest := iter(tasks), 2))
+    if len(first) == 1:
+        yield first[0]()  # a thread would gain nothing, and takes time to wake
+        return
     ahead: deque[Future[T]] = deque()
     try:
-        for task in tasks:
+        for task in chain(first, rest):
             ahead.append(_threads_of(os.getpid()).submit(task))
             if len(ahead) > 2 * _THREADS:
                 yield ahead.popleft().result()

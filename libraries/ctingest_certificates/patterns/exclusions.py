@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from ipaddress import summarize_address_range
 
 import numpy as np
@@ -25,13 +26,20 @@ class Exclusions:
         self.keys = sorted(key for key in keys if key.startswith(EXCLUDE))
         patterns = [key.removeprefix(EXCLUDE) for key in self.keys]
         self.networks = {network: each for each in patterns if (network := network_of(each))}
-        self._names = NamePatterns(each for each in patterns if not network_of(each))
-        self._addresses = AddressNames([*self.networks])
+        self._name_patterns = [each for each in patterns if not network_of(each)]
         self._outermost: list[Network] = []
         """In order, and without those that lie within another."""
         for network in sorted(self.networks, key=lambda each: (_start(each), each.prefixlen)):
             if not self._outermost or _end(self._outermost[-1]) < _start(network):
                 self._outermost.append(network)
+
+    @cached_property
+    def _names(self) -> NamePatterns:
+        return NamePatterns(self._name_patterns)
+
+    @cached_property
+    def _addresses(self) -> AddressNames:
+        return AddressNames([*self.networks])
 
     def __bool__(self) -> bool:
         return bool(self.keys)
@@ -56,7 +64,9 @@ class Exclusions:
 
     def check_against(self, keys: Iterable[str]) -> None:
         """Raise `UsageError` if they leave nothing of one of these patterns."""
-        keys = list(keys) if self else []
+        if not self:
+            return
+        keys = list(keys)
         # One pass finds the few that a pattern of names may cancel, since a list can be long.
         widest = pa.array([_forms_of(key)[-1] for key in keys], pa.string())
         suspects = set(self._names.regular_hits(widest).tolist())

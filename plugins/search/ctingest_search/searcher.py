@@ -16,7 +16,7 @@ from ctingest_certificates.patterns.terms import Term
 from ctingest_search.index.candidates import Candidates
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.keys import Probe, probes_for
-from ctingest_search.index.lookup import MOST_ENTRIES, SCHEMA, Found, Lookup, TooMany
+from ctingest_search.index.lookup import MOST_ENTRIES, NO_ENTRIES, Found, Lookup, TooMany
 from ctingest_search.query.hashes import UnknownHashes, fingerprints_first
 from ctingest_search.query.query import Query
 from ctingest_search.query.scanning import (
@@ -53,6 +53,8 @@ class SearchRequest:
     """Receives the columns that a scan reads, of every row, on any thread."""
     is_quiet: bool = False
     """Whether the caller shows the progress."""
+    among: Keys | None = None
+    """If set, the rows that may match are known to be these, so they are read with no search."""
 
 
 class Searcher:
@@ -76,6 +78,10 @@ class Searcher:
             if len(rows := request.query.filter(rows)):
                 request.on_rows(rows.select(wanted))
             return rows
+
+        if request.among is not None:
+            await self._read(request.among, recipe, deliver)
+            return Total()
 
         found, has_too_many = None, False
         try:
@@ -165,11 +171,8 @@ class Searcher:
             manifest = self.snapshot.manifest
             if not (manifest and (probes := _probes(query, manifest.columns))):
                 return None
-            covered = query.within(from_lists(manifest.spans))
-            unchanged = partial(manifest.unchanged_in, self.snapshot.main, covered)
-            keys = await self._job.main.call("read its history", unchanged)
-            if not keys:
-                return Found(SCHEMA.empty_table(), [], {})
+            if not (keys := query.within(await self.snapshot.indexed())):
+                return Found(NO_ENTRIES, [], {})
             with _progress("Reading the index", is_quiet) as progress:
                 find = Lookup(index_folder(self._job), manifest, keys, progress, most).find
                 found = await trio.to_thread.run_sync(
@@ -183,6 +186,13 @@ class Searcher:
             self._problem, self._last_lookup = found.damage or "", (asked, found)
             return found
         return None
+
+    async def _read(
+        self, keys: Keys, recipe: Recipe, deliver: Callable[[pa.Table], pa.Table]
+    ) -> None:
+        for sink, table in self.snapshot.tables.items():
+            scan = partial(table.scan, keys=keys, columns=recipe.inputs, read_ahead=True)
+            await _process(sink.batches(scan), deliver)
 
     async def _take(
         self,
@@ -267,7 +277,7 @@ def _probes(query: Query, columns: Mapping[str, str]) -> list[Probe] | None:
     return None
 
 
-async def _process(batches: AsyncIterator[pa.Table], process: Callable[[pa.Table], None]) -> None:
+async def _process(batches: AsyncIterator[pa.Table], process: Callable[[pa.Table], object]) -> None:
     """Call `process` on a thread, with batches that are neither tiny nor too large."""
 
     async def process_pieces(joined: list[pa.Table]) -> None:

@@ -1,14 +1,15 @@
 """What a search reads: one version of the table, of any staging table, and of the index."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import trio
 from msgspec import structs
 
 from ctingest import Bookmark, Error, FatalError, Folder, Snapshot, UsageError
-from ctingest.coverage import Keys, unite
+from ctingest.coverage import Keys, from_lists, unite
 from ctingest.jobs import Job, SinkHandle
 from ctingest_search.index.columns import IndexedColumns
 from ctingest_search.index.manifest import FOLDER, Manifest, read_manifest
@@ -33,15 +34,22 @@ class SearchSnapshot:
     """The index, if there is one that can be used."""
     index_problem: str = ""
     """Why an index that exists cannot be used."""
+    _indexed: list[Keys] = field(default_factory=list, init=False, compare=False)
 
     @classmethod
-    async def load(cls, job: Job, *, uses_index: bool = True) -> Self:
-        """Load the latest version. A table that is open already reads only its new commits."""
+    async def load(cls, job: Job, *, uses_index: bool = True, last: Self | None = None) -> Self:
+        """Load the latest version. A table that is open already reads only its new commits.
+
+        If nothing has changed since the job's `last` snapshot, it returns that.
+        """
         for sink in job.sinks:
             sink.require_table("a search")
         # The manifest comes first, as it is of no use for an earlier version than its own.
         manifest, problem = await _usable_manifest(job) if uses_index else (None, "")
         tables = {sink: await sink.snapshot() for sink in job.sinks}
+        is_same = last and all(last.tables.get(sink) is table for sink, table in tables.items())
+        if last and is_same and (last.manifest, last.index_problem) == (manifest, problem):
+            return last
         stored = unite(*(table.coverage for table in tables.values()))
         return cls(job, tables, stored, manifest, problem)
 
@@ -58,6 +66,14 @@ class SearchSnapshot:
     def version(self) -> int | None:
         """The main table's version, or None if only staging exists."""
         return self.main.version if self.main.id else None
+
+    async def indexed(self) -> Keys:
+        """The keys whose rows are still as the index has them. It reads the later commits once."""
+        if self.manifest and not self._indexed:
+            spans = from_lists(self.manifest.spans)
+            unchanged = partial(self.manifest.unchanged_in, self.main, spans)
+            self._indexed.append(await self.job.main.call("read its history", unchanged))
+        return self._indexed[0] if self.manifest else {}
 
     def following(self, query: Query, after: RowKey | None) -> Query:
         """The query for the rows after a place. It skips later days, if every row has a time."""

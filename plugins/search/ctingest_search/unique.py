@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ctingest.coverage import keys_of
 from ctingest_certificates.patterns.terms import HexValues
 from ctingest_search.collect.addresses import search_with_addresses
 from ctingest_search.collect.identity import FINGERPRINT, Identity
@@ -40,6 +42,8 @@ class _Window:
     """Its last entry, unless no other can follow it."""
     beyond: Total
     """The matching entries that follow it."""
+    entries: pa.Table | None = None
+    """The key and the lookup value of all the entries of its certificates, if they are known."""
 
 
 @dataclass(frozen=True)
@@ -102,13 +106,23 @@ class CertificateFinder:
         identity = replace(self.identity, hash_column=FINGERPRINT)
         wanted = (*_FOR_FOLDING, FINGERPRINT, identity.lookup_column)
         columns = [name for name in self.columns if name in wanted]
-        with closing(Certificates(identity, most, False, False, self.after, window.end)) as forms:
-            await self.searcher.search(self._entries_of(window.rows, columns, forms.add_rows))
+        forms, found = Certificates(identity, most, False, False, self.after, window.end), []
+
+        def add(rows: pa.Table, is_match: np.ndarray) -> None:
+            forms.add_rows(rows, is_match)
+            keys = rows.select(["source_url", "cert_index"])
+            found.append(keys.append_column("lookup", identity.lookup_values(rows)))
+
+        with closing(forms):
+            await self.searcher.search(self._entries_of(window.rows, columns, add))
             rows = forms.table()
+        if found:
+            window = replace(window, entries=pa.concat_tables(found, promote_options="permissive"))
         if len(rows) < most:
             return replace(window, rows=rows)
         end = _last_key(rows)
-        return _Window(rows, end, window.beyond + Total(int(end.precedes(window.rows).sum())))
+        beyond = window.beyond + Total(int(end.precedes(window.rows).sum()))
+        return _Window(rows, end, beyond, window.entries)
 
     async def _find_in(self, window: _Window) -> tuple[Sorter, Total]:
         results, entry_counts = self._new_results(window.end), Counter[str]()
@@ -118,8 +132,12 @@ class CertificateFinder:
             entry_counts.update(self.identity.certificates(rows).filter(is_match).to_pylist())
 
         if window.rows:
+            request = self._entries_of(window.rows, self.columns, add)
+            if entries := window.entries:
+                is_wanted = pc.is_in(entries["lookup"], window.rows["lookup"].unique())
+                request = replace(request, among=keys_of(entries.filter(is_wanted)))
             with results.closed_on_failure():
-                await self._search(self._entries_of(window.rows, self.columns, add))
+                await self._search(request)
         if window.beyond == Total():
             return results, Total()
         estimate = round(window.beyond.count * len(entry_counts) / max(entry_counts.total(), 1))

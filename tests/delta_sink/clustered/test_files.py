@@ -12,7 +12,7 @@ import pytest
 
 from ctingest import Error, Floor, KeepPolicy
 from ctingest.coverage import IndexSet, are_among, count_keys, keys_of, unite
-from ctingest_delta_sink.files import reading
+from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.file_keys import Ranks, ranks_among
 from ctingest_delta_sink.maintenance import old_rows
 from ctingest_delta_sink.storage.local import LocalStore
@@ -46,7 +46,13 @@ def groups_read(monkeypatch):
         found.append((file.path, number))
         return read_group(store, stream, footer, number, file, schema)
 
+    def record_several(store, stream, file, footer, schema, groups):
+        found.extend((file.path, number) for number in groups)
+        return read_small_groups(store, stream, file, footer, schema, groups)
+
+    read_small_groups = searching._read_small_groups
     monkeypatch.setattr(reading, "read_group", record)
+    monkeypatch.setattr(searching, "_read_small_groups", record_several)
     return found
 
 
@@ -106,7 +112,7 @@ def test_a_scan_reads_only_the_row_groups_with_its_keys(sink, groups_read, hints
         )
         groups = range(file.num_row_groups)
         needed = [n for n in groups if are_among(file.read_row_group(n), keys).any()]
-        assert [number for _, number in groups_read] == needed
+        assert sorted(number for _, number in groups_read) == needed
 
 
 @pytest.mark.parametrize("checkpoint", [False, True], ids=["commits", "checkpoint"])

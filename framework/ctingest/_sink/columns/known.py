@@ -26,6 +26,7 @@ class KnownColumns:
         self.standard: pa.Schema = source.schema
         self._plugins, self._source, self._guard = plugins, source, guard
         self._warned_of: set[tuple[str, ...]] = set()
+        self._recipes: tuple[pa.Schema, dict[tuple[str, ...], Recipe | None]] = _NO_COLUMNS, {}
 
     def time_column(self, feature: str) -> str:
         """The source's column of times, or a `UsageError` that names what needs one."""
@@ -151,6 +152,15 @@ class KnownColumns:
 
     def recipe_for(self, names: Sequence[str], available: pa.Schema) -> Recipe | None:
         """How to get some columns from those that are available. None if there is no way."""
+        # A search asks a dozen times. Hashing a schema is slow, so only the last one is kept.
+        schema, recipes = self._recipes
+        if schema is not available:
+            self._recipes = available, (recipes := {})
+        if (key := tuple(names)) not in recipes:
+            recipes[key] = self._find_recipe(names, available)
+        return recipes[key]
+
+    def _find_recipe(self, names: Sequence[str], available: pa.Schema) -> Recipe | None:
         if not all(name in available.names or name in self.derived for name in names):
             return None
         fields = (

@@ -95,19 +95,22 @@ class Ranks:
 
 def ranks_among(own: Keys, wanted: Keys) -> IndexSet:
     """The `Ranks` that the wanted keys have among a file's own."""
-    starts, stops, before = [_NONE], [_NONE], 0
+    edges, before = [np.empty((2, 0), np.int64)], 0
     for url, indexes in sorted(own.items()):
         if url in wanted and (shared := wanted[url] & indexes):
-            starts.append(before + count_below(indexes, shared.starts))
-            stops.append(before + count_below(indexes, shared.stops))
+            edges.append(before + count_below(indexes, np.array([shared.starts, shared.stops])))
         before += len(indexes)
-    return IndexSet.spanning(np.concatenate(starts), np.concatenate(stops))
+    return IndexSet.spanning(*np.concatenate(edges, axis=1))
 
 
 def count_below(indexes: IndexSet, limits: Ints) -> Ints:
     """For each limit, how many of the indexes are below it."""
+    if len(indexes.starts) == 1:
+        start, stop = indexes.bounds
+        return np.minimum(np.maximum(limits, start), stop) - start
     begun = indexes.starts.searchsorted(limits)
-    lengths, stops = np.r_[0, (indexes.stops - indexes.starts).cumsum()], np.r_[0, indexes.stops]
+    lengths = np.concatenate([[0], (indexes.stops - indexes.starts).cumsum()])
+    stops = np.concatenate([[0], indexes.stops])
     return np.asarray(lengths[begun] - np.maximum(stops[begun] - limits, 0) * (begun > 0))
 
 

@@ -23,6 +23,7 @@ _GROUPS_PER_READ = 16
 # A parsed footer takes about ten times its stored size.
 _CACHED_FOOTER_BYTES = 8 << 20
 _GROUP_NUMBER = np.dtype("<u2")
+_NO_GROUPS = np.empty(0, _GROUP_NUMBER)
 
 
 @dataclass(frozen=True)
@@ -58,18 +59,26 @@ class Footer:
         groups = range(self.metadata.num_row_groups)
         if keys is None or len(groups) == 1:
             return list(groups)
-        wanted = file.own_spelling_of(keys)
         if not file.is_clustered:
-            near = IndexSet.union(wanted.values())
+            near = IndexSet.union(file.own_spelling_of(keys).values())
             return [g for g in groups if _may_hold(self.metadata.row_group(g), near)]
-        found = np.zeros(len(groups), bool)
-        for start, stop in ranks_among(file.keys, wanted).spans():
-            found[self._group_of_each_key[start:stop]] = True
-        return list(found.nonzero()[0].tolist())
+        return list(self.count_keys(file, keys).nonzero()[0].tolist())
 
-    def runs_with(self, rows: IndexSet) -> Iterator[list[int]]:
-        """The row groups that have any of these row numbers, a row group's worth at a time."""
-        shares = np.diff(count_below(rows, self.edges)) / np.maximum(np.diff(self.edges), 1)
+    def count_keys(self, file: DataFile, keys: Keys) -> Ints:
+        """How many of the keys each row group of a clustered file has."""
+        ranks = ranks_among(file.keys, file.own_spelling_of(keys))
+        if self.metadata.num_row_groups == 1:
+            return np.array([len(ranks)])
+        groups = [self._group_of_each_key[start:stop] for start, stop in ranks.spans()]
+        return np.bincount(np.concatenate([_NO_GROUPS, *groups]), minlength=len(self.edges) - 1)
+
+    def count_rows(self, numbers: IndexSet) -> Ints:
+        """How many of the rows with these numbers each row group has."""
+        return np.diff(count_below(numbers, self.edges))
+
+    def runs_with(self, counts: Ints) -> Iterator[list[int]]:
+        """The row groups that have any wanted rows, a row group's worth at a time."""
+        shares = counts / np.maximum(np.diff(self.edges), 1)
         run, total = list[int](), 0.0
         for group in shares.nonzero()[0].tolist():
             run.append(group)

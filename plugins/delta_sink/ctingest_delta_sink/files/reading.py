@@ -72,9 +72,9 @@ def stored_columns(parquet: pq.ParquetFile, file: DataFile, schema: pa.Schema) -
 
 def complete(rows: pa.Table, file: DataFile, schema: pa.Schema) -> pa.Table:
     """Add the columns that the file does not store, and convert all to the schema's types."""
-    fields = [f if has_dictionary(schema.field(f.name).type) else _plain(f) for f in rows.schema]
-    if fields != list(rows.schema):
-        rows = rows.cast(pa.schema(fields))
+    for at, field in enumerate(rows.schema):
+        if (plain := _plain(field)) != field and not has_dictionary(schema.field(field.name).type):
+            rows = rows.set_column(at, plain, rows.column(at).cast(plain.type))
     for name in set(schema.names) - set(rows.column_names):
         if (value := file.partition.get(name)) is None:
             rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))

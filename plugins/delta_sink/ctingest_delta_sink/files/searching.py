@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ctingest.coverage import IndexSet
+from ctingest.coverage import IndexSet, Keys, are_among
 from ctingest.disk import partial_file
 from ctingest_delta_sink.files import reading
 from ctingest_delta_sink.files.data_file import DataFile
@@ -18,6 +18,9 @@ from ctingest_shared.batches import joined
 _SEARCH_ROWS, _SEARCH_BYTES = 1 << 15, 2 << 20
 # Up to this size, one request that includes unwanted columns is quicker than several.
 _ONE_REQUEST_BYTES = 2 << 20
+
+Choice = Callable[[pa.Table, int], pa.Table]
+"""Given consecutive rows of a file and the number of the first, it returns the wanted ones."""
 
 
 def by_filter(
@@ -42,23 +45,30 @@ def by_filter(
     return IndexSet.of(numbers[np.concatenate(masks)])
 
 
+def with_numbers(numbers: IndexSet, rows: pa.Table, first: int) -> pa.Table:
+    """With the numbers of some rows, a `Choice`."""
+    kept = numbers & IndexSet.spanning(first, first + len(rows))
+    if len(kept.starts) == 1:
+        start, stop = kept.bounds
+        return rows if stop - start == len(rows) else rows.take(np.arange(start, stop) - first)
+    return rows.filter(kept.holds(np.arange(first, first + len(rows))))
+
+
+def with_keys(keys: Keys, rows: pa.Table, first: int) -> pa.Table:
+    """With some keys, a `Choice` among rows that have the key's columns."""
+    is_wanted = are_among(rows, keys)
+    return rows if is_wanted.all() else rows.take(np.flatnonzero(is_wanted))
+
+
 def read_rows(
     store: Store,
     file: DataFile,
     footer: Footer,
     schema: pa.Schema,
     groups: Sequence[int],
-    numbers: IndexSet,
+    wanted: Choice,
 ) -> Iterator[pa.Table]:
-    """The rows of some row groups that have those numbers."""
-
-    def wanted(rows: pa.Table, first: int) -> pa.Table:
-        kept = numbers & IndexSet.spanning(first, first + len(rows))
-        if len(kept.starts) == 1:
-            start, stop = kept.bounds
-            return rows if stop - start == len(rows) else rows.take(np.arange(start, stop) - first)
-        return rows.filter(kept.holds(np.arange(first, first + len(rows))))
-
+    """The wanted rows of some row groups."""
     with store.open(file.path, size=file.size) as stream:
         if footer.has_small_groups:
             tables = _read_small_groups(store, stream, file, footer, schema, groups)
@@ -84,8 +94,8 @@ def _read_small_groups(
     open_parquet = partial(
         pq.ParquetFile,
         metadata=footer.metadata,
-        # So that a long list, such as a chain, is copied only for the rows that are wanted.
-        read_dictionary=[path for path in footer.dictionary_paths if "." in path],
+        # So that a URL, or a long list such as a chain, is copied only for the wanted rows.
+        read_dictionary=[p for p in footer.dictionary_paths if "." in p or p == "source_url"],
         page_checksum_verification=True,
     )
     parquet = open_parquet(stream, pre_buffer=store.is_remote)

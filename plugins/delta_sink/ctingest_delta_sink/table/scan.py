@@ -1,12 +1,13 @@
 """Reading the rows of some files. It needs no open table, and can be pickled.
 
 A plain scan reads one file at a time. A scan with a filter, or for scattered keys, works on several
-threads in two steps: it finds the numbers of the wanted rows, and then reads only those.
+threads in two steps: it finds where the wanted rows are, and then reads only those.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from ctingest_delta_sink import KEY
 from ctingest_delta_sink.files import reading, searching
 from ctingest_delta_sink.files.columns import decode_base64
 from ctingest_delta_sink.files.data_file import DataFile, count_rows
-from ctingest_delta_sink.files.file_keys import ranks_among
+from ctingest_delta_sink.files.file_keys import Ints, ranks_among
 from ctingest_delta_sink.files.footer import Footer, cached_footer, read_footer
 from ctingest_delta_sink.summary.inspector import Inspector
 
@@ -28,8 +29,15 @@ _GROUPS_PER_TASK = 64
 class _FoundRows:
     file: DataFile
     footer: Footer
-    numbers: IndexSet
+    counts: Ints
+    """How many each row group has."""
+    choice: searching.Choice
     rows_searched: int = 0
+
+    @classmethod
+    def numbered(cls, file: DataFile, footer: Footer, numbers: IndexSet, searched: int = 0) -> Self:
+        choice = partial(searching.with_numbers, numbers)
+        return cls(file, footer, footer.count_rows(numbers), choice, searched)
 
 
 @dataclass(frozen=True)
@@ -52,10 +60,10 @@ class Scan:
             progress.total = (progress.total or 0) + count_rows(self._files())
         progress = progress or Progress("")
         if self.where is not None:
-            return self._read_found(self._find_by_filter(self.where, progress))
+            return self._read_found(self._find_by_filter(self.where, progress), self.columns)
         if self.read_ahead and self.keys is not None:
             tasks = (partial(self._find_by_keys, file, self.keys) for file in self._files())
-            return self._read_found(run_ahead(tasks))
+            return self._read_found(run_ahead(tasks), dict.fromkeys([*self.columns, *KEY]))
         return self._read_each_file(progress)
 
     def _read_each_file(self, progress: Progress) -> Iterator[pa.Table]:
@@ -80,7 +88,7 @@ class Scan:
         def search(file: DataFile, footer: Footer, groups: Sequence[int]) -> _FoundRows:
             with self.inspector.reading(file.path):
                 numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
-            return _FoundRows(file, footer, numbers, footer.rows_in(groups))
+            return _FoundRows.numbered(file, footer, numbers, footer.rows_in(groups))
 
         def locate(file: DataFile) -> tuple[DataFile, Footer, list[int]]:
             with self.inspector.reading(file.path):
@@ -101,21 +109,26 @@ class Scan:
         store = self.inspector.store
         with self.inspector.reading(file.path):
             footer = cached_footer(store, file)
+            if file.is_clustered:
+                choice = partial(searching.with_keys, keys)
+                return _FoundRows(file, footer, footer.count_keys(file, keys), choice)
             if file.is_sorted:
                 numbers = ranks_among(file.keys, file.own_spelling_of(keys))
             else:
                 groups, inputs = footer.groups_with(file, keys), self._nullable(KEY)
                 keeps = partial(are_among, keys=keys)
                 numbers = searching.by_filter(store, file, footer, groups, inputs, keeps)
-        return _FoundRows(file, footer, numbers)
+        return _FoundRows.numbered(file, footer, numbers)
 
-    def _read_found(self, results: Iterable[_FoundRows]) -> Iterator[pa.Table]:
-        store, schema = self.inspector.store, self._nullable(self.columns)
+    def _read_found(
+        self, results: Iterable[_FoundRows], columns: Iterable[str]
+    ) -> Iterator[pa.Table]:
+        store, schema = self.inspector.store, self._nullable(columns)
 
         def batches(found: _FoundRows, groups: Sequence[int]) -> Iterator[pa.Table]:
             file, footer = found.file, found.footer
             with self.inspector.reading(file.path):
-                for rows in searching.read_rows(store, file, footer, schema, groups, found.numbers):
+                for rows in searching.read_rows(store, file, footer, schema, groups, found.choice):
                     yield decode_base64(rows, self.source_schema)
 
         def read(found: _FoundRows, groups: Sequence[int]) -> Iterable[pa.Table]:
@@ -125,8 +138,8 @@ class Scan:
 
         def reads() -> Iterator[Callable[[], Iterable[pa.Table]]]:
             for found in results:
-                if found.numbers:
-                    runs = found.footer.runs_with(found.numbers)
+                if found.counts.any():
+                    runs = found.footer.runs_with(found.counts)
                     yield from (partial(read, found, run) for run in runs)
                 else:  # An empty batch lets the caller stop a search that finds nothing.
                     yield lambda: [schema.empty_table()]

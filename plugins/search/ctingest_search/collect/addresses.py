@@ -46,10 +46,8 @@ async def search_with_addresses(
 
     unread = await searcher.search(replace(request, on_rows=note_wanted))
     if wanted:
-        query = replace(request.query, keys=keys_of(pa.concat_tables(wanted)))
-        again = SearchRequest(query, with_addresses.columns, request.on_rows, is_quiet=True)
-        # The keys are known, so a lookup could not narrow them.
-        await Searcher(replace(searcher.snapshot, manifest=None)).search(again)
+        among = keys_of(pa.concat_tables(wanted))
+        await searcher.search(replace(with_addresses, newest=None, on_names=None, among=among))
     return unread
 
 

@@ -20,6 +20,7 @@ SCHEMA = pa.schema(
     {"log": pa.int32(), "index": pa.int64(), "time": pa.int64(), "name": pa.string()}
 )
 """Of the entries that are found. `name` is the name that matched, if the index has it verbatim."""
+NO_ENTRIES = SCHEMA.empty_table()
 
 # They are held in memory. With more than this, a scan reads little that a lookup would not.
 MOST_ENTRIES = 2_000_000
@@ -56,7 +57,7 @@ class Lookup:
 
     def find(self, probes: Sequence[Probe], check_cancelled: Callable[[], None]) -> Found:
         """Raises `TooMany`."""
-        logs, keys, damage, tables = list(self.keys), self.keys, None, [SCHEMA.empty_table()]
+        logs, keys, damage, tables = list(self.keys), self.keys, None, [NO_ENTRIES]
         searches = [(s, *each) for s in self.manifest.segments for each in _parts(s, probes)]
         self.progress.total = len(searches)
         results = run_ahead(partial(self._search, part, probe) for _, part, probe in searches)
@@ -87,8 +88,10 @@ class Lookup:
         return found
 
     def _valid(self, entries: pa.Table, segment: Segment, logs: list[str]) -> pa.Table:
-        for keys in (from_lists(segment.spans), self.keys):
-            entries = entries.filter(are_of_rows(entries, segment.logs, keys))
+        present = (segment.logs[number] for number in entries["log"].unique().to_pylist())
+        spans = {log: segment.spans[log] for log in present if log in segment.spans}
+        is_valid = are_of_rows(entries, segment.logs, intersect(from_lists(spans), self.keys))
+        entries = entries if is_valid.all() else entries.filter(is_valid)
         numbers = pa.array(
             [logs.index(s) if s in self.keys else -1 for s in segment.logs], pa.int32()
         )
@@ -119,7 +122,7 @@ def _matches(block: Block, probe: Probe) -> pa.Table | None:
     names = pa.nulls(len(entries), pa.string())
     if is_verbatim.any():
         names = names_in(keys.take(pa.array(np.repeat(hits, counts), mask=~is_verbatim)))
-    return entries.set_column(3, "name", names).cast(SCHEMA)
+    return pa.table([*entries.columns[:3], names], schema=SCHEMA)
 
 
 def _within(keys: pa.Array, ranges: Sequence[Range]) -> NDArray[np.intp]:

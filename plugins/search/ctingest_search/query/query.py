@@ -85,20 +85,36 @@ class Query:
 
     def filter(self, rows: pa.Table) -> pa.Table:
         """The rows that match, with canonical URLs. A row without a key is no entry."""
-        urls = rows["source_url"].combine_chunks().dictionary_encode()
-        canonical = pa.array(map(canonical_url, urls.dictionary.to_pylist()), pa.string())
-        position = rows.schema.get_field_index("source_url")
-        rows = rows.set_column(position, "source_url", canonical.take(urls.indices))
-        logs = pa.array(self.logs, pa.string()) if self.logs else canonical
-        is_wanted = pc.and_(pc.is_in(rows["source_url"], logs), rows["cert_index"].is_valid())
-        rows = self.times.filter(rows.filter(is_wanted))
+        if rows["source_url"].null_count or rows["cert_index"].null_count:
+            rows = rows.filter(
+                pc.and_(rows["source_url"].is_valid(), rows["cert_index"].is_valid())
+            )
+        rows = _with_canonical_urls(rows)
+        if self.logs:
+            rows = rows.filter(pc.is_in(rows["source_url"], pa.array(self.logs, pa.string())))
+        rows = self.times.filter(rows)
         if self.keys is not None:
-            rows = rows.filter(are_among(rows, self.keys))
+            rows = _kept(rows, are_among(rows, self.keys))
         if self.after:
-            rows = rows.filter(self.after.precedes(rows))
+            rows = _kept(rows, self.after.precedes(rows))
         for clause in self.clauses:
-            rows = rows.filter(match_any(clause, rows)) if len(rows) else rows
+            rows = _kept(rows, match_any(clause, rows)) if len(rows) else rows
         return rows
+
+
+def _with_canonical_urls(rows: pa.Table) -> pa.Table:
+    urls = rows["source_url"].combine_chunks().dictionary_encode()
+    spelled = urls.dictionary.to_pylist()
+    canonical = [url and canonical_url(url) for url in spelled]
+    if canonical == spelled and rows["source_url"].type == pa.string():
+        return rows
+    column = pa.array(canonical, pa.string()).take(urls.indices)
+    return rows.set_column(rows.schema.get_field_index("source_url"), "source_url", column)
+
+
+def _kept(rows: pa.Table, is_kept: NDArray[np.bool_]) -> pa.Table:
+    """The rows that the index finds mostly all match, and then need not be copied."""
+    return rows if is_kept.all() else rows.filter(is_kept)
 
 
 class Issuer(IssuerName):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -78,7 +77,7 @@ async def find_issuances(
     entries = await _matching_entries(searcher := Searcher(snapshot), conditions)
     snapshot, issuances = searcher.snapshot, []
     if places := entries and list(order.next_places(entries, given, snapshot.stored, PAGE_SIZE)):
-        rows = await _read_rows(snapshot, [place.key for place in places], columns)
+        rows = await _read_rows(searcher, [place.key for place in places], columns)
         for place in places:
             identifier = write_id(place.choices, str(domains))
             issuances.append(issuance_of(rows[place.key], identifier, expand))
@@ -113,15 +112,13 @@ def _are_precertificates(rows: pa.Table) -> NDArray[np.bool_]:
 
 
 async def _read_rows(
-    snapshot: SearchSnapshot, wanted: Sequence[tuple[str, int]], columns: Sequence[str]
+    searcher: Searcher, wanted: Sequence[tuple[str, int]], columns: Sequence[str]
 ) -> dict[tuple[str, int], Row]:
     keys = unite(*({log: IndexSet.of([index])} for log, index in wanted))
-    query, found = Query([], keys=keys), dict[tuple[str, int], Row]()
-    recipe = snapshot.job.recipe_for(*query.columns, *columns)
-    assert recipe is not None
-    scan = partial(snapshot.main.scan, keys=keys, columns=recipe.inputs, read_ahead=True)
-    async for batch in snapshot.job.main.batches(scan):
-        if len(batch):
-            rows = query.filter(recipe(pa.table(batch))).select([*query.columns, *columns])
-            found |= {(row["source_url"], row["cert_index"]): row for row in rows.to_pylist()}
+    found = dict[tuple[str, int], Row]()
+
+    def add(rows: pa.Table) -> None:
+        found.update(((row["source_url"], row["cert_index"]), row) for row in rows.to_pylist())
+
+    await searcher.search(SearchRequest(Query([]), columns, add, among=keys))
     return found

@@ -41,7 +41,7 @@ async def _answer_queries(server: Connection, query: Query[object], context: Con
                     gc.freeze()  # the imported modules, which each collection would visit
                 query = server.recv()
                 # This moves on to new commits, and to a table that was replaced or restored.
-                snapshot = await SearchSnapshot.load(job)
+                snapshot = await SearchSnapshot.load(job, last=snapshot)
                 if snapshot.main.schema.names != job.main.columns.names:
                     break  # a job learns its table's columns only when it is opened
 
