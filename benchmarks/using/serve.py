@@ -26,7 +26,7 @@ from tests.support.commands import free_port, status_of, wait_until
 
 _SEARCHERS = 8
 # The versions take turns, so that both meet the same load on the machine.
-_WARMING, _ROUNDS, _ALONE, _TOGETHER = 200, 5, 20, 100
+_WARMING, _ROUNDS, _ALONE, _TOGETHER = 200, 10, 12, 48
 _TARGETS = {"one client, median": 0.5, f"{_SEARCHERS} clients, 95%": 0.33}
 
 

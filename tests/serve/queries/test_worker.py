@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from deltalake import DeltaTable
 
 from ctingest import Client
+from ctingest_search.index.manifest import Manifest
 from ctingest_serve.queries import worker
 from tests.support.commands import wait_until
 
@@ -46,6 +48,22 @@ def test_it_opens_the_table_once_through_commits_compaction_and_bad_requests(sta
     (row,) = server.json(CERTS, q="c.test")["results"]
     assert server.json(f"/api/cert/{row['sha256']}")["all_domains"] == ["c.test"]
     assert len(opened) == 1
+
+
+def test_it_reads_the_commits_since_the_index_once_for_each_change(start, add, monkeypatch):
+    calls, unchanged_in = [], Manifest.unchanged_in
+    add("a.test", "b.test")
+    Client().index()
+    monkeypatch.setattr(Manifest, "unchanged_in", lambda *a: calls.append(1) or unchanged_in(*a))
+    server = start()
+    assert names(server) == names(server) == ["a.test", "b.test"]
+    assert len(calls) == 1
+    DeltaTable("ct-table").update({"all_domains": "['new.test']"}, predicate="cert_index = 0")
+    assert names(server) == ["b.test", "new.test"]
+    Client().index()
+    calls.clear()
+    assert names(server) == names(server) == ["b.test", "new.test"]
+    assert len(calls) == 1
 
 
 def test_it_notices_a_restored_table_that_has_grown_to_the_same_version(start, add, serve):

@@ -14,7 +14,7 @@ from tests.support.named import dated, entry
 
 TOKEN = "0123456789abcdef"
 NAMES = {f"host{number}.example.com" for number in range(103)}
-FILES = {title: code for _, title, code in blocks((ROOT / "docs/guide/recon.md").read_text())}
+FILES = {title: code for _, title, code in blocks((ROOT / "docs/recon.md").read_text())}
 
 # Every process ends with the shell, which is the first of its namespace.
 SETUP = """
