@@ -106,7 +106,7 @@ def cluster(network: Network, workers: int, folder: Path) -> Iterator[tuple[str,
         child = subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)
         stack.enter_context(child)
         stack.callback(child.kill)
-        return Process(child)
+        return Process(child.pid)
 
     with ExitStack() as stack:
         processes = [start(HUB, "scheduler", "--port", _SCHEDULER_PORT)]
@@ -128,6 +128,7 @@ def on_cluster(backfill: Backfill, network: Network, workers: int, *, cuts: bool
 
     with cluster(network, workers, backfill.log_list.parent) as (address, processes):
         before = [process.cpu() for process in processes]
+        assert all(before), "the CPU of a process cannot be read"
         driver = backfill.run("--scheduler", address, midway=midway)
         if cuts:
             print(f"  it ended {time.monotonic() - cut_at[0]:.0f} s after the cut")
