@@ -117,7 +117,9 @@ def searches(tables: dict[str, Path], domains: list[str], *, with_pages: bool) -
         servers = []
         for python, table in tables.items():
             address, pid = stack.enter_context(serving(table, python))
-            http = httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60)
+            # A server closes an idle connection after about as long as the other one's turn.
+            url, limits = f"http://{address}", httpx.Limits(keepalive_expiry=1)
+            http = httpx.Client(base_url=url, limits=limits, trust_env=False, timeout=60)
             servers.append(server := Server(stack.enter_context(http), pid))
             list(threads.map(server.search, domains[:_WARMING]))  # which starts the processes
         for at in range(_WARMING, len(domains), _ALONE + _TOGETHER):

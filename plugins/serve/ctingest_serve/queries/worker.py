@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from typing import NoReturn, TypeVar
 
@@ -37,13 +37,18 @@ async def _answer_queries(server: Connection, query: Query[object], context: Con
             snapshot = await SearchSnapshot.load(job)
             while True:
                 server.send(await _outcome(query, snapshot))
-                if not gc.get_freeze_count():
-                    gc.freeze()  # the imported modules, which each collection would visit
+                _freeze_once()
                 query = server.recv()
                 # This moves on to new commits, and to a table that was replaced or restored.
                 snapshot = await SearchSnapshot.load(job, last=snapshot)
                 if snapshot.main.schema.names != job.main.columns.names:
                     break  # a job learns its table's columns only when it is opened
+
+
+@cache
+def _freeze_once() -> None:
+    """Keep collections from visiting the imported modules. `gc.get_freeze_count` would, too."""
+    gc.freeze()
 
 
 async def _outcome(query: Query[object], snapshot: SearchSnapshot) -> object:
