@@ -6,27 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from ctingest import UsageError
 from ctingest.coverage import IndexSet, unite
-from ctingest_certificates.columns import PRECERT
 from ctingest_certificates.formatting import Row
 from ctingest_certificates.patterns.name_patterns import NameFilter
 from ctingest_certificates.patterns.names import Positions, to_ascii
-from ctingest_search.collect.identity import TBS, Identity
+from ctingest_search.collect.identity import TBS
 from ctingest_search.conditions import SearchQuery, require
 from ctingest_search.query.query import Query
 from ctingest_search.search import SearchScope, conditions_in, report_scope
 from ctingest_search.searcher import Searcher, SearchRequest
 from ctingest_search.snapshot import SearchSnapshot
 from ctingest_serve.issuances import order
+from ctingest_serve.issuances.entries import matching_entries
 from ctingest_serve.issuances.fields import Expansion, Issuance, columns_for, issuance_of
 from ctingest_serve.issuances.ids import Given, read_id, write_id
 
 PAGE_SIZE = 100
-# The matching entries are held in memory, at about 150 bytes each.
-MOST_ENTRIES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ async def find_issuances(
     given = read_id(after, str(domains), snapshot.stored) if after else Given({})
     conditions = await conditions_in(snapshot, SearchQuery(domains.patterns, unexpired=True))
     conditions = replace(conditions, clauses=[*conditions.clauses, [_HasName(domains)]])
-    entries = await _matching_entries(searcher := Searcher(snapshot), conditions)
+    entries = await matching_entries(searcher := Searcher(snapshot), conditions, str(domains))
     snapshot, issuances = searcher.snapshot, []
     if places := entries and list(order.next_places(entries, given, snapshot.stored, PAGE_SIZE)):
         rows = await _read_rows(searcher, [place.key for place in places], columns)
@@ -82,33 +78,6 @@ async def find_issuances(
             identifier = write_id(place.choices, str(domains))
             issuances.append(issuance_of(rows[place.key], identifier, expand))
     return issuances, await report_scope(snapshot, conditions)
-
-
-async def _matching_entries(searcher: Searcher, conditions: Query) -> pa.Table:
-    job, found, count = searcher.snapshot.job, [order.SCHEMA.empty_table()], 0
-    identity = Identity(TBS, TBS)
-
-    def add(rows: pa.Table) -> None:
-        nonlocal count
-        if (count := count + len(rows)) > MOST_ENTRIES:
-            raise UsageError(
-                f"over {MOST_ENTRIES:,} log entries match",
-                remedy="ask for a subdomain, or page through /api/query/certs",
-            )
-        seen = rows["seen"].cast(pa.int64()) if "seen" in columns else pa.nulls(len(rows))
-        values = rows["source_url"], rows["cert_index"], seen, _are_precertificates(rows)
-        table = pa.table([*values, identity.certificates(rows)], names=order.SCHEMA.names)
-        found.append(table.cast(order.SCHEMA))
-
-    columns = [name for name in (TBS, "seen", "update_type") if job.recipe_for(name)]
-    await searcher.search(SearchRequest(conditions, columns, add))
-    return pa.concat_tables(found)
-
-
-def _are_precertificates(rows: pa.Table) -> NDArray[np.bool_]:
-    if "update_type" not in rows.column_names:
-        return np.zeros(len(rows), bool)
-    return np.asarray(pc.equal(rows["update_type"], PRECERT).fill_null(False))
 
 
 async def _read_rows(

@@ -13,16 +13,6 @@ from ctingest_serve.issuances.ids import Given, hash_of
 
 Ints = NDArray[np.int64]
 
-SCHEMA = pa.schema(
-    {
-        "source_url": pa.string(),
-        "cert_index": pa.int64(),
-        "seen": pa.int64(),
-        "is_precertificate": pa.bool_(),
-        "certificate": pa.string(),
-    }
-)
-"""Of the entries that match. `certificate` is the same for all those of one certificate."""
 _OLDEST_FIRST = [(name, "ascending") for name in ("seen", "source_url", "cert_index")]
 _GIVEN = -1
 _RECENT_CERTIFICATES = 8
@@ -39,7 +29,10 @@ class Place:
 
 
 def next_places(entries: pa.Table, given: Given, stored: Keys, count: int) -> Iterator[Place]:
-    """The certificates that were not given yet, in the order in which they were first logged."""
+    """The certificates that were not given yet, in the order in which they were first logged.
+
+    The entries are as `matching_entries` gives them.
+    """
     entries = entries.sort_by(_OLDEST_FIRST).combine_chunks()
     encoded = entries["certificate"].chunk(0).dictionary_encode()
     certificates = encoded.indices.to_numpy()

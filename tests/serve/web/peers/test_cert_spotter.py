@@ -3,14 +3,16 @@
 import base64
 import hashlib
 import random
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from cryptography import x509
 from deltalake import DeltaTable
 
 from ctingest import Client
 from ctingest_demo.certificates import MIDNIGHT
-from ctingest_serve.issuances import ids, listing
+from ctingest_serve.issuances import entries, ids, listing
 from tests.support.named import dated, entry, issued, made, precertificate
 
 PATH, TOKEN = "/v1/issuances", "0123456789abcdef"
@@ -150,6 +152,16 @@ def test_a_page_links_to_the_next_and_any_id_resumes(start, add):
     assert max(len(each["id"]) for each in everything) < 150
 
 
+def test_the_entries_that_a_worker_keeps_follow_changed_rows_and_expiry(start, add, monkeypatch):
+    add(dated("a.corp.test", age=3), dated("b.corp.test", age=2), dated("c.corp.test", days=1))
+    server = start()
+    assert Poller(server).page() == ["a", "b", "c"]
+    DeltaTable("ct-table").update({"all_domains": "['other.test']"}, predicate="cert_index = 0")
+    assert Poller(server).page() == ["b", "c"]
+    monkeypatch.setattr(entries, "time", SimpleNamespace(time=lambda: time.time() + 2 * 86_400))
+    assert Poller(server).page() == ["b"]
+
+
 def test_the_headers_say_what_is_covered(start, serve):
     log = serve([issued(f"{name}.corp.test") for name in "abcd"])
     for index in (1, 3):
@@ -186,8 +198,11 @@ def test_a_bad_request_is_refused_in_cert_spotters_form(start, add, monkeypatch)
         assert cause in failure["message"], query
     monkeypatch.setattr(ids, "_LONGEST", 5)
     assert "too many gaps" in server.json(PATH, status=400, domain="a.test")["message"]
-    monkeypatch.setattr(listing, "MOST_ENTRIES", 0)
-    assert "entries match" in server.json(PATH, status=400, domain="a.test")["message"]
+    monkeypatch.setattr(entries, "MOST_ENTRIES", 0)
+    assert (
+        "entries match"
+        in server.json(PATH, status=400, domain="a.test", match_wildcards=1)["message"]
+    )
 
 
 def test_the_key_is_a_token_of_the_server(start, add):
