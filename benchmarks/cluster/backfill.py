@@ -36,6 +36,7 @@ from ctingest_demo.sharing import write_log_list
 _TILE_ENTRIES = 256
 _SCHEDULER_PORT = 8786
 _CUT_OFF_HOST = 1
+_IDLE_SECONDS = 10
 _RUNS = ("local", "local-workers", "cluster", "cut-off")
 
 
@@ -127,8 +128,11 @@ def on_cluster(backfill: Backfill, network: Network, workers: int, *, cuts: bool
             cut_at.append(time.monotonic())
 
     with cluster(network, workers, backfill.log_list.parent) as (address, processes):
+        started = [process.cpu() for process in processes]
+        assert all(started), "the CPU of a process cannot be read"
+        time.sleep(_IDLE_SECONDS)
         before = [process.cpu() for process in processes]
-        assert all(before), "the CPU of a process cannot be read"
+        report("  cores that the idle cluster uses", (sum(before) - sum(started)) / _IDLE_SECONDS)
         driver = backfill.run("--scheduler", address, midway=midway)
         if cuts:
             print(f"  it ended {time.monotonic() - cut_at[0]:.0f} s after the cut")
