@@ -47,8 +47,9 @@ def serve(link: Link, *, owns_process: bool = False) -> None:
 
 
 def tune_process(plugins: Plugins) -> None:
-    """Tune a process that a command has started, as the `ctingest` program tunes its own."""
+    """Tune a process that a follower has started, as the `ctingest` program tunes its own."""
     tuning.tune()
+    tuning.share_one_heap()
     if all(plugin.is_built_in for plugin in plugins.listed):
         tuning.block_pandas_import()
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from ctingest._base.redaction import mask_tracebacks
 
 # The parameters of glibc's mallopt.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 # Enough for the most connections that a source opens, and under the most that macOS allows.
 _OPEN_FILES = 8192
 
@@ -34,6 +34,17 @@ def tune() -> None:
             ctypes.CDLL(None).mallopt(parameter, size)
     _raise_open_file_limit()
     mask_tracebacks()
+
+
+def share_one_heap() -> None:
+    """For a process that runs for good. Call it before pyarrow is imported.
+
+    By default, Arrow and each thread keep the memory that they have freed to themselves, so such a
+    process holds the sum of their peaks. Its threads seldom allocate at the same time.
+    """
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
 def _raise_open_file_limit() -> None:

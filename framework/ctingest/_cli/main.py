@@ -14,7 +14,7 @@ from ctingest._cli.output import Output, discard_stdout
 from ctingest._cli.parser import asks_for_help, parse, parse_early_flags
 from ctingest._commands.invocation import load, running
 from ctingest._config.layers import flag_layer
-from ctingest._plugin.command import Context
+from ctingest._plugin.command import Command, Context
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,11 +70,13 @@ class _CommandLine:
             self._as_json = context.with_core_settings().settings["json"]
             self._is_format_json = takes_format and context.settings["format"] == "json"
             if self._owns_process:
-                self._tune_process(context)
+                self._tune_process(command, context)
             with running(command, replace(context, is_command_line=True)) as report:
                 return self._output.print_report(report, as_json=self._as_json or report.as_json)
 
-    def _tune_process(self, context: Context) -> None:
+    def _tune_process(self, command: Command, context: Context) -> None:
+        if command.name == "follow":
+            tuning.share_one_heap()
         if self._as_json or self._is_format_json:
             treat_sigterm_as_sigint()
         # An outside plugin may want to use pandas with pyarrow.
