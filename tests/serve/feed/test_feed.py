@@ -193,6 +193,22 @@ def test_a_message_is_rendered_once_for_all_clients(start, add, monkeypatch):
     assert len(rendered) == 2
 
 
+@pytest.mark.parametrize("path", ["/", "/?q=*1*.test", "/latest.json"])
+def test_the_cache_counts_the_messages_that_it_holds(start, add, monkeypatch, path):
+    caches = []
+    monkeypatch.setattr(
+        tail, "LRUCache", lambda *given: caches.append(LRUCache(*given)) or caches[-1]
+    )
+    add("first.test")
+    server = start()
+    stream = server.stream(path) if "json" not in path else None
+    add(*(f"{n}.test" for n in range(60)))
+    assert stream.read(15) if stream else server.json(path)["messages"]
+    chunks = [cache for cache in caches if cache.maxsize == tail._CACHE_BYTES]
+    held = sum(each.size for cache in chunks for each in cache.values())
+    assert sum(cache.currsize for cache in chunks) == held > 0
+
+
 def test_a_rare_filter_has_only_its_own_rows_rendered(start, add, monkeypatch):
     rendered, render = [], chunk.render
     monkeypatch.setattr(chunk, "render", lambda *given: rendered.append(1) or render(*given))

@@ -22,8 +22,8 @@ from ctingest_serve.feed.messages import Form, prepare, render
 Slots = NDArray[np.intp]
 """Places among a chunk's keys. Unlike row numbers, they survive the deletion of a row."""
 
-# What a message takes beside its text.
-_MESSAGE_OVERHEAD = 350
+# What a message takes beside its text, and a chunk beside its values.
+_MESSAGE_OVERHEAD, _CHUNK_OVERHEAD = 350, 32 << 10
 # Once more rows of a chunk than this are wanted, it is quicker to render them all at once.
 _FEW_ROWS = 32
 
@@ -53,8 +53,9 @@ class Chunk:
         self._rows = _with_shared_issuers(rows.take(firsts).combine_chunks())
         self.lost = slots_among(keys, lost)
         """The slots whose rows can no longer be read."""
-        self.size = self._rows.nbytes + _MESSAGE_OVERHEAD
-        """Its bytes, roughly. It grows as messages are rendered."""
+        self.size = self._rows.nbytes + _CHUNK_OVERHEAD
+        """Its bytes, roughly. It grows as messages are rendered and columns are derived."""
+        self.on_growth: Callable[[], None] = lambda: None
         self._messages: dict[Form, dict[int, Message | None]] = {form: {} for form in Form}
         self._derived: dict[str, pa.Array] = {}
 
@@ -64,6 +65,7 @@ class Chunk:
             recipe = self._recipe_for(name)
             assert recipe is not None, "a subscription checks its columns"
             self._derived[name] = recipe(self._rows)[name].combine_chunks()
+            self._grow(self._derived[name].nbytes)
         return self._derived[name]
 
     def matching(self, term: Term) -> NDArray[np.bool_]:
@@ -95,8 +97,12 @@ class Chunk:
             cursor = end.text_at(_log_hash(row["source_url"]), row["cert_index"])
             if text := render(form, row, time, cursor):
                 found[slot] = Message(cursor, text)
-                self.size += len(text) + _MESSAGE_OVERHEAD
         self._messages[form] |= found
+        self._grow(sum(len(each.text) + _MESSAGE_OVERHEAD for each in found.values() if each))
+
+    def _grow(self, size: int) -> None:
+        self.size += size
+        self.on_growth()
 
 
 def _with_shared_issuers(rows: pa.Table) -> pa.Table:

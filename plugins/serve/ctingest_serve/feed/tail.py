@@ -50,6 +50,15 @@ class _Reader:
             _CACHE_BYTES, lambda chunk: min(chunk.size, _CACHE_BYTES // 4)
         )
 
+    def keep(self, key: tuple[int, int], chunk: Chunk) -> None:
+        self.chunks[key] = chunk
+        chunk.on_growth = partial(self._note_size, key)
+
+    def _note_size(self, key: tuple[int, int]) -> None:
+        """The cache measures a chunk only when it is stored."""
+        if chunk := self.chunks.get(key):
+            self.chunks[key] = chunk
+
 
 @dataclass(frozen=True)
 class _End:
@@ -154,7 +163,7 @@ class Tail:
         if key not in reader.chunks:
             async with reader.lock:
                 if key not in reader.chunks:
-                    reader.chunks[key] = await self._read_chunk(reader, commit, number)
+                    reader.keep(key, await self._read_chunk(reader, commit, number))
                 return reader.chunks[key]
         return reader.chunks[key]
 
@@ -162,8 +171,7 @@ class Tail:
         """If the chunk has left the cache, only those rows, so that slow clients evict nothing."""
         await trio.lowlevel.checkpoint()
         for reader in (self._recent, self._earlier):
-            if chunk := reader.chunks.get(key := (commit.end.version, number)):
-                reader.chunks[key] = chunk  # The cache notes its size, which may have grown.
+            if chunk := reader.chunks.get((commit.end.version, number)):
                 return chunk
         wanted = keys_at(keys := commit.keys_of(number), slots)
         if count_keys(subtract(wanted, self.stored)):
