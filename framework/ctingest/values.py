@@ -79,6 +79,8 @@ def address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 1 << 16):
         raise ValueError("a port, or HOST:PORT")
+    if re.search(r"[/@\s]", host):
+        raise ValueError("a port, or HOST:PORT with no scheme and no spaces")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

@@ -11,16 +11,14 @@ from ctingest._config.settings import VARIABLE_RANK, Settings
 def state_filters(settings: Settings, names: Iterable[str]) -> dict[str, object]:
     """Log those of the named settings that are set, and return their values for a JSON report.
 
-    It is a warning if one is from a variable or the config file, as it may be for another command.
+    It is a warning if one may be for another command: a variable, or a key above the sections.
     """
     given = [name for name in names if name in settings.given and settings[name] is not False]
     filters = {name: _plain(settings[name]) for name in given}
     if filters:
-        are_explicit = all(settings.is_explicit(name) for name in filters)
+        are_own = all(settings.is_explicit(n) or settings.is_from_section(n) for n in filters)
         parts = [_describe(name, value, settings.given[name]) for name, value in filters.items()]
-        logger.log(
-            logging.INFO if are_explicit else logging.WARNING, "Filters: %s", ", ".join(parts)
-        )
+        logger.log(logging.INFO if are_own else logging.WARNING, "Filters: %s", ", ".join(parts))
     return filters
 
 

@@ -68,6 +68,17 @@ def test_search_states_its_filters(cli, names):
     )
 
 
+def test_a_filter_in_the_commands_own_section_is_no_warning(cli, names):
+    Path("ctingest.toml").write_text("[search]\nunique = true")
+    assert "Filters: --unique (from the config file)" in cli("search", "*").err.splitlines()
+
+
+@pytest.mark.parametrize("flag", ["--listen", "--metrics"])
+@pytest.mark.parametrize("address", ["http://localhost:8080", "localhost :8080"])
+def test_a_url_is_not_taken_for_a_host(cli, flag, address):
+    assert "with no scheme" in cli("follow", flag, address, code=2).line
+
+
 def test_export_states_its_filters(cli, names):
     Path("ctingest.toml").write_text("from = 35\nmatch = '*'")
     err = (result := cli("export", "--sink", "jsonl:out", "--json")).err

@@ -57,7 +57,8 @@ def test_wrong_tokens_share_one_queue_which_a_right_one_never_joins(start, add, 
     ):
         with pytest.raises(httpx.ReadTimeout):
             server.http.request(method, path, timeout=0.2, **more)
-    server.get("/metrics", 401)
+    # The masking of secrets must leave the remedy readable.
+    assert "***" not in server.error("/metrics", 401)
     server.get("/metrics", token=TOKEN)
     # A proxy may add a token of its own.
     server.http.headers["Authorization"] = "Bearer foreign"

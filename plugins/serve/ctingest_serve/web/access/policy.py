@@ -49,7 +49,7 @@ class Policy:
         is_guess = route[1] == "/health" and self.reports_details and tokens_in(connection)
         is_open = not self.needs_token or (route in _WITHOUT_TOKEN and not is_guess)
         if not (is_open or self._has_session(connection)):
-            remedy = "send it as `Authorization: Bearer TOKEN`, or as ?token=TOKEN"
+            remedy = "send it as `Authorization: Bearer TOKEN`, or in the parameter `token`"
             raise Unauthorized("this server needs a valid token", remedy=remedy)
 
     def check_write(self, connection: HTTPConnection) -> None:
