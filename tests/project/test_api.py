@@ -28,7 +28,7 @@ PUBLIC = {
         SupportsColumnChoice
         csv_line
         Folder byte_size columns_read_by Retries run_ahead
-        Bookmark Changes Channel Partition Snapshot Table any_partition
+        Bookmark Changes Partition Snapshot Table any_partition
         ConnectionHints SinkHints SourceHints
         Channel Check DiskPlan Growth SupportsGrowth
         is_added_column mask_secret read_text redact supports wrap

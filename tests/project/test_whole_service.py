@@ -75,10 +75,13 @@ def test_nothing_is_lost_in_silence(cli, serve, resources, seed):
         model.add(log, EARLIER, days_ago=5)
     write_list(steady, retiring)
     Path("watched").write_text(".corp.test")
+    hook, url = resources.enter_context(Receiver()), f"http://127.0.0.1:{(port := free_port())}"
+    # Rows that are stored after the first check each give an alert, and not one summary.
+    cli("run", *LISTED, "--from", 0, "--to", 1)
+    cli("watch", "--watchlist", "watched", "--notify", hook.url)
     cli("run", *LISTED, "--from", 0, "--to", EXPIRED + 5)
     cli("index")
 
-    hook, url = resources.enter_context(Receiver()), f"http://127.0.0.1:{(port := free_port())}"
     server = Service("serve", "--listen", port, "--feed-window", "1d")
     follower = Service(
         *("follow", *LISTED, "--keep", "10d", "--also", "jsonl:replica", "--watchlist", "watched"),

@@ -13,6 +13,7 @@ from tests.ct_source.decode.test_certificate import attribute, certificate
 from tests.ct_source.decode.test_hidden_names import NAME, OTHER, WATCHED, san
 from tests.support import captured
 from tests.support.commands import Result, wait_until
+from tests.support.following import polled
 from tests.support.named import POISON, entry, made
 from tests.support.tables import EARLIER_NAMES
 
@@ -74,7 +75,10 @@ def test_a_hidden_name_is_matched_or_reported(store, alerts, columns):
 def test_the_same_holds_in_a_follower(serve, spawn, watchlist, hook, where):
     log = serve([*ENTRIES, entry(), entry("www.corp.test")])
     words = "--log", log.url, "--from", 0, "--commit-every", 0, "--notify", hook.url
-    follower = spawn("follow", *words, "--watchlist", "list", where)
+    size, log.size = log.size, 0  # a first backfill would give one summary
+    follower = spawn("follow", *words, "--poll", 0.05, "--watchlist", "list", where)
+    polled(log)
+    log.size = size
     wait_until(lambda: len(hook.alerts) > len(REASONS))
     follower.terminate()
     assert Result.of(follower).code == 0

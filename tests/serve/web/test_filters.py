@@ -33,7 +33,8 @@ def test_an_unknown_parameter_is_refused_on_every_route(start, add):
     server = start()
     paths = server.json("/openapi.json")["paths"].keys() - {"/health", "/metrics", "/openapi.json"}
     for path in paths - {"/", "/full-stream", "/domains-only"}:
-        error = server.error(path.format(sha256="0" * 64), 400, colour="red")
+        reply = server.get(path.format(sha256="0" * 64), 400, colour="red").json()
+        error = reply["message" if path.startswith("/v1/") else "error"]
         assert error.startswith("this route has no parameter 'colour'; it takes ")
     assert server.refusal_of_stream("/?colour=red") == 400
     assert "no parameter" in server.get("/", 400, q="a.test", colour="red").text
