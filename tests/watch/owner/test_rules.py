@@ -197,3 +197,9 @@ def test_an_alert_links_to_its_page(store, alerts, watch):
     assert alert["text"].endswith(f" {alert['url']}")
     assert "https://" in watch("--server-url", "ct.corp.test", code=2).line
     assert "no path" in watch("--server-url", "https://ct.corp.test/ct/", code=2).line
+
+
+def test_a_name_that_begins_with_the_mark_of_an_exclusion_can_be_watched(store, watchlist, matched):
+    store("!odd.test")
+    watchlist(r"\!odd.test")
+    assert matched() == ["!odd.test"]

@@ -6,7 +6,7 @@ from functools import cached_property
 from ipaddress import ip_network
 
 from ctingest_certificates.patterns.address_names import AddressNames
-from ctingest_certificates.patterns.keys import LOOKALIKE, network_of
+from ctingest_certificates.patterns.keys import LOOKALIKE, name_in, network_of
 from ctingest_certificates.patterns.lookalikes.brands import Lookalikes, split_suffix
 from ctingest_certificates.patterns.name_patterns import NamePatterns
 from ctingest_certificates.patterns.names import readings_of, to_ascii, to_unicode
@@ -26,7 +26,9 @@ class Matcher:
         # A common name can be an address.
         ranges = {item for item in self._networks.values() if "/" in item}
         others = {UNPARSED, EVERYTHING, *ranges}
-        self._names = {item for item in self.items - others if not item.startswith(LOOKALIKE)}
+        self._names = {
+            name_in(item) for item in self.items - others if not item.startswith(LOOKALIKE)
+        }
 
     @cached_property
     def terms(self) -> list[Term]:
