@@ -21,7 +21,7 @@ from ctingest_watch.checks import watch_checks
 from ctingest_watch.inventory.reminders import Reminders
 from ctingest_watch.location import has_table
 from ctingest_watch.messages.trouble import TroubleMonitor
-from ctingest_watch.release import Release
+from ctingest_watch.scheduling import JudgingSchedule
 from ctingest_watch.sink import WatchSink
 from ctingest_watch.watcher import Watcher, open_watcher
 
@@ -47,7 +47,7 @@ class WatchConsumer(Consumer):
         self._watcher: Watcher
         self._checker: Checker | None = None
         """There is none under `--no-table`, where the sink checks each batch."""
-        self._release: Release
+        self._schedule: JudgingSchedule
         self._loops: list[Loop] = []
         self._lookback_rows = 0
         self._has_new_items, self._has_findings = trio.Event(), trio.Event()
@@ -63,7 +63,7 @@ class WatchConsumer(Consumer):
             delay = settings["poll"] + settings["commit-every"] + _TICK
             after = settings["trouble-after"]
             after = _TROUBLE_AFTER if after is None else after
-            self._release = await to_thread.run_sync(Release, watcher, after + delay)
+            self._schedule = await to_thread.run_sync(JudgingSchedule, watcher, after + delay)
             await self._connect(job)
             troubled = await to_thread.run_sync(watcher.alerts.troubles)
             monitor = TroubleMonitor(after, delay, troubled)
@@ -75,7 +75,7 @@ class WatchConsumer(Consumer):
                 yield
             senders.cancel_scope.relative_deadline = _STOP_TIMEOUT
             with trio.move_on_after(_STOP_TIMEOUT / 2), suppress(Error):
-                await self._release_findings()
+                await self._judge_findings()
                 await self._report_troubles(monitor)
                 if self._checker:
                     await self._checker.save()
@@ -98,7 +98,7 @@ class WatchConsumer(Consumer):
             await self._checker.step(snapshot, own_rows=own_rows)
             if await self._checker.adopt_items():
                 self._has_new_items.set()
-        await self._release_findings()
+        await self._judge_findings()
 
     def lag(self) -> int:
         return count_keys(subtract(self.host.stored, self._checker.checked)) if self._checker else 0
@@ -157,7 +157,7 @@ class WatchConsumer(Consumer):
             apply_rules = partial(to_thread.run_sync, self._watcher.apply_rules)
             start("judging silenced certificates again", tick, apply_rules)
             start("reporting the logs' troubles", tick, partial(self._reload_and_report, monitor))
-            start("judging certificates", self._wait_for_findings, self._release_findings)
+            start("judging certificates", self._wait_for_findings, self._judge_findings)
             remind = partial(self._remind, Reminders(self.host.job, self._watcher), monitor)
             start("warning of expiry and reporting", self._wait_to_remind, remind)
             if self._checker:
@@ -184,17 +184,17 @@ class WatchConsumer(Consumer):
             await self._has_findings.wait()
         self._has_findings = trio.Event()
 
-    async def _release_findings(self) -> None:
+    async def _judge_findings(self) -> None:
         async with self._stepping:
             logs, stored = self.host.following.logs(), self.host.stored
             checked = self._checker.checked if self._checker else stored
-            await to_thread.run_sync(self._release.run, logs, stored, checked)
+            await to_thread.run_sync(self._schedule.run, logs, stored, checked)
 
     async def _wait_to_remind(self) -> None:
         await trio.sleep(self._pause)
 
     async def _remind(self, reminders: Reminders, monitor: TroubleMonitor) -> None:
-        if self._release.has_caught_up:
+        if self._schedule.has_caught_up:
             began, unread = time.monotonic(), {log or "the watcher" for log in monitor.troubled}
             async with self._stepping:
                 await reminders.warn_of_expiry(unread)

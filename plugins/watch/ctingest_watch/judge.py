@@ -54,13 +54,13 @@ class Judge:
                     if matches or certificate.is_unparsed:
                         self._note(certificate, {match.name for match in matches}, lookback)
 
-    def release_new(self, *, is_provisional: bool = False) -> None:
+    def judge_new(self, *, is_provisional: bool = False) -> None:
         """Judge the findings that were logged while their items were watched."""
-        self._release(is_earlier=False, is_provisional=is_provisional)
+        self._judge_waiting(is_earlier=False, is_provisional=is_provisional)
 
-    def release_earlier(self, *, is_provisional: bool = False) -> None:
+    def judge_earlier(self, *, is_provisional: bool = False) -> None:
         """Judge the others, and queue one summary of them."""
-        self._release(is_earlier=True, is_provisional=is_provisional)
+        self._judge_waiting(is_earlier=True, is_provisional=is_provisional)
         self._summarize()
 
     def judge_again(self) -> None:
@@ -89,7 +89,7 @@ class Judge:
         if lookback is None or lookback.is_due(found):
             self.findings.add(identity, found, is_earlier=lookback is not None)
 
-    def _release(self, *, is_earlier: bool, is_provisional: bool) -> None:
+    def _judge_waiting(self, *, is_earlier: bool, is_provisional: bool) -> None:
         channels = None if is_earlier else [each.id for each in self._channels]
         while True:
             with self._file.transaction():

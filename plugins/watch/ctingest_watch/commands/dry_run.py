@@ -42,7 +42,7 @@ async def dry_run(job: Job) -> Report:
         check = partial(judge.check, lookback=lookback)
         await searcher.search(SearchRequest(query, rules.columns, check))
         searcher.advise(query)
-        await to_thread.run_sync(judge.release_earlier)
+        await to_thread.run_sync(judge.judge_earlier)
         covers = await find_covers(job.sinks, searcher.snapshot.stored, (), [TimeRange(since)])
         covers.mention()
         covers.warn()

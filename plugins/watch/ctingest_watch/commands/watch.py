@@ -103,8 +103,8 @@ async def _check(job: Job, watcher: Watcher) -> dict[str, Any]:
     await checker.save()
     await look_back(job, watcher, lambda rows: None)
     await checker.save()
-    for release in (watcher.judge.release_earlier, watcher.judge.release_new):
-        await trio.to_thread.run_sync(release)
+    for judge in (watcher.judge.judge_earlier, watcher.judge.judge_new):
+        await trio.to_thread.run_sync(judge)
     await (reminders := Reminders(job, watcher)).warn_of_expiry(())
     await reminders.report(())
     await trio.lowlevel.checkpoint()  # so that the last alerts are counted

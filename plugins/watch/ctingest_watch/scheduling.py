@@ -12,12 +12,12 @@ from ctingest.coverage import IndexSet, Keys, count_keys, intersect, subtract
 from ctingest.jobs import LogState
 from ctingest_watch.watcher import Watcher
 
-# A lookback or a backfill that takes longer than this gives a summary each time that it has passed.
+# A lookback or a backfill that is still running gives a summary at this interval.
 _LONGEST_WAIT = 3600.0
 
 
-class Release:
-    """Its code is blocking."""
+class JudgingSchedule:
+    """Has the judge take the findings that are due. Its code is blocking."""
 
     def __init__(self, watcher: Watcher, patience: float) -> None:
         """`patience` is the seconds for which a log may hold anything up by not answering."""
@@ -40,12 +40,15 @@ class Release:
         if since is not None and (not is_reading or abs(time.time() - since) > _LONGEST_WAIT):
             self._owes_summary = True
         if self._owes_summary:  # it stays so if this fails after the last finding was taken
-            judge.release_earlier(is_provisional=is_reading)
+            judge.judge_earlier(is_provisional=is_reading)
             self._owes_summary = False
-        judge.release_new(is_provisional=is_reading)
+        judge.judge_new(is_provisional=is_reading)
         is_up_to_date = bool(logs) and all(_is_done(s, s.first_size, unchecked) for s in logs)
         is_settled = is_up_to_date or self._has_stalled(logs, checked)
         self.has_caught_up = is_settled and not has_lookback
+
+    def _has_just_started(self) -> bool:
+        return time.monotonic() - self._began <= self._patience
 
     def _has_stalled(self, logs: Sequence[LogState], checked: Keys) -> bool:
         """Whether no entry from before this start has been checked for too long."""
@@ -58,7 +61,7 @@ class Release:
         answered = {log.url: log for log in logs if log.answered_at}
         new = answered.keys() - self._known_logs if self._is_first_run else set()
         # A log that is listed later has no history from before the watch list.
-        is_at_start = time.monotonic() - self._began <= self._patience
+        is_at_start = self._has_just_started()
         begun = {url: answered[url].first_size for url in new if is_at_start}
         if backfills := begun | self._backfills:
             ended = [
@@ -73,7 +76,7 @@ class Release:
         self._known_logs |= new
 
     def _is_backfilling(self, logs: Sequence[LogState]) -> bool:
-        is_at_start = self._is_first_run and time.monotonic() - self._began <= self._patience
+        is_at_start = self._is_first_run and self._has_just_started()
         has_unasked = is_at_start and any(not (log.answered_at or log.error) for log in logs)
         failing = {log.url for log in logs if time.time() - log.answered_at > self._patience}
         return has_unasked or bool(self._backfills.keys() - (set() if is_at_start else failing))

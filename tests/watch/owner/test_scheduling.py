@@ -11,7 +11,7 @@ import pytest
 from ctingest.coverage import IndexSet
 from ctingest.jobs import LogState
 from ctingest_watch.certificate import Certificate
-from ctingest_watch.release import Release
+from ctingest_watch.scheduling import JudgingSchedule
 from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.findings import Findings
 from ctingest_watch.store.progress import CheckProgress
@@ -28,10 +28,10 @@ class Judge:
     def find(self, index):
         self.findings.add(str(index), Certificate(LOG, index), is_earlier=False)
 
-    def release_new(self, **_):
+    def judge_new(self, **_):
         self.new += [each.cert_index for _, each in self.findings.take(9, is_earlier=False)]
 
-    def release_earlier(self, **_):
+    def judge_earlier(self, **_):
         self.earlier += [each.cert_index for _, each in self.findings.take(9, is_earlier=True)]
         self.summarize()
 
@@ -45,43 +45,43 @@ def watcher():
         yield SimpleNamespace(judge=Judge(file), progress=CheckProgress(file), has_table=True)
 
 
-def run(release, checked):
+def run(schedule, checked):
     log = LogState(LOG, SIZE, checked, time.time(), None, False, False, SIZE)
     keys = {LOG: IndexSet.spanning(0, checked)}
-    release.run([log], keys, keys)
-    return release.has_caught_up
+    schedule.run([log], keys, keys)
+    return schedule.has_caught_up
 
 
 def test_a_finding_of_a_backfill_is_never_new(watcher):
     """With no table, a batch can be checked just before the new findings are judged."""
-    run(Release(watcher, PATIENCE), 0)
+    run(JudgingSchedule(watcher, PATIENCE), 0)
     for index in (SIZE - 1, SIZE):
         watcher.judge.find(index)
-    watcher.judge.release_new()
+    watcher.judge.judge_new()
     assert watcher.judge.new == [SIZE]
 
 
 def test_a_run_that_checked_nothing_was_not_the_first(watcher):
     watcher.progress.change_items((), [".corp.test"], (), {}, None)
     watcher.judge.find(0)
-    run(Release(watcher, PATIENCE), SIZE)
+    run(JudgingSchedule(watcher, PATIENCE), SIZE)
     assert watcher.judge.earlier == [0]
 
 
 def test_a_summary_that_could_not_be_stored_is_tried_again(watcher, monkeypatch):
-    release = Release(watcher, PATIENCE)
+    schedule = JudgingSchedule(watcher, PATIENCE)
     watcher.judge.find(0)
     with monkeypatch.context() as patch:
         patch.setattr(Judge, "summarize", lambda _: sqlite3.connect("no/such/folder"))
         with pytest.raises(sqlite3.OperationalError):
-            run(release, SIZE)
-    run(release, SIZE)
+            run(schedule, SIZE)
+    run(schedule, SIZE)
     assert watcher.judge.summaries == 1
 
 
 def test_it_waits_for_a_backlog_until_that_stalls(watcher, monkeypatch):
-    release, began, found = Release(watcher, PATIENCE), time.monotonic(), []
+    schedule, began, found = JudgingSchedule(watcher, PATIENCE), time.monotonic(), []
     for hours, checked in enumerate([10, 20, 20, 30, SIZE]):
         monkeypatch.setattr(time, "monotonic", lambda hours=hours: began + hours * 3600)
-        found.append(run(release, checked))
+        found.append(run(schedule, checked))
     assert found == [False, False, True, False, True]
