@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
@@ -24,7 +25,7 @@ from ctingest_watch.rules.rules import Rules
 from ctingest_watch.store.alerts import Alerts
 from ctingest_watch.store.database import AlertsFile
 from ctingest_watch.store.identity import ListInUse, last_list, save_list
-from ctingest_watch.store.marks import REOPENED, Marks
+from ctingest_watch.store.marks import ITEM_ADDED, REOPENED, Marks
 from ctingest_watch.store.progress import CheckProgress
 
 logger = logging.getLogger("ctingest.watch")
@@ -77,8 +78,10 @@ class Watcher:
     def claim_file(self) -> None:
         """Record the list and its channels, unless the file serves another list. Blocking."""
         used = list_in_use(self.rules, self.channel_ids, self.has_table)
-        if last_list(self.file) != used:
+        if (last := last_list(self.file)) != used:
             require_own_file(self.file, used)
+            if last and not self.has_table and used.items - last.items:
+                Marks(self.file).set(ITEM_ADDED, time.time())
             save_list(self.file, used)
 
     def report_trouble(self, alert: Alert) -> None:

@@ -195,3 +195,19 @@ def test_a_report_counts_its_period(store, watch, watchlist, hook, clock, cli, s
     watch(*flags)
     assert (hook.alerts[-1]["new"], hook.alerts[-1]["complete"]) == (0, False)
     assert "Not every log was read: the table is not known to be up" in hook.alerts[-1]["text"]
+
+
+def test_with_no_table_a_later_item_shortens_what_is_covered(
+    serve, follow, hook, watchlist, inventory
+):
+    follow(serve([dated("corp.test"), dated("later.test")]), "--no-table")
+    wait_until(lambda: hook.alerts)
+
+    def covers_since():
+        return inventory("--no-table", "--json").json["covers_since"]
+
+    wait_until(lambda: covers_since() is None)
+    before = datetime.now(UTC).replace(microsecond=0)
+    watchlist(".corp.test", "later.test")
+    wait_until(covers_since)
+    assert datetime.fromisoformat(covers_since()) >= before

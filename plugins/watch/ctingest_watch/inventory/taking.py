@@ -28,7 +28,7 @@ from ctingest_watch.location import has_table
 from ctingest_watch.messages.watched_name import Sighting, WatchedName
 from ctingest_watch.rules.watchlist import Watchlist
 from ctingest_watch.store.database import AlertsFile, reading
-from ctingest_watch.store.marks import BEGAN, Marks
+from ctingest_watch.store.marks import BEGAN, ITEM_ADDED, Marks
 from ctingest_watch.store.notes import Notes
 from ctingest_watch.store.progress import CheckProgress
 from ctingest_watch.store.sightings import Sightings
@@ -102,7 +102,10 @@ def _sightings_in(rows: pa.Table, terms: Sequence[Term]) -> Iterator[Sighting]:
 
 
 def _covers_of_file(file: AlertsFile) -> Covers:
-    """Without a table, a log is covered from its cutoff, or else from the first run."""
+    """Without a table, a log is covered from its cutoff, or else from the first run.
+
+    Nothing is covered from before the newest item was added.
+    """
     checked = {log: keys for log, keys in sorted(CheckProgress(file).checked().items()) if keys}
     began = Marks(file).get(BEGAN) or time.time()
     cutoffs = list(filter(None, map(Cutoff.parse, Notes(file).read(Cutoff.FOLDER))))
@@ -118,6 +121,7 @@ def _covers_of_file(file: AlertsFile) -> Covers:
     times = (
         [held_since(log.source_url, log.start) for log in logs if log.start] if logs else [began]
     )
+    times += filter(None, [Marks(file).get(ITEM_ADDED)])
     missing = sum(log.missing for log in logs)
     since = datetime.fromtimestamp(max(times), UTC) if times else None
     return Covers(logs, since, [f"{counted(missing)} missing"] if missing else [])

@@ -4,6 +4,8 @@ from ctingest_watch.store.database import AlertsFile
 
 BEGAN = "began"
 """The time at which the file was first used."""
+ITEM_ADDED = "item_added"
+"""Under `--no-table`, when the list last gained an item, for which no earlier entry was checked."""
 EXPIRY_CHECKED = "expiry_checked"
 """A time by which every warning that was due had been stored."""
 REPORTED, REPORTED_NUMBER = "reported", "reported_number"
